@@ -1,0 +1,9 @@
+"""Curriculum Consistency Learning (Liu et al., EMNLP 2024) as a fairseq plugin."""
+
+import sys
+
+__version__ = "0.1.0"
+
+# Under --user-dir fairseq is always loaded first. Everyone else is spared its import.
+if "fairseq" in sys.modules:
+    from . import tasks  # noqa: F401

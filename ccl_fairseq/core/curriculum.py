@@ -1,0 +1,161 @@
+"""The curriculum: from recorded losses to the next weights."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..errors import CCLError
+from .competence import gap_competence, timed_competence, weight
+from .difficulty import ScoreTable, difficulty, reduce_tokens
+from .loss import SentenceLosses
+from .plan import Plan
+
+QUANTILES = (0.0, 0.05, 0.25, 0.5, 0.75, 0.95, 1.0)
+_CPU = torch.device("cpu")
+
+
+class Reading(NamedTuple):
+    """Where the curriculum stands; the heart of a history row."""
+
+    train_cl: float | None
+    valid_cl: float | None
+    gap: float | None
+    competence: float | None
+    mean_weight: float
+    curriculum_ended: bool
+    scored: int
+    difficulty_quantiles: list[float]
+    weight_quantiles: list[float]
+
+
+class Curriculum:
+    """A host looks up `weights`, `record`s each batch, and calls `update` when one is due.
+
+    `fixed` holds a score for each sentence, for the measures that do not depend on the model.
+    With a `group`, all its ranks must call `merge`, `preview` and `update` together.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        size: int,
+        fixed: Tensor | None = None,
+        device: torch.device = _CPU,
+        group: "dist.ProcessGroup | None" = None,
+    ) -> None:
+        self.plan = plan
+        self.competence = None if plan.schedule == "off" else 0.0
+        self._mean_weight = 1.0
+        self._group = group
+        self._weights = torch.ones(size, device=device)
+        self._tables = {"cl": ScoreTable(size, device)}
+        if plan.difficulty == "nll":
+            self._tables["nll"] = ScoreTable(size, device)
+        self._fixed = None if fixed is None else fixed.to(device, torch.float32)
+        if (self._fixed is None) != (plan.difficulty in self._tables):
+            raise ValueError(f"Fixed scores go with every measure but cl and nll; this one is {plan.difficulty}.")
+        if self._fixed is not None and self._fixed.min() == self._fixed.max():
+            raise CCLError(
+                f"All sentences have the same difficulty ({plan.difficulty}), so all would get the same weight; "
+                "choose another --ccl-difficulty or --ccl-difficulty-file."
+            )
+
+    def weights(self, ids: Tensor, num_updates: int) -> Tensor:
+        if self.plan.has_ended(num_updates):
+            return self._weights.new_ones(len(ids))
+        return self._weights[ids]
+
+    def mean_weight(self, num_updates: int) -> float:
+        return 1.0 if self.plan.has_ended(num_updates) else self._mean_weight
+
+    def record(self, ids: Tensor, losses: SentenceLosses) -> None:
+        for name, table in self._tables.items():
+            table.record(ids, reduce_tokens(getattr(losses, name), losses.tokens, self.plan.reduction))
+
+    def merge(self) -> None:
+        for table in self._tables.values():
+            table.merge(self._group)
+
+    def update(self, num_updates: int, valid_cl: float | None) -> Reading:
+        """Set the competence and the weights that hold until the next update."""
+        reading, self._weights = self._assess(num_updates, valid_cl)
+        self.competence, self._mean_weight = reading.competence, reading.mean_weight
+        return reading
+
+    def preview(self, num_updates: int, valid_cl: float | None) -> Reading:
+        """What `update` would give, with no effect on training."""
+        return self._assess(num_updates, valid_cl)[0]
+
+    def _assess(self, num_updates: int, valid_cl: float | None) -> tuple[Reading, Tensor]:
+        self.merge()
+        scored = ~self._tables["cl"].scores.isnan()
+        cl = self._tables["cl"].scores[scored]
+        if len(cl) and cl.max() == 0:
+            raise CCLError("Every CL loss is 0, so the two views never differed; train with --dropout above 0.")
+        train_cl = cl.mean(dtype=torch.float64).item() if len(cl) else None
+        competence = self._competence(num_updates, train_cl, valid_cl)
+        ended = self.plan.has_ended(num_updates)
+
+        scores = self._tables[self.plan.difficulty].scores if self._fixed is None else self._fixed
+        scored &= ~scores.isnan()
+        difficulties = difficulty(scores[scored], self.plan.normalize) if scored.any() else scores[scored]
+        weights = torch.ones_like(self._weights)
+        if competence is not None and not ended:
+            weights[scored] = weight(competence, difficulties)
+        reading = Reading(
+            train_cl=train_cl,
+            valid_cl=valid_cl,
+            gap=None if train_cl is None or valid_cl is None else valid_cl - train_cl,
+            competence=competence,
+            mean_weight=weights[scored].mean(dtype=torch.float64).item() if len(difficulties) else 1.0,
+            curriculum_ended=ended,
+            scored=len(difficulties),
+            difficulty_quantiles=_quantiles(difficulties),
+            weight_quantiles=_quantiles(weights[scored]),
+        )
+        return reading, weights
+
+    def _competence(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> float | None:
+        plan = self.plan
+        if plan.schedule in ("linear", "sqrt") and plan.duration is not None:
+            return timed_competence(plan.schedule, num_updates, plan.duration)
+        if plan.t_max is not None and train_cl is not None and valid_cl is not None:
+            return gap_competence(train_cl, valid_cl, plan.t_max)
+        return self.competence  # None under `off`; held when a side of the gap had no finite score
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors, numbers and strings only, so that opening a checkpoint needs no class of ours."""
+        return {
+            "plan": asdict(self.plan),
+            "competence": self.competence,
+            "mean_weight": self._mean_weight,
+            "weights": self._weights,
+            "scores": {name: table.latest() for name, table in self._tables.items()},
+            "fixed": self._fixed,
+        }
+
+    @classmethod
+    def from_state_dict(
+        cls, state: dict[str, Any], size: int, device: torch.device = _CPU, group: "dist.ProcessGroup | None" = None
+    ) -> "Curriculum":
+        if len(state["weights"]) != size:
+            raise CCLError(
+                f"The checkpoint's curriculum has {len(state['weights']):,} sentences and the training set has "
+                f"{size:,}; resume on the same data, or start a new run from its model."
+            )
+        curriculum = cls(Plan(**state["plan"]), size, state["fixed"], device, group)
+        curriculum.competence, curriculum._mean_weight = state["competence"], state["mean_weight"]
+        curriculum._weights.copy_(state["weights"])
+        for name, table in curriculum._tables.items():
+            table.scores.copy_(state["scores"][name])
+        return curriculum
+
+
+def _quantiles(values: Tensor) -> list[float]:
+    # torch.quantile refuses more than 16 million values.
+    if not len(values):
+        return []
+    return values.sort().values[[round(share * (len(values) - 1)) for share in QUANTILES]].tolist()

@@ -1,0 +1,48 @@
+"""The table of scores, and difficulty (Eq. 3)."""
+
+import math
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_NOT_SEEN = -1.0
+
+
+class ScoreTable:
+    """The latest score of each training sentence; NaN where there is none yet.
+
+    Not an nn.Module, so that no cast to half precision reaches it.
+    """
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.scores = torch.full((size,), math.nan, device=device)
+        self._pending = torch.full((size,), _NOT_SEEN, device=device)
+
+    def record(self, ids: Tensor, scores: Tensor) -> None:
+        """Overwrite rows, so that a batch which the host replays counts once. Skip non-finite scores."""
+        scores = scores.float()
+        self._pending[ids] = scores.clamp(min=0).where(scores.isfinite(), self._pending[ids])
+
+    def merge(self, group: "dist.ProcessGroup | None" = None) -> None:
+        """Take in what was recorded. With a group, every rank must call this, and all end up equal."""
+        if group is not None:
+            dist.all_reduce(self._pending, dist.ReduceOp.MAX, group)
+        self.scores = self.latest()
+        self._pending.fill_(_NOT_SEEN)
+
+    def latest(self) -> Tensor:
+        """The scores with this rank's unmerged records; needs no other rank."""
+        return self._pending.where(self._pending != _NOT_SEEN, self.scores)
+
+
+def difficulty(scores: Tensor, normalize: str = "max") -> Tensor:
+    """S in [0, 1]: Eq. 3, or the share of scores that are lower, so that ties stay tied."""
+    if normalize == "rank":
+        return torch.searchsorted(scores.sort().values, scores) / len(scores)
+    return (scores - scores.min()) / scores.max().clamp(min=torch.finfo(scores.dtype).tiny)
+
+
+def reduce_tokens(sums: Tensor, tokens: Tensor, reduction: str) -> Tensor:
+    """A sentence's score from its sum over tokens. One choice serves Eq. 3 and Eq. 4."""
+    return sums if reduction == "sum" else sums / tokens

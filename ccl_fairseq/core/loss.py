@@ -1,0 +1,60 @@
+"""The loss in plain PyTorch: the specification that the fused loss is held to."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Objective(NamedTuple):
+    """The constants of Eq. 6. Smoothing is spread over the V - 1 wrong types, as in fairseq."""
+
+    alpha: float
+    smoothing: float = 0.0
+    divergence: str = "kl"
+
+
+class TokenLosses(NamedTuple):
+    """`total` is Eq. 6 and carries the gradient. The rest are unweighted, one value a token."""
+
+    total: Tensor
+    ce: Tensor  # CE1 + CE2
+    nll: Tensor  # the same without smoothing
+    cl: Tensor  # Eq. 2, without alpha
+    correct: Tensor | None  # how many of the two views rank the target first
+
+
+class SentenceLosses(NamedTuple):
+    """Unweighted sums over each sentence's target tokens."""
+
+    cl: Tensor
+    nll: Tensor  # the mean of the two views
+    tokens: Tensor
+
+
+def plain_loss(logits: Tensor, target: Tensor, weights: Tensor, objective: Objective) -> TokenLosses:
+    """Eq. 6 from logits [2, tokens, types], with one target and one weight for each token."""
+    log_probs = logits.to(working_dtype(logits)).log_softmax(-1)
+    nll = -log_probs[:, torch.arange(len(target)), target].sum(0)
+    spread = objective.smoothing / (logits.size(-1) - 1)
+    ce = (1 - objective.smoothing - spread) * nll - spread * log_probs.sum((0, 2))
+    # Eq. 2: each view's KL to the other view or, for Jensen-Shannon, to their mixture.
+    other = log_probs.flip(0) if objective.divergence == "kl" else log_probs.logsumexp(0) - math.log(2)
+    cl = (log_probs.exp() * (log_probs - other)).sum((0, 2)) / 2
+    total = (weights * (ce + objective.alpha * cl)).sum()
+    return TokenLosses(total, ce.detach(), nll.detach(), cl.detach(), (logits.argmax(-1) == target).sum(0))
+
+
+def working_dtype(tensor: Tensor) -> torch.dtype:
+    """At least fp32: rounding logits to 16 bits would put a floor under the CL loss."""
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def by_sentence(losses: TokenLosses, counted: Tensor) -> SentenceLosses:
+    """Sum token losses into sentences. `counted` [sentences, positions] marks where they came from."""
+
+    def summed(values: Tensor) -> Tensor:
+        return values.new_zeros(counted.shape).masked_scatter_(counted, values).sum(1)
+
+    return SentenceLosses(summed(losses.cl), summed(losses.nll) / 2, counted.sum(1))

@@ -1,0 +1,148 @@
+"""What a run decides at its start and keeps on resume."""
+
+import logging
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..errors import CCLError
+from .settings import CCLSettings
+from .t_max import as_number, resolve_t_max
+
+logger = logging.getLogger(__name__)
+
+
+class RunLength(NamedTuple):
+    """In updates. A limit that the user has not set is None."""
+
+    one_epoch: int
+    by_max_update: int | None = None
+    by_max_epoch: int | None = None
+
+    @property
+    def total(self) -> int | None:
+        return min(filter(None, (self.by_max_update, self.by_max_epoch)), default=None)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The curriculum's settings with every default resolved. A field's flag is --ccl-FIELD."""
+
+    schedule: str
+    duration: int | None = None
+    t_max: float | None = None
+    interval: int | None = None
+    difficulty: str = "cl"
+    reduction: str = "sum"
+    normalize: str = "max"
+    divergence: str = "kl"
+    prescore: bool = False
+    ends_in_first_epoch: bool = False
+
+    def has_ended(self, num_updates: int) -> bool:
+        return self.duration is not None and num_updates >= self.duration
+
+    def is_due(self, num_updates: int) -> bool:
+        """Whether the curriculum updates now, apart from its update at each epoch's end."""
+        if self.interval is not None:
+            return num_updates % self.interval == 0
+        if self.ends_in_first_epoch and self.duration is not None:
+            return num_updates <= self.duration and num_updates % max(1, self.duration // 10) == 0
+        return False
+
+    def check_resumable_with(self, settings: CCLSettings) -> None:
+        """Refuse a flag that contradicts the plan. A pilot's path is not read again."""
+        given = {
+            "schedule": settings.ccl_schedule or ("gap" if settings.ccl_t_max is not None else None),
+            "duration": None if self.schedule == "off" else settings.ccl_duration,
+            "t_max": as_number(settings.ccl_t_max),
+            "interval": settings.ccl_interval,
+            **_units(settings),
+        }
+        for name, value in given.items():
+            if value is not None and value != getattr(self, name):
+                raise CCLError(
+                    f"The checkpoint's run has --ccl-{name.replace('_', '-')} {getattr(self, name)} and this command "
+                    f"has {value}; resume with the run's own flags, or start a new run from its model."
+                )
+
+
+def make_plan(settings: CCLSettings, length: RunLength, pretrained: bool) -> Plan:
+    schedule = _schedule(settings)
+    t_max = resolve_t_max(settings) if schedule == "gap" else None
+    duration = _duration(settings, schedule, length)
+    brief = duration is not None and duration <= length.one_epoch
+    if brief and settings.ccl_prescore == "no":
+        raise CCLError(
+            f"The curriculum would end at update {duration}, within the first epoch ({length.one_epoch} updates), "
+            "so no weight would ever apply; drop --ccl-prescore no, or raise --ccl-duration."
+        )
+    automatic = settings.ccl_prescore == "auto" and schedule != "off" and (pretrained or brief)
+    return Plan(
+        schedule=schedule,
+        duration=duration,
+        t_max=t_max,
+        interval=settings.ccl_interval,
+        prescore=automatic or settings.ccl_prescore == "yes",
+        ends_in_first_epoch=brief,
+        **_units(settings),
+    )
+
+
+def warn_of_idle_stages(plan: Plan, settings: CCLSettings, length: RunLength) -> None:
+    """Warnings and no refusals, since a run may be resumed past its present limit."""
+    if settings.ccl_alpha == 0:
+        logger.warning("--ccl-alpha is 0: nothing makes the two views agree.")
+    total = length.total
+    if total is None:
+        return
+    if settings.ccl_alpha_warmup >= total:
+        logger.warning("--ccl-alpha-warmup outlasts this run's %d updates: alpha will stay 0.", total)
+    if plan.duration is not None and plan.duration >= total:
+        logger.warning(
+            "This run's %d updates are %.3g%% of the curriculum's %d, so the unbiased stage will not run. "
+            "Unless you will resume it, start again with --ccl-duration %d.",
+            total,
+            100 * total / plan.duration,
+            plan.duration,
+            _default_duration(total),
+        )
+    if plan.schedule != "off" and not plan.prescore and total <= length.one_epoch:
+        logger.warning("This run ends with its first epoch, where all weights are 1; --ccl-prescore yes changes that.")
+
+
+def _units(settings: CCLSettings) -> dict[str, str]:
+    return {
+        "difficulty": settings.measure,
+        "reduction": settings.ccl_reduction,
+        "normalize": settings.ccl_normalize,
+        "divergence": settings.ccl_divergence,
+    }
+
+
+def _schedule(settings: CCLSettings) -> str:
+    if settings.ccl_schedule is not None:
+        schedule, reason = settings.ccl_schedule, "as --ccl-schedule says"
+    elif settings.ccl_t_max is not None:
+        schedule, reason = "gap", "the paper's, because --ccl-t-max is given"
+    else:
+        schedule, reason = "linear", "because no --ccl-t-max is given; the paper's gap schedule needs one"
+    logger.info("The schedule is %s, %s.", schedule, reason)
+    return schedule
+
+
+def _default_duration(updates: int) -> int:
+    return max(1, 4 * updates // 5)
+
+
+def _duration(settings: CCLSettings, schedule: str, length: RunLength) -> int | None:
+    if schedule == "off":
+        return None
+    limit = length.by_max_update or length.by_max_epoch
+    duration = settings.ccl_duration or (_default_duration(limit) if limit else None)
+    if duration is not None:
+        logger.info("The curriculum ends at update %d; from there on all weights are 1.", duration)
+    elif schedule == "gap":
+        logger.warning("With no --ccl-duration, --max-update or --max-epoch the curriculum never ends.")
+    else:
+        raise CCLError(f"--ccl-schedule {schedule} needs a length: set --max-update, --max-epoch or --ccl-duration.")
+    return duration

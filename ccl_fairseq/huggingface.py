@@ -1,0 +1,26 @@
+"""Models and tokenisers from Hugging Face, which is an optional dependency."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .errors import CCLError
+
+
+def import_transformers(needed_by: str) -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise CCLError(f"{needed_by} needs transformers; run: pip install transformers") from None
+    return transformers
+
+
+@contextmanager
+def loading(flag: str, name: str) -> Iterator[Any]:
+    """Give transformers, and blame the flag for what it cannot load."""
+    try:
+        yield import_transformers(flag)
+    except CCLError:
+        raise
+    except (ImportError, OSError, ValueError) as error:
+        raise CCLError(f"Cannot load {flag} {name}: {str(error).strip().splitlines()[0]}") from None

@@ -1,0 +1,137 @@
+import json
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+from ccl_fairseq.core.plan import RunLength, make_plan, warn_of_idle_stages
+from ccl_fairseq.core.settings import CCLSettings, read_settings
+from ccl_fairseq.errors import CCLError
+
+TEN_EPOCHS = RunLength(100, by_max_epoch=1000)
+
+
+def settings(**values):
+    return CCLSettings(**{f"ccl_{name}": value for name, value in values.items()})
+
+
+def plan(length=TEN_EPOCHS, pretrained=False, **values):
+    settings(**values).check()
+    return make_plan(settings(**values), length, pretrained)
+
+
+def write_pilot(folder, gaps=(0.1, 0.2, 0.3, 0.4, 0.5, 0.6), **changes):
+    common = {"format": 1, "train_cl": 2, "competence": None, "finished": True, "settings": {"reduction": "sum"}}
+    rows = [
+        {**common, "epoch": epoch, "num_updates": 10 * epoch, "valid_cl": 2 + gap, **changes}
+        for epoch, gap in enumerate(gaps, 1)
+    ]
+    (folder / "ccl_history.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({}, {"schedule": "linear", "duration": 800, "prescore": False}),
+        ({"t_max": "0.5"}, {"schedule": "gap", "t_max": 0.5, "duration": 800}),
+        ({"t_max": "0.5", "length": RunLength(100)}, {"duration": None}),
+        ({"length": RunLength(100, 500, 1000)}, {"duration": 400}),
+        ({"duration": 300, "length": RunLength(100)}, {"duration": 300}),
+        ({"pretrained": True}, {"prescore": True}),
+        ({"pretrained": True, "prescore": "no"}, {"prescore": False}),
+        ({"pretrained": True, "schedule": "off"}, {"prescore": False, "duration": None}),
+        ({"duration": 80}, {"prescore": True}),
+        ({"difficulty_file": "scores.txt"}, {"difficulty": "file"}),
+    ],
+)
+def test_defaults(arguments, expected):
+    assert vars(plan(**arguments)).items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "due"),
+    [({}, []), ({"interval": 40}, [40, 80, 120]), ({"duration": 80}, list(range(8, 81, 8)))],
+)
+def test_updates_within_an_epoch(arguments, due):
+    assert list(filter(plan(**arguments).is_due, range(1, 121))) == due
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        *[({"t_max": text}, "positive") for text in ("0", "-1", "nan", "inf")],
+        ({"t_max": "0,5"}, "neither a number"),
+        ({"t_max": "1", "schedule": "linear"}, "would ignore --ccl-t-max"),
+        ({"alpha": -1}, "--ccl-alpha"),
+        ({"alpha": float("nan")}, "--ccl-alpha"),
+        ({"duration": 0}, "--ccl-duration"),
+        ({"interval": 0}, "--ccl-interval"),
+        ({"reduction": "average"}, "sum, mean"),
+        ({"difficulty": "nll", "difficulty_file": "scores.txt"}, "drop one"),
+        ({"length": RunLength(100), "schedule": "sqrt"}, "needs a length"),
+    ],
+)
+def test_refusals(arguments, cause):
+    with pytest.raises(CCLError, match=cause):
+        plan(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("values", "length", "warning"),
+    [
+        ({"alpha": 0}, TEN_EPOCHS, "--ccl-alpha is 0"),
+        ({"alpha_warmup": 1000}, TEN_EPOCHS, "alpha will stay 0"),
+        ({}, RunLength(100, 5000, 1000), "start again with --ccl-duration 800"),
+        ({"duration": 500}, RunLength(100, 100), "all weights are 1"),
+    ],
+)
+def test_idle_stages_are_named(caplog, values, length, warning):
+    warn_of_idle_stages(plan(length, **values), settings(**values), length)
+    assert warning in caplog.text
+
+
+def test_yaml_booleans_are_the_words_that_were_typed():
+    read = read_settings(SimpleNamespace(**vars(settings(schedule="False", prescore="True"))))
+    assert (read.ccl_schedule, read.ccl_prescore) == ("off", "yes")
+
+
+@pytest.mark.parametrize(("rows", "t_max"), [(6, 0.5), (5, 0.4), (1, 0.1)])
+def test_t_max_is_the_first_gap_at_or_after_80_percent(tmp_path, caplog, rows, t_max):
+    pilot = write_pilot(tmp_path, [0.1 * row for row in range(1, rows + 1)])
+    assert plan(t_max=pilot).t_max == plan(t_max=f"{pilot}/ccl_history.jsonl").t_max == pytest.approx(t_max)
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_an_unfinished_pilot_warns(tmp_path, caplog):
+    assert plan(t_max=write_pilot(tmp_path, finished=False)).t_max == pytest.approx(0.5)
+    assert "has not finished" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"gaps": [0.5, -0.1]}, "not positive"),
+        ({"gaps": []}, "no rows"),
+        ({"settings": {"reduction": "mean"}}, "--ccl-reduction mean"),
+        ({"settings": {"divergence": "js"}}, "--ccl-divergence js"),
+        ({"competence": 0.3}, "--ccl-schedule off"),
+        ({"valid_cl": None}, "--disable-validation"),
+        ({"num_updates": "ten"}, "line 1, has no number for num_updates"),
+        ({"format": 2}, "upgrade"),
+    ],
+)
+def test_unusable_pilots(tmp_path, changes, cause):
+    with pytest.raises(CCLError, match=cause):
+        plan(t_max=write_pilot(tmp_path, **changes))
+
+
+def test_a_folder_with_no_history_or_a_torn_one(tmp_path):
+    with pytest.raises(CCLError, match=r"ccl_history\.jsonl: No such file"):
+        plan(t_max=str(tmp_path))
+    (tmp_path / "checkpoint_last.pt").touch()
+    with pytest.raises(CCLError, match="save folder and not a checkpoint"):
+        plan(t_max=str(tmp_path / "checkpoint_last.pt"))
+    (tmp_path / "ccl_history.jsonl").write_text('{"format": 1, "ep')
+    with pytest.raises(CCLError, match="line 1"):
+        plan(t_max=str(tmp_path))

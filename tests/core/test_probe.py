@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from ccl_fairseq.core.probe import probing
+
+
+@pytest.fixture
+def model():
+    model = nn.Sequential(nn.Linear(4, 32), nn.BatchNorm1d(32), nn.Dropout(0.5)).eval()
+    model[0].train()
+    return model
+
+
+def test_dropout_is_on_with_the_same_seed_every_time(model):
+    def probe():
+        with probing(model, seed=3):
+            return torch.stack([model(torch.ones(2, 4)) for _ in range(2)])
+
+    first = probe()
+    torch.rand(1)
+    assert not torch.equal(*first) and torch.equal(first, probe()) and not first.requires_grad
+
+
+def test_no_trace_is_left_even_by_an_error(model):
+    stream = torch.get_rng_state()
+    with pytest.raises(ZeroDivisionError), probing(model, seed=3):
+        model(torch.rand(8, 4))
+        raise ZeroDivisionError
+    assert torch.equal(stream, torch.get_rng_state()) and model[1].running_mean.count_nonzero() == 0
+    assert [module.training for module in model.modules()] == [False, True, False, False]
+
+
+def test_core_needs_torch_alone():
+    script = """
+import importlib, pkgutil, sys, torch, torch.distributed
+before = set(sys.modules)
+import ccl_fairseq.core as core
+for module in pkgutil.iter_modules(core.__path__):
+    importlib.import_module(f"{core.__name__}.{module.name}")
+print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - {"torch"})
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["ccl_fairseq"]
