@@ -1,0 +1,1 @@
+"""From users' corpora to training files."""

@@ -1,0 +1,1 @@
+"""Photographs to region features, and features to the sentences that they belong to."""

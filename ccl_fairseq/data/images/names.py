@@ -1,0 +1,48 @@
+"""Which image goes with each sentence."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...errors import CCLError
+from ...files import read_lines
+
+ENDINGS = ("jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff")
+# Multi30K's MSCOCO list puts the caption's number after the file's name.
+_ENDING = re.compile(rf"\.({'|'.join(ENDINGS)})(#\d+)?$", re.IGNORECASE)
+
+
+def image_id(name: str) -> str:
+    """The file's name without its folder and its ending, as VL-T5's feature files have it."""
+    return _ENDING.sub("", re.split(r"[/\\]", unicodedata.normalize("NFC", name))[-1])
+
+
+def image_list(folder: Path, split: str) -> Path:
+    return folder / f"{split}.images"
+
+
+def read_image_names(path: Path, sentences: int) -> Iterator[str]:
+    """One for each sentence. Blank lines may end the file."""
+    count = 0
+    for number, line in enumerate(read_lines(path), 1):
+        if line.strip():
+            count += 1
+            if count != number or not image_id(line.strip()):
+                raise CCLError(f"{path}, line {count}, names no image; every sentence needs one.")
+            yield line.strip()
+    if count != sentences:
+        raise CCLError(f"{path} names {count:,} images for {sentences:,} sentences; give one on each line.")
+
+
+def check_ids_are_distinct(folder: Path) -> None:
+    """Refuse names that differ in their folder alone, in one split or in two: they would get the same features."""
+    seen: dict[str, tuple[str, str]] = {}
+    for path in filter(Path.is_file, sorted(folder.glob("*.images"))):
+        for name in filter(None, map(str.strip, read_lines(path))):
+            place = re.sub(r"[^/]*$", "", name.replace("\\", "/")).removeprefix("./")
+            first_place, first = seen.setdefault(image_id(name), (place, name))
+            if first_place != place:
+                raise CCLError(
+                    f"An image is known by its file's name alone, so {first} and {name} are one; rename one."
+                )

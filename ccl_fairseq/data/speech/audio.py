@@ -1,0 +1,69 @@
+"""Reading a clip out of its file."""
+
+import functools
+import re
+from pathlib import Path
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+from ...errors import CCLError
+from .clip import Clip
+
+# Times are rounded, and lossy codecs shift a file's end by a few frames.
+_SLACK_SECONDS = 0.05
+_CUT_WAV = re.compile(r"^data : (\d+) \(should be", re.MULTILINE)
+_UNKNOWN_SIZE = 0x7FFF0000  # and above: what a program writes in the header when it writes to a pipe
+
+
+def clip_seconds(clip: Clip) -> float:
+    """From the file's header alone."""
+    try:
+        length = _file_seconds(clip.audio, clip.audio.stat().st_mtime_ns)
+    except OSError as error:
+        raise CCLError(f"{clip.place} names {clip.audio}: {error.strerror}.") from None
+    except (soundfile.LibsndfileError, EOFError, TypeError) as error:  # the last for a .raw file
+        raise _broken(clip, error) from None
+    end = clip.offset + (clip.duration or 0)
+    if end > length + _SLACK_SECONDS:
+        raise CCLError(f"{clip.place} reaches {end:.2f} s, past the end of {clip.audio} at {length:.2f} s.")
+    return max(0.0, (length if clip.duration is None else min(end, length)) - clip.offset)
+
+
+@functools.lru_cache(256)
+def _file_seconds(path: Path, _modified: int) -> float:
+    info = soundfile.info(path)
+    if (cut := _CUT_WAV.search(info.extra_info)) and int(cut[1]) < _UNKNOWN_SIZE:
+        raise EOFError("it is shorter than its header says")
+    # A live recording may lack the bit alone.
+    if "lacks an end-of-stream bit" in info.extra_info and "Junk after the last page" in info.extra_info:
+        raise EOFError("it ends in the middle of an Ogg page")
+    return float(info.duration)
+
+
+def read_clip(clip: Clip) -> tuple[NDArray[np.float32], int]:
+    """The mean of the channels, and the sample rate. Only the clip's own part of the file is decoded."""
+    try:
+        with soundfile.SoundFile(clip.audio) as file:
+            rate = file.samplerate
+            start = min(round(clip.offset * rate), file.frames)
+            wanted = (
+                file.frames - start if clip.duration is None else min(round(clip.duration * rate), file.frames - start)
+            )
+            # MP3 and Opus frames lean on earlier ones, so decoding starts a second early.
+            lead = min(start, rate) if file.format in ("MP3", "OGG") else 0
+            file.seek(start - lead)
+            samples = file.read(lead + wanted, "float32", always_2d=True)[lead:]
+    except soundfile.LibsndfileError as error:
+        raise _broken(clip, error) from None
+    if len(samples) < wanted - _SLACK_SECONDS * rate:
+        raise _broken(clip, "it is shorter than its header says")
+    if not np.isfinite(samples).all():
+        raise _broken(clip, "it holds samples that are not numbers")
+    return samples.mean(1), rate
+
+
+def _broken(clip: Clip, cause: object) -> CCLError:
+    reason = str(getattr(cause, "error_string", cause)).rstrip(".")
+    return CCLError(f"{clip.place} names {clip.audio}, which is broken or is not wav, flac, mp3 or Ogg: {reason}.")

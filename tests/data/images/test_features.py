@@ -1,0 +1,131 @@
+"""ccl features."""
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from fairseq_runs import SHARED_DATA, ccl, ccl_refusal, needs_shared
+from PIL import Image
+
+from ccl_fairseq.data.images.grid import GridEncoder
+from ccl_fairseq.data.images.photographs import read_photograph
+
+
+def picture(seed=0):
+    """Six flat patches, which survive a lossy codec."""
+    colours = np.random.default_rng(seed).integers(0, 256, (2, 3, 3), np.uint8)
+    return Image.fromarray(colours).resize((96, 64), Image.Resampling.NEAREST)
+
+
+@pytest.fixture(scope="module", params=["transformer", "cnn"])
+def model(request, tmp_path_factory):
+    transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("vision")
+    if request.param == "cnn":
+        config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], layer_type="basic")
+    else:
+        sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+        config = transformers.ViTConfig(image_size=32, patch_size=8, **sizes)
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 32}')
+    return folder
+
+
+@pytest.fixture
+def photographs(tmp_path):
+    (tmp_path / "photos" / "more").mkdir(parents=True)
+    for seed, name in enumerate(["a.v1.JPG", "b c.png", "more/é.webp"]):
+        picture(seed).save(tmp_path / "photos" / name)
+    (tmp_path / "photos" / "._a.jpg").write_bytes(b"macOS keeps attributes here")
+    return tmp_path / "photos"
+
+
+def extraction(folder, model, out="features.h5"):
+    return [
+        "features",
+        folder,
+        "--model",
+        model,
+        "--regions",
+        4,
+        "--flip",
+        "--batch-size",
+        1,
+        "--out",
+        folder.parent / out,
+    ]
+
+
+def contents(path):
+    with h5py.File(path) as file:
+        return {name: {key: value[()] for key, value in group.items()} for name, group in file.items()}
+
+
+@pytest.mark.parametrize(("name", "mode"), [("a.jpg", "RGB"), ("a.jpg", "CMYK"), ("a.png", "P"), ("a.webp", "RGBA")])
+def test_every_mode_gives_the_same_colours(tmp_path, name, mode):
+    picture().convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / name, quality=100)
+    assert np.median(abs(np.asarray(read_photograph(tmp_path / name), int) - np.asarray(picture()))) <= 2
+
+
+def test_grey_of_8_and_16_bits_transparency_and_rotation(tmp_path):
+    grey = np.asarray(picture().convert("L"))
+    for levels in (grey, grey.astype(np.uint16) * 257):
+        Image.fromarray(levels).save(tmp_path / "grey.png")
+        np.testing.assert_array_equal(read_photograph(tmp_path / "grey.png"), grey[..., None].repeat(3, 2))
+    Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(tmp_path / "clear.png")
+    assert read_photograph(tmp_path / "clear.png").getpixel((0, 0)) == (255, 255, 255)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # the camera was turned clockwise
+    picture().transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
+    np.testing.assert_array_equal(read_photograph(tmp_path / "turned.png"), picture())
+
+
+def test_flipped_features_are_those_of_the_mirrored_file(photographs, model):
+    picture(1).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(photographs / "mirrored.png")
+    ccl(*extraction(photographs, model))
+    images = contents(photographs.parent / "features.h5")
+    assert sorted(images) == ["a.v1", "b c", "mirrored", "é"]
+    plain = images["b c"]
+    assert plain["boxes"].tolist() == [[0, 0, 48, 32], [48, 0, 96, 32], [0, 32, 48, 64], [48, 32, 96, 64]]
+    assert plain["features"].shape == (4, 8) and (plain["img_w"], plain["img_h"]) == (96, 64)
+    np.testing.assert_allclose(plain["flipped_features"], images["mirrored"]["features"], atol=1e-5)
+    assert not np.allclose(plain["flipped_features"], plain["features"], atol=1e-3)
+    assert "--overwrite" in ccl_refusal(*extraction(photographs, model))
+
+
+def test_an_interrupted_run_goes_on_and_redoes_a_changed_image(photographs, model, monkeypatch, capsys):
+    encode, calls = GridEncoder.encode, iter(range(99))
+
+    def interrupted(self, fitted):
+        if next(calls) == 4:
+            raise KeyboardInterrupt
+        return encode(self, fitted)
+
+    monkeypatch.setattr(GridEncoder, "encode", interrupted)
+    with pytest.raises(SystemExit):
+        ccl(*extraction(photographs, model))
+    assert "another --model" in ccl_refusal(*extraction(photographs, model), "--regions", 1)
+    picture(7).save(photographs / "b c.png")
+    ccl(*extraction(photographs, model))
+    assert "1 images were done by an earlier run" in capsys.readouterr().out
+    ccl(*extraction(photographs, model, "whole.h5"))
+    np.testing.assert_equal(*(contents(photographs.parent / name) for name in ("features.h5", "whole.h5")))
+    assert sorted(path.name for path in photographs.parent.iterdir()) == ["features.h5", "photos", "whole.h5"]
+
+
+def test_a_broken_image_and_a_name_used_twice_are_named(photographs, model):
+    (photographs / "cut.jpg").write_bytes((photographs / "a.v1.JPG").read_bytes()[:-200])
+    assert "cut.jpg cannot be read" in ccl_refusal(*extraction(photographs, model))
+    assert not (photographs.parent / "features.h5").exists()
+    picture().save(photographs / "more" / "cut.png")
+    assert "more/cut.png are one" in ccl_refusal(*extraction(photographs, model))
+
+
+@needs_shared("multi30k")
+def test_the_default_model_on_a_real_photograph(tmp_path):
+    pytest.importorskip("transformers")
+    (tmp_path / "1343426964.jpg").symlink_to(SHARED_DATA / "multi30k" / "images" / "1343426964.jpg")
+    ccl("features", tmp_path, "--flip", "--out", tmp_path / "features.h5")
+    (image,) = contents(tmp_path / "features.h5").values()
+    plain, flipped = (image[key].reshape(6, 6, 384) for key in ("features", "flipped_features"))
+    assert abs(plain - flipped[:, ::-1]).mean() < 0.7 * abs(plain - flipped).mean()

@@ -1,0 +1,94 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import yaml
+from fairseq_runs import SHARED_DATA, ccl, ccl_refusal, needs_shared
+from speech_runs import CLIPS, RATE, manifest, stored
+
+from ccl_fairseq.data.speech import features
+
+
+def preparation(root, out, *flags):
+    return ["prepare", "mustc", root, "-t", "de", "--workers", 1, "--out", out, *(flags or ["--vocab-size", 40])]
+
+
+@pytest.fixture
+def copy(mustc, tmp_path):
+    return shutil.copytree(mustc, tmp_path / "copy") / "en-de" / "data"
+
+
+def edit(path, change):
+    path.write_text("".join(change(path.read_text().splitlines(keepends=True))))
+
+
+def test_each_row_holds_its_own_segment_and_text(mustc, filterbanks, waveforms):
+    for split, count in CLIPS.items():
+        folder = mustc / "en-de" / "data" / split
+        talk, _ = soundfile.read(folder / "wav" / "ted_1.wav", dtype="int16")
+        segments = yaml.safe_load((folder / "txt" / f"{split}.yaml").read_text())
+        for segment, samples, frames in zip(
+            segments, stored(waveforms, split), stored(filterbanks, split), strict=True
+        ):
+            expected = talk[segment["offset"] * RATE :][: round(segment["duration"] * RATE)]
+            np.testing.assert_array_equal(samples, expected)
+            banks = features.filterbanks(expected.astype("f"), RATE, features.has_torchaudio())
+            np.testing.assert_allclose(frames, banks, atol=1e-3)
+        for data in (filterbanks, waveforms):
+            rows, text = manifest(data, split), (folder / "txt" / f"{split}.de").read_text()
+            assert [row["id"] for row in rows] == [f"ted_1_{index}" for index in range(count)]
+            assert [int(row["n_frames"]) for row in rows] == list(map(len, stored(data, split)))
+            assert [row["tgt_text"] for row in rows] == text.splitlines()
+            assert (data / f"{split}_st.ref").read_text() == text
+
+
+def test_training_rows_are_filtered_and_counted_but_dev_rows_stay(copy, tmp_path, capsys):
+    for split in ("train", "dev"):
+        odd = [f"- {{duration: {seconds}, offset: 0, wav: ted_1.wav}}\n" for seconds in (0.01, 3, 0.5)]
+        edit(copy / split / "txt" / f"{split}.yaml", lambda lines, odd=odd: odd + lines[3:])
+        edit(copy / split / "txt" / f"{split}.de", lambda lines: [*lines[:2], "\n", *lines[3:]])
+    out = tmp_path / "st"
+    ccl(*preparation(copy, out, "--vocab-size", 40, "--max-frames", 200))
+    printed = capsys.readouterr()
+    assert "train_st: kept 33 of 36" in printed.out and "dev_st: kept 5 of 5" in printed.out
+    assert ("kaldi-native-fbank" in printed.err) != features.has_torchaudio()
+    assert list(json.loads((out / "ccl_data.json").read_text())["splits"]["train"]["filtered"].values()) == [1, 1, 1]
+    assert (out / "kept_lines.txt").read_text().split() == [str(row) for row in range(4, 37)]
+    assert [len(frames) for frames in stored(out, "dev")[:3]] == [5, 298, 48]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "named"),
+    [
+        ("txt/dev.de", lambda lines: lines[1:], "has 5 segments, but"),
+        ("txt/dev.yaml", lambda lines: [lines[0].replace("ted_1", "ted_2"), *lines[1:]], "ted_2.wav: No such file"),
+        ("txt/dev.yaml", lambda lines: [*lines[:4], lines[4].replace("offset: 4", "offset: 9")], "segment 5, reaches"),
+        ("txt/dev.yaml", lambda lines: [lines[0].replace("offset", "start"), *lines[1:]], "must give wav, offset"),
+        ("txt/dev.yaml", lambda lines: [lines[0].replace("}", ""), *lines[1:]], "dev.yaml"),
+    ],
+)
+def test_a_fault_is_named_and_nothing_is_written(copy, tmp_path, name, change, named):
+    edit(copy / "dev" / name, change)
+    assert named in ccl_refusal(*preparation(copy, tmp_path / "st"))
+    assert [path.name for path in tmp_path.iterdir()] == ["copy"]
+
+
+def test_a_broken_talk_is_named_and_its_clips_counted(copy, tmp_path):
+    (copy / "dev" / "wav" / "ted_1.wav").write_text("<html>Not found</html>")
+    refusal = ccl_refusal(*preparation(copy, tmp_path / "st"))
+    assert "ted_1.wav, which is broken" in refusal and "5 clips cannot be read" in refusal
+
+
+@needs_shared("speech")
+def test_an_existing_subword_model_keeps_its_dictionary(copy, tmp_path):
+    for split in ("train", "train_more", "dev"):
+        shutil.rmtree(copy / split)
+    assert "--subword-model" in ccl_refusal(*preparation(copy, tmp_path / "st"))
+    model, dictionary = (
+        SHARED_DATA / "speech" / "speechut_config" / name for name in ("spm_unigram10000.model", "dict.spm.txt")
+    )
+    ccl(*preparation(copy, tmp_path / "st", "--subword-model", model, "--dictionary", dictionary))
+    assert (tmp_path / "st" / "spm_st.model").read_bytes() == model.read_bytes()
+    assert (tmp_path / "st" / "spm_st.txt").read_bytes() == dictionary.read_bytes()

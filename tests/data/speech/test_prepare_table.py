@@ -1,0 +1,86 @@
+import codecs
+import csv
+import io
+
+import pytest
+import soundfile
+from fairseq_runs import SHARED_DATA, ccl, ccl_refusal, needs_shared
+from hypothesis import given
+from hypothesis import strategies as st
+from speech_runs import RATE, manifest, sound, stored
+
+from ccl_fairseq.data.speech.table import TableLayout, table_clips
+from ccl_fairseq.errors import CCLError
+
+
+def read(folder, content, **layout):
+    (folder / "table.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [(clip.audio.name, clip.translation) for clip in table_clips(folder / "table.txt", TableLayout(**layout))]
+
+
+def test_three_two_second_waveforms_all_stay(filterbanks, tmp_path):
+    soundfile.write(tmp_path / "a b.wav", sound(6), RATE)
+    rows = "".join(f'a b.wav,{start},2,"Er sagt: ""{start}, ja"""\n' for start in (0, 2, 4))
+    (tmp_path / "clips.csv").write_text(f"audio,offset,duration,tgt_text\n{rows}")
+    flags = ["--waveforms", "--subword-model", filterbanks / "spm_st.model", "--workers", 1, "--out", tmp_path / "st"]
+    ccl("prepare", "speech", "--train", tmp_path / "clips.csv", "--test", tmp_path / "clips.csv", *flags)
+    for split in ("train", "test"):
+        assert [len(samples) for samples in stored(tmp_path / "st", split)] == [2 * RATE] * 3
+        assert manifest(tmp_path / "st", split)[1]["tgt_text"] == 'Er sagt: "2, ja"'
+    assert (tmp_path / "st" / "spm_st.txt").read_text() == (filterbanks / "spm_st.txt").read_text()
+
+
+def test_a_segment_may_be_given_by_its_start_and_end(tmp_path):
+    (tmp_path / "clips.csv").write_text("audio,start,end,tgt_text\na.wav,1.5,4,Ja\n")
+    assert [(clip.offset, clip.duration) for clip in table_clips(tmp_path / "clips.csv", TableLayout())] == [(1.5, 2.5)]
+
+
+@needs_shared("speech")
+def test_real_opus_clips_under_the_users_own_column_names(tmp_path):
+    table = SHARED_DATA / "speech" / "fleurs_en_de" / "index.tsv"
+    command = ["prepare", "speech", "--train", table, "--vocab-size", 100, "--workers", 1, "--out", tmp_path / "st"]
+    assert "--audio-column" in ccl_refusal(*command)
+    ccl(*command, "--audio-column", "file", "--text-column", "de_text", "--transcript-column", "en_text")
+    rows = manifest(tmp_path / "st", "train")
+    assert len(rows) == 10 and 'für "you" immer' in rows[1]["tgt_text"] and rows[1]["src_text"].startswith("All nouns")
+
+
+@given(
+    st.lists(st.text("aß\"',;\t .", min_size=1).filter(str.strip), min_size=1, max_size=4),
+    st.sampled_from("\t,;"),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from([b"", codecs.BOM_UTF8]),
+)
+def test_a_table_reads_back_however_a_spreadsheet_saves_it(tmp_path_factory, texts, delimiter, ending, mark):
+    saved = io.StringIO()
+    writer = csv.writer(saved, delimiter=delimiter, lineterminator=ending)
+    writer.writerows([["Audio", "tgt_text "], *(["a.wav", text] for text in texts), ["", ""]])
+    clips = read(tmp_path_factory.mktemp("table"), mark + saved.getvalue().encode())
+    assert clips == [("a.wav", " ".join(text.split())) for text in texts]
+
+
+@pytest.mark.parametrize("texts", [['"Ja', 'nein"'], ['"Ja," sagte er', "nein"]])
+def test_bare_quotation_marks_never_swallow_a_row(tmp_path, texts):
+    content = "audio\ttgt_text\n" + "".join(f"a.wav\t{text}\n" for text in texts)
+    with pytest.raises(CCLError, match=r"line 2.*--literal-quotes"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, literal_quotes=True) == [("a.wav", text) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ("a.wav,Ja\n", "add a header"),
+        ("audio,tgt_text\na.wav,Ja, gut\n", "line 2, has 3 cells"),
+        ("audio,tgt_text\n,Ja\n", "line 2, names no audio"),
+        ("audio,tgt_text,start_ms,end_ms\n", "has a column start_ms"),
+        ("audio,tgt_text,start,end\na.wav,Ja,2,1\n", "ends before it starts"),
+        ('audio,tgt_text,"note" x\n', "line 1, is not quoted"),
+        ("audio,tgt_text,audio\n", "two columns called audio"),
+        ("audio;tgt_text;offset\na.wav;Ja;1,5\n", "decimal point"),
+        ("audio,tgt_text\na.wav,Grüß\n".encode("latin-1"), "line 2, is not UTF-8"),
+    ],
+)
+def test_an_ambiguous_table_is_refused(tmp_path, content, named):
+    with pytest.raises(CCLError, match=named):
+        read(tmp_path, content)
