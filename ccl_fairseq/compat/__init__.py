@@ -1,0 +1,12 @@
+"""Repairs to fairseq builds, made on import. Nothing outside this package patches fairseq."""
+
+from . import audio, batching, checkpoints, fast_path
+
+audio.find_audio_beside_config()
+audio.read_audio_without_sox()
+batching.keep_last_batch()
+batching.resume_with_same_batches()
+checkpoints.allow_stock_checkpoints()
+checkpoints.save_plain_checkpoints()
+checkpoints.broadcast_without_torch_load()
+fast_path.switch_off()

@@ -1,0 +1,147 @@
+"""The mixin that gives a fairseq task its curriculum."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from fairseq.logging import metrics
+from torch import Tensor, nn
+
+from ..core.settings import CCLSettings
+from ..criterions.base import CCL_KEY, ConsistencyCriterion, Step
+from ..data.difficulty_file import read_difficulties
+from ..errors import CCLError, exit_on_error
+from .host import STATE_KEY, Host
+from .run import Run
+from .scoring import probe_batch, sum_and_count
+
+if TYPE_CHECKING:
+    from fairseq.tasks import FairseqTask as _Task
+else:
+    _Task = object
+
+
+class CurriculumHook(_Task):
+    """List it first among a task's bases: `class MyCCLTask(CurriculumHook, MyTask)`.
+
+    A task may override `fixed_difficulty`, `starts_pretrained` and `probe_dataset`. The other methods are
+    fairseq's own, and an override of one of them must call super().
+    """
+
+    takes_one_view = False  # whether a plain criterion may train, with no curriculum
+
+    _ccl_host: Host
+    _ccl_criterion: nn.Module
+    _ccl_model: nn.Module
+    _ccl_batches: Any
+    _ccl_run: Run | None = None
+
+    def fixed_difficulty(self, settings: CCLSettings, dataset: Any) -> Tensor:
+        """A score for each training sentence, under a measure that does not depend on the model."""
+        if settings.ccl_difficulty_file:
+            data = getattr(self._ccl_host.cfg.task, "data", None)
+            folder = Path(data) if data and self._ccl_host.train_subset in ("train", "train_st") else None
+            scores = read_difficulties(Path(settings.ccl_difficulty_file), len(dataset), folder)
+            # Eq. 3 and ranks are blind to scale, and a user's numbers may not fit in fp32.
+            return torch.from_numpy(scores / (scores.max() or 1))
+        if settings.measure == "length" and hasattr(dataset, "src_sizes"):
+            return torch.tensor(dataset.src_sizes)
+        raise CCLError(
+            f"This task's data has no {settings.measure} to measure; "
+            "choose another --ccl-difficulty, such as cl, or give --ccl-difficulty-file."
+        )
+
+    def starts_pretrained(self) -> bool:
+        """Whether the model is built with trained weights. The hook itself knows of loaded checkpoints."""
+        return bool(getattr(self._ccl_model, "is_pretrained", False))
+
+    def probe_dataset(self, valid: Any, train: Any) -> Any:
+        """The validation set as training would load it, for a task whose datasets augment only in training."""
+        return valid
+
+    def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> nn.Module:
+        self._ccl_host = Host(cfg)
+        self._ccl_criterion = super().build_criterion(cfg, *args, **kwargs)
+        return self._ccl_criterion
+
+    def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        # The training iterator is the only thing that knows when an epoch ends.
+        batches = super().get_batch_iterator(dataset, *args, **kwargs)
+        if hasattr(self, "_ccl_host") and dataset is self.datasets.get(self._ccl_host.train_subset):
+            self._ccl_batches = batches
+        return batches
+
+    @exit_on_error()
+    def begin_epoch(self, epoch: int, model: nn.Module) -> None:
+        # Refusals wait until here because decoding and fairseq-validate build the task too.
+        super().begin_epoch(epoch, model)
+        if self._ccl_run is not None:
+            return
+        if not isinstance(self._ccl_criterion, ConsistencyCriterion):
+            if self.takes_one_view:
+                return
+            raise CCLError(
+                f"{type(self._ccl_criterion).__name__} has one view, so there would be no CL loss and no curriculum; "
+                "use --criterion ccl_rdrop, or the stock task (--task translation or speech_to_text) for a baseline."
+            )
+        self._ccl_host.check(self, self._ccl_criterion.settings)
+        self._ccl_model = model
+
+    @exit_on_error()
+    def train_step(
+        self,
+        sample: dict[str, Any],
+        model: nn.Module,
+        criterion: ConsistencyCriterion,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+        **kwargs: Any,
+    ) -> tuple[Tensor, int, dict[str, Any]]:
+        if not isinstance(self._ccl_criterion, ConsistencyCriterion):
+            return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
+        if self._ccl_run is None:
+            self._ccl_run = Run(self, self._ccl_host, self._ccl_model, criterion, self._ccl_batches, update_num)
+        self._ccl_run.before_step(self._ccl_batches)
+        curriculum, ids = self._ccl_run.curriculum, sample["id"]
+        # A dummy batch has real ids, and they may be the validation set's.
+        weights = torch.ones(len(ids), device=ids.device) if ignore_grad else curriculum.weights(ids, update_num)
+        sample = {**sample, CCL_KEY: Step(weights, update_num)}
+        loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
+        losses = log.pop(CCL_KEY)
+        if not ignore_grad:
+            curriculum.record(ids, losses)
+        return loss, size, log
+
+    def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: Any, **kwargs: Any) -> Any:
+        loss, size, log = super().valid_step(sample, model, criterion, **kwargs)
+        if self._ccl_run is None and isinstance(criterion, ConsistencyCriterion):  # fairseq-validate
+            losses = probe_batch(model, criterion, sample, self._ccl_host.seed)
+            log["_cl_sum"], log["_cl_count"] = sum_and_count(losses, criterion.settings.ccl_reduction).tolist()
+        return loss, size, log
+
+    @exit_on_error()
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: nn.Module) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        if self._ccl_run is not None and criterion.training:
+            # fairseq's only call after an update that counted, and before it validates or saves.
+            self._ccl_run.after_update()
+        elif count := sum(log.get("_cl_count", 0) for log in logging_outputs):
+            total = sum(log.get("_cl_sum", 0) for log in logging_outputs)
+            metrics.log_scalar("valid_cl", total / count, count, round=4)
+
+    @exit_on_error()
+    def begin_valid_epoch(self, epoch: int, model: nn.Module) -> None:
+        super().begin_valid_epoch(epoch, model)
+        if self._ccl_run is not None:
+            self._ccl_run.before_validation()
+
+    def post_validate(self, model: nn.Module, stats: dict[str, Any], agg: Any) -> None:
+        if hasattr(super(), "post_validate"):
+            super().post_validate(model, stats, agg)
+        if self._ccl_run is not None:
+            self._ccl_run.after_validation(stats)
+
+    def state_dict(self) -> dict[str, Any]:
+        ours = {} if self._ccl_run is None else {STATE_KEY: self._ccl_run.state_dict()}
+        return {**super().state_dict(), **ours}

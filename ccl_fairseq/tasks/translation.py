@@ -1,0 +1,42 @@
+"""Text translation."""
+
+from pathlib import Path
+from typing import Any
+
+from fairseq import utils
+from fairseq.data import AppendTokenDataset, LanguagePairDataset, StripTokenDataset, TruncateDataset
+from fairseq.data.data_utils import load_indexed_dataset
+from fairseq.tasks import register_task
+from fairseq.tasks.translation import TranslationConfig, TranslationTask
+
+from ..criterions import CCLCipherDAugCriterion
+from ..data.cipher_views import find_views
+from ..errors import CCLError, exit_on_error
+from .cipher_dataset import CipherDataset
+from .hook import CurriculumHook
+
+
+@register_task("ccl_translation", dataclass=TranslationConfig)
+class CCLTranslationTask(CurriculumHook, TranslationTask):
+    """fairseq's translation task with the curriculum hook, and enciphered views for a criterion that needs them."""
+
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
+        super().load_dataset(split, *args, **kwargs)
+        # Decoding builds no criterion, and so needs no cipher data.
+        if isinstance(getattr(self, "_ccl_criterion", None), CCLCipherDAugCriterion):
+            self.datasets[split] = self.with_cipher_views(split, self.datasets[split])
+
+    @exit_on_error()
+    def with_cipher_views(self, split: str, pairs: LanguagePairDataset) -> CipherDataset:
+        folder = Path(utils.split_paths(self.cfg.data)[0])
+        stems = find_views(folder, split, self.cfg.source_lang, self.cfg.target_lang)
+        views = [load_indexed_dataset(str(stem), dataset_impl="mmap") for stem in stems]
+        if len(views[0]) != len(pairs):
+            raise CCLError(
+                f"{split} has {len(pairs):,} pairs and {len(views[0]):,} ciphertexts, because fairseq added the files "
+                f"{split}1.*; move those away, or join their text to the rest and run ccl prepare text again."
+            )
+        if self.cfg.truncate_source:
+            end, limit = self.source_dictionary.eos(), self.cfg.max_source_positions - 1
+            views = [AppendTokenDataset(TruncateDataset(StripTokenDataset(view, end), limit), end) for view in views]
+        return CipherDataset(pairs, views)

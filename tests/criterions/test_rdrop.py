@@ -1,0 +1,206 @@
+"""The criterion on real fairseq models."""
+
+import copy
+import math
+from argparse import Namespace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from fairseq.data import Dictionary
+from fairseq.data.language_pair_dataset import collate
+from fairseq.models.lstm import LSTMModel
+from fairseq.models.transformer import TransformerModel
+from torch.nn.functional import pad
+from torch.nn.parallel import DistributedDataParallel
+
+from ccl_fairseq.criterions import CCLRDropCriterion, ConsistencyCriterion, ConsistencyCriterionConfig
+from ccl_fairseq.criterions.base import CCL_KEY, Step
+from ccl_fairseq.criterions.head import log_probabilities
+
+DICTIONARY = Dictionary()
+for number in range(26):
+    DICTIONARY.add_symbol(str(number))
+TASK = SimpleNamespace(source_dictionary=DICTIONARY, target_dictionary=DICTIONARY)
+LENGTHS = [3, 9, 5, 12, 4, 7, 2, 10]
+
+both_paths = pytest.mark.parametrize("plain", [False, True], ids=["fused", "plain"])
+
+
+class ShiftedSource(ConsistencyCriterion):
+    """A fixed second view, so that no dropout is needed."""
+
+    def two_views(self, sample):
+        tokens = sample["net_input"]["src_tokens"]
+        return sample["net_input"], {**sample["net_input"], "src_tokens": tokens.where(tokens < 5, tokens - 1)}
+
+
+def make_model(dropout=0.3, kind=TransformerModel, **options):
+    torch.manual_seed(0)
+    stack = {"layers": 1, "embed_dim": 16, "ffn_embed_dim": 16, "attention_heads": 2}
+    sizes = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in stack.items()}
+    tied = "adaptive_softmax_cutoff" not in options
+    return kind.build_model(Namespace(dropout=dropout, share_all_embeddings=tied, **sizes, **options), TASK).train()
+
+
+def make_criterion(kind=CCLRDropCriterion, **options):
+    return kind(ConsistencyCriterionConfig(**{"label_smoothing": 0.1, "sentence_avg": False, **options}), TASK)
+
+
+def make_batch(ids=range(8)):
+    def sentence(seed, length):
+        words = torch.randint(4, len(DICTIONARY), (length,), generator=torch.Generator().manual_seed(seed))
+        return pad(words, (0, 1), value=DICTIONARY.eos())
+
+    examples = [{"id": i, "source": sentence(i, LENGTHS[-i]), "target": sentence(99 + i, LENGTHS[i])} for i in ids]
+    batch = collate(examples, DICTIONARY.pad(), DICTIONARY.eos())
+    return {**batch, CCL_KEY: Step(torch.ones(len(examples)), 0)}
+
+
+def step(criterion, model, batch):
+    model.zero_grad()
+    torch.manual_seed(1)
+    loss, size, log = criterion(model, batch)
+    loss.backward()
+    grads = [parameter.grad.clone() for parameter in model.parameters() if parameter.grad is not None]
+    return SimpleNamespace(loss=loss.detach(), size=size, log=log, grads=grads)
+
+
+def assert_same_step(first, second):
+    torch.testing.assert_close((first.loss, first.grads), (second.loss, second.grads), rtol=1e-4, atol=1e-4)
+
+
+@both_paths
+@pytest.mark.parametrize("alpha", [0.9, 5])
+def test_equals_fairseqs_rdrop(plain, alpha):
+    rdrop = pytest.importorskip("fairseq.criterions.label_smoothed_cross_entropy_with_rdrop")
+    stock = rdrop.RdropLabelSmoothedCrossEntropyCriterion(TASK, False, 0.1, report_accuracy=True, rdrop_alpha=alpha)
+    criterion, model = make_criterion(ccl_alpha=alpha, ccl_plain_loss=plain, report_accuracy=True), make_model()
+    ours, theirs = step(criterion, model, make_batch()), step(stock, model, make_batch())
+    assert_same_step(ours, theirs)
+    assert ours.size == theirs.size == sum(LENGTHS) + 8
+    assert ours.log["cl_loss"].item() == pytest.approx(theirs.log["rdrop_kl_loss"], rel=1e-5)
+    for key in ("loss", "nll_loss", "n_correct", "total"):
+        assert float(ours.log[key]) == pytest.approx(float(theirs.log[key]), rel=1e-5)
+
+
+@both_paths
+def test_cl_over_nll_ignores_repeats_and_padding(plain):
+    criterion, model = make_criterion(ShiftedSource, ccl_plain_loss=plain), make_model(dropout=0)
+    padded = make_batch([*range(8)] * 4)
+    padded["target"] = pad(padded["target"], (0, 5), value=DICTIONARY.pad())
+    net_input = padded["net_input"]
+    net_input["prev_output_tokens"] = pad(net_input["prev_output_tokens"], (0, 5), value=DICTIONARY.pad())
+    small, large = (step(criterion, model, batch).log for batch in (make_batch(), padded))
+    torch.testing.assert_close(*(log["cl_loss"] / log["nll_loss"] for log in (small, large)), rtol=1e-4, atol=0)
+
+
+@both_paths
+def test_a_weighted_update_is_the_same_however_it_is_split(plain):
+    criterion, model = make_criterion(ShiftedSource, ccl_plain_loss=plain), make_model(dropout=0)
+    weights = torch.linspace(0, 1.7, 8)
+
+    def update(groups):
+        batches = [make_batch(ids) for ids in groups]
+        steps = [step(criterion, model, {**batch, CCL_KEY: Step(weights[batch["id"]], 0)}) for batch in batches]
+        return [sum(grads) / sum(s.size for s in steps) for grads in zip(*(s.grads for s in steps), strict=True)]
+
+    torch.testing.assert_close(update([range(8)]), update([[0, 1], [2, 3], [4, 5], [6, 7]]))
+
+
+def test_weights_scale_whole_sentences_and_leave_the_recorded_losses_alone():
+    criterion, model, batch = make_criterion(ShiftedSource, label_smoothing=0), make_model(dropout=0), make_batch()
+    weights = torch.linspace(0, 1.7, 8)
+    plain, weighted = step(criterion, model, batch), step(criterion, model, {**batch, CCL_KEY: Step(weights, 0)})
+    sentences = weighted.log[CCL_KEY]
+    torch.testing.assert_close(sentences, plain.log[CCL_KEY])
+    torch.testing.assert_close(weighted.loss, (weights * (2 * sentences.nll + 5 * sentences.cl)).sum())
+    assert weighted.size == plain.size and weighted.log["loss"] == plain.log["loss"]
+
+
+def test_an_ignored_prefix_is_left_out_of_the_cl_loss_too():
+    model, batch = make_model(), make_batch()
+    unpadded = step(make_criterion(ignore_prefix_size=2), model, batch)
+    batch["target"][:, :2] = DICTIONARY.pad()
+    assert_same_step(unpadded, step(make_criterion(), model, batch))
+
+
+def test_the_sample_is_not_changed_and_evaluation_has_one_view():
+    criterion, model, batch = make_criterion(), make_model(), make_batch()
+    before = copy.deepcopy(batch)
+    training = step(criterion, model, batch)
+    torch.testing.assert_close(batch, before)
+    _, size, log = criterion(model.eval(), batch)
+    assert "cl_loss" not in log and log["nll_loss"].item() / size == pytest.approx(math.log(30), rel=0.3)
+    assert training.log["nll_loss"].item() / size == pytest.approx(2 * math.log(30), rel=0.3)
+
+
+def test_under_a_stock_task_off_is_plain_consistency_learning():
+    model, batch = make_model(), make_batch()
+    hooked = step(make_criterion(), model, batch)
+    del batch[CCL_KEY]
+    assert_same_step(hooked, step(make_criterion(ccl_schedule="off"), model, batch))
+
+
+class ScaledLogits(TransformerModel):
+    def forward(self, **net_input):
+        logits, extra = super().forward(**net_input)
+        return logits.mul_(2), extra
+
+
+class Tempered(TransformerModel):
+    def get_normalized_probs(self, net_output, log_probs, sample=None):
+        return (net_output[0] / 2).log_softmax(-1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"kind": ScaledLogits}, {"kind": Tempered}, {"adaptive_softmax_cutoff": "10,20"}],
+    ids=["scaled", "tempered", "adaptive"],
+)
+def test_a_head_that_cannot_be_fused_takes_the_plain_loss_and_says_so(options, caplog):
+    model = make_model(**options)
+    default = step(make_criterion(), model, make_batch())
+    assert "Using the plain loss" in caplog.text
+    assert_same_step(default, step(make_criterion(ccl_plain_loss=True), model, make_batch()))
+
+
+def test_under_autocast_the_first_step_is_like_any_other():
+    criterion, model = make_criterion(), make_model()
+    under_autocast = torch.autocast("cpu", torch.bfloat16)(criterion.forward)
+    first, second = (step(under_autocast, model, make_batch()) for _ in range(2))
+    assert first.loss.dtype == torch.float32
+    assert_same_step(first, second)
+
+
+def test_an_lstms_sorted_views_are_paired_by_sentence():
+    sizes = dict.fromkeys(["encoder_embed_dim", "decoder_embed_dim", "decoder_out_embed_dim"], 16)
+    model = LSTMModel.build_model(Namespace(dropout=0, criterion="ccl_rdrop", **sizes), TASK).double()
+    criterion, batch = make_criterion(ShiftedSource), make_batch()
+    p, q = (model(**view)[0].log_softmax(-1) for view in criterion.two_views(batch))
+    expected = (((p.exp() - q.exp()) * (p - q)).sum(-1) * (batch["target"] != DICTIONARY.pad())).sum(1) / 2
+    torch.testing.assert_close(criterion.sentence_losses(model, batch).cl.double(), expected, rtol=0.01, atol=0)
+
+
+def test_an_adaptive_softmax_gives_fairseqs_own_distribution():
+    model = make_model(adaptive_softmax_cutoff="10,20").eval()
+    output = model(**make_batch()["net_input"])
+    torch.testing.assert_close(log_probabilities(model, output), model.get_normalized_probs(output, log_probs=True))
+
+
+def test_torch_ddp_with_find_unused_parameters(tmp_path):
+    from fairseq.distributed import ModuleProxyWrapper
+
+    model = make_model()
+    model.decoder.output_projection = torch.nn.Linear(16, len(DICTIONARY))  # used by the loss alone
+    expected = step(make_criterion(), model, make_batch())
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/rendezvous", rank=0, world_size=1)
+    try:
+        wrapped = ModuleProxyWrapper(DistributedDataParallel(model, find_unused_parameters=True))
+        criterion = make_criterion()
+        for _ in range(2):
+            actual = step(criterion, wrapped, make_batch())
+            torch.testing.assert_close(actual.loss, expected.loss)
+            torch.testing.assert_close(actual.grads[-2:], expected.grads[-2:])
+    finally:
+        torch.distributed.destroy_process_group()

@@ -1,0 +1,120 @@
+"""ccl_multimodal_translation through the stock commands."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from fairseq.tasks.translation import TranslationConfig, TranslationTask
+from fairseq_runs import (
+    PLUGIN,
+    TEST_PAIRS,
+    TINY,
+    TRAIN_PAIRS,
+    assert_same_run,
+    curriculum_state,
+    history,
+    run,
+    train,
+    train_on_two_ranks,
+)
+from image_runs import SENTENCES, T5, TINY_WITH_IMAGES, WIDTH, config, with_images, write_detections
+
+from ccl_fairseq.criterions import CCLCipherDAugCriterion
+from ccl_fairseq.criterions.base import ConsistencyCriterionConfig
+from ccl_fairseq.tasks.multimodal import CCLMultimodalTranslationTask, MultimodalConfig
+
+
+@pytest.fixture(scope="module", params=["tiny", "vl_t5"])
+def setup(request, illustrated):
+    if request.param == "tiny":
+        data, model = illustrated / "bin", TINY_WITH_IMAGES
+    else:
+        folder, data = request.getfixturevalue("t5")
+        model = [*T5, "--t5-model", folder]
+    return data, {"method": [*with_images(illustrated / "features.h5"), "--ccl-duration", 99], "model": model}
+
+
+@pytest.fixture(scope="module")
+def unbroken(setup, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    return folder, train(setup[0], folder, "--max-epoch", 2, **setup[1]).ok().log
+
+
+def generate(data, folder, *flags):
+    return run(
+        "generate", data, "--user-dir", PLUGIN, "--path", folder / "checkpoint_last.pt", "--max-len-b", 4, *flags
+    )
+
+
+def test_the_log_gives_the_loss_the_second_view_and_the_inferred_alpha(setup, unbroken):
+    folder, log = unbroken
+    assert "Using the fused loss" in log and "with mirrored boxes" in log and "That is an inference" in log
+    assert ("Prescoring" in log) == ("vl_t5" in setup[1]["model"])
+    task = TranslationTask.setup_task(config(setup[0], TranslationConfig))
+    task.load_dataset("train")
+    assert history(folder)[0]["settings"]["alpha"] == pytest.approx(0.03 * task.dataset("train").tgt_sizes.mean())
+
+
+def test_resume_is_exact_with_loader_workers(setup, unbroken, tmp_path):
+    for limit in (["--max-update", 9], ["--max-epoch", 2]):
+        train(setup[0], tmp_path, *limit, "--num-workers", 2, **setup[1]).ok()
+    assert_same_run(tmp_path, unbroken[0])
+
+
+def test_two_ranks_resume_exactly(setup, tmp_path):
+    for folder, limit in (("whole", 6), ("broken", 5), ("broken", 6)):
+        for result in train_on_two_ranks(setup[0], tmp_path / folder, "--max-update", limit, **setup[1]):
+            result.ok()
+    assert history(tmp_path / "whole")[-1]["scored"] == TRAIN_PAIRS
+    assert_same_run(tmp_path / "broken", tmp_path / "whole")
+
+
+def test_decoding_needs_the_images_and_depends_on_them(setup, unbroken, illustrated, tmp_path):
+    task = with_images(illustrated / "features.h5")[:-2]
+    logs = [generate(setup[0], unbroken[0], *task, *more).ok().log for more in ([], ["--shuffle-images"])]
+    own, shuffled = ({line for line in log.splitlines() if line.startswith("H-")} for log in logs)
+    assert len(own) == TEST_PAIRS and len(own & shuffled) < TEST_PAIRS / 10
+    assert "trained with images" in generate(setup[0], unbroken[0]).refusal()
+    wider = write_detections(tmp_path / "wider.h5", [f"test{line}" for line in range(TEST_PAIRS)], WIDTH + 1)
+    assert "width 6 and these have 7" in generate(setup[0], unbroken[0], *task[:-1], wider).refusal()
+
+
+def test_each_row_of_both_views_has_its_sentences_image(illustrated):
+    settings = config(illustrated / "bin", MultimodalConfig, image_features=str(illustrated / "features.h5"))
+    task = CCLMultimodalTranslationTask.setup_task(settings)
+    task._ccl_criterion = CCLCipherDAugCriterion(ConsistencyCriterionConfig(), task)
+    task.load_dataset("train")
+    batch = task.dataset("train").collater([task.dataset("train")[index] for index in range(12)])
+    first, second = task._ccl_criterion.two_views(batch)
+    assert first["regions"][:, 0, 0].tolist() == second["regions"][:, 0, 0].tolist() == batch["id"].tolist()
+    assert (~first["region_padding"]).sum(1).tolist() == (2 + batch["id"] % 3).tolist()
+    torch.testing.assert_close(second["boxes"][:, 0, 0], 1 - first["boxes"][:, 0, 2])
+
+
+def test_objects_are_counted_where_there_are_detections(illustrated, tmp_path):
+    flags = ["--ccl-difficulty", "objects", "--ccl-duration", 1_000_000, "--max-epoch", 1]
+    method = with_images(illustrated / "features.h5", "ccl_rdrop")
+    train(illustrated / "bin", tmp_path, *flags, method=method, model=TINY_WITH_IMAGES).ok()
+    expected = (1 - torch.arange(TRAIN_PAIRS) % 3 / 3).exp() - 1
+    torch.testing.assert_close(curriculum_state(tmp_path)["weights"], expected, atol=1e-4, rtol=0)
+
+
+def test_arrays_train_a_plain_criterion_but_have_no_objects(illustrated, tmp_path):
+    for split, count in SENTENCES.items():
+        np.save(tmp_path / f"{split}.npy", np.ones((count, WIDTH), "f"))
+
+    def train_with(criterion, *flags):
+        options = {"method": with_images(tmp_path, criterion), "model": TINY_WITH_IMAGES}
+        return train(illustrated / "bin", tmp_path / criterion, "--max-epoch", 2, *flags, **options)
+
+    first, second = train_with("label_smoothed_cross_entropy").ok().column("valid", "loss")
+    assert second < first
+    assert "no detections" in train_with("ccl_rdrop", "--ccl-difficulty", "objects").refusal()
+
+
+def test_a_sentence_without_its_image_or_a_blind_model_stops_the_run(illustrated, tmp_path):
+    data, method = shutil.copytree(illustrated / "bin", tmp_path / "bin"), with_images(illustrated / "features.h5")
+    assert "takes no images" in train(data, tmp_path, "--max-epoch", 2, method=method, model=TINY).refusal()
+    (data / "train.images").write_text((data / "train.images").read_text().replace("train8.", "lost."))
+    assert "line 9, lost" in train(data, tmp_path, "--max-epoch", 2, method=method, model=TINY_WITH_IMAGES).refusal()
