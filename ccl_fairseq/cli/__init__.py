@@ -1,0 +1,39 @@
+"""The `ccl` command. It parses, calls and prints, and imports lazily so that --help is instant."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from ..errors import CCLError, exit_on_error
+from . import average, encipher, features, prepare_speech, prepare_text, score
+
+
+@exit_on_error()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="ccl",
+        description="Tools for Curriculum Consistency Learning. "
+        "To train, run: fairseq-train DATA --user-dir ccl_fairseq --task ccl_translation --criterion ccl_rdrop ...",
+    )
+    parser.add_argument("--version", action="version", version=f"ccl-fairseq {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    prepare = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")
+    kinds = prepare.add_subparsers(required=True, metavar="KIND")
+    prepare_text.add_parsers(kinds)
+    prepare_speech.add_parsers(kinds)
+    for command in (features, encipher, average, score):
+        command.add_parser(commands)
+    args = parser.parse_args(argv)
+    logging.basicConfig(level=logging.WARNING)  # or importing fairseq would turn on every library's debug log
+    try:
+        args.run(args)
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(141) from None
+    except OSError as error:
+        raise CCLError(f"{error.strerror}: {error.filename}." if error.filename else str(error)) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

@@ -1,0 +1,32 @@
+"""`ccl average`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..errors import CCLError
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "average",
+        help="average checkpoints for decoding",
+        description="Average the models in the checkpoints named, or in the last N of a save folder.",
+    )
+    parser.add_argument("inputs", type=Path, nargs="+", metavar="PATH", help="checkpoints, or one save folder")
+    parser.add_argument("--last", type=int, metavar="N", help="how many of the folder's checkpoints to take")
+    parser.add_argument("--by", choices=("epoch", "update"), default="epoch", help="which (default: %(default)s)")
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="the checkpoint to write")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from ..evaluation.average import average_checkpoints, last_checkpoints
+
+    paths = args.inputs
+    if args.last is not None and len(paths) == 1:
+        paths = last_checkpoints(paths[0], args.last, args.by)
+    elif args.last is not None or any(path.is_dir() for path in paths):
+        raise CCLError("Give checkpoint files, or one save folder with --last N.")
+    average_checkpoints(paths, args.out)
+    print(f"Wrote {args.out}, the mean of {', '.join(map(str, paths))}.")

@@ -1,0 +1,53 @@
+"""`ccl encipher`."""
+
+import argparse
+import itertools
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..data.cipher import ALPHABETS, Alphabet, Cipher
+from ..errors import CCLError
+from ..files import STANDARD_INPUT, read_lines
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "encipher",
+        help="encipher standard input, as for ccl_cipherdaug",
+        description="Move each letter of standard input K places along a ring, and write the lines to standard output.",
+    )
+    parser.add_argument("--key", required=True, type=int, metavar="K", help="the shift; -K deciphers")
+    parser.add_argument(
+        "--alphabet",
+        choices=ALPHABETS,
+        help="latin: a to z, case kept (the default, without --data or --train); corpus: the training text's letters",
+    )
+    ring = parser.add_mutually_exclusive_group()
+    ring.add_argument("--data", type=Path, metavar="FOLDER", help="use the ring that ccl prepare stored there")
+    ring.add_argument("--train", type=Path, metavar="FILE", help="make the corpus ring from this text")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    lines: Iterable[str] = read_lines(STANDARD_INPUT)
+    if args.data:
+        from ..data.cipher_views import stored_alphabet
+
+        alphabet = stored_alphabet(args.data)
+    elif args.train:
+        alphabet = Alphabet.from_corpus(itertools.chain.from_iterable(read_lines(args.train)))
+    elif args.alphabet == "corpus":
+        lines = list(lines)
+        alphabet = Alphabet.from_corpus(itertools.chain.from_iterable(lines))
+        print("ccl: note: The ring is this input's own letters; --data or --train gives training's.", file=sys.stderr)
+    else:
+        alphabet = Alphabet.latin()
+    if args.alphabet not in (None, alphabet.name):
+        raise CCLError(f"{args.data or args.train} gives the {alphabet.name} ring; drop it, or drop --alphabet.")
+    if args.key % len(alphabet) == 0:
+        raise CCLError(f"On a ring of {len(alphabet)} letters, --key {args.key} changes nothing; use another key.")
+    cipher = Cipher(alphabet, args.key)
+    sys.stdout.buffer.writelines(f"{cipher(line)}\n".encode() for line in lines)
+    sys.stdout.buffer.flush()

@@ -1,0 +1,132 @@
+"""`ccl prepare text`, `ccl prepare multi30k` and `ccl prepare iwslt14`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..data.cipher import ALPHABETS
+from ..data.folder import BPE_CODES, SUBWORD_MODEL, TOKENIZER_FILE, read_manifest
+from ..data.options import TextOptions
+from .prepare import add_output, print_filtered
+
+_FAIRSEQ_MAX_POSITIONS = 1024
+
+
+def add_parsers(kinds: Any) -> None:
+    _add_text(kinds)
+    _add_multi30k(kinds)
+    _add_iwslt14(kinds)
+
+
+def _add_text(kinds: Any) -> None:
+    text = kinds.add_parser(
+        "text",
+        help="parallel text",
+        description="Learn a joint subword model and write a folder that stock fairseq reads. "
+        "PREFIX stands for the UTF-8 files PREFIX.SOURCE and PREFIX.TARGET, plain or .gz, one sentence a line. "
+        "PREFIX.images, if it is there, names each sentence's image.",
+    )
+    add = text.add_argument
+    add("--train", required=True, metavar="PREFIX", help="training text; empty and overlong pairs are filtered")
+    add("--valid", required=True, metavar="PREFIX", help="validation text; never filtered")
+    add("--test", metavar="PREFIX", help="test text; never filtered")
+    add("-s", "--source-lang", required=True, metavar="SOURCE", help="the source files' ending, such as en")
+    add("-t", "--target-lang", required=True, metavar="TARGET", help="the target files' ending, such as de")
+    _add_options(text)
+    text.set_defaults(run=_run_text)
+
+
+def _add_multi30k(kinds: Any) -> None:
+    parser = kinds.add_parser(
+        "multi30k",
+        help="the Multi30K repository",
+        description="As ccl prepare text, with each sentence's image. "
+        "The splits are train, valid, test (2016), test2017, mscoco and test2018.",
+    )
+    add = parser.add_argument
+    add("root", type=Path, metavar="ROOT", help="a clone of multi30k/dataset, or its data/task1")
+    add("-s", "--source-lang", metavar="SOURCE", help="(default: %(default)s)")
+    add("-t", "--target-lang", metavar="TARGET", help="(default: %(default)s)")
+    add("--tokenised", action="store_true", help="read the makers' lower-cased Moses text, as for --bpe-merges")
+    _add_options(parser)
+    parser.set_defaults(run=_run_multi30k, source_lang="en", target_lang="de")
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_output(parser)
+    add("--vocab-size", type=int, metavar="N", help="types in the joint dictionary (default: %(default)s)")
+    add("--character-coverage", type=float, metavar="SHARE", help="SentencePiece's setting (default: %(default)s)")
+    add("--max-length", type=int, metavar="N", help="filter training pairs with more subwords (default: %(default)s)")
+    add("--max-ratio", type=float, metavar="R", help="filter training pairs with one side over R times the other")
+    add("--bpe-merges", type=int, metavar="N", help="for tokenised text: subword-nmt's BPE in place of SentencePiece")
+    add("--tokenizer", metavar="NAME", help="for vl_t5: use this Hugging Face T5's subwords, and learn none")
+    add("--source-prefix", metavar="TEXT", help="put before each source (default: that model's, if it has one)")
+    add("--cipher-keys", type=int, nargs="+", metavar="K", help="add an enciphered source for each, for ccl_cipherdaug")
+    add("--cipher-alphabet", choices=ALPHABETS, help="a to z, or the training source's letters (default: corpus)")
+    parser.set_defaults(**vars(TextOptions("", "")))
+
+
+def _run_text(args: argparse.Namespace) -> None:
+    splits = ("train", "valid", "test")
+    _prepare({split: prefix for split in splits if (prefix := getattr(args, split)) is not None}, None, args)
+
+
+def _run_multi30k(args: argparse.Namespace) -> None:
+    from ..data.multi30k import find_multi30k
+
+    found = find_multi30k(args.root, (args.source_lang, args.target_lang), args.tokenised)
+    _prepare(found.prefixes, found.image_lists, args)
+    if found.absent:
+        print(f"{args.root} has no {args.source_lang}-{args.target_lang} text for {', '.join(found.absent)}.")
+
+
+def _prepare(prefixes: dict[str, str | Path], image_lists: dict[str, Path] | None, args: argparse.Namespace) -> None:
+    from ..data.prepare_text import prepare_text
+
+    options = TextOptions.from_mapping(vars(args))
+    for split, report in prepare_text(prefixes, args.out, options, image_lists).items():
+        images = " with their images" * report.has_images
+        print(f"{split}: kept {report.kept:,} of {report.lines:,} pairs{images}, {report.subwords:,} subwords")
+        print_filtered(report.filtered, args.out)
+        if report.with_empty_side:
+            print(f"  {report.with_empty_side:,} with an empty side, kept in place")
+        if report.unknown:
+            print(f"  {report.unknown:,} subwords are <unk>: the subword model lacks their characters")
+        if report.longest >= _FAIRSEQ_MAX_POSITIONS:
+            limit = report.longest + 1
+            print(f"  a sentence is too long for fairseq's defaults: set --max-source-positions {limit}", end=" ")
+            print(f"--max-target-positions {limit}, and --max-tokens no lower")
+    model = TOKENIZER_FILE if options.tokenizer else BPE_CODES if options.bpe_merges else SUBWORD_MODEL
+    print(f"Wrote {args.out}, with the subword model {model} inside.")
+    if options.tokenizer:
+        prefix = (read_manifest(args.out) or {})["source_prefix"]
+        print(f"Each source starts with {prefix!r}." if prefix else "No prefix was added; --source-prefix gives one.")
+    if options.cipher_keys:
+        print(f"It has views for --criterion ccl_cipherdaug, with keys: {' '.join(map(str, options.cipher_keys))}.")
+    if not (options.source_lang + options.target_lang).replace("_", "").isalnum():
+        print(f"fairseq cannot infer these language codes: pass it -s {options.source_lang} -t {options.target_lang}.")
+
+
+def _add_iwslt14(kinds: Any) -> None:
+    parser = kinds.add_parser(
+        "iwslt14",
+        help="the IWSLT14 German-English release",
+        description="Write the standard splits as lower-cased Moses text, ready for ccl prepare text.",
+    )
+    parser.add_argument("release", type=Path, metavar="RELEASE", help="de-en.tgz, or the folder it unpacks to")
+    add_output(parser)
+    parser.set_defaults(run=_run_iwslt14)
+
+
+def _run_iwslt14(args: argparse.Namespace) -> None:
+    from ..data.iwslt14 import prepare_iwslt14
+
+    report = prepare_iwslt14(args.release, args.out, args.overwrite)
+    for split, count in report.pairs.items():
+        print(f"{split}: {count:,} pairs")
+        if split == "train":
+            print_filtered(report.filtered, args.out)
+    if "train" not in report.pairs:
+        print(f"{args.release} has no train.tags.de-en files, so there is no training or validation text.")
+    print(f"Wrote {args.out}.")

@@ -1,0 +1,44 @@
+"""Whether a file belongs with the reference, line for line."""
+
+import statistics
+
+from ..errors import CCLError
+from .text import Text, line_numbers
+
+# Real translations' lengths correlate with their references' at 0.8 or more, and shuffled ones' at about 0.
+_LEAST_CORRELATION, _LEAST_LINES = 0.3, 100
+
+
+def check_count(text: Text, reference: Text) -> None:
+    if len(text.lines) == len(reference.lines):
+        return
+    surplus = max(text.lines, reference.lines, key=len)[min(len(text.lines), len(reference.lines)) :]
+    advice = (
+        "each sentence needs one line, even if empty" if "".join(surplus).strip() else "remove the blank last lines"
+    )
+    raise CCLError(
+        f"{text.name} has {len(text.lines):,} lines and {reference.name} has {len(reference.lines):,}; {advice}."
+    )
+
+
+def mismatches(system: Text, reference: Text, lowercase: bool) -> list[str]:
+    """What would lower the system's score for another reason than its quality."""
+    pairs = [(ours.strip(), theirs.strip()) for ours, theirs in zip(system.natural, reference.natural, strict=True)]
+    notes = []
+    if empty := line_numbers(theirs and not ours for ours, theirs in pairs):
+        notes.append(f"{system.name} has no translation in {empty}; that counts against it.")
+    if empty := line_numbers(ours and not theirs for ours, theirs in pairs):
+        notes.append(f"{reference.name} has no reference in {empty}.")
+    if not lowercase and system.is_lower_cased != reference.is_lower_cased:
+        lower, cased = (system, reference) if system.is_lower_cased else (reference, system)
+        notes.append(f"{lower.name} is in lower case and {cased.name} is not; --lowercase makes BLEU ignore case.")
+    if len(pairs) >= _LEAST_LINES and _length_correlation(pairs) < _LEAST_CORRELATION:
+        notes.append(f"The lengths of the lines in {system.name} do not follow {reference.name}'s; are they in order?")
+    return notes
+
+
+def _length_correlation(pairs: list[tuple[str, str]]) -> float:
+    try:
+        return statistics.correlation([len(ours) for ours, _ in pairs], [len(theirs) for _, theirs in pairs])
+    except statistics.StatisticsError:  # one side's lines all have the same length, which shows nothing
+        return 1.0

@@ -1,0 +1,68 @@
+"""Averaging checkpoints. fairseq's script for it is not installed with fairseq."""
+
+import pickle
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import CCLError
+from ..files import atomic_file
+
+_NUMBERED = {"epoch": re.compile(r"checkpoint(\d+)\.pt"), "update": re.compile(r"checkpoint_\d+_(\d+)\.pt")}
+
+
+def last_checkpoints(folder: Path, count: int, by: str) -> list[Path]:
+    """The latest of a save folder's checkpoints by `epoch` or by `update`, oldest first."""
+    found = sorted((int(match[1]), path) for path in folder.iterdir() if (match := _NUMBERED[by].fullmatch(path.name)))
+    if not 1 <= count <= len(found):
+        flags = "--keep-last-epochs N" if by == "epoch" else "--save-interval-updates"
+        raise CCLError(
+            f"Cannot average the last {count} of {len(found)} {by} checkpoints in {folder}; "
+            f"change --last or --by, or train with {flags}."
+        )
+    return [path for _, path in found[-count:]]
+
+
+def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
+    """The mean of the models, with the last checkpoint's settings and nothing to resume from."""
+    resolved = [path.resolve() for path in paths]
+    if len({*resolved, out.resolve()}) <= len(paths):
+        raise CCLError("A checkpoint is named twice, as an input or as --out; name each once.")
+    from ..compat.checkpoints import plain_state  # loads fairseq, and lets torch open its checkpoints
+
+    if out.exists() and "last_optimizer_state" in _load(out):
+        raise CCLError(f"{out} is a checkpoint that training can resume from; choose another --out.")
+    state = _load(paths[-1])
+    model = state["model"]
+    sums = {name: value.to(torch.float64, copy=True) for name, value in model.items() if value.is_floating_point()}
+    for path in paths[:-1]:
+        other = _load(path)["model"]
+        if differing := _shapes(model) ^ _shapes(other):
+            raise CCLError(f"{path} and {paths[-1]} differ in {min(differing)[0]}; average one model's checkpoints.")
+        for name, total in sums.items():
+            total += other[name]
+    model.update({name: (total / len(paths)).to(model[name].dtype) for name, total in sums.items()})
+    state.pop("last_optimizer_state", None)
+    state.get("task_state", {}).pop("ccl", None)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_file(out) as draft, draft.open("wb") as file:
+        torch.save(plain_state(state), file)
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise CCLError(f"{path} is not a checkpoint of tensors and plain values, so it was not opened.") from None
+    except (RuntimeError, EOFError, LookupError, ValueError):
+        raise CCLError(f"{path} is damaged, or is no checkpoint; leave it out.") from None
+    if not isinstance(state, dict) or "model" not in state:
+        raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
+    return state
+
+
+def _shapes(model: dict[str, torch.Tensor]) -> set[tuple[str, torch.Size]]:
+    return {(name, value.shape) for name, value in model.items()}

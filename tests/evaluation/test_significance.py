@@ -1,0 +1,48 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from fairseq_runs import SHARED_DATA, ccl, needs_shared
+from sacrebleu import TER
+
+from ccl_fairseq.evaluation.measures import Measure, mean_column, sacrebleu_column
+
+
+@pytest.mark.parametrize(("p", "mark"), [(None, ""), (0.05, ""), (0.049, "†"), (0.01, "†"), (0.009, "‡")])
+def test_the_papers_marks(p, mark):
+    assert Measure(30, 1, p).mark == mark
+
+
+@needs_shared("wmt22")
+def test_the_bootstrap_is_sacrebleus_but_for_a_tie(tmp_path, capsys):
+    files = []
+    for name in ("ref.A", "hyp.Online-W", "hyp.Lan-Bridge", "hyp.LT22"):
+        lines = (SHARED_DATA / "wmt22" / f"generaltest2022.de-en.{name}.en").read_bytes().split(b"\n")
+        files.append(tmp_path / name)
+        files[-1].write_bytes(b"\n".join(lines[:300]))
+    reference, *systems = files
+    command = [sys.executable, "-m", "sacrebleu", reference, "-i", *systems, "--paired-bs", "-f", "text", "-w", "2"]
+    expected = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    ccl("score", *systems, systems[0], "--ref", reference, "-l", "de-en", "--json")
+    first, close, worse, same = json.loads(capsys.readouterr().out)
+    assert all(f"± {record['bleu_ci']:.2f})" in expected for record in (first, close, worse))
+    assert f"(p = {close['bleu_p']:.4f})" in expected and close["bleu_p"] > 0.01
+    assert [(record["bleu_p"], record["bleu_mark"]) for record in (first, same)] == [(None, ""), (1, "")]
+
+    ccl("score", *systems, "--ref", reference, "-l", "de-en")
+    assert f"{worse['bleu']:.2f}‡ ± {worse['bleu_ci']:.2f} (p = 0.001, worse)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("gain", [0, 0.05, 0.5])
+def test_a_mean_over_sentences_gets_the_same_test(gain):
+    # Against one-word references, TER is the mean of the words inserted.
+    rng = np.random.default_rng(1)
+    errors = [rng.poisson(2, 211), rng.poisson(2 - gain, 211)]
+    systems = [["a" + " b" * count for count in counts] for counts in errors]
+    expected = sacrebleu_column("", "", TER(references=[["a"] * 211]), systems).measures
+    actual = mean_column("", "", "", [100 * counts for counts in errors]).measures
+    assert actual[0][:2] == pytest.approx(expected[0][:2], abs=1e-3) and actual[0].p is None
+    assert actual[1] == pytest.approx(expected[1], abs=1e-3)
