@@ -1,0 +1,6 @@
+# Sourced by every script here. MODEL is text, tiny (with images) or vl_t5. TEST is test (2016), test2017 or mscoco.
+source "$(dirname "$0")/../steps.sh"
+: "${MODEL:=text}" "${TEST:=test}" "${T5:=google-t5/t5-base}"
+paper_arms="baseline rdrop rdrop-ccl cipherdaug cipherdaug-ccl"
+arms="untuned baseline rdrop rdrop-ccl rdrop-linear cipherdaug cipherdaug-ccl cipherdaug-linear"
+[[ $MODEL =~ ^(text|tiny|vl_t5)$ ]] || { echo "Unknown MODEL $MODEL: use text, tiny or vl_t5." >&2; exit 2; }

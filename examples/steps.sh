@@ -1,0 +1,109 @@
+# The steps that the recipes share. Each skips what is done already, so a recipe can be stopped and run again.
+# A recipe's arm.sh sets arm, run and data, and the array method. The variable TEST names the split to translate.
+examples=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+# make_once OUT COMMAND... runs the command with --out OUT. What another command made is neither used nor replaced.
+make_once() {
+  local out=$1
+  shift
+  if [ ! -e "$out" ]; then
+    mkdir -p "$(dirname "$out")"
+    printf '%s\n' "$*" > "$out.command"
+    "$@" --out "$out"
+  elif [ "$(cat "$out.command")" != "$*" ]; then
+    echo "$out was made by: $(cat "$out.command"). Give the same corpus and variables, or another work folder." >&2
+    exit 2
+  fi
+}
+
+# is_current FILE SOURCE FLAGS: whether the file was made from the source as it is now, and with these flags.
+is_current() {
+  [ "$1" -nt "$2" ] && [ -e "$1.flags" ] && [ "$(cat "$1.flags")" = "$3" ]
+}
+
+# The paper's two runs: ARM has no curriculum, and ARM-ccl takes T_max from it. ARM-linear needs no other run.
+add_schedule() {
+  case $arm in
+    *-ccl) method+=(--ccl-schedule gap --ccl-t-max "${run%-ccl}") ;;
+    *-linear) method+=(--ccl-schedule linear) ;;
+    baseline | untuned) ;;
+    *) method+=(--ccl-schedule off) ;;
+  esac
+}
+
+# train_arm FLAG...
+train_arm() {
+  if [ -e "$run/checkpoint_last.pt" ] && [ "$(cat "$run/method")" != "${method[*]}" ]; then
+    echo "$run was begun with: $(cat "$run/method"). Give the same folder and variables, or another work folder." >&2
+    exit 2
+  fi
+  # Started on a finished run, fairseq would make one more update.
+  if [ -e "$run/trained" ] && [ "$(cat "$run/trained")" = "$*" ]; then
+    echo "$arm is already trained."
+    return
+  fi
+  if [[ $arm = *-ccl && ! -e ${run%-ccl}/trained ]]; then
+    echo "$arm takes T_max from the whole run without a curriculum; train ${arm%-ccl} first." >&2
+    exit 2
+  fi
+  mkdir -p "$run"
+  rm -f "$run/trained"
+  printf '%s\n' "${method[*]}" > "$run/method"
+  fairseq-train "$data" --user-dir ccl_fairseq "${method[@]}" --save-dir "$run" --log-format simple "$@" |
+    tee -a "$run/train.log"
+  printf '%s\n' "$*" > "$run/trained"
+}
+
+# average_arm INPUT...
+average_arm() {
+  local out=$run/checkpoint_average.pt
+  is_current "$out" "$run/checkpoint_last.pt" "$*" && return
+  ccl average "$@" --out "$out"
+  printf '%s\n' "$*" > "$out.flags"
+}
+
+# generate_arm FLAG... writes TEST.best.txt and TEST.average.txt.
+generate_arm() {
+  local name out
+  for name in best average; do
+    out=$run/$TEST.$name.txt
+    is_current "$out" "$run/checkpoint_$name.pt" "$*" && continue
+    fairseq-generate "$data" --user-dir ccl_fairseq --path "$run/checkpoint_$name.pt" "$@" > "$out.partial"
+    mv "$out.partial" "$out"
+    printf '%s\n' "$*" > "$out.flags"
+  done
+}
+
+# score_arms "ARM..." FLAG... writes TEST.md, in the current folder, for the arms that have translations.
+score_arms() {
+  local arm control name systems scored=()
+  for arm in $1; do
+    [ -e "$arm/$TEST.average.txt" ] || { echo "$arm has not translated $TEST, so it is left out." >&2; continue; }
+    # As in the paper, CCL is tested against its own consistency model. That one is tested against the baseline.
+    [[ $arm = *-* ]] && control=${arm%-*} || control=baseline
+    for name in "$TEST".{best,average}; do
+      systems=("$arm/$name.txt")
+      [ "$arm" = "$control" ] || [ ! -e "$control/$name.txt" ] || systems=("$control/$name.txt" "${systems[@]}")
+      ccl score "${systems[@]}" --json "${@:2}" > "$arm/$name.partial"
+      mv "$arm/$name.partial" "$arm/$name.json"
+    done
+    scored+=("$arm")
+  done
+  python "$examples/table.py" "$TEST" "${scored[@]}" > "$TEST.partial"
+  mv "$TEST.partial" "$TEST.md"
+  cat "$TEST.md"
+}
+
+# run_recipe "ARM..." CORPUS WORK [TRAINING FLAG...] runs the scripts beside the calling one.
+run_recipe() {
+  local here corpus=${2:?give the corpus} work=${3:?give a folder to work in} arm generate_flags
+  here=$(dirname "$0")
+  read -ra generate_flags <<< "${GENERATE_FLAGS:-}"
+  "$here/prepare.sh" "$corpus" "$work"
+  for arm in ${ARMS:-$1}; do
+    "$here/train.sh" "$work" "$arm" "${@:4}"
+    "$here/average.sh" "$work" "$arm"
+    "$here/generate.sh" "$work" "$arm" "${generate_flags[@]}"
+  done
+  "$here/score.sh" "$work"
+}

@@ -1,0 +1,107 @@
+"""The shell recipes, as a user runs them."""
+
+import json
+import os
+import re
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+from fairseq_runs import REPOSITORY, TINY, checkpoint, history
+from iwslt_release import write_release
+from speech_runs import CLIPS, S2T, SPEECHUT
+
+from ccl_fairseq.data.multi30k import write_multi30k_split
+
+pytestmark = pytest.mark.skipif(
+    not Path(sysconfig.get_path("purelib"), "ccl_fairseq").exists(),
+    reason="`--user-dir ccl_fairseq` needs the package in site-packages; `make test` puts it there",
+)
+
+
+def recipe(script, *args, code=0, **variables):
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    command = [REPOSITORY / "examples" / script, *map(str, args)]
+    result = subprocess.run(command, env={**os.environ, "PATH": path, **variables}, capture_output=True, text=True)
+    assert result.returncode == code, result.stdout[-2000:] + result.stderr[-2000:]
+    return result.stderr if code else result.stdout
+
+
+def test_the_demo_learns_its_task(tmp_path):
+    printed = recipe("demo/run.sh", tmp_path / "my demo")
+    assert float(re.search(r"BLEU\|\S+ = ([\d.]+)", printed)[1]) > 90
+    assert any(row["mean_weight"] != 1 for row in history(tmp_path / "my demo" / "run"))
+
+
+def table_rows(path):
+    return [
+        [cell.strip() for cell in line.split("|")[1:-1]] for line in path.read_text().split("\n\n")[0].split("\n")[2:]
+    ]
+
+
+@pytest.mark.parametrize(("model", "arm"), [("text", "rdrop-linear"), ("tiny", "cipherdaug"), ("vl_t5", "baseline")])
+def test_the_multi30k_recipe_from_the_repository_to_the_table(illustrated, request, tmp_path, model, arm):
+    for split, name in (("train", "train"), ("valid", "val"), ("test", "test_2017_mscoco")):
+        columns = ((illustrated / f"{split}.{end}").read_text().splitlines() for end in ("en", "xx", "images"))
+        write_multi30k_split(tmp_path / "data" / "task1", name, list(zip(*columns, strict=True)))
+    variables = {"MODEL": model, "ARMS": arm, "TESTS": "mscoco", "VOCAB_SIZE": "120", "AVERAGE": "2"}
+    variables |= {"FEATURES": str(illustrated / "features.h5"), "GENERATE_FLAGS": "--max-len-b 5 --beam 1 --cpu"}
+    if model == "vl_t5":
+        variables["T5"] = str(request.getfixturevalue("t5")[0])
+    work, flags = tmp_path / "my work", ["--max-epoch", 2, "--batch-size", 32, "--best-checkpoint-metric", "loss"]
+    flags += ["--eval-bleu-args", '{"beam": 1, "max_len_b": 5}', "--num-workers", 0, "--cpu"]
+    if model != "vl_t5":
+        flags += ["--encoder-layers", 1, "--decoder-layers", 1]
+    recipe("multi30k/run.sh", tmp_path, work, *flags, **variables)
+    (score,) = json.loads((work / model / arm / "mscoco.best.json").read_text())
+    assert [row[:2] for row in table_rows(work / model / "mscoco.md")] == [[arm, f"{score['bleu']:.2f}"]]
+    assert (work / model / arm / "ccl_history.jsonl").exists() == (arm != "baseline")
+    assert "was made by" in recipe("multi30k/prepare.sh", tmp_path / "other", work, code=2, **variables)
+
+
+def test_every_iwslt14_arm_from_the_archive_to_the_table(corpus, tmp_path):
+    train, test = (
+        {ours: (corpus / f"{split}.{lang}").read_text().splitlines() for ours, lang in (("de", "xx"), ("en", "en"))}
+        for split in ("train", "test")
+    )
+    # So short a pilot has no gap of its own to give, so every 23rd line, which goes to validation, is made long.
+    train = {lang: [" ".join([line] * (1 if n % 23 else 8)) for n, line in enumerate(train[lang], 1)] for lang in train}
+    archive, work = write_release(tmp_path, train, test), tmp_path / "my work"
+    flags = [*TINY, "--max-update", 21, "--warmup-updates", 5, "--eval-bleu-args", '{"beam": 1, "max_len_b": 5}']
+    variables = {"MERGES": "60", "AVERAGE": "2", "ALPHA_WARMUP": "3", "GENERATE_FLAGS": "--max-len-b 9 --beam 1 --cpu"}
+
+    recipe("iwslt14/prepare.sh", archive, work, **variables)
+    assert "train rdrop first" in recipe("iwslt14/train.sh", work, "rdrop-ccl", code=2)
+    recipe("iwslt14/train.sh", work, "cipherdaug", *flags, "--max-update", 9, **variables)  # stopped early
+    recipe("iwslt14/run.sh", archive, work, *flags, **variables)
+
+    arms = ["baseline", "rdrop", "rdrop-ccl", "cipherdaug", "cipherdaug-ccl"]
+    table = table_rows(work / "test.md")
+    assert [(row[0], row[3]) for row in table] == list(
+        zip(arms, ["", "baseline", "rdrop", "baseline", "cipherdaug"], strict=True)
+    )
+    for arm, row in zip(arms, table, strict=True):
+        scores = [json.loads((work / arm / f"test.{name}.json").read_text())[-1] for name in ("best", "average")]
+        assert [cell.rstrip("†‡") for cell in row[1:3]] == [f"{score['bleu_compound_split']:.2f}" for score in scores]
+        assert checkpoint(work / arm)["optimizer_history"][-1]["num_updates"] == 21
+    assert [history(work / arm)[0]["settings"]["schedule"] for arm in arms[1:]] == ["off", "gap"] * 2
+
+    def written():
+        return {path: path.stat().st_mtime_ns for pattern in ("*/*.pt", "*/*.txt") for path in work.glob(pattern)}
+
+    before = written()
+    recipe("iwslt14/run.sh", archive, work, *flags, **variables)
+    assert written() == before
+
+
+@pytest.mark.parametrize(("model", "flags", "arm"), [("s2t", S2T, "rdrop"), ("speechut", SPEECHUT, "framemask")])
+def test_the_mustc_recipe_from_the_corpus_to_the_table(mustc, tmp_path, model, flags, arm):
+    flags = [*flags, "--max-epoch", 2, "--update-freq", 1, "--warmup-updates", 2]
+    variables = {"MODEL": model, "VOCAB_SIZE": "40", "AVERAGE": "2", "GENERATE_FLAGS": "--max-len-b 5 --cpu"}
+    recipe("mustc/run.sh", mustc, tmp_path / "my work", *flags, ARMS=arm, **variables)
+    work = tmp_path / "my work" / model
+    assert history(work / arm)[-1]["settings"]["criterion"] == f"ccl_{arm}"
+    assert (work / arm / "tst-COMMON.average.txt").read_text().count("\nD-") == CLIPS["tst-COMMON"]
+    (score,) = json.loads((work / arm / "tst-COMMON.best.json").read_text())
+    assert [row[:2] for row in table_rows(work / "tst-COMMON.md")] == [[arm, f"{score['bleu']:.2f}"]]
