@@ -127,6 +127,10 @@ def train_on_two_ranks(data, save_dir, *flags, **options):
         return run_together("train", *([*shared, "--distributed-rank", rank] for rank in (0, 1)))
 
 
+def train_both(*args, **options):
+    return [result.ok() for result in train_on_two_ranks(*args, **options)]
+
+
 def history(save_dir, *, without=("elapsed_seconds",)):
     rows = map(json.loads, Path(save_dir, "ccl_history.jsonl").read_text().splitlines())
     return [{key: value for key, value in row.items() if key not in without} for row in rows]

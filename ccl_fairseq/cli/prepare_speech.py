@@ -3,13 +3,13 @@
 import argparse
 import functools
 import sys
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from ..data.speech.clip import Split
 from ..data.speech.options import SpeechOptions
 from ..data.speech.table import TableLayout, table_clips
+from .arguments import from_args
 from .prepare import add_output, print_filtered
 
 _FAIRSEQ_MAX_SOURCE_POSITIONS = 6_000
@@ -55,10 +55,6 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(**vars(SpeechOptions()))
 
 
-def _from_args(kind: Any, args: argparse.Namespace) -> Any:
-    return kind(**{option.name: getattr(args, option.name) for option in fields(kind)})
-
-
 def _run_mustc(args: argparse.Namespace) -> None:
     from ..data.speech.mustc import mustc_splits
 
@@ -69,7 +65,7 @@ def _run_tables(parser: argparse.ArgumentParser, args: argparse.Namespace) -> No
     tables = {name: path for name, path in (("train", args.train), ("dev", args.valid), ("test", args.test)) if path}
     if not tables:
         parser.error("give --train, --valid or --test")
-    layout = _from_args(TableLayout, args)
+    layout = from_args(TableLayout, args)
     _prepare({name: functools.partial(table_clips, path, layout) for name, path in tables.items()}, args)
 
 
@@ -78,7 +74,7 @@ def _prepare(splits: dict[str, Split], args: argparse.Namespace) -> None:
     from ..data.speech.features import has_torchaudio
     from ..data.speech.prepare import prepare_speech
 
-    reports = prepare_speech(splits, args.out, _from_args(SpeechOptions, args))
+    reports = prepare_speech(splits, args.out, from_args(SpeechOptions, args))
     if not has_torchaudio():
         print("No torchaudio imports beside this torch, so kaldi-native-fbank and SciPy did its work.", file=sys.stderr)
     for name, report in reports.items():

@@ -31,31 +31,31 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _option(default: Any, description: str) -> Any:
+def setting(default: Any, description: str) -> Any:
     return field(default=default, metadata={"help": description})
 
 
 @dataclass
 class CCLSettings:
-    ccl_alpha: Optional[float] = _option(None, "weight of the CL loss, in R-Drop's units (default: 5; speech 0.9)")
-    ccl_alpha_warmup: int = _option(0, "hold alpha at 0 for this many updates")
-    ccl_divergence: str = _option("kl", "kl (symmetric Kullback-Leibler) or js (Jensen-Shannon)")
-    ccl_plain_loss: bool = _option(False, "use the plain PyTorch loss in place of the fused one")
-    ccl_schedule: Optional[str] = _option(
+    ccl_alpha: Optional[float] = setting(None, "weight of the CL loss, in R-Drop's units (default: 5; speech 0.9)")
+    ccl_alpha_warmup: int = setting(0, "hold alpha at 0 for this many updates")
+    ccl_divergence: str = setting("kl", "kl (symmetric Kullback-Leibler) or js (Jensen-Shannon)")
+    ccl_plain_loss: bool = setting(False, "use the plain PyTorch loss in place of the fused one")
+    ccl_schedule: Optional[str] = setting(
         None, "competence: gap (the paper), linear, sqrt or off (default: gap with --ccl-t-max, else linear)"
     )
-    ccl_t_max: Optional[str] = _option(
+    ccl_t_max: Optional[str] = setting(
         None, "the gap at which competence is 1: a number, or the save folder or history of an 'off' run"
     )
-    ccl_duration: Optional[int] = _option(
+    ccl_duration: Optional[int] = setting(
         None, "updates after which all weights are 1 (default: four fifths of the run)"
     )
-    ccl_interval: Optional[int] = _option(None, "also update the curriculum every N updates")
-    ccl_difficulty: str = _option("cl", "what makes a sentence hard: cl, nll, length, objects or frames")
-    ccl_difficulty_file: Optional[str] = _option(None, "your own difficulties, one number for each corpus line")
-    ccl_reduction: str = _option("sum", "a sentence's CL loss is the sum or the mean over its tokens")
-    ccl_normalize: str = _option("max", "scale difficulty by max (Eq. 3) or by rank")
-    ccl_prescore: str = _option("auto", "score the corpus before the first update: auto, yes or no")
+    ccl_interval: Optional[int] = setting(None, "also update the curriculum every N updates")
+    ccl_difficulty: str = setting("cl", "what makes a sentence hard: cl, nll, length, objects or frames")
+    ccl_difficulty_file: Optional[str] = setting(None, "your own difficulties, one number for each corpus line")
+    ccl_reduction: str = setting("sum", "a sentence's CL loss is the sum or the mean over its tokens")
+    ccl_normalize: str = setting("max", "scale difficulty by max (Eq. 3) or by rank")
+    ccl_prescore: str = setting("auto", "score the corpus before the first update: auto, yes or no")
 
     @property
     def measure(self) -> str:

@@ -1,12 +1,13 @@
 """Frame masking, the paper's Data CL for speech."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from fairseq.criterions import register_criterion
 from torch.nn.functional import pad
 
+from ..core.settings import setting
 from ..core.views import draw_mask
 from ..errors import CCLError, exit_on_error
 from .base import ConsistencyCriterion, ConsistencyCriterionConfig, NetInput
@@ -17,7 +18,7 @@ SAMPLES_A_FRAME = 320
 
 @dataclass
 class FrameMaskConfig(ConsistencyCriterionConfig):
-    ccl_mask_prob: float = field(default=0.01, metadata={"help": "chance that a frame is zeroed in the second view"})
+    ccl_mask_prob: float = setting(0.01, "chance that a frame is zeroed in the second view")
 
 
 # fairseq checks the class name on resume, so it is part of the checkpoint format.

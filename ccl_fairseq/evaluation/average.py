@@ -10,6 +10,7 @@ import torch
 
 from ..errors import CCLError
 from ..files import atomic_file
+from ..weights import first_mismatch
 
 _NUMBERED = {"epoch": re.compile(r"checkpoint(\d+)\.pt"), "update": re.compile(r"checkpoint_\d+_(\d+)\.pt")}
 
@@ -40,8 +41,8 @@ def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
     sums = {name: value.to(torch.float64, copy=True) for name, value in model.items() if value.is_floating_point()}
     for path in paths[:-1]:
         other = _load(path)["model"]
-        if differing := _shapes(model) ^ _shapes(other):
-            raise CCLError(f"{path} and {paths[-1]} differ in {min(differing)[0]}; average one model's checkpoints.")
+        if differing := first_mismatch(model, other):
+            raise CCLError(f"{path} and {paths[-1]} differ in {differing}; average one model's checkpoints.")
         for name, total in sums.items():
             total += other[name]
     model.update({name: (total / len(paths)).to(model[name].dtype) for name, total in sums.items()})
@@ -62,7 +63,3 @@ def _load(path: Path) -> dict[str, Any]:
     if not isinstance(state, dict) or "model" not in state:
         raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
     return state
-
-
-def _shapes(model: dict[str, torch.Tensor]) -> set[tuple[str, torch.Size]]:
-    return {(name, value.shape) for name, value in model.items()}

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,7 +14,7 @@ from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig
 from torch import Tensor
 
-from ..core.settings import CCLSettings
+from ..core.settings import CCLSettings, setting
 from ..errors import CCLError, exit_on_error
 from .cipher_dataset import CipherDataset
 from .image_dataset import ImageDataset
@@ -30,8 +30,8 @@ _PAPER_ALPHA, _PAPER_BATCH = 0.001, 30  # its Table 6
 
 @dataclass
 class MultimodalConfig(TranslationConfig):
-    image_features: str = field(default="", metadata={"help": "HDF5 files, arrays or their folder, joined by colons"})
-    shuffle_images: bool = field(default=False, metadata={"help": "as a control, give each sentence another's image"})
+    image_features: str = setting("", "HDF5 files, arrays or their folder, joined by colons")
+    shuffle_images: bool = setting(False, "as a control, give each sentence another's image")
 
 
 @register_task("ccl_multimodal_translation", dataclass=MultimodalConfig)

@@ -15,7 +15,7 @@ from fairseq_runs import (
     history,
     run,
     train,
-    train_on_two_ranks,
+    train_both,
 )
 
 from ccl_fairseq.criterions import CCLCipherDAugCriterion, ConsistencyCriterionConfig
@@ -131,8 +131,7 @@ def test_resume_is_exact(cipher_data, unbroken, tmp_path, stop):
 
 def test_two_ranks_resume_exactly(cipher_data, tmp_path):
     for name, limit in [("whole", ["--max-epoch", 3]), ("broken", ["--max-update", 5]), ("broken", ["--max-epoch", 3])]:
-        for result in train_on_two_ranks(cipher_data, tmp_path / name, *FLAGS, *limit, method=CIPHER):
-            result.ok()
+        train_both(cipher_data, tmp_path / name, *FLAGS, *limit, method=CIPHER)
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
     assert history(tmp_path / "whole")[0]["scored"] == TRAIN_PAIRS
 

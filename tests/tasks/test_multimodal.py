@@ -16,7 +16,7 @@ from fairseq_runs import (
     history,
     run,
     train,
-    train_on_two_ranks,
+    train_both,
 )
 from image_runs import SENTENCES, T5, TINY_WITH_IMAGES, WIDTH, config, with_images, write_detections
 
@@ -64,8 +64,7 @@ def test_resume_is_exact_with_loader_workers(setup, unbroken, tmp_path):
 
 def test_two_ranks_resume_exactly(setup, tmp_path):
     for folder, limit in (("whole", 6), ("broken", 5), ("broken", 6)):
-        for result in train_on_two_ranks(setup[0], tmp_path / folder, "--max-update", limit, **setup[1]):
-            result.ok()
+        train_both(setup[0], tmp_path / folder, "--max-update", limit, **setup[1])
     assert history(tmp_path / "whole")[-1]["scored"] == TRAIN_PAIRS
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 

@@ -9,6 +9,7 @@ from fairseq_runs import (
     curriculum_state,
     history,
     train,
+    train_both,
     train_on_two_ranks,
     write_user_dir,
 )
@@ -25,10 +26,6 @@ class Spy(CCLTranslationTask):
         super().post_validate(model, stats, agg)
         torch.save(self.state_dict()["ccl"]["curriculum"], {folder!r} + f"/rank{{torch.distributed.get_rank()}}.pt")
 """
-
-
-def train_both(*args, **options):
-    return [result.ok() for result in train_on_two_ranks(*args, **options)]
 
 
 def test_ranks_agree_with_odd_batches_and_layerdrop(data, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 import torch
 import yaml
-from fairseq_runs import PLUGIN, assert_same_run, ccl, curriculum_state, history, run, train, train_on_two_ranks
+from fairseq_runs import PLUGIN, assert_same_run, ccl, curriculum_state, history, run, train, train_both
 from speech_runs import CLIPS, CONFORMER, DECODE, EPOCH, FRAMEMASK, RDROP, S2T, SPEECHUT, manifest, sound
 
 SETUPS = {
@@ -67,8 +67,7 @@ def test_two_ranks_resume_exactly(request, tmp_path, name):
     data, _, options = SETUPS[name]
     for folder, limit in (("whole", 6), ("broken", 4), ("broken", 6)):
         flags = ["--ccl-duration", 99, "--max-update", limit]
-        for result in train_on_two_ranks(request.getfixturevalue(data), tmp_path / folder, *flags, **options):
-            result.ok()
+        train_both(request.getfixturevalue(data), tmp_path / folder, *flags, **options)
     assert history(tmp_path / "whole")[0]["scored"] == CLIPS["train"]
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ...core.settings import flag
 from ...errors import CCLError, exit_on_error
+from ...weights import first_mismatch
 from ..arguments import remember
 from ..pretrained import Pretrained
 from .attention import add_relative_positions
@@ -55,9 +56,8 @@ class SpeechUTModel(FairseqEncoderDecoderModel):
     def _start_from(self, pretrained: Pretrained) -> None:
         own = {name: value for name, value in self.state_dict().items() if name.startswith(pretrained.covers)}
         weights = {**{name: value for name, value in own.items() if name.endswith(_OPTIONAL)}, **pretrained.weights}
-        shapes = [{(name, value.shape) for name, value in each.items()} for each in (own, weights)]
-        if differing := shapes[0] ^ shapes[1]:
-            raise CCLError(f"{pretrained.source} does not fit this architecture: they differ in {min(differing)[0]}.")
+        if differing := first_mismatch(own, weights):
+            raise CCLError(f"{pretrained.source} does not fit this architecture: they differ in {differing}.")
         self.load_state_dict({**self.state_dict(), **weights})
         self.is_pretrained = not pretrained.covers
         logger.info("Loaded %s from %s.", "the speech encoder" if pretrained.covers else "SpeechUT", pretrained.source)

@@ -15,6 +15,7 @@ from ...data.subwords import FIRST_ID
 from ...data.t5_subwords import read_t5_subwords
 from ...errors import CCLError, exit_on_error
 from ...huggingface import import_transformers, loading
+from ...weights import first_mismatch
 from ..arguments import image_width, remember
 from .authors import read_authors_checkpoint
 from .stacks import JointEncoder, T5Decoder
@@ -119,9 +120,8 @@ def _rebuild(args: Any) -> Any:
 
 
 def _load(module: nn.Module, weights: dict[str, Tensor]) -> None:
-    shapes = [{(name, value.shape) for name, value in each.items()} for each in (module.state_dict(), weights)]
-    if differing := shapes[0] ^ shapes[1]:
-        raise CCLError(f"--vl-t5-checkpoint and --t5-model differ in {min(differing)[0]}; name the T5 of its size.")
+    if differing := first_mismatch(module.state_dict(), weights):
+        raise CCLError(f"--vl-t5-checkpoint and --t5-model differ in {differing}; name the T5 of its size.")
     module.load_state_dict(weights)
 
 
