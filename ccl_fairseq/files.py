@@ -32,6 +32,26 @@ def read_lines(path: Path, *, compose: bool = True) -> Iterator[str]:
         raise CCLError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
+def read_entries(path: Path) -> Iterator[str]:
+    """For a file with a value on each line: blank lines at its end are left out, and any other comes empty."""
+    blanks = 0
+    for line in read_lines(path):
+        if line.strip():
+            yield from [""] * blanks
+            yield line
+            blanks = 0
+        else:
+            blanks += 1
+
+
+def as_number(text: str | None) -> float | None:
+    """None if the text is absent, or is no number."""
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return None
+
+
 def _decode(raw: bytes, name: str, number: int) -> str:
     try:
         line = raw.decode().removeprefix("\ufeff").rstrip("\r\n")

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from ..core.settings import from_mapping
 from ..data.images.options import FeatureOptions
-from .arguments import from_args
 
 
 def add_parser(commands: Any) -> None:
@@ -29,7 +29,7 @@ def add_parser(commands: Any) -> None:
 def _run(args: argparse.Namespace) -> None:
     from ..data.images.extraction import extract_features
 
-    options = from_args(FeatureOptions, args)
+    options = from_mapping(FeatureOptions, vars(args))
     report = extract_features(args.folders, args.out, options)
     if report.other_files:
         print(f"Passed over {len(report.other_files):,} files of other kinds, such as {report.other_files[0]}.")

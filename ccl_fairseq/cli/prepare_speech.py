@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ..core.settings import from_mapping
 from ..data.speech.clip import Split
 from ..data.speech.options import SpeechOptions
 from ..data.speech.table import TableLayout, table_clips
-from .arguments import from_args
 from .prepare import add_output, print_filtered
 
 _FAIRSEQ_MAX_SOURCE_POSITIONS = 6_000
@@ -65,7 +65,7 @@ def _run_tables(parser: argparse.ArgumentParser, args: argparse.Namespace) -> No
     tables = {name: path for name, path in (("train", args.train), ("dev", args.valid), ("test", args.test)) if path}
     if not tables:
         parser.error("give --train, --valid or --test")
-    layout = from_args(TableLayout, args)
+    layout = from_mapping(TableLayout, vars(args))
     _prepare({name: functools.partial(table_clips, path, layout) for name, path in tables.items()}, args)
 
 
@@ -74,7 +74,7 @@ def _prepare(splits: dict[str, Split], args: argparse.Namespace) -> None:
     from ..data.speech.features import has_torchaudio
     from ..data.speech.prepare import prepare_speech
 
-    reports = prepare_speech(splits, args.out, from_args(SpeechOptions, args))
+    reports = prepare_speech(splits, args.out, from_mapping(SpeechOptions, vars(args)))
     if not has_torchaudio():
         print("No torchaudio imports beside this torch, so kaldi-native-fbank and SciPy did its work.", file=sys.stderr)
     for name, report in reports.items():

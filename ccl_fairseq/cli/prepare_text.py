@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from ..core.settings import from_mapping
 from ..data.cipher import ALPHABETS
 from ..data.folder import BPE_CODES, SUBWORD_MODEL, TOKENIZER_FILE, read_manifest
 from ..data.options import TextOptions
-from .arguments import from_args
 from .prepare import add_output, print_filtered
 
 _FAIRSEQ_MAX_POSITIONS = 1024
@@ -85,7 +85,7 @@ def _run_multi30k(args: argparse.Namespace) -> None:
 def _prepare(prefixes: dict[str, str | Path], image_lists: dict[str, Path] | None, args: argparse.Namespace) -> None:
     from ..data.prepare_text import prepare_text
 
-    options = from_args(TextOptions, args)
+    options = from_mapping(TextOptions, vars(args))
     for split, report in prepare_text(prefixes, args.out, options, image_lists).items():
         images = " with their images" * report.has_images
         print(f"{split}: kept {report.kept:,} of {report.lines:,} pairs{images}, {report.subwords:,} subwords")

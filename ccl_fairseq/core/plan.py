@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import CCLError
+from ..files import as_number
 from .settings import CCLSettings
-from .t_max import as_number, resolve_t_max
+from .t_max import resolve_t_max
 
 logger = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@
 # ruff: noqa: UP045
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Optional
 
@@ -33,6 +34,11 @@ def flag(name: str) -> str:
 
 def setting(default: Any, description: str) -> Any:
     return field(default=default, metadata={"help": description})
+
+
+def from_mapping(kind: Any, values: Mapping[str, Any]) -> Any:
+    """A dataclass of settings, from parsed flags or a manifest. Other keys are passed over."""
+    return kind(**{option.name: values[option.name] for option in fields(kind) if option.name in values})
 
 
 @dataclass

@@ -5,18 +5,11 @@ import math
 from pathlib import Path
 
 from ..errors import CCLError
+from ..files import as_number
 from .history import read_history
 from .settings import CCLSettings
 
 logger = logging.getLogger(__name__)
-
-
-def as_number(text: str | None) -> float | None:
-    """The value of --ccl-t-max if it is a number; None if it is a path or absent."""
-    try:
-        return None if text is None else float(text)
-    except ValueError:
-        return None
 
 
 def resolve_t_max(settings: CCLSettings) -> float:

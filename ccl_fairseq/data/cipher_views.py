@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.settings import from_mapping
 from ..errors import CCLError
 from .cipher import Alphabet
 from .folder import read_manifest
@@ -101,7 +102,7 @@ def _prepare_command(manifest: dict[str, Any], source_lang: str, target_lang: st
     for split in manifest.get("splits", ("train", "valid")):
         words += [f"--{split}", f"{split.upper()}_PREFIX"]
     keys = manifest.get("cipher_keys") or (1, 2)
-    options = TextOptions.from_mapping(
-        {**manifest, "source_lang": source_lang, "target_lang": target_lang, "cipher_keys": keys}
+    options = from_mapping(
+        TextOptions, {**manifest, "source_lang": source_lang, "target_lang": target_lang, "cipher_keys": keys}
     )
     return shlex.join([*words, *options.as_flags(), "--out", *out])

@@ -1,20 +1,19 @@
 """--ccl-difficulty-file: a user's own number for each line of their corpus."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import CCLError
-from ..files import read_lines
+from ..files import as_number, read_entries
 from .folder import rows_in_corpus
 
 
 def read_difficulties(path: Path, sentences: int, folder: Path | None) -> NDArray[np.float64]:
     """One score for each training sentence. Lines that `ccl prepare` filtered out are skipped here too."""
-    scores = np.fromiter(_scores(path), np.float64)
+    scores = np.fromiter((_score(line, path, number) for number, line in enumerate(read_entries(path), 1)), np.float64)
     lines, rows = rows_in_corpus(folder, "train", sentences)
     if len(scores) != lines:
         corpus = "the training set" if lines == sentences else "the corpus given to ccl prepare"
@@ -22,21 +21,9 @@ def read_difficulties(path: Path, sentences: int, folder: Path | None) -> NDArra
     return scores if lines == sentences else scores[np.asarray(rows)]
 
 
-def _scores(path: Path) -> Iterator[float]:
-    """Blank lines may end the file. One before a number would shift it to another sentence."""
-    count = 0
-    for number, line in enumerate(read_lines(path), 1):
-        if line.strip():
-            count += 1
-            yield _score(line if count == number else "", path, count)
-
-
 def _score(line: str, path: Path, number: int) -> float:
-    try:
-        score = float(line)
-    except ValueError:
-        score = math.nan
-    if not 0 <= score < math.inf:
+    score = as_number(line)
+    if score is None or not 0 <= score < math.inf:
         raise CCLError(
             f"{path}, line {number}, holds {line[:40]!r}; each line must hold one finite number that is not "
             "negative, such as 2.5, with no header."

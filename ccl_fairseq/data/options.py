@@ -1,10 +1,10 @@
 """The settings of `ccl prepare text`. Kept apart so that `ccl --help` imports nothing heavy."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
 
+from ..core.settings import flag
 from ..errors import CCLError
 from .cipher import ALPHABETS
 
@@ -24,10 +24,6 @@ class TextOptions:
     tokenizer: str | None = None
     source_prefix: str | None = None  # the tokeniser's model's own
 
-    @classmethod
-    def from_mapping(cls, values: Mapping[str, Any]) -> "TextOptions":
-        return cls(**{option.name: values[option.name] for option in fields(cls) if option.name in values})
-
     def as_flags(self) -> list[str]:
         """The words that give these settings on the command line, `overwrite` aside."""
         words = ["-s", self.source_lang, "-t", self.target_lang]
@@ -35,7 +31,7 @@ class TextOptions:
             value = getattr(self, option.name)
             if value not in (option.default, []) and option.name != "overwrite":
                 values = value if isinstance(value, list | tuple) else [value]
-                words += ["--" + option.name.replace("_", "-"), *map(str, values)]
+                words += [flag(option.name), *map(str, values)]
         return words
 
     def check(self) -> None:

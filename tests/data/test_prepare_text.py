@@ -7,11 +7,11 @@ import unicodedata
 import pytest
 from fairseq.data import Dictionary
 from fairseq.data.data_utils import load_indexed_dataset, post_process
+from fairseq_runs import ccl
 from hypothesis import given
 from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 
-from ccl_fairseq.cli import main
 from ccl_fairseq.data import sentence_pieces
 from ccl_fairseq.data.difficulty_file import read_difficulties
 from ccl_fairseq.errors import CCLError
@@ -29,8 +29,8 @@ def write(prefix, english=ENGLISH, german=GERMAN, save=str.encode, ending=""):
 
 
 def prepare(train, out, *flags, valid=None):
-    main([str(arg) for arg in ("prepare", "text", "--train", train, "--valid", valid or train, "-s", "en", "-t", "de",
-                               "--vocab-size", 60, "--out", out, *flags)])  # fmt: skip
+    splits = ["--train", train, "--valid", valid or train]
+    ccl("prepare", "text", *splits, "-s", "en", "-t", "de", "--vocab-size", 60, "--out", out, *flags)
     return out
 
 

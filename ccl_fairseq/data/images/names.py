@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import CCLError
-from ...files import read_lines
+from ...files import read_entries, read_lines
 
 ENDINGS = ("jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff")
 # Multi30K's MSCOCO list puts the caption's number after the file's name.
@@ -25,12 +25,10 @@ def image_list(folder: Path, split: str) -> Path:
 def read_image_names(path: Path, sentences: int) -> Iterator[str]:
     """One for each sentence. Blank lines may end the file."""
     count = 0
-    for number, line in enumerate(read_lines(path), 1):
-        if line.strip():
-            count += 1
-            if count != number or not image_id(line.strip()):
-                raise CCLError(f"{path}, line {count}, names no image; every sentence needs one.")
-            yield line.strip()
+    for count, name in enumerate(map(str.strip, read_entries(path)), 1):
+        if not image_id(name):
+            raise CCLError(f"{path}, line {count}, names no image; every sentence needs one.")
+        yield name
     if count != sentences:
         raise CCLError(f"{path} names {count:,} images for {sentences:,} sentences; give one on each line.")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import CCLError
+from ...files import as_number
 
 
 class Clip(NamedTuple):
@@ -48,10 +49,7 @@ def make_clip(place: str, name: str, folder: Path, fields: dict[str, str]) -> Cl
 def _seconds(text: str, key: str, place: str) -> float | None:
     if not text.strip():
         return None
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
+    seconds = as_number(text)
+    if seconds is None or not 0 <= seconds < math.inf:
         raise CCLError(f"{place} has the {key} {text!r}; give seconds with a decimal point, such as 12.5.")
     return seconds
