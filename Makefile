@@ -27,6 +27,6 @@ lint: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	"$(BIN)/python" -m pip install --quiet "pip==24.0; python_version < '3.11'" "pip>=24; python_version >= '3.11'"
-	"$(BIN)/python" -m pip install --constraint constraints.txt --editable '.[huggingface,test,dev]'
+	"$(BIN)/python" -m pip install --constraint constraints.txt --editable '.[benchmark,test,dev]'
 	ln -sfn "$(CURDIR)/ccl_fairseq" "$$("$(BIN)/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/ccl_fairseq"
 	touch $@
