@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import CCLError, exit_on_error
-from . import average, encipher, features, prepare_speech, prepare_text, score
+from . import average, benchmark, encipher, features, prepare_speech, prepare_text, score
 
 
 @exit_on_error()
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     kinds = prepare.add_subparsers(required=True, metavar="KIND")
     prepare_text.add_parsers(kinds)
     prepare_speech.add_parsers(kinds)
-    for command in (features, encipher, average, score):
+    for command in (features, encipher, average, score, benchmark):
         command.add_parser(commands)
     args = parser.parse_args(argv)
     logging.basicConfig(level=logging.WARNING)  # or importing fairseq would turn on every library's debug log

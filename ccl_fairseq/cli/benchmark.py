@@ -1,0 +1,48 @@
+"""`ccl benchmark`."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..core.settings import from_mapping
+from ..llm.benchmarks.catalogue import BENCHMARKS
+from ..llm.benchmarks.options import BenchmarkOptions
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "benchmark",
+        help="MMLU, BBH, GSM8K, TyDiQA, HumanEval and AlpacaEval: a row of the paper's Table 1",
+        description="Score a language model with lm-evaluation-harness. After an interruption, run it again to go on.",
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a Hugging Face model, its folder, or a LoRA checkpoint")
+    add("--tasks", nargs="+", choices=BENCHMARKS, metavar="TASK", help="some of %(choices)s (default: all)")
+    add("--data", type=Path, metavar="FOLDER", help="read the benchmarks from here, not from the Hugging Face hub")
+    add("--out", type=Path, metavar="FOLDER", help="where results are kept (default: benchmarks/ and MODEL's name)")
+    add("--run-code", action="store_true", help="run the model's Python for HumanEval, with your rights and no sandbox")
+    add("--limit", type=int, metavar="N", help="score only the first N items of each subject, task or language")
+    add("--max-new-tokens", type=int, metavar="N", help="cut every answer at N tokens")
+    add("--no-chat-template", action="store_true", help="give few-shot prompts as plain text to a chat model too")
+    add("--batch-size", type=int, metavar="N", help="prompts at a time (default: %(default)s)")
+    add("--judged", type=Path, metavar="FILE", help="run nothing, and add AE from alpaca_eval's annotations.json")
+    add("--json", action="store_true", help="print the results file in place of the table")
+    parser.set_defaults(run=_run, **vars(BenchmarkOptions()))
+
+
+def _run(args: argparse.Namespace) -> None:
+    from ..llm.benchmarks.run import add_judgement, default_folder, run_benchmarks
+    from ..llm.benchmarks.table import as_table
+
+    out = args.out or default_folder(args.model)
+    if args.judged:
+        results = add_judgement(args.judged, out)
+    else:
+        results = run_benchmarks(args.model, out, from_mapping(BenchmarkOptions, vars(args)), _note)
+    print(json.dumps(results.as_record(), indent=2) if args.json else as_table(results, out))
+
+
+def _note(text: str) -> None:
+    print(f"ccl: note: {text}", file=sys.stderr, flush=True)

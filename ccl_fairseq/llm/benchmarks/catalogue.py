@@ -1,0 +1,30 @@
+"""The six benchmarks of Table 1, with the paper's shots and open-instruct's lengths."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    column: str  # Table 1's heading
+    measure: str
+    metric: str  # the harness's name for the measure, and the filter that finds the answer
+    shots: int
+    new_tokens: int  # 0 where nothing is generated
+    full_size: int  # items in the official release
+    answer_filter: str = "none"
+    parts: str = ""  # what it is divided into
+    mean_of_parts: bool = False  # else of items
+
+
+BENCHMARKS = {
+    benchmark.name: benchmark
+    for benchmark in (
+        Benchmark("mmlu", "MMLU", "accuracy", "acc", 5, 0, 14_042, parts="subjects"),
+        Benchmark("bbh", "BBH", "exact match", "exact_match", 3, 512, 6_511, "get-answer", "tasks", mean_of_parts=True),
+        Benchmark("gsm8k", "GSM", "exact match", "exact_match", 8, 512, 1_319, "flexible-extract"),
+        Benchmark("tydiqa", "TyDiQA", "F1", "f1", 1, 50, 5_077, parts="languages", mean_of_parts=True),
+        Benchmark("humaneval", "CodeX", "pass@10", "pass_at_10", 0, 512, 164, "all-samples"),
+        Benchmark("alpaca_eval", "AE", "win rate", "bypass", 0, 2_048, 805),
+    )
+}
