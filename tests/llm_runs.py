@@ -1,0 +1,73 @@
+"""Tiny transformers models, synthetic records for them, and `ccl finetune` on both."""
+
+import json
+import random
+
+import torch
+
+WORDS = ["red", "green", "blue", "cat", "dog", "bird", "one", "two", "three", "runs", "sleeps"]
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<|turn|>{{ message.role }}\n{{ message.content | trim }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+_DECODER = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+_DECODER |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 8192, "initializer_range": 0.2}
+_BOTH = {f"{side}_{key}": 2 for side in ("encoder", "decoder") for key in ("layers", "attention_heads", "ffn_dim")}
+CONFIGS = {
+    "llama": _DECODER,
+    "gemma2": _DECODER,
+    "cohere": _DECODER,
+    "gpt2": {"n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 0.2},
+    "t5": {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": 0},
+    "marian": {"d_model": 16, "decoder_start_token_id": 0, "init_std": 0.2, **_BOTH},
+    "m2m_100": {"d_model": 16, "decoder_start_token_id": 2, "init_std": 0.2, **_BOTH},
+}
+NO_DROPOUT = {
+    "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
+    "t5": {"dropout_rate": 0.0},
+    "marian": {"dropout": 0.0},
+    "m2m_100": {"dropout": 0.0, "attention_dropout": 0.0, "encoder_layerdrop": 0.0, "decoder_layerdrop": 0.0},
+}
+
+
+def tiny_tokenizer(kind="llama"):
+    """A token for each byte. It starts a text with <s>, or for an encoder ends it with </s>."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+    from transformers import PreTrainedTokenizerFast
+
+    special = ["<pad>", "<s>", "</s>", "<|turn|>", "<|end|>"]
+    types = [*special, *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    backend = Tokenizer(models.BPE({token: index for index, token in enumerate(types)}, []))
+    backend.add_special_tokens(special)
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    form = "$A </s>" if "decoder_start_token_id" in CONFIGS[kind] else "<s> $A"
+    backend.post_processor = processors.TemplateProcessing(form, special_tokens=[("<s>", 1), ("</s>", 2)])
+    return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>", bos_token="<s>", eos_token="</s>")
+
+
+def tiny_model(kind="llama", **settings):
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+    tokens = {"vocab_size": 261, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    config = AutoConfig.for_model(kind, **{**tokens, **CONFIGS[kind], **settings})
+    torch.manual_seed(0)
+    return (AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM).from_config(config)
+
+
+def write_tiny_model(folder, kind="llama", **settings):
+    tiny_model(kind, **settings).save_pretrained(folder)
+    tiny_tokenizer(kind).save_pretrained(folder)
+    return folder
+
+
+def alpaca_records(count, seed=0):
+    draw = random.Random(seed)
+    sentences = (draw.choices(WORDS, k=draw.randint(1, 4)) for _ in range(count))
+    return [
+        {"instruction": "Reverse.", "input": " ".join(words), "output": " ".join(words[::-1])} for words in sentences
+    ]
+
+
+def write_records(path, records):
+    path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+    return path
