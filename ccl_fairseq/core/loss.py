@@ -6,6 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+# Identical views differ by rounding alone, near 1e-13 a token; the faintest real view gives about 1e-6.
+ROUNDING_CL = 1e-10
+
 
 class Objective(NamedTuple):
     """The constants of Eq. 6. Smoothing is spread over the V - 1 wrong types, as in fairseq."""

@@ -1,11 +1,18 @@
 """Measuring CL losses without training, and without leaving a trace."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+import torch.distributed as dist
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from .difficulty import reduce_tokens
+from .loss import SentenceLosses
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -27,3 +34,38 @@ def probing(model: nn.Module, seed: int, *, dropout: bool = True) -> Iterator[No
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def batch_seed(seed: int, ids: Tensor) -> int:
+    """Seeded by the batch, a result is the same every time and on any number of ranks."""
+    return (seed * 1_000_003 + int(ids.min())) % 2**32
+
+
+def sum_and_count(losses: SentenceLosses, reduction: str) -> Tensor:
+    """The two terms of a mean over the sentences whose score is finite."""
+    scores = reduce_tokens(losses.cl, losses.tokens, reduction).double()
+    finite = scores.isfinite()
+    return torch.stack([scores[finite].sum(), finite.sum()])
+
+
+def mean_cl(
+    batches: Iterable[SentenceLosses], reduction: str, device: torch.device, group: "dist.ProcessGroup | None"
+) -> float | None:
+    """Over the batches of all the group's ranks."""
+    terms = torch.zeros(2, dtype=torch.float64, device=device)
+    for losses in batches:
+        terms += sum_and_count(losses, reduction)
+    if group is not None:
+        dist.all_reduce(terms, group=group)
+    total, count = terms.tolist()
+    return total / count if count else None
+
+
+def warn_of_unequal_lengths(train_mean: float, valid_mean: float) -> None:
+    if abs(valid_mean - train_mean) > 0.1 * train_mean:
+        logger.warning(
+            "Targets have %.1f tokens on average in training and %.1f in validation, which alone makes a gap "
+            "between summed CL losses; --ccl-reduction mean removes it.",
+            train_mean,
+            valid_mean,
+        )

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..core.fused_loss import fused_loss
 from ..core.head import replaced_forward
-from ..core.loss import Objective, SentenceLosses, TokenLosses, by_sentence, plain_loss
+from ..core.loss import ROUNDING_CL, Objective, SentenceLosses, TokenLosses, by_sentence, plain_loss
 from ..core.settings import CCLSettings, read_settings
 from ..errors import CCLError, exit_on_error
 from .head import can_fuse, log_probabilities, output_head
@@ -26,8 +26,6 @@ logger = logging.getLogger(__name__)
 
 # The hook puts a Step into the sample under this key, and takes SentenceLosses out of the logging output.
 CCL_KEY = "ccl"
-# Identical views differ by rounding alone, near 1e-13 a token; the faintest real view gives about 1e-6.
-_ROUNDING_CL = 1e-10
 
 NetInput = dict[str, Any]
 
@@ -146,7 +144,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
 
     @exit_on_error()
     def _check_views_differ(self, losses: TokenLosses) -> None:
-        if losses.cl.mean() < _ROUNDING_CL:
+        if losses.cl.mean() < ROUNDING_CL:
             raise CCLError("The first batch's CL loss is 0, so the two views are the same; set --dropout above 0.")
 
     @classmethod

@@ -21,6 +21,12 @@ def read_difficulties(path: Path, sentences: int, folder: Path | None) -> NDArra
     return scores if lines == sentences else scores[np.asarray(rows)]
 
 
+def read_scaled_difficulties(path: Path, sentences: int, folder: Path | None = None) -> NDArray[np.float64]:
+    """Eq. 3 and ranks are blind to scale, and a user's numbers may not fit in fp32."""
+    scores = read_difficulties(path, sentences, folder)
+    return scores / (scores.max() or 1)
+
+
 def _score(line: str, path: Path, number: int) -> float:
     score = as_number(line)
     if score is None or not 0 <= score < math.inf:

@@ -1,13 +1,10 @@
 """Checks on the data, made before the first update."""
 
-import logging
 from typing import Any
 
 import numpy as np
 
 from ..errors import CCLError
-
-logger = logging.getLogger(__name__)
 
 _LENGTH_SAMPLE = 500
 
@@ -23,18 +20,7 @@ def check_ids(dataset: Any) -> None:
         )
 
 
-def warn_of_unequal_lengths(train: Any, valid: Any) -> None:
-    train_mean, valid_mean = _mean_target_length(train), _mean_target_length(valid)
-    if abs(valid_mean - train_mean) > 0.1 * train_mean:
-        logger.warning(
-            "Targets have %.1f tokens on average in training and %.1f in validation, which alone makes a gap "
-            "between summed CL losses; --ccl-reduction mean removes it.",
-            train_mean,
-            valid_mean,
-        )
-
-
-def _mean_target_length(dataset: Any) -> float:
+def mean_target_length(dataset: Any) -> float:
     lengths = getattr(dataset, "tgt_sizes", None)
     if lengths is None:
         indices = np.linspace(0, len(dataset) - 1, min(len(dataset), _LENGTH_SAMPLE), dtype=int)

@@ -7,13 +7,14 @@ import torch
 from fairseq.logging import metrics
 from torch import Tensor, nn
 
+from ..core.probe import sum_and_count
 from ..core.settings import CCLSettings
 from ..criterions.base import CCL_KEY, ConsistencyCriterion, Step
-from ..data.difficulty_file import read_difficulties
+from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
 from .host import STATE_KEY, Host
 from .run import Run
-from .scoring import probe_batch, sum_and_count
+from .scoring import probe_batch
 
 if TYPE_CHECKING:
     from fairseq.tasks import FairseqTask as _Task
@@ -41,9 +42,7 @@ class CurriculumHook(_Task):
         if settings.ccl_difficulty_file:
             data = getattr(self._ccl_host.cfg.task, "data", None)
             folder = Path(data) if data and self._ccl_host.train_subset in ("train", "train_st") else None
-            scores = read_difficulties(Path(settings.ccl_difficulty_file), len(dataset), folder)
-            # Eq. 3 and ranks are blind to scale, and a user's numbers may not fit in fp32.
-            return torch.from_numpy(scores / (scores.max() or 1))
+            return torch.from_numpy(read_scaled_difficulties(Path(settings.ccl_difficulty_file), len(dataset), folder))
         if settings.measure == "length" and hasattr(dataset, "src_sizes"):
             return torch.tensor(dataset.src_sizes)
         raise CCLError(

@@ -14,6 +14,7 @@ from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig
 from torch import Tensor
 
+from ..core.alpha import infer_alpha
 from ..core.settings import CCLSettings, setting
 from ..errors import CCLError, exit_on_error
 from .cipher_dataset import CipherDataset
@@ -86,15 +87,8 @@ class CCLMultimodalTranslationTask(CCLTranslationTask):
         raise CCLError("Typed sentences have no images; give them to ccl prepare as --test, and use fairseq-generate.")
 
     def inferred_alpha(self) -> float:
-        """The paper's alpha seems to weigh a batch's summed KL against a token's mean cross-entropy."""
         tokens = float(self.dataset(self._ccl_host.train_subset).tgt_sizes.mean())
-        alpha = _PAPER_ALPHA * _PAPER_BATCH * tokens
-        logger.info(
-            "Alpha is %.4g. That is an inference: the paper's %g x its batch of %d x %.1f target tokens a sentence. "
-            "--ccl-alpha sets another.",
-            *(alpha, _PAPER_ALPHA, _PAPER_BATCH, tokens),
-        )
-        return alpha
+        return infer_alpha(_PAPER_ALPHA, _PAPER_BATCH, tokens)
 
     def fixed_difficulty(self, settings: CCLSettings, dataset: ImageDataset) -> Tensor:
         if settings.measure != "objects":

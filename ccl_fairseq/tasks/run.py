@@ -1,8 +1,6 @@
 """The curriculum of one fairseq-train process: when it starts, updates, reports and is saved."""
 
 import logging
-import time
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +8,18 @@ from fairseq import utils
 from fairseq.logging import metrics
 from torch import nn
 
-from ..core.curriculum import Curriculum, Reading
+from ..core.curriculum import Curriculum
 from ..core.history import History
 from ..core.plan import make_plan, warn_of_idle_stages
+from ..core.probe import warn_of_unequal_lengths
+from ..core.progress import Progress, check_state
 from ..criterions import ConsistencyCriterion
-from ..errors import CCLError
-from .dataset_checks import check_ids, warn_of_unequal_lengths
+from .dataset_checks import check_ids, mean_target_length
 from .host import Host
 from .scoring import Scorer
 
 logger = logging.getLogger(__name__)
 
-STATE_FORMAT = 1
 _FROM_VALIDATION = ("loss", "nll_loss", "bleu", "accuracy")
 
 
@@ -35,7 +33,6 @@ class Run:
         self._device = next(model.parameters()).device
         self._scorer = Scorer(model, criterion, host.seed, host.group)
         self._folder = Path(host.cfg.checkpoint.save_dir) if host.rank == 0 else None
-        self._started = time.monotonic()
         self._num_updates = num_updates
         self._open_epoch: int | None = None  # has been trained in, and its end has not been acted on
         self._validating = False
@@ -43,48 +40,42 @@ class Run:
         check_ids(batches.dataset)
         self._valid = None if host.valid_subset is None else _validation_batches(task, host, model, batches.dataset)
         if self._valid is not None and criterion.settings.ccl_reduction == "sum":
-            warn_of_unequal_lengths(batches.dataset, self._valid.dataset)
+            warn_of_unequal_lengths(mean_target_length(batches.dataset), mean_target_length(self._valid.dataset))
         self._length = host.run_length(batches, num_updates)
-        self.curriculum, self._history = self._resume() if num_updates else self._begin(task)
+        self.curriculum, history, elapsed_seconds = self._resume() if num_updates else self._begin(task)
+        settings = {
+            "criterion": host.cfg.criterion._name,
+            "alpha": criterion.alpha,
+            "alpha_warmup": criterion.settings.ccl_alpha_warmup,
+            "seed": host.seed,
+        }
+        self._progress = Progress(self.curriculum, history, self._probe, settings, elapsed_seconds)
 
         plan = self.curriculum.plan
         warn_of_idle_stages(plan, criterion.settings, self._length)
         if plan.t_max is not None:
             host.store_t_max(plan.t_max)
         if plan.prescore and not num_updates:
-            self._prescore()
+            logger.info("Prescoring %d training sentences.", len(batches.dataset))
+            self._progress.prescore(self._scorer.score(batches.dataset, batches.frozen_batches))
 
-    def _begin(self, task: Any) -> tuple[Curriculum, History]:
+    def _begin(self, task: Any) -> tuple[Curriculum, History, float]:
         settings, dataset, loaded = self._criterion.settings, self._batches.dataset, self._host.loaded_checkpoint()
         if loaded:
             logger.warning("The update count is 0, so a new curriculum starts on the model from %s.", loaded)
         plan = make_plan(settings, self._length, pretrained=bool(loaded) or task.starts_pretrained())
         fixed = None if plan.difficulty in ("cl", "nll") else task.fixed_difficulty(settings, dataset)
-        return Curriculum(plan, len(dataset), fixed, self._device, self._host.group), History(self._folder)
+        return Curriculum(plan, len(dataset), fixed, self._device, self._host.group), History(self._folder), 0.0
 
-    def _resume(self) -> tuple[Curriculum, History]:
-        state = self._host.saved_state(self._device)
-        if state is not None and state["format"] != STATE_FORMAT:
-            raise CCLError(f"The checkpoint's curriculum has the later format {state['format']}; upgrade ccl-fairseq.")
-        if state is None or state["num_updates"] != self._num_updates:
-            raise CCLError(
-                f"The checkpoint holds no curriculum for its update {self._num_updates}; "
-                "start a new run from its model with --finetune-from-model and a new --save-dir."
-            )
+    def _resume(self) -> tuple[Curriculum, History, float]:
+        remedy = "start a new run from its model with --finetune-from-model and a new --save-dir"
+        state = check_state(self._host.saved_state(self._device), self._num_updates, remedy)
         size = len(self._batches.dataset)
         curriculum = Curriculum.from_state_dict(state["curriculum"], size, self._device, self._host.group)
         curriculum.plan.check_resumable_with(self._criterion.settings)
         self._open_epoch = state["open_epoch"]
-        self._started -= state["elapsed_seconds"]
         logger.info("Resumed the curriculum at update %d, with its saved %s.", self._num_updates, curriculum.plan)
-        return curriculum, History(self._folder, state["history"])
-
-    def _prescore(self) -> None:
-        logger.info("Prescoring %d training sentences.", len(self._batches.dataset))
-        for ids, losses in self._scorer.score(self._batches.dataset, self._batches.frozen_batches):
-            self.curriculum.record(ids, losses)
-        valid_cl = self._probe() if self.curriculum.plan.schedule == "gap" else None
-        logger.info("Prescored: %s", _summary(self.curriculum.update(0, valid_cl)))
+        return curriculum, History(self._folder, state["history"]), state["elapsed_seconds"]
 
     def before_step(self, batches: Any) -> None:
         self._batches = batches  # some options make fairseq build a new iterator for each epoch
@@ -100,7 +91,7 @@ class Run:
             self._preview()
         elif self._host.group is not None and self._host.may_save_unvalidated(self._num_updates):
             self.curriculum.merge()
-        for key, value in self._logged_values().items():
+        for key, value in self._progress.logged_values(self._num_updates).items():
             metrics.log_scalar(key, value, weight=0, priority=350, round=4)
 
     def before_validation(self) -> None:
@@ -108,73 +99,32 @@ class Run:
         self._validating = True
         if self._open_epoch is not None and self._batches.end_of_epoch():
             self._update(epoch_ended=True)
-        elif not self._history.rows or self._history.rows[-1]["num_updates"] != self._num_updates:
+        elif not self._progress.has_row_for(self._num_updates):
             self._preview()
 
     def after_validation(self, stats: dict[str, Any]) -> None:
         if not self._validating:
             return  # a second subset
         self._validating = False
-        stats.update({key: round(value, 4) for key, value in self._logged_values().items()})
-        scores = {f"valid_{key}": _finite(stats[key]) for key in _FROM_VALIDATION if key in stats}
-        stopping = self._host.runs_out_of_patience(stats)
-        self._history.amend_last(**scores, finished=self._history.rows[-1]["finished"] or stopping)
-        plan = self.curriculum.plan
-        if stopping and plan.schedule != "off" and not plan.has_ended(self._num_updates):
-            logger.warning(
-                "Early stopping came at update %d, before the curriculum's end, so the unbiased stage never ran; "
-                "lower --ccl-duration or raise --patience.",
-                self._num_updates,
-            )
+        stats.update({key: round(value, 4) for key, value in self._progress.logged_values(self._num_updates).items()})
+        self._progress.add_validation({key: stats[key] for key in _FROM_VALIDATION if key in stats})
+        if self._host.runs_out_of_patience(stats):
+            self._progress.stop_early(self._num_updates, "raise --patience")
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "format": STATE_FORMAT,
-            "num_updates": self._num_updates,
-            "open_epoch": self._open_epoch,
-            "elapsed_seconds": time.monotonic() - self._started,
-            "curriculum": self.curriculum.state_dict(),
-            "history": self._history.rows,
-        }
+        return {**self._progress.state_dict(self._num_updates), "open_epoch": self._open_epoch}
 
     def _update(self, epoch_ended: bool) -> None:
-        reading = self.curriculum.update(self._num_updates, self._probe())
-        logger.info("Curriculum at epoch %s, update %d: %s", self._open_epoch, self._num_updates, _summary(reading))
-        self._add_row(reading, epoch_ended=epoch_ended, provisional=False)
+        finished = self._host.is_at_limit(self._num_updates, self._open_epoch if epoch_ended else None)
+        self._progress.update(self._open_epoch, self._num_updates, finished)
         if epoch_ended:
             self._open_epoch = None
 
     def _preview(self) -> None:
-        self._add_row(self.curriculum.preview(self._num_updates, self._probe()), epoch_ended=False, provisional=True)
+        self._progress.preview(self._open_epoch, self._num_updates, self._host.is_at_limit(self._num_updates, None))
 
     def _probe(self) -> float | None:
         return None if self._valid is None else self._scorer.mean_cl(self._valid.dataset, self._valid.frozen_batches)
-
-    def _add_row(self, reading: Reading, epoch_ended: bool, provisional: bool) -> None:
-        criterion = self._criterion
-        self._history.add(
-            {
-                "epoch": self._open_epoch,
-                "num_updates": self._num_updates,
-                **reading._asdict(),
-                "provisional": provisional,
-                "finished": self._host.is_at_limit(self._num_updates, self._open_epoch if epoch_ended else None),
-                "elapsed_seconds": round(time.monotonic() - self._started, 1),
-                "settings": {
-                    "criterion": self._host.cfg.criterion._name,
-                    "alpha": criterion.alpha,
-                    "alpha_warmup": criterion.settings.ccl_alpha_warmup,
-                    "seed": self._host.seed,
-                    **asdict(self.curriculum.plan),
-                },
-            }
-        )
-
-    def _logged_values(self) -> dict[str, float]:
-        """The latest CL losses, with the competence and weight in force: a provisional row's are not."""
-        values = {key: row[key] for row in self._history.rows[-1:] for key in ("train_cl", "valid_cl")}
-        values.update(competence=self.curriculum.competence, mean_weight=self.curriculum.mean_weight(self._num_updates))
-        return {key: value for key, value in values.items() if value is not None}
 
 
 def _validation_batches(task: Any, host: Host, model: Any, train: Any) -> Any:
@@ -190,12 +140,3 @@ def _validation_batches(task: Any, host: Host, model: Any, train: Any) -> Any:
         seed=host.seed,
         disable_iterator_cache=True,
     )
-
-
-def _summary(reading: Reading) -> str:
-    values = {key: getattr(reading, key) for key in ("train_cl", "valid_cl", "gap", "competence", "mean_weight")}
-    return ", ".join(f"{key} {value:.4f}" for key, value in values.items() if value is not None)
-
-
-def _finite(value: Any) -> float | None:
-    return float(value) if abs(value) < float("inf") else None

@@ -9,24 +9,15 @@ from fairseq import utils
 from fairseq.data.data_utils import numpy_seed
 from torch import Tensor, nn
 
-from ..core.difficulty import reduce_tokens
 from ..core.loss import SentenceLosses
-from ..core.probe import probing
+from ..core.probe import batch_seed, mean_cl, probing
 from ..criterions import ConsistencyCriterion
 
 
 def probe_batch(model: nn.Module, criterion: ConsistencyCriterion, sample: dict[str, Any], seed: int) -> SentenceLosses:
-    # Seeded by the batch, so the result is the same every time and on any number of ranks.
-    seed = (seed * 1_000_003 + int(sample["id"].min())) % 2**32
+    seed = batch_seed(seed, sample["id"])
     with probing(model, seed), numpy_seed(seed):
         return criterion.sentence_losses(model, sample)
-
-
-def sum_and_count(losses: SentenceLosses, reduction: str) -> Tensor:
-    """The two terms of a mean over the sentences whose score is finite."""
-    scores = reduce_tokens(losses.cl, losses.tokens, reduction).double()
-    finite = scores.isfinite()
-    return torch.stack([scores[finite].sum(), finite.sum()])
 
 
 class Scorer:
@@ -45,13 +36,8 @@ class Scorer:
             yield sample["id"], probe_batch(self._model, self._criterion, sample, self._seed)
 
     def mean_cl(self, dataset: Any, batches: Sequence[Any]) -> float | None:
-        terms = self._parameter.new_zeros(2, dtype=torch.float64)
-        for _, losses in self.score(dataset, batches):
-            terms += sum_and_count(losses, self._criterion.settings.ccl_reduction)
-        if self._group is not None:
-            dist.all_reduce(terms, group=self._group)
-        total, count = terms.tolist()
-        return total / count if count else None
+        losses = (losses for _, losses in self.score(dataset, batches))
+        return mean_cl(losses, self._criterion.settings.ccl_reduction, self._parameter.device, self._group)
 
     def _share_batch_statistics(self) -> None:
         """Each rank's BatchNorm keeps its own, but a checkpoint holds only the first rank's."""
