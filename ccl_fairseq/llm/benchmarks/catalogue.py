@@ -28,3 +28,15 @@ BENCHMARKS = {
         Benchmark("alpaca_eval", "AE", "win rate", "bypass", 0, 2_048, 805),
     )
 }
+
+TYDIQA_LANGUAGES = {
+    "arabic": "ar",
+    "bengali": "bn",
+    "english": "en",
+    "finnish": "fi",
+    "indonesian": "id",
+    "korean": "ko",
+    "russian": "ru",
+    "swahili": "sw",
+    "telugu": "te",
+}

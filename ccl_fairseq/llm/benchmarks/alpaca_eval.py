@@ -1,0 +1,59 @@
+"""The file that AlpacaEval's judge takes, and the verdicts that it gives back."""
+
+import hashlib
+import json
+import shlex
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from ...errors import CCLError
+from ...files import write_text_atomically
+from .json_files import read_objects
+
+OUTPUTS = "alpaca_eval_outputs.json"
+# AlpacaEval 1, which open-instruct runs.
+JUDGE, REFERENCE = "alpaca_eval_gpt4", "text_davinci_003"
+
+
+def write_outputs(out: Path, model: str, answers: list[tuple[str, str]]) -> None:
+    # The judge skips a name that its leaderboard already has, so other answers must have another name.
+    generator = f"{Path(model).name}-{hashlib.sha256(json.dumps(answers).encode()).hexdigest()[:8]}"
+    records = [{"instruction": asked, "output": answer.strip(), "generator": generator} for asked, answer in answers]
+    write_text_atomically(out / OUTPUTS, json.dumps(records, indent=2) + "\n")
+
+
+def how_to_judge(model: str, out: Path) -> str:
+    verdicts = out / JUDGE / "annotations.json"
+    judge = ["alpaca_eval", "--model_outputs", str(out / OUTPUTS), "--annotators_config", JUDGE]
+    read_back = ["ccl", "benchmark", model, "--out", str(out), "--judged", str(verdicts)]
+    return f"  IS_ALPACA_EVAL_2=False {shlex.join(judge)}\n  {shlex.join(read_back)}"
+
+
+def read_judgement(path: Path, out: Path) -> tuple[float, dict[str, Any]]:
+    """The win rate in the judge's annotations, and how it was judged."""
+    if path.suffix == ".csv":
+        raise CCLError(f"{path} does not say which answers were judged; give the annotations.json beside it.")
+    ours = {(each["instruction"], each["output"]) for each in read_objects(out / OUTPUTS, "instruction", "output")}
+    annotations = read_objects(path, "instruction", "output_2")
+    for number, each in enumerate(annotations, 1):
+        if (each["instruction"], each["output_2"]) not in ours:
+            raise CCLError(f"{path}, item {number}, judges an answer that is not in {out / OUTPUTS}.")
+    # 1 is the reference's win and 2 ours. A draw is 1.5, or 0 in older files. Anything else is a failed verdict.
+    preferences = [1.5 if each.get("preference") == 0 else each.get("preference") for each in annotations]
+    wins = [value - 1 for value in preferences if isinstance(value, int | float) and 1 <= value <= 2]
+    if not wins:
+        raise CCLError(f"{path} has no 'preference' from 1 to 2; the judge gave no verdict.")
+    return 100 * fmean(wins), {
+        "judge": annotations[0].get("annotator", "an unnamed judge"),
+        "reference": annotations[0].get("generator_1", "an unnamed reference"),
+        "judged": len(annotations),
+        "verdicts": len(wins),
+    }
+
+
+def describe_judgement(judgement: dict[str, Any]) -> str:
+    text = "{verdicts:,} verdicts on {judged:,} answers, by {judge} against {reference}.".format_map(judgement)
+    if (judgement["judge"], judgement["reference"]) != (JUDGE, REFERENCE):
+        text += f" That is not comparable with AlpacaEval 1, which is {JUDGE} against {REFERENCE}."
+    return text

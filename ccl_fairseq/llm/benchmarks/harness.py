@@ -1,0 +1,124 @@
+"""One benchmark's way through lm-evaluation-harness."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from statistics import fmean
+from typing import Any
+
+import torch
+from lm_eval.evaluator import evaluate
+from lm_eval.models.huggingface import HFLM
+
+from ..models import load_for_inference
+from ..prompts import choose_template
+from .catalogue import Benchmark
+from .options import BenchmarkOptions
+from .results import TaskResult
+from .task_files import PromptedTask
+
+SEED = 1234
+
+# It warns of things that we do on purpose, and of cut prompts, which we count.
+logging.getLogger("lm_eval").setLevel(logging.ERROR)
+
+
+class HarnessModel(HFLM):
+    def __init__(self, name: str, batch_size: int) -> None:
+        model, tokenizer = load_for_inference(name)
+        # A checkpoint's own decoding defaults would override the benchmark's.
+        model.generation_config.update(num_beams=1, repetition_penalty=1.0, no_repeat_ngram_size=0, max_new_tokens=None)
+        self.is_chat_model = tokenizer.chat_template is not None
+        choose_template(tokenizer, "auto")
+        super().__init__(model, tokenizer=tokenizer, batch_size=batch_size)
+
+    def tok_decode(self, tokens: Any, skip_special_tokens: bool = True) -> str:
+        """Keep a continuation's first space. SentencePiece drops it, which would misindent LLaMA's Python."""
+        decode = partial(super().tok_decode, skip_special_tokens=skip_special_tokens)
+        if isinstance(tokens, int):
+            return decode(tokens)
+        start = self.tokenizer.encode("a", add_special_tokens=False)
+        return decode(start + tokens).removeprefix(decode(start))
+
+    def _model_generate(self, context: Any, max_length: int, **settings: Any) -> Any:
+        if self.backend == "seq2seq":  # the harness counts the prompt, of which a decoder holds nothing
+            max_length -= context.shape[1] - 1
+        return super()._model_generate(context, max_length, **settings)
+
+    def as_instruction(self, prompt: str) -> str:
+        return self.apply_chat_template([{"role": "user", "content": prompt}])
+
+    def as_instruction_with_cue(self, prompt: str) -> str:
+        """As in open-instruct: the shots are one user turn, and the last line, such as "Answer:", opens the reply."""
+        question = prompt.rstrip().rpartition("\n")[0]
+        opening = self.as_instruction(question.rstrip())
+        return opening + ("" if opening[-1].isspace() else " ") + prompt[len(question) + 1 :]
+
+
+def run_benchmark(
+    model: HarnessModel, benchmark: Benchmark, tasks: dict[str, PromptedTask], options: BenchmarkOptions
+) -> tuple[TaskResult, list[dict[str, Any]]]:
+    """The score, and a record of each item."""
+    wrap = _choose_wrapping(model, benchmark, options)
+    new_tokens = min(benchmark.new_tokens, options.max_new_tokens or benchmark.new_tokens, model.max_length // 2)
+    for task in tasks.values():
+        task.wrap = wrap
+        task.set_fewshot_seed(SEED)
+        if new_tokens:
+            task.config.generation_kwargs["max_gen_toks"] = new_tokens
+    torch.manual_seed(SEED)  # for each benchmark, so that a resumed run samples as an unbroken one does
+    samples = evaluate(
+        model, {"tasks": tasks}, limit=options.limit, bootstrap_iters=0, confirm_run_unsafe_code=options.run_code
+    )["samples"]
+    by_part = {
+        part: [_record(part, each, benchmark) for each in samples[part] if each["filter"] == benchmark.answer_filter]
+        for part in tasks
+    }
+    records = [record for part in by_part.values() for record in part]
+    parts = {part: {"score": _mean_score(items), "items": len(items)} for part, items in by_part.items()}
+    room = model.max_length - (new_tokens if model.backend == "causal" else 0)
+    result = TaskResult(
+        score=_mean_score(list(parts.values()) if benchmark.mean_of_parts else records),
+        items=len(records),
+        parts=parts,
+        shots=benchmark.shots,
+        chat_template=wrap is not None,
+        new_tokens=new_tokens,
+        truncated_prompts=sum(len(model.tok_encode(record["prompt"])) > room for record in records),
+        batch_size=options.batch_size,
+        lm_eval=version("lm-eval"),
+    )
+    if result.truncated_prompts:
+        result.notes.append(
+            f"{result.truncated_prompts:,} of {len(records):,} prompts lost their beginning: "
+            f"the model's context of {model.max_length:,} tokens leaves them {room:,}."
+        )
+    return result, records
+
+
+def _choose_wrapping(
+    model: HarnessModel, benchmark: Benchmark, options: BenchmarkOptions
+) -> Callable[[str], str] | None:
+    if benchmark.name == "alpaca_eval":
+        return model.as_instruction
+    if benchmark.shots and model.is_chat_model and not options.no_chat_template:
+        return model.as_instruction_with_cue
+    return None
+
+
+def _record(part: str, sample: dict[str, Any], benchmark: Benchmark) -> dict[str, Any]:
+    score = sample.get(benchmark.metric)
+    return {
+        "part": part,
+        "item": sample["doc"],
+        "prompt": sample["arguments"][0][0],
+        # The generated texts, or for MMLU the log-probability of each letter.
+        "outputs": sample["resps"][0] if benchmark.new_tokens else [choice[0][0] for choice in sample["resps"]],
+        "score": None if score is None else 100 * float(score),
+    }
+
+
+def _mean_score(scored: list[dict[str, Any]]) -> float | None:
+    scores = [each["score"] for each in scored]
+    return None if None in scores else fmean(scores)

@@ -1,0 +1,163 @@
+"""Benchmarks from a folder of their official releases, in the columns that the harness gets from the hub."""
+
+import csv
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...errors import CCLError
+from ...files import read_lines
+from .catalogue import BENCHMARKS, TYDIQA_LANGUAGES
+from .json_files import read_object, read_objects
+
+Item = dict[str, Any]
+Splits = dict[str, list[Item]]
+
+_LETTERS = ("A", "B", "C", "D")
+_OPEN_INSTRUCT_FOLDERS = {"gsm8k": "gsm", "humaneval": "codex_humaneval", "alpaca_eval": "alpaca_farm"}
+
+
+@dataclass
+class LocalData:
+    folder: Path
+    parts: dict[str, Splits]  # by subject, task or language; an undivided benchmark has one, of its own name
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.parts, sort_keys=True).encode()).hexdigest()
+
+
+def read_benchmark(data: Path, name: str) -> LocalData:
+    if not data.is_dir():
+        raise CCLError(f"--data {data} is not a folder.")
+    for folder in (data / name, data / _OPEN_INSTRUCT_FOLDERS.get(name, name)):
+        if folder.is_dir():
+            return _READERS[name](folder)
+    raise CCLError(f"{data} has no folder {name}; add it, or leave that benchmark out of --tasks.")
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def _some_files(folder: Path, pattern: str) -> list[Path]:
+    if paths := _files(folder, pattern):
+        return paths
+    raise CCLError(f"{folder} has no file like {pattern}.")
+
+
+def _one_file(folder: Path, pattern: str) -> Path:
+    first, *others = _some_files(folder, pattern)
+    if others:
+        raise CCLError(f"{folder} has both {first.name} and {others[0].name}; keep one.")
+    return first
+
+
+def _columns(path: Path, *keys: str, under: str | None = None) -> list[Item]:
+    return [{key: item[key] for key in keys} for item in read_objects(path, *keys, under=under)]
+
+
+def _mmlu(folder: Path) -> LocalData:
+    parts, shots = {}, BENCHMARKS["mmlu"].shots
+    for test in _some_files(folder, "test/*_test.csv"):
+        subject = test.name.removesuffix("_test.csv")
+        dev = folder / "dev" / f"{subject}_dev.csv"
+        parts[subject] = {"test": _mmlu_questions(test, at_least=1), "dev": _mmlu_questions(dev, at_least=shots)}
+    return LocalData(folder, parts)
+
+
+def _mmlu_questions(path: Path, at_least: int) -> list[Item]:
+    reader = csv.reader(line + "\n" for line in read_lines(path, compose=False))
+    questions = []
+    try:
+        for row in filter(lambda row: "".join(row).strip(), reader):
+            if len(row) != 6 or row[5].strip() not in _LETTERS:
+                raise CCLError(
+                    f"{path}, line {reader.line_num}, is not a question, four choices and a letter from A to D, "
+                    "separated by commas."
+                )
+            questions.append({"question": row[0], "choices": row[1:5], "answer": _LETTERS.index(row[5].strip())})
+    except csv.Error as error:
+        raise CCLError(f"{path}, line {reader.line_num}, is not valid CSV ({error}).") from None
+    if len(questions) < at_least:
+        raise CCLError(f"{path} has {len(questions)} questions and needs at least {at_least}.")
+    return questions
+
+
+def _bbh(folder: Path) -> LocalData:
+    paths = _some_files(folder, "bbh/*.json")
+    parts = {path.stem: {"test": _columns(path, "input", "target", under="examples")} for path in paths}
+    return LocalData(folder, parts)
+
+
+def _tydiqa(folder: Path) -> LocalData:
+    dev = _tydiqa_questions(_some_files(folder, "*dev*.json*"))
+    train = _tydiqa_questions(_files(folder, "*train*.json*"))
+    data = LocalData(folder, {})
+    for language, questions in sorted(dev.items()):
+        if language in train:
+            data.parts[language] = {"train": train[language], "validation": questions}
+            continue
+        shot = questions[0]
+        rest = [question for question in questions if question["context"] != shot["context"]]
+        if not rest:
+            raise CCLError(f"{folder} has one {language} passage and no training file to take the shot from.")
+        data.parts[language] = {"train": [shot], "validation": rest}
+    if borrowed := sorted(dev.keys() - train.keys()):
+        data.notes.append(
+            f"There are no training questions in {', '.join(borrowed)}: "
+            "the shot is the first dev question, and its passage is not scored."
+        )
+    return data
+
+
+def _tydiqa_questions(paths: list[Path]) -> dict[str, list[Item]]:
+    """By language, which is the first word of a question's id."""
+    questions: dict[str, dict[str, Item]] = defaultdict(dict)
+    for path in paths:
+        for question in _squad_questions(path):
+            language = question["id"].partition("-")[0]
+            if language not in TYDIQA_LANGUAGES or not question["answers"]["text"]:
+                raise CCLError(f"{path}: question {question['id']} needs an answer, and an id such as english-1.")
+            questions[language][question["id"]] = question  # the release has a joint file and one for each language
+    return {language: list(by_id.values()) for language, by_id in questions.items()}
+
+
+def _squad_questions(path: Path) -> list[Item]:
+    try:
+        questions = [
+            {
+                "id": str(question["id"]),
+                "title": "",
+                "context": str(paragraph["context"]),
+                "question": str(question["question"]),
+                "answers": {"text": [str(answer["text"]) for answer in question["answers"]]},
+            }
+            for article in read_object(path)["data"]
+            for paragraph in article["paragraphs"]
+            for question in paragraph["qas"]
+        ]
+    except (KeyError, TypeError):
+        raise CCLError(f"{path} is not in SQuAD's format, as the gold-passage release of TyDiQA is.") from None
+    if not questions:
+        raise CCLError(f"{path} has no questions.")
+    return questions
+
+
+def _undivided(name: str, pattern: str, *keys: str) -> Callable[[Path], LocalData]:
+    return lambda folder: LocalData(folder, {name: {"test": _columns(_one_file(folder, pattern), *keys)}})
+
+
+_READERS = {
+    "mmlu": _mmlu,
+    "bbh": _bbh,
+    "gsm8k": _undivided("gsm8k", "test.json*", "question", "answer"),
+    "tydiqa": _tydiqa,
+    "humaneval": _undivided("humaneval", "HumanEval.json*", "task_id", "prompt", "test", "entry_point"),
+    "alpaca_eval": _undivided("alpaca_eval", "*.json*", "instruction"),
+}
