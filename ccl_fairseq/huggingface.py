@@ -2,9 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 from .errors import CCLError
+
+_LLM = ("transformers", "accelerate", "peft", "babel")
+_EXTRAS = {"llm": _LLM, "benchmark": (*_LLM, "lm_eval")}
+
+
+def require_extra(needed_by: str, extra: str) -> None:
+    if missing := [module for module in _EXTRAS[extra] if find_spec(module) is None]:
+        raise CCLError(f"{needed_by} needs {missing[0]}; run: pip install 'ccl-fairseq[{extra}]'")
 
 
 def import_transformers(needed_by: str) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import CCLError, exit_on_error
-from . import average, benchmark, encipher, features, prepare_speech, prepare_text, score
+from . import average, benchmark, encipher, features, finetune, generate, prepare_speech, prepare_text, score
 
 
 @exit_on_error()
@@ -24,9 +24,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     kinds = prepare.add_subparsers(required=True, metavar="KIND")
     prepare_text.add_parsers(kinds)
     prepare_speech.add_parsers(kinds)
-    for command in (features, encipher, average, score, benchmark):
+    for command in (features, encipher, average, score, finetune, generate, benchmark):
         command.add_parser(commands)
-    args = parser.parse_args(argv)
+    args, others = parser.parse_known_args(argv)
+    if "trainer_flags" in args:
+        args.trainer_flags = others
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     logging.basicConfig(level=logging.WARNING)  # or importing fairseq would turn on every library's debug log
     try:
         args.run(args)

@@ -1,7 +1,7 @@
 """From a conversation or a translation to its text, with each piece marked by who wrote it."""
 
 import re
-from enum import Enum, auto
+from enum import IntEnum, auto
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -13,11 +13,13 @@ _ALPACA = files(__package__).joinpath("alpaca.jinja").read_text(encoding="utf-8"
 _PLACEHOLDER = re.compile("\ue000(\\d+)\ue001")
 
 
-class Part(Enum):
+class Part(IntEnum):
+    """From RESPONSE on, a part is in the loss."""
+
     TEMPLATE = auto()
     PROMPT = auto()
     RESPONSE = auto()
-    END = auto()  # what closes a response; it is in the loss too
+    END = auto()  # what closes a response
 
 
 class Piece(NamedTuple):
@@ -54,11 +56,11 @@ class Prompter:
             return pieces
         return pieces[: max(index for index, piece in enumerate(pieces) if piece.part is Part.END) + 1]
 
-    def stop_tokens(self) -> list[int]:
-        """A chat template may end a turn with another token than the tokeniser's own."""
+    def stop_tokens(self, generation_config: Any) -> list[int]:
+        """The model's own, and the one that the chat template ends a turn with."""
         end = self.pieces(Conversation(0, [{"role": role, "content": "a"} for role in ("user", "assistant")]))[-1]
-        tokens = dict.fromkeys([self._tokenizer.eos_token, *self._special.findall(end.text)])
-        return self._tokenizer.convert_tokens_to_ids(list(tokens))
+        ours = self._tokenizer.convert_tokens_to_ids([self._tokenizer.eos_token, *self._special.findall(end.text)])
+        return list(dict.fromkeys([*ours, *as_ids(generation_config.eos_token_id)]))
 
     def _alma(self, pair: Translation) -> list[Piece]:
         source, target = pair.source_language, pair.target_language
@@ -113,13 +115,20 @@ class Prompter:
         try:
             return self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=open_ended)
         except TemplateError as error:
-            raise CCLError(f"the model's chat template refuses it ({error}); mend it, or use --template alpaca") from None
+            raise CCLError(
+                f"the model's chat template refuses it ({error}); mend it, or use --template alpaca"
+            ) from None
 
 
 def special_tokens(tokenizer: Any) -> dict[int, str]:
     """`all_special_ids` alone leaves out LLaMA-3's turn markers."""
     added = {index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special}
     return {**dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=False)), **added}
+
+
+def as_ids(setting: int | list[int] | None) -> list[int]:
+    """A configuration names no token, one or several."""
+    return [setting] if isinstance(setting, int) else list(setting or [])
 
 
 def _template(text: str) -> Piece:

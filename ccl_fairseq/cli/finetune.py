@@ -1,0 +1,52 @@
+"""`ccl finetune`."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..core.settings import flag, from_mapping
+from ..huggingface import require_extra
+from ..llm.options import DEFAULT_MAX_LENGTH, FinetuneOptions
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "finetune",
+        help="tune a language model with CCL",
+        description="Tune a transformers model on instructions, chats or translations. Run it again to resume.",
+        epilog="Any flag of transformers' TrainingArguments may follow (--num_train_epochs, --learning_rate, --bf16, "
+        "...), and any --ccl_* flag (--ccl_schedule, --ccl_t_max, --ccl_alpha, --ccl_view, ...).",
+        allow_abbrev=False,
+    )
+    add = either_spelling(parser)
+    add("model", required=True, help="a model's name on the Hugging Face hub, or its folder")
+    add("data", required=True, type=Path, help="Alpaca records, chat messages or ALMA's pairs: a JSON array or lines")
+    add("output_dir", required=True, help="for the checkpoints, the history and the tuned model")
+    add("valid", type=Path, help="validation records (default: a tenth of --data is held out)")
+    add("language_pair", "-l", metavar="SRC-TGT", help="train translation pairs in this direction (default: both)")
+    add("template", choices=("auto", "alpaca", "chat"), default="auto", help="auto is the model's own, else Alpaca's")
+    add("max_length", type=int, metavar="N", help=f"truncate an example to N tokens (default: {DEFAULT_MAX_LENGTH})")
+    add("dtype", choices=("float32", "bfloat16"), default="float32", help="of the weights (default: %(default)s)")
+    add("single_view", action="store_true", help="plain tuning, for a baseline: no second view and no curriculum")
+    add("lora_rank", type=int, metavar="R", help="tune LoRA adapters on all linear layers, and merge them at the end")
+    add("lora_alpha", type=float, metavar="A", help="default: twice the rank")
+    add("lora_dropout", type=float, metavar="P", help="default: 0.05")
+    parser.set_defaults(run=_run, trainer_flags=[])
+
+
+def either_spelling(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    """transformers' users type --max_length, and fairseq's --max-length."""
+
+    def add(name: str, *short: str, **options: Any) -> Any:
+        return parser.add_argument(*short, *dict.fromkeys([f"--{name}", flag(name)]), **options)
+
+    return add
+
+
+def _run(args: argparse.Namespace) -> None:
+    options = from_mapping(FinetuneOptions, vars(args))
+    require_extra("ccl finetune", "llm")
+    from ..llm.finetune import finetune
+
+    finetune(options, [*args.trainer_flags, "--output_dir", args.output_dir])

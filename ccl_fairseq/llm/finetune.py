@@ -1,0 +1,137 @@
+"""`ccl finetune`: from a file of records to a tuned model."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import set_seed
+
+from ..data.difficulty_file import read_scaled_difficulties
+from ..errors import CCLError
+from .arguments import parse_training_flags
+from .dataset import EncodedDataset, hold_out, pad_batch
+from .encoding import Encoder
+from .models import context_length, load_config, load_model, load_tokenizer
+from .options import DEFAULT_MAX_LENGTH, FinetuneOptions
+from .output_folder import checkpoint_to_resume, save_model, write_description
+from .prompts import Prompter, choose_template
+from .records import parse_direction, read_examples
+from .resuming import ResumingTrainer
+from .trainer import CCLTrainer, show_log
+
+logger = logging.getLogger(__name__)
+
+# Resuming with another value of these would give a run that is neither. The curriculum's plan guards its own.
+_FIXED_OPTIONS = ("dtype", "single_view", "lora_rank", "lora_alpha", "lora_dropout")
+_FIXED_FLAGS = ("seed", "learning_rate", "ccl_view", "ccl_alpha", "ccl_alpha_from", "ccl_substitution_prob")
+
+
+class _RecordTrainer(CCLTrainer):
+    records_in_file: int
+
+    def read_difficulty_file(self, path: Path) -> Tensor:
+        """It has a number for each record of --data, held out or not."""
+        scores = read_scaled_difficulties(path, self.records_in_file)
+        return torch.from_numpy(scores)[torch.tensor(self.train_dataset.records) - 1]
+
+
+def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
+    args = parse_training_flags(flags, options.single_view)
+    show_log(args.should_log)
+    direction = parse_direction(options.language_pair)
+    examples = read_examples(options.data, direction, for_training=True)
+    if options.valid is None:
+        train_examples, valid_examples = hold_out(options.data, examples)
+    else:
+        train_examples, valid_examples = examples, read_examples(options.valid, direction, for_training=True)
+
+    config, tokenizer = load_config(options.model), load_tokenizer(options.model)
+    choose_template(tokenizer, options.template)
+    encoder, max_length = Encoder(tokenizer, not config.is_encoder_decoder), _max_length(options, config)
+    train = EncodedDataset(options.data, train_examples, encoder, max_length, "Training")
+    name = "Validation" if options.valid else "Validation (held out)"
+    valid = EncodedDataset(options.valid or options.data, valid_examples, encoder, max_length, name)
+
+    folder, run = Path(args.output_dir), _describe(options, args, train, valid)
+    checkpoint = args.resume_from_checkpoint or checkpoint_to_resume(folder, run)
+    if checkpoint:
+        if not Path(checkpoint, "trainer_state.json").is_file():
+            raise CCLError(f"{checkpoint} is not a whole checkpoint; drop --resume_from_checkpoint to take the last.")
+        logger.info("Resuming from %s.", checkpoint)
+        args.eval_on_start = False
+    model = _build_model(options, args, encoder.prompter)
+    padding = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+    trainer = (ResumingTrainer if options.single_view else _RecordTrainer)(
+        model, args, functools.partial(pad_batch, padding=padding), train, valid, processing_class=tokenizer
+    )
+    trainer.records_in_file = examples[-1].record
+    trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
+    if args.should_save:
+        write_description(folder, run, [] if options.valid else sorted({*valid.records}))
+
+    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    _report_validation(trainer)
+    model.config.use_cache = True  # the Trainer turned it off
+    save_model(trainer, getattr(torch, options.dtype))
+    trainer.save_state()
+    logger.info("The model is in %s.", folder)
+    trainer.accelerator.end_training()
+
+
+def _max_length(options: FinetuneOptions, config: Any) -> int:
+    limit = context_length(config)
+    if options.max_length is None:
+        return min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH)
+    if limit is not None and options.max_length > limit:
+        raise CCLError(f"--max_length {options.max_length} is more than the {limit} positions of {options.model}.")
+    return options.max_length
+
+
+def _build_model(options: FinetuneOptions, args: Any, prompter: Prompter) -> Any:
+    set_seed(args.seed)  # LoRA's weights are drawn here
+    model = load_model(options.model, getattr(torch, options.dtype))
+    model.generation_config.eos_token_id = prompter.stop_tokens(model.generation_config)
+    if options.lora_rank is None:
+        return model
+    from peft import LoraConfig, get_peft_model
+
+    lora = LoraConfig(
+        task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
+        target_modules="all-linear",
+        r=options.lora_rank,
+        lora_alpha=options.lora_alpha or 2 * options.lora_rank,
+        lora_dropout=0.05 if options.lora_dropout is None else options.lora_dropout,
+    )
+    model.name_or_path = _stable_name(options.model)  # where a checkpoint's adapter finds its base
+    return get_peft_model(model, lora)
+
+
+def _describe(options: FinetuneOptions, args: Any, train: EncodedDataset, valid: EncodedDataset) -> dict[str, Any]:
+    return {
+        "model": _stable_name(options.model),
+        **{name: getattr(options, name) for name in _FIXED_OPTIONS},
+        **{name: getattr(args, name) for name in _FIXED_FLAGS},
+        "batch size": args.train_batch_size * args.gradient_accumulation_steps * args.world_size,
+        "set of training data": train.digest(),
+        "set of validation data": valid.digest(),
+    }
+
+
+def _stable_name(model: str) -> str:
+    return str(Path(model).resolve()) if Path(model).exists() else model
+
+
+def _report_validation(trainer: Any) -> None:
+    def losses() -> dict[int, float]:
+        return {entry["step"]: entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry}
+
+    state = trainer.state
+    if state.global_step not in losses():
+        trainer.evaluate()
+    last = state.best_global_step if trainer.args.load_best_model_at_end else state.global_step
+    before = f"{losses()[0]:.4f} before tuning, and " if 0 in losses() else ""
+    logger.info("The validation loss is %s%.4f after %d updates.", before, losses()[last], last)

@@ -1,0 +1,48 @@
+"""Whether a transformers model's output layer can be fused with the loss."""
+
+import logging
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core.head import replaced_forward
+from ..core.probe import probing
+
+logger = logging.getLogger(__name__)
+
+# No bias, scale or cap leaves this number as it is.
+_MARKER = 12345.0
+
+
+def can_fuse(model: Any, inputs: dict[str, Any], compiled: bool) -> bool:
+    """Try the model once, and log which loss will run."""
+    obstacle = "a compiled model would be compiled again for each batch" if compiled else _obstacle(model, inputs)
+    if obstacle:
+        logger.warning("Using the plain loss, which is slower and takes more memory: %s.", obstacle)
+    else:
+        logger.info("Using the fused loss.")
+    return obstacle is None
+
+
+def _obstacle(model: Any, inputs: dict[str, Any]) -> str | None:
+    head = model.get_output_embeddings()
+    if type(head) is not nn.Linear or "forward" in vars(head):
+        return "the model's head is not a bare nn.Linear"
+    seen: list[Tensor] = []
+
+    def marker_for_logits(features: Tensor) -> Tensor:
+        seen.append(features)
+        return torch.tensor(_MARKER, device=features.device)
+
+    # The fused loss leaves the model as its "logits", so a lone number must pass through unchanged.
+    with probing(model, seed=0, dropout=False), replaced_forward(head, marker_for_logits):
+        try:
+            logits = model(**inputs, return_dict=True).logits
+        except (IndexError, RuntimeError, ValueError):
+            if not seen:
+                raise
+            logits = None
+    if len(seen) != 1 or seen[0].dim() != 3 or logits is None or logits.dim() or logits != _MARKER:
+        return "the model's logits are not what its head returns"
+    return None

@@ -1,0 +1,75 @@
+"""What `ccl finetune` keeps in --output_dir: a description of the run, its checkpoints, and at last the model."""
+
+import json
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ..errors import CCLError
+from ..files import read_lines, write_text_atomically
+from .models import load_model
+
+logger = logging.getLogger(__name__)
+
+FILE_NAME = "ccl_finetune.json"
+FORMAT = 1
+
+
+def checkpoint_to_resume(folder: Path, run: dict[str, Any]) -> Path | None:
+    """The last whole checkpoint, if the folder holds this very run. Another run or model is never written over."""
+    # The Trainer writes trainer_state.json last, so a checkpoint that was cut short has none.
+    checkpoints = [path.parent for path in folder.glob("checkpoint-*[0-9]/trainer_state.json")]
+    if not checkpoints and not (folder / "config.json").exists():
+        return None
+    if not (folder / FILE_NAME).is_file():
+        raise CCLError(f"{folder} holds a model that ccl finetune did not write; give another --output_dir.")
+    saved = _read_description(folder / FILE_NAME)["run"]
+    for name in (name for name in run if name in saved and saved[name] != run[name]):
+        values = "" if name.endswith("data") else f": {saved[name]}, and this command has {run[name]}"
+        raise CCLError(
+            f"The run in {folder} has another {name}{values}; resume it with its own files and flags, "
+            "or give another --output_dir."
+        )
+    if not checkpoints:
+        raise CCLError(
+            f"The run in {folder} has ended and kept no checkpoint to go on from; give another --output_dir."
+        )
+    return max(checkpoints, key=lambda path: int(path.name.rpartition("-")[2]))
+
+
+def write_description(folder: Path, run: dict[str, Any], held_out: list[int]) -> None:
+    description = {"format": FORMAT, "run": run, "held_out_records": held_out}
+    write_text_atomically(folder / FILE_NAME, json.dumps(description) + "\n")
+
+
+def save_model(trainer: Any, dtype: Any) -> None:
+    """For plain `from_pretrained`: LoRA comes merged. The folder has a config.json only once the rest is there."""
+    folder = Path(trainer.args.output_dir)
+    draft = folder / ".model.tmp"
+    trainer.save_model(str(draft))
+    if not trainer.args.should_save:
+        return
+    if (draft / "adapter_config.json").exists():
+        merged = load_model(str(draft), dtype)
+        merged.generation_config = trainer.model.generation_config
+        for path in [*draft.glob("adapter_*"), *draft.glob("README.md")]:
+            path.unlink()
+        merged.save_pretrained(draft)
+    (folder / "config.json").unlink(missing_ok=True)
+    for path in sorted(draft.iterdir(), key=lambda path: path.name == "config.json"):
+        if path.is_dir():
+            shutil.rmtree(folder / path.name, ignore_errors=True)
+        path.replace(folder / path.name)
+    draft.rmdir()
+
+
+def _read_description(path: Path) -> dict[str, Any]:
+    try:
+        description = json.loads("".join(read_lines(path)))
+        version = description["format"]
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise CCLError(f"{path} is not as ccl finetune wrote it; give another --output_dir.") from None
+    if version != FORMAT:
+        raise CCLError(f"{path} has format {version!r} and this release reads {FORMAT}; upgrade ccl-fairseq.")
+    return description
