@@ -44,7 +44,7 @@ GOLD = {
     "Who rows": " The old ferryman.",
     "Who sings": " Ana",
     "누가 걷": " 민수",
-    "Twice x": "    return 2 * x\n",
+    "Twice x": "\n    return 2 * x\n",
     "Name a colour": " Teal.",
     "Name a tree": " Oak.",
     "Name a bird": " Wren.",
@@ -221,18 +221,18 @@ def test_a_chat_model_gets_the_shots_in_one_turn_and_the_cue_after_it(command, s
 
 
 def test_pass_at_10_of_two_right_samples_in_twenty(command, script, out):
-    script.answers["Twice x"] = ["    return x + x\n"] * 2 + ["    return x\n"] * 18
+    script.answers["Twice x"] = ["\n    return x + x\n"] * 2 + ["\n    return x\n"] * 18
     ccl(*command("--tasks", "humaneval", "--run-code"))
     # Both right ones are among the ten not drawn in 10/20 * 9/19 of the draws.
     assert column(out, "score") == {"humaneval": pytest.approx(100 * (1 - 10 / 20 * 9 / 19))}
-    assert [prompt for prompt, _ in script.requests] == [PROBLEM["prompt"]] * 20
+    assert [prompt for prompt, _ in script.requests] == [PROBLEM["prompt"].removesuffix("\n")] * 20
     settings = script.requests[0][1]
     assert (settings["do_sample"], settings["temperature"], settings["top_p"]) == (True, 0.8, 0.95)
 
 
 def test_no_code_runs_without_the_flag(command, script, out, tmp_path, capsys):
     trace = tmp_path / "ran"
-    script.answers["Twice x"] = f"    open({str(trace)!r}, 'w')\n"
+    script.answers["Twice x"] = f"\n    open({str(trace)!r}, 'w')\n"
     assert "add --run-code" in ccl_refusal(*command("--tasks", "gsm8k", "humaneval"))
     assert script.requests == [] and not out.exists()
     ccl(*command())
@@ -435,5 +435,5 @@ def test_the_official_releases_are_read_whole():
 def test_humanevals_own_solutions_pass_and_empty_ones_fail():
     lines = gzip.decompress((SHARED_DATA / "llm_eval/humaneval/HumanEval.jsonl.gz").read_bytes()).splitlines()
     for problem in map(json.loads, lines[::40]):
-        samples = [problem["canonical_solution"]] + ["    pass\n"] * 10
+        samples = ["\n" + problem["canonical_solution"]] + ["\n    pass\n"] * 10
         assert humaneval.score_samples(problem, [samples]) == {"pass_at_10": pytest.approx(10 / 11)}

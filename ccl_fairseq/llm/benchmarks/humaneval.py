@@ -31,7 +31,7 @@ def score_samples(problem: dict[str, str], results: list[list[str]]) -> dict[str
     (samples,) = results
     tests = f"\n{problem['test']}\ncheck({problem['entry_point']})\n"
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        correct = sum(pool.map(passes, (problem["prompt"] + sample + tests for sample in samples)))
+        correct = sum(pool.map(passes, (problem["prompt"].rstrip() + sample + tests for sample in samples)))
     return {"pass_at_10": pass_at_k(len(samples), correct, 10)}
 
 

@@ -4,7 +4,8 @@ dataset_path: openai/openai_humaneval
 test_split: test
 unsafe_code: true
 output_type: generate_until
-doc_to_text: prompt
+# Many tokenisers join a line feed to the indentation after it, so to them a lone one says that the function has ended.
+doc_to_text: "{{prompt.rstrip()}}"
 doc_to_target: test
 repeats: 20
 generation_kwargs:
