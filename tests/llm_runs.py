@@ -71,3 +71,55 @@ def alpaca_records(count, seed=0):
 def write_records(path, records):
     path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
     return path
+
+
+def examples(count, causal=True, seed=0):
+    """Token ids as a user's script has them: prompts and responses of uneven lengths."""
+    draw, rows = random.Random(seed), []
+    for _ in range(count):
+        prompt, response = ([draw.randrange(5, 261) for _ in range(draw.randint(2, 9))] for _ in range(2))
+        ids, labels = [1, *prompt, *response, 2], [-100] * (1 + len(prompt)) + [*response, 2]
+        rows.append({"input_ids": ids, "labels": labels} if causal else {"input_ids": [*prompt, 2], "labels": response})
+    return rows
+
+
+def make_trainer(folder, model, *, train=10, valid=3, kind=None, keywords=None, **settings):
+    """Plain SGD, so that a step shows its gradient. Settings are TrainingArguments' or ccl_* keywords."""
+    from transformers import DataCollatorForSeq2Seq, TrainingArguments
+
+    from ccl_fairseq.llm import CCLTrainer
+
+    causal, tokenizer = not model.config.is_encoder_decoder, tiny_tokenizer(model.config.model_type)
+    ours = {name: settings.pop(name) for name in list(settings) if name.startswith("ccl_")}
+    defaults = {"optim": "sgd", "learning_rate": 0.1, "lr_scheduler_type": "constant", "max_grad_norm": 0}
+    defaults |= {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 2, "save_strategy": "no"}
+    defaults |= {"use_cpu": True, "disable_tqdm": True, "logging_steps": 1}
+    keywords = {"data_collator": DataCollatorForSeq2Seq(tokenizer), "processing_class": tokenizer, **(keywords or {})}
+    return (kind or CCLTrainer)(
+        model,
+        TrainingArguments(str(folder), **defaults | settings),
+        train_dataset=examples(train, causal) if isinstance(train, int) else train,
+        eval_dataset=examples(valid, causal, seed=1) if isinstance(valid, int) else valid,
+        **keywords | ours,
+    )
+
+
+def trained(*args, resume=None, **settings):
+    trainer = make_trainer(*args, **settings)
+    trainer.train(resume_from_checkpoint=resume and str(resume))
+    return trainer
+
+
+def with_lora(model, **settings):
+    from peft import LoraConfig, get_peft_model
+
+    return get_peft_model(model, LoraConfig(**{"r": 2, "target_modules": "all-linear", **settings}))
+
+
+def assert_same_weights(first, second, tolerance=1e-5):
+    first, second = (getattr(each, "model", each) if hasattr(each, "args") else each for each in (first, second))
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=tolerance)
+
+
+def logged(trainer, key):
+    return [entry[key] for entry in trainer.state.log_history if key in entry]

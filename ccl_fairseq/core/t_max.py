@@ -44,9 +44,7 @@ def _pilot_gap(pilot: Path, settings: CCLSettings) -> float:
             )
     row = next(row for row in rows if 5 * row["num_updates"] >= 4 * last["num_updates"])
     if row["valid_cl"] is None or row["train_cl"] is None:
-        raise CCLError(
-            f"The pilot {pilot} measured no gap; rerun it with validation data, not --disable-validation."
-        )
+        raise CCLError(f"The pilot {pilot} measured no gap; rerun it with validation data, not --disable-validation.")
     gap = float(row["valid_cl"] - row["train_cl"])
     if not 0 < gap < math.inf:
         raise CCLError(

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import set_seed
 
+from ..allocator import reuse_large_blocks
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError
 from .arguments import parse_training_flags
@@ -17,7 +18,7 @@ from .dataset import EncodedDataset, hold_out, pad_batch
 from .encoding import Encoder
 from .models import context_length, load_config, load_model, load_tokenizer
 from .options import DEFAULT_MAX_LENGTH, FinetuneOptions
-from .output_folder import checkpoint_to_resume, save_model, write_description
+from .output_folder import checkpoint_to_resume, save_model, saved_update, write_description
 from .prompts import Prompter, choose_template
 from .records import parse_direction, read_examples
 from .resuming import ResumingTrainer
@@ -42,6 +43,8 @@ class _RecordTrainer(CCLTrainer):
 def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
     args = parse_training_flags(flags, options.single_view)
     show_log(args.should_log)
+    if args.use_cpu:
+        reuse_large_blocks()
     direction = parse_direction(options.language_pair)
     examples = read_examples(options.data, direction, for_training=True)
     if options.valid is None:
@@ -75,9 +78,9 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
 
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     _report_validation(trainer)
-    model.config.use_cache = True  # the Trainer turned it off
-    save_model(trainer, getattr(torch, options.dtype))
-    trainer.save_state()
+    if saved_update(folder) != trainer.state.global_step:
+        model.config.use_cache = True  # the Trainer turned it off
+        save_model(trainer, getattr(torch, options.dtype))
     logger.info("The model is in %s.", folder)
     trainer.accelerator.end_training()
 

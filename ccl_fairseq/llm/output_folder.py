@@ -1,25 +1,25 @@
 """What `ccl finetune` keeps in --output_dir: a description of the run, its checkpoints, and at last the model."""
 
 import json
-import logging
 import shutil
 from pathlib import Path
 from typing import Any
+
+from transformers import TrainerState
 
 from ..errors import CCLError
 from ..files import read_lines, write_text_atomically
 from .models import load_model
 
-logger = logging.getLogger(__name__)
-
 FILE_NAME = "ccl_finetune.json"
 FORMAT = 1
+_STATE = "trainer_state.json"
 
 
 def checkpoint_to_resume(folder: Path, run: dict[str, Any]) -> Path | None:
     """The last whole checkpoint, if the folder holds this very run. Another run or model is never written over."""
     # The Trainer writes trainer_state.json last, so a checkpoint that was cut short has none.
-    checkpoints = [path.parent for path in folder.glob("checkpoint-*[0-9]/trainer_state.json")]
+    checkpoints = [path.parent for path in folder.glob(f"checkpoint-*[0-9]/{_STATE}")]
     if not checkpoints and not (folder / "config.json").exists():
         return None
     if not (folder / FILE_NAME).is_file():
@@ -43,6 +43,13 @@ def write_description(folder: Path, run: dict[str, Any], held_out: list[int]) ->
     write_text_atomically(folder / FILE_NAME, json.dumps(description) + "\n")
 
 
+def saved_update(folder: Path) -> int | None:
+    """The update that the folder's model is from, if it has one."""
+    if not (folder / "config.json").exists() or not (folder / _STATE).exists():
+        return None
+    return TrainerState.load_from_json(str(folder / _STATE)).global_step
+
+
 def save_model(trainer: Any, dtype: Any) -> None:
     """For plain `from_pretrained`: LoRA comes merged. The folder has a config.json only once the rest is there."""
     folder = Path(trainer.args.output_dir)
@@ -50,6 +57,7 @@ def save_model(trainer: Any, dtype: Any) -> None:
     trainer.save_model(str(draft))
     if not trainer.args.should_save:
         return
+    trainer.state.save_to_json(str(draft / _STATE))
     if (draft / "adapter_config.json").exists():
         merged = load_model(str(draft), dtype)
         merged.generation_config = trainer.model.generation_config

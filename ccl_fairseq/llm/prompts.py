@@ -74,7 +74,7 @@ class Prompter:
         return pieces
 
     def _chat(self, messages: list[Message]) -> list[Piece]:
-        """Render once with placeholders, to learn which text is the template's, and check that against the real text."""
+        """Render with placeholders, to learn which text is the template's, and check that against the real text."""
         if not str(self._tokenizer.chat_template).endswith(_ALPACA):
             messages = [_with_input_joined(message) for message in messages]
         texts: list[Piece] = []

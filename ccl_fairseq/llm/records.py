@@ -49,7 +49,7 @@ Example = Conversation | Translation
 def read_examples(path: Path, direction: Direction | None, *, for_training: bool) -> list[Example]:
     """In training a record needs its response, and without a direction a translation pair gives both."""
     examples: list[Example] = []
-    for number, record in enumerate(_read_json(path), 1):
+    for number, record in enumerate(read_json(path), 1):
         with blaming(path, number):
             examples += _examples(number, record, direction, for_training)
     if not examples:
@@ -77,7 +77,7 @@ def blaming(path: Path | str, number: int) -> Iterator[None]:
         raise CCLError(f"{path}, record {number}: {error}.") from None
 
 
-def _read_json(path: Path) -> Iterator[Any]:
+def read_json(path: Path) -> Iterator[Any]:
     """A record at a time, so that a fault in an array has a number too."""
     text = "\n".join(read_lines(path, compose=False))
     decoder, position = json.JSONDecoder(strict=False), 0  # a typed tab stays a tab

@@ -1,0 +1,129 @@
+import gzip
+import json
+import unicodedata
+
+import pytest
+from fairseq_runs import SHARED_DATA, needs_shared
+from llm_runs import write_records
+
+from ccl_fairseq.errors import CCLError
+from ccl_fairseq.llm.dataset import hold_out
+from ccl_fairseq.llm.records import Conversation, Translation, parse_direction, read_examples
+
+USER, ASSISTANT = {"role": "user", "content": "Café?"}, {"role": "assistant", "content": "Oui\tmerci\u2028!"}
+RECORDS = [
+    {"instruction": "Café?", "input": "", "output": "Oui\tmerci\u2028!"},
+    {"messages": [USER, ASSISTANT], "id": 7},
+    {"translation": {"zh": "你好", "en": "Hello"}},
+]
+EXAMPLES = [
+    Conversation(1, [USER, ASSISTANT]),
+    Conversation(2, [USER, ASSISTANT]),
+    Translation(3, "Chinese", "English", "你好", "Hello"),
+    Translation(3, "English", "Chinese", "Hello", "你好"),
+]
+LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
+COLUMNS = dict.fromkeys(["instruction", "input", "output", "messages", "translation"])
+
+
+def read(path, pair=None, for_training=True):
+    return read_examples(path, parse_direction(pair), for_training=for_training)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LINES,
+        LINES.rstrip("\n"),
+        "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
+        LINES.replace("\\t", "\t"),
+        unicodedata.normalize("NFD", LINES),
+        json.dumps(json.loads(unicodedata.normalize("NFD", json.dumps(RECORDS, ensure_ascii=False)))),
+        json.dumps(RECORDS, indent=2),
+        "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+        json.dumps([COLUMNS | record for record in RECORDS]),
+    ],
+)
+def test_files_as_users_save_them(text, tmp_path):
+    (tmp_path / "my data.json").write_bytes(text.encode())
+    (tmp_path / "data.jsonl.gz").write_bytes(gzip.compress(text.encode()))
+    assert read(tmp_path / "my data.json") == read(tmp_path / "data.jsonl.gz") == EXAMPLES
+
+
+def test_an_alpaca_record_keeps_its_input_system_and_history(tmp_path):
+    record = {"system": "S", "history": [["a", "b"]], "instruction": "c", "input": "d", "output": "e"}
+    (example,) = read(write_records(tmp_path / "data", [record]))
+    assert [tuple(message.values()) for message in example.messages] == [
+        *[("system", "S"), ("user", "a"), ("assistant", "b"), ("user", "c", "d"), ("assistant", "e")]
+    ]
+
+
+@pytest.mark.parametrize("codes", [("de", "zh", "is"), ("deu_Latn", "zho_Hans", "isl"), ("DE", "zh-CN", "is")])
+def test_a_direction_is_chosen_however_languages_are_spelled(codes, tmp_path):
+    path = write_records(tmp_path / "data", [{"translation": dict(zip(codes, "abc", strict=True))}])
+    assert read(path, "zh_CN-de") == [Translation(1, "Chinese", "German", "b", "a")]
+    assert read(path, "is-en", for_training=False) == [Translation(1, "Icelandic", "English", "c", None)]
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ('{"instruction": "a", "output": "b"', "it is not JSON"),
+        ("{'instruction': 'a'}", "it is not JSON"),
+        ('"text"', "where an object in braces is expected"),
+        ('{"prompt": "a", "completion": "b"}', r'needs "instruction".* has \["prompt", "completion"\]'),
+        ('{"instruction": "a", "response": "b"}', 'no "output" to learn from'),
+        ('{"instruction": "a", "output": 42}', '"output" is 42, where text in quotes'),
+        ('{"instruction": "a", "input": NaN, "output": "b"}', '"input" is NaN'),
+        ('{"instruction": "\\ud83d", "output": "b"}', "half of a surrogate pair"),
+        ('{"instruction": "a", "output": "b", "history": ["x"]}', '"history" must be a list of'),
+        ('{"messages": "hello"}', "must be a list of objects"),
+        ('{"messages": []}', "must start with the user's"),
+        ('{"messages": [{"role": "human", "content": "a"}]}', '"role" "human"'),
+        ('{"messages": [{"role": "user", "content": "a"}]}', "no last message from the assistant"),
+        ('{"messages": [{"role": "user"}]}', '"content" is null'),
+        ('{"translation": {"en": "a"}}', "each of two languages"),
+        ('{"translation": {"source": "a", "target": "b"}}', '"source" is not the ISO code'),
+        ('{"translation": {"en": "a", "de": "b", "fr": "c"}}', "give -l"),
+    ],
+)
+@pytest.mark.parametrize("layout", ["{}\n\n{}\n{}\n", "[{},\n{},\n{}]"], ids=["lines", "array"])
+def test_a_bad_record_is_named_by_its_number(bad, message, layout, tmp_path):
+    good = json.dumps(RECORDS[0])
+    (tmp_path / "data").write_text(layout.format(good, bad, good))
+    with pytest.raises(CCLError, match=f"data, record 2: .*{message}"):
+        read(tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    ("content", "pair", "message"),
+    [
+        (b" \n", None, "holds no record"),
+        (b"[]", None, "holds no record"),
+        (json.dumps(RECORDS)[:-1].encode(), None, "ends before its array does"),
+        (LINES.encode("utf-16"), None, "save the file as UTF-8"),
+        (LINES.encode(), "en-de", "record 3: it has no German sentence"),
+        (LINES.encode(), "en-xx", "two known languages"),
+        (json.dumps(RECORDS[:2]).encode(), "en-zh", "drop -l"),
+    ],
+)
+def test_a_bad_file(content, pair, message, tmp_path):
+    (tmp_path / "data").write_bytes(content)
+    with pytest.raises(CCLError, match=message):
+        read(tmp_path / "data", pair)
+
+
+def test_a_tenth_is_held_out_with_both_directions_of_its_pairs(tmp_path):
+    examples = read(write_records(tmp_path / "data", RECORDS[2:] * 50))
+    train, valid = hold_out(tmp_path, examples)
+    assert len(valid) == 10 and sorted(train + valid) == sorted(examples)
+    assert not {example.record for example in train} & {example.record for example in valid}
+    assert [len(part) for part in hold_out(tmp_path, examples[:4])] == [2, 2]
+
+
+@needs_shared("alma")
+@needs_shared("alpaca")
+def test_the_real_files():
+    assert len(read(SHARED_DATA / "alpaca/alpaca_en_demo.json")) == 999
+    assert len(read(SHARED_DATA / "alma/valid.zh-en.json")) == 2 * 1002
+    assert len(read(SHARED_DATA / "alma/test.en-zh.json", "en-zh", for_training=False)) == 2037

@@ -1,0 +1,109 @@
+"""Resuming, on one process and on two."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from fairseq_runs import REPOSITORY, history
+from llm_runs import assert_same_weights, logged, tiny_model, trained, with_lora
+from safetensors.torch import load_file
+from transformers import Trainer
+
+from ccl_fairseq.errors import CCLError
+
+SETTINGS = {"optim": "adamw_torch", "learning_rate": 0.01, "lr_scheduler_type": "linear", "ccl_t_max": 0.5}
+SETTINGS |= {"save_strategy": "steps", "save_steps": 1, "ccl_interval": 4, "ccl_prescore": "yes", "max_steps": 8}
+EXACT = {"rtol": 0, "atol": 0, "equal_nan": True}
+
+
+def table(checkpoint):
+    curriculum = torch.load(checkpoint / "curriculum.pt", weights_only=True)["curriculum"]
+    return curriculum["scores"], curriculum["weights"]
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        (lambda: tiny_model("gpt2"), {"eval_strategy": "epoch"}),
+        (lambda: tiny_model("t5"), {"ccl_view": "dropout", "train_sampling_strategy": "group_by_length"}),
+        (lambda: with_lora(tiny_model(), lora_dropout=0.2), {"ccl_view": "dropout", "bf16": True}),
+        (tiny_model, {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}),
+    ],
+    ids=["evaluated", "grouped", "lora", "accumulated"],
+)
+def test_a_resumed_run_equals_an_unbroken_one(model, settings, tmp_path):
+    whole = trained(tmp_path / "whole", model(), **SETTINGS, **settings)
+    for step in (1, 3, 5):  # before the first reading, at an epoch's end, and within the second epoch
+        folder = tmp_path / str(step)
+        resumed = trained(folder, model(), resume=tmp_path / f"whole/checkpoint-{step}", **SETTINGS, **settings)
+        assert_same_weights(whole, resumed, 0)
+        torch.testing.assert_close(table(tmp_path / "whole/checkpoint-8"), table(folder / "checkpoint-8"), **EXACT)
+        # An evaluation that follows its update's checkpoint is not in it.
+        without = ("elapsed_seconds", "valid_loss")
+        assert history(folder, without=without) == history(tmp_path / "whole", without=without)
+        assert logged(resumed, "loss") == logged(whole, "loss")
+
+
+def test_a_finished_run_makes_no_more_updates_and_can_be_extended(tmp_path):
+    settings = SETTINGS | {"max_steps": 5, "eval_strategy": "epoch"}
+    first, rows = trained(tmp_path, tiny_model(), **settings), history(tmp_path)
+    assert_same_weights(first, trained(tmp_path, tiny_model(), resume=tmp_path / "checkpoint-5", **settings), 0)
+    assert history(tmp_path) == rows and rows[-1]["provisional"]
+    trained(tmp_path, tiny_model(), resume=tmp_path / "checkpoint-5", **SETTINGS)
+    rows = [(row["num_updates"], row["finished"], row["settings"]["duration"]) for row in history(tmp_path)]
+    assert rows == [(3, False, 4), (4, False, 4), (6, False, 4), (8, True, 4)]
+
+
+def test_what_cannot_be_resumed_is_refused(tmp_path):
+    trained(tmp_path / "stock", tiny_model(), kind=Trainer, max_steps=1, save_strategy="steps", optim="adamw_torch")
+    trained(tmp_path / "ours", tiny_model(), **SETTINGS | {"max_steps": 2})
+    later = shutil.copytree(tmp_path / "ours/checkpoint-1", tmp_path / "later")
+    torch.save({"format": 2}, later / "curriculum.pt")
+    for checkpoint, change, message in [
+        ("stock/checkpoint-1", {}, "holds no curriculum"),
+        ("later", {}, "later format 2"),
+        ("ours/checkpoint-1", {"train": 11}, "has 10 sentences and the training set has 11"),
+        ("ours/checkpoint-1", {"ccl_reduction": "mean"}, "--ccl-reduction sum and this command has mean"),
+    ]:
+        with pytest.raises(CCLError, match=message):
+            trained(tmp_path / "new", tiny_model(), resume=tmp_path / checkpoint, **SETTINGS | change)
+
+
+TWO_RANKS = """
+import json, os, sys
+import torch
+from llm_runs import tiny_model, trained
+
+folder, settings = sys.argv[1], {**json.loads(sys.argv[2]), "per_device_train_batch_size": 2, "ddp_backend": "gloo"}
+even = trained(f"{folder}/even", tiny_model(), train=12, **settings)
+torch.save(even.state.log_history, f"{folder}/log{os.environ['RANK']}")
+odd = {"train": 9, "ccl_view": "dropout", "ddp_find_unused_parameters": True, **settings}
+trained(f"{folder}/whole", tiny_model("gpt2"), **odd)
+last = trained(f"{folder}/resumed", tiny_model("gpt2"), resume=f"{folder}/whole/checkpoint-5", **odd)
+last.accelerator.end_training()
+"""
+
+
+def test_two_ranks_equal_one_and_resume_exactly(tmp_path):
+    settings = SETTINGS | {"optim": "sgd", "ccl_substitution_prob": 0.3}
+    (tmp_path / "script.py").write_text(f"import sys; sys.path.insert(0, {str(REPOSITORY / 'tests')!r})\n{TWO_RANKS}")
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command = [*launch, "--nproc-per-node", "2", tmp_path / "script.py", tmp_path, json.dumps(settings)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    assert result.returncode == 0, result.stderr[-4000:]
+
+    one = trained(tmp_path / "one", tiny_model(), train=12, **settings)
+    weights = {
+        run: load_file(tmp_path / run / "checkpoint-8/model.safetensors") for run in ("one", "even", "whole", "resumed")
+    }
+    torch.testing.assert_close(weights["even"], weights["one"], rtol=0, atol=1e-5)
+    for rank in (0, 1):
+        log = torch.load(tmp_path / f"log{rank}")
+        for key in ("loss", "cl_loss", "train_cl", "valid_cl", "competence", "mean_weight"):
+            assert [entry[key] for entry in log if key in entry] == pytest.approx(logged(one, key), rel=1e-3, abs=1e-4)
+    torch.testing.assert_close(weights["resumed"], weights["whole"], **EXACT)
+    assert history(tmp_path / "resumed") == history(tmp_path / "whole")
+    assert {row["scored"] for row in history(tmp_path / "whole")} == {9}
