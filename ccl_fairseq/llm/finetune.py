@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from transformers import set_seed
 
-from ..allocator import reuse_large_blocks
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError
 from .arguments import parse_training_flags
@@ -43,8 +42,6 @@ class _RecordTrainer(CCLTrainer):
 def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
     args = parse_training_flags(flags, options.single_view)
     show_log(args.should_log)
-    if args.use_cpu:
-        reuse_large_blocks()
     direction = parse_direction(options.language_pair)
     examples = read_examples(options.data, direction, for_training=True)
     if options.valid is None:

@@ -8,9 +8,9 @@ from fairseq.tasks import register_task
 from fairseq.tasks.speech_to_text import SpeechToTextTask
 from torch import Tensor, nn
 
-from ..allocator import reuse_large_blocks
 from ..core.settings import CCLSettings
 from ..errors import CCLError, exit_on_error
+from .allocator import reuse_large_blocks
 from .hook import CurriculumHook
 from .speech_dataset import SpeechDataset
 

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 
 from ...errors import CCLError
 from ...files import write_text_atomically
+from ...huggingface import require_extra
 from .alpaca_eval import read_judgement, write_outputs
 from .catalogue import BENCHMARKS
 from .local_data import LocalData, read_benchmark
@@ -21,8 +21,7 @@ def default_folder(model: str) -> Path:
 
 
 def run_benchmarks(model: str, out: Path, options: BenchmarkOptions, note: Callable[[str], None]) -> Results:
-    if find_spec("lm_eval") is None:
-        raise CCLError("ccl benchmark needs lm-evaluation-harness; run: pip install 'ccl-fairseq[benchmark]'")
+    require_extra("ccl benchmark", "benchmark")
     settings = {name: getattr(options, name) for name in ("limit", "max_new_tokens", "no_chat_template")}
     results = open_results(out, model, settings)
     names = [name for name in BENCHMARKS if name in (options.tasks or BENCHMARKS)]
