@@ -1,6 +1,7 @@
 """A file of records as the Trainer's dataset."""
 
 import hashlib
+import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +30,9 @@ class EncodedDataset(Dataset[dict[str, Any]]):
         for example in examples:
             with blaming(path, example.record):
                 self._encoded.append(encoder.for_training(example, max_length))
-        self._report(f"{name}, from {path}", max_length, examples)
+        name = f"{name}, from {path}"
+        self._report(name, max_length, examples)
+        self._report_unknown_tokens(name, encoder.unknown_token)
 
     def __len__(self) -> int:
         return len(self._encoded)
@@ -57,6 +60,14 @@ class EncodedDataset(Dataset[dict[str, Any]]):
                 "%s: %d of %d examples were truncated to --max_length %d (record %s), and lost %d prompt tokens "
                 "and %d response tokens.",
                 *(name, len(cut), len(self), max_length, listed(sorted({*cut})), *map(sum, zip(*cuts, strict=True))),
+            )
+
+    def _report_unknown_tokens(self, name: str, unknown: int | None) -> None:
+        found = (any((each.columns[key] == unknown).any() for key in ("input_ids", "labels")) for each in self._encoded)
+        if unknown is not None and (records := sorted({*itertools.compress(self.records, found)})):
+            logger.warning(
+                "%s: %d records have characters that the tokeniser lacks, which become its unknown token (record %s).",
+                *(name, len(records), listed(records)),
             )
 
 

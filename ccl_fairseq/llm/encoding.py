@@ -35,6 +35,8 @@ class Encoder:
                 "prompt cannot be told from its response; tokenise in a script of your own, and use CCLTrainer."
             )
         self.prompter = Prompter(tokenizer)
+        # GPT-2 calls its end of text the unknown token, though it can spell anything.
+        self.unknown_token = None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
         self._tokenizer, self._causal = tokenizer, causal
         self._special, self._starts_with_bos = special_tokens(tokenizer), starts_with_bos(tokenizer)
 
@@ -74,15 +76,16 @@ class Encoder:
     def _tokenize(self, pieces: list[Piece], wrap: bool) -> Tokens:
         """As one text, as Alpaca and ALMA do. A token on a border belongs to the piece that it ends in."""
         text = "".join(piece.text for piece in pieces)
-        parts = np.repeat([piece.part for piece in pieces], [len(piece.text) for piece in pieces])
+        parts = np.repeat([piece.part for piece in pieces], [len(piece.text) for piece in pieces]).tolist()
         encoding = self._tokenizer(text, add_special_tokens=wrap, return_offsets_mapping=True, verbose=False)
         tokens: list[tuple[int, int]] = []
         for token, (start, end) in zip(encoding.input_ids, encoding.offset_mapping, strict=True):
             part = parts[end - 1] if end else Part.TEMPLATE
-            if part in (Part.PROMPT, Part.RESPONSE) and self._special.get(token) == text[start:end].strip():
+            if self._special.get(token) == text[start:end].strip() and part in (Part.PROMPT, Part.RESPONSE):
                 # The user typed a special token's name, which is text like any other.
                 spelled = self._tokenizer(text[start:end], add_special_tokens=False, split_special_tokens=True)
-                tokens += [(each, part) for each in spelled.input_ids]
+                # T5's tokeniser has no other way to spell it.
+                tokens += [(self.unknown_token if each == token else each, part) for each in spelled.input_ids]
             else:
                 tokens.append((token, part))
         return Tokens(*np.array(tokens, np.int32).reshape(-1, 2).T.copy())

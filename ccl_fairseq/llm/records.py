@@ -156,7 +156,7 @@ def _translations(number: int, texts: Any, direction: Direction | None, for_trai
         raise CCLError("it is a translation whose direction is not known; give -l, such as -l en-zh")
     if direction is None and len(sentences) < 2:
         raise CCLError("it needs a sentence in each of two languages")
-    for source, target in [direction] if direction else itertools.permutations(sentences):
+    for source, target in [direction] if direction else itertools.permutations(sorted(sentences)):
         for name in (source, target) if for_training else (source,):
             if name not in sentences:
                 raise CCLError(f"it has no {name} sentence, which -l asks for")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from fairseq_runs import REPOSITORY, TINY, checkpoint, history
 from iwslt_release import write_release
+from llm_runs import alpaca_records, write_records, write_tiny_model
 from speech_runs import CLIPS, S2T, SPEECHUT
 
 from ccl_fairseq.data.multi30k import write_multi30k_split
@@ -105,3 +106,35 @@ def test_the_mustc_recipe_from_the_corpus_to_the_table(mustc, tmp_path, model, f
     assert (work / arm / "tst-COMMON.average.txt").read_text().count("\nD-") == CLIPS["tst-COMMON"]
     (score,) = json.loads((work / arm / "tst-COMMON.best.json").read_text())
     assert [row[:2] for row in table_rows(work / "tst-COMMON.md")] == [[arm, f"{score['bleu']:.2f}"]]
+
+
+def test_every_alma_arm_from_the_release_to_the_tables(tmp_path):
+    pytest.importorskip("peft")
+    english = [record["output"] for record in alpaca_records(12)]
+    (tmp_path / "train.zh-en.en").write_text("\n".join(english))
+    (tmp_path / "train.zh-en.zh").write_text("\n".join("猫狗鸟"[: 1 + len(line) % 3] for line in english))
+    # So short a pilot has no gap of its own to give, so the validation pairs are long.
+    for name in ("valid.zh-en.json", "test.en-zh.json"):
+        write_records(tmp_path / name, [{"translation": {"en": f"{line} " * 9, "zh": "猫" * 50}} for line in english])
+    variables = {"MODEL": str(write_tiny_model(tmp_path / "model")), "SIZES": "8 2 3", "STEPS": "4", "BATCH": "4"}
+    work = tmp_path / "my work"
+    recipe("alma/run.sh", tmp_path, work, "--use_cpu", GENERATE_FLAGS="--max_new_tokens 4", **variables)
+    pilot, ours = (history(work / arm)[-1] for arm in ("cl", "ccl"))
+    assert (ours["settings"]["schedule"], ours["settings"]["t_max"], ours["scored"]) == ("gap", pilot["gap"], 16)
+    assert [row[0] for row in table_rows(work / "curves.md")] == ["plain", "cl", "ccl"]
+    assert all(f"{arm}.zh" in (work / "test.md").read_text() for arm in ("plain", "cl", "ccl"))
+    assert "multiple of MICRO_BATCH" in recipe("alma/train.sh", work, "cl", code=2, MICRO_BATCH="3", **variables)
+
+
+def test_the_alpaca_recipe_from_the_records_to_a_benchmark(tmp_path):
+    pytest.importorskip("lm_eval")
+    data, work = write_records(tmp_path / "alpaca.json", alpaca_records(10)), tmp_path / "my work"
+    (tmp_path / "alpaca_eval").mkdir()
+    write_records(tmp_path / "alpaca_eval/outputs.json", [{"instruction": "Greet."}])
+    variables = {"MODEL": str(write_tiny_model(tmp_path / "tiny-13B")), "STEPS": "2", "BATCH": "4"}
+    variables["BENCHMARK_FLAGS"] = f"--tasks alpaca_eval --data {tmp_path} --max-new-tokens 4"
+    assert "train cl first" in recipe("alpaca/train.sh", data, work, "ccl", code=2, **variables)
+    printed = recipe("alpaca/run.sh", data, work, "--use_cpu", ARMS="ccl-linear", **variables)
+    assert "the paper's 0.00015 x its batch of 128" in printed and history(work / "ccl-linear")[-1]["finished"]
+    (answer,) = json.loads((work / "ccl-linear.benchmark/alpaca_eval_outputs.json").read_text())
+    assert answer["instruction"] == "Greet."

@@ -1,5 +1,7 @@
 """Prompts, what is in the loss, truncation, and what substitution may touch."""
 
+import string
+
 import pytest
 import torch
 from hypothesis import given
@@ -8,6 +10,7 @@ from llm_runs import CHAT_TEMPLATE, tiny_model, tiny_tokenizer
 
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.llm.batches import IDS, TEXT_MASK
+from ccl_fairseq.llm.dataset import EncodedDataset
 from ccl_fairseq.llm.encoding import Encoder
 from ccl_fairseq.llm.prompts import choose_template
 from ccl_fairseq.llm.records import Conversation, Translation
@@ -136,3 +139,17 @@ def test_substitution_has_its_rate_and_draws_ordinary_tokens_uniformly():
     drawn = views[views != 10]
     assert len(drawn) / (500 * 2000) == pytest.approx(0.01, rel=0.05)
     assert set(drawn.tolist()) == set(range(5, 261)) - {10} and drawn.bincount().max() < 2 * len(drawn) / 255
+
+
+def test_characters_that_the_tokeniser_lacks_are_reported(tmp_path, caplog):
+    from transformers import T5Tokenizer
+
+    letters = [(letter, -1.0) for letter in "▁:" + string.ascii_letters]
+    tokenizer = T5Tokenizer(vocab=[("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *letters], extra_ids=0)
+    pairs = [PAIR, PAIR._replace(record=2, source="你好"), PAIR._replace(record=3, response="a</s>b")]
+    dataset = EncodedDataset(tmp_path, pairs, Encoder(tokenizer, causal=False), 512, "Training")
+    assert (
+        "2 records have characters that the tokeniser lacks, which become its unknown token (record 2, 3)"
+        in caplog.text
+    )
+    assert dataset[2]["labels"].tolist().count(tokenizer.eos_token_id) == 1

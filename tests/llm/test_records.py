@@ -39,7 +39,7 @@ def read(path, pair=None, for_training=True):
         LINES.replace("\\t", "\t"),
         unicodedata.normalize("NFD", LINES),
         json.dumps(json.loads(unicodedata.normalize("NFD", json.dumps(RECORDS, ensure_ascii=False)))),
-        json.dumps(RECORDS, indent=2),
+        json.dumps(RECORDS, indent=2, sort_keys=True),
         "\n".join(json.dumps(record, indent=2) for record in RECORDS),
         json.dumps([COLUMNS | record for record in RECORDS]),
     ],
