@@ -27,9 +27,12 @@ def import_transformers(needed_by: str) -> Any:
 @contextmanager
 def loading(flag: str, name: str) -> Iterator[Any]:
     """Give transformers, and blame the flag for what it cannot load."""
+    transformers = import_transformers(flag)
+    from safetensors import SafetensorError
+
     try:
-        yield import_transformers(flag)
+        yield transformers
     except CCLError:
         raise
-    except (ImportError, OSError, ValueError) as error:
+    except (ImportError, OSError, SafetensorError, ValueError) as error:
         raise CCLError(f"Cannot load {flag} {name}: {str(error).strip().splitlines()[0]}") from None

@@ -94,7 +94,9 @@ class Curriculum:
         scored = ~self._tables["cl"].scores.isnan()
         cl = self._tables["cl"].scores[scored]
         if len(cl) and cl.max() == 0:
-            raise CCLError("Every CL loss is 0, so the two views never differed; train with --dropout above 0.")
+            raise CCLError(
+                "Every CL loss is 0, so the two views never differed: the model has no --dropout, or ignores its input."
+            )
         train_cl = cl.mean(dtype=torch.float64).item() if len(cl) else None
         competence = self._competence(num_updates, train_cl, valid_cl)
         ended = self.plan.has_ended(num_updates)

@@ -41,6 +41,10 @@ def parse_training_flags(flags: Sequence[str], single_view: bool) -> Any:
     for name in (*_BATCH, "per_device_eval_batch_size", "num_train_epochs"):
         if not values.get(name, 1) > 0:
             raise CCLError(f"--{name} must be above 0, not {values[name]}.")
+    if values["max_steps"] == 0:
+        raise CCLError("--max_steps must be above 0.")
+    if values["metric_for_best_model"] not in (None, "loss", "eval_loss"):
+        raise CCLError("The loss is the only metric of ccl finetune; use --metric_for_best_model loss.")
     changed = [option.name for option in fields(TrainerSettings) if values[option.name] != option.default]
     if single_view and changed:
         raise CCLError(f"--single_view trains without consistency, and would ignore --{changed[0]}; drop one of them.")

@@ -73,6 +73,10 @@ def prompt_mask(batch: Batch, causal: bool) -> Tensor:
 
 def _present(batch: Batch) -> Tensor:
     mask = batch.get("attention_mask")
+    if mask is not None and mask.dim() != 2:
+        raise CCLError(
+            "CCL finds the padding in an attention_mask [examples, positions], and this one has another shape."
+        )
     return torch.ones_like(batch["input_ids"], dtype=torch.bool) if mask is None else mask.bool()
 
 

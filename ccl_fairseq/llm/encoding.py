@@ -66,7 +66,10 @@ class Encoder:
             "labels": np.where(targets.parts >= Part.RESPONSE, targets.ids, IGNORED),
             TEXT_MASK: inputs.parts == Part.PROMPT,
         }
-        return Encoded(columns, len(prompt.ids) - len(short_prompt.ids), len(response.ids) - len(short_response.ids))
+        cut = len(prompt.ids) + len(response.ids) - len(short_prompt.ids) - len(short_response.ids)
+        # A chat's later prompts are among what follows its first response.
+        cut_from_response = int((response.parts[len(short_response.ids) :] >= Part.RESPONSE).sum())
+        return Encoded(columns, cut - cut_from_response, cut_from_response)
 
     def _model_input(self, example: Example) -> Tokens:
         # A chat template writes its own BOS.

@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +16,30 @@ from ..errors import CCLError
 from .arguments import parse_training_flags
 from .dataset import EncodedDataset, hold_out, pad_batch
 from .encoding import Encoder
-from .models import context_length, load_config, load_model, load_tokenizer
+from .models import context_length, forget_decoding_defaults, holds_model, load_config, load_model, load_tokenizer
 from .options import DEFAULT_MAX_LENGTH, FinetuneOptions
 from .output_folder import checkpoint_to_resume, save_model, saved_update, write_description
 from .prompts import Prompter, choose_template
 from .records import parse_direction, read_examples
 from .resuming import ResumingTrainer
+from .settings import TrainerSettings
 from .trainer import CCLTrainer, show_log
 
 logger = logging.getLogger(__name__)
 
-# Resuming with another value of these would give a run that is neither. The curriculum's plan guards its own.
+# Resuming with another value of these would give a run that is neither.
 _FIXED_OPTIONS = ("dtype", "single_view", "lora_rank", "lora_alpha", "lora_dropout")
-_FIXED_FLAGS = ("seed", "learning_rate", "ccl_view", "ccl_alpha", "ccl_alpha_from", "ccl_substitution_prob")
+_FIXED_FLAGS = ("seed", "learning_rate", "optim", *(option.name for option in fields(TrainerSettings)))
 
 
 class _RecordTrainer(CCLTrainer):
-    records_in_file: int
+    def __init__(self, records_in_file: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._records_in_file = records_in_file
 
     def read_difficulty_file(self, path: Path) -> Tensor:
         """It has a number for each record of --data, held out or not."""
-        scores = read_scaled_difficulties(path, self.records_in_file)
+        scores = read_scaled_difficulties(path, self._records_in_file)
         return torch.from_numpy(scores)[torch.tensor(self.train_dataset.records) - 1]
 
 
@@ -57,29 +61,45 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
     valid = EncodedDataset(options.valid or options.data, valid_examples, encoder, max_length, name)
 
     folder, run = Path(args.output_dir), _describe(options, args, train, valid)
-    checkpoint = args.resume_from_checkpoint or checkpoint_to_resume(folder, run)
+    checkpoint = checkpoint_to_resume(folder, run, args.resume_from_checkpoint)
     if checkpoint:
-        if not Path(checkpoint, "trainer_state.json").is_file():
-            raise CCLError(f"{checkpoint} is not a whole checkpoint; drop --resume_from_checkpoint to take the last.")
         logger.info("Resuming from %s.", checkpoint)
         args.eval_on_start = False
-    model = _build_model(options, args, encoder.prompter)
+    _check_batches(args, train, valid)
+    was_saved = checkpoint and holds_model(folder) and saved_update(folder) == saved_update(checkpoint)
     padding = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-    trainer = (ResumingTrainer if options.single_view else _RecordTrainer)(
-        model, args, functools.partial(pad_batch, padding=padding), train, valid, processing_class=tokenizer
-    )
-    trainer.records_in_file = examples[-1].record
-    trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
-    if args.should_save:
-        write_description(folder, run, [] if options.valid else sorted({*valid.records}))
+    collate, trainer = functools.partial(pad_batch, padding=padding), None
+    try:
+        model = _build_model(options, args, encoder.prompter)
+        kind = ResumingTrainer if options.single_view else functools.partial(_RecordTrainer, examples[-1].record)
+        trainer = kind(model, args, collate, train, valid, processing_class=tokenizer)
+        trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
+        if args.should_save:
+            write_description(folder, run, [] if options.valid else sorted({*valid.records}))
+        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    except (ImportError, ValueError) as error:
+        # Many flags are first looked at by the optimiser, the scheduler or a logger.
+        if isinstance(error, CCLError) or (trainer and trainer.state.global_step):
+            raise
+        raise CCLError(f"The Trainer cannot start: {' '.join(str(error).split())}") from None
 
-    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     _report_validation(trainer)
-    if saved_update(folder) != trainer.state.global_step:
+    if not was_saved or saved_update(folder) != trainer.state.global_step:
         model.config.use_cache = True  # the Trainer turned it off
         save_model(trainer, getattr(torch, options.dtype))
     logger.info("The model is in %s.", folder)
     trainer.accelerator.end_training()
+
+
+def _check_batches(args: Any, train: EncodedDataset, valid: EncodedDataset) -> None:
+    for name, dataset, size in (
+        ("training", train, args.train_batch_size),
+        ("validation", valid, args.eval_batch_size),
+    ):
+        if args.dataloader_drop_last and len(dataset) < size * args.world_size:
+            raise CCLError(
+                f"--dataloader_drop_last would drop all {len(dataset)} {name} examples; use smaller batches."
+            )
 
 
 def _max_length(options: FinetuneOptions, config: Any) -> int:
@@ -94,6 +114,11 @@ def _max_length(options: FinetuneOptions, config: Any) -> int:
 def _build_model(options: FinetuneOptions, args: Any, prompter: Prompter) -> Any:
     set_seed(args.seed)  # LoRA's weights are drawn here
     model = load_model(options.model, getattr(torch, options.dtype))
+    try:
+        model.generation_config.validate(strict=True)
+    except ValueError:
+        logger.warning("transformers would refuse to save the model's own decoding defaults, so they are dropped.")
+        forget_decoding_defaults(model)
     model.generation_config.eos_token_id = prompter.stop_tokens(model.generation_config)
     if options.lora_rank is None:
         return model

@@ -53,7 +53,8 @@ def generate(name: str, examples: list[Example], source: Path | str, options: De
             continue
         with blaming(source, example.record):
             prompts[index] = encoder.prompt(example)
-            if limit is not None and len(prompts[index]) + causal * options.max_new_tokens > limit:
+            lengths = (len(prompts[index]), options.max_new_tokens)
+            if limit is not None and (sum(lengths) if causal else max(lengths)) > limit:
                 raise CCLError(
                     f"its {len(prompts[index])} tokens leave no room for --max_new_tokens {options.max_new_tokens} "
                     f"in the model's {limit} positions; lower that, or shorten it"
@@ -87,8 +88,7 @@ def _continue(model: Any, prompts: list[list[int]], stops: list[int], options: D
     side = "left" if causal else "right"
     tokens = pad_sequence(rows, batch_first=True, padding_value=stops[0], padding_side=side)
     mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side=side)
-    # The flags alone decide whether to sample; a model's own defaults often do so.
-    sampling = {"temperature": options.temperature, "top_p": 1.0, "top_k": 0} if options.temperature else {}
+    sampling = {"temperature": options.temperature, "top_k": 0} if options.temperature else {}
     output = model.generate(
         input_ids=tokens.to(model.device),
         attention_mask=mask.to(model.device),

@@ -27,7 +27,8 @@ def can_fuse(model: Any, inputs: dict[str, Any], compiled: bool) -> bool:
 
 def _obstacle(model: Any, inputs: dict[str, Any]) -> str | None:
     head = model.get_output_embeddings()
-    if type(head) is not nn.Linear or "forward" in vars(head):
+    # FSDP makes a subclass, whose hooks gather the weight around our stand-in too.
+    if getattr(type(head), "forward", None) is not nn.Linear.forward or "forward" in vars(head):
         return "the model's head is not a bare nn.Linear"
     seen: list[Tensor] = []
 

@@ -82,6 +82,8 @@ class TwoViewLoss:
 
     def _model_inputs(self, batch: Batch) -> dict[str, Any]:
         inputs = {name: value for name, value in batch.items() if name not in ("labels", IDS, TEXT_MASK)}
+        if "position_ids" in inputs:  # one row may serve the whole batch
+            inputs["position_ids"] = inputs["position_ids"].expand(len(batch["labels"]), -1)
         if not self._causal and inputs.get("decoder_input_ids") is None:
             inputs["decoder_input_ids"] = self._decoder_inputs(batch["labels"])
         return inputs

@@ -9,39 +9,59 @@ from ..errors import CCLError
 from ..huggingface import loading
 
 _FLAG = "the model"
+_ADAPTER_CONFIG = "adapter_config.json"
 
 
 def load_tokenizer(name: str) -> Any:
     with loading(_FLAG, name) as transformers:
-        return transformers.AutoTokenizer.from_pretrained(name)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    if not tokenizer("a", add_special_tokens=False).input_ids:
+        raise CCLError(f"{name} holds no tokeniser; save the model's tokeniser there too.")
+    return tokenizer
 
 
 def load_config(name: str) -> Any:
-    if Path(name).exists() and not any(Path(name, file).is_file() for file in ("config.json", "adapter_config.json")):
+    if base := _base_of_adapter(name):
+        return load_config(base)
+    if Path(name).exists() and not holds_model(Path(name)):
         raise CCLError(f"{name} holds no config.json; give a model's folder, or a checkpoint if its run has not ended.")
     with loading(_FLAG, name) as transformers:
-        return transformers.AutoConfig.from_pretrained(_base_of_adapter(name) or name)
+        config = transformers.AutoConfig.from_pretrained(name)
+    has_decoder = config.is_encoder_decoder or getattr(config, "is_decoder", False)
+    if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not has_decoder:
+        raise CCLError(f"{name} is an encoder alone, and cannot generate; give a causal or an encoder-decoder model.")
+    return config
 
 
 def load_model(name: str, dtype: torch.dtype | str) -> Any:
     """A causal or an encoder-decoder model. A LoRA checkpoint comes merged into its base."""
-    config, base = load_config(name), _base_of_adapter(name)
     with loading(_FLAG, name) as transformers:
-        kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
-        model = kind.from_pretrained(base or name, dtype=dtype)
-        if base is None:
-            return model
-        from peft import PeftModel
+        if base := _base_of_adapter(name):
+            from peft import PeftModel
 
-        return PeftModel.from_pretrained(model, name).merge_and_unload().requires_grad_()
+            return PeftModel.from_pretrained(load_model(base, dtype), name).merge_and_unload().requires_grad_()
+        causal = not load_config(name).is_encoder_decoder
+        kind = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
+        return kind.from_pretrained(name, dtype=dtype)
 
 
 def load_for_inference(name: str) -> tuple[Any, Any]:
     on_gpu = torch.cuda.is_available()
     model = load_model(name, "auto" if on_gpu else torch.float32)
-    # The Trainer turns the cache off, and its checkpoints say so.
-    model.config.use_cache = model.generation_config.use_cache = True
+    model.config.use_cache = True  # the Trainer turns it off, and its checkpoints say so
+    forget_decoding_defaults(model)
     return model.to("cuda" if on_gpu else "cpu").eval(), load_tokenizer(name)
+
+
+def forget_decoding_defaults(model: Any) -> None:
+    """Keep what the model says of its tokens, and drop its sampling, penalties and lengths."""
+    settings = model.generation_config.to_dict()
+    tokens = {key: value for key, value in settings.items() if key.endswith(("_token_id", "_ids", "suppress_tokens"))}
+    model.generation_config = type(model.generation_config)(**tokens)
+
+
+def holds_model(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("config.json", _ADAPTER_CONFIG))
 
 
 def context_length(config: Any) -> int | None:
@@ -49,7 +69,7 @@ def context_length(config: Any) -> int | None:
 
 
 def _base_of_adapter(name: str) -> str | None:
-    if not Path(name, "adapter_config.json").is_file():
+    if not Path(name, _ADAPTER_CONFIG).is_file():
         return None
     with loading(_FLAG, name):
         from peft import PeftConfig

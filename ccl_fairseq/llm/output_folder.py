@@ -9,19 +9,28 @@ from transformers import TrainerState
 
 from ..errors import CCLError
 from ..files import read_lines, write_text_atomically
-from .models import load_model
+from .models import holds_model, load_model
 
 FILE_NAME = "ccl_finetune.json"
 FORMAT = 1
 _STATE = "trainer_state.json"
 
 
-def checkpoint_to_resume(folder: Path, run: dict[str, Any]) -> Path | None:
-    """The last whole checkpoint, if the folder holds this very run. Another run or model is never written over."""
-    # The Trainer writes trainer_state.json last, so a checkpoint that was cut short has none.
-    checkpoints = [path.parent for path in folder.glob(f"checkpoint-*[0-9]/{_STATE}")]
-    if not checkpoints and not (folder / "config.json").exists():
-        return None
+def checkpoint_to_resume(folder: Path, run: dict[str, Any], chosen: str | None) -> Path | None:
+    """The chosen one, or the folder's last whole one. Another run or model is never written over."""
+    if chosen is not None and saved_update(Path(chosen)) is None:
+        raise CCLError(f"{chosen} is not a whole checkpoint; drop --resume_from_checkpoint to take the last.")
+    checkpoints = {update: path for path in folder.glob("checkpoint-*") if (update := saved_update(path))}
+    if checkpoints or holds_model(folder):
+        _check_same_run(folder, run)
+        if not checkpoints and chosen is None:
+            raise CCLError(
+                f"The run in {folder} has ended, with no checkpoint to go on from; give another --output_dir."
+            )
+    return Path(chosen) if chosen is not None else checkpoints.get(max(checkpoints, default=0))
+
+
+def _check_same_run(folder: Path, run: dict[str, Any]) -> None:
     if not (folder / FILE_NAME).is_file():
         raise CCLError(f"{folder} holds a model that ccl finetune did not write; give another --output_dir.")
     saved = _read_description(folder / FILE_NAME)["run"]
@@ -31,11 +40,6 @@ def checkpoint_to_resume(folder: Path, run: dict[str, Any]) -> Path | None:
             f"The run in {folder} has another {name}{values}; resume it with its own files and flags, "
             "or give another --output_dir."
         )
-    if not checkpoints:
-        raise CCLError(
-            f"The run in {folder} has ended and kept no checkpoint to go on from; give another --output_dir."
-        )
-    return max(checkpoints, key=lambda path: int(path.name.rpartition("-")[2]))
 
 
 def write_description(folder: Path, run: dict[str, Any], held_out: list[int]) -> None:
@@ -44,10 +48,11 @@ def write_description(folder: Path, run: dict[str, Any], held_out: list[int]) ->
 
 
 def saved_update(folder: Path) -> int | None:
-    """The update that the folder's model is from, if it has one."""
-    if not (folder / "config.json").exists() or not (folder / _STATE).exists():
+    """The update that the folder's model is from. The Trainer writes its state last, so a torn checkpoint has none."""
+    try:
+        return TrainerState.load_from_json(str(folder / _STATE)).global_step
+    except (FileNotFoundError, json.JSONDecodeError):
         return None
-    return TrainerState.load_from_json(str(folder / _STATE)).global_step
 
 
 def save_model(trainer: Any, dtype: Any) -> None:

@@ -205,7 +205,7 @@ def _first_validation_set(eval_dataset: Any) -> tuple[str, Any]:
     if isinstance(eval_dataset, dict):
         name, dataset = next(iter(eval_dataset.items()))
         return f"eval_{name}", dataset
-    return "eval", eval_dataset
+    return "eval", eval_dataset or None
 
 
 def _tokenizer(trainer: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, Subset
 from transformers import Seq2SeqTrainer, TrainerCallback, TrainingArguments
 
 from ..core.progress import check_state
@@ -80,11 +80,22 @@ class CCLTrainer(ResumingTrainer):
         super().log(logs, *args, **kwargs)
 
     def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs.get("is_training"):
+        if kwargs.get("is_training"):
+            self._check_supported()
+            wrapped: Any = NumberedDataset(dataset)
+        elif self.args.remove_unused_columns or isinstance(dataset, IterableDataset):
             return super()._get_dataloader(dataset, *args, **kwargs)
-        self._check_supported()
+        else:
+            wrapped = Subset(dataset, range(len(dataset)))  # a datasets.Dataset would bypass our collator
         sampler = kwargs["sampler_fn"](dataset)  # on the user's own dataset, whose columns it may read
-        return super()._get_dataloader(NumberedDataset(dataset), *args, **kwargs | {"sampler_fn": lambda _: sampler})
+        return super()._get_dataloader(wrapped, *args, **kwargs | {"sampler_fn": lambda _: sampler})
+
+    def _evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """`on_evaluate` would also come for a callback's evaluation of another set."""
+        metrics = super()._evaluate(*args, **kwargs)
+        if self._ccl_run is not None:
+            self._ccl_run.after_evaluation(metrics)
+        return metrics
 
     def _get_collator_with_removed_columns(self, *args: Any, **kwargs: Any) -> Any:
         return NumberingCollator(super()._get_collator_with_removed_columns(*args, **kwargs))
@@ -101,6 +112,8 @@ class CCLTrainer(ResumingTrainer):
         self._ccl_checkpoint = checkpoint
 
     def _begin_ccl(self, batches: int) -> Run:
+        if not batches:
+            raise CCLError("The training set gives no batch; give it more examples, or turn dataloader_drop_last off.")
         saved, checkpoint, self._ccl_checkpoint = None, self._ccl_checkpoint, None
         if checkpoint is not None:
             path = Path(checkpoint, STATE_FILE)
@@ -111,6 +124,8 @@ class CCLTrainer(ResumingTrainer):
         return self._ccl_run
 
     def _check_supported(self) -> None:
+        if not hasattr(self.model, "get_output_embeddings"):
+            raise CCLError("CCLTrainer needs a transformers model with a language-model head, or a peft model of one.")
         valid = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
         datasets = [self.train_dataset, *list(valid)[:1]]
         refusals = {
@@ -145,10 +160,6 @@ class _CurriculumCallback(TrainerCallback):
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self._run.after_update()
-
-    def on_evaluate(self, *_: Any, metrics: dict[str, float], **__: Any) -> None:
-        if self._trainer._ccl_run is not None:
-            self._run.after_evaluation(metrics)
 
     def on_epoch_end(self, *_: Any, **__: Any) -> None:
         self._run.after_epoch()

@@ -6,8 +6,8 @@ import shutil
 import pytest
 import torch
 from fairseq_runs import ccl, ccl_refusal, history
-from llm_runs import alpaca_records, assert_same_weights, write_records, write_tiny_model
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+from llm_runs import alpaca_records, assert_same_weights, tiny_model, with_lora, write_records, write_tiny_model
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, BertConfig
 
 PAIRS = [{"translation": {"de": de, "en": en}} for de, en in [("rot", "red"), ("Hund", "dog"), ("zwei", "two")]]
 
@@ -81,8 +81,8 @@ def test_the_defaults_tune_a_model_that_loads_as_any_other(tuned):
 
 def test_the_same_command_resumes_past_a_torn_checkpoint(base, records, tuned, tmp_path, caplog):
     copy = shutil.copytree(tuned, tmp_path / "copy")
-    for name in ("config.json", "model.safetensors", "checkpoint-9/trainer_state.json"):
-        (copy / name).unlink()
+    (copy / "config.json").unlink()
+    (copy / "checkpoint-9/trainer_state.json").write_text('{"global_st')
     ccl(*finetune(base, records, copy))
     assert "checkpoint-6" in caplog.text and history(copy) == history(tuned)
     assert_same_weights(load(copy), load(tuned), 0)
@@ -97,7 +97,38 @@ def test_another_run_is_not_written_over(base, records, tuned, tmp_path):
     assert "learning_rate: 5e-05, and this command has 0.1" in ccl_refusal(
         *finetune(base, records, tuned, "--learning_rate", 0.1)
     )
-    assert "did not write" in ccl_refusal(*finetune(base, records, base))
+    assert "ccl_schedule: None" in ccl_refusal(*finetune(base, records, tuned, "--ccl_schedule", "off"))
+    with_lora(load(base)).save_pretrained(tmp_path / "adapter")
+    for folder in (base, tmp_path / "adapter"):
+        chosen = ["--resume_from_checkpoint", tuned / "checkpoint-6"]
+        assert "did not write" in ccl_refusal(*finetune(base, records, folder, *chosen))
+
+
+def test_training_again_from_a_chosen_checkpoint_replaces_the_model(base, records, tuned, tmp_path):
+    copy = shutil.copytree(tuned, tmp_path / "copy")
+    ccl(*finetune(base, records, copy, "--resume_from_checkpoint", copy / "checkpoint-6", "--max_grad_norm", 0.01))
+    assert_same_weights(load(copy), load(copy / "checkpoint-9"), 0)
+    assert not torch.equal(load(copy).lm_head.weight, load(tuned).lm_head.weight)
+
+
+def test_a_models_own_decoding_defaults_neither_apply_nor_stop_its_saving(base, records, tmp_path, capsys):
+    copy = shutil.copytree(base, tmp_path / "copy")
+    defaults = {"temperature": 0.9, "repetition_penalty": 9.0, "eos_token_id": 2}
+    (copy / "generation_config.json").write_text(json.dumps(defaults))
+    for model in (base, copy):
+        ccl("generate", "--model", model, "--prompt", "a", "--max_new_tokens", 30, "--json")
+    first, second, _ = capsys.readouterr().out.split("\n")
+    ccl(*finetune(copy, records, tmp_path / "run", "--max_steps", 1))
+    assert first == second and load(tmp_path / "run").generation_config.eos_token_id == [2]
+
+
+def test_what_is_no_language_model_is_refused(base, records, tmp_path):
+    BertConfig().save_pretrained(tmp_path / "bert")
+    assert "an encoder alone" in ccl_refusal(*finetune(tmp_path / "bert", records, tmp_path / "run"))
+    tiny_model("gpt2").save_pretrained(tmp_path / "gpt2")
+    assert "holds no tokeniser" in ccl_refusal(*finetune(tmp_path / "gpt2", records, tmp_path / "run"))
+    (shutil.copytree(base, tmp_path / "torn") / "model.safetensors").write_bytes(b"torn")
+    assert "Cannot load the model" in ccl_refusal(*finetune(tmp_path / "torn", records, tmp_path / "run"))
 
 
 def test_lora_is_merged_and_its_checkpoints_generate(base, records, tmp_path, capsys):
@@ -111,6 +142,8 @@ def test_lora_is_merged_and_its_checkpoints_generate(base, records, tmp_path, ca
         ccl("generate", "--model", model, "--prompt", "Reverse.", "--max_new_tokens", 9, "--json")
     merged, adapter = capsys.readouterr().out.split("\n")[:2]
     assert merged == adapter
+    ccl(*finetune(tmp_path / "checkpoint-6", records, tmp_path / "again", "--lora_rank", 2, "--max_steps", 1))
+    assert validation_losses(tmp_path / "again")[0] == pytest.approx(after, rel=1e-4)
 
 
 def test_an_encoder_decoder_model(records, tmp_path):
@@ -148,6 +181,10 @@ def test_truncation_and_empty_texts_are_reported(base, records, tmp_path, caplog
         (["--num_epochs", 2], "unrecognized arguments: --num_epochs 2"),
         (["--learning_rate", "fast"], "invalid float value"),
         (["--per_device_train_batch_size", 0], "must be above 0"),
+        (["--learning_rate", -1], "cannot start: Invalid learning rate"),
+        (["--report_to", "tensorbored"], "tensorbored"),
+        (["--metric_for_best_model", "bleu"], "the only metric"),
+        (["--dataloader_drop_last", "--per_device_eval_batch_size", 8], "would drop all 2 validation"),
         (["--single_view", "--ccl_alpha", 1], "would ignore --ccl_alpha"),
         (["--lora_dropout", 0.1], "need --lora_rank"),
         (["--ccl_view", "dropout"], "has no dropout"),

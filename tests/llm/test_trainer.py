@@ -126,6 +126,16 @@ def test_a_datasets_dataset_with_other_columns_and_several_validation_sets(tmp_p
     assert column(tmp_path / "a", "valid_loss") == logged(ours, "eval_dev_loss")
 
 
+def test_the_text_mask_reaches_no_collator(tmp_path):
+    from datasets import Dataset
+
+    data = Dataset.from_list([{**row, "ccl_text_mask": [True] * len(row["labels"])} for row in examples(10)])
+    settings = {"remove_unused_columns": False, "eval_strategy": "epoch"}
+    ours = trained(tmp_path, tiny_model(), train=data, valid=data, **settings)
+    plain = trained(tmp_path, tiny_model(), valid=examples(10), **settings)
+    assert logged(ours, "eval_loss") == logged(plain, "eval_loss")
+
+
 def test_settings_come_from_the_command_line_and_keywords_win(tmp_path):
     flags = ["--output_dir", str(tmp_path), "--use_cpu", "--ccl_t_max", "0.5", "--ccl-alpha", "2", "--ccl_plain_loss"]
     (args,) = HfArgumentParser(CCLTrainingArguments).parse_args_into_dataclasses(flags)
@@ -169,6 +179,7 @@ def collator(collate):
         ({"ccl_t_max": 0.5, "valid": None}, "give an eval_dataset"),
         ({"ccl_schedule": "gap"}, "needs --ccl-t-max"),
         ({"train": Stream(), "max_steps": 2}, "Iterable data"),
+        ({"train": 3, "dataloader_drop_last": True, "max_steps": 2}, "gives no batch"),
         ({"valid": Stream()}, "Iterable data"),
         ({"keywords": {"compute_loss_func": print}}, "compute_loss_func"),
         (collator(DataCollatorWithFlattening()), "packs examples into one row"),

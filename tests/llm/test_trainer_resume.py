@@ -7,8 +7,17 @@ import sys
 
 import pytest
 import torch
-from fairseq_runs import REPOSITORY, history
-from llm_runs import assert_same_weights, logged, tiny_model, trained, with_lora
+from fairseq_runs import REPOSITORY, ccl, history
+from llm_runs import (
+    alpaca_records,
+    assert_same_weights,
+    logged,
+    tiny_model,
+    trained,
+    with_lora,
+    write_records,
+    write_tiny_model,
+)
 from safetensors.torch import load_file
 from transformers import Trainer
 
@@ -87,13 +96,18 @@ last.accelerator.end_training()
 """
 
 
+def on_two_ranks(script, folder, *args):
+    (folder / "script.py").write_text(f"import sys; sys.path.insert(0, {str(REPOSITORY / 'tests')!r})\n{script}")
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command = [*launch, "--nproc-per-node", "2", folder / "script.py", folder, *args]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    assert result.returncode == 0, result.stderr[-8000:]
+    return result.stderr
+
+
 def test_two_ranks_equal_one_and_resume_exactly(tmp_path):
     settings = SETTINGS | {"optim": "sgd", "ccl_substitution_prob": 0.3}
-    (tmp_path / "script.py").write_text(f"import sys; sys.path.insert(0, {str(REPOSITORY / 'tests')!r})\n{TWO_RANKS}")
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = [*launch, "--nproc-per-node", "2", tmp_path / "script.py", tmp_path, json.dumps(settings)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=240)
-    assert result.returncode == 0, result.stderr[-4000:]
+    on_two_ranks(TWO_RANKS, tmp_path, json.dumps(settings))
 
     one = trained(tmp_path / "one", tiny_model(), train=12, **settings)
     weights = {
@@ -107,3 +121,38 @@ def test_two_ranks_equal_one_and_resume_exactly(tmp_path):
     torch.testing.assert_close(weights["resumed"], weights["whole"], **EXACT)
     assert history(tmp_path / "resumed") == history(tmp_path / "whole")
     assert {row["scored"] for row in history(tmp_path / "whole")} == {9}
+
+
+SHARDED = """
+import os
+import yaml
+from accelerate import DistributedType, state
+
+settings = yaml.safe_load(open(sys.argv[2]))["fsdp_config"]
+os.environ.update({key.upper(): str(value) for key, value in settings.items()}, ACCELERATE_USE_FSDP="true")
+initialise = state.AcceleratorState.__init__
+
+
+def sharded_on_a_cpu(self, *args, fsdp_plugin=None, **kwargs):  # accelerate offers FSDP on accelerators only
+    initialise(self, *args, fsdp_plugin=fsdp_plugin, **kwargs)
+    self.fsdp_plugin = fsdp_plugin or vars(self).get("fsdp_plugin")
+    if self.fsdp_plugin is not None:
+        self.distributed_type = DistributedType.FSDP
+
+
+state.AcceleratorState.__init__ = sharded_on_a_cpu
+from ccl_fairseq.cli import main
+
+main(sys.argv[3:])
+"""
+
+
+def test_finetune_sharded_over_two_ranks_equals_one_process(tmp_path):
+    data = write_records(tmp_path / "data", alpaca_records(19))
+    command = ["finetune", "--model", write_tiny_model(tmp_path / "model"), "--data", data, "--optim", "sgd"]
+    command += ["--learning_rate", "0.1", "--max_steps", "3", "--per_device_train_batch_size"]
+    recipe = REPOSITORY / "examples/fsdp.yaml"
+    log = on_two_ranks(SHARDED, tmp_path, recipe, *command, "2", "--output_dir", tmp_path / "sharded")
+    ccl(*command, 4, "--output_dir", tmp_path / "one")
+    assert (tmp_path / "sharded/checkpoint-3/pytorch_model_fsdp.bin").exists() and "Using the fused loss" in log
+    torch.testing.assert_close(*(load_file(tmp_path / run / "model.safetensors") for run in ("sharded", "one")))

@@ -27,8 +27,6 @@ logging.getLogger("lm_eval").setLevel(logging.ERROR)
 class HarnessModel(HFLM):
     def __init__(self, name: str, batch_size: int) -> None:
         model, tokenizer = load_for_inference(name)
-        # A checkpoint's own decoding defaults would override the benchmark's.
-        model.generation_config.update(num_beams=1, repetition_penalty=1.0, no_repeat_ngram_size=0, max_new_tokens=None)
         self.is_chat_model = tokenizer.chat_template is not None
         choose_template(tokenizer, "auto")
         super().__init__(model, tokenizer=tokenizer, batch_size=batch_size)
