@@ -88,7 +88,8 @@ class Encoder:
                 # The user typed a special token's name, which is text like any other.
                 spelled = self._tokenizer(text[start:end], add_special_tokens=False, split_special_tokens=True)
                 # T5's tokeniser has no other way to spell it.
-                tokens += [(self.unknown_token if each == token else each, part) for each in spelled.input_ids]
+                stand_in = token if self.unknown_token is None else self.unknown_token
+                tokens += [(stand_in if each == token else each, part) for each in spelled.input_ids]
             else:
                 tokens.append((token, part))
         return Tokens(*np.array(tokens, np.int32).reshape(-1, 2).T.copy())
