@@ -4,6 +4,7 @@ import shutil
 os.environ["OMP_NUM_THREADS"] = "1"  # toy models only lose by threads, and two ranks share the cores
 
 import pytest
+import torch
 from fairseq_runs import BLEU, TEST_PAIRS, TRAIN_PAIRS, VALID_PAIRS, ccl, train
 from hypothesis import settings
 from image_runs import SENTENCES, write_detections, write_t5
@@ -13,8 +14,16 @@ from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.prepare_text import prepare_text
 from ccl_fairseq.data.synthetic import write_synthetic_corpus
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(scope="session")

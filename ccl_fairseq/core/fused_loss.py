@@ -1,21 +1,26 @@
 """The output projection and the loss in one pass, a chunk of tokens at a time."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import logsigmoid
 
 from .loss import Objective, TokenLosses, working_dtype
+from .products import add_product, wide_product, zeros_for_products
+from .row_work import Kernel, choose_kernel
 
 # A chunk is what one matrix product handles: on a CPU, 2 views x 128 tokens x 10,000 types = 10 MB.
 CPU_CHUNK_TOKENS = 128
-# A block is what the row work handles: 2 x 8 x 10,000 logits = 640 kB a thread, which stays in cache.
-CPU_BLOCK_LOGITS = 160_000
-# A GPU wants few, large launches, so there a block is a whole chunk: 128 MB.
-GPU_CHUNK_LOGITS = 2**25
+# A GPU wants few, large launches: 512 MB, which is 6,700 tokens of 10,000 types, or 524 of 128,000.
+GPU_CHUNK_LOGITS = 2**27
+
+
+class _Arrangement(NamedTuple):
+    kernel: Kernel
+    factor_dtype: torch.dtype  # of what goes into the matrix products
+    chunk: int
+    count_correct: bool
 
 
 def fused_loss(
@@ -28,26 +33,27 @@ def fused_loss(
     *,
     count_correct: bool = False,
     chunk_tokens: int | None = None,
+    kernel: str = "auto",
 ) -> TokenLosses:
     """Equals `plain_loss(F.linear(hidden, weight, bias), target, weights, objective)`.
 
-    `hidden` is [2, tokens, width], with padding already dropped. No more than `chunk_tokens`
-    tokens' logits exist at once. All arithmetic is in at least fp32, whatever the inputs are.
+    `hidden` is [2, tokens, width]. No more than `chunk_tokens` tokens' logits exist at once. All arithmetic is in at
+    least fp32, whatever the inputs are. Only under the `triton` kernel do the products take 16-bit factors, when
+    the inputs or autocast have them, and they still sum in fp32.
     """
     if not torch.is_grad_enabled():
         hidden, weight, bias = hidden.detach(), weight.detach(), None if bias is None else bias.detach()
-    with torch.autocast(hidden.device.type, enabled=False):
+    device, factor_dtype = hidden.device, working_dtype(hidden)
+    if kernel == "triton":
+        autocast = torch.is_autocast_enabled(device.type)
+        factor_dtype = torch.get_autocast_dtype(device.type) if autocast else hidden.dtype
+    chunk = chunk_tokens or (CPU_CHUNK_TOKENS if hidden.is_cpu else max(1, GPU_CHUNK_LOGITS // (2 * len(weight))))
+    row_work = choose_kernel(kernel, device, factor_dtype, objective.divergence)
+    with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
         total, (ce, nll, cl, correct) = _FusedLoss.apply(
-            hidden, weight, bias, target, weights, objective, count_correct, chunk_tokens
+            hidden, weight, bias, target, weights, objective, _Arrangement(row_work, factor_dtype, chunk, count_correct)
         )
     return TokenLosses(total, ce, nll, cl, correct.long() if count_correct else None)
-
-
-def _chunk_and_block(device: torch.device, types: int, chunk: int | None) -> tuple[int, int]:
-    if device.type == "cpu":
-        return chunk or CPU_CHUNK_TOKENS, max(1, CPU_BLOCK_LOGITS * torch.get_num_threads() // (2 * types))
-    chunk = chunk or max(1, GPU_CHUNK_LOGITS // (2 * types))
-    return chunk, chunk
 
 
 class _FusedLoss(torch.autograd.Function):
@@ -62,55 +68,53 @@ class _FusedLoss(torch.autograd.Function):
         target: Tensor,
         weights: Tensor,
         objective: Objective,
-        count_correct: bool,
-        chunk_tokens: int | None,
+        arrangement: _Arrangement,
     ) -> tuple[Tensor, Tensor]:
+        row_work, narrow, chunk, count_correct = arrangement
         wanted = ctx.needs_input_grad[:3]
         ctx.dtypes = [None if tensor is None else tensor.dtype for tensor in (hidden, weight, bias)]
-        dtype = working_dtype(hidden)
-        hidden, weight, weights = hidden.to(dtype), weight.to(dtype), weights.to(dtype)
+        wide = working_dtype(hidden)
+        hidden, weight, weights = hidden.to(narrow), weight.to(narrow), weights.to(wide)
         tokens, (types, width) = len(target), weight.shape
-        chunk, block = _chunk_and_block(hidden.device, types, chunk_tokens)
+        on_target, spread = objective.target_shares(types)
+        # Most of the logits' gradient is under 1e-5, which fp16 would round away. None of it reaches 60 (1 + alpha).
+        scale = 1024 / (1 + objective.alpha) if narrow is torch.float16 else 1.0
 
-        grad_hidden = torch.empty_like(hidden) if wanted[0] else None
-        grad_weight = torch.zeros_like(weight) if wanted[1] else None
-        grad_bias = weight.new_zeros(types) if wanted[2] else None
-        spread = objective.smoothing / (types - 1)
-        on_target = 1 - objective.smoothing - spread
-        losses = hidden.new_zeros(4, tokens)
-        buffer = hidden.new_empty(2 * min(chunk, tokens), types)
+        losses = weights.new_zeros(4, tokens)
+        grad_hidden = weights.new_empty(hidden.shape) if wanted[0] else None
+        grad_weight = zeros_for_products(weights, width, types) if wanted[1] else None  # transposed
+        grad_bias = weights.new_zeros(types) if wanted[2] else None
 
         for start in range(0, tokens, chunk):
             span = slice(start, start + chunk)
             # A token's two views are neighbours, so that a block of tokens is contiguous.
             rows = hidden[:, span].transpose(0, 1).reshape(-1, width)
-            flat = torch.mm(rows, weight.T, out=buffer[: len(rows)])
+            logits = wide_product(rows, weight.T).view(-1, 2, types)
             if bias is not None:
-                flat += bias
-            logits = flat.view(-1, 2, types)
-            index = target[span, None, None].expand(-1, 2, 1)
+                logits += bias
             if count_correct:
-                losses[3, span] = (logits.argmax(-1, keepdim=True) == index).sum((1, 2))
-
-            blocks = zip(logits.split(block), index.split(block), strict=True)
-            sums = torch.cat([_row_work(*part, objective, spread, any(wanted)) for part in blocks])
-            target_log_prob, all_log_probs, divergences = sums.sum(1).T
-            losses[0, span] = -on_target * target_log_prob - spread * all_log_probs
-            losses[1, span] = -target_log_prob
+                losses[3, span] = (logits.argmax(-1) == target[span, None]).sum(1)
+            grad = None if not any(wanted) else logits if narrow is wide else torch.empty_like(logits, dtype=narrow)
+            target_log_probs, all_log_probs, divergences = row_work(logits, target[span], objective, grad, scale)
+            losses[0, span] = -on_target * target_log_probs - spread * all_log_probs
+            losses[1, span] = -target_log_probs
             losses[2, span] = divergences / 2
-            if not any(wanted):
+            del logits
+            if grad is None:
                 continue
 
-            # The buffer now holds the logits' gradient. The weights go on the narrow side of each product.
-            logits.scatter_add_(2, index, logits.new_full(index.shape, -on_target))
-            row_weights = weights[span].repeat_interleave(2)[:, None]
+            # The weights go on the narrow side of each product.
+            grad, row_weights = grad.view(-1, types), weights[span, None].expand(-1, 2).reshape(-1, 1)
             if grad_hidden is not None:
-                grad_hidden[:, span] = (flat @ weight).mul_(row_weights).view(-1, 2, width).transpose(0, 1)
+                grad_hidden[:, span] = wide_product(grad, weight).mul_(row_weights).view(-1, 2, width).transpose(0, 1)
             if grad_weight is not None:
-                grad_weight.addmm_(flat.T, rows * row_weights)
+                add_product(grad_weight, (rows * row_weights).to(narrow).T, grad)
             if grad_bias is not None:
-                grad_bias.addmv_(flat.T, row_weights[:, 0])
+                add_product(grad_bias[None], row_weights.to(narrow).T, grad)
+            del grad
 
+        ctx.scale = scale
+        grad_weight = None if grad_weight is None else grad_weight.T
         ctx.save_for_backward(grad_hidden, grad_weight, grad_bias)
         ctx.mark_non_differentiable(losses)
         return (weights * (losses[0] + objective.alpha * losses[2])).sum(), losses
@@ -120,36 +124,7 @@ class _FusedLoss(torch.autograd.Function):
     def backward(ctx: Any, grad_total: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         # Scale, then round: under fp16 `grad_total` is the loss scale that keeps small gradients alive.
         grads = [
-            None if grad is None else (grad * grad_total).to(dtype)
+            None if grad is None else (grad * (grad_total / ctx.scale)).to(dtype)
             for grad, dtype in zip(ctx.saved_tensors, ctx.dtypes, strict=True)
         ]
-        return (*grads, None, None, None, None, None)
-
-
-def _row_work(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
-    """For logits [tokens, 2, types], each row's target log-probability, sum of log-probabilities and KL.
-
-    With `differentiate`, overwrite the logits with the gradient of CE1 + CE2 + alpha * CL, but
-    for its one-hot term. With r the log-ratio inside a view's KL, that is, for the view p:
-
-        p - spread + alpha / 2 * (p * (r - KL) + (p - q))        Jensen-Shannon has no (p - q)
-    """
-    log_probs = logits.log_softmax(-1)
-    target_log_prob, all_log_probs = log_probs.gather(2, index), log_probs.sum(2, keepdim=True)
-    ratio = logits
-    torch.sub(log_probs[:, 0], log_probs[:, 1], out=ratio[:, 0])
-    torch.neg(ratio[:, 0], out=ratio[:, 1])
-    symmetric = objective.divergence == "kl"
-    if not symmetric:
-        torch.add(logsigmoid(ratio), math.log(2), out=ratio)  # log(p / ((p + q) / 2))
-    probs = log_probs.exp_()
-    divergence = ratio.mul_(probs).sum(2, keepdim=True)
-
-    if differentiate:
-        half = objective.alpha / 2
-        grad = torch.add(ratio.new_full((), -spread), ratio, alpha=half, out=ratio)
-        grad.addcmul_(probs, torch.rsub(divergence, 1 + half * symmetric, alpha=half))
-        if symmetric:
-            grad[:, 0].sub_(probs[:, 1], alpha=half)
-            grad[:, 1].sub_(probs[:, 0], alpha=half)
-    return torch.cat([target_log_prob, all_log_probs, divergence], 2)
+        return (*grads, None, None, None, None)

@@ -17,6 +17,11 @@ class Objective(NamedTuple):
     smoothing: float = 0.0
     divergence: str = "kl"
 
+    def target_shares(self, types: int) -> tuple[float, float]:
+        """The smoothed target gives each type `spread`, and the right one `on_target` more: (on_target, spread)."""
+        spread = self.smoothing / (types - 1)
+        return 1 - self.smoothing - spread, spread
+
 
 class TokenLosses(NamedTuple):
     """`total` is Eq. 6 and carries the gradient. The rest are unweighted, one value a token."""
@@ -40,8 +45,8 @@ def plain_loss(logits: Tensor, target: Tensor, weights: Tensor, objective: Objec
     """Eq. 6 from logits [2, tokens, types], with one target and one weight for each token."""
     log_probs = logits.to(working_dtype(logits)).log_softmax(-1)
     nll = -log_probs[:, torch.arange(len(target)), target].sum(0)
-    spread = objective.smoothing / (logits.size(-1) - 1)
-    ce = (1 - objective.smoothing - spread) * nll - spread * log_probs.sum((0, 2))
+    on_target, spread = objective.target_shares(logits.size(-1))
+    ce = on_target * nll - spread * log_probs.sum((0, 2))
     # Eq. 2: each view's KL to the other view or, for Jensen-Shannon, to their mixture.
     other = log_probs.flip(0) if objective.divergence == "kl" else log_probs.logsumexp(0) - math.log(2)
     cl = (log_probs.exp() * (log_probs - other)).sum((0, 2)) / 2
@@ -54,10 +59,30 @@ def working_dtype(tensor: Tensor) -> torch.dtype:
     return torch.promote_types(tensor.dtype, torch.float32)
 
 
+def loss_positions(counted: Tensor) -> tuple[Tensor, Tensor]:
+    """The sentence and the position of each token to take the loss at, for `counted` [sentences, positions].
+
+    Off the CPU that is all of them: finding the counted ones would make the host wait for the device.
+    """
+    if counted.is_cpu:
+        sentence, position = counted.nonzero(as_tuple=True)
+        return sentence, position
+    places = torch.arange(counted.numel(), device=counted.device)
+    return places // counted.shape[1], places % counted.shape[1]
+
+
+def only_counted(losses: TokenLosses, counts: Tensor) -> TokenLosses:
+    """Zero the values of the tokens that do not count. In `total` their weight of 0 has done so."""
+    values = (None if value is None else value.where(counts, 0) for value in losses[1:])
+    return TokenLosses(losses.total, *values)  # type: ignore[arg-type]
+
+
 def by_sentence(losses: TokenLosses, counted: Tensor) -> SentenceLosses:
-    """Sum token losses into sentences. `counted` [sentences, positions] marks where they came from."""
+    """Sum token losses into sentences. They are those of the `counted` positions, or of all and `only_counted`."""
 
     def summed(values: Tensor) -> Tensor:
+        if len(values) == counted.numel():
+            return values.view(counted.shape).sum(1)
         return values.new_zeros(counted.shape).masked_scatter_(counted, values).sum(1)
 
     return SentenceLosses(summed(losses.cl), summed(losses.nll) / 2, counted.sum(1))

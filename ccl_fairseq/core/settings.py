@@ -12,6 +12,7 @@ from ..errors import CCLError
 
 CHOICES = {
     "ccl_divergence": ("kl", "js"),
+    "ccl_kernel": ("auto", "torch", "triton"),
     "ccl_schedule": ("gap", "linear", "sqrt", "off"),
     "ccl_difficulty": ("cl", "nll", "length", "objects", "frames"),
     "ccl_reduction": ("sum", "mean"),
@@ -47,6 +48,7 @@ class CCLSettings:
     ccl_alpha_warmup: int = setting(0, "hold alpha at 0 for this many updates")
     ccl_divergence: str = setting("kl", "kl (symmetric Kullback-Leibler) or js (Jensen-Shannon)")
     ccl_plain_loss: bool = setting(False, "use the plain PyTorch loss in place of the fused one")
+    ccl_kernel: str = setting("auto", "for the fused loss: auto (C on a CPU, torch on a GPU), torch or triton")
     ccl_schedule: Optional[str] = setting(
         None, "competence: gap (the paper), linear, sqrt or off (default: gap with --ccl-t-max, else linear)"
     )
@@ -82,6 +84,8 @@ class CCLSettings:
                 f"--ccl-schedule {self.ccl_schedule} would ignore --ccl-t-max; "
                 "drop --ccl-t-max, or use --ccl-schedule gap."
             )
+        if self.ccl_plain_loss and self.ccl_kernel != "auto":
+            raise CCLError(f"--ccl-plain-loss would ignore --ccl-kernel {self.ccl_kernel}; drop one.")
         if self.ccl_difficulty_file and self.ccl_difficulty != "cl":
             raise CCLError(f"--ccl-difficulty-file would replace --ccl-difficulty {self.ccl_difficulty}; drop one.")
 

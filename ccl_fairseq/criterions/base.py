@@ -17,8 +17,17 @@ from torch import Tensor, nn
 
 from ..core.fused_loss import fused_loss
 from ..core.head import replaced_forward
-from ..core.loss import ROUNDING_CL, Objective, SentenceLosses, TokenLosses, by_sentence, plain_loss
-from ..core.settings import CCLSettings, read_settings
+from ..core.loss import (
+    ROUNDING_CL,
+    Objective,
+    SentenceLosses,
+    TokenLosses,
+    by_sentence,
+    loss_positions,
+    only_counted,
+    plain_loss,
+)
+from ..core.settings import CCLSettings, read_settings, setting
 from ..errors import CCLError, exit_on_error
 from .head import can_fuse, log_probabilities, output_head
 
@@ -37,7 +46,7 @@ class Step(NamedTuple):
 
 @dataclass
 class ConsistencyCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig, CCLSettings):
-    pass
+    ccl_stock_layers: bool = setting(False, "on a CPU, use fairseq's own dropout, linear layers and attention")
 
 
 class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
@@ -48,6 +57,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         super().__init__(task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy)
         self.settings = read_settings(cfg)
         self.settings.check()
+        self.speeds_up_model = not cfg.ccl_stock_layers
         self._fused = False if self.settings.ccl_plain_loss else None
         self._has_trained = False
 
@@ -89,7 +99,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             "sample_size": sample_size,
         }
         if self.report_accuracy and losses.correct is not None:
-            log.update(n_correct=losses.correct.sum(), total=2 * len(losses.correct))
+            log.update(n_correct=losses.correct.sum(), total=2 * counted.sum())
         if step:
             log[CCL_KEY] = by_sentence(losses, counted)
         # A copy, because fairseq zeroes a dummy batch's loss in place.
@@ -108,9 +118,9 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         net_input, rows = _stack(*self.two_views(sample), by_length=is_recurrent)
         counted = sample["target"] != self.padding_idx
         counted[:, : self.ignore_prefix_size] = False
-        sentence, position = counted.nonzero(as_tuple=True)
-        target = sample["target"][sentence, position]
-        token_weights = torch.ones_like(target, dtype=torch.float32) if weights is None else weights[sentence]
+        sentence, position = loss_positions(counted)
+        target, counts = sample["target"][sentence, position], counted[sentence, position]
+        token_weights = counts.float() if weights is None else weights[sentence] * counts
         objective = Objective(alpha, self.eps, self.settings.ccl_divergence)
 
         def counted_rows(stacked: Tensor) -> Tensor:
@@ -118,19 +128,19 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
 
         if not self._fused:
             log_probs = log_probabilities(model, model(**net_input))
-            return plain_loss(counted_rows(log_probs), target, token_weights, objective), counted
+            return only_counted(plain_loss(counted_rows(log_probs), target, token_weights, objective), counts), counted
 
         head = output_head(model)
         results: list[TokenLosses] = []
 
         def loss_for_logits(features: Tensor) -> Tensor:
             inputs = (counted_rows(features), head.weight, head.bias, target, token_weights, objective)
-            results.append(fused_loss(*inputs, count_correct=self.report_accuracy))
+            results.append(fused_loss(*inputs, count_correct=self.report_accuracy, kernel=self.settings.ccl_kernel))
             return results[0].total
 
         with replaced_forward(head, loss_for_logits):
             total = model(**net_input)[0]  # as DDP hands it back, with its hooks on
-        return results[0]._replace(total=total), counted
+        return only_counted(results[0]._replace(total=total), counts), counted
 
     @exit_on_error()
     def _check_without_hook(self) -> None:

@@ -27,9 +27,12 @@ class CCLCipherDAugCriterion(ConsistencyCriterion):
         """The source, and its ciphertext under a key drawn for each sentence. An image is mirrored."""
         plain, cipher = sample["net_input"], sample[CIPHER_KEY]
         keys, sentences = cipher["src_lengths"].shape
-        chosen = (torch.randint(keys, (sentences,)), torch.arange(sentences))
+        device = cipher["src_lengths"].device
+        chosen = (torch.randint(keys, (sentences,), device=device), torch.arange(sentences, device=device))
         lengths = cipher["src_lengths"][chosen]
-        width = max(plain["src_tokens"].shape[1], int(lengths.max()))
+        # Asking a GPU for the longest would make the host wait for it.
+        longest = int(lengths.max()) if lengths.is_cpu else cipher["src_tokens"].shape[-1]
+        width = max(plain["src_tokens"].shape[1], longest)
         width += -width % self.task.cfg.required_seq_len_multiple
         enciphered = {"src_tokens": self._fit(cipher["src_tokens"][chosen], width), "src_lengths": lengths}
         return (

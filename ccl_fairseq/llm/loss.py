@@ -49,7 +49,11 @@ class TwoViewLoss:
             def loss_for_logits(features: Tensor) -> Tensor:
                 objective = self._objective(alpha, len(head.weight))
                 rows = counted_rows(features)
-                results.append(fused_loss(rows, head.weight, head.bias, target, token_weights, objective))
+                results.append(
+                    fused_loss(
+                        rows, head.weight, head.bias, target, token_weights, objective, kernel=self._settings.ccl_kernel
+                    )
+                )
                 return results[0].total
 
             with replaced_forward(head, loss_for_logits):

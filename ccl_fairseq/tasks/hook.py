@@ -15,6 +15,7 @@ from ..errors import CCLError, exit_on_error
 from .host import STATE_KEY, Host
 from .run import Run
 from .scoring import probe_batch
+from .speedups import sped_up
 
 if TYPE_CHECKING:
     from fairseq.tasks import FairseqTask as _Task
@@ -106,7 +107,8 @@ class CurriculumHook(_Task):
         # A dummy batch has real ids, and they may be the validation set's.
         weights = torch.ones(len(ids), device=ids.device) if ignore_grad else curriculum.weights(ids, update_num)
         sample = {**sample, CCL_KEY: Step(weights, update_num)}
-        loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
+        with sped_up(model, self._ccl_criterion.speeds_up_model):
+            loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
         losses = log.pop(CCL_KEY)
         if not ignore_grad:
             curriculum.record(ids, losses)

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from ..core.loss import SentenceLosses
 from ..core.probe import batch_seed, mean_cl, probing
 from ..criterions import ConsistencyCriterion
+from .speedups import sped_up
 
 
 def probe_batch(model: nn.Module, criterion: ConsistencyCriterion, sample: dict[str, Any], seed: int) -> SentenceLosses:
     seed = batch_seed(seed, sample["id"])
-    with probing(model, seed), numpy_seed(seed):
+    with probing(model, seed), numpy_seed(seed), sped_up(model, criterion.speeds_up_model):
         return criterion.sentence_losses(model, sample)
 
 

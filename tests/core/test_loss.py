@@ -6,24 +6,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn.functional import cross_entropy, linear
+from loss_inputs import inputs, objectives, reference
+from torch.nn.functional import cross_entropy
 from torch.overrides import TorchFunctionMode
 
 from ccl_fairseq.core.fused_loss import fused_loss
 from ccl_fairseq.core.loss import Objective, by_sentence, plain_loss
-
-
-def inputs(tokens=9, width=5, types=13, *, seed=0, scale=1.0, dtype=torch.float64, device="cpu"):
-    generator = torch.Generator().manual_seed(seed)
-    shapes = ((2, tokens, width), (types, width), (types,))
-    leaves = [(scale * torch.randn(shape, generator=generator)).to(device, dtype).requires_grad_() for shape in shapes]
-    target = torch.randint(types, (tokens,), generator=generator)
-    return *leaves, target.to(device), 1.7 * torch.rand(tokens, generator=generator).to(device)
-
-
-def reference(hidden, weight, bias, target, weights, objective):
-    logits = linear(hidden.double(), weight.double(), None if bias is None else bias.double())
-    return plain_loss(logits, target, weights, objective)
 
 
 def through_identity_head(logits, target, weights, objective):
@@ -31,9 +19,6 @@ def through_identity_head(logits, target, weights, objective):
 
 
 both_losses = pytest.mark.parametrize("loss", [plain_loss, through_identity_head], ids=["plain", "fused"])
-objectives = st.builds(
-    Objective, st.sampled_from([0, 0.001, 0.9, 5]), st.sampled_from([0, 0.1, 0.3]), st.sampled_from(["kl", "js"])
-)
 
 
 @both_losses
@@ -81,12 +66,10 @@ def test_fused_equals_plain(shape, seed, scale, objective, chunk, has_bias):
     torch.testing.assert_close(*(torch.autograd.grad(3 * result.total, leaves) for result in (fused, plain)))
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("divergence", ["kl", "js"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_a_real_vocabulary_in_each_precision(dtype, divergence, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     arguments = (*inputs(150, 16, 10_000, scale=0.5, dtype=dtype, device=device), Objective(5, 0.1, divergence))
     with torch.autocast(device, torch.bfloat16):  # which must not lower the precision
         fused = fused_loss(*arguments)

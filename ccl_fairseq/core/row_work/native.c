@@ -1,0 +1,88 @@
+/* The row work for one token at a time, whose four rows of 10,000 types are 160 kB and stay in cache.
+   __init__.py has the formulas. The compiler vectorises each loop. */
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* exp(x) for x <= 0, to 2 ulp, in a form that vectorises: 2^n times a Taylor series in the remainder.
+   It stops at exp(-60), so that no product of it is denormal, which would be slow. */
+static inline float exp_of_negative(float x) {
+    x = x < -60.0f ? -60.0f : x;
+    float shifted = x * 1.44269504f + 12582912.0f; /* adding 1.5 * 2^23 rounds n into the low bits */
+    float n = shifted - 12582912.0f;
+    float r = x - n * 0.693359375f + n * 2.12194440e-4f; /* log(2) in two parts, the first exact in n * it */
+    float series = 1 / 5040.0f;
+    series = series * r + 1 / 720.0f;
+    series = series * r + 1 / 120.0f;
+    series = series * r + 1 / 24.0f;
+    series = series * r + 1 / 6.0f;
+    series = (series * r + 0.5f) * r * r + r + 1;
+    uint32_t bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    bits = (bits + 127) << 23;
+    float power;
+    memcpy(&power, &bits, sizeof power);
+    return series * power;
+}
+
+/* Sums are taken in fp32 over this many types, and then added in fp64. */
+#define SPAN 2048
+#define SPAN_END(start, types) ((start) + SPAN < (types) ? (start) + SPAN : (types))
+
+static void one_token(float *restrict a, float *restrict b, float *restrict exp_a, float *restrict exp_b,
+                      int64_t types, int64_t target, float on_target, float spread, float alpha, bool differentiate,
+                      float *sums, int64_t stride) {
+    float max_a = -INFINITY, max_b = -INFINITY;
+#pragma omp simd reduction(max : max_a, max_b)
+    for (int64_t i = 0; i < types; i++) {
+        max_a = a[i] > max_a ? a[i] : max_a;
+        max_b = b[i] > max_b ? b[i] : max_b;
+    }
+
+    /* With d the difference of the shifted logits, log(p / q) = d - log(z_a / z_b), and r - KL = d - E_p[d]. */
+    double z_a = 0, z_b = 0, d_a = 0, d_b = 0, all = 0;
+    for (int64_t start = 0; start < types; start += SPAN) {
+        float span_z_a = 0, span_z_b = 0, span_d_a = 0, span_d_b = 0, span_all = 0;
+#pragma omp simd reduction(+ : span_z_a, span_z_b, span_d_a, span_d_b, span_all)
+        for (int64_t i = start; i < SPAN_END(start, types); i++) {
+            float x = a[i] - max_a, y = b[i] - max_b, e = exp_of_negative(x), f = exp_of_negative(y);
+            exp_a[i] = e, exp_b[i] = f;
+            span_z_a += e, span_z_b += f, span_d_a += e * (x - y), span_d_b += f * (x - y), span_all += x + y;
+        }
+        z_a += span_z_a, z_b += span_z_b, d_a += span_d_a, d_b += span_d_b, all += span_all;
+    }
+    double log_zs = log(z_a * z_b);
+    sums[0] = (a[target] - max_a) + (b[target] - max_b) - log_zs;
+    sums[stride] = all - types * log_zs;
+
+    float to_p = 1 / z_a, to_q = 1 / z_b, mean_p = d_a / z_a, mean_q = d_b / z_b, shift = log(z_a / z_b);
+    float half = alpha / 2, divergences = 0;
+    /* The two KLs as the sum of (p - q) log(p / q), whose terms are not negative and so do not cancel. */
+#pragma omp simd reduction(+ : divergences)
+    for (int64_t i = 0; i < types; i++) {
+        float p = exp_a[i] * to_p, q = exp_b[i] * to_q, d = (a[i] - max_a) - (b[i] - max_b);
+        divergences += (p - q) * (d - shift);
+        if (differentiate) {
+            a[i] = p - spread + half * (p * (d - mean_p) + (p - q));
+            b[i] = q - spread + half * (q * (mean_q - d) + (q - p));
+        }
+    }
+    sums[2 * stride] = divergences;
+    if (differentiate) a[target] -= on_target, b[target] -= on_target;
+}
+
+/* logits [tokens, 2, types], sums [3, tokens], scratch [threads, 2, types]. */
+void row_work(float *logits, const int64_t *target, float *sums, float *scratch, int64_t tokens, int64_t types,
+              int64_t threads, float on_target, float spread, float alpha, bool differentiate) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t thread = 0; thread < threads; thread++) {
+        float *own = scratch + 2 * thread * types;
+        for (int64_t token = tokens * thread / threads; token < tokens * (thread + 1) / threads; token++) {
+            float *rows = logits + 2 * token * types;
+            one_token(rows, rows + types, own, own + types, types, target[token], on_target, spread, alpha,
+                      differentiate, sums + token, tokens);
+        }
+    }
+}
