@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CCL_COMET_ENV ?= $(CURDIR)/.venv-comet
 
-.PHONY: demo test comet lint
+.PHONY: demo test gpu comet lint
 .DELETE_ON_ERROR:
 
 demo: .venv/installed
@@ -12,6 +12,9 @@ demo: .venv/installed
 
 test: .venv/installed
 	"$(BIN)/pytest" --numprocesses 2 --dist worksteal
+
+gpu: .venv/installed
+	scripts/gpu.sh $(DATA)
 
 # COMET cannot share .venv, and its tests skip until this has run.
 comet: .venv/installed

@@ -1,48 +1,102 @@
-"""The fused loss against the plain one, forward and backward, from hidden states to gradients."""
+"""The loss alone, from hidden states to their gradients and the projection's, as ratios to the first arm."""
 
 import argparse
-import multiprocessing
-import resource
 import statistics
-import time
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
+from importlib.util import find_spec
 
 import torch
+from measure import clock, in_fresh_process, peak_megabytes
+from torch import Tensor
 from torch.nn.functional import linear
 
-from ccl_fairseq.core.fused_loss import fused_loss
+from ccl_fairseq.core.fused_loss import CPU_CHUNK_TOKENS, fused_loss
 from ccl_fairseq.core.loss import Objective, plain_loss
+from ccl_fairseq.core.products import add_product, wide_product, zeros_for_products
+
+# Tokens, types and width.
+SHAPES = {
+    "tiny": (4096, 10_000, 128),
+    "iwslt": (4096, 10_000, 512),
+    "smollm2": (2048, 49_152, 576),
+    "llama3": (8192, 128_000, 4096),
+}
+ARMS = {
+    "plain": "the formula in plain PyTorch",
+    "auto": "the fused loss",
+    "torch": "the fused loss with --ccl-kernel torch",
+    "triton": "the fused loss with --ccl-kernel triton",
+    "products": "the fused loss's matrix products alone, on a CPU",
+    "liger": "Liger's fused cross-entropy of both views, with no CL loss, on a GPU",
+}
+OBJECTIVE = Objective(alpha=5, smoothing=0.1)
 
 
-def measure(fused: bool, args: argparse.Namespace) -> tuple[float, float]:
-    """Median seconds, and the megabytes by which the loss raised the process's peak."""
+def products_alone(hidden: Tensor, weight: Tensor) -> None:
+    grad_weight = zeros_for_products(weight, weight.shape[1], len(weight))
+    for rows in hidden.flatten(0, 1).split(2 * CPU_CHUNK_TOKENS):
+        logits = wide_product(rows, weight.T)
+        wide_product(logits, weight)
+        add_product(grad_weight, rows.T, logits)
+        del logits
+
+
+def make_step(arm: str, hidden: Tensor, weight: Tensor, target: Tensor) -> Callable[[], object]:
+    weights = torch.rand(target.shape, device=target.device)
+    if arm == "products":
+        return lambda: products_alone(hidden.detach(), weight.detach())
+    if arm == "plain":
+        return lambda: plain_loss(linear(hidden, weight), target, weights, OBJECTIVE).total.backward()
+    if arm == "liger":
+        from liger_kernel.transformers import LigerFusedLinearCrossEntropyLoss
+
+        liger = LigerFusedLinearCrossEntropyLoss(label_smoothing=OBJECTIVE.smoothing, reduction="sum")
+        return lambda: liger(weight, hidden.flatten(0, 1), target.repeat(2)).backward()
+    return lambda: fused_loss(hidden, weight, None, target, weights, OBJECTIVE, kernel=arm).total.backward()
+
+
+def measure(arm: str, args: argparse.Namespace) -> tuple[float, float]:
+    """Median seconds after one call to warm up, and the megabytes that the calls added to the peak."""
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
-    hidden = torch.randn(2, args.tokens, args.width, requires_grad=True)
-    weight = torch.randn(args.types, args.width).div_(args.width**0.5).requires_grad_()
-    rest = (torch.randint(args.types, (args.tokens,)), torch.rand(args.tokens), Objective(alpha=2.5))
-    before, seconds = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, []
-    for _ in range(args.repeats):
+    tokens, types, width = args.sizes or SHAPES[args.shape]
+    options = {"device": args.device, "dtype": getattr(torch, args.dtype)}
+    hidden = torch.randn(2, tokens, width, **options).requires_grad_()
+    weight = torch.randn(types, width, **options).div_(width**0.5).requires_grad_()
+    step = make_step(arm, hidden, weight, torch.randint(types, (tokens,), device=args.device))
+    before, seconds = peak_megabytes(args.device), []
+    for _ in range(1 + args.repeats):
         hidden.grad = weight.grad = None
-        start = time.perf_counter()
-        (
-            fused_loss(hidden, weight, None, *rest) if fused else plain_loss(linear(hidden, weight), *rest)
-        ).total.backward()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds), (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+        start = clock()
+        step()
+        seconds.append(clock() - start)
+    return statistics.median(seconds[1:]), peak_megabytes(args.device) - before
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=f"{__doc__} The default shape is SmolLM2-135M's.")
-    for name, default in {"tokens": 2048, "types": 49152, "width": 576, "threads": 1, "repeats": 3}.items():
-        parser.add_argument(f"--{name}", type=int, default=default, help="default: %(default)s")
-    args, results = parser.parse_args(), {}
-    for name in ("plain", "fused"):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            results[name] = pool.submit(measure, name == "fused", args).result()
-        print(f"{name}: {results[name][0]:.2f} s, {results[name][1]:,.0f} MB")
-    plain, fused = results.values()
-    print(f"The fused loss is {plain[0] / fused[0]:.2f} times faster, in {fused[1] / plain[1]:.3f} of the memory.")
+    parser = argparse.ArgumentParser(description=__doc__, epilog="; ".join(map(": ".join, ARMS.items())))
+    parser.add_argument("--shape", choices=SHAPES, default="tiny")
+    parser.add_argument("--sizes", type=int, nargs=3, metavar=("TOKENS", "TYPES", "WIDTH"), help="another shape")
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=["plain", "auto", "torch", "products"])
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=5)
+    args, results = parser.parse_args(), []
+
+    print("| Arm | Seconds | Relative speed | Added MB | Relative memory |\n|---|---|---|---|---|")
+    for arm in args.arms:
+        if arm == "liger" and find_spec("liger_kernel") is None:
+            print("| liger | not run: pip install liger-kernel | | | |")
+            continue
+        try:
+            seconds, megabytes = in_fresh_process(measure, arm, args)
+        except torch.cuda.OutOfMemoryError:
+            print(f"| {arm} | out of memory | | | |")
+            continue
+        results.append((seconds, megabytes))
+        speed, memory = results[0][0] / seconds, megabytes / max(results[0][1], 1)
+        print(f"| {arm} | {seconds:.3g} | {speed:.2f} | {megabytes:,.0f} | {memory:.3f} |", flush=True)
 
 
 if __name__ == "__main__":

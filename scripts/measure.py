@@ -10,9 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+Result = TypeVar("Result")
 
 TINY = (
     "--arch transformer --share-all-embeddings --dropout 0.3 --label-smoothing 0.1 "
@@ -20,20 +23,24 @@ TINY = (
     "--decoder-layers 4 --decoder-embed-dim 128 --decoder-ffn-embed-dim 256 --decoder-attention-heads 4 "
     "--lr 5e-3 --warmup-updates 2000 --max-tokens 4096"
 )
+IWSLT = (
+    "--arch transformer_iwslt_de_en --share-all-embeddings --dropout 0.3 --label-smoothing 0.1 "
+    "--lr 5e-4 --warmup-updates 4000 --max-tokens 4096"
+)
 S2T = (
     "--task speech_to_text --config-yaml config_st.yaml --train-subset train_st --valid-subset dev_st "
     "--arch s2t_transformer_s --label-smoothing 0.1 --lr 2e-3 --warmup-updates 10000 --max-tokens 10000"
 )
 _QUIET = (
     "--optimizer adam --lr-scheduler inverse_sqrt "
-    "--cpu --num-workers 0 --no-save --validate-after-updates 100000 --log-format none"
+    "--num-workers 0 --no-save --validate-after-updates 100000 --log-format none"
 )
 
 
 class Measurement(NamedTuple):
     update_seconds: list[float]
     curriculum_seconds: float  # part of the updates' time
-    peak_megabytes: float  # the whole process's resident memory, Python and torch included
+    peak_megabytes: float  # the whole process's resident memory, Python and torch included; or the GPU's allocated
 
 
 def measure_preparation(arguments: str, folder: Path) -> tuple[float, float]:
@@ -47,16 +54,43 @@ def measure_preparation(arguments: str, folder: Path) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def measure_training(data: Path, flags: str, threads: int) -> Measurement:
+def in_fresh_process(function: Callable[..., Result], *args: Any) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def peak_megabytes(device: str) -> float:
+    import torch
+
+    if device == "cuda":
+        return torch.cuda.max_memory_allocated() / 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def clock() -> float:
+    """After the GPU has done what it was given."""
+    import torch
+
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def measure_training(data: Path, flags: str, threads: int, device: str = "cpu", precision: str = "fp32") -> Measurement:
     """Stock fairseq-train, with a stopwatch on its calls."""
     os.environ.update(OMP_NUM_THREADS=str(threads), PYTHONWARNINGS="ignore")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool, tempfile.TemporaryDirectory() as folder:
-        return pool.submit(_train, [str(data), *shlex.split(f"{_QUIET} {flags}"), "--save-dir", folder]).result()
+    flags += " --cpu" if device == "cpu" else " --distributed-world-size 1"
+    flags += f" --{precision}" if precision in ("fp16", "amp") else ""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [str(data), *shlex.split(f"{_QUIET} {flags}"), "--save-dir", folder]
+        return in_fresh_process(_train, arguments, device, precision == "bf16")
 
 
-def _train(arguments: list[str]) -> Measurement:
+def _train(arguments: list[str], device: str, bf16: bool) -> Measurement:
+    from fairseq import options
+    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
     from fairseq.trainer import Trainer
-    from fairseq_cli.train import cli_main
+    from fairseq_cli.train import main
 
     from ccl_fairseq.core.curriculum import Curriculum
     from ccl_fairseq.criterions import base
@@ -64,7 +98,7 @@ def _train(arguments: list[str]) -> Measurement:
 
     updates: list[float] = []
     curriculum: list[float] = []
-    _time(Trainer, "train_step", updates)
+    _time(Trainer, "train_step", updates, clock)
     for owner, name in [
         (Run, "__init__"),
         (Run, "before_step"),
@@ -73,21 +107,22 @@ def _train(arguments: list[str]) -> Measurement:
         (Curriculum, "record"),
         (base, "by_sentence"),
     ]:
-        _time(owner, name, curriculum)
+        _time(owner, name, curriculum, time.perf_counter)
     logging.disable(logging.WARNING)
-    sys.argv = ["fairseq-train", *arguments]
-    cli_main()
-    return Measurement(updates, sum(curriculum), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    args = options.parse_args_and_arch(options.get_training_parser(), arguments)
+    args.bf16 = bf16  # as Hydra's common.bf16 does; the flag would switch on TPU mode
+    main(convert_namespace_to_omegaconf(args))
+    return Measurement(updates, sum(curriculum), peak_megabytes(device))
 
 
-def _time(owner: Any, name: str, seconds: list[float]) -> None:
+def _time(owner: Any, name: str, seconds: list[float], now: Callable[[], float]) -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)
     def timed(*args: Any, **kwargs: Any) -> Any:
-        start = time.perf_counter()
+        start = now()
         result = original(*args, **kwargs)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(now() - start)
         return result
 
     setattr(owner, name, timed)

@@ -17,5 +17,5 @@ def timed_competence(schedule: str, num_updates: int, duration: int) -> float:
 
 
 def weight(competence: float, difficulty: Tensor) -> Tensor:
-    """Eq. 5."""
-    return (1 - (competence - difficulty).abs()).expm1()
+    """Eq. 5: exp(1 - |C - S|) - 1."""
+    return (competence - difficulty).abs_().neg_().add_(1).expm1_()  # in place, for a table of 100 million

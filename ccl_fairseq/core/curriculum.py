@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import CCLError
 from .competence import gap_competence, timed_competence, weight
-from .difficulty import ScoreTable, difficulty, reduce_tokens
+from .difficulty import ScoreTable, ascending, difficulty, reduce_tokens
 from .loss import SentenceLosses
 from .plan import Plan
 
@@ -92,31 +92,34 @@ class Curriculum:
     def _assess(self, num_updates: int, valid_cl: float | None) -> tuple[Reading, Tensor]:
         self.merge()
         scored = ~self._tables["cl"].scores.isnan()
-        cl = self._tables["cl"].scores[scored]
+        cl = _chosen(self._tables["cl"].scores, scored)
         if len(cl) and cl.max() == 0:
             raise CCLError(
                 "Every CL loss is 0, so the two views never differed: the model has no --dropout, or ignores its input."
             )
-        train_cl = cl.mean(dtype=torch.float64).item() if len(cl) else None
+        train_cl = _mean(cl) if len(cl) else None
         competence = self._competence(num_updates, train_cl, valid_cl)
         ended = self.plan.has_ended(num_updates)
 
         scores = self._tables[self.plan.difficulty].scores if self._fixed is None else self._fixed
         scored &= ~scores.isnan()
-        difficulties = difficulty(scores[scored], self.plan.normalize) if scored.any() else scores[scored]
-        weights = torch.ones_like(self._weights)
-        if competence is not None and not ended:
-            weights[scored] = weight(competence, difficulties)
+        scores = _chosen(scores, scored)
+        difficulties = difficulty(scores, self.plan.normalize) if len(scores) else scores
+        applies = competence is not None and not ended
+        scored_weights = weight(competence or 0, difficulties) if applies else torch.ones_like(difficulties)
+        weights = scored_weights
+        if len(scores) < len(scored):
+            weights = torch.ones_like(self._weights).masked_scatter_(scored, scored_weights)
         reading = Reading(
             train_cl=train_cl,
             valid_cl=valid_cl,
             gap=None if train_cl is None or valid_cl is None else valid_cl - train_cl,
             competence=competence,
-            mean_weight=weights[scored].mean(dtype=torch.float64).item() if len(difficulties) else 1.0,
+            mean_weight=_mean(scored_weights) if len(difficulties) else 1.0,
             curriculum_ended=ended,
             scored=len(difficulties),
             difficulty_quantiles=_quantiles(difficulties),
-            weight_quantiles=_quantiles(weights[scored]),
+            weight_quantiles=_quantiles(scored_weights),
         )
         return reading, weights
 
@@ -156,8 +159,18 @@ class Curriculum:
         return curriculum
 
 
+def _chosen(values: Tensor, mask: Tensor) -> Tensor:
+    """With no copy once every sentence is scored: of 100 million, a copy and its indices are 1.2 GB."""
+    return values if mask.all() else values[mask]
+
+
+def _mean(values: Tensor) -> float:
+    """In fp64, but without an fp64 copy of them all."""
+    return torch.stack([part.sum(dtype=torch.float64) for part in values.split(2**22)]).sum().item() / len(values)
+
+
 def _quantiles(values: Tensor) -> list[float]:
     # torch.quantile refuses more than 16 million values.
     if not len(values):
         return []
-    return values.sort().values[[round(share * (len(values) - 1)) for share in QUANTILES]].tolist()
+    return ascending(values)[[round(share * (len(values) - 1)) for share in QUANTILES]].tolist()

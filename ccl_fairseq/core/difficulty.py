@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -39,8 +40,13 @@ class ScoreTable:
 def difficulty(scores: Tensor, normalize: str = "max") -> Tensor:
     """S in [0, 1]: Eq. 3, or the share of scores that are lower, so that ties stay tied."""
     if normalize == "rank":
-        return torch.searchsorted(scores.sort().values, scores) / len(scores)
-    return (scores - scores.min()) / scores.max().clamp(min=torch.finfo(scores.dtype).tiny)
+        return torch.searchsorted(ascending(scores), scores) / len(scores)
+    return (scores - scores.min()).div_(scores.max().clamp(min=torch.finfo(scores.dtype).tiny))
+
+
+def ascending(values: Tensor) -> Tensor:
+    """On a CPU numpy sorts many times faster than torch, and makes no indices."""
+    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
 
 
 def reduce_tokens(sums: Tensor, tokens: Tensor, reduction: str) -> Tensor:

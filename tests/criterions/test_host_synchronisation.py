@@ -1,0 +1,84 @@
+"""Off the CPU, nothing of ours in an update makes the host wait for the device."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+import torch
+from fairseq import utils
+from toy_models import DICTIONARY, assert_same_step, make_batch, make_criterion, make_model, step
+
+from ccl_fairseq.core.curriculum import Curriculum
+from ccl_fairseq.core.plan import Plan
+from ccl_fairseq.criterions import CCLCipherDAugCriterion, CCLRDropCriterion, ConsistencyCriterionConfig, base
+from ccl_fairseq.criterions.base import CCL_KEY, Step
+from ccl_fairseq.criterions.cipherdaug import CIPHER_KEY
+from ccl_fairseq.criterions.framemask import CCLFrameMaskCriterion, FrameMaskConfig
+
+TASK = SimpleNamespace(
+    source_dictionary=DICTIONARY,
+    target_dictionary=DICTIONARY,
+    with_cipher_views=True,
+    cfg=SimpleNamespace(required_seq_len_multiple=1, left_pad_source=True),
+)
+
+
+class Model(torch.nn.Module):
+    """fairseq's Transformer itself waits, to ask whether a batch has padding."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.decoder = torch.nn.Embedding(len(DICTIONARY), 8), torch.nn.Module()
+        self.decoder.output_projection = torch.nn.Linear(8, len(DICTIONARY))
+
+    def forward(self, src_tokens, prev_output_tokens, **_):
+        source = src_tokens.float().flatten(1).mean(1)[:, None, None]
+        return (self.decoder.output_projection(self.embed(prev_output_tokens) + source),)
+
+
+@contextmanager
+def waiting_fails(device):
+    """A meta tensor has no values, so to ask for one, or for a shape that depends on them, raises by itself."""
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("kind", [CCLRDropCriterion, CCLCipherDAugCriterion, CCLFrameMaskCriterion])
+@pytest.mark.parametrize(
+    ("device", "kernel"),
+    [("meta", "auto"), *(pytest.param("cuda", kernel, marks=pytest.mark.gpu) for kernel in ("auto", "triton"))],
+)
+def test_the_criterion_and_the_table(kind, device, kernel):
+    config = FrameMaskConfig if kind is CCLFrameMaskCriterion else ConsistencyCriterionConfig
+    criterion = kind(config(sentence_avg=False, report_accuracy=True, ccl_kernel=kernel), TASK)
+    criterion._fused = criterion._has_trained = True  # a run's first batch is checked, and does wait
+    batch, model = make_batch(), Model().to(device)
+    source = batch["net_input"]
+    batch[CIPHER_KEY] = {key: source[key].expand(2, *source[key].shape) for key in ("src_tokens", "src_lengths")}
+    if kind is CCLFrameMaskCriterion:
+        source["src_tokens"] = torch.randn(*source["src_tokens"].shape, 3)
+    del batch[CCL_KEY]
+    batch = utils.apply_to_sample(lambda tensor: tensor.to(device), batch)
+    curriculum = Curriculum(Plan("linear", 9, difficulty="nll", reduction="mean"), 8, device=torch.device(device))
+
+    with waiting_fails(device):
+        loss, _, log = criterion(model, {**batch, CCL_KEY: Step(curriculum.weights(batch["id"], 0), 0)})
+        loss.backward()
+        curriculum.record(batch["id"], log[CCL_KEY])
+    assert model.embed.weight.grad.device.type == device and log[CCL_KEY].cl.shape == (8,)
+
+
+@pytest.mark.parametrize("plain", [False, True], ids=["fused", "plain"])
+def test_masking_the_padding_as_on_a_gpu_equals_dropping_it(plain, monkeypatch):
+    criterion = make_criterion(ccl_plain_loss=plain, report_accuracy=True, ignore_prefix_size=1)
+    batch = {**make_batch(), CCL_KEY: Step(torch.linspace(0, 1.7, 8), 0)}
+    dropped = step(criterion, make_model(), batch)
+    monkeypatch.setattr(base, "loss_positions", lambda counted: torch.ones_like(counted).nonzero(as_tuple=True))
+    masked = step(criterion, make_model(), batch)
+    assert_same_step(masked, dropped)
+    torch.testing.assert_close(masked.log, dropped.log)
