@@ -1,9 +1,21 @@
 """Getting at a model's output projection from outside its forward pass."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from torch import Tensor, nn
+
+logger = logging.getLogger(__name__)
+
+
+def fuses_unless(obstacle: str | None) -> bool:
+    """Log which loss will run."""
+    if obstacle:
+        logger.warning("Using the plain loss, which is slower and takes more memory: %s.", obstacle)
+    else:
+        logger.info("Using the fused loss.")
+    return obstacle is None
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def fast_linear(layer: Any, features: Tensor) -> Tensor:
 
 def _suits_onednn(left: Tensor) -> bool:
     usable = left.is_cpu and left.dtype is torch.float32 and left.numel() > 0
-    return usable and torch.backends.mkldnn.enabled and onednn_is_faster()
+    return usable and bool(torch.backends.mkldnn.enabled) and onednn_is_faster()
 
 
 class _Linear(torch.autograd.Function):

@@ -1,6 +1,5 @@
 """A fairseq model's output layer: whether it can be fused with the loss, and what it gives if not."""
 
-import logging
 from typing import Any
 
 import torch
@@ -8,9 +7,8 @@ from fairseq.data.data_utils import numpy_seed
 from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
+from ..core.head import fuses_unless
 from ..core.probe import probing
-
-logger = logging.getLogger(__name__)
 
 
 def output_head(model: nn.Module) -> Any:
@@ -33,12 +31,7 @@ def can_fuse(model: nn.Module, sample: dict[str, Any]) -> bool:
     """Try the model once, and log which loss will run."""
     # Ranks do not all come here at the same moment, so stay clear of DDP's forward.
     bare = next(module for module in model.modules() if isinstance(module, BaseFairseqModel))
-    obstacle = _obstacle(bare, sample)
-    if obstacle:
-        logger.warning("Using the plain loss, which is slower and takes more memory: %s.", obstacle)
-    else:
-        logger.info("Using the fused loss.")
-    return obstacle is None
+    return fuses_unless(_obstacle(bare, sample))
 
 
 def _obstacle(model: BaseFairseqModel, sample: dict[str, Any]) -> str | None:

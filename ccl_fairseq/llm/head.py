@@ -1,15 +1,12 @@
 """Whether a transformers model's output layer can be fused with the loss."""
 
-import logging
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..core.head import replaced_forward
+from ..core.head import fuses_unless, replaced_forward
 from ..core.probe import probing
-
-logger = logging.getLogger(__name__)
 
 # No bias, scale or cap leaves this number as it is.
 _MARKER = 12345.0
@@ -18,11 +15,7 @@ _MARKER = 12345.0
 def can_fuse(model: Any, inputs: dict[str, Any], compiled: bool) -> bool:
     """Try the model once, and log which loss will run."""
     obstacle = "a compiled model would be compiled again for each batch" if compiled else _obstacle(model, inputs)
-    if obstacle:
-        logger.warning("Using the plain loss, which is slower and takes more memory: %s.", obstacle)
-    else:
-        logger.info("Using the fused loss.")
-    return obstacle is None
+    return fuses_unless(obstacle)
 
 
 def _obstacle(model: Any, inputs: dict[str, Any]) -> str | None:

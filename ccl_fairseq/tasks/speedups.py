@@ -14,7 +14,7 @@ from ..core.products import fast_linear
 
 
 @contextmanager
-def sped_up(model: nn.Module, enabled: bool) -> Iterator[None]:
+def sped_up(model: Any, enabled: bool) -> Iterator[None]:
     """The block must hold the backward pass too: --checkpoint-activations draws the masks again there."""
     with ExitStack() as stack:
         for module in model.modules() if enabled and next(model.parameters()).is_cpu else ():
