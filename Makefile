@@ -14,6 +14,7 @@ test: .venv/installed
 	"$(BIN)/pytest" --numprocesses 2 --dist worksteal
 
 gpu: .venv/installed
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt liger-kernel
 	scripts/gpu.sh $(DATA)
 
 # COMET cannot share .venv, and its tests skip until this has run.

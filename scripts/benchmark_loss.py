@@ -1,6 +1,7 @@
 """The loss alone, from hidden states to their gradients and the projection's, as ratios to the first arm."""
 
 import argparse
+import math
 import statistics
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -82,7 +83,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=5)
-    args, results = parser.parse_args(), []
+    args, results = parser.parse_args(), {}
 
     print("| Arm | Seconds | Relative speed | Added MB | Relative memory |\n|---|---|---|---|---|")
     for arm in args.arms:
@@ -94,8 +95,9 @@ def main() -> None:
         except torch.cuda.OutOfMemoryError:
             print(f"| {arm} | out of memory | | | |")
             continue
-        results.append((seconds, megabytes))
-        speed, memory = results[0][0] / seconds, megabytes / max(results[0][1], 1)
+        results[arm] = seconds, megabytes
+        first_seconds, first_megabytes = results.get(args.arms[0], (math.nan, math.nan))
+        speed, memory = first_seconds / seconds, megabytes / max(first_megabytes, 1)
         print(f"| {arm} | {seconds:.3g} | {speed:.2f} | {megabytes:,.0f} | {memory:.3f} |", flush=True)
 
 

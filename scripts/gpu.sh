@@ -8,7 +8,8 @@ python -m pytest -m gpu || status=$?
 
 for shape in iwslt llama3; do
   echo "The loss at $shape's shape, in bf16:"
-  python scripts/benchmark_loss.py --device cuda --dtype bfloat16 --shape $shape --arms plain torch triton liger
+  python scripts/benchmark_loss.py --device cuda --dtype bfloat16 --shape $shape --arms plain torch triton liger ||
+    status=$?
 done
 
 data=${1:-}

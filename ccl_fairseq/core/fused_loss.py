@@ -43,12 +43,14 @@ def fused_loss(
     """
     if not torch.is_grad_enabled():
         hidden, weight, bias = hidden.detach(), weight.detach(), None if bias is None else bias.detach()
+    if hidden.shape[:2] != (2, len(target)):  # the C and Triton kernels would read past an end
+        raise ValueError(f"hidden is {list(hidden.shape)}, and {len(target)} targets need [2, {len(target)}, width].")
     device, factor_dtype = hidden.device, working_dtype(hidden)
+    row_work = choose_kernel(kernel, device, factor_dtype, objective.divergence)
     if kernel == "triton":
         autocast = torch.is_autocast_enabled(device.type)
         factor_dtype = torch.get_autocast_dtype(device.type) if autocast else hidden.dtype
     chunk = chunk_tokens or (CPU_CHUNK_TOKENS if hidden.is_cpu else max(1, GPU_CHUNK_LOGITS // (2 * len(weight))))
-    row_work = choose_kernel(kernel, device, factor_dtype, objective.divergence)
     with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
         total, (ce, nll, cl, correct) = _FusedLoss.apply(
             hidden, weight, bias, target, weights, objective, _Arrangement(row_work, factor_dtype, chunk, count_correct)
@@ -123,8 +125,9 @@ class _FusedLoss(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad_total: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         # Scale, then round: under fp16 `grad_total` is the loss scale that keeps small gradients alive.
+        factor = grad_total / ctx.scale
         grads = [
-            None if grad is None else (grad * (grad_total / ctx.scale)).to(dtype)
+            None if grad is None else torch.mul(grad, factor, out=torch.empty_like(grad, dtype=dtype))
             for grad, dtype in zip(ctx.saved_tensors, ctx.dtypes, strict=True)
         ]
         return (*grads, None, None, None, None)

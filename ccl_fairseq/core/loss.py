@@ -44,7 +44,7 @@ class SentenceLosses(NamedTuple):
 def plain_loss(logits: Tensor, target: Tensor, weights: Tensor, objective: Objective) -> TokenLosses:
     """Eq. 6 from logits [2, tokens, types], with one target and one weight for each token."""
     log_probs = logits.to(working_dtype(logits)).log_softmax(-1)
-    nll = -log_probs[:, torch.arange(len(target)), target].sum(0)
+    nll = -log_probs[:, torch.arange(len(target), device=target.device), target].sum(0)
     on_target, spread = objective.target_shares(logits.size(-1))
     ce = on_target * nll - spread * log_probs.sum((0, 2))
     # Eq. 2: each view's KL to the other view or, for Jensen-Shannon, to their mixture.

@@ -15,7 +15,8 @@ def onednn_is_faster() -> bool:
     """On AMD's AVX-512 processors MKL takes twice oneDNN's time. A timed choice would not repeat on resume."""
     cpuinfo = Path("/proc/cpuinfo")
     return (
-        torch.backends.mkl.is_available()
+        torch.__version__ >= "2.4"
+        and torch.backends.mkl.is_available()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and cpuinfo.exists()
@@ -54,14 +55,16 @@ def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
     elif left.dtype is total.dtype:
         total.addmm_(left, right)
     else:
-        total.T.add_(wide_product(right.T, left.T))
+        # In slabs: at 128,000 types of width 4,096, the whole product would be another 2 GB.
+        for slab, factor in zip(total.T.split(2**14), right.T.split(2**14), strict=True):
+            slab.add_(wide_product(factor, left.T))
 
 
 def fast_linear(layer: Any, features: Tensor) -> Tensor:
     """Equals `layer(features)` for an nn.Linear."""
-    if not _suits_onednn(features) or torch.is_autocast_cpu_enabled():
+    if not _suits_onednn(features) or torch.is_autocast_enabled("cpu"):
         return linear(features, layer.weight, layer.bias)
-    rows = _Linear.apply(features.reshape(-1, features.shape[-1]), layer.weight, layer.bias)
+    rows = _Linear.apply(features.reshape(-1, features.shape[-1]).contiguous(), layer.weight, layer.bias)
     return rows.view(*features.shape[:-1], -1)
 
 

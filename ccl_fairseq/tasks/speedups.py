@@ -24,10 +24,8 @@ def sped_up(model: Any, enabled: bool) -> Iterator[None]:
                 stack.enter_context(replaced_forward(module, partial(fast_linear, module)))
             elif type(module) in (FairseqDropout, nn.Dropout):
                 stack.enter_context(replaced_forward(module, partial(_dropout, module)))
-            elif type(module) is MultiheadAttention and not getattr(module, "use_xformers", False):
-                # It then runs fairseq's own attention, through its layers, and not torch's, which takes bare weights.
-                stack.callback(setattr, module, "skip_embed_dim_check", module.skip_embed_dim_check)
-                module.skip_embed_dim_check = True
+            elif type(module) is MultiheadAttention and _is_plain(module):
+                stack.enter_context(replaced_forward(module, partial(_attention, module)))
         yield
 
 
@@ -36,3 +34,20 @@ def _dropout(module: Any, features: Tensor, inplace: bool = False) -> Tensor:
         return features
     dropped = fast_dropout(features, module.p)
     return features.copy_(dropped) if inplace or getattr(module, "inplace", False) else dropped
+
+
+def _is_plain(attention: Any) -> bool:
+    """Quantisation noise is a hook on the projections, which torch's attention never sets off."""
+    hooked = any(layer._forward_pre_hooks or layer._forward_hooks for layer in attention.children())
+    return not (hooked or getattr(attention, "use_xformers", False) or attention.skip_embed_dim_check)
+
+
+def _attention(module: Any, query: Tensor, key: Tensor | None, value: Tensor | None, *args: Any, **kwargs: Any) -> Any:
+    """fairseq's own attention goes through its layers, and torch's takes bare weights. They agree on these calls."""
+    mask = kwargs.get("attn_mask")
+    usual_inputs = not args and key is value and (query is key or not module.self_attention)
+    module.skip_embed_dim_check = usual_inputs and (mask is None or (mask.dim() == 2 and mask.is_floating_point()))
+    try:
+        return MultiheadAttention.forward(module, query, key, value, *args, **kwargs)
+    finally:
+        module.skip_embed_dim_check = False

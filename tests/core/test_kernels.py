@@ -115,6 +115,8 @@ def test_the_c_kernel_gives_the_same_bits_on_any_number_of_threads(c_kernel):
     assert choose_kernel("auto", CPU, torch.float32, "kl") is native.row_work
     with pytest.raises(IndexError):
         native.row_work(logits, target - 1, Objective(5), None, 1)
+    with pytest.raises(ValueError, match="7 targets need"):
+        fused_loss(torch.ones(2, 9, 3), torch.ones(8, 3), None, target, torch.ones(7), Objective(5))
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])

@@ -35,6 +35,9 @@ class Model(torch.nn.Module):
         source = src_tokens.float().flatten(1).mean(1)[:, None, None]
         return (self.decoder.output_projection(self.embed(prev_output_tokens) + source),)
 
+    def get_normalized_probs(self, output, log_probs):
+        return output[0].log_softmax(-1)
+
 
 @contextmanager
 def waiting_fails(device):
@@ -53,10 +56,11 @@ def waiting_fails(device):
     ("device", "kernel"),
     [("meta", "auto"), *(pytest.param("cuda", kernel, marks=pytest.mark.gpu) for kernel in ("auto", "triton"))],
 )
-def test_the_criterion_and_the_table(kind, device, kernel):
+@pytest.mark.parametrize("fused", [True, False])
+def test_the_criterion_and_the_table(kind, device, kernel, fused):
     config = FrameMaskConfig if kind is CCLFrameMaskCriterion else ConsistencyCriterionConfig
     criterion = kind(config(sentence_avg=False, report_accuracy=True, ccl_kernel=kernel), TASK)
-    criterion._fused = criterion._has_trained = True  # a run's first batch is checked, and does wait
+    criterion._fused, criterion._has_trained = fused, True  # a run's first batch is checked, and does wait
     batch, model = make_batch(), Model().to(device)
     source = batch["net_input"]
     batch[CIPHER_KEY] = {key: source[key].expand(2, *source[key].shape) for key in ("src_tokens", "src_lengths")}

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from fairseq.models.lstm import LSTMModel
+from fairseq.modules import MultiheadAttention
 from fairseq_runs import checkpoint, train
 from toy_models import ShiftedSource, assert_same_step, make_batch, make_criterion, make_model, step
 
@@ -44,6 +45,17 @@ def test_each_dropout_gives_the_cl_loss_that_the_stock_one_does(where):
 def test_checkpointed_activations_draw_the_same_masks_again():
     plain, checkpointed = (make_model(attention_dropout=0.2, checkpoint_activations=flag) for flag in (False, True))
     assert_same_step(fast_step(make_criterion(), plain), fast_step(make_criterion(), checkpointed))
+
+
+@pytest.mark.parametrize("case", ["boolean mask", "mask for each head", "another value", "quantisation noise"])
+def test_calls_that_fairseqs_own_attention_would_get_wrong_stay_with_torchs(case):
+    attention = MultiheadAttention(8, 2, self_attention=True, q_noise=0.5 * (case == "quantisation noise"))
+    query, mask = torch.randn(5, 3, 8), torch.ones(5, 5).triu(1)
+    masks = {"boolean mask": mask.bool(), "mask for each head": mask.expand(6, 5, 5)}
+    inputs = {"query": query, "key": query, "value": -query if case == "another value" else query}
+    stock = attention(**inputs, attn_mask=masks.get(case))
+    with sped_up(attention, True):
+        torch.testing.assert_close(attention(**inputs, attn_mask=masks.get(case)), stock)
 
 
 def test_one_flag_gives_fairseqs_rdrop_mask_for_mask(data, baseline_run, tmp_path):

@@ -26,8 +26,11 @@ Kernel = Callable[[Tensor, Tensor, Objective, Tensor | None, float], Tensor]
 def choose_kernel(name: str, device: torch.device, dtype: torch.dtype, divergence: str) -> Kernel:
     """`name` is --ccl-kernel. Triton's has not passed on a real GPU, so `auto` does not choose it."""
     if name == "triton":
-        if find_spec("triton") is None or not (device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"):
-            raise CCLError("--ccl-kernel triton needs a GPU and the triton package; drop that flag.")
+        can_run = device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
+        if not can_run or find_spec("triton") is None or torch.__version__ < "2.8":
+            raise CCLError(
+                "--ccl-kernel triton needs a GPU, the triton package and torch 2.8 or later; drop that flag."
+            )
         from . import gpu
 
         return gpu.row_work

@@ -17,8 +17,8 @@ from ..loss import Objective
 
 logger = logging.getLogger(__name__)
 
-# Not -ffast-math: it would lose NaNs, which fp16 training needs to see, and change the whole process's rounding.
-_FLAGS = ["-O3", "-march=native", "-fno-trapping-math", "-fopenmp", "-shared", "-fPIC"]
+# Fast math, which some compilers default to, would undo exp's rounding and lose the NaNs that fp16 training looks for.
+_FLAGS = ["-O3", "-march=native", "-fno-fast-math", "-fno-trapping-math", "-fopenmp", "-shared", "-fPIC"]
 _X86_FLAGS = ["-mprefer-vector-width=512"]
 
 

@@ -10,12 +10,14 @@ from ..loss import Objective
 
 # On a CPU it takes a block at a time: 2 x 8 x 10,000 logits = 640 kB a thread, which stays in cache.
 CPU_BLOCK_LOGITS = 160_000
+# On a GPU a block only bounds the temporary tensors, to 128 MB each.
+GPU_BLOCK_LOGITS = 2**25
 
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
     """It works in the logits' memory, so `grad` must be the logits, and `scale` 1."""
-    tokens, _, types = logits.shape
-    block = max(1, CPU_BLOCK_LOGITS * torch.get_num_threads() // (2 * types)) if logits.is_cpu else tokens
+    types = logits.shape[2]
+    block = max(1, (CPU_BLOCK_LOGITS * torch.get_num_threads() if logits.is_cpu else GPU_BLOCK_LOGITS) // (2 * types))
     on_target, spread = objective.target_shares(types)
     index = target[:, None, None].expand(-1, 2, 1)
     blocks = zip(logits.split(block), index.split(block), strict=True)
