@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import set_seed
+from transformers.utils.logging import disable_progress_bar
 
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError
@@ -46,6 +47,8 @@ class _RecordTrainer(CCLTrainer):
 def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
     args = parse_training_flags(flags, options.single_view)
     show_log(args.should_log)
+    if args.disable_tqdm:
+        disable_progress_bar()  # those for loading and saving weights
     direction = parse_direction(options.language_pair)
     examples = read_examples(options.data, direction, for_training=True)
     if options.valid is None:
