@@ -49,19 +49,10 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
     show_log(args.should_log)
     if args.disable_tqdm:
         disable_progress_bar()  # those for loading and saving weights
-    direction = parse_direction(options.language_pair)
-    examples = read_examples(options.data, direction, for_training=True)
-    if options.valid is None:
-        train_examples, valid_examples = hold_out(options.data, examples)
-    else:
-        train_examples, valid_examples = examples, read_examples(options.valid, direction, for_training=True)
-
     config, tokenizer = load_config(options.model), load_tokenizer(options.model)
     choose_template(tokenizer, options.template)
-    encoder, max_length = Encoder(tokenizer, not config.is_encoder_decoder), _max_length(options, config)
-    train = EncodedDataset(options.data, train_examples, encoder, max_length, "Training")
-    name = "Validation" if options.valid else "Validation (held out)"
-    valid = EncodedDataset(options.valid or options.data, valid_examples, encoder, max_length, name)
+    encoder = Encoder(tokenizer, not config.is_encoder_decoder)
+    train, valid, records_in_file = _read_datasets(options, encoder, _max_length(options, config))
 
     folder, run = Path(args.output_dir), _describe(options, args, train, valid)
     checkpoint = checkpoint_to_resume(folder, run, args.resume_from_checkpoint)
@@ -74,7 +65,7 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
     collate, trainer = functools.partial(pad_batch, padding=padding), None
     try:
         model = _build_model(options, args, encoder.prompter)
-        kind = ResumingTrainer if options.single_view else functools.partial(_RecordTrainer, examples[-1].record)
+        kind = ResumingTrainer if options.single_view else functools.partial(_RecordTrainer, records_in_file)
         trainer = kind(model, args, collate, train, valid, processing_class=tokenizer)
         trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
         if args.should_save:
@@ -92,6 +83,23 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
         save_model(trainer, getattr(torch, options.dtype))
     logger.info("The model is in %s.", folder)
     trainer.accelerator.end_training()
+
+
+def _read_datasets(
+    options: FinetuneOptions, encoder: Encoder, max_length: int
+) -> tuple[EncodedDataset, EncodedDataset, int]:
+    """For training and for validation, and the number of records in --data."""
+    direction = parse_direction(options.language_pair)
+    examples = read_examples(options.data, direction, for_training=True)
+    if options.valid is None:
+        (train, valid), name = hold_out(options.data, examples), "Validation (held out)"
+    else:
+        train, valid, name = examples, read_examples(options.valid, direction, for_training=True), "Validation"
+    return (
+        EncodedDataset(options.data, train, encoder, max_length, "Training"),
+        EncodedDataset(options.valid or options.data, valid, encoder, max_length, name),
+        examples[-1].record,
+    )
 
 
 def _check_batches(args: Any, train: EncodedDataset, valid: EncodedDataset) -> None:
