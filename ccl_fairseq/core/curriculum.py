@@ -105,8 +105,10 @@ class Curriculum:
         scored &= ~scores.isnan()
         scores = _chosen(scores, scored)
         difficulties = difficulty(scores, self.plan.normalize) if len(scores) else scores
-        applies = competence is not None and not ended
-        scored_weights = weight(competence or 0, difficulties) if applies else torch.ones_like(difficulties)
+        if competence is None or ended:
+            scored_weights = torch.ones_like(difficulties)
+        else:
+            scored_weights = weight(competence, difficulties)
         weights = scored_weights
         if len(scores) < len(scored):
             weights = torch.ones_like(self._weights).masked_scatter_(scored, scored_weights)

@@ -4,7 +4,7 @@
 # ruff: noqa: UP045
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Optional
 
@@ -31,6 +31,11 @@ _YAML_WORDS: dict[tuple[str, Any], Any] = {
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise CCLError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
 
 
 def setting(default: Any, description: str) -> Any:
@@ -72,9 +77,8 @@ class CCLSettings:
     def check(self) -> None:
         """Refuse values that mean nothing, and flags that contradict each other."""
         for name, choices in CHOICES.items():
-            value = getattr(self, name)
-            if value is not None and value not in choices:
-                raise CCLError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
+            if (value := getattr(self, name)) is not None:
+                check_choice(name, value, choices)
         for name, minimum in MINIMUMS.items():
             value = getattr(self, name)
             if value is not None and not minimum <= value < math.inf:

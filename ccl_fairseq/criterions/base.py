@@ -16,7 +16,7 @@ from fairseq.tasks.speech_to_text import SpeechToTextTask
 from torch import Tensor, nn
 
 from ..core.fused_loss import fused_loss
-from ..core.head import replaced_forward
+from ..core.head import loss_in_head
 from ..core.loss import (
     ROUNDING_CL,
     Objective,
@@ -126,21 +126,18 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         def counted_rows(stacked: Tensor) -> Tensor:
             return stacked[rows[:, sentence], position]
 
-        if not self._fused:
-            log_probs = log_probabilities(model, model(**net_input))
-            return only_counted(plain_loss(counted_rows(log_probs), target, token_weights, objective), counts), counted
-
         head = output_head(model)
-        results: list[TokenLosses] = []
 
-        def loss_for_logits(features: Tensor) -> Tensor:
+        def fused(features: Tensor) -> TokenLosses:
             inputs = (counted_rows(features), head.weight, head.bias, target, token_weights, objective)
-            results.append(fused_loss(*inputs, count_correct=self.report_accuracy, kernel=self.settings.ccl_kernel))
-            return results[0].total
+            return fused_loss(*inputs, count_correct=self.report_accuracy, kernel=self.settings.ccl_kernel)
 
-        with replaced_forward(head, loss_for_logits):
-            total = model(**net_input)[0]  # as DDP hands it back, with its hooks on
-        return only_counted(results[0]._replace(total=total), counts), counted
+        if self._fused:
+            losses = loss_in_head(head, fused, lambda: model(**net_input)[0])
+        else:
+            log_probs = log_probabilities(model, model(**net_input))
+            losses = plain_loss(counted_rows(log_probs), target, token_weights, objective)
+        return only_counted(losses, counts), counted
 
     @exit_on_error()
     def _check_without_hook(self) -> None:

@@ -12,7 +12,7 @@ from .settings import TrainerSettings
 from .trainer import CCLTrainingArguments
 
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
-_STOCK = {option.name: option.default for option in fields(CCLTrainingArguments)}
+_NAMES = {option.name for option in fields(CCLTrainingArguments)}
 
 
 class _Parser(HfArgumentParser):
@@ -28,7 +28,7 @@ def parse_training_flags(flags: Sequence[str], single_view: bool) -> Any:
     parser.set_defaults(**open_choices, use_cpu=on_cpu, eval_on_start=True, logging_steps=10, save_total_limit=2)
     if on_cpu:
         parser.set_defaults(per_device_eval_batch_size=1)
-    values = {name: value for name, value in vars(parser.parse_args(flags)).items() if name in _STOCK}
+    values = {name: value for name, value in vars(parser.parse_args(flags)).items() if name in _NAMES}
 
     if on_cpu and all(values[name] is None for name in _BATCH):
         # The stock 8 examples an update, with no padding and in an eighth of the activations' memory.

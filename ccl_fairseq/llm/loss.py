@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..core.fused_loss import fused_loss
-from ..core.head import replaced_forward
+from ..core.head import loss_in_head
 from ..core.loss import ROUNDING_CL, Objective, SentenceLosses, TokenLosses, by_sentence, plain_loss
 from .batches import IDS, IGNORED, TEXT_MASK, Batch, target_mask
 from .head import can_fuse
@@ -25,7 +25,7 @@ class TwoViewLoss:
         self._causal = not model.config.is_encoder_decoder
         self._fused = False
 
-    def choose_kernel(self, batch: Batch, compiled: bool) -> None:
+    def fuse_if_possible(self, batch: Batch, compiled: bool) -> None:
         if not self._settings.ccl_plain_loss:
             self._fused = can_fuse(self._model, self._model_inputs(batch), compiled)
 
@@ -43,22 +43,15 @@ class TwoViewLoss:
             # Counted from the end, since prompt tuning puts positions of its own in front.
             return stacked[torch.stack([example, example + len(counted)]), position - counted.shape[1]]
 
+        head = self._model.get_output_embeddings()
+
+        def fused(features: Tensor) -> TokenLosses:
+            objective = self._objective(alpha, len(head.weight))
+            arguments = (counted_rows(features), head.weight, head.bias, target, token_weights, objective)
+            return fused_loss(*arguments, kernel=self._settings.ccl_kernel)
+
         if self._fused:
-            head, results = self._model.get_output_embeddings(), []
-
-            def loss_for_logits(features: Tensor) -> Tensor:
-                objective = self._objective(alpha, len(head.weight))
-                rows = counted_rows(features)
-                results.append(
-                    fused_loss(
-                        rows, head.weight, head.bias, target, token_weights, objective, kernel=self._settings.ccl_kernel
-                    )
-                )
-                return results[0].total
-
-            with replaced_forward(head, loss_for_logits):
-                total = wrapped(**inputs, return_dict=True).logits  # as DDP hands it back, with its hooks on
-            losses: TokenLosses = results[0]._replace(total=total)
+            losses = loss_in_head(head, fused, lambda: wrapped(**inputs, return_dict=True).logits)
         else:
             logits = counted_rows(wrapped(**inputs, return_dict=True).logits)
             losses = plain_loss(logits, target, token_weights, self._objective(alpha, logits.shape[-1]))

@@ -34,12 +34,13 @@ def _check_same_run(folder: Path, run: dict[str, Any]) -> None:
     if not (folder / FILE_NAME).is_file():
         raise CCLError(f"{folder} holds a model that ccl finetune did not write; give another --output_dir.")
     saved = _read_description(folder / FILE_NAME)["run"]
-    for name in (name for name in run if name in saved and saved[name] != run[name]):
-        values = "" if name.endswith("data") else f": {saved[name]}, and this command has {run[name]}"
-        raise CCLError(
-            f"The run in {folder} has another {name}{values}; resume it with its own files and flags, "
-            "or give another --output_dir."
-        )
+    for name, value in run.items():
+        if saved.get(name, value) != value:
+            values = "" if name.endswith("data") else f": {saved[name]}, and this command has {value}"
+            raise CCLError(
+                f"The run in {folder} has another {name}{values}; resume it with its own files and flags, "
+                "or give another --output_dir."
+            )
 
 
 def write_description(folder: Path, run: dict[str, Any], held_out: list[int]) -> None:

@@ -1,5 +1,6 @@
 """Users' records: Alpaca's, chat messages and ALMA's translation pairs, as a JSON array or as lines."""
 
+import functools
 import itertools
 import json
 import re
@@ -163,6 +164,7 @@ def _translations(number: int, texts: Any, direction: Direction | None, for_trai
         yield Translation(number, source, target, sentences[source], sentences.get(target))
 
 
+@functools.cache
 def _language_name(code: str) -> str | None:
     """Of zh, zh_CN, zho or zho_Hans alike."""
     from babel.core import Locale, get_global

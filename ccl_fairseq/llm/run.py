@@ -31,7 +31,7 @@ class Run:
     def __init__(self, trainer: Any, updates_in_epoch: int, saved: dict[str, Any] | None) -> None:
         self._trainer, self._settings, args = trainer, trainer.ccl_settings, trainer.args
         self._group = dist.group.WORLD if args.world_size > 1 else None
-        self._valid_name, self._valid = _first_validation_set(trainer.eval_dataset)
+        self._valid_name, self._valid = first_validation_set(trainer.eval_dataset)
         self._valid_losses: dict[int, float] = {}
         self._sums = torch.zeros(3, device=args.device)  # of the CL loss, the NLL and the tokens since the last log
         self._substitution = None
@@ -56,7 +56,7 @@ class Run:
         if self._alpha is None:
             self._alpha = infer_alpha(*PAPER_ALPHAS[self._settings.ccl_alpha_from], self._target_tokens)
         warn_of_idle_stages(curriculum.plan, self._settings, length)
-        self._loss.choose_kernel(self._scorer.first_batch(trainer.train_dataset), args.torch_compile)
+        self._loss.fuse_if_possible(self._scorer.first_batch(trainer.train_dataset), args.torch_compile)
         self._check_dropout()
 
         writes = args.should_save and self._num_updates < trainer.state.max_steps  # a finished run's file stays
@@ -200,7 +200,7 @@ class Run:
         }
 
 
-def _first_validation_set(eval_dataset: Any) -> tuple[str, Any]:
+def first_validation_set(eval_dataset: Any) -> tuple[str, Any]:
     """With the prefix of its metrics."""
     if isinstance(eval_dataset, dict):
         name, dataset = next(iter(eval_dataset.items()))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..core.settings import CCLSettings, flag, setting
+from ..core.settings import CCLSettings, check_choice, setting
 from ..errors import CCLError
 
 VIEWS = ("substitution", "dropout")
@@ -19,9 +19,8 @@ class TrainerSettings(CCLSettings):
 
     def check(self) -> None:
         super().check()
-        for name, choices in (("ccl_view", VIEWS), ("ccl_alpha_from", PAPER_ALPHAS)):
-            if getattr(self, name) not in choices:
-                raise CCLError(f"{flag(name)} must be one of {', '.join(choices)}, not {getattr(self, name)!r}.")
+        check_choice("ccl_view", self.ccl_view, VIEWS)
+        check_choice("ccl_alpha_from", self.ccl_alpha_from, PAPER_ALPHAS)
         if not 0 < self.ccl_substitution_prob < 1:
             raise CCLError(f"--ccl-substitution-prob must lie between 0 and 1, not {self.ccl_substitution_prob}.")
         if self.measure in ("objects", "frames"):

@@ -17,7 +17,7 @@ from ..errors import CCLError
 from ..files import atomic_file
 from .batches import IDS, NumberedDataset, NumberingCollator, target_mask
 from .resuming import ResumingTrainer
-from .run import Run
+from .run import Run, first_validation_set
 from .settings import TrainerSettings
 
 STATE_FILE = "curriculum.pt"
@@ -67,12 +67,13 @@ class CCLTrainer(ResumingTrainer):
         # The ranks' gradients are averaged, and the count is already that of them all.
         return self._ccl_run.weighted_loss(model, inputs) * self.args.world_size / num_items_in_batch
 
-    def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> Any:
-        """With the target tokens of one view in the whole update, whatever the model and the arguments are."""
-        batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: torch.device) -> Any:
+        """In training, the target tokens of one view in the whole update, whatever the model and the arguments are."""
+        if not batch_samples or IDS not in batch_samples[0]:
+            return super()._get_num_items_in_batch(batch_samples, device)
         causal = not self.model.config.is_encoder_decoder
-        tokens = sum((target_mask(batch, causal).sum().to(device) for batch in batches), torch.tensor(0, device=device))
-        return batches, self.accelerator.reduce(tokens, "sum").clamp(min=1)
+        tokens = sum(target_mask(batch, causal).sum().to(device) for batch in batch_samples)
+        return self.accelerator.reduce(tokens, "sum").clamp(min=1)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if self._ccl_run is not None and "loss" in logs:
@@ -126,25 +127,20 @@ class CCLTrainer(ResumingTrainer):
     def _check_supported(self) -> None:
         if not hasattr(self.model, "get_output_embeddings"):
             raise CCLError("CCLTrainer needs a transformers model with a language-model head, or a peft model of one.")
-        valid = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
-        datasets = [self.train_dataset, *list(valid)[:1]]
-        refusals = {
-            "Iterable data has no stable ids for the curriculum; give datasets that can be indexed.": any(
-                isinstance(dataset, IterableDataset) for dataset in datasets
-            ),
-            "One process would drive several GPUs with DataParallel; start it with accelerate launch, "
-            "or choose one GPU with CUDA_VISIBLE_DEVICES.": self.args.n_gpu > 1,
-            "Tensor, context and sequence parallelism are not supported; use DDP or FSDP.": (
-                self.get_tp_size() * self.get_cp_size() * self.get_sp_size() > 1
-            ),
-            "CCL's loss would replace compute_loss_func in training; remove it.": self.compute_loss_func is not None,
-            "The router's auxiliary loss is not part of CCL's; set output_router_logits=False.": getattr(
-                self.model.config.get_text_config(), "output_router_logits", False
-            ),
-        }
-        for message, applies in refusals.items():
-            if applies:
-                raise CCLError(message)
+        _, valid = first_validation_set(self.eval_dataset)
+        if isinstance(self.train_dataset, IterableDataset) or isinstance(valid, IterableDataset):
+            raise CCLError("Iterable data has no stable ids for the curriculum; give datasets that can be indexed.")
+        if self.args.n_gpu > 1:
+            raise CCLError(
+                "One process would drive several GPUs with DataParallel; start it with accelerate launch, "
+                "or choose one GPU with CUDA_VISIBLE_DEVICES."
+            )
+        if self.get_tp_size() * self.get_cp_size() * self.get_sp_size() > 1:
+            raise CCLError("Tensor, context and sequence parallelism are not supported; use DDP or FSDP.")
+        if self.compute_loss_func is not None:
+            raise CCLError("CCL's loss would replace compute_loss_func in training; remove it.")
+        if getattr(self.model.config.get_text_config(), "output_router_logits", False):
+            raise CCLError("The router's auxiliary loss is not part of CCL's; set output_router_logits=False.")
 
 
 class CCLSeq2SeqTrainer(CCLTrainer, Seq2SeqTrainer):

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* exp(x) for x <= 0, to 2 ulp, in a form that vectorises: 2^n times a Taylor series in the remainder.
+/* exp(x) for x <= 0, in a form that vectorises: 2^n times a Taylor series in the remainder.
    It stops at exp(-60), so that no product of it is denormal, which would be slow. */
 static inline float exp_of_negative(float x) {
     x = x < -60.0f ? -60.0f : x;
