@@ -36,6 +36,8 @@ def test_the_reference_has_every_flag(page, settings):
 
 
 def test_the_reference_has_every_ccl_setting():
+    listed = set(re.findall(r"--[a-z-]+", (REPOSITORY / "docs" / "flags.md").read_text()))
+    assert CCL_FLAGS & flags_of(FrameMaskConfig) <= listed
     text = "".join((REPOSITORY / "docs" / page).read_text() for page in ("flags.md", "trainer.md"))
     assert {"--" + name for name in re.findall(r"ccl-[a-z-]+", text.replace("_", "-"))} >= CCL_FLAGS
 

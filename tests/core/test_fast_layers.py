@@ -39,6 +39,7 @@ def test_fast_linear_equals_the_layer(either_routine, sizes, bias, transposed, s
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(1, 9), (5, 9), (9, 2**20)])
 def test_products_add_up_in_either_layout(either_routine, dtype, shape):
+    torch.manual_seed(0)
     left, right = torch.randn(shape[0], 3).to(dtype), torch.randn(3, shape[1]).to(dtype)
     total = products.zeros_for_products(torch.ones(1), *shape)
     for _ in range(2):
