@@ -9,11 +9,11 @@ from torch import Tensor
 
 from ..errors import CCLError
 from .competence import gap_competence, timed_competence, weight
-from .difficulty import ScoreTable, ascending, difficulty, reduce_tokens
+from .difficulty import AveragingTable, ScoreTable, ascending, difficulty, reduce_tokens
+from .history import HEAVIEST, QUANTILES
 from .loss import SentenceLosses
 from .plan import Plan
 
-QUANTILES = (0.0, 0.05, 0.25, 0.5, 0.75, 0.95, 1.0)
 _CPU = torch.device("cpu")
 
 
@@ -29,6 +29,7 @@ class Reading(NamedTuple):
     scored: int
     difficulty_quantiles: list[float]
     weight_quantiles: list[float]
+    weight_of_heaviest: float | None
 
 
 class Curriculum:
@@ -51,7 +52,8 @@ class Curriculum:
         self._mean_weight = 1.0
         self._group = group
         self._weights = torch.ones(size, device=device)
-        self._tables = {"cl": ScoreTable(size, device)}
+        self._cl = AveragingTable(size, device)
+        self._tables: dict[str, ScoreTable] = {"cl": self._cl}
         if plan.difficulty == "nll":
             self._tables["nll"] = ScoreTable(size, device)
         self._fixed = None if fixed is None else fixed.to(device, torch.float32)
@@ -91,8 +93,8 @@ class Curriculum:
 
     def _assess(self, num_updates: int, valid_cl: float | None) -> tuple[Reading, Tensor]:
         self.merge()
-        scored = ~self._tables["cl"].scores.isnan()
-        cl = _chosen(self._tables["cl"].scores, scored)
+        scored = ~self._cl.scores.isnan()
+        cl = _chosen(self._cl.scores, scored)
         if len(cl) and cl.max() == 0:
             raise CCLError(
                 "Every CL loss is 0, so the two views never differed: the model has no --dropout, or ignores its input."
@@ -109,9 +111,15 @@ class Curriculum:
             scored_weights = torch.ones_like(difficulties)
         else:
             scored_weights = weight(competence, difficulties)
+            if self.plan.shuffle_weights:
+                # Its own generator: every rank draws the same order, and training's stream is untouched.
+                order = torch.randperm(len(scored_weights), generator=torch.Generator().manual_seed(num_updates))
+                scored_weights = scored_weights[order.to(scored_weights.device)]
         weights = scored_weights
         if len(scores) < len(scored):
             weights = torch.ones_like(self._weights).masked_scatter_(scored, scored_weights)
+        difficulty_quantiles = _quantiles(ascending(difficulties))
+        by_weight = ascending(scored_weights)
         reading = Reading(
             train_cl=train_cl,
             valid_cl=valid_cl,
@@ -120,8 +128,9 @@ class Curriculum:
             mean_weight=_mean(scored_weights) if len(difficulties) else 1.0,
             curriculum_ended=ended,
             scored=len(difficulties),
-            difficulty_quantiles=_quantiles(difficulties),
-            weight_quantiles=_quantiles(scored_weights),
+            difficulty_quantiles=difficulty_quantiles,
+            weight_quantiles=_quantiles(by_weight),
+            weight_of_heaviest=_weight_of_heaviest(by_weight),
         )
         return reading, weights
 
@@ -141,6 +150,7 @@ class Curriculum:
             "mean_weight": self._mean_weight,
             "weights": self._weights,
             "scores": {name: table.latest() for name, table in self._tables.items()},
+            "cl_sums": self._cl.latest_sums(),
             "fixed": self._fixed,
         }
 
@@ -158,7 +168,13 @@ class Curriculum:
         curriculum._weights.copy_(state["weights"])
         for name, table in curriculum._tables.items():
             table.scores.copy_(state["scores"][name])
+        curriculum._cl.load_sums(state["cl_sums"])
         return curriculum
+
+
+def mean_cl_of_run(state: dict[str, Any]) -> Tensor:
+    """From a `state_dict`: each sentence's mean CL loss so far, in the plan's reduction; NaN if it was never seen."""
+    return state["cl_sums"]["totals"] / state["cl_sums"]["counts"]
 
 
 def _chosen(values: Tensor, mask: Tensor) -> Tensor:
@@ -171,8 +187,13 @@ def _mean(values: Tensor) -> float:
     return torch.stack([part.sum(dtype=torch.float64) for part in values.split(2**22)]).sum().item() / len(values)
 
 
-def _quantiles(values: Tensor) -> list[float]:
+def _quantiles(ordered: Tensor) -> list[float]:
     # torch.quantile refuses more than 16 million values.
-    if not len(values):
-        return []
-    return ascending(values)[[round(share * (len(values) - 1)) for share in QUANTILES]].tolist()
+    return ordered[[round(share * (len(ordered) - 1)) for share in QUANTILES]].tolist() if len(ordered) else []
+
+
+def _weight_of_heaviest(ordered: Tensor) -> float | None:
+    count = int(HEAVIEST * len(ordered))
+    if not count or not ordered[-1]:
+        return None
+    return _mean(ordered[-count:]) * count / (_mean(ordered) * len(ordered))

@@ -29,12 +29,40 @@ class ScoreTable:
         """Take in what was recorded. With a group, every rank must call this, and all end up equal."""
         if group is not None:
             dist.all_reduce(self._pending, dist.ReduceOp.MAX, group)
+        self._take_in()
+
+    def _take_in(self) -> None:
         self.scores = self.latest()
         self._pending.fill_(_NOT_SEEN)
 
     def latest(self) -> Tensor:
         """The scores with this rank's unmerged records; needs no other rank."""
         return self._pending.where(self._pending != _NOT_SEEN, self.scores)
+
+
+class AveragingTable(ScoreTable):
+    """Also adds up every score that a sentence has had, for its mean over the run (Figure 5)."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        super().__init__(size, device)
+        self._totals = torch.zeros(size, device=device)
+        self._counts = torch.zeros(size, dtype=torch.int32, device=device)
+
+    def latest_sums(self) -> dict[str, Tensor]:
+        """With this rank's unmerged records. A sentence's mean is its total over its count."""
+        return {
+            "totals": self._totals + self._pending.clamp(min=0),
+            "counts": self._counts + (self._pending != _NOT_SEEN),
+        }
+
+    def load_sums(self, sums: dict[str, Tensor]) -> None:
+        self._totals.copy_(sums["totals"])
+        self._counts.copy_(sums["counts"])
+
+    def _take_in(self) -> None:
+        self._totals += self._pending.clamp(min=0)
+        self._counts += self._pending != _NOT_SEEN
+        super()._take_in()
 
 
 def difficulty(scores: Tensor, normalize: str = "max") -> Tensor:

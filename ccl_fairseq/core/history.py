@@ -1,4 +1,4 @@
-"""ccl_history.jsonl: a row for each curriculum update."""
+"""ccl_history.jsonl has a row for each curriculum update, and ccl_validation.jsonl one for each validation."""
 
 import itertools
 import json
@@ -12,7 +12,11 @@ from ..files import read_lines, write_text_atomically
 logger = logging.getLogger(__name__)
 
 FILE_NAME = "ccl_history.jsonl"
+VALIDATION_FILE = "ccl_validation.jsonl"
 FORMAT = 1
+VALIDATION_SCORES = ("bleu", "loss", "nll_loss", "accuracy")  # each as valid_NAME, if the host measures it
+QUANTILES = (0.0, 0.05, 0.25, 0.5, 0.75, 0.95, 1.0)
+HEAVIEST = 0.05  # the share of the sentences whose part of all the weight is reported
 _NUMBER = (int, float)
 _REQUIRED: dict[str, tuple[type, ...]] = {
     "epoch": _NUMBER,
@@ -26,54 +30,76 @@ Row = dict[str, Any]
 
 
 class History:
-    """The rows travel in the checkpoint and the file mirrors them, so a resumed run repeats none.
+    """The rows travel in the checkpoint and the files mirror them, so a resumed run repeats none.
 
-    `folder` is None on the ranks that do not write.
+    `folder` is None on the ranks that do not write. `saved` holds what `state_dict` gave.
     """
 
-    def __init__(self, folder: Path | None, saved_rows: list[Row] | None = None) -> None:
-        self._path = None if folder is None else folder / FILE_NAME
+    def __init__(self, folder: Path | None, saved: dict[str, Any] | None = None) -> None:
+        self._folder = folder
         # A run that goes on was not finished after all.
-        self.rows = [{**row, "finished": False} for row in saved_rows or [] if not row["provisional"]]
-        if saved_rows is None:
-            self._set_aside_earlier_file()
-        else:
-            self._write()
+        self.rows = [{**row, "finished": False} for row in saved["history"] if not row["provisional"]] if saved else []
+        self._validations: list[Row] = list(saved["validations"]) if saved else []
+        for name, rows in ((FILE_NAME, self.rows), (VALIDATION_FILE, self._validations)):
+            if saved:
+                self._write(name, rows)
+            else:
+                self._set_aside_earlier_file(name)
 
     def add(self, row: Row) -> None:
         """Append a row, in the place of a provisional one or one for the same update."""
         if self.rows and (self.rows[-1]["provisional"] or self.rows[-1]["num_updates"] == row["num_updates"]):
             self.rows.pop()
         self.rows.append({"format": FORMAT, **row})
-        self._write()
+        self._write(FILE_NAME, self.rows)
 
     def amend_last(self, **values: Any) -> None:
         self.rows[-1].update(values)
-        self._write()
+        self._write(FILE_NAME, self.rows)
 
-    def _write(self) -> None:
-        if self._path is not None:
-            write_text_atomically(self._path, "".join(json.dumps(row, allow_nan=False) + "\n" for row in self.rows))
+    def add_validation(self, row: Row) -> None:
+        earlier = [each for each in self._validations if each["num_updates"] != row["num_updates"]]
+        self._validations = [*earlier, {"format": FORMAT, **row}]
+        self._write(VALIDATION_FILE, self._validations)
 
-    def _set_aside_earlier_file(self) -> None:
-        if self._path is None or not self._path.exists():
+    def state_dict(self) -> dict[str, list[Row]]:
+        return {"history": self.rows, "validations": self._validations}
+
+    def _write(self, name: str, rows: list[Row]) -> None:
+        if self._folder is not None:
+            write_text_atomically(self._folder / name, "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows))
+
+    def _set_aside_earlier_file(self, name: str) -> None:
+        if self._folder is None or not (self._folder / name).exists():
             return
-        names = (self._path.with_name(f"{FILE_NAME}.{number}") for number in itertools.count(1))
-        kept = self._path.rename(next(name for name in names if not name.exists()))
+        paths = (self._folder / f"{name}.{number}" for number in itertools.count(1))
+        kept = (self._folder / name).rename(next(path for path in paths if not path.exists()))
         logger.warning("This run starts at update 0, so the history already in its folder is now %s.", kept)
+
+
+def gap_of(row: Row) -> float | None:
+    return None if row["valid_cl"] is None or row["train_cl"] is None else float(row["valid_cl"] - row["train_cl"])
 
 
 def read_history(path: Path) -> list[Row]:
     """The rows of a history file, or of the one in a save folder."""
     if path.is_dir():
         path = path / FILE_NAME
-    rows = [_parse(line, path, number) for number, line in enumerate(read_lines(path), 1) if line.strip()]
+    rows = _read_rows(path, _REQUIRED)
     if not rows:
         raise CCLError(f"{path} has no rows yet; let that run finish first.")
     return rows
 
 
-def _parse(line: str, path: Path, number: int) -> Row:
+def read_validations(folder: Path) -> list[Row]:
+    return _read_rows(folder / VALIDATION_FILE, {"num_updates": _NUMBER, "elapsed_seconds": _NUMBER})
+
+
+def _read_rows(path: Path, required: dict[str, tuple[type, ...]]) -> list[Row]:
+    return [_parse(line, path, number, required) for number, line in enumerate(read_lines(path), 1) if line.strip()]
+
+
+def _parse(line: str, path: Path, number: int, required: dict[str, tuple[type, ...]]) -> Row:
     try:
         row = json.loads(line)
     except json.JSONDecodeError:
@@ -82,7 +108,7 @@ def _parse(line: str, path: Path, number: int) -> Row:
         raise CCLError(f"{path}, line {number}, is not a row of a {FILE_NAME}; give the file as training wrote it.")
     if row["format"] != FORMAT:
         raise CCLError(f"{path} has format {row['format']!r} and this release reads {FORMAT}; upgrade ccl-fairseq.")
-    for key, types in _REQUIRED.items():
+    for key, types in required.items():
         if key not in row or not isinstance(row[key], types):
             raise CCLError(f"{path}, line {number}, has no number for {key}; give the file as training wrote it.")
     return row

@@ -38,6 +38,7 @@ class Plan:
     divergence: str = "kl"
     prescore: bool = False
     ends_in_first_epoch: bool = False
+    shuffle_weights: bool = False
 
     def has_ended(self, num_updates: int) -> bool:
         return self.duration is not None and num_updates >= self.duration
@@ -57,6 +58,7 @@ class Plan:
             "duration": None if self.schedule == "off" else settings.ccl_duration,
             "t_max": as_number(settings.ccl_t_max),
             "interval": settings.ccl_interval,
+            "shuffle_weights": settings.ccl_shuffle_weights,
             **_units(settings),
         }
         for name, value in given.items():
@@ -85,6 +87,7 @@ def make_plan(settings: CCLSettings, length: RunLength, pretrained: bool) -> Pla
         interval=settings.ccl_interval,
         prescore=automatic or settings.ccl_prescore == "yes",
         ends_in_first_epoch=brief,
+        shuffle_weights=settings.ccl_shuffle_weights,
         **_units(settings),
     )
 

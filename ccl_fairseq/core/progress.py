@@ -54,11 +54,12 @@ class Progress:
     def has_row_for(self, num_updates: int) -> bool:
         return any(row["num_updates"] == num_updates for row in self._history.rows[-1:])
 
-    def add_validation(self, scores: dict[str, Any]) -> None:
-        """Put the host's own scores into the last row."""
-        self._history.amend_last(
-            **{f"valid_{key}": float(score) if abs(score) < math.inf else None for key, score in scores.items()}
-        )
+    def add_validation(self, num_updates: int, scores: dict[str, Any]) -> None:
+        """Keep the host's own scores, and put them into this update's row too if it has one."""
+        values = {f"valid_{key}": float(score) if abs(score) < math.inf else None for key, score in scores.items()}
+        self._history.add_validation({"num_updates": num_updates, "elapsed_seconds": self._elapsed(), **values})
+        if self.has_row_for(num_updates):
+            self._history.amend_last(**values)
 
     def stop_early(self, num_updates: int, remedy: str) -> None:
         self._history.amend_last(finished=True)
@@ -83,8 +84,11 @@ class Progress:
             "num_updates": num_updates,
             "elapsed_seconds": time.monotonic() - self._started,
             "curriculum": self.curriculum.state_dict(),
-            "history": self._history.rows,
+            **self._history.state_dict(),
         }
+
+    def _elapsed(self) -> float:
+        return round(time.monotonic() - self._started, 1)
 
     def _add_row(self, epoch: int | None, num_updates: int, reading: Reading, **status: bool) -> None:
         self._history.add(
@@ -93,7 +97,7 @@ class Progress:
                 "num_updates": num_updates,
                 **reading._asdict(),
                 **status,
-                "elapsed_seconds": round(time.monotonic() - self._started, 1),
+                "elapsed_seconds": self._elapsed(),
                 "settings": self._settings,
             }
         )

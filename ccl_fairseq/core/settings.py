@@ -68,6 +68,7 @@ class CCLSettings:
     ccl_difficulty_file: Optional[str] = setting(None, "your own difficulties, one number for each corpus line")
     ccl_reduction: str = setting("sum", "a sentence's CL loss is the sum or the mean over its tokens")
     ccl_normalize: str = setting("max", "scale difficulty by max (Eq. 3) or by rank")
+    ccl_shuffle_weights: bool = setting(False, "as a control, deal the weights out among the sentences at random")
     ccl_prescore: str = setting("auto", "score the corpus before the first update: auto, yes or no")
 
     @property
@@ -88,6 +89,8 @@ class CCLSettings:
                 f"--ccl-schedule {self.ccl_schedule} would ignore --ccl-t-max; "
                 "drop --ccl-t-max, or use --ccl-schedule gap."
             )
+        if self.ccl_shuffle_weights and self.ccl_schedule == "off":
+            raise CCLError("--ccl-schedule off has no weights for --ccl-shuffle-weights to shuffle; drop one.")
         if self.ccl_plain_loss and self.ccl_kernel != "auto":
             raise CCLError(f"--ccl-plain-loss would ignore --ccl-kernel {self.ccl_kernel}; drop one.")
         if self.ccl_difficulty_file and self.ccl_difficulty != "cl":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import CCLError
 from ..files import as_number
-from .history import read_history
+from .history import gap_of, read_history
 from .settings import CCLSettings
 
 logger = logging.getLogger(__name__)
@@ -43,9 +43,8 @@ def _pilot_gap(pilot: Path, settings: CCLSettings) -> float:
                 f"so their gaps are in different units; pass --ccl-{name} {theirs}."
             )
     row = next(row for row in rows if 5 * row["num_updates"] >= 4 * last["num_updates"])
-    if row["valid_cl"] is None or row["train_cl"] is None:
+    if (gap := gap_of(row)) is None:
         raise CCLError(f"The pilot {pilot} measured no gap; rerun it with validation data, not --disable-validation.")
-    gap = float(row["valid_cl"] - row["train_cl"])
     if not 0 < gap < math.inf:
         raise CCLError(
             f"The gap of the pilot {pilot} at update {row['num_updates']} is {gap:.4g}, which is not positive and "

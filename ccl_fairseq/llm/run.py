@@ -60,7 +60,7 @@ class Run:
         self._check_dropout()
 
         writes = args.should_save and self._num_updates < trainer.state.max_steps  # a finished run's file stays
-        history = History(Path(args.output_dir) if writes else None, state["history"])
+        history = History(Path(args.output_dir) if writes else None, saved)
         self._progress = Progress(curriculum, history, self._probe, self._description(), state["elapsed_seconds"])
         if saved is None:
             self._prescore_if_pending()
@@ -133,7 +133,6 @@ class Run:
             fixed = trainer.read_difficulty_file(Path(self._settings.ccl_difficulty_file))
         return {
             "curriculum": Curriculum(plan, len(dataset), fixed).state_dict(),
-            "history": None,
             "elapsed_seconds": 0.0,
             "target_tokens": target_tokens,
             "prescore_pending": plan.prescore,
@@ -188,8 +187,8 @@ class Run:
         return mean_cl(losses, self._settings.ccl_reduction, self._trainer.args.device, self._group)
 
     def _add_validation(self) -> None:
-        if self._num_updates in self._valid_losses and self._progress.has_row_for(self._num_updates):
-            self._progress.add_validation({"loss": self._valid_losses[self._num_updates]})
+        if self._num_updates in self._valid_losses:
+            self._progress.add_validation(self._num_updates, {"loss": self._valid_losses[self._num_updates]})
 
     def _description(self) -> dict[str, Any]:
         return {

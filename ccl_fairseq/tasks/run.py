@@ -9,7 +9,7 @@ from fairseq.logging import metrics
 from torch import nn
 
 from ..core.curriculum import Curriculum
-from ..core.history import History
+from ..core.history import VALIDATION_SCORES, History
 from ..core.plan import make_plan, warn_of_idle_stages
 from ..core.probe import warn_of_unequal_lengths
 from ..core.progress import Progress, check_state
@@ -19,8 +19,6 @@ from .host import Host
 from .scoring import Scorer
 
 logger = logging.getLogger(__name__)
-
-_FROM_VALIDATION = ("loss", "nll_loss", "bleu", "accuracy")
 
 
 class Run:
@@ -75,7 +73,7 @@ class Run:
         curriculum.plan.check_resumable_with(self._criterion.settings)
         self._open_epoch = state["open_epoch"]
         logger.info("Resumed the curriculum at update %d, with its saved %s.", self._num_updates, curriculum.plan)
-        return curriculum, History(self._folder, state["history"]), state["elapsed_seconds"]
+        return curriculum, History(self._folder, state), state["elapsed_seconds"]
 
     def before_step(self, batches: Any) -> None:
         self._batches = batches  # some options make fairseq build a new iterator for each epoch
@@ -107,7 +105,7 @@ class Run:
             return  # a second subset
         self._validating = False
         stats.update({key: round(value, 4) for key, value in self._progress.logged_values(self._num_updates).items()})
-        self._progress.add_validation({key: stats[key] for key in _FROM_VALIDATION if key in stats})
+        self._progress.add_validation(self._num_updates, {key: stats[key] for key in VALIDATION_SCORES if key in stats})
         if self._host.runs_out_of_patience(stats):
             self._progress.stop_early(self._num_updates, "raise --patience")
 

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccl_fairseq.core.curriculum import Curriculum
+from ccl_fairseq.core.curriculum import Curriculum, mean_cl_of_run
 from ccl_fairseq.core.difficulty import difficulty
 from ccl_fairseq.core.loss import SentenceLosses
 from ccl_fairseq.core.plan import Plan
@@ -122,3 +122,26 @@ def test_weights_stay_within_their_bounds(scores, valid_cl, normalize):
     curriculum = record(Curriculum(Plan("gap", 9, 0.8, normalize=normalize), len(scores)), scores)
     curriculum.update(1, valid_cl)
     assert all(0 <= weight <= math.e - 1 + 1e-6 for weight in weights(curriculum, len(scores)))
+
+
+def test_shuffled_weights_are_the_same_weights_on_other_sentences():
+    def weights_under(shuffle, num_updates):
+        curriculum = record(Curriculum(Plan("linear", duration=100, shuffle_weights=shuffle), 40), range(1, 41))
+        state = torch.get_rng_state()
+        reading = curriculum.update(num_updates, None)
+        assert torch.equal(state, torch.get_rng_state())
+        found = weights(curriculum, 40)
+        assert reading.weight_of_heaviest == pytest.approx(sum(sorted(found)[-2:]) / sum(found))
+        return found
+
+    plain, shuffled = weights_under(False, 10), weights_under(True, 10)
+    assert sorted(shuffled) == sorted(plain) and plain != shuffled == weights_under(True, 10)
+
+
+def test_the_mean_over_the_run_counts_each_reading_once_and_survives_saving():
+    curriculum = record(Curriculum(GAP, 3), [1, 2], ids=[0, 1])
+    curriculum.update(10, 1.0)
+    curriculum.preview(11, 1.0)
+    resumed = Curriculum.from_state_dict(record(curriculum, [5], ids=[0]).state_dict(), 3)
+    resumed.update(20, 1.0)
+    assert mean_cl_of_run(resumed.state_dict()).tolist() == pytest.approx([3, 2, math.nan], nan_ok=True)
