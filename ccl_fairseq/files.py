@@ -1,5 +1,6 @@
 """Reading users' text, and writing outputs whole or not at all."""
 
+import csv
 import gzip
 import os
 import shutil
@@ -7,7 +8,7 @@ import sys
 import tempfile
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -42,6 +43,20 @@ def read_entries(path: Path) -> Iterator[str]:
             blanks = 0
         else:
             blanks += 1
+
+
+def read_header(path: Path, needed: Collection[str]) -> tuple[str, list[str]] | None:
+    """A table's delimiter and its columns in lower case, or None if under no delimiter it has the needed ones."""
+    if path.exists() and not path.is_file():
+        raise CCLError(f"{path} is not a file; a table is read several times, so it cannot be a pipe.")
+    first = next(read_lines(path), "")
+    for delimiter in "\t,;":
+        header = [name.strip().lower() for name in next(csv.reader([first], delimiter=delimiter))]
+        if set(needed) <= set(header):
+            if twice := [name for name in header if name and header.count(name) > 1]:
+                raise CCLError(f"{path} has two columns called {twice[0]}; rename one.")
+            return delimiter, header
+    return None
 
 
 def as_number(text: str | None) -> float | None:

@@ -154,7 +154,7 @@ def assert_same_run(first, second):
     """Bit for bit: the model, the table, the weights and the history."""
     exact = {"rtol": 0, "atol": 0, "equal_nan": True}
     torch.testing.assert_close(model_weights(first), model_weights(second), **exact)
-    for key in ("scores", "weights"):
+    for key in ("scores", "cl_sums", "weights"):
         torch.testing.assert_close(curriculum_state(first)[key], curriculum_state(second)[key], **exact)
     assert history(first) == history(second)
 

@@ -8,7 +8,19 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import CCLError, exit_on_error
-from . import average, benchmark, encipher, features, finetune, generate, prepare_speech, prepare_text, score
+from . import (
+    average,
+    benchmark,
+    difficulty,
+    encipher,
+    features,
+    finetune,
+    generate,
+    prepare_speech,
+    prepare_text,
+    report,
+    score,
+)
 
 
 @exit_on_error()
@@ -24,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     kinds = prepare.add_subparsers(required=True, metavar="KIND")
     prepare_text.add_parsers(kinds)
     prepare_speech.add_parsers(kinds)
-    for command in (features, encipher, average, score, finetune, generate, benchmark):
+    for command in (features, encipher, average, score, difficulty, report, finetune, generate, benchmark):
         command.add_parser(commands)
     args, others = parser.parse_known_args(argv)
     if "trainer_flags" in args:

@@ -3,10 +3,14 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..core.settings import from_mapping
+from ..errors import CCLError
 from ..evaluation.comet import DEFAULT_MODEL, install_comet
+from ..evaluation.options import ReportOptions, ScoreOptions
 
 
 def add_parser(commands: Any) -> None:
@@ -17,13 +21,8 @@ def add_parser(commands: Any) -> None:
     )
     add = parser.add_argument
     add("hypotheses", type=Path, nargs="+", metavar="HYP", help="a sentence a line, or fairseq-generate's output")
-    add("--ref", required=True, type=Path, action="append", help="the reference; repeat it for several")
-    add("-l", "--language-pair", required=True, metavar="SRC-TGT", help="such as en-de; it chooses the tokeniser")
-    add("--src", type=Path, help="the source text, which COMET needs")
-    add("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
-    add("--compound-split", action="store_true", help="add the tokenised, compound-split BLEU of IWSLT14 papers")
-    add("--tokenize", metavar="NAME", help="another of sacreBLEU's tokenisers than the language's")
-    add("--comet", nargs="?", const=DEFAULT_MODEL, metavar="MODEL", help="add COMET: %(const)s, or this name or path")
+    add_scoring_options(parser, required=True)
+    add("--difficulty", type=Path, metavar="TABLE", help="from ccl difficulty: score each bucket of sentences too")
     add("--json", action="store_true", help="print a list with an object for each system, unrounded")
     parser.set_defaults(run=_run)
 
@@ -35,20 +34,34 @@ def add_parser(commands: Any) -> None:
     install.set_defaults(run=lambda _: print(f"COMET is in {install_comet()}; ccl score --comet will use it."))
 
 
+def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None:
+    add = parser.add_argument
+    add("--ref", required=required, type=Path, action="append", help="the reference; repeat it for several")
+    add("-l", "--language-pair", required=required, metavar="SRC-TGT", help="such as en-de; it chooses the tokeniser")
+    add("--src", type=Path, help="the source text, which COMET needs")
+    add("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
+    add("--compound-split", action="store_true", help="add the tokenised, compound-split BLEU of IWSLT14 papers")
+    add("--tokenize", metavar="NAME", help="another of sacreBLEU's tokenisers than the language's")
+    add("--comet", nargs="?", const=DEFAULT_MODEL, metavar="MODEL", help="add COMET: %(const)s, or this name or path")
+    add("--buckets", type=int, default=ReportOptions.buckets, metavar="N", help="of difficulty (default: %(default)s)")
+    add("--by", type=str.lower, default=ReportOptions.by, metavar="COLUMN", help="for buckets (default: %(default)s)")
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in dict.fromkeys(notes):
+        print(f"ccl: note: {note}", file=sys.stderr)
+
+
 def _run(args: argparse.Namespace) -> None:
-    from ..evaluation.score import score_files
+    from ..evaluation.buckets import score_by_bucket
+    from ..evaluation.difficulty_table import read_table
+    from ..evaluation.score import Translations
     from ..evaluation.table import as_records, as_table
 
-    scores = score_files(
-        args.hypotheses,
-        args.ref,
-        args.language_pair,
-        source=args.src,
-        lowercase=args.lowercase,
-        tokenizer=args.tokenize,
-        compound_split=args.compound_split,
-        comet_model=args.comet,
-    )
-    for note in dict.fromkeys(note for notes in scores.notes for note in notes):
-        print(f"ccl: note: {note}", file=sys.stderr)
-    print(json.dumps(as_records(scores), indent=2) if args.json else as_table(scores))
+    if args.difficulty is None and (args.buckets, args.by) != (ReportOptions.buckets, ReportOptions.by):
+        raise CCLError("--buckets and --by need a table from ccl difficulty; give it as --difficulty.")
+    translations = Translations(args.hypotheses, from_mapping(ScoreOptions, vars(args)))
+    parts = score_by_bucket(translations, read_table(args.difficulty), args.buckets, args.by) if args.difficulty else []
+    scores = translations.scores()
+    print_notes(note for each in (scores, *(part.scores for part in parts)) for notes in each.notes for note in notes)
+    print(json.dumps(as_records(scores, parts), indent=2) if args.json else as_table(scores, parts))

@@ -1,4 +1,4 @@
-"""--ccl-difficulty-file: a user's own number for each line of their corpus."""
+"""A user's own number for each line of their corpus, as --ccl-difficulty-file and --column take it."""
 
 import math
 from pathlib import Path
@@ -13,11 +13,8 @@ from .folder import rows_in_corpus
 
 def read_difficulties(path: Path, sentences: int, folder: Path | None) -> NDArray[np.float64]:
     """One score for each training sentence. Lines that `ccl prepare` filtered out are skipped here too."""
-    scores = np.fromiter((_score(line, path, number) for number, line in enumerate(read_entries(path), 1)), np.float64)
     lines, rows = rows_in_corpus(folder, "train", sentences)
-    if len(scores) != lines:
-        corpus = "the training set" if lines == sentences else "the corpus given to ccl prepare"
-        raise CCLError(f"{path} has {len(scores):,} numbers and {corpus} has {lines:,} lines; give one for each line.")
+    scores = read_numbers(path, lines, "the training set" if lines == sentences else "the corpus given to ccl prepare")
     return scores if lines == sentences else scores[np.asarray(rows)]
 
 
@@ -27,11 +24,19 @@ def read_scaled_difficulties(path: Path, sentences: int, folder: Path | None = N
     return scores / (scores.max() or 1)
 
 
-def _score(line: str, path: Path, number: int) -> float:
-    score = as_number(line)
-    if score is None or not 0 <= score < math.inf:
+def read_numbers(path: Path, lines: int, corpus: str, signed: bool = False) -> NDArray[np.float64]:
+    entries = enumerate(read_entries(path), 1)
+    numbers = np.fromiter((_number(line, path, place, signed) for place, line in entries), np.float64)
+    if len(numbers) != lines:
+        raise CCLError(f"{path} has {len(numbers):,} numbers and {corpus} has {lines:,} lines; give one for each line.")
+    return numbers
+
+
+def _number(line: str, path: Path, place: int, signed: bool) -> float:
+    number = as_number(line)
+    if number is None or not math.isfinite(number) or (number < 0 and not signed):
         raise CCLError(
-            f"{path}, line {number}, holds {line[:40]!r}; each line must hold one finite number that is not "
-            "negative, such as 2.5, with no header."
+            f"{path}, line {place}, holds {line[:40]!r}; each line must hold one finite number"
+            f"{'' if signed else ' that is not negative'}, such as 2.5, with no header."
         )
-    return score
+    return number

@@ -1,6 +1,7 @@
 """Whether a file belongs with the reference, line for line."""
 
 import statistics
+from collections.abc import Sequence
 
 from ..errors import CCLError
 from .text import Text, line_numbers
@@ -32,13 +33,15 @@ def mismatches(system: Text, reference: Text, lowercase: bool) -> list[str]:
     if not lowercase and system.is_lower_cased != reference.is_lower_cased:
         lower, cased = (system, reference) if system.is_lower_cased else (reference, system)
         notes.append(f"{lower.name} is in lower case and {cased.name} is not; --lowercase makes BLEU ignore case.")
-    if len(pairs) >= _LEAST_LINES and _length_correlation(pairs) < _LEAST_CORRELATION:
+    if not lengths_follow(*zip(*pairs, strict=True)):
         notes.append(f"The lengths of the lines in {system.name} do not follow {reference.name}'s; are they in order?")
     return notes
 
 
-def _length_correlation(pairs: list[tuple[str, str]]) -> float:
+def lengths_follow(lines: Sequence[str], references: Sequence[str]) -> bool:
+    if len(lines) < _LEAST_LINES:
+        return True
     try:
-        return statistics.correlation([len(ours) for ours, _ in pairs], [len(theirs) for _, theirs in pairs])
+        return statistics.correlation(list(map(len, lines)), list(map(len, references))) >= _LEAST_CORRELATION
     except statistics.StatisticsError:  # one side's lines all have the same length, which shows nothing
-        return 1.0
+        return True

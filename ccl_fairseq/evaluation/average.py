@@ -2,7 +2,8 @@
 
 import pickle
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -53,13 +54,20 @@ def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
         torch.save(plain_state(state), file)
 
 
-def _load(path: Path) -> dict[str, Any]:
+@contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    """Around the loading of a checkpoint."""
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        yield
     except pickle.UnpicklingError:
         raise CCLError(f"{path} is not a checkpoint of tensors and plain values, so it was not opened.") from None
-    except (RuntimeError, EOFError, LookupError, ValueError):
-        raise CCLError(f"{path} is damaged, or is no checkpoint; leave it out.") from None
+    except (RuntimeError, EOFError, LookupError, TypeError, ValueError):
+        raise CCLError(f"{path} is damaged, or is no checkpoint; give another.") from None
+
+
+def _load(path: Path) -> dict[str, Any]:
+    with refusing_damage(path):
+        state = torch.load(path, map_location="cpu", weights_only=True)
     if not isinstance(state, dict) or "model" not in state:
         raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
     return state

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sacrebleu.metrics.base import Metric
 from sacrebleu.significance import PairedTest, estimate_ci
 
@@ -47,16 +48,24 @@ def mean_column(key: str, label: str, signature: str, systems: Sequence[Sequence
     means = scores.mean(1)
     if len(systems) == 1:
         return Column(key, label, signature, [Measure(float(means[0]))])
-    seed = os.environ.get("SACREBLEU_SEED", "12345").lower()
-    rng = np.random.default_rng(None if seed == "none" else int(seed))
-    rows = rng.choice(scores.shape[1], (RESAMPLES, scores.shape[1]))
+    rows, seed = draw_resamples(scores.shape[1])
     resampled = np.array([system[rows].mean(1) for system in scores])
-    differences = abs(resampled - resampled[0])
-    by_chance = differences - differences.mean(1, keepdims=True) > abs(means - means[0])[:, None]
-    p_values = [None, *((by_chance.sum(1) + 1) / (RESAMPLES + 1)).tolist()[1:]]
+    p_values = [None, *map(bootstrap_p, resampled[1:] - resampled[0], means[1:] - means[0])]
     intervals = [float(estimate_ci(system)[1]) for system in resampled]
     measures = list(map(Measure, means.tolist(), intervals, p_values))
     return Column(key, label, f"{signature}|bs:{RESAMPLES}|seed:{seed}", _with_ties_cleared(measures))
+
+
+def draw_resamples(sentences: int) -> tuple[NDArray[np.int64], str]:
+    """Those that sacreBLEU draws, and their seed."""
+    seed = os.environ.get("SACREBLEU_SEED", "12345").lower()
+    return np.random.default_rng(None if seed == "none" else int(seed)).choice(sentences, (RESAMPLES, sentences)), seed
+
+
+def bootstrap_p(differences: NDArray[np.float64], observed: float) -> float:
+    """sacreBLEU's, from two systems' difference on each resample."""
+    by_chance = abs(differences) - abs(differences).mean() > abs(observed)
+    return (int(by_chance.sum()) + 1) / (RESAMPLES + 1)
 
 
 def _with_ties_cleared(measures: list[Measure]) -> list[Measure]:

@@ -1,8 +1,9 @@
 """`ccl score`: from users' files to a column of figures for each metric."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sacrebleu import BLEU, CHRF
 
@@ -13,6 +14,7 @@ from .comet import comet_scores
 from .hypotheses import read_hypotheses
 from .languages import choose_tokenizer, parse_pair
 from .measures import Column, mean_column, sacrebleu_column
+from .options import ScoreOptions
 from .text import Text
 
 _FEW_SENTENCES = 100
@@ -25,73 +27,90 @@ class Scores(NamedTuple):
     notes: list[list[str]]  # for each system, what a reader of its figures should know
 
 
-def score_files(
-    hypotheses: Sequence[Path],
-    references: Sequence[Path],
-    language_pair: str,
-    *,
-    source: Path | None = None,
-    lowercase: bool = False,
-    tokenizer: str | None = None,
-    compound_split: bool = False,
-    comet_model: str | None = None,
-) -> Scores:
-    if comet_model is not None and (source is None or len(references) > 1):
-        raise CCLError("COMET reads the source and one reference; give --src, and --ref once.")
-    source_lang, lang = parse_pair(language_pair)
-    refs = [Text(str(path), lang, list(read_lines(path))) for path in references]
-    if not "".join(refs[0].lines).strip():
-        raise CCLError(f"{refs[0].name} holds no text.")
-    systems = [Text(str(path), lang, read_hypotheses(path, len(refs[0].lines))) for path in hypotheses]
-    sources = [] if source is None else [Text(str(source), source_lang, list(read_lines(source)))]
-    for text in (*refs, *systems, *sources):
-        check_count(text, refs[0])
+class Translations:
+    """Systems' files and their references, read and checked once, to be scored whole or in parts."""
 
-    tokenizer = tokenizer or choose_tokenizer(lang, refs[0].name, refs[0].natural)
-    columns = _standard_columns(systems, refs, tokenizer, lowercase)
-    if compound_split:
-        columns.append(_compound_split_column(systems, refs))
-    shared_notes = [note for ref in refs for note in ref.notes]
-    if any(ref.is_tokenized for ref in refs):
-        shared_notes.append("A detokenised reference is not the original, so sacreBLEU on that one would differ.")
-    if len(systems) > 1 and len(refs[0].lines) < _FEW_SENTENCES:
-        shared_notes.append(f"With fewer than {_FEW_SENTENCES} sentences, a bootstrap overstates significance.")
-    if comet_model is not None:
-        signature, scores = comet_scores(comet_model, sources[0].natural, refs[0].natural, [s.natural for s in systems])
-        columns.append(mean_column("comet", "COMET", signature, scores))
-        shared_notes += sources[0].notes
-        shared_notes += [
-            f"COMET is sensitive to case, and {text.name} is in lower case."
-            for text in (*sources, *refs, *systems)
-            if text.is_lower_cased
-        ][:1]
-    notes = [[*shared_notes, *system.notes, *mismatches(system, refs[0], lowercase)] for system in systems]
-    return Scores([system.name for system in systems], len(refs[0].lines), columns, notes)
+    def __init__(self, hypotheses: Sequence[Path], options: ScoreOptions, names: Sequence[str] | None = None) -> None:
+        if options.comet is not None and (options.src is None or len(options.ref) > 1):
+            raise CCLError("COMET reads the source and one reference; give --src, and --ref once.")
+        source_lang, lang = parse_pair(options.language_pair)
+        self.references = [Text(str(path), lang, list(read_lines(path))) for path in options.ref]
+        first = self.references[0]
+        if not "".join(first.lines).strip():
+            raise CCLError(f"{first.name} holds no text.")
+        self.systems = [Text(str(path), lang, read_hypotheses(path, len(first.lines))) for path in hypotheses]
+        self._sources = [Text(str(options.src), source_lang, list(read_lines(options.src)))] if options.src else []
+        for text in (*self.references, *self.systems, *self._sources):
+            check_count(text, first)
+        self._options, self._names = options, list(names or map(str, hypotheses))
+        self._tokenizer = options.tokenize or choose_tokenizer(lang, first.name, first.natural)
+        if self._tokenizer not in BLEU.TOKENIZERS:
+            raise CCLError(f"--tokenize must be one of {', '.join(BLEU.TOKENIZERS)}, not {self._tokenizer!r}.")
+
+    def scores(self, rows: Sequence[int] | None = None) -> Scores:
+        """Of these sentences, counting from 0, or of all."""
+        rows = range(len(self.references[0].lines)) if rows is None else rows
+        columns = self._standard_columns(rows)
+        if self._options.compound_split:
+            columns.append(self._compound_split_column(rows))
+        if self._options.comet is not None:
+            signature, scores = self._comet
+            columns.append(mean_column("comet", "COMET", signature, _only(rows, scores)))
+        notes = self._notes
+        if len(self.systems) > 1 and len(rows) < _FEW_SENTENCES:
+            few = f"With fewer than {_FEW_SENTENCES} sentences, a bootstrap overstates significance."
+            notes = [[*each, few] for each in notes]
+        return Scores(self._names, len(rows), columns, notes)
+
+    @cached_property
+    def _comet(self) -> tuple[str, list[list[float]]]:
+        texts = (self._sources[0].natural, self.references[0].natural, [each.natural for each in self.systems])
+        return comet_scores(str(self._options.comet), *texts)
+
+    @cached_property
+    def _notes(self) -> list[list[str]]:
+        refs, systems = self.references, self.systems
+        shared = [note for ref in refs for note in ref.notes]
+        if any(ref.is_tokenized for ref in refs):
+            shared.append("A detokenised reference is not the original, so sacreBLEU on that one would differ.")
+        if self._options.comet is not None:
+            shared += self._sources[0].notes
+            shared += [
+                f"COMET is sensitive to case, and {text.name} is in lower case."
+                for text in (*self._sources, *refs, *systems)
+                if text.is_lower_cased
+            ][:1]
+        return [[*shared, *system.notes, *mismatches(system, refs[0], self._options.lowercase)] for system in systems]
+
+    def _standard_columns(self, rows: Sequence[int]) -> list[Column]:
+        lowercase, tokenizer = self._options.lowercase, self._tokenizer
+        references = _only(rows, (ref.natural for ref in self.references))
+        translations = _only(rows, (system.natural for system in self.systems))
+        try:
+            bleu = BLEU(lowercase, force=True, tokenize=tokenizer, references=references)
+        except RuntimeError:
+            if not tokenizer.endswith("-mecab"):
+                raise
+            extra = f"sacrebleu[{tokenizer[:2]}]"
+            raise CCLError(f"The {tokenizer} tokeniser is missing; run: pip install '{extra}'") from None
+        chrf = CHRF(lowercase=lowercase, references=references)
+        # The label must be true of text that came lower-cased too.
+        is_lower = lowercase or all(text.is_lower_cased for text in (*self.references, *self.systems))
+        case = " (lower-cased)" if is_lower else ""
+        return [
+            sacrebleu_column("bleu", f"BLEU{case}", bleu, translations),
+            sacrebleu_column("chrf", f"chrF{case}", chrf, translations),
+        ]
+
+    def _compound_split_column(self, rows: Sequence[int]) -> Column:
+        """Equals fairseq-score, which neither tokenises nor smooths."""
+        references = _only(rows, (ref.compound_split for ref in self.references))
+        bleu = BLEU(lowercase=True, force=True, tokenize="none", smooth_method="none", references=references)
+        translations = _only(rows, (system.compound_split for system in self.systems))
+        label = "BLEU (tokenised, lower-cased, compound-split)"
+        column = sacrebleu_column("bleu_compound_split", label, bleu, translations)
+        return column._replace(signature=f"input:moses+compound-split|{column.signature}")
 
 
-def _standard_columns(systems: list[Text], refs: list[Text], tokenizer: str, lowercase: bool) -> list[Column]:
-    references, translations = [ref.natural for ref in refs], [system.natural for system in systems]
-    if tokenizer not in BLEU.TOKENIZERS:
-        raise CCLError(f"--tokenize must be one of {', '.join(BLEU.TOKENIZERS)}, not {tokenizer!r}.")
-    try:
-        bleu = BLEU(lowercase, force=True, tokenize=tokenizer, references=references)
-    except RuntimeError:
-        if not tokenizer.endswith("-mecab"):
-            raise
-        raise CCLError(f"The {tokenizer} tokeniser is missing; run: pip install 'sacrebleu[{tokenizer[:2]}]'") from None
-    chrf = CHRF(lowercase=lowercase, references=references)
-    # The label must be true of text that came lower-cased too.
-    case = " (lower-cased)" if lowercase or all(text.is_lower_cased for text in (*refs, *systems)) else ""
-    return [
-        sacrebleu_column("bleu", f"BLEU{case}", bleu, translations),
-        sacrebleu_column("chrf", f"chrF{case}", chrf, translations),
-    ]
-
-
-def _compound_split_column(systems: list[Text], refs: list[Text]) -> Column:
-    """Equals fairseq-score, which neither tokenises nor smooths."""
-    references = [ref.compound_split for ref in refs]
-    bleu = BLEU(lowercase=True, force=True, tokenize="none", smooth_method="none", references=references)
-    label = "BLEU (tokenised, lower-cased, compound-split)"
-    column = sacrebleu_column("bleu_compound_split", label, bleu, [system.compound_split for system in systems])
-    return column._replace(signature=f"input:moses+compound-split|{column.signature}")
+def _only(rows: Sequence[int], files: Iterable[Sequence[Any]]) -> list[list[Any]]:
+    return [[lines[row] for row in rows] for lines in files]

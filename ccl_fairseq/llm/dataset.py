@@ -85,6 +85,10 @@ def hold_out(path: Path, examples: list[Example]) -> tuple[list[Example], list[E
     return train, [example for example in examples if example.record in held]
 
 
+def padding_token(tokenizer: Any) -> int:
+    return tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+
+
 def pad_batch(examples: Sequence[dict[str, Any]], padding: int) -> dict[str, Tensor]:
     """On the right, whatever the tokeniser prefers, so that a token's position does not depend on its batch."""
     inputs, labels = ([torch.from_numpy(each[key]).long() for each in examples] for key in ("input_ids", "labels"))

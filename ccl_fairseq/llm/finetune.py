@@ -15,10 +15,10 @@ from transformers.utils.logging import disable_progress_bar
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError
 from .arguments import parse_training_flags
-from .dataset import EncodedDataset, hold_out, pad_batch
+from .dataset import EncodedDataset, hold_out, pad_batch, padding_token
 from .encoding import Encoder
-from .models import context_length, forget_decoding_defaults, holds_model, load_config, load_model, load_tokenizer
-from .options import DEFAULT_MAX_LENGTH, FinetuneOptions
+from .models import choose_max_length, forget_decoding_defaults, holds_model, load_config, load_model, load_tokenizer
+from .options import FinetuneOptions
 from .output_folder import checkpoint_to_resume, save_model, saved_update, write_description
 from .prompts import Prompter, choose_template
 from .records import parse_direction, read_examples
@@ -52,7 +52,8 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
     config, tokenizer = load_config(options.model), load_tokenizer(options.model)
     choose_template(tokenizer, options.template)
     encoder = Encoder(tokenizer, not config.is_encoder_decoder)
-    train, valid, records_in_file = _read_datasets(options, encoder, _max_length(options, config))
+    max_length = choose_max_length(options.max_length, config, options.model)
+    train, valid, records_in_file = _read_datasets(options, encoder, max_length)
 
     folder, run = Path(args.output_dir), _describe(options, args, train, valid)
     checkpoint = checkpoint_to_resume(folder, run, args.resume_from_checkpoint)
@@ -61,8 +62,7 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
         args.eval_on_start = False
     _check_batches(args, train, valid)
     was_saved = checkpoint and holds_model(folder) and saved_update(folder) == saved_update(checkpoint)
-    padding = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-    collate, trainer = functools.partial(pad_batch, padding=padding), None
+    collate, trainer = functools.partial(pad_batch, padding=padding_token(tokenizer)), None
     try:
         model = _build_model(options, args, encoder.prompter)
         kind = ResumingTrainer if options.single_view else functools.partial(_RecordTrainer, records_in_file)
@@ -111,15 +111,6 @@ def _check_batches(args: Any, train: EncodedDataset, valid: EncodedDataset) -> N
             raise CCLError(
                 f"--dataloader_drop_last would drop all {len(dataset)} {name} examples; use smaller batches."
             )
-
-
-def _max_length(options: FinetuneOptions, config: Any) -> int:
-    limit = context_length(config)
-    if options.max_length is None:
-        return min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH)
-    if limit is not None and options.max_length > limit:
-        raise CCLError(f"--max_length {options.max_length} is more than the {limit} positions of {options.model}.")
-    return options.max_length
 
 
 def _build_model(options: FinetuneOptions, args: Any, prompter: Prompter) -> Any:

@@ -7,6 +7,7 @@ import torch
 
 from ..errors import CCLError
 from ..huggingface import loading
+from .options import DEFAULT_MAX_LENGTH
 
 _FLAG = "the model"
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -66,6 +67,15 @@ def holds_model(folder: Path) -> bool:
 
 def context_length(config: Any) -> int | None:
     return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
+def choose_max_length(given: int | None, config: Any, name: str) -> int:
+    limit = context_length(config)
+    if given is None:
+        return min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH)
+    if limit is not None and given > limit:
+        raise CCLError(f"--max_length {given} is more than the {limit} positions of {name}.")
+    return given
 
 
 def _base_of_adapter(name: str) -> str | None:

@@ -20,20 +20,25 @@ def checkpoint_to_resume(folder: Path, run: dict[str, Any], chosen: str | None) 
     """The chosen one, or the folder's last whole one. Another run or model is never written over."""
     if chosen is not None and saved_update(Path(chosen)) is None:
         raise CCLError(f"{chosen} is not a whole checkpoint; drop --resume_from_checkpoint to take the last.")
-    checkpoints = {update: path for path in folder.glob("checkpoint-*") if (update := saved_update(path))}
-    if checkpoints or holds_model(folder):
+    last = last_checkpoint(folder)
+    if last or holds_model(folder):
         _check_same_run(folder, run)
-        if not checkpoints and chosen is None:
+        if last is None and chosen is None:
             raise CCLError(
                 f"The run in {folder} has ended, with no checkpoint to go on from; give another --output_dir."
             )
-    return Path(chosen) if chosen is not None else checkpoints.get(max(checkpoints, default=0))
+    return last if chosen is None else Path(chosen)
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    checkpoints = {update: path for path in folder.glob("checkpoint-*") if (update := saved_update(path))}
+    return checkpoints.get(max(checkpoints, default=0))
 
 
 def _check_same_run(folder: Path, run: dict[str, Any]) -> None:
     if not (folder / FILE_NAME).is_file():
         raise CCLError(f"{folder} holds a model that ccl finetune did not write; give another --output_dir.")
-    saved = _read_description(folder / FILE_NAME)["run"]
+    saved = read_description(folder / FILE_NAME)["run"]
     for name, value in run.items():
         if saved.get(name, value) != value:
             values = "" if name.endswith("data") else f": {saved[name]}, and this command has {value}"
@@ -78,7 +83,7 @@ def save_model(trainer: Any, dtype: Any) -> None:
     draft.rmdir()
 
 
-def _read_description(path: Path) -> dict[str, Any]:
+def read_description(path: Path) -> dict[str, Any]:
     try:
         description = json.loads("".join(read_lines(path)))
         version = description["format"]

@@ -7,7 +7,10 @@ import pytest
 import torch
 from fairseq_runs import ccl, ccl_refusal, history
 from llm_runs import alpaca_records, assert_same_weights, tiny_model, with_lora, write_records, write_tiny_model
+from report_files import numbers, read_tsv
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, BertConfig
+
+from ccl_fairseq.evaluation.runs import read_run
 
 PAIRS = [{"translation": {"de": de, "en": en}} for de, en in [("rot", "red"), ("Hund", "dog"), ("zwei", "two")]]
 
@@ -241,3 +244,26 @@ def test_generation_refusals(base, translator, tmp_path):
     assert "record 2: its" in refusal("--prompt", "a", "--prompt", "a" * 8000, "--out", tmp_path / "out")
     assert "holds no config.json" in refusal("--prompt", "a", "--model", tmp_path)
     assert not (tmp_path / "out").exists()
+
+
+def test_difficulty_scores_the_runs_own_splits(tuned, records, base, tmp_path):
+    def rows(model, split, *flags):
+        ccl("difficulty", model, "--data", records, "--split", split, "--out", tmp_path / "table.tsv", *flags)
+        return read_tsv(tmp_path / "table.tsv")
+
+    valid, train = rows(tuned, "valid", "--draws", 1), rows(tuned, "train")
+    assert sum(numbers(valid, "cl")) / len(valid) == pytest.approx(history(tuned)[-1]["valid_cl"], rel=1e-3)
+    assert sorted(numbers(valid + train, "line")) == list(range(1, 21))
+    assert all(row["target"] == alpaca_records(20)[int(row["line"]) - 1]["output"] for row in train)
+    by_epoch = [row["train_cl"] for row in history(tuned)]
+    assert min(by_epoch) / 2 < sum(numbers(train, "run_mean_cl")) / len(train) < max(by_epoch) * 2
+    assert len(rows(base, "test", "--draws", 1)) == 20
+    command = ["difficulty", tuned, "--out", tmp_path / "table.tsv", "--data"]
+    assert "views are the same" in ccl_refusal(*command, records, "--split", "test", "--criterion", "ccl_dropout")
+    other = write_records(tmp_path / "other.jsonl", alpaca_records(20, seed=1))
+    assert "run's own file" in ccl_refusal(*command, other, "--split", "train")
+
+
+def test_the_report_has_every_evaluation_of_a_run_and_of_a_baseline(tuned, translator):
+    for folder in (tuned, translator / "run"):
+        assert [row["valid_loss"] for row in read_run(folder, "").validations] == validation_losses(folder)

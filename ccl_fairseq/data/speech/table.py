@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import CCLError
-from ...files import read_lines
+from ...files import read_header, read_lines
 from .clip import Clip, make_clip
 
 _TIME = re.compile(r"(start|begin|end|stop)($|[^a-z]|time)")
@@ -60,23 +60,16 @@ def table_clips(path: Path, layout: TableLayout) -> Iterator[Clip]:
 
 
 def _header(path: Path, needed: list[str]) -> tuple[str, list[str]]:
-    """The delimiter is the one under which the first line names the needed columns."""
-    if path.exists() and not path.is_file():
-        raise CCLError(f"{path} is not a file; a table is read several times, so it cannot be a pipe.")
-    first = next(read_lines(path), "")
-    for delimiter in "\t,;":
-        header = [name.strip().lower() for name in next(csv.reader([first], delimiter=delimiter))]
-        if set(needed) <= set(header):
-            if twice := [name for name in header if name and header.count(name) > 1]:
-                raise CCLError(f"{path} has two columns called {twice[0]}; rename one.")
-            times = [name for name in header if _TIME.match(name)]
-            if times and "offset" not in header and sorted(times) != ["end", "start"]:
-                raise CCLError(
-                    f"{path} has a column {times[0]}, and would be read as whole files; give segments in seconds, "
-                    "as offset and duration or as start and end."
-                )
-            return delimiter, header
-    raise CCLError(
-        f"The first line of {path} must name the columns {' and '.join(needed)}, and is {first[:100]!r}; "
-        "add a header, or name yours with --audio-column and --text-column."
-    )
+    found = read_header(path, needed)
+    if found is None:
+        raise CCLError(
+            f"The first line of {path} must name the columns {' and '.join(needed)}, and is "
+            f"{next(read_lines(path), '')[:100]!r}; add a header, or name yours with --audio-column and --text-column."
+        )
+    times = [name for name in found[1] if _TIME.match(name)]
+    if times and "offset" not in found[1] and sorted(times) != ["end", "start"]:
+        raise CCLError(
+            f"{path} has a column {times[0]}, and would be read as whole files; give segments in seconds, "
+            "as offset and duration or as start and end."
+        )
+    return found

@@ -1,0 +1,85 @@
+"""`ccl difficulty`."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from ..core.settings import flag, from_mapping
+from ..errors import CCLError
+from ..evaluation.options import SplitOptions
+from ..huggingface import require_extra
+from .finetune import either_spelling
+from .score import print_notes
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "difficulty",
+        help="a table of a split's sentences and their CL losses",
+        description="Score each sentence of a split with a trained model, for ccl score and ccl report.",
+    )
+    parser.add_argument("model", metavar="RUN", help="a save folder, a checkpoint, or a language model")
+    add = either_spelling(parser)
+    add("split", required=True, help="train, valid, test or any other of the data's splits")
+    add("data", type=Path, help="the prepared folder (default: the run's), or a language model's records")
+    add("out", type=Path, metavar="FILE", help="default: difficulty.SPLIT.tsv in the run's folder")
+    add("draws", type=int, default=4, metavar="N", help="of the two views, to average over (default: %(default)s)")
+    add("criterion", metavar="NAME", help="whose views to use (default: the run's; for a baseline, ccl_rdrop)")
+    add("column", action="append", default=[], metavar="NAME=FILE", help="add your own number for each line")
+    add("image_features", metavar="PATHS", help="default: the run's")
+    add("user_dir", metavar="FOLDER", help="the plugin of a task or model of your own")
+    add("language_pair", "-l", metavar="SRC-TGT", help="for a language model, as in ccl finetune")
+    add("max_length", type=int, metavar="N", help="the same")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from ..evaluation.difficulty import write_difficulties
+    from ..evaluation.difficulty_table import check_replaceable
+
+    if args.draws < 1:
+        raise CCLError(f"--draws must be at least 1, not {args.draws}.")
+    options, own_columns, given = from_mapping(SplitOptions, vars(args)), _own_columns(args.column), Path(args.model)
+    checkpoint = given / "checkpoint_last.pt" if given.is_dir() else given
+    if not checkpoint.is_file() and not any(given.glob("*config.json")):
+        if given.exists() or args.data is None or args.data.is_dir():
+            raise CCLError(f"{given} is no checkpoint, and holds no checkpoint_last.pt and no model; name one.")
+        if args.out is None:
+            raise CCLError(f"{given} is not a folder here, so the table needs a place; give --out.")
+    out = args.out or checkpoint.with_name(f"difficulty.{args.split}.tsv")
+    check_replaceable(out)
+
+    if checkpoint.is_file():
+        _refuse(args, "a fairseq checkpoint", "language_pair", "max_length")
+        from ..tasks.sentences import load_sentences
+
+        scorer, sentences = checkpoint, load_sentences(checkpoint, options)
+    else:
+        _refuse(args, "a language model", "image_features", "user_dir")
+        require_extra("ccl difficulty", "llm")
+        from ..llm.sentences import load_sentences as load_records
+
+        scorer, sentences = given, load_records(args.model, options)
+    print_notes(write_difficulties(sentences, args.draws, own_columns, out))
+    print(f"Wrote {out}: {len(sentences.lines):,} sentences, scored by {scorer}.")
+
+
+def _own_columns(given: list[str]) -> dict[str, Path]:
+    from ..evaluation.difficulty_table import OWN_COLUMNS
+
+    columns: dict[str, Path] = {}
+    for text in given:
+        name, _, path = text.partition("=")
+        if not path or not re.fullmatch(r"\w[\w .-]*", name):
+            raise CCLError(f"--column takes a plain name and a file, such as depth=depths.txt, not {text!r}.")
+        if (name := name.strip().lower()) in (*OWN_COLUMNS, *columns):
+            raise CCLError(f"The table has a column {name} already; give --column another name.")
+        columns[name] = Path(path).expanduser()
+    return columns
+
+
+def _refuse(args: argparse.Namespace, kind: str, *names: str) -> None:
+    for name in names:
+        if getattr(args, name) is not None:
+            raise CCLError(f"{args.model} is {kind}, which would ignore {flag(name)}; drop it.")

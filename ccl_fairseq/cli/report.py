@@ -1,0 +1,55 @@
+"""`ccl report`."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..core.history import VALIDATION_SCORES
+from ..core.settings import from_mapping
+from ..errors import CCLError
+from ..evaluation.options import ReportOptions, ScoreOptions
+from .score import add_scoring_options
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "report",
+        help="one page of plots and tables about your runs",
+        description="Show how runs train and what their curriculum does. They may still be running.",
+    )
+    add, files = parser.add_argument, {"type": Path, "nargs": "+", "default": []}
+    add("runs", type=Path, nargs="+", metavar="RUN", help="a save folder, or for a baseline what fairseq-train printed")
+    add("--out", required=True, type=Path, metavar="FILE.html", help="the page, which needs no network")
+    add("--pdf", type=Path, metavar="FOLDER", help="also write each figure there, for a paper")
+    add("--metric", choices=VALIDATION_SCORES, help="of validation (default: the first that every run has)")
+    add("--vanilla", type=Path, metavar="RUN", help="whose best the others must reach (default: the 'off' run)")
+    add("--difficulty", action="extend", metavar="TABLE", help="default: the runs' difficulty.*.tsv", **files)
+    add("--sentences", type=int, default=ReportOptions.sentences, metavar="N", help="to list (default: %(default)s)")
+    add("--hyp", action="extend", metavar="FILE", help="systems' translations, compared with the first", **files)
+    add("--stages", action="append", metavar="FILE", help="a run's translations, early to late; repeatable", **files)
+    add_scoring_options(parser, required=False)
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    if args.out.suffix.lower() not in (".html", ".htm") or args.out.is_dir():
+        raise CCLError(f"--out names the page, such as report.html, not {args.out}; for PDF figures add --pdf FOLDER.")
+    if args.pdf is not None and (args.pdf.is_file() or args.pdf.suffix.lower() == ".pdf"):
+        raise CCLError(f"--pdf takes a folder, since each figure is a file of its own, not {args.pdf}.")
+    if args.sentences < 1:
+        raise CCLError(f"--sentences must be at least 1, not {args.sentences}.")
+    given = [bool(args.hyp or args.stages), bool(args.ref), bool(args.language_pair)]
+    if any(given) and not all(given):
+        raise CCLError("Scores by difficulty need all of --hyp or --stages, --ref and -l.")
+    from ..evaluation.report.build import build_report
+    from ..evaluation.report.page import write_page, write_pdfs
+
+    scoring = from_mapping(ScoreOptions, vars(args)) if args.ref else None
+    sections = build_report(from_mapping(ReportOptions, vars(args)), scoring)
+    write_page(sections, args.out)
+    for section in sections:
+        for warning in section.warnings:
+            print(f"ccl: warning: {section.title}: {warning}", file=sys.stderr)
+    figures = "" if args.pdf is None else f", and {write_pdfs(sections, args.pdf)} figures in {args.pdf}"
+    print(f"Wrote {args.out}{figures}.")

@@ -1,0 +1,1 @@
+"""`ccl report`: the paper's analyses of a user's own runs, as one page."""

@@ -1,0 +1,77 @@
+"""The parts of a report, and how they become a page and PDF files."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from ... import __version__
+from ...files import atomic_file, write_text_atomically
+from .plots import render
+
+
+class Plot(NamedTuple):
+    name: str  # of its PDF file
+    caption: str
+    figure: Figure
+
+
+class Table(NamedTuple):
+    caption: str
+    headers: list[str]
+    rows: list[list[str]]
+    folded: bool = False
+
+
+class Case(NamedTuple):
+    """A sentence: its figures, and its texts under their labels."""
+
+    figures: str
+    texts: list[tuple[str, str]]
+
+
+class Cases(NamedTuple):
+    caption: str
+    cases: list[Case]
+    folded: bool = False
+
+
+@dataclass
+class Section:
+    title: str
+    summary: str = ""
+    warnings: list[str] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    lists: list[Cases] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def write_page(sections: Sequence[Section], out: Path) -> None:
+    """Autoescaping keeps users' text as text, and an SVG inside an <img> can run and fetch nothing."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["svg"] = lambda figure: base64.b64encode(render(figure, "svg")).decode()
+    page = environment.get_template("page.jinja").render(sections=sections, version=__version__)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_text_atomically(out, page)
+
+
+def write_pdfs(sections: Sequence[Section], folder: Path) -> int:
+    folder.mkdir(parents=True, exist_ok=True)
+    taken: set[str] = set()
+    for plot in (plot for section in sections for plot in section.plots):
+        # LaTeX dislikes spaces and dots in a figure's name.
+        name = stem = re.sub(r"[^\w-]+", "_", plot.name)[-200:]
+        if name.lower() in taken:
+            name = f"{stem}-{len(taken)}"
+        taken.add(name.lower())
+        with atomic_file(folder / f"{name}.pdf") as draft:
+            draft.write_bytes(render(plot.figure, "pdf"))
+    return len(taken)

@@ -1,0 +1,147 @@
+"""The sections on training: all runs' validation scores together, and each run's curriculum."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from ...core.history import VALIDATION_SCORES, Row, gap_of
+from ...errors import CCLError
+from ..convergence import best_validation, first_to_reach
+from ..diagnosis import warnings
+from ..runs import Run
+from ..table import number
+from . import plots
+from .page import Plot, Section, Table
+
+_LABELS = {"bleu": "BLEU", "loss": "loss", "nll_loss": "NLL", "accuracy": "accuracy"}
+_UNITS = (("Hours", 3600), ("Minutes", 60), ("Seconds", 1))
+_SHOWN_SETTINGS = (
+    "criterion",
+    "alpha",
+    "schedule",
+    "t_max",
+    "duration",
+    "difficulty",
+    "reduction",
+    "normalize",
+    "seed",
+)
+
+
+def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | None) -> Section:
+    section = Section("Validation")
+    metric = _choose_metric(runs, metric)
+    if metric is None:
+        section.summary = "No run has a validation score yet."
+        return section
+    label, key = f"Validation {_LABELS[metric]}", f"valid_{metric}"
+    scored = {run.name: rows for run in runs if (rows := run.scored(metric))}
+    section.notes += [f"{run.name} has no {label.lower()} yet." for run in runs if run.name not in scored]
+    by_update = {name: (_column(rows, "num_updates"), _column(rows, key)) for name, rows in scored.items()}
+    figure = plots.lines(by_update, "Updates", label)
+    section.plots.append(Plot("validation-by-update", "By update (the paper's Figure 2)", figure))
+
+    timed = {name: rows for name, rows in scored.items() if "elapsed_seconds" in rows[-1]}
+    longest = max((rows[-1]["elapsed_seconds"] for rows in timed.values()), default=0)
+    unit, seconds = next((each for each in _UNITS if longest >= 3 * each[1]), _UNITS[-1])
+    if timed:
+        by_time = {
+            name: ([row["elapsed_seconds"] / seconds for row in rows], _column(rows, key))
+            if name in timed
+            else ([], [])
+            for name, rows in scored.items()
+        }
+        section.plots.append(Plot("validation-by-time", "By wall-clock time", plots.lines(by_time, unit, label)))
+    section.notes += [f"{name} kept no clock, so it has no curve by time." for name in scored if name not in timed]
+
+    cells = [_speed_row(run, vanilla or _twin(run, runs), metric, seconds) for run in runs if run.name in scored]
+    headers = ["Run", f"Best {_LABELS[metric]}", "At update", "Vanilla CL", "Updates to reach it", unit, "Speed-up"]
+    section.tables.append(Table("Updates to reach the vanilla CL run's best (Table 4)", headers, cells))
+    if not all(row[3] for row in cells):
+        section.notes.append(
+            "A run is compared with the one given run that has --ccl-schedule off and its criterion, alpha and seed, "
+            "as far as those tell them apart; where there is none, name one with --vanilla."
+        )
+    return section
+
+
+def _choose_metric(runs: Sequence[Run], given: str | None) -> str | None:
+    """The first that every validated run has."""
+    having = {name: sum(bool(run.scored(name)) for run in runs) for name in VALIDATION_SCORES}
+    if given is not None and not having[given]:
+        known = ", ".join(name for name, count in having.items() if count) or "none yet"
+        raise CCLError(f"No run has a validation {given}; they have {known}.")
+    return given or max(filter(having.get, having), key=having.__getitem__, default=None)
+
+
+def _twin(run: Run, runs: Sequence[Run]) -> Run | None:
+    if run.is_vanilla:
+        return run
+    candidates = [other for other in runs if other.is_vanilla]
+    for key in ("criterion", "seed", "alpha"):
+        alike = [other for other in candidates if other.settings.get(key) == run.settings.get(key)]
+        candidates = alike or ([] if key == "criterion" and run.settings else candidates)
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _speed_row(run: Run, vanilla: Run | None, metric: str, seconds: int) -> list[str]:
+    best, target = best_validation(run, metric), vanilla and best_validation(vanilla, metric)
+    assert best is not None
+    row = [run.name + _status(run), number(best[f"valid_{metric}"]), f"{best['num_updates']:,}"]
+    if vanilla is None or not target:
+        return [*row, "", "", "", ""]
+    reached = first_to_reach(run, target, metric)
+    if reached is None:
+        return [*row, vanilla.name, "not reached", "", ""]
+    time = f"{reached['elapsed_seconds'] / seconds:.1f}" if "elapsed_seconds" in reached else ""
+    speed_up = f"{target['num_updates'] / reached['num_updates']:.2f}" if reached["num_updates"] else ""
+    return [*row, vanilla.name, f"{reached['num_updates']:,}", time, speed_up]
+
+
+def _status(run: Run) -> str:
+    return " (unfinished)" if run.history and run.history[-1].get("finished") is False else ""
+
+
+def curriculum_section(run: Run) -> Section:
+    rows, settings = run.history, run.settings
+    epochs = _column(rows, "epoch")
+    by_epoch = None not in epochs and len(set(epochs)) == len(rows)
+    x, steps = ("Epoch", epochs) if by_epoch else ("Updates", _column(rows, "num_updates"))
+    shown = {key: value for key in _SHOWN_SETTINGS if (value := settings.get(key)) is not None}
+    summary = [f"{key} {value if isinstance(value, str | int) else number(value)}" for key, value in shown.items()]
+    summary += ["shuffled weights"] * bool(settings.get("shuffle_weights"))
+    section = Section(f"Curriculum of {run.name}{_status(run)}", ", ".join(summary), warnings(run))
+
+    def add(name: str, caption: str, figure: Figure) -> None:
+        section.plots.append(Plot(f"{run.name}-{name}", caption, figure))
+
+    losses = {"train": (steps, _column(rows, "train_cl")), "valid": (steps, _column(rows, "valid_cl"))}
+    add("cl-loss", "Mean CL loss of a sentence", plots.lines(losses, x, "CL loss"))
+    gaps = list(map(gap_of, rows))
+    if any(value is not None for value in gaps):
+        t_max = ("T_max", settings["t_max"]) if settings.get("t_max") else None
+        add("gap", "The gap, valid minus train", plots.lines({"gap": (steps, gaps)}, x, "Gap", t_max))
+    competence = {"competence": (steps, _column(rows, "competence"))} if run.has_curriculum else {}
+    if spread := _spread(rows, steps, "difficulty_quantiles"):
+        caption = "Spread of difficulty" + ", and competence" * run.has_curriculum
+        add("difficulty", caption, plots.spread(*spread, x, "Difficulty", competence))
+    elif competence:
+        add("competence", "Competence", plots.lines(competence, x, "Competence"))
+    if run.has_curriculum and (spread := _spread(rows, steps, "weight_quantiles")):
+        mean = (steps, _column(rows, "mean_weight"))
+        add("weight", "Spread of weight", plots.spread(*spread, x, "Weight", {"mean": mean}))
+
+    keys = ("epoch", "num_updates", "train_cl", "valid_cl", "gap", "competence", "mean_weight")
+    cells = [[number({**row, "gap": gap_of(row)}.get(key)) for key in keys] for row in rows]
+    section.tables.append(Table("The readings", list(keys), cells, folded=True))
+    return section
+
+
+def _spread(rows: list[Row], steps: list[float], key: str) -> tuple[list[float], list[list[float]]] | None:
+    kept = [index for index, row in enumerate(rows) if row.get(key)]
+    return ([steps[index] for index in kept], [rows[index][key] for index in kept]) if kept else None
+
+
+def _column(rows: list[Row], key: str) -> list[Any]:
+    return [row.get(key) for row in rows]

@@ -1,0 +1,97 @@
+"""The table of difficulties, and `ccl score` by its buckets."""
+
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+import sacrebleu
+from fairseq_runs import ccl, ccl_refusal
+from hypothesis import given
+from hypothesis import strategies as st
+from report_files import read_tsv, write_tsv
+
+from ccl_fairseq.data.synthetic import synthetic_pairs
+from ccl_fairseq.evaluation.buckets import split_into_buckets
+from ccl_fairseq.evaluation.difficulty_table import read_table, write_table
+
+REFERENCE = [target for _, target in synthetic_pairs(120)]
+CL = random.Random(0).sample(range(120), 120)
+SYSTEM = [line if cl < 40 else " ".join(line.split()[cl // 40 :]) for line, cl in zip(REFERENCE, CL, strict=True)]
+
+
+@pytest.fixture
+def files(tmp_path):
+    for name, lines in (("ref", REFERENCE), ("hyp", SYSTEM)):
+        (tmp_path / name).write_text("\n".join(lines) + "\n")
+    columns = {"line": range(1, 121), "cl": [cl / 4 for cl in CL], "objects": [cl % 2 for cl in CL]}
+    write_table(tmp_path / "table.tsv", {**columns, "target": REFERENCE})
+    return tmp_path
+
+
+def command(files, table="table.tsv"):
+    return "score", files / "hyp", "--ref", files / "ref", "-l", "en-de", "--difficulty", files / table
+
+
+def buckets(capsys, *arguments):
+    capsys.readouterr()
+    ccl(*arguments, "--json")
+    return json.loads(capsys.readouterr().out)[0]["buckets"]
+
+
+def test_each_bucket_is_sacrebleu_on_its_sentences(files, capsys):
+    found = buckets(capsys, *command(files))
+    assert [(each["bucket"], each["sentences"]) for each in found] == [("easy", 40), ("medium", 40), ("hard", 40)]
+    for level, bucket in enumerate(found):
+        ours, theirs = zip(
+            *((SYSTEM[row], REFERENCE[row]) for row in range(120) if CL[row] // 40 == level), strict=True
+        )
+        assert bucket["bleu"] == sacrebleu.corpus_bleu(ours, [theirs]).score
+        assert bucket["means"] == {"cl": (40 * level + 19.5) / 4, "objects": 0.5}
+    ccl(*command(files), "--by", "Objects", "--buckets", 4)
+    assert "objects 1 to 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("dialect", [{"delimiter": ";", "encoding": "utf-8-sig"}, {"delimiter": ",", "quoting": 1}])
+def test_a_table_sorted_extended_and_saved_by_a_spreadsheet(files, capsys, dialect):
+    rows = sorted(read_tsv(files / "table.tsv"), key=lambda row: float(row["cl"]))
+    write_tsv(files / "saved.csv", [{**row, "Comment": 'a "bad"; pair,\nno?'} for row in rows], **dialect)
+    clean, saved = (buckets(capsys, *command(files, name)) for name in ("table.tsv", "saved.csv"))
+    assert [each["bleu"] for each in saved] == [each["bleu"] for each in clean]
+    assert any("comment is left out" in note for note in saved[0]["notes"])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda rows: rows[1:], "has 119 rows"),
+        (lambda rows: [{**row, "cl": row["cl"].replace(".", ",")} for row in rows], "decimal point"),
+        (lambda rows: [{**row, "target": rows[-index]["target"]} for index, row in enumerate(rows)], "not those of"),
+        (lambda rows: [{**row, "format": 2} for row in rows], "upgrade"),
+        (lambda rows: [{"difficulty": row["cl"]} for row in rows], "line and cl"),
+    ],
+)
+def test_a_table_that_does_not_fit_is_refused(files, change, cause):
+    write_tsv(files / "other.tsv", change(read_tsv(files / "table.tsv")))
+    assert cause in ccl_refusal(*command(files, "other.tsv"))
+
+
+@given(st.lists(st.sampled_from([0.0, 1.0, 2.5, 3.0, 7.0, math.nan]), max_size=30), st.integers(2, 5))
+def test_buckets_hold_each_sentence_once_in_order_and_keep_ties_together(values, count):
+    values = np.array([*values, 0, 1, 2, 3, 4])
+    found = split_into_buckets(values, count)
+    assert sorted(row for bucket in found for row in bucket.rows) == list(range(len(values)))
+    scored = [values[bucket.rows] for bucket in found if bucket.name != "no cl"]
+    assert len(scored) <= count and all(
+        scored[index - 1].max() < scored[index].min() for index in range(1, len(scored))
+    )
+
+
+@given(st.lists(st.text("=+-@'\", ;\t\na<é", max_size=6), min_size=1, max_size=5))
+def test_text_comes_back_as_it_was_and_is_never_a_formula(tmp_path_factory, texts):
+    path = tmp_path_factory.mktemp("table") / "table.tsv"
+    write_table(path, {"line": range(1, len(texts) + 1), "cl": [1] * len(texts), "source": texts})
+    table = read_table(path)
+    assert [table.text("source", row) for row in range(len(texts))] == [" ".join(text.split()) for text in texts]
+    assert not any(row["source"].startswith(tuple("=+-@")) for row in read_tsv(path))

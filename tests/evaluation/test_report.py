@@ -1,0 +1,159 @@
+"""`ccl report`."""
+
+import json
+import random
+
+import pytest
+import sacrebleu
+from fairseq_runs import EPOCH, ccl, ccl_refusal, history, train
+from report_files import Page
+
+from ccl_fairseq.evaluation.diagnosis import warnings
+from ccl_fairseq.evaluation.difficulty_table import write_table
+from ccl_fairseq.evaluation.runs import Run, read_run
+
+MARKUP = "<script>alert(1)</script> & $x_{$ </dd>"
+
+
+def rows_of(gaps, levels=None, **more):
+    return [
+        {"format": 1, "epoch": epoch, "num_updates": 100 * epoch, "train_cl": 2.0, "valid_cl": 2.0 + gap}
+        | {"competence": levels and levels[epoch - 1], "elapsed_seconds": 10 * epoch, **more}
+        for epoch, gap in enumerate(gaps, 1)
+    ]
+
+
+def write_run(folder, bleu, curriculum=False, **settings):
+    """A history with little more than the keys that it must have."""
+    steps = [0.1 * epoch for epoch in range(1, len(bleu) + 1)]
+    rows = rows_of(steps, steps if curriculum else None, settings=settings)
+    folder.mkdir(parents=True)
+    lines = (json.dumps({**row, "valid_bleu": score}) + "\n" for row, score in zip(rows, bleu, strict=True))
+    (folder / "ccl_history.jsonl").write_text("".join(lines))
+    return folder
+
+
+@pytest.fixture
+def report(tmp_path):
+    def page(*arguments):
+        ccl("report", *arguments, "--out", tmp_path / "report.html")
+        return Page(tmp_path / "report.html")
+
+    return page
+
+
+def test_real_runs_give_an_offline_page_and_pdf_figures(default_run, tmp_path, report):
+    folder, result = default_run
+    (tmp_path / "train.log").write_text(result.log)
+    page = report(folder, tmp_path / "train.log", "--pdf", tmp_path / "figures", "--metric", "loss")
+    assert all(link.startswith(("#", "data:")) for link in page.links) and "script" not in page.tags
+    best = min(history(folder), key=lambda row: row["valid_loss"])
+    assert [row[1:3] for row in page.table("Updates to reach")[1:]] == [
+        [f"{best['valid_loss']:.4g}", str(best["num_updates"])]
+    ] * 2
+    assert [float(row[5]) for row in page.table("The readings")[1:]] == [row["competence"] for row in history(folder)]
+    assert {"Epoch", "competence", "median"} <= set(page.plots["Spread of difficulty, and competence"])
+    figures = [path.read_bytes() for path in (tmp_path / "figures").iterdir()]
+    assert len(figures) == len(page.plots) == 6
+    assert all(figure.startswith(b"%PDF") and b"/Type3" not in figure for figure in figures)
+
+
+def test_validations_between_the_curriculums_updates_are_kept_over_a_resume(data, tmp_path):
+    flags = ["--validate-interval-updates", 3, "--ccl-duration", 99, "--log-format", "simple"]
+    logs = [train(data, tmp_path / "run", *flags, "--max-update", limit).ok().log for limit in (6, 9)]
+    (tmp_path / "train.log").write_text("".join(logs))
+    ours, logged = (read_run(tmp_path / name, name).validations for name in ("run", "train.log"))
+    assert [row["num_updates"] for row in ours] == [3, 6, EPOCH, 9]
+    assert [(row["num_updates"], row["valid_loss"]) for row in logged] == [
+        (row["num_updates"], row["valid_loss"]) for row in ours
+    ]
+
+
+def test_a_log_of_a_killed_run_forgets_what_was_repeated_and_adds_up_the_time(tmp_path):
+    def epoch(number, loss, wall):
+        return (
+            f"epoch {number:03} | valid on 'valid' subset | loss {loss} | num_updates {10 * number}\n"
+            f"epoch {number:03} | valid on 'valid1' subset | loss 99 | num_updates {10 * number}\n"
+            f"epoch {number:03} | loss 1 | num_updates {10 * number} | train_wall 1 | wall {wall}\n"
+        )
+
+    (tmp_path / "a.log").write_text(epoch(1, 5, 60) + epoch(2, 4, 120) + epoch(3, 3, 180) + epoch(2, 4.5, 70))
+    assert read_run(tmp_path, "run").validations == [
+        {"num_updates": 10, "valid_loss": 5, "elapsed_seconds": 60},
+        {"num_updates": 20, "valid_loss": 4.5, "elapsed_seconds": 130},
+    ]
+
+
+def test_each_run_must_reach_the_best_of_its_own_vanilla_run(tmp_path, report):
+    runs = [
+        write_run(tmp_path / "cl1", [10, 20, 25, 30, 29], seed=1),
+        write_run(tmp_path / "cl2", [10, 20, 40, 30, 29], seed=2),
+        write_run(tmp_path / "ccl1", [15, 30, 31, 32, 33], True, seed=1),
+        write_run(tmp_path / "ccl2", [15, 30, 31, 32, 33], True, seed=2),
+    ]
+    assert report(*runs).table("Updates to reach")[3:] == [
+        ["ccl1", "33", "500", "cl1", "200", "20.0", "2.00"],
+        ["ccl2", "33", "500", "cl2", "not reached", "", ""],
+    ]
+    assert report(runs[3], "--vanilla", runs[0]).table("Updates to reach")[1][3:5] == ["cl1", "200"]
+
+
+GROWING = [0.1 * epoch for epoch in range(1, 11)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (rows_of([-0.5, *GROWING[1:]], GROWING), None),
+        (rows_of([-0.1] * 5), "gap is negative"),
+        (rows_of([0.01, 0.09] * 5), "lost in noise"),
+        (rows_of(GROWING, [0.01] * 10), "never moves"),
+        (rows_of(GROWING, [0.001] * 10, settings={"schedule": "linear"}), None),  # a long run's beginning
+        (rows_of(GROWING, [1] * 10, curriculum_ended=True), "ended before"),
+        (rows_of(GROWING, [0.1, *[1] * 9]), "jumps from 0.10 to 1 at update 200"),
+        (rows_of(GROWING, GROWING, weight_of_heaviest=0.4), "heaviest 5% have 40%"),
+        (rows_of(GROWING, GROWING, mean_weight=0.2), "mean weight falls to 0.20"),
+        (rows_of(GROWING, GROWING, difficulty_quantiles=[0, 0, 0, 0, 0, 0.1, 1]), "barely differ"),
+    ],
+)
+def test_warnings(rows, expected):
+    found = warnings(Run("run", [], rows))
+    assert [expected in warning for warning in found] == [True] * bool(expected)
+
+
+def test_sentences_and_translations_by_difficulty_stay_text(tmp_path, report):
+    run = write_run(tmp_path / "_<b>$x^$ 猫", [1, 2])
+    other = write_run(tmp_path / "other", [1, 2], True)
+    draw = random.Random(0)
+    references = [" ".join(draw.choices("abcdef", k=5 + line)) for line in range(14)] + [MARKUP]
+    columns = {"line": range(1, 16), "cl": range(1, 16), "run_mean_cl": range(15, 0, -1), "depth": range(0, 30, 2)}
+    write_table(run / "difficulty.test.tsv", {**columns, "source": ["=1+1"] * 15, "target": references})
+    early = [line[2:] for line in references]
+    for name, lines in (("ref", references), ("early", early)):
+        (tmp_path / name).write_text("\n".join(lines) + "\n")
+    systems = [tmp_path / "early", tmp_path / "ref"]
+    scoring = ["--hyp", *systems, "--stages", *systems, "--ref", tmp_path / "ref", "-l", "en-de"]
+    page = report(run, other, *scoring, "--sentences", 2)
+
+    assert not {"script", "b"} & page.tags and run.name in page.plots["By update (the paper's Figure 2)"]
+    assert page.sentences["The hardest, by CL loss"] == ["=1+1", MARKUP, "=1+1", references[13]]
+    assert page.sentences["The easiest, by CL loss"][1::2] == references[:2]
+    assert page.sentences["The hardest sentences' translations (Table 9)"][:4] == ["=1+1", MARKUP, MARKUP[2:], MARKUP]
+    assert page.table("Means in each fifth")[2] == ["depth", "26", "20", "14", "8", "2", "-1.00"]
+    easy = sacrebleu.corpus_bleu(early[:5], [references[:5]]).score
+    assert page.table("BLEU (lower-cased) in each bucket")[1][1].startswith(f"{easy:.2f} ±")
+    assert {"easy", "medium", "hard"} <= set(page.plots["chrF (lower-cased) by stage (the paper's Figure 4)"])
+
+
+def test_refusals_name_the_cause(tmp_path):
+    run, out = write_run(tmp_path / "run", [1]), ["--out", tmp_path / "report.html"]
+    for arguments, cause in [
+        ([tmp_path, *out], "what fairseq-train printed"),
+        ([tmp_path / "nowhere", *out], "does not exist"),
+        ([run, run, *out], "twice"),
+        ([run, "--out", run / "ccl_history.jsonl"], "report.html"),
+        ([run, "--metric", "loss", *out], "they have bleu"),
+        ([run, "--hyp", "file", *out], "--ref"),
+    ]:
+        assert cause in ccl_refusal("report", *arguments)
+    assert not (tmp_path / "report.html").exists()
