@@ -2,7 +2,10 @@
 # forward pass), INTERVAL (updates between two readings of the curriculum) and GPUS (above 1, the model is sharded).
 source "$(dirname "${BASH_SOURCE[0]}")/steps.sh"
 
-# tune_arm WORK ARM FLAG... The paper's CCL takes T_max from the run without a curriculum; ccl-linear is ours.
+arms="plain cl ccl ccl-linear ccl-length ccl-nll"
+
+# tune_arm WORK ARM FLAG... The paper's CCL takes T_max from the run without a curriculum, and so do the rival measures
+# of its Table 5. ccl-linear is ours.
 tune_arm() {
   local work=$1 arm=$2 gpus=${GPUS:-1} method launch=(ccl)
   local interval=(--ccl_interval "${INTERVAL:-$(((STEPS + 9) / 10))}" --ccl_alpha_from "$ALPHA_FROM")
@@ -11,11 +14,14 @@ tune_arm() {
     plain) method=(--single_view) ;;
     cl) method=("${interval[@]}" --ccl_schedule off) ;;
     ccl) method=("${interval[@]}" --ccl_schedule gap --ccl_t_max "$work/cl") ;;
+    ccl-length | ccl-nll)
+      method=("${interval[@]}" --ccl_schedule gap --ccl_t_max "$work/cl" --ccl_difficulty "${arm#*-}")
+      ;;
     ccl-linear) method=("${interval[@]}" --ccl_schedule linear) ;;
-    *) echo "Unknown arm $arm: use plain, cl, ccl or ccl-linear." >&2; exit 2 ;;
+    *) echo "Unknown arm $arm: use one of $arms." >&2; exit 2 ;;
   esac
-  if [[ $arm = ccl && ! -e $work/cl/config.json ]]; then
-    echo "ccl takes T_max from the whole run without a curriculum; train cl first." >&2
+  if [[ ${method[*]} = *--ccl_t_max* && ! -e $work/cl/config.json ]]; then
+    echo "$arm takes T_max from the whole run without a curriculum; train cl first." >&2
     exit 2
   fi
   if ((BATCH % (MICRO_BATCH * gpus))); then
@@ -29,9 +35,11 @@ tune_arm() {
     --save_steps $(((STEPS + 4) / 5)) --eval_strategy epoch --disable_tqdm true "$@" 2>&1 | tee -a "$work/$arm/train.log"
 }
 
-# report_curves WORK writes WORK/curves.md.
+# report_curves WORK writes WORK/report.html, on the arms that have been tuned.
 report_curves() {
-  python "$examples/curves.py" "$1"/{plain,cl,ccl,ccl-linear} > "$1/curves.partial"
-  mv "$1/curves.partial" "$1/curves.md"
-  cat "$1/curves.md"
+  local arm runs=()
+  for arm in $arms; do
+    [ ! -e "$1/$arm/config.json" ] || runs+=("$1/$arm")
+  done
+  ccl report "${runs[@]}" --out "$1/report.html"
 }

@@ -21,11 +21,20 @@ is_current() {
   [ "$1" -nt "$2" ] && [ -e "$1.flags" ] && [ "$(cat "$1.flags")" = "$3" ]
 }
 
-# The paper's two runs: ARM has no curriculum, and ARM-ccl takes T_max from it. ARM-linear needs no other run.
+# choose_arm WORK ARM sets work and arm, if the recipe's $arms has it.
+choose_arm() {
+  work=${1:?give the folder that prepare.sh worked in}
+  arm=${2:?give an arm: $arms}
+  [[ " $arms " = *" $arm "* ]] || { echo "Unknown arm $arm: use one of $arms." >&2; exit 2; }
+}
+
+# The paper's two runs: ARM has no curriculum, and ARM-ccl takes T_max from it. So do the rival measures of its
+# Table 5, such as ARM-length. ARM-linear needs no other run.
 add_schedule() {
   case $arm in
-    *-ccl) method+=(--ccl-schedule gap --ccl-t-max "${run%-ccl}") ;;
+    *-ccl) method+=(--ccl-schedule gap --ccl-t-max "${run%-*}") ;;
     *-linear) method+=(--ccl-schedule linear) ;;
+    *-*) method+=(--ccl-schedule gap --ccl-t-max "${run%-*}" --ccl-difficulty "${arm#*-}") ;;
     baseline | untuned) ;;
     *) method+=(--ccl-schedule off) ;;
   esac
@@ -42,8 +51,8 @@ train_arm() {
     echo "$arm is already trained."
     return
   fi
-  if [[ $arm = *-ccl && ! -e ${run%-ccl}/trained ]]; then
-    echo "$arm takes T_max from the whole run without a curriculum; train ${arm%-ccl} first." >&2
+  if [[ $arm = *-* && $arm != *-linear && ! -e ${run%-*}/trained ]]; then
+    echo "$arm takes T_max from the whole run without a curriculum; train ${arm%-*} first." >&2
     exit 2
   fi
   mkdir -p "$run"
@@ -78,6 +87,7 @@ generate_arm() {
 score_arms() {
   local arm control name systems scored=()
   for arm in $1; do
+    [ -d "$arm" ] || continue
     [ -e "$arm/$TEST.average.txt" ] || { echo "$arm has not translated $TEST, so it is left out." >&2; continue; }
     # As in the paper, CCL is tested against its own consistency model. That one is tested against the baseline.
     [[ $arm = *-* ]] && control=${arm%-*} || control=baseline

@@ -20,3 +20,13 @@ def write_release(folder, train, test):
     with tarfile.open(folder / "de-en.tgz", "w:gz") as archive:
         archive.add(files, "de-en")
     return folder / "de-en.tgz"
+
+
+def write_release_with_a_gap(folder, corpus):
+    train, test = (
+        {ours: (corpus / f"{split}.{lang}").read_text().splitlines() for ours, lang in (("de", "xx"), ("en", "en"))}
+        for split in ("train", "test")
+    )
+    # So short a pilot has no gap of its own to give, so every 23rd line, which goes to validation, is made long.
+    train = {lang: [" ".join([line] * (1 if n % 23 else 8)) for n, line in enumerate(train[lang], 1)] for lang in train}
+    return write_release(folder, train, test)

@@ -6,7 +6,7 @@ shift
 
 # As in the paper, the tests of significance are against CL, so that comes first.
 systems=()
-for arm in cl plain ccl ccl-linear; do
+for arm in cl plain ccl ccl-{linear,length,nll}; do
   [ ! -e "$arm.zh" ] || systems+=("$arm.zh")
 done
 ccl score "${systems[@]}" --ref reference.zh --src data/test.en -l en-zh "$@" > test.partial

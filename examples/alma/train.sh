@@ -3,7 +3,7 @@
 set -euo pipefail
 source "$(dirname "$0")/../llm_steps.sh"
 work=${1:?give the folder that prepare.sh worked in}
-arm=${2:?give an arm: plain, cl, ccl or ccl-linear}
+arm=${2:?give an arm: $arms}
 
 : "${MODEL:=haoranxu/ALMA-7B-Pretrain}" "${STEPS:=4200}" "${BATCH:=8}" "${MICRO_BATCH:=1}"
 ALPHA_FROM=alma

@@ -4,7 +4,7 @@ set -euo pipefail
 source "$(dirname "$0")/../llm_steps.sh"
 data=${1:?give alpaca_gpt4_data.json}
 work=${2:?give a folder to work in}
-arm=${3:?give an arm: plain, cl, ccl or ccl-linear}
+arm=${3:?give an arm: $arms}
 
 : "${MODEL:=meta-llama/Llama-2-7b-hf}" "${STEPS:=1400}" "${BATCH:=128}" "${MICRO_BATCH:=4}"
 [[ ${MODEL,,} = *13b* ]] && ALPHA_FROM=alpaca-13b || ALPHA_FROM=alpaca-7b

@@ -2,7 +2,7 @@
 # Usage: prepare.sh RELEASE WORK, where RELEASE is de-en.tgz or the folder it unpacks to.
 # For a smaller run, TRAIN and VALID name other prefixes of tokenised text, and MERGES sets the BPE's size.
 set -euo pipefail
-source "$(dirname "$0")/../steps.sh"
+source "$(dirname "$0")/corpus.sh"
 release=${1:?give de-en.tgz}
 work=${2:?give a folder to work in}
 

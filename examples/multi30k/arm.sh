@@ -1,9 +1,7 @@
 # Sourced by the scripts that take WORK ARM. Sets arm, run, data, task and method, and leaves the flags in "$@".
 source "$(dirname "$0")/corpus.sh"
-work=${1:?give the folder that prepare.sh worked in}
-arm=${2:?give an arm: $arms}
+choose_arm "$@"
 shift 2
-[[ " $arms " = *" $arm "* ]] || { echo "Unknown arm $arm: use one of $arms." >&2; exit 2; }
 
 run=$work/$MODEL/$arm
 data=$work/$MODEL/bin

@@ -2,5 +2,5 @@
 source "$(dirname "$0")/../steps.sh"
 : "${MODEL:=text}" "${TEST:=test}" "${T5:=google-t5/t5-base}"
 paper_arms="baseline rdrop rdrop-ccl cipherdaug cipherdaug-ccl"
-arms="untuned baseline rdrop rdrop-ccl rdrop-linear cipherdaug cipherdaug-ccl cipherdaug-linear"
+arms=$(echo untuned baseline {rdrop,cipherdaug}{,-ccl,-linear,-length,-nll,-objects})
 [[ $MODEL =~ ^(text|tiny|vl_t5)$ ]] || { echo "Unknown MODEL $MODEL: use text, tiny or vl_t5." >&2; exit 2; }

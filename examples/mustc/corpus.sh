@@ -1,7 +1,8 @@
 # Sourced by every script here. The variables choose the model, and describe a corpus other than MuST-C en-de.
 source "$(dirname "$0")/../steps.sh"
 : "${MODEL:=s2t}" "${SOURCE:=en}" "${TARGET:=de}" "${VALID:=dev}" "${TEST:=tst-COMMON}"
-arms="baseline framemask framemask-ccl rdrop rdrop-ccl"
+paper_arms="baseline framemask framemask-ccl rdrop rdrop-ccl"
+arms=$(echo baseline {framemask,rdrop}{,-ccl,-linear,-length,-nll,-frames})
 
 # The longest input: 60 s, in the units that the model counts.
 case $MODEL in

@@ -3,4 +3,4 @@
 set -euo pipefail
 source "$(dirname "$0")/corpus.sh"
 
-run_recipe "$arms" "$@"
+run_recipe "$paper_arms" "$@"

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 from fairseq_runs import REPOSITORY, TINY, checkpoint, history
-from iwslt_release import write_release
+from iwslt_release import write_release_with_a_gap
 from llm_runs import alpaca_records, write_records, write_tiny_model
+from report_files import Page
 from speech_runs import CLIPS, S2T, SPEECHUT
 
 from ccl_fairseq.data.multi30k import write_multi30k_split
@@ -62,13 +63,7 @@ def test_the_multi30k_recipe_from_the_repository_to_the_table(illustrated, reque
 
 
 def test_every_iwslt14_arm_from_the_archive_to_the_table(corpus, tmp_path):
-    train, test = (
-        {ours: (corpus / f"{split}.{lang}").read_text().splitlines() for ours, lang in (("de", "xx"), ("en", "en"))}
-        for split in ("train", "test")
-    )
-    # So short a pilot has no gap of its own to give, so every 23rd line, which goes to validation, is made long.
-    train = {lang: [" ".join([line] * (1 if n % 23 else 8)) for n, line in enumerate(train[lang], 1)] for lang in train}
-    archive, work = write_release(tmp_path, train, test), tmp_path / "my work"
+    archive, work = write_release_with_a_gap(tmp_path, corpus), tmp_path / "my work"
     flags = [*TINY, "--max-update", 21, "--warmup-updates", 5, "--eval-bleu-args", '{"beam": 1, "max_len_b": 5}']
     variables = {"MERGES": "60", "AVERAGE": "2", "ALPHA_WARMUP": "3", "GENERATE_FLAGS": "--max-len-b 9 --beam 1 --cpu"}
 
@@ -94,6 +89,10 @@ def test_every_iwslt14_arm_from_the_archive_to_the_table(corpus, tmp_path):
     before = written()
     recipe("iwslt14/run.sh", archive, work, *flags, **variables)
     assert written() == before
+
+    recipe("iwslt14/train.sh", work, "rdrop-length", *flags, **variables)
+    ccl, rival = (history(work / arm)[-1]["settings"] for arm in ("rdrop-ccl", "rdrop-length"))
+    assert rival == {**ccl, "difficulty": "length"}
 
 
 @pytest.mark.parametrize(("model", "flags", "arm"), [("s2t", S2T, "rdrop"), ("speechut", SPEECHUT, "framemask")])
@@ -121,7 +120,7 @@ def test_every_alma_arm_from_the_release_to_the_tables(tmp_path):
     recipe("alma/run.sh", tmp_path, work, "--use_cpu", GENERATE_FLAGS="--max_new_tokens 4", **variables)
     pilot, ours = (history(work / arm)[-1] for arm in ("cl", "ccl"))
     assert (ours["settings"]["schedule"], ours["settings"]["t_max"], ours["scored"]) == ("gap", pilot["gap"], 16)
-    assert [row[0] for row in table_rows(work / "curves.md")] == ["plain", "cl", "ccl"]
+    assert [row[0] for row in Page(work / "report.html").table("Updates")[1:]] == ["plain", "cl", "ccl"]
     assert all(f"{arm}.zh" in (work / "test.md").read_text() for arm in ("plain", "cl", "ccl"))
     assert "multiple of MICRO_BATCH" in recipe("alma/train.sh", work, "cl", code=2, MICRO_BATCH="3", **variables)
 
