@@ -1,0 +1,78 @@
+"""Does CCL help? Trains every arm through the stock commands, and writes the tables. Run it again to go on.
+
+Flags that it does not know, such as --fp16, go to fairseq-train.
+"""
+
+import argparse
+import os
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from pathlib import Path
+
+from curves import write_plots
+from plan import ARMS, Plan, Result
+from results import read_results, write_result
+from running import Runner
+from scales import SCALES
+from tables import tables
+
+from ccl_fairseq.errors import CCLError, exit_on_error
+from ccl_fairseq.files import write_text_atomically
+
+
+@exit_on_error()
+def main() -> None:
+    parser = argparse.ArgumentParser("python scripts/study", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("scale", choices=SCALES, help="a third of Multi30K on a CPU, or the paper's IWSLT14 experiments")
+    add("corpus", type=Path, help="the Multi30K repository, or IWSLT14's de-en.tgz")
+    add("work", type=Path, help="a folder for the data and the runs")
+    add("--results", type=Path, help="for each run's result file, and the plots (default: WORK/results)")
+    add("--arms", nargs="+", choices=ARMS, default=list(ARMS), metavar="ARM", help="of %(choices)s (default: all)")
+    add("--seeds", type=int, default=3, help="of the four main arms (default: %(default)s)")
+    add("--jobs", type=int, default=1, help="runs at a time, which share the cores (default: %(default)s)")
+    add("--comet", action="store_true", help="score COMET too, after ccl install-comet")
+    args, flags = parser.parse_known_args()
+    if min(args.seeds, args.jobs) < 1:
+        parser.error("--seeds and --jobs must be at least 1")
+
+    scale, folder = SCALES[args.scale], args.results or args.work / "results"
+    runner = Runner(scale, args.work, flags, max(1, len(os.sched_getaffinity(0)) // args.jobs), args.comet)
+    runner.prepare(args.corpus)
+    results = read_results(folder)
+    plan = Plan(scale, args.seeds, results)
+    for job in (job for arm in ARMS for job in plan.candidates(arm) + plan.finals(arm) if job.name in results):
+        if not runner.description(job).items() <= results[job.name].items():
+            raise CCLError(f"{folder / job.name}.json is from other flags or text; give another --results.")
+    failed = run_all(plan, args.arms, runner, args.jobs, results, folder)
+    text = "\n".join(f"## {title}\n\n{table}\n" for title, table in tables(plan).items())
+    write_text_atomically(args.work / "tables.md", text)
+    write_plots(plan, folder)
+    print(f"\n{text}\nThese tables are in {args.work / 'tables.md'}, and the plots in {folder}.")
+    if failed:
+        raise CCLError(f"These runs failed, as told above: {', '.join(failed)}.")
+
+
+def run_all(plan: Plan, arms: list[str], runner: Runner, jobs: int, results: dict[str, Result], out: Path) -> list[str]:
+    """Until nothing is due. A run that fails holds up only those that need it."""
+    running: dict[Future[Result], str] = {}
+    failed: list[str] = []
+    with ThreadPoolExecutor(jobs) as pool:
+        while True:
+            for job in plan.due(arms):
+                if len(running) < jobs and job.name not in (*running.values(), *failed):
+                    print(f"Running {job.name}.", flush=True)
+                    running[pool.submit(runner.run, job, results[job.pilot] if job.pilot else None)] = job.name
+            if not running:
+                return failed
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                name = running.pop(future)
+                try:
+                    results[name] = future.result()
+                    write_result(out, name, results[name])
+                except CCLError as error:
+                    print(f"{name}: {error}", flush=True)
+                    failed.append(name)
+
+
+if __name__ == "__main__":
+    main()
