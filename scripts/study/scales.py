@@ -52,7 +52,7 @@ SCALES = {
         write_text=_a_third_of_multi30k,
         prepare="--vocab-size 4000",
         train=f"{_EVERY_SCALE} --arch transformer {_LAYERS.format('encoder')} {_LAYERS.format('decoder')} "
-        "--lr 3e-3 --warmup-updates 800 --max-tokens 1024 --max-tokens-valid 4096 --max-update 6432 --num-workers 0 "
+        "--lr 3e-3 --warmup-updates 800 --max-tokens 1024 --max-tokens-valid 4096 --max-update 4824 --num-workers 0 "
         '--eval-bleu-remove-bpe sentencepiece --eval-bleu-args {"beam":1,"max_len_a":1.2,"max_len_b":10}',
         generate="--post-process sentencepiece --max-len-a 1.2 --max-len-b 10",
         compound_split=False,

@@ -52,7 +52,7 @@ def _add_features(section: Section, name: str, table: DifficultyTable) -> None:
     means = {key: np.array(bucket_means(values, groups), dtype=float) for key, values in features.items()}
     places = list(range(1, len(groups) + 1))
     scaled = {key: (places, (values / (np.nanmax(abs(values)) or 1)).tolist()) for key, values in means.items()}
-    figure = plots.lines(scaled, f"Fifths by {_NAMES[by]}, easiest first", "Mean, as a share of the highest")
+    figure = plots.lines(scaled, f"Fifths by {_NAMES[by]}, easiest first", "Share of the highest mean")
     section.plots.append(Plot(f"{name}-features", "What makes a sentence hard (the paper's Figure 5)", figure))
 
     rows = [[by, *map(number, bucket_means(losses, groups)), ""]]
