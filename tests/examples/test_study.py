@@ -1,0 +1,67 @@
+"""scripts/study: its order of work, its statistics, and a toy run through the stock commands."""
+
+import json
+import os
+import runpy
+import sys
+import sysconfig
+from dataclasses import replace
+
+import pytest
+from fairseq_runs import REPOSITORY, TINY, history
+from iwslt_release import write_release_with_a_gap
+
+STUDY = REPOSITORY / "scripts" / "study"
+sys.path.append(str(STUDY))
+
+from plan import ARMS, Plan  # noqa: E402
+from results import CHECKPOINTS, read_results  # noqa: E402
+from scales import SCALES  # noqa: E402
+from significance import bleu  # noqa: E402
+from tables import tables  # noqa: E402
+
+
+def test_only_settings_chosen_on_validation_see_the_test_set():
+    results, order = {}, []
+    plan = Plan(SCALES["multi30k"], 3, results)
+    while job := next(plan.due(ARMS), None):
+        assert job.pilot is None or job.pilot in results
+        score = 30 if job.settings.get("ccl-alpha") == 5 else 20
+        results[job.name] = {"validations": [{"valid_bleu": score}], **({"test": {}} if job.is_final else {})}
+        order.append(job)
+    finals = [job for job in order if job.is_final]
+    assert {job.settings["ccl-alpha"] for job in finals if job.arm.startswith("rdrop")} == {5}
+    assert {arm: [job.seed for job in finals if job.arm == arm] for arm in ARMS} == {
+        arm: [1] if ARMS[arm].one_seed else [1, 2, 3] for arm in ARMS
+    }
+
+
+def test_the_docs_hold_the_tables_of_the_committed_results():
+    results = read_results(REPOSITORY / "docs" / "results" / "multi30k")
+    for system in (result["test"][name] for result in results.values() if "test" in result for name in CHECKPOINTS):
+        assert bleu(system) == pytest.approx(system["bleu"])
+    found = tables(Plan(SCALES["multi30k"], 3, results))
+    text = (REPOSITORY / "docs" / "results.md").read_text()
+    assert found and [title for title, table in found.items() if table not in text] == []
+
+
+def test_a_toy_study_goes_on_from_its_result_files(corpus, tmp_path, monkeypatch, capsys):
+    archive, results = write_release_with_a_gap(tmp_path, corpus), tmp_path / "results"
+    monkeypatch.setitem(SCALES, "iwslt14", replace(SCALES["iwslt14"], prepare="--bpe-merges 100"))
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+
+    def study(work, *flags):
+        toy = [*TINY, "--max-update", 35, "--warmup-updates", 5, "--eval-bleu-args", '{"beam": 1, "max_len_b": 5}']
+        command = [STUDY, "iwslt14", archive, tmp_path / work, "--results", results, "--seeds", 1, *toy, *flags]
+        monkeypatch.setattr(sys, "argv", list(map(str, command)))
+        runpy.run_path(str(STUDY), run_name="__main__")
+        return capsys.readouterr().out
+
+    study("first work", "--arms", "rdrop")
+    printed = study("second work", "--arms", "rdrop-ccl")
+    (pilot,), (run,) = ((tmp_path / work / "runs").iterdir() for work in ("first work", "second work"))
+    assert history(run)[0]["settings"]["t_max"] == history(pilot)[3]["gap"]
+    best = json.loads((results / f"{run.name}.json").read_text())["test"]["best"]
+    assert bleu(best) == pytest.approx(best["bleu_compound_split"]) and f"| {bleu(best):.2f} " in printed
+    with pytest.raises(SystemExit, match="other flags or text"):
+        study("second work", "--lr", 1)
