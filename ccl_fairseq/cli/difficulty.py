@@ -40,6 +40,8 @@ def _run(args: argparse.Namespace) -> None:
 
     if args.draws < 1:
         raise CCLError(f"--draws must be at least 1, not {args.draws}.")
+    if Path(args.split).name != args.split:
+        raise CCLError(f"--split takes a name, such as test, not {args.split}; the data's place is --data.")
     options, own_columns, given = from_mapping(SplitOptions, vars(args)), _own_columns(args.column), Path(args.model)
     checkpoint = given / "checkpoint_last.pt" if given.is_dir() else given
     if not checkpoint.is_file() and not any(given.glob("*config.json")):
@@ -48,7 +50,7 @@ def _run(args: argparse.Namespace) -> None:
         if args.out is None:
             raise CCLError(f"{given} is not a folder here, so the table needs a place; give --out.")
     out = args.out or checkpoint.with_name(f"difficulty.{args.split}.tsv")
-    check_replaceable(out)
+    check_replaceable(out, own_columns)
 
     if checkpoint.is_file():
         _refuse(args, "a fairseq checkpoint", "language_pair", "max_length")
@@ -61,7 +63,7 @@ def _run(args: argparse.Namespace) -> None:
         from ..llm.sentences import load_sentences as load_records
 
         scorer, sentences = given, load_records(args.model, options)
-    print_notes(write_difficulties(sentences, args.draws, own_columns, out))
+    print_notes([*sentences.notes, *write_difficulties(sentences, args.draws, own_columns, out)])
     print(f"Wrote {out}: {len(sentences.lines):,} sentences, scored by {scorer}.")
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ..core.history import VALIDATION_SCORES
-from ..core.settings import from_mapping
+from ..core.settings import flag, from_mapping
 from ..errors import CCLError
 from ..evaluation.options import ReportOptions, ScoreOptions
-from .score import add_scoring_options
+from .score import add_scoring_options, print_notes
 
 
 def add_parser(commands: Any) -> None:
@@ -42,6 +42,9 @@ def _run(args: argparse.Namespace) -> None:
     given = [bool(args.hyp or args.stages), bool(args.ref), bool(args.language_pair)]
     if any(given) and not all(given):
         raise CCLError("Scores by difficulty need all of --hyp or --stages, --ref and -l.")
+    for name in ("src", "lowercase", "compound_split", "tokenize", "comet", "buckets", "by"):
+        if not args.ref and getattr(args, name) not in (None, False, getattr(ReportOptions, name, None)):
+            raise CCLError(f"{flag(name)} is for scoring translations; give those as --hyp or --stages, or drop it.")
     from ..evaluation.report.build import build_report
     from ..evaluation.report.page import write_page, write_pdfs
 
@@ -51,5 +54,7 @@ def _run(args: argparse.Namespace) -> None:
     for section in sections:
         for warning in section.warnings:
             print(f"ccl: warning: {section.title}: {warning}", file=sys.stderr)
-    figures = "" if args.pdf is None else f", and {write_pdfs(sections, args.pdf)} figures in {args.pdf}"
-    print(f"Wrote {args.out}{figures}.")
+    print(f"Wrote {args.out}.")
+    if args.pdf is not None:
+        print_notes(write_pdfs(sections, args.pdf))
+        print(f"Wrote {sum(len(section.plots) for section in sections)} figures into {args.pdf}.")

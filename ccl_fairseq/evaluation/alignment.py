@@ -3,11 +3,14 @@
 import statistics
 from collections.abc import Sequence
 
+from sacrebleu import CHRF
+
 from ..errors import CCLError
 from .text import Text, line_numbers
 
 # Real translations' lengths correlate with their references' at 0.8 or more, and shuffled ones' at about 0.
 _LEAST_CORRELATION, _LEAST_LINES = 0.3, 100
+_LEAST_CHRF = 30  # unrelated sentences of one language score about 20
 
 
 def check_count(text: Text, reference: Text) -> None:
@@ -33,12 +36,19 @@ def mismatches(system: Text, reference: Text, lowercase: bool) -> list[str]:
     if not lowercase and system.is_lower_cased != reference.is_lower_cased:
         lower, cased = (system, reference) if system.is_lower_cased else (reference, system)
         notes.append(f"{lower.name} is in lower case and {cased.name} is not; --lowercase makes BLEU ignore case.")
-    if not lengths_follow(*zip(*pairs, strict=True)):
+    if not _lengths_follow(*zip(*pairs, strict=True)):
         notes.append(f"The lengths of the lines in {system.name} do not follow {reference.name}'s; are they in order?")
     return notes
 
 
-def lengths_follow(lines: Sequence[str], references: Sequence[str]) -> bool:
+def say_the_same(lines: Sequence[str], references: Sequence[str]) -> bool:
+    """Whatever their case and tokenisation. A sample is enough."""
+    step = 1 + len(lines) // _LEAST_LINES
+    overlap = CHRF(lowercase=True).corpus_score(lines[::step], [references[::step]]).score
+    return overlap >= _LEAST_CHRF and _lengths_follow(lines, references)
+
+
+def _lengths_follow(lines: Sequence[str], references: Sequence[str]) -> bool:
     if len(lines) < _LEAST_LINES:
         return True
     try:

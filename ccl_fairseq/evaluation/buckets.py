@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import CCLError
-from .alignment import lengths_follow
+from .alignment import say_the_same
 from .difficulty_table import LOSSES, DifficultyTable
 from .score import Scores, Translations
 from .text import Text
@@ -30,6 +30,8 @@ def score_by_bucket(translations: Translations, table: DifficultyTable, count: i
         raise CCLError(reason)
     buckets = split_into_buckets(table.numbers(by), count, by)
     features, notes = numeric_features(table)
+    if len(buckets) < count:
+        notes.append(f"The column {by} has so many ties that it gives {len(buckets)} buckets, not {count}.")
     means = {name: bucket_means(values, buckets) for name, values in {"cl": table.numbers("cl"), **features}.items()}
     scored = []
     for index, bucket in enumerate(buckets):
@@ -45,8 +47,9 @@ def split_into_buckets(values: NDArray[np.float64], count: int, by: str = "cl") 
     ordered = np.sort(values[~missing])
     if not 2 <= count <= len(ordered):
         raise CCLError(f"--buckets must be between 2 and the {len(ordered):,} sentences that have a {by}, not {count}.")
-    places = np.searchsorted(ordered, values) * count // len(ordered)
-    groups = [np.flatnonzero(places == place) for place in np.unique(places[~missing])]
+    middle_ranks = (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right") - 1) / 2
+    places = middle_ranks * count // len(ordered)
+    groups = [np.flatnonzero((places == place) & ~missing) for place in np.unique(places[~missing])]
     names = [f"{by} {values[rows].min():.4g} to {values[rows].max():.4g}" for rows in groups]
     if by in LOSSES and len(groups) == len(_LEVELS):
         names = list(_LEVELS)
@@ -78,6 +81,7 @@ def why_unfit(table: DifficultyTable, reference: Text) -> str | None:
             f"{table.path} has {len(table):,} rows, and needs one for each of the {len(reference.lines):,} lines of "
             f"{reference.name}; run ccl difficulty on the split that was translated, and keep every row."
         )
-    if not lengths_follow([table.text("target", row) for row in range(len(table))], reference.natural):
+    targets = [table.text("target", row) for row in range(len(table))]
+    if any(targets) and not say_the_same(targets, reference.natural):
         return f"The targets in {table.path} are not those of {reference.name}; run ccl difficulty on that split."
     return None

@@ -42,9 +42,10 @@ def _of_gap(run: Run, rows: list[Row]) -> Iterator[str]:
     else:
         effect = "This run's schedule does not use the gap, but the paper's would."
     # The first reading compares an epoch's mean with its end, and is often negative in a sound run.
-    negative, later = gaps <= 0, gaps[len(gaps) // 2 :]
-    if negative[-1] or 4 * negative[1:].sum() >= len(gaps):
-        yield f"The gap is negative or 0 in {negative.sum()} of {len(gaps)} readings. {effect}"
+    is_first_final = len(gaps) == 1 and run.history[-1].get("finished")
+    negative, later = gaps[0 if is_first_final else 1 :] <= 0, gaps[len(gaps) // 2 :]
+    if negative[-1:].any() or 4 * negative.sum() >= len(gaps):
+        yield f"The gap is negative or 0 in {(gaps <= 0).sum()} of {len(gaps)} readings. {effect}"
     elif len(later) >= 4 and np.median(later) < 3 * (noise := _jitter(later)):
         yield (
             f"The gap is lost in noise: in the later half of the readings it is about {np.median(later):.2g}, "

@@ -24,6 +24,7 @@ class Sentences(NamedTuple):
     columns: dict[str, Sequence[Any]]  # lengths and texts
     score: Callable[[int], Iterable[tuple[Tensor, SentenceLosses]]]  # under one draw of the views
     curriculum: dict[str, Any] | None  # the saved state of a run that trained on exactly these
+    notes: Sequence[str] = ()
 
 
 def write_difficulties(sentences: Sentences, draws: int, own_columns: Mapping[str, Path], out: Path) -> list[str]:

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,11 +59,16 @@ class DifficultyTable:
         return number
 
 
-def check_replaceable(path: Path) -> None:
+def check_replaceable(path: Path, added: Collection[str]) -> None:
+    """`added` names the user's columns that the new table will have."""
     if path.is_dir() or not path.parent.is_dir():
         raise CCLError(f"Cannot write {path}; name a file in a folder that exists.")
-    if path.exists() and path.stat().st_size and read_header(path, _NEEDED) is None:
+    if not path.exists() or not path.stat().st_size:
+        return
+    if (found := read_header(path, _NEEDED)) is None:
         raise CCLError(f"{path} exists and is not a table of ccl difficulty; choose another --out.")
+    if lost := [name for name in found[1] if name not in ("", *OWN_COLUMNS, *added)]:
+        raise CCLError(f"{path} has columns of your own ({', '.join(lost)}) that would be lost; choose another --out.")
 
 
 def write_table(path: Path, columns: Mapping[str, Sequence[Any]]) -> None:

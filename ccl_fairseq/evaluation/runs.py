@@ -12,6 +12,10 @@ from ..errors import CCLError
 from ..files import read_lines
 from .fairseq_log import read_logged_validations
 
+WHY_EMPTY = (
+    f"holds no {FILE_NAME} and no validation score. A run writes them at the end of its first epoch. "
+    "For a run without the plugin, give what fairseq-train printed, or keep that in its folder as a .log file."
+)
 _TRAINER_STATE = "trainer_state.json"
 
 
@@ -28,6 +32,10 @@ class Run:
         return self.history[-1].get("settings", {}) if self.history else {}
 
     @property
+    def is_empty(self) -> bool:
+        return not self.validations and not self.history
+
+    @property
     def has_curriculum(self) -> bool:
         return any(row["competence"] is not None for row in self.history)
 
@@ -41,7 +49,11 @@ class Run:
 
 
 def read_runs(paths: Sequence[Path]) -> list[Run]:
-    return [read_run(path, name) for path, name in zip(paths, short_names(paths), strict=True)]
+    """Some may have nothing yet, but not all."""
+    runs = [read_run(path, name) for path, name in zip(paths, short_names(paths), strict=True)]
+    if all(run.is_empty for run in runs):
+        raise CCLError(f"{paths[0]} {WHY_EMPTY}")
+    return runs
 
 
 def read_run(path: Path, name: str) -> Run:
@@ -60,11 +72,6 @@ def read_run(path: Path, name: str) -> Run:
         validations = _evaluations(max(states, key=_age))
     else:
         validations = read_logged_validations([path] if path.is_file() else sorted(path.glob("*.log"), key=_age))
-    if not validations and not history:
-        raise CCLError(
-            f"{path} holds no {FILE_NAME} and no validation score. A run writes them at the end of its first epoch. "
-            "For a run without the plugin, give what fairseq-train printed, or keep that in its folder as a .log file."
-        )
     return Run(name, validations, history)
 
 

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.criterions import CRITERION_DATACLASS_REGISTRY, CRITERION_REGISTRY
-from fairseq.tasks import TASK_REGISTRY
+from fairseq.dataclass.utils import overwrite_args_by_name
+from fairseq.tasks import TASK_REGISTRY, setup_task
 from omegaconf import open_dict
 from torch import Tensor
 
@@ -33,22 +35,35 @@ from .speech_dataset import SpeechDataset
 
 def load_sentences(checkpoint: Path, options: SplitOptions) -> Sentences:
     if options.user_dir is not None:
+        if not Path(options.user_dir).exists():
+            raise CCLError(f"--user-dir {options.user_dir} does not exist; give the plugin's folder.")
         utils.import_user_module(Namespace(user_dir=options.user_dir))
-    given = {"data": options.data, "image_features": options.image_features}
     with refusing_damage(checkpoint):
-        overrides = {name: str(value) for name, value in given.items() if value is not None}
-        state = checkpoint_utils.load_checkpoint_to_cpu(str(checkpoint), overrides)
+        state = checkpoint_utils.load_checkpoint_to_cpu(str(checkpoint))
     cfg, saved = state["cfg"], state.get("task_state", {}).pop(STATE_KEY, {}).get("curriculum")
-    folder = Path(utils.split_paths(cfg.task.data)[0])
+    _give_two_views(cfg, options.criterion)
+    as_trained = deepcopy(cfg.task)
+    if options.image_features is not None and "image_features" not in cfg.task:
+        raise CCLError(f"{checkpoint} was trained without images, and would ignore --image-features; drop it.")
+    given = {"data": options.data, "image_features": options.image_features}
+    overwrite_args_by_name(cfg, {name: str(value) for name, value in given.items() if value is not None})
+    folder = _folder(cfg.task)
     if not folder.is_dir():
         raise CCLError(f"The data is not at {folder}; give the prepared folder as --data.")
-    _give_two_views(cfg, options.criterion)
+    other_dictionary = CCLError(f"{folder} has another dictionary than {checkpoint}; give the run's own as --data.")
     try:
         (model,), _, task = checkpoint_utils.load_model_ensemble_and_task([str(checkpoint)], state=state)
-    except RuntimeError as error:
-        if "size mismatch" not in str(error):
-            raise
-        raise CCLError(f"{folder} has another dictionary than {checkpoint}; give the run's own as --data.") from None
+    except Exception as error:  # fairseq raises the bare kind
+        if "size mismatch" in str(error):
+            raise other_dictionary from None
+        if "Could not infer language pair" in str(error):
+            raise CCLError(f"{folder} holds no prepared data; give the folder that ccl prepare wrote.") from None
+        raise
+    notes = []
+    if not _folder(as_trained).is_dir():
+        notes.append(f"The run's data is no longer at {_folder(as_trained)}, so only its dictionary's size is checked.")
+    elif options.data is not None and _symbols(setup_task(as_trained)) != _symbols(task):
+        raise other_dictionary
     model.to("cuda" if torch.cuda.is_available() else "cpu")
     criterion = task.build_criterion(cfg.criterion)
 
@@ -56,6 +71,8 @@ def load_sentences(checkpoint: Path, options: SplitOptions) -> Sentences:
     split = subsets.get(options.split, options.split)
     task.load_dataset(split, combine=split == subsets["train"])
     dataset = task.dataset(split)
+    if getattr(dataset, "tgt", dataset) is None:
+        raise CCLError(f"The split {split} in {folder} has no target side, and a CL loss is taken on the target.")
     batches = _batches(task, model, dataset, cfg)
 
     def score(draw: int) -> Iterator[tuple[Tensor, SentenceLosses]]:
@@ -64,7 +81,15 @@ def load_sentences(checkpoint: Path, options: SplitOptions) -> Sentences:
     lines, rows = rows_in_corpus(folder, split.removesuffix("_st"), len(dataset))
     trained_on = split == subsets["train"] and saved is not None and len(saved["weights"]) == len(dataset)
     columns = {**_measures(task, dataset), **_texts(task, dataset, folder, split)}
-    return Sentences([row + 1 for row in rows], lines, columns, score, saved if trained_on else None)
+    return Sentences([row + 1 for row in rows], lines, columns, score, saved if trained_on else None, notes)
+
+
+def _folder(task_cfg: Any) -> Path:
+    return Path(utils.split_paths(task_cfg.data)[0])
+
+
+def _symbols(task: Any) -> list[list[str]]:
+    return [each.symbols for each in (task.source_dictionary, task.target_dictionary) if each is not None]
 
 
 def _give_two_views(cfg: Any, criterion: str | None) -> None:

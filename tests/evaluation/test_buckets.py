@@ -77,6 +77,19 @@ def test_a_table_that_does_not_fit_is_refused(files, change, cause):
     assert cause in ccl_refusal(*command(files, "other.tsv"))
 
 
+@pytest.mark.parametrize("zeros", [1, 4, 9])
+def test_two_values_give_two_buckets(zeros):
+    found = split_into_buckets(np.array([0.0] * zeros + [1.0] * (10 - zeros)), 2)
+    assert [len(bucket.rows) for bucket in found] == [zeros, 10 - zeros]
+
+
+def test_a_short_table_of_another_split_is_refused(files):
+    for name in ("ref", "hyp"):
+        (files / name).write_text("Zwei Hunde laufen über eine Wiese.\n" * 9)
+    write_tsv(files / "short.tsv", read_tsv(files / "table.tsv")[:9])
+    assert "not those of" in ccl_refusal(*command(files, "short.tsv"))
+
+
 @given(st.lists(st.sampled_from([0.0, 1.0, 2.5, 3.0, 7.0, math.nan]), max_size=30), st.integers(2, 5))
 def test_buckets_hold_each_sentence_once_in_order_and_keep_ties_together(values, count):
     values = np.array([*values, 0, 1, 2, 3, 4])

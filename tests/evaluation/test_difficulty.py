@@ -94,10 +94,22 @@ def test_speech_gives_its_clips_and_frames(filterbanks, tmp_path, difficulty, me
         assert ("run_mean_cl" in rows[0]) == (split == "train" and method == FRAMEMASK)
 
 
-def test_refusals_name_the_cause(default_run, corpus, illustrated, tmp_path):
+def test_refusals_name_the_cause(default_run, corpus, data, tmp_path):
     folder, out = default_run[0], ["--out", tmp_path / "table.tsv"]
     (tmp_path / "torn.pt").write_bytes((folder / "checkpoint_last.pt").read_bytes()[:999])
+    (tmp_path / "extended.tsv").write_text("line\tcl\tDepth\n1\t2\t3\n")
+    reordered, untranslated = (shutil.copytree(data, tmp_path / name) for name in ("reordered", "untranslated"))
+    for path in reordered.glob("dict.*"):
+        path.write_text("".join(reversed(path.read_text().splitlines(keepends=True))))
+    for path in untranslated.glob("test.en-xx.xx.*"):
+        path.unlink()
     for arguments, cause in [
+        ([folder, "--split", "test", "--data", reordered, *out], "another dictionary"),
+        ([folder, "--split", "test", "--data", untranslated, *out], "no target side"),
+        ([folder, "--split", "test", "--data", corpus, *out], "no prepared data"),
+        ([folder, "--split", corpus / "test"], "takes a name"),
+        ([folder, "--split", "test", "--out", tmp_path / "extended.tsv"], "(depth) that would be lost"),
+        ([folder, "--split", "test", "--image-features", "features.h5", *out], "would ignore --image-features"),
         ([folder, "--split", "tset", *out], "tset"),
         ([tmp_path, "--split", "test"], "no checkpoint_last.pt"),
         ([tmp_path / "torn.pt", "--split", "test"], "damaged"),

@@ -96,6 +96,16 @@ def test_each_run_must_reach_the_best_of_its_own_vanilla_run(tmp_path, report):
         ["ccl2", "33", "500", "cl2", "not reached", "", ""],
     ]
     assert report(runs[3], "--vanilla", runs[0]).table("Updates to reach")[1][3:5] == ["cl1", "200"]
+    other_alpha = write_run(tmp_path / "cl3", [10], seed=1, alpha=2)
+    assert report(runs[2], other_alpha, runs[1]).table("Updates to reach")[1][3] == "cl2"
+
+
+def test_a_run_that_has_just_begun_holds_up_no_other(tmp_path, report, capsys):
+    (tmp_path / "new").mkdir()
+    page = report(tmp_path / "new", *(write_run(tmp_path / name, [1, 2]) for name in "a猫"), "--pdf", tmp_path / "pdf")
+    assert [row[0] for row in page.table("Updates to reach")[1:]] == ["a", "猫"]
+    printed = capsys.readouterr().err
+    assert "new holds no ccl_history.jsonl" in printed and "validation-by-update.pdf has a name with" in printed
 
 
 GROWING = [0.1 * epoch for epoch in range(1, 11)]
@@ -106,6 +116,8 @@ GROWING = [0.1 * epoch for epoch in range(1, 11)]
     [
         (rows_of([-0.5, *GROWING[1:]], GROWING), None),
         (rows_of([-0.1] * 5), "gap is negative"),
+        (rows_of([-0.1]), None),
+        (rows_of([-0.1], finished=True), "gap is negative"),
         (rows_of([0.01, 0.09] * 5), "lost in noise"),
         (rows_of(GROWING, [0.01] * 10), "never moves"),
         (rows_of(GROWING, [0.001] * 10, settings={"schedule": "linear"}), None),  # a long run's beginning
@@ -154,6 +166,7 @@ def test_refusals_name_the_cause(tmp_path):
         ([run, "--out", run / "ccl_history.jsonl"], "report.html"),
         ([run, "--metric", "loss", *out], "they have bleu"),
         ([run, "--hyp", "file", *out], "--ref"),
+        ([run, "--by", "length", *out], "--by is for scoring"),
     ]:
         assert cause in ccl_refusal("report", *arguments)
     assert not (tmp_path / "report.html").exists()

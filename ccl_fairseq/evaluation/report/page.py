@@ -2,6 +2,7 @@
 
 import base64
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 
 from ... import __version__
 from ...files import atomic_file, write_text_atomically
-from .plots import render
+from .plots import MISSING_GLYPH, render
 
 
 class Plot(NamedTuple):
@@ -63,15 +64,20 @@ def write_page(sections: Sequence[Section], out: Path) -> None:
     write_text_atomically(out, page)
 
 
-def write_pdfs(sections: Sequence[Section], folder: Path) -> int:
+def write_pdfs(sections: Sequence[Section], folder: Path) -> list[str]:
+    """Gives what their reader should know."""
     folder.mkdir(parents=True, exist_ok=True)
     taken: set[str] = set()
+    notes = []
     for plot in (plot for section in sections for plot in section.plots):
         # LaTeX dislikes spaces and dots in a figure's name.
         name = stem = re.sub(r"[^\w-]+", "_", plot.name)[-200:]
         if name.lower() in taken:
             name = f"{stem}-{len(taken)}"
         taken.add(name.lower())
-        with atomic_file(folder / f"{name}.pdf") as draft:
+        with atomic_file(folder / f"{name}.pdf") as draft, warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", MISSING_GLYPH)
             draft.write_bytes(render(plot.figure, "pdf"))
-    return len(taken)
+        if any(re.match(MISSING_GLYPH, str(each.message)) for each in caught):
+            notes.append(f"{name}.pdf has a name with letters that its font, DejaVu Sans, lacks; they show as boxes.")
+    return notes

@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from ..table import printable
 
 Series = tuple[Sequence[Any], Sequence[float | None]]  # x and y
+MISSING_GLYPH = "Glyph .* missing"  # matplotlib's warning
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -87,7 +88,7 @@ def render(figure: Figure, kind: str) -> bytes:
     output = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         if kind == "svg":  # a browser finds its own font for any script
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+            warnings.filterwarnings("ignore", MISSING_GLYPH)
         figure.savefig(output, format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None})
     return output.getvalue()
 
@@ -101,7 +102,7 @@ def _axes(x: str, y: str) -> Iterator[tuple[Axes, dict[str, Any]]]:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         yield axes, legend
         names = [_shortened(printable(name)) for name in legend]
-        if len(names) > 1:
+        if names not in ([], [y.lower()]):
             columns = max(1, min(len(names), _LEGEND_CHARACTERS // (max(map(len, names)) + 6)))
             figure.set_figheight(_HEIGHT + _LEGEND_ROW * -(-len(names) // columns))
             figure.legend(list(legend.values()), names, loc="outside lower center", ncols=columns, frameon=False)

@@ -9,7 +9,7 @@ from ...core.history import VALIDATION_SCORES, Row, gap_of
 from ...errors import CCLError
 from ..convergence import best_validation, first_to_reach
 from ..diagnosis import warnings
-from ..runs import Run
+from ..runs import WHY_EMPTY, Run
 from ..table import number
 from . import plots
 from .page import Plot, Section, Table
@@ -30,7 +30,8 @@ _SHOWN_SETTINGS = (
 
 
 def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | None) -> Section:
-    section = Section("Validation")
+    section = Section("Validation", warnings=[f"{run.name} {WHY_EMPTY}" for run in runs if run.is_empty])
+    runs = [run for run in runs if not run.is_empty]
     metric = _choose_metric(runs, metric)
     if metric is None:
         section.summary = "No run has a validation score yet."
@@ -60,8 +61,8 @@ def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | N
     section.tables.append(Table("Updates to reach the vanilla CL run's best (Table 4)", headers, cells))
     if not all(row[3] for row in cells):
         section.notes.append(
-            "A run is compared with the one given run that has --ccl-schedule off and its criterion, alpha and seed, "
-            "as far as those tell them apart; where there is none, name one with --vanilla."
+            "A run is compared with the one given run that has --ccl-schedule off and its criterion and alpha, "
+            "and among several its seed; where there is none, name one with --vanilla."
         )
     return section
 
@@ -78,10 +79,14 @@ def _choose_metric(runs: Sequence[Run], given: str | None) -> str | None:
 def _twin(run: Run, runs: Sequence[Run]) -> Run | None:
     if run.is_vanilla:
         return run
+
+    def sharing(key: str, others: list[Run]) -> list[Run]:
+        return [other for other in others if other.settings.get(key) == run.settings.get(key)]
+
     candidates = [other for other in runs if other.is_vanilla]
-    for key in ("criterion", "seed", "alpha"):
-        alike = [other for other in candidates if other.settings.get(key) == run.settings.get(key)]
-        candidates = alike or ([] if key == "criterion" and run.settings else candidates)
+    if run.settings:
+        candidates = sharing("alpha", sharing("criterion", candidates))
+        candidates = sharing("seed", candidates) or candidates
     return candidates[0] if len(candidates) == 1 else None
 
 
@@ -93,10 +98,10 @@ def _speed_row(run: Run, vanilla: Run | None, metric: str, seconds: int) -> list
         return [*row, "", "", "", ""]
     reached = first_to_reach(run, target, metric)
     if reached is None:
-        return [*row, vanilla.name, "not reached", "", ""]
+        return [*row, vanilla.name + _status(vanilla), "not reached", "", ""]
     time = f"{reached['elapsed_seconds'] / seconds:.1f}" if "elapsed_seconds" in reached else ""
     speed_up = f"{target['num_updates'] / reached['num_updates']:.2f}" if reached["num_updates"] else ""
-    return [*row, vanilla.name, f"{reached['num_updates']:,}", time, speed_up]
+    return [*row, vanilla.name + _status(vanilla), f"{reached['num_updates']:,}", time, speed_up]
 
 
 def _status(run: Run) -> str:

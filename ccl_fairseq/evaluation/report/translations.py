@@ -28,7 +28,7 @@ def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, sc
 
     texts = [("Reference", translations.references[0]), *zip(scores.systems, translations.systems, strict=True)]
     cases = []
-    for row in extreme_rows(table, "cl", options.sentences):
+    for row in extreme_rows(table, options.by, options.sentences):
         figures, own = case(table, row)
         sources = [each for each in own if each[0] == "Source"]
         cases.append(Case(figures, sources + [(name, text.natural[row]) for name, text in texts]))
