@@ -5,11 +5,12 @@ Flags that it does not know, such as --fp16, go to fairseq-train.
 
 import argparse
 import os
+import sysconfig
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from curves import write_plots
-from plan import ARMS, Plan, Result
+from plan import ARMS, Plan, Result, varied_flags
 from results import read_results, write_result
 from running import Runner
 from scales import SCALES
@@ -34,8 +35,11 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     if min(args.seeds, args.jobs) < 1:
         parser.error("--seeds and --jobs must be at least 1")
-
     scale, folder = SCALES[args.scale], args.results or args.work / "results"
+    if taken := varied_flags(scale) & {word.partition("=")[0] for word in flags}:
+        parser.error(f"the study sets {', '.join(sorted(taken))} for each run; see --seeds, --arms and scales.py")
+
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     runner = Runner(scale, args.work, flags, max(1, len(os.sched_getaffinity(0)) // args.jobs), args.comet)
     runner.prepare(args.corpus)
     results = read_results(folder)
@@ -43,6 +47,8 @@ def main() -> None:
     for job in (job for arm in ARMS for job in plan.candidates(arm) + plan.finals(arm) if job.name in results):
         if not runner.description(job).items() <= results[job.name].items():
             raise CCLError(f"{folder / job.name}.json is from other flags or text; give another --results.")
+        if args.comet and "test" in results[job.name] and "comet" not in results[job.name]["test"]["best"]:
+            raise CCLError(f"{folder / job.name}.json has no COMET; give another --results to score the runs again.")
     failed = run_all(plan, args.arms, runner, args.jobs, results, folder)
     text = "\n".join(f"## {title}\n\n{table}\n" for title, table in tables(plan).items())
     write_text_atomically(args.work / "tables.md", text)

@@ -65,6 +65,9 @@ class Plan:
         jobs = self.candidates(arm)
         if len(jobs) == 1:
             return jobs[0].settings
+        # Once tested it stays chosen, even if it was trained again for that and came out a little lower.
+        if tested := [job for job in jobs if self._is_tested(job.name)]:
+            return tested[0].settings
         if not jobs or any(job.name not in self.results for job in jobs):
             return None
         return max(jobs, key=lambda job: valid_bleu(self.results[job.name])).settings
@@ -76,19 +79,19 @@ class Plan:
 
     def tested(self, arm: str) -> dict[int, Result]:
         """By seed."""
-        return {
-            job.seed: self.results[job.name] for job in self.finals(arm) if "test" in self.results.get(job.name, ())
-        }
+        return {job.seed: self.results[job.name] for job in self.finals(arm) if self._is_tested(job.name)}
 
     def due(self, arms: Collection[str]) -> Iterator[Job]:
         """Those that can start now, the most needed first: choices, then seed by seed, then the one-seed arms."""
         wanted = [name for name in ARMS if name in arms or any(ARMS[other].twin == name for other in arms)]
         jobs = [job for arm in wanted for job in self.finals(arm) or self.candidates(arm)]
         for job in sorted(jobs, key=lambda job: (ARMS[job.arm].one_seed, job.seed, job.arm == "baseline")):
-            result = self.results.get(job.name)
-            is_open = result is None or (job.is_final and "test" not in result)
-            if is_open and (job.pilot is None or job.pilot in self.results):
+            is_done = self._is_tested(job.name) if job.is_final else job.name in self.results
+            if not is_done and (job.pilot is None or self._is_tested(job.pilot)):
                 yield job
+
+    def _is_tested(self, name: str) -> bool:
+        return "test" in self.results.get(name, ())
 
     def _job(self, arm: str, settings: Settings, seed: int, is_final: bool) -> Job:
         twin = ARMS[arm].twin
@@ -99,3 +102,10 @@ class Plan:
 def valid_bleu(result: Result) -> float:
     """The mean of its five best readings, since one alone is mostly luck."""
     return statistics.mean(sorted(row["valid_bleu"] for row in result["validations"])[-5:])
+
+
+def varied_flags(scale: Scale) -> set[str]:
+    """Those that tell runs apart. Given for all, one would make runs of different names the same."""
+    of_arms = {word for arm in ARMS.values() for word in arm.flags.split() if word.startswith("--")}
+    tried = {f"--{flag}" for options in scale.candidates.values() for settings in options for flag in settings}
+    return {"--seed", "--ccl-t-max", *of_arms, *tried}

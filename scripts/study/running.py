@@ -82,6 +82,7 @@ class Runner:
             self._call(
                 [*generate, *scale.generate.split(), "--path", folder / f"checkpoint_{name}.pt"], log, translations
             )
+            scores.unlink(missing_ok=True)  # --comet may be new
             self._call([*score, translations], log, scores)
             (figures,) = json.loads(scores.read_text())
             record[name] = {key: value for key, value in figures.items() if key not in ("system", "notes")}

@@ -1,11 +1,11 @@
 """The sizes that the study runs at: each one's corpus, model, and the settings that validation chooses among."""
 
 import itertools
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ccl_fairseq.cli import main as ccl
 from ccl_fairseq.data.corpus import Corpus
 from ccl_fairseq.data.multi30k import find_multi30k
 from ccl_fairseq.files import atomic_folder
@@ -35,7 +35,7 @@ def _a_third_of_multi30k(root: Path, out: Path) -> None:
 
 
 def _iwslt14(release: Path, out: Path) -> None:
-    subprocess.run(["ccl", "prepare", "iwslt14", release, "--out", out], check=True)
+    ccl(["prepare", "iwslt14", str(release), "--out", str(out)])
 
 
 _EVERY_SCALE = (

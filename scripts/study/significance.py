@@ -12,7 +12,7 @@ from plan import Result
 from sacrebleu import BLEU
 from scipy.stats import ttest_rel
 
-from ccl_fairseq.evaluation.measures import bootstrap_p, draw_resamples
+from ccl_fairseq.evaluation.measures import draw_resamples
 
 
 def mean_bleu(systems: Sequence[Result], samples: Sequence[Sequence[int]] | NDArray[np.int64]) -> NDArray[np.float64]:
@@ -32,10 +32,15 @@ def bleu(system: Result) -> float:
 
 
 def p_over_sentences(systems: Sequence[Result], controls: Sequence[Result]) -> float:
-    """Would these very models differ on other sentences? It is ccl score's test, on the seeds' mean."""
+    """Would these very models differ on other sentences? A paired bootstrap of the seeds' mean.
+
+    It is two-sided like the test beside it, which sacreBLEU's is not.
+    """
     samples, _ = draw_resamples(len(systems[0]["counts"]["length"]))
     observed = statistics.mean(map(bleu, systems)) - statistics.mean(map(bleu, controls))
-    return bootstrap_p(mean_bleu(systems, samples) - mean_bleu(controls, samples), observed) if observed else 1.0
+    differences = mean_bleu(systems, samples) - mean_bleu(controls, samples)
+    by_chance = abs(differences - differences.mean()) >= abs(observed)
+    return (int(by_chance.sum()) + 1) / (len(samples) + 1)
 
 
 def p_over_seeds(systems: Sequence[Result], controls: Sequence[Result]) -> float | None:

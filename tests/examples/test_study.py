@@ -4,9 +4,9 @@ import json
 import os
 import runpy
 import sys
-import sysconfig
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from fairseq_runs import REPOSITORY, TINY, history
 from iwslt_release import write_release_with_a_gap
@@ -17,7 +17,7 @@ sys.path.append(str(STUDY))
 from plan import ARMS, Plan  # noqa: E402
 from results import CHECKPOINTS, read_results  # noqa: E402
 from scales import SCALES  # noqa: E402
-from significance import bleu  # noqa: E402
+from significance import bleu, p_over_sentences  # noqa: E402
 from tables import tables  # noqa: E402
 
 
@@ -25,8 +25,9 @@ def test_only_settings_chosen_on_validation_see_the_test_set():
     results, order = {}, []
     plan = Plan(SCALES["multi30k"], 3, results)
     while job := next(plan.due(ARMS), None):
-        assert job.pilot is None or job.pilot in results
-        score = 30 if job.settings.get("ccl-alpha") == 5 else 20
+        assert job.pilot is None or "test" in results[job.pilot]
+        # The winner comes out lower when it is trained again, as on another machine.
+        score = 10 if job.is_final else 30 if job.settings.get("ccl-alpha") == 5 else 20
         results[job.name] = {"validations": [{"valid_bleu": score}], **({"test": {}} if job.is_final else {})}
         order.append(job)
     finals = [job for job in order if job.is_final]
@@ -34,6 +35,17 @@ def test_only_settings_chosen_on_validation_see_the_test_set():
     assert {arm: [job.seed for job in finals if job.arm == arm] for arm in ARMS} == {
         arm: [1] if ARMS[arm].one_seed else [1, 2, 3] for arm in ARMS
     }
+
+
+def test_the_test_over_sentences_is_two_sided():
+    def system(matches):
+        return {"counts": {"matches": [matches] * 4, "length": [20] * 100, "reference_length": [20] * 100}}
+
+    # The difference is 1.93 of its standard errors.
+    gains = np.array([1] * 30 + [-1] * 17 + [0] * 53)
+    better, worse = system(10 + gains), system([10] * 100)
+    assert p_over_sentences([better], [worse]) == p_over_sentences([worse], [better]) == pytest.approx(0.055, abs=0.02)
+    assert p_over_sentences([worse], [worse]) == 1
 
 
 def test_the_docs_hold_the_tables_of_the_committed_results():
@@ -48,7 +60,7 @@ def test_the_docs_hold_the_tables_of_the_committed_results():
 def test_a_toy_study_goes_on_from_its_result_files(corpus, tmp_path, monkeypatch, capsys):
     archive, results = write_release_with_a_gap(tmp_path, corpus), tmp_path / "results"
     monkeypatch.setitem(SCALES, "iwslt14", replace(SCALES["iwslt14"], prepare="--bpe-merges 100"))
-    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", os.defpath)
 
     def study(work, *flags):
         toy = [*TINY, "--max-update", 35, "--warmup-updates", 5, "--eval-bleu-args", '{"beam": 1, "max_len_b": 5}']
@@ -65,3 +77,8 @@ def test_a_toy_study_goes_on_from_its_result_files(corpus, tmp_path, monkeypatch
     assert bleu(best) == pytest.approx(best["bleu_compound_split"]) and f"| {bleu(best):.2f} " in printed
     with pytest.raises(SystemExit, match="other flags or text"):
         study("second work", "--lr", 1)
+    with pytest.raises(SystemExit, match="has no COMET"):
+        study("second work", "--comet")
+    with pytest.raises(SystemExit):
+        study("second work", "--seed", 5)
+    assert "the study sets --seed" in capsys.readouterr().err
