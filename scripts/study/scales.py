@@ -60,7 +60,7 @@ SCALES = {
             "baseline": [{"dropout": dropout} for dropout in (0.2, 0.3)],
             "rdrop": [{"dropout": 0.2, "ccl-alpha": alpha} for alpha in (5, 2, 1)],
             "rdrop-linear": [{"ccl-normalize": "max"}, {"ccl-normalize": "rank"}],
-            "cipherdaug": [{"dropout": 0.2, "ccl-alpha": 2, "ccl-alpha-warmup": 500}],
+            "cipherdaug": [{"dropout": 0.2, "ccl-alpha": 1, "ccl-alpha-warmup": 500}],
         },
     ),
     # The paper's own settings, as in examples/iwslt14.
