@@ -54,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sentences", type=int, default=100_000_000)
     parser.add_argument("--ranks", type=int, default=4)
-    parser.add_argument("--normalize", choices=("max", "rank"), default="max")
+    parser.add_argument("--normalize", choices=("max", "rank"), default="rank")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         spawn(run_rank, (args, folder), args.ranks)

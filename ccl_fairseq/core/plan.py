@@ -58,6 +58,7 @@ class Plan:
             "duration": None if self.schedule == "off" else settings.ccl_duration,
             "t_max": as_number(settings.ccl_t_max),
             "interval": settings.ccl_interval,
+            "normalize": settings.ccl_normalize,
             "shuffle_weights": settings.ccl_shuffle_weights,
             **_units(settings),
         }
@@ -85,6 +86,7 @@ def make_plan(settings: CCLSettings, length: RunLength, pretrained: bool) -> Pla
         duration=duration,
         t_max=t_max,
         interval=settings.ccl_interval,
+        normalize=settings.ccl_normalize or ("rank" if schedule in ("linear", "sqrt") else "max"),
         prescore=automatic or settings.ccl_prescore == "yes",
         ends_in_first_epoch=brief,
         shuffle_weights=settings.ccl_shuffle_weights,
@@ -118,7 +120,6 @@ def _units(settings: CCLSettings) -> dict[str, str]:
     return {
         "difficulty": settings.measure,
         "reduction": settings.ccl_reduction,
-        "normalize": settings.ccl_normalize,
         "divergence": settings.ccl_divergence,
     }
 

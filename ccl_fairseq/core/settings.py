@@ -67,7 +67,9 @@ class CCLSettings:
     ccl_difficulty: str = setting("cl", "what makes a sentence hard: cl, nll, length, objects or frames")
     ccl_difficulty_file: Optional[str] = setting(None, "your own difficulties, one number for each corpus line")
     ccl_reduction: str = setting("sum", "a sentence's CL loss is the sum or the mean over its tokens")
-    ccl_normalize: str = setting("max", "scale difficulty by max (Eq. 3) or by rank")
+    ccl_normalize: Optional[str] = setting(
+        None, "scale difficulty by max (Eq. 3) or by rank (default: rank under linear and sqrt, else max)"
+    )
     ccl_shuffle_weights: bool = setting(False, "as a control, deal the weights out among the sentences at random")
     ccl_prescore: str = setting("auto", "score the corpus before the first update: auto, yes or no")
 

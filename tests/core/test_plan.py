@@ -33,8 +33,9 @@ def write_pilot(folder, gaps=(0.1, 0.2, 0.3, 0.4, 0.5, 0.6), **changes):
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ({}, {"schedule": "linear", "duration": 800, "prescore": False}),
-        ({"t_max": "0.5"}, {"schedule": "gap", "t_max": 0.5, "duration": 800}),
+        ({}, {"schedule": "linear", "duration": 800, "prescore": False, "normalize": "rank"}),
+        ({"t_max": "0.5"}, {"schedule": "gap", "t_max": 0.5, "duration": 800, "normalize": "max"}),
+        ({"normalize": "max"}, {"schedule": "linear", "normalize": "max"}),
         ({"t_max": "0.5", "length": RunLength(100)}, {"duration": None}),
         ({"length": RunLength(100, 500, 1000)}, {"duration": 400}),
         ({"duration": 300, "length": RunLength(100)}, {"duration": 300}),

@@ -47,7 +47,7 @@ def test_an_update_is_eq_6_with_the_weights_of_eq_5(kind, tmp_path, caplog):
     scores = [1, 2, 4, 3]
     (tmp_path / "scores").write_text("".join(f"{score}\n" for score in scores))
     settings = {"ccl_difficulty_file": tmp_path / "scores", "ccl_duration": 5, "ccl_prescore": "yes", "ccl_alpha": 3}
-    settings |= {"ccl_substitution_prob": 0.3, "label_smoothing_factor": 0.1}
+    settings |= {"ccl_substitution_prob": 0.3, "label_smoothing_factor": 0.1, "ccl_normalize": "max"}
     trainer = trained(tmp_path, steady(kind), train=4, max_steps=1, **settings)
 
     model = steady(kind)

@@ -92,7 +92,7 @@ def test_each_row_of_both_views_has_its_sentences_image(illustrated):
 
 
 def test_objects_are_counted_where_there_are_detections(illustrated, tmp_path):
-    flags = ["--ccl-difficulty", "objects", "--ccl-duration", 1_000_000, "--max-epoch", 1]
+    flags = ["--ccl-difficulty", "objects", "--ccl-normalize", "max", "--ccl-duration", 1_000_000, "--max-epoch", 1]
     method = with_images(illustrated / "features.h5", "ccl_rdrop")
     train(illustrated / "bin", tmp_path, *flags, method=method, model=TINY_WITH_IMAGES).ok()
     expected = (1 - torch.arange(TRAIN_PAIRS) % 3 / 3).exp() - 1

@@ -75,7 +75,7 @@ def test_two_ranks_resume_exactly(request, tmp_path, name):
 @pytest.mark.parametrize("measure", ["cl", "frames", "length"])
 def test_several_splits_keep_their_own_difficulties(filterbanks, tmp_path, measure):
     flags = ["--train-subset", "train_st,train_more_st", "--ccl-difficulty", measure, "--ccl-duration", 1_000_000]
-    train(filterbanks, tmp_path, *flags, "--max-epoch", 1, **TRANSFORMER).ok()
+    train(filterbanks, tmp_path, *flags, "--ccl-normalize", "max", "--max-epoch", 1, **TRANSFORMER).ok()
     rows, weights = manifest(filterbanks, "train") + manifest(filterbanks, "train_more"), curriculum_state(tmp_path)
     assert history(tmp_path)[0]["scored"] == len(rows)
     scores = {
@@ -91,7 +91,7 @@ def test_a_difficulty_file_has_a_number_for_the_filtered_clips_too(mustc, tmp_pa
     ccl("prepare", "mustc", mustc, "-t", "de", "--vocab-size", 40, "--max-frames", 80, "--out", tmp_path / "st")
     (tmp_path / "hard.txt").write_text("".join(f"{row}\n" for row in range(CLIPS["train"])))
     flags = ["--ccl-difficulty-file", tmp_path / "hard.txt", "--ccl-duration", 1_000_000, "--max-epoch", 1]
-    train(tmp_path / "st", tmp_path, *flags, **TRANSFORMER).ok()
+    train(tmp_path / "st", tmp_path, *flags, "--ccl-normalize", "max", **TRANSFORMER).ok()
     rows = torch.tensor([int(row["id"].split("_")[-1]) for row in manifest(tmp_path / "st", "train")])
     assert len(rows) < CLIPS["train"]
     expected = (1 - (rows - rows.min()) / rows.max()).exp() - 1

@@ -22,8 +22,10 @@ from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.prepare_text import prepare_text
 
 
-def expected_weights(scores, competence):
-    return torch.exp(1 - (competence - (scores - scores.min()) / scores.max()).abs()) - 1
+def expected_weights(scores, competence, by_max=False):
+    share_below = (scores[None] < scores[:, None]).float().mean(1)
+    difficulty = (scores - scores.min()) / scores.max() if by_max else share_below
+    return torch.exp(1 - (competence - difficulty).abs()) - 1
 
 
 def test_defaults_train_with_a_linear_curriculum(default_run):
@@ -50,7 +52,7 @@ def test_weights_apply_between_the_first_epoch_and_the_end(default_run):
     assert differ == [False] * EPOCH + [True] * 3 * EPOCH + [False] * EPOCH
 
 
-def test_weights_follow_equations_3_and_5(default_run):
+def test_weights_follow_ranks_and_equation_5(default_run):
     folder, _ = default_run
     state, row = curriculum_state(folder, "checkpoint2.pt"), history(folder)[1]
     torch.testing.assert_close(state["weights"], expected_weights(state["scores"]["cl"], 0.5))
@@ -149,18 +151,19 @@ def test_off_needs_no_validation(data, tmp_path):
 def test_length_as_difficulty(data, tmp_path):
     from fairseq.data.data_utils import load_indexed_dataset
 
-    train(data, tmp_path, "--max-epoch", 1, "--ccl-duration", 14, "--ccl-difficulty", "length").ok()
+    flags = ["--ccl-duration", 14, "--ccl-difficulty", "length", "--ccl-normalize", "max"]
+    train(data, tmp_path, "--max-epoch", 1, *flags).ok()
     source = load_indexed_dataset(str(data / "train.en-xx.en"))
     lengths = torch.tensor(source.sizes).float()
-    torch.testing.assert_close(curriculum_state(tmp_path)["weights"], expected_weights(lengths, 0.5))
+    torch.testing.assert_close(curriculum_state(tmp_path)["weights"], expected_weights(lengths, 0.5, by_max=True))
 
 
 def test_nll_as_difficulty_with_mean_reduction(data, tmp_path):
-    flags = ["--ccl-duration", 14, "--ccl-difficulty", "nll", "--ccl-reduction", "mean"]
+    flags = ["--ccl-duration", 14, "--ccl-difficulty", "nll", "--ccl-reduction", "mean", "--ccl-normalize", "max"]
     train(data, tmp_path, "--max-epoch", 1, *flags).ok()
     state = curriculum_state(tmp_path)
     assert 3 < state["scores"]["nll"].mean() < 6  # about log(120) a token
-    torch.testing.assert_close(state["weights"], expected_weights(state["scores"]["nll"], 0.5))
+    torch.testing.assert_close(state["weights"], expected_weights(state["scores"]["nll"], 0.5, by_max=True))
     assert history(tmp_path)[0]["train_cl"] == pytest.approx(state["scores"]["cl"].mean().item())
 
 
