@@ -68,8 +68,18 @@ class AveragingTable(ScoreTable):
 def difficulty(scores: Tensor, normalize: str = "max") -> Tensor:
     """S in [0, 1]: Eq. 3, or the share of scores that are lower, so that ties stay tied."""
     if normalize == "rank":
-        return torch.searchsorted(ascending(scores), scores) / len(scores)
+        return _share_below(scores)
     return (scores - scores.min()).div_(scores.max().clamp(min=torch.finfo(scores.dtype).tiny))
+
+
+def _share_below(scores: Tensor) -> Tensor:
+    """The scores are looked up in their sorted order: in the corpus's, every search would miss the cache."""
+    order = torch.from_numpy(scores.numpy().argsort()) if scores.is_cpu else scores.argsort()
+    ordered = ascending(scores)
+    shares = torch.empty(len(scores), device=scores.device)
+    for rows, values in zip(order.split(2**20), ordered.split(2**20), strict=True):
+        shares[rows] = torch.searchsorted(ordered, values) / len(scores)
+    return shares
 
 
 def ascending(values: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ def test_real_runs_give_an_offline_page_and_pdf_figures(default_run, tmp_path, r
         [f"{best['valid_loss']:.4g}", str(best["num_updates"])]
     ] * 2
     assert [float(row[5]) for row in page.table("The readings")[1:]] == [row["competence"] for row in history(folder)]
-    assert {"Epoch", "competence", "median"} <= set(page.plots["Spread of difficulty, and competence"])
+    assert {"Epoch", "competence", "median"} <= set(page.plots["Difficulty and competence"])
     figures = [path.read_bytes() for path in (tmp_path / "figures").iterdir()]
     assert len(figures) == len(page.plots) == 6
     assert all(figure.startswith(b"%PDF") and b"/Type3" not in figure for figure in figures)

@@ -129,7 +129,7 @@ def curriculum_section(run: Run) -> Section:
         add("gap", "The gap, valid minus train", plots.lines({"gap": (steps, gaps)}, x, "Gap", t_max))
     competence = {"competence": (steps, _column(rows, "competence"))} if run.has_curriculum else {}
     if spread := _spread(rows, steps, "difficulty_quantiles"):
-        caption = "Spread of difficulty" + ", and competence" * run.has_curriculum
+        caption = "Difficulty and competence" if run.has_curriculum else "Spread of difficulty"
         add("difficulty", caption, plots.spread(*spread, x, "Difficulty", competence))
     elif competence:
         add("competence", "Competence", plots.lines(competence, x, "Competence"))
