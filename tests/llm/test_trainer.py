@@ -99,7 +99,7 @@ def test_loras_dropout_is_a_view_once_the_adapter_has_moved(tmp_path, caplog):
 
 
 def test_length_is_the_prompts(tmp_path):
-    trained(tmp_path, tiny_model(), ccl_difficulty="length", num_train_epochs=2)
+    trained(tmp_path, tiny_model(), ccl_difficulty="length", ccl_normalize="max", num_train_epochs=2)
     lengths = [row["labels"].count(-100) for row in examples(10)]
     assert column(tmp_path, "difficulty_quantiles")[0][-1] == pytest.approx(1 - min(lengths) / max(lengths))
 
