@@ -1,5 +1,6 @@
 import os
 import shutil
+import sysconfig
 
 os.environ["OMP_NUM_THREADS"] = "1"  # toy models only lose by threads, and two ranks share the cores
 
@@ -9,6 +10,7 @@ from fairseq_runs import BLEU, TEST_PAIRS, TRAIN_PAIRS, VALID_PAIRS, ccl, train
 from hypothesis import settings
 from image_runs import SENTENCES, write_detections, write_t5
 from speech_runs import write_mustc
+from warm_commands import warm_commands
 
 from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.prepare_text import prepare_text
@@ -24,6 +26,16 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def warm(tmp_path_factory, monkeypatch):
+    """Puts the warm commands in the installed ones' place."""
+    with warm_commands(tmp_path_factory.mktemp("commands")) as folder:
+        monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+        paths = {**sysconfig.get_paths(), "scripts": str(folder)}
+        monkeypatch.setattr(sysconfig, "get_path", lambda name, *_, **__: paths[name])
+        yield
 
 
 @pytest.fixture(scope="session")

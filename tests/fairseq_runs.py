@@ -31,8 +31,8 @@ CCL = ["--task", "ccl_translation", "--criterion", "ccl_rdrop"]
 BLEU = ["--eval-bleu", "--eval-bleu-remove-bpe", "sentencepiece", "--eval-bleu-args", '{"beam":1,"max_len_b":5}']
 
 # Each command gets a process of its own, forked from one that has loaded stock fairseq and nothing of ours.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["fairseq.trainer", "sacrebleu", "torch._dynamo", "pytest"])
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["fairseq.trainer", "sacrebleu", "torch._dynamo", "pytest"])
 
 
 def needs_shared(name):
@@ -75,15 +75,20 @@ class Result(NamedTuple):
         return [float(row[key]) for row in self.stats(tag)]
 
 
-def _main(command, args, log, cwd):
+def become(argv, cwd, stdout, stderr):
+    """Makes a forked process look like a command just started."""
     os.chdir(cwd)
-    with Path(log).open("w") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
+    os.dup2(stdout, 1)
+    os.dup2(stderr, 2)
     torch.set_num_threads(1)
     logging.root.handlers.clear()  # the command sets up its own
     multiprocessing.set_start_method("fork", force=True)  # for its loader workers
-    sys.argv = [command, *args]
+    sys.argv = argv
+
+
+def _main(command, args, log, cwd):
+    with Path(log).open("w") as file:
+        become([command, *args], cwd, file.fileno(), file.fileno())
     importlib.import_module(f"fairseq_cli.{command}").cli_main()
 
 
@@ -91,7 +96,7 @@ def run_together(command, *arg_lists, cwd=None):
     with tempfile.TemporaryDirectory() as scratch:
         logs = [Path(scratch, f"{index}.log") for index in range(len(arg_lists))]
         processes = [
-            _processes.Process(target=_main, args=(command, [str(arg) for arg in args], log, cwd or scratch))
+            PROCESSES.Process(target=_main, args=(command, [str(arg) for arg in args], log, cwd or scratch))
             for args, log in zip(arg_lists, logs, strict=True)
         ]
         for process in processes:

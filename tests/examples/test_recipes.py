@@ -1,4 +1,4 @@
-"""The shell recipes, as a user runs them."""
+"""The shell recipes, as a user runs them. The demo and the language models' start the installed commands cold."""
 
 import json
 import os
@@ -43,6 +43,7 @@ def table_rows(path):
 
 
 @pytest.mark.parametrize(("model", "arm"), [("text", "rdrop-linear"), ("tiny", "cipherdaug"), ("vl_t5", "baseline")])
+@pytest.mark.usefixtures("warm")
 def test_the_multi30k_recipe_from_the_repository_to_the_table(illustrated, request, tmp_path, model, arm):
     for split, name in (("train", "train"), ("valid", "val"), ("test", "test_2017_mscoco")):
         columns = ((illustrated / f"{split}.{end}").read_text().splitlines() for end in ("en", "xx", "images"))
@@ -62,6 +63,7 @@ def test_the_multi30k_recipe_from_the_repository_to_the_table(illustrated, reque
     assert "was made by" in recipe("multi30k/prepare.sh", tmp_path / "other", work, code=2, **variables)
 
 
+@pytest.mark.usefixtures("warm")
 def test_every_iwslt14_arm_from_the_archive_to_the_table(corpus, tmp_path):
     archive, work = write_release_with_a_gap(tmp_path, corpus), tmp_path / "my work"
     flags = [*TINY, "--max-update", 21, "--warmup-updates", 5, "--eval-bleu-args", '{"beam": 1, "max_len_b": 5}']
@@ -96,6 +98,7 @@ def test_every_iwslt14_arm_from_the_archive_to_the_table(corpus, tmp_path):
 
 
 @pytest.mark.parametrize(("model", "flags", "arm"), [("s2t", S2T, "rdrop"), ("speechut", SPEECHUT, "framemask")])
+@pytest.mark.usefixtures("warm")
 def test_the_mustc_recipe_from_the_corpus_to_the_table(mustc, tmp_path, model, flags, arm):
     flags = [*flags, "--max-epoch", 2, "--update-freq", 1, "--warmup-updates", 2]
     variables = {"MODEL": model, "VOCAB_SIZE": "40", "AVERAGE": "2", "GENERATE_FLAGS": "--max-len-b 5 --cpu"}

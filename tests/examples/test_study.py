@@ -57,6 +57,7 @@ def test_the_docs_hold_the_tables_of_the_committed_results():
     assert found and [title for title, table in found.items() if table not in text] == []
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_toy_study_goes_on_from_its_result_files(corpus, tmp_path, monkeypatch, capsys):
     archive, results = write_release_with_a_gap(tmp_path, corpus), tmp_path / "results"
     monkeypatch.setitem(SCALES, "iwslt14", replace(SCALES["iwslt14"], prepare="--bpe-merges 100"))
