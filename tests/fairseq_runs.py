@@ -32,7 +32,7 @@ BLEU = ["--eval-bleu", "--eval-bleu-remove-bpe", "sentencepiece", "--eval-bleu-a
 
 # Each command gets a process of its own, forked from one that has loaded stock fairseq and nothing of ours.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["fairseq.trainer", "sacrebleu", "torch._dynamo", "pytest"])
+PROCESSES.set_forkserver_preload(["fairseq.trainer", "sacrebleu", "sacremoses", "torch._dynamo", "pytest"])
 
 
 def needs_shared(name):
