@@ -7,6 +7,7 @@ from fairseq.modules import MultiheadAttention
 from fairseq_runs import checkpoint, train
 from toy_models import ShiftedSource, assert_same_step, make_batch, make_criterion, make_model, step
 
+from ccl_fairseq.compat.checkpoints import allow_stock_checkpoints
 from ccl_fairseq.tasks.speedups import sped_up
 
 
@@ -69,4 +70,5 @@ def test_one_flag_gives_fairseqs_rdrop_mask_for_mask(data, baseline_run, tmp_pat
         for name, flags in (("ours", ["--ccl-stock-layers"]), ("fast", []))
     )
     assert ours == pytest.approx(theirs, abs=2e-3) and fast != pytest.approx(theirs, abs=2e-3)
+    allow_stock_checkpoints()  # the baseline was saved without the plugin
     assert checkpoint(tmp_path / "fast")["model"].keys() == checkpoint(baseline_run)["model"].keys()
