@@ -30,9 +30,12 @@ TINY = ANY_TINY + shlex.split("--arch transformer --share-all-embeddings --encod
 CCL = ["--task", "ccl_translation", "--criterion", "ccl_rdrop"]
 BLEU = ["--eval-bleu", "--eval-bleu-remove-bpe", "sentencepiece", "--eval-bleu-args", '{"beam":1,"max_len_b":5}']
 
-# Each command gets a process of its own, forked from one that has loaded stock fairseq and nothing of ours.
+# Each command gets a process of its own, forked from one that has loaded the libraries and nothing of ours.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["fairseq.trainer", "sacrebleu", "sacremoses", "torch._dynamo", "pytest"])
+OPTIONAL_LIBRARIES = ["transformers.models.t5.modeling_t5", "transformers.trainer"]  # skipped where not installed
+PROCESSES.set_forkserver_preload(
+    ["fairseq.trainer", "sacrebleu", "sacremoses", "torch._dynamo", "pytest", *OPTIONAL_LIBRARIES]
+)
 
 
 def needs_shared(name):

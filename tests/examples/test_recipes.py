@@ -1,4 +1,4 @@
-"""The shell recipes, as a user runs them. The demo and the language models' start the installed commands cold."""
+"""The shell recipes, as a user runs them. The demo and Alpaca's start the installed commands cold."""
 
 import json
 import os
@@ -110,6 +110,7 @@ def test_the_mustc_recipe_from_the_corpus_to_the_table(mustc, tmp_path, model, f
     assert [row[:2] for row in table_rows(work / "tst-COMMON.md")] == [[arm, f"{score['bleu']:.2f}"]]
 
 
+@pytest.mark.usefixtures("warm")
 def test_every_alma_arm_from_the_release_to_the_tables(tmp_path):
     pytest.importorskip("peft")
     english = [record["output"] for record in alpaca_records(12)]
