@@ -25,6 +25,7 @@ lint: .venv/installed
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/python" scripts/check_released.py
 
 # Below Python 3.11 the dependency is official fairseq, whose omegaconf pin pip 24.1 and later reject.
 # fairseq finds `--user-dir ccl_fairseq` only beside itself, where an editable install puts nothing: hence the link.
