@@ -11,9 +11,9 @@ from measure import clock, in_fresh_process, peak_megabytes
 from torch import Tensor
 from torch.nn.functional import linear
 
-from ccl_fairseq.core.fused_loss import CPU_CHUNK_TOKENS, fused_loss
 from ccl_fairseq.core.loss import Objective, plain_loss
-from ccl_fairseq.core.products import add_product, wide_product, zeros_for_products
+from ccl_fairseq.kernels.fused_loss import CPU_CHUNK_TOKENS, fused_loss
+from ccl_fairseq.kernels.products import add_product, wide_product, zeros_for_products
 
 # Tokens, types and width.
 SHAPES = {

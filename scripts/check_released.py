@@ -5,19 +5,38 @@ from pathlib import Path
 
 import griffe
 
+from ccl_fairseq.moved import MOVED
+
 RELEASED = ("b15b512",)
 REPOSITORY = Path(__file__).parents[1]
 PACKAGE = "ccl_fairseq"
 
 
 def breakages(released: griffe.Object | griffe.Alias, today: griffe.Object | griffe.Alias) -> list[str]:
+    return [each.explain() for each in griffe.find_breaking_changes(released, today) if _is_real(each)]
+
+
+def _is_real(breakage: griffe.Breakage) -> bool:
+    if isinstance(breakage, griffe.ClassRemovedBaseBreakage) and isinstance(breakage.obj, griffe.Class):
+        return breakage.old_value[0].canonical_name not in (base.name for base in breakage.obj.mro())  # it only moved
     # An attribute's expression is no interface. The flags' defaults are, and tests/released compares those.
-    found = griffe.find_breaking_changes(released, today)
-    return [each.explain() for each in found if each.kind is not griffe.BreakageKind.ATTRIBUTE_CHANGED_VALUE]
+    return not isinstance(breakage, griffe.AttributeChangedValueBreakage)
+
+
+def add_old_names(package: griffe.Object | griffe.Alias) -> None:
+    """griffe reads the source, and so cannot see what the table does on import."""
+    for old, new in MOVED.items():
+        parent, _, name = old.rpartition(".")
+        if new.startswith(f"{old}."):  # a package has taken the module's name
+            for member in package[new].members.values():
+                package[old].set_member(member.name, griffe.Alias(member.name, member))
+        elif parent not in MOVED:
+            package[parent].set_member(name, griffe.Alias(name, package[new]))
 
 
 def main() -> None:
     today = griffe.load(PACKAGE, search_paths=[REPOSITORY], allow_inspection=False)
+    add_old_names(today)
     for commit in RELEASED:
         released = griffe.load_git(PACKAGE, ref=commit, repo=REPOSITORY, allow_inspection=False)
         if broken := breakages(released, today):

@@ -12,7 +12,7 @@ from transformers import HfArgumentParser
 
 import ccl_fairseq.tasks  # noqa: F401
 from ccl_fairseq.cli import main
-from ccl_fairseq.llm.settings import TrainerSettings
+from ccl_fairseq.llm.trainer.settings import TrainerSettings
 
 
 def declared_flags():

@@ -11,7 +11,7 @@ from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.speech.options import SpeechOptions
 from ccl_fairseq.data.speech.table import TableLayout
 from ccl_fairseq.llm.options import DecodingOptions, FinetuneOptions
-from ccl_fairseq.llm.settings import TrainerSettings
+from ccl_fairseq.llm.trainer.settings import TrainerSettings
 
 PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/README.md")]
 

@@ -35,8 +35,8 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..evaluation.difficulty import write_difficulties
-    from ..evaluation.difficulty_table import check_replaceable
+    from ..evaluation.difficulty.scoring import write_difficulties
+    from ..evaluation.difficulty.table import check_replaceable
 
     if args.draws < 1:
         raise CCLError(f"--draws must be at least 1, not {args.draws}.")
@@ -54,13 +54,13 @@ def _run(args: argparse.Namespace) -> None:
 
     if checkpoint.is_file():
         _refuse(args, "a fairseq checkpoint", "language_pair", "max_length")
-        from ..tasks.sentences import load_sentences
+        from ..workflows.difficulty_of_split import load_sentences
 
         scorer, sentences = checkpoint, load_sentences(checkpoint, options)
     else:
         _refuse(args, "a language model", "image_features", "user_dir")
         require_extra("ccl difficulty", "llm")
-        from ..llm.sentences import load_sentences as load_records
+        from ..workflows.difficulty_of_records import load_sentences as load_records
 
         scorer, sentences = given, load_records(args.model, options)
     print_notes([*sentences.notes, *write_difficulties(sentences, args.draws, own_columns, out)])
@@ -68,7 +68,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _own_columns(given: list[str]) -> dict[str, Path]:
-    from ..evaluation.difficulty_table import OWN_COLUMNS
+    from ..evaluation.difficulty.table import OWN_COLUMNS
 
     columns: dict[str, Path] = {}
     for text in given:

@@ -47,6 +47,6 @@ def either_spelling(parser: argparse.ArgumentParser) -> Callable[..., Any]:
 def _run(args: argparse.Namespace) -> None:
     options = from_mapping(FinetuneOptions, vars(args))
     require_extra("ccl finetune", "llm")
-    from ..llm.finetune import finetune
+    from ..llm.tuning.finetune import finetune
 
     finetune(options, [*args.trainer_flags, "--output_dir", args.output_dir])

@@ -41,7 +41,7 @@ def _run(args: argparse.Namespace) -> None:
     options = from_mapping(DecodingOptions, vars(args))
     require_extra("ccl generate", "llm")
     from ..llm.generate import from_texts, generate, read_inputs
-    from ..llm.records import parse_direction
+    from ..llm.records.reading import parse_direction
 
     _check_outputs(args)
     direction = parse_direction(args.language_pair)

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..core.settings import from_mapping
 from ..errors import CCLError
-from ..evaluation.comet import DEFAULT_MODEL, install_comet
 from ..evaluation.options import ReportOptions, ScoreOptions
+from ..evaluation.scores.comet import DEFAULT_MODEL, install_comet
 
 
 def add_parser(commands: Any) -> None:
@@ -53,10 +53,10 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..evaluation.buckets import score_by_bucket
-    from ..evaluation.difficulty_table import read_table
-    from ..evaluation.score import Translations
-    from ..evaluation.table import as_records, as_table
+    from ..evaluation.difficulty.buckets import score_by_bucket
+    from ..evaluation.difficulty.table import read_table
+    from ..evaluation.scores.score import Translations
+    from ..evaluation.scores.table import as_records, as_table
 
     if args.difficulty is None and (args.buckets, args.by) != (ReportOptions.buckets, ReportOptions.by):
         raise CCLError("--buckets and --by need a table from ccl difficulty; give it as --difficulty.")

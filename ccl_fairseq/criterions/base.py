@@ -15,8 +15,6 @@ from fairseq.logging import metrics
 from fairseq.tasks.speech_to_text import SpeechToTextTask
 from torch import Tensor, nn
 
-from ..core.fused_loss import fused_loss
-from ..core.head import loss_in_head
 from ..core.loss import (
     ROUNDING_CL,
     Objective,
@@ -29,6 +27,8 @@ from ..core.loss import (
 )
 from ..core.settings import CCLSettings, read_settings, setting
 from ..errors import CCLError, exit_on_error
+from ..kernels.fused_loss import fused_loss
+from ..kernels.head import loss_in_head
 from .head import can_fuse, log_probabilities, output_head
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from fairseq.data.data_utils import numpy_seed
 from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
-from ..core.head import fuses_unless
 from ..core.probe import probing
+from ..kernels.head import fuses_unless
 
 
 def output_head(model: nn.Module) -> Any:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .trainer import CCLSeq2SeqTrainer, CCLTrainer, CCLTrainingArguments
+    from .trainer.ccl_trainer import CCLSeq2SeqTrainer, CCLTrainer, CCLTrainingArguments
 
 __all__ = ["CCLSeq2SeqTrainer", "CCLTrainer", "CCLTrainingArguments"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     """On demand, since importing the Trainer takes seconds."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import trainer
+    from .trainer import ccl_trainer
 
-    return getattr(trainer, name)
+    return getattr(ccl_trainer, name)

@@ -9,13 +9,13 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
 from ..errors import CCLError
-from ..evaluation.hypotheses import listed
+from ..evaluation.scores.hypotheses import listed
 from ..files import read_lines
-from .encoding import Encoder
 from .models import context_length, load_for_inference
 from .options import DecodingOptions
-from .prompts import choose_template
-from .records import Conversation, Direction, Example, Translation, blaming, read_examples
+from .records.encoding import Encoder
+from .records.prompts import choose_template
+from .records.reading import Conversation, Direction, Example, Translation, blaming, read_examples
 
 logger = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from ..core.settings import CCLSettings
 from ..criterions.base import CCL_KEY, ConsistencyCriterion, Step
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
+from ..kernels.fairseq_layers import sped_up
 from .host import STATE_KEY, Host
 from .run import Run
 from .scoring import probe_batch
-from .speedups import sped_up
 
 if TYPE_CHECKING:
     from fairseq.tasks import FairseqTask as _Task

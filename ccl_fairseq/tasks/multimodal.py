@@ -16,9 +16,9 @@ from torch import Tensor
 
 from ..core.alpha import infer_alpha
 from ..core.settings import CCLSettings, setting
+from ..datasets.cipher import CipherDataset
+from ..datasets.images import ImageDataset
 from ..errors import CCLError, exit_on_error
-from .cipher_dataset import CipherDataset
-from .image_dataset import ImageDataset
 from .translation import CCLTranslationTask
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from ..core.plan import make_plan, warn_of_idle_stages
 from ..core.probe import warn_of_unequal_lengths
 from ..core.progress import Progress, check_state
 from ..criterions import ConsistencyCriterion
-from .dataset_checks import check_ids, mean_target_length
+from ..datasets.checks import check_ids, mean_target_length
 from .host import Host
 from .scoring import Scorer
 

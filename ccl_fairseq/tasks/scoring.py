@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..core.loss import SentenceLosses
 from ..core.probe import batch_seed, mean_cl, probing
 from ..criterions import ConsistencyCriterion
-from .speedups import sped_up
+from ..kernels.fairseq_layers import sped_up
 
 
 def probe_batch(model: nn.Module, criterion: ConsistencyCriterion, sample: dict[str, Any], seed: int) -> SentenceLosses:

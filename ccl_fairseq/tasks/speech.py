@@ -9,10 +9,10 @@ from fairseq.tasks.speech_to_text import SpeechToTextTask
 from torch import Tensor, nn
 
 from ..core.settings import CCLSettings
+from ..datasets.speech import SpeechDataset
 from ..errors import CCLError, exit_on_error
-from .allocator import reuse_large_blocks
+from ..kernels.allocator import reuse_large_blocks
 from .hook import CurriculumHook
-from .speech_dataset import SpeechDataset
 
 
 @register_task("ccl_speech_to_text")

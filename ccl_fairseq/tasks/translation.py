@@ -11,8 +11,8 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 from ..criterions import CCLCipherDAugCriterion
 from ..data.cipher_views import find_views
+from ..datasets.cipher import CipherDataset
 from ..errors import CCLError, exit_on_error
-from .cipher_dataset import CipherDataset
 from .hook import CurriculumHook
 
 

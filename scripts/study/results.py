@@ -8,9 +8,9 @@ from plan import Result
 from sacrebleu import BLEU
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.evaluation.hypotheses import read_hypotheses
-from ccl_fairseq.evaluation.runs import Run, read_run
-from ccl_fairseq.evaluation.text import Text
+from ccl_fairseq.evaluation.runs.reading import Run, read_run
+from ccl_fairseq.evaluation.scores.hypotheses import read_hypotheses
+from ccl_fairseq.evaluation.scores.text import Text
 from ccl_fairseq.files import read_lines, write_text_atomically
 
 FORMAT = 1

@@ -12,7 +12,7 @@ from results import CHECKPOINTS, FORMAT, sentence_counts, training_record
 from scales import Scale
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.evaluation.difficulty_table import read_table
+from ccl_fairseq.evaluation.difficulty.table import read_table
 from ccl_fairseq.files import atomic_file, write_text_atomically
 
 _AVERAGED = "5"  # epochs, as in CipherDAug

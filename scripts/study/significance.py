@@ -12,7 +12,7 @@ from plan import Result
 from sacrebleu import BLEU
 from scipy.stats import ttest_rel
 
-from ccl_fairseq.evaluation.measures import draw_resamples
+from ccl_fairseq.evaluation.scores.measures import draw_resamples
 
 
 def mean_bleu(systems: Sequence[Result], samples: Sequence[Sequence[int]] | NDArray[np.int64]) -> NDArray[np.float64]:

@@ -9,8 +9,8 @@ from results import CHECKPOINTS, as_run
 from significance import bleu, mean_bleu, p_over_seeds, p_over_sentences
 from tabulate import tabulate
 
-from ccl_fairseq.evaluation.buckets import split_into_buckets
-from ccl_fairseq.evaluation.convergence import best_validation, first_to_reach
+from ccl_fairseq.evaluation.difficulty.buckets import split_into_buckets
+from ccl_fairseq.evaluation.runs.convergence import best_validation, first_to_reach
 
 Cells = dict[str, str]
 

@@ -10,8 +10,8 @@ from loss_inputs import inputs, objectives, reference
 from torch.nn.functional import cross_entropy
 from torch.overrides import TorchFunctionMode
 
-from ccl_fairseq.core.fused_loss import fused_loss
 from ccl_fairseq.core.loss import Objective, by_sentence, plain_loss
+from ccl_fairseq.kernels.fused_loss import fused_loss
 
 
 def through_identity_head(logits, target, weights, objective):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from fairseq_runs import ccl, ccl_refusal
 
-from ccl_fairseq.evaluation.comet import environment
+from ccl_fairseq.evaluation.scores.comet import environment
 
 PYTHON = environment() / "bin" / "python"
 needs_comet = pytest.mark.skipif(not PYTHON.exists(), reason="needs COMET's environment; `make comet` builds it")

@@ -7,7 +7,7 @@ import pytest
 from fairseq_runs import SHARED_DATA, ccl, needs_shared
 from sacrebleu import TER
 
-from ccl_fairseq.evaluation.measures import Measure, mean_column, sacrebleu_column
+from ccl_fairseq.evaluation.scores.measures import Measure, mean_column, sacrebleu_column
 
 
 @pytest.mark.parametrize(("p", "mark"), [(None, ""), (0.05, ""), (0.049, "†"), (0.01, "†"), (0.009, "‡")])

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from llm_runs import CHAT_TEMPLATE, tiny_model, tiny_tokenizer
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.batches import IDS, TEXT_MASK
-from ccl_fairseq.llm.dataset import EncodedDataset
-from ccl_fairseq.llm.encoding import Encoder
-from ccl_fairseq.llm.prompts import choose_template
-from ccl_fairseq.llm.records import Conversation, Translation
-from ccl_fairseq.llm.substitution import Substitution
+from ccl_fairseq.llm.records.dataset import EncodedDataset
+from ccl_fairseq.llm.records.encoding import Encoder
+from ccl_fairseq.llm.records.prompts import choose_template
+from ccl_fairseq.llm.records.reading import Conversation, Translation
+from ccl_fairseq.llm.trainer.batches import IDS, TEXT_MASK
+from ccl_fairseq.llm.trainer.substitution import Substitution
 
 TOKENIZER = tiny_tokenizer()
 ASK = " Write a response that appropriately completes the request.\n\n### Instruction:\n"

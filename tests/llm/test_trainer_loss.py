@@ -19,8 +19,8 @@ from llm_runs import (
 from torch.nn.functional import cross_entropy, kl_div
 from transformers import DataCollatorForSeq2Seq
 
-from ccl_fairseq.llm.batches import IDS
-from ccl_fairseq.llm.substitution import Substitution
+from ccl_fairseq.llm.trainer.batches import IDS
+from ccl_fairseq.llm.trainer.substitution import Substitution
 
 PLAIN_LOSS_MODELS = ("gemma2", "cohere", "marian")
 

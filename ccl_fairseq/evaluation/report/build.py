@@ -1,8 +1,8 @@
 """From a user's folders and files to the sections of their report."""
 
-from ..difficulty_table import read_table
+from ..difficulty.table import read_table
 from ..options import ReportOptions, ScoreOptions
-from ..runs import read_runs, short_names
+from ..runs.reading import read_runs, short_names
 from .page import Section
 from .sentences import sentence_section
 from .training import curriculum_section, validation_section

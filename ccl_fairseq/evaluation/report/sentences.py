@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.stats import spearmanr
 
-from ..buckets import bucket_means, numeric_features, split_into_buckets
-from ..difficulty_table import DifficultyTable
-from ..table import number
+from ..difficulty.buckets import bucket_means, numeric_features, split_into_buckets
+from ..difficulty.table import DifficultyTable
+from ..scores.table import number
 from . import plots
 from .page import Case, Cases, Plot, Section, Table
 

@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 
 from ...core.history import VALIDATION_SCORES, Row, gap_of
 from ...errors import CCLError
-from ..convergence import best_validation, first_to_reach
-from ..diagnosis import warnings
-from ..runs import WHY_EMPTY, Run
-from ..table import number
+from ..runs.convergence import best_validation, first_to_reach
+from ..runs.diagnosis import warnings
+from ..runs.reading import WHY_EMPTY, Run
+from ..scores.table import number
 from . import plots
 from .page import Plot, Section, Table
 

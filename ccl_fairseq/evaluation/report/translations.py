@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import CCLError
-from ..buckets import ScoredBucket, score_by_bucket, why_unfit
-from ..difficulty_table import DifficultyTable
+from ..difficulty.buckets import ScoredBucket, score_by_bucket, why_unfit
+from ..difficulty.table import DifficultyTable
 from ..options import ReportOptions, ScoreOptions
-from ..runs import short_names
-from ..score import Scores, Translations
-from ..table import bucket_grid, legend, means_grid, system_grid
+from ..runs.reading import short_names
+from ..scores.score import Scores, Translations
+from ..scores.table import bucket_grid, legend, means_grid, system_grid
 from . import plots
 from .page import Case, Cases, Plot, Section, Table
 from .sentences import case, extreme_rows

@@ -12,7 +12,7 @@ from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM
 
 from ..models import load_for_inference
-from ..prompts import choose_template
+from ..records.prompts import choose_template
 from .catalogue import Benchmark
 from .options import BenchmarkOptions
 from .results import TaskResult

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import CCLError
-from ..records import read_json
+from ..records.reading import read_json
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The fairseq datasets that the tasks load."""

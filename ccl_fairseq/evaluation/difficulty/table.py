@@ -1,0 +1,122 @@
+"""The table that `ccl difficulty` writes, and that a user may sort, extend and save again."""
+
+import csv
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import CCLError
+from ...files import as_number, atomic_file, read_header, read_lines
+
+FORMAT = 1
+LOSSES = ("cl", "cl_per_token", "run_mean_cl", "nll_per_token")
+TEXTS = ("name", "source", "target")
+OWN_COLUMNS = ("line", *LOSSES, "tokens", "length", "frames", "objects", *TEXTS, "format")
+_NEEDED = ("line", "cl")
+# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_MISSING = ("", "na", "n/a", "#n/a", "nan")
+
+
+@dataclass
+class DifficultyTable:
+    """Its rows are in the order of the corpus."""
+
+    path: Path
+    cells: dict[str, list[str]]
+
+    def __len__(self) -> int:
+        return len(self.cells["line"])
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [name for name in self.cells if name and name not in ("line", "format", *LOSSES, *TEXTS)]
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """NaN for an empty cell."""
+        if name not in self.cells:
+            raise CCLError(f"{self.path} has no column {name}; it has {', '.join(filter(None, self.cells))}.")
+        return np.array([self.number(name, row) for row in range(len(self))])
+
+    def text(self, name: str, row: int) -> str:
+        cell = self.cells[name][row] if name in self.cells else ""
+        return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+    def number(self, name: str, row: int) -> float:
+        cell = self.cells[name][row].strip()
+        number = math.nan if cell.lower() in _MISSING else as_number(cell)
+        if number is None or math.isinf(number):
+            raise CCLError(
+                f"{self.path} has {cell[:40]!r} for {name} of sentence {self.cells['line'][row]}; "
+                "give a number with a decimal point, such as 2.5, or leave the cell empty."
+            )
+        return number
+
+
+def check_replaceable(path: Path, added: Collection[str]) -> None:
+    """`added` names the user's columns that the new table will have."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise CCLError(f"Cannot write {path}; name a file in a folder that exists.")
+    if not path.exists() or not path.stat().st_size:
+        return
+    if (found := read_header(path, _NEEDED)) is None:
+        raise CCLError(f"{path} exists and is not a table of ccl difficulty; choose another --out.")
+    if lost := [name for name in found[1] if name not in ("", *OWN_COLUMNS, *added)]:
+        raise CCLError(f"{path} has columns of your own ({', '.join(lost)}) that would be lost; choose another --out.")
+
+
+def write_table(path: Path, columns: Mapping[str, Sequence[Any]]) -> None:
+    with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerow([*columns, "format"])
+        writer.writerows([*map(_cell, row), FORMAT] for row in zip(*columns.values(), strict=True))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        text = " ".join(value.replace("\0", " ").split())  # a row is one line, for sort and cut
+        return "'" + text if _FORMULA.match(text) else text
+    if not math.isfinite(value):
+        return ""
+    return str(int(value)) if value == int(value) else f"{value:.6g}"
+
+
+def read_table(path: Path) -> DifficultyTable:
+    found = read_header(path, _NEEDED)
+    if found is None:
+        raise CCLError(f"The first line of {path} does not name the columns line and cl; give ccl difficulty's table.")
+    delimiter, header = found
+    csv.field_size_limit(2**31 - 1)
+    reader = csv.reader((line + "\n" for line in read_lines(path)), delimiter=delimiter, strict=True)
+    rows = []
+    try:
+        next(reader)
+        for row in reader:
+            if "".join(row).strip():
+                rows.append(_by_line(row, header, f"{path}, line {reader.line_num},"))
+    except csv.Error as error:
+        raise CCLError(f"{path}, line {reader.line_num}, is not quoted as a spreadsheet would ({error}).") from None
+    if not rows:
+        raise CCLError(f"{path} has no sentences.")
+    rows.sort(key=lambda row: row[0])
+    table = DifficultyTable(path, {name: [row[index] for _, row in rows] for index, name in enumerate(header)})
+    if "format" in header and (later := table.numbers("format") > FORMAT).any():
+        version = table.cells["format"][later.argmax()]
+        raise CCLError(f"{path} has format {version} and this release reads {FORMAT}; upgrade ccl-fairseq.")
+    return table
+
+
+def _by_line(row: list[str], header: list[str], place: str) -> tuple[int, list[str]]:
+    if len(row) < len(header) or "".join(row[len(header) :]).strip():
+        raise CCLError(f"{place} has {len(row)} cells and the header has {len(header)}; give each row every column.")
+    line = as_number(row[header.index("line")])
+    if line is None or not line.is_integer():
+        raise CCLError(f"{place} has no whole number in the column line.")
+    row[header.index("line")] = str(int(line))
+    return int(line), row

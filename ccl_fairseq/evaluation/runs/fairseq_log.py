@@ -1,0 +1,64 @@
+"""The validations in what fairseq-train printed, which is all that a run without the plugin leaves."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...core.history import VALIDATION_SCORES, Row
+from ...files import as_number, read_lines
+
+_SIMPLE_LINE = re.compile(r"epoch \d+(?: \| valid on '(.+?)' subset)?( \| .*|: +\d+ / \d+ .*)")
+_SIMPLE_VALUE = re.compile(r"(\w+)[ =]([^ ,]+)")
+_JSON_LINE = re.compile(r'\{"epoch": .*\}')
+
+
+def read_logged_validations(logs: Iterable[Path]) -> list[Row]:
+    """Those of the first subset, in the form of ccl_validation.jsonl. Give a resumed run's logs in their order."""
+    scores: dict[int, Row] = {}
+    clock = {0: 0.0}
+    first_subset, last_wall, earlier_seconds = None, 0.0, 0.0
+    for subset, values in (entry for log in logs for entry in _entries(log)):
+        update = int(values["num_updates"])
+        if subset is not None:
+            first_subset = first_subset or subset
+            if subset == first_subset:
+                scores[update] = {f"valid_{key}": values[key] for key in VALIDATION_SCORES if key in values}
+        elif "wall" in values:
+            # A resumed run starts its clock again, and repeats the updates since its checkpoint.
+            if values["wall"] < last_wall or update < max(clock):
+                clock = {done: seconds for done, seconds in clock.items() if done < max(update, 1)}
+                scores = {done: row for done, row in scores.items() if done <= update}
+                earlier_seconds = max(clock.values())
+            last_wall = values["wall"]
+            clock[update] = earlier_seconds + last_wall
+    seconds = np.interp(list(scores), list(clock), list(clock.values())).tolist()
+    rows = ({"num_updates": update, **row} for update, row in scores.items())
+    timed = [{**row, "elapsed_seconds": round(time, 1)} for row, time in zip(rows, seconds, strict=True)]
+    return sorted(timed, key=lambda row: row["num_updates"])
+
+
+def _entries(log: Path) -> Iterator[tuple[str | None, dict[str, float]]]:
+    """The validation subset, or None in training, and the line's numbers."""
+    for line in read_lines(log):
+        if found := _JSON_LINE.search(line):
+            subset, texts = _from_json(found[0])
+        elif found := _SIMPLE_LINE.search(line):
+            subset, texts = found[1], dict(_SIMPLE_VALUE.findall(found[2]))
+        else:
+            continue
+        values = {key: number for key, text in texts.items() if (number := as_number(text)) is not None}
+        if "num_updates" in values:
+            yield subset, {key: number for key, number in values.items() if np.isfinite(number)}
+
+
+def _from_json(text: str) -> tuple[str | None, dict[str, str]]:
+    try:
+        record = json.loads(text)
+    except json.JSONDecodeError:  # two processes wrote into one line
+        return None, {}
+    tag = next((key.removesuffix("num_updates") for key in record if key.endswith("num_updates")), "")
+    texts = {key.removeprefix(tag): str(value) for key, value in record.items()}
+    return None if tag in ("", "train_") else tag[:-1], texts

@@ -1,0 +1,97 @@
+"""What a training run has recorded so far, whichever host trained it."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...core.history import FILE_NAME, VALIDATION_FILE, VALIDATION_SCORES, Row, read_history, read_validations
+from ...errors import CCLError
+from ...files import read_lines
+from .fairseq_log import read_logged_validations
+
+WHY_EMPTY = (
+    f"holds no {FILE_NAME} and no validation score. A run writes them at the end of its first epoch. "
+    "For a run without the plugin, give what fairseq-train printed, or keep that in its folder as a .log file."
+)
+_TRAINER_STATE = "trainer_state.json"
+
+
+@dataclass
+class Run:
+    """A baseline has no history."""
+
+    name: str
+    validations: list[Row]
+    history: list[Row]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.history[-1].get("settings", {}) if self.history else {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.validations and not self.history
+
+    @property
+    def has_curriculum(self) -> bool:
+        return any(row["competence"] is not None for row in self.history)
+
+    @property
+    def is_vanilla(self) -> bool:
+        """The paper's vanilla CL: two views, and no curriculum."""
+        return bool(self.history) and not self.has_curriculum
+
+    def scored(self, metric: str) -> list[Row]:
+        return [row for row in self.validations if row.get(f"valid_{metric}") is not None]
+
+
+def read_runs(paths: Sequence[Path]) -> list[Run]:
+    """Some may have nothing yet, but not all."""
+    runs = [read_run(path, name) for path, name in zip(paths, short_names(paths), strict=True)]
+    if all(run.is_empty for run in runs):
+        raise CCLError(f"{paths[0]} {WHY_EMPTY}")
+    return runs
+
+
+def read_run(path: Path, name: str) -> Run:
+    """From a save folder, a history file, or fairseq's log."""
+    if not path.exists():
+        raise CCLError(f"{path} does not exist; give a run's save folder.")
+    if path.suffix == ".pt":
+        raise CCLError(f"{path} is a checkpoint; give its save folder, {path.parent}.")
+    is_history = path.is_file() and ".jsonl" in path.suffixes
+    history = read_history(path) if is_history or (path / FILE_NAME).exists() else []
+    if (path / VALIDATION_FILE).exists():
+        validations = read_validations(path)
+    elif history:
+        validations = [row for row in history if any(f"valid_{key}" in row for key in VALIDATION_SCORES)]
+    elif states := [*path.glob(_TRAINER_STATE), *path.glob(f"checkpoint-*/{_TRAINER_STATE}")]:
+        validations = _evaluations(max(states, key=_age))
+    else:
+        validations = read_logged_validations([path] if path.is_file() else sorted(path.glob("*.log"), key=_age))
+    return Run(name, validations, history)
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Each path without the folders that all of them share."""
+    whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100, since a link keeps its own name
+    if twice := [path for path in whole if whole.count(path) > 1]:
+        raise CCLError(f"{twice[0]} is given twice; name it once.")
+    shared = os.path.commonpath([path.parent for path in whole]) if whole else ""
+    return [str(path.relative_to(shared)) for path in whole]
+
+
+def _age(path: Path) -> int:
+    return path.stat().st_mtime_ns
+
+
+def _evaluations(state: Path) -> list[Row]:
+    """transformers keeps no clock beside them."""
+    try:
+        log = json.loads("".join(read_lines(state)))["log_history"]
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise CCLError(f"{state} is not as the Trainer writes it; if the run is saving now, try again.") from None
+    return [{"num_updates": entry["step"], "valid_loss": entry["eval_loss"]} for entry in log if "eval_loss" in entry]

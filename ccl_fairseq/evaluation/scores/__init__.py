@@ -1,0 +1,1 @@
+"""BLEU, chrF and COMET of users' files, and tests of significance."""

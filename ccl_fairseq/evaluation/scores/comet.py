@@ -1,0 +1,75 @@
+"""COMET, in an environment of its own: unbabel-comet needs transformers 4, numpy 1 and an old setuptools."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from importlib.metadata import version
+from pathlib import Path
+
+from ...errors import CCLError
+
+DEFAULT_MODEL = "Unbabel/wmt22-comet-da"
+_REQUIREMENTS = ["unbabel-comet==2.2.7", "setuptools<81"]  # it imports pkg_resources, and does not say so
+_WORKER = Path(__file__).with_name("comet_worker.py")
+
+
+def environment() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("CCL_COMET_ENV") or cache / "ccl-fairseq" / "comet").absolute()
+
+
+def install_comet() -> Path:
+    """Safe to run again, after an interruption too."""
+    folder = environment()
+    if not (folder / "bin" / "python").exists() and folder.exists() and any(folder.iterdir()):
+        raise CCLError(f"{folder} holds other files and no Python environment; set CCL_COMET_ENV to a new folder.")
+    if not (folder / "bin" / "pip").exists():
+        venv.create(folder, symlinks=True, with_pip=True)
+    torch = f"torch=={version('torch').partition('+')[0]}"  # a release that is known to suit this machine
+    if subprocess.run([folder / "bin" / "python", "-m", "pip", "install", torch, *_REQUIREMENTS]).returncode:
+        raise CCLError(f"pip could not install COMET into {folder}; its message is above.")
+    return folder
+
+
+def comet_scores(
+    model: str, sources: list[str], references: list[str], systems: list[list[str]]
+) -> tuple[str, list[list[float]]]:
+    """The signature, and each system's score for each sentence on the paper's scale: COMET's own times 100."""
+    checkpoint = _local_checkpoint(model)
+    python = environment() / "bin" / "python"
+    if not python.exists():
+        raise CCLError(f"COMET runs in an environment of its own, and {environment()} has none; run: ccl install-comet")
+    # Each is scored once: that is faster, and equal translations get equal scores whatever their batches.
+    rows = [list(zip(sources, system, references, strict=True)) for system in systems]
+    triples = list(dict.fromkeys(triple for system in rows for triple in system))
+    with tempfile.TemporaryDirectory() as scratch:
+        request, reply = Path(scratch, "request.json"), Path(scratch, "reply.json")
+        request.write_text(json.dumps({"model": model, "checkpoint": checkpoint, "triples": triples}))
+        # -I keeps this package and PYTHONPATH out of that environment. Standard output is for our own result.
+        subprocess.run([python, "-I", _WORKER, request, reply], stdout=sys.__stderr__)
+        if not reply.exists():
+            raise CCLError("COMET stopped before it had scored everything; its message, if any, is above.")
+        result = json.loads(reply.read_text())
+    if "error" in result:
+        raise CCLError(result["error"])
+    scores = dict(zip(triples, result["scores"], strict=True))
+    signature = f"model:{model}|scale:x100|unbabel-comet:{result['version']}"
+    return signature, [[100 * scores[triple] for triple in system] for system in rows]
+
+
+def _local_checkpoint(model: str) -> str | None:
+    """None for a name on the Hugging Face hub."""
+    path = Path(model).absolute()
+    if not path.exists() and model.count("/") == 1 and path.suffix != ".ckpt" and model[0] not in "./":
+        return None
+    if path.is_dir():
+        path = path / "checkpoints" / "model.ckpt"
+    if not path.is_file() or not (path.parent.parent / "hparams.yaml").is_file():
+        raise CCLError(
+            f"{model} is no COMET model; give a hub name such as {DEFAULT_MODEL}, "
+            "or a folder that holds hparams.yaml and checkpoints/model.ckpt."
+        )
+    return str(path)

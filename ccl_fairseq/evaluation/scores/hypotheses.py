@@ -1,0 +1,58 @@
+"""A system's translations, from a plain file or from what fairseq-generate printed."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from ...errors import CCLError
+from ...files import read_lines
+
+# S is the source, T the target, H a hypothesis, and D that hypothesis after fairseq's post-processing.
+_FAIRSEQ_LINE = re.compile(r"([STHD])-(\d+)(?:\t(.*))?", re.DOTALL)
+_SCORE = re.compile(r"-?(\d+\.\d+(e-\d+)?|inf|nan)(\t|$)")
+
+
+def read_hypotheses(path: Path, expected: int) -> list[str]:
+    """`expected` is the reference's number of lines, which fairseq's sentence ids must cover."""
+    lines = list(read_lines(path))
+    tagged = [(found[1], int(found[2]), found[3] or "") for line in lines if (found := _FAIRSEQ_LINE.fullmatch(line))]
+    kinds = {kind for kind, _, text in tagged if kind in "HD" and _SCORE.match(text)}
+    if kinds:
+        return _in_order(path, tagged, "D" if "D" in kinds else "H", expected)
+    if any("| fairseq_cli.generate |" in line for line in lines):
+        raise CCLError(
+            f"{path} is fairseq-generate's log but holds no translation; run it to its end, without --quiet."
+        )
+    if lines and all("\t" in line and _SCORE.match(line) for line in lines):
+        raise CCLError(f"Each line of {path} starts with a model's score; give fairseq-generate's whole output.")
+    return lines
+
+
+def _in_order(path: Path, tagged: list[tuple[str, int, str]], kind: str, expected: int) -> list[str]:
+    best: dict[int, str] = {}
+    previous = None
+    repeated = [index for index, count in Counter(i for tag, i, _ in tagged if tag == "S").items() if count > 1]
+    for index, text in ((index, text) for tag, index, text in tagged if tag == kind):
+        # Under --nbest a sentence's hypotheses follow each other, the best first.
+        if index in best and index != previous:
+            repeated.append(index)
+        best.setdefault(index, text.partition("\t")[2])
+        previous = index
+    if repeated:
+        raise CCLError(f"{path} translates sentence {repeated[0]} twice, as two runs in one file do; give one run.")
+    if max(best) >= expected:
+        raise CCLError(
+            f"{path} has sentence ids up to {max(best):,} and the reference has {expected:,} lines; "
+            "give the reference of the split that was translated."
+        )
+    if missing := sorted(set(range(expected)) - best.keys()):
+        raise CCLError(
+            f"{path} lacks {len(missing):,} of the reference's {expected:,} sentences (ids {listed(missing)}); check "
+            "that the reference is this split's, and run fairseq-generate to its end with --user-dir ccl_fairseq "
+            "and without --skip-invalid-size-inputs-valid-test."
+        )
+    return [best[index] for index in range(expected)]
+
+
+def listed(numbers: list[int]) -> str:
+    return ", ".join(map(str, numbers[:5])) + (", ..." if len(numbers) > 5 else "")

@@ -1,0 +1,116 @@
+"""`ccl score`: from users' files to a column of figures for each metric."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sacrebleu import BLEU, CHRF
+
+from ...errors import CCLError
+from ...files import read_lines
+from ..options import ScoreOptions
+from .alignment import check_count, mismatches
+from .comet import comet_scores
+from .hypotheses import read_hypotheses
+from .languages import choose_tokenizer, parse_pair
+from .measures import Column, mean_column, sacrebleu_column
+from .text import Text
+
+_FEW_SENTENCES = 100
+
+
+class Scores(NamedTuple):
+    systems: list[str]
+    sentences: int
+    columns: list[Column]
+    notes: list[list[str]]  # for each system, what a reader of its figures should know
+
+
+class Translations:
+    """Systems' files and their references, read and checked once, to be scored whole or in parts."""
+
+    def __init__(self, hypotheses: Sequence[Path], options: ScoreOptions, names: Sequence[str] | None = None) -> None:
+        if options.comet is not None and (options.src is None or len(options.ref) > 1):
+            raise CCLError("COMET reads the source and one reference; give --src, and --ref once.")
+        source_lang, lang = parse_pair(options.language_pair)
+        self.references = [Text(str(path), lang, list(read_lines(path))) for path in options.ref]
+        first = self.references[0]
+        if not "".join(first.lines).strip():
+            raise CCLError(f"{first.name} holds no text.")
+        self.systems = [Text(str(path), lang, read_hypotheses(path, len(first.lines))) for path in hypotheses]
+        self._sources = [Text(str(options.src), source_lang, list(read_lines(options.src)))] if options.src else []
+        for text in (*self.references, *self.systems, *self._sources):
+            check_count(text, first)
+        self._options, self._names = options, list(names or map(str, hypotheses))
+        self._tokenizer = options.tokenize or choose_tokenizer(lang, first.name, first.natural)
+        if self._tokenizer not in BLEU.TOKENIZERS:
+            raise CCLError(f"--tokenize must be one of {', '.join(BLEU.TOKENIZERS)}, not {self._tokenizer!r}.")
+
+    def scores(self, rows: Sequence[int] | None = None) -> Scores:
+        """Of these sentences, counting from 0, or of all."""
+        rows = range(len(self.references[0].lines)) if rows is None else rows
+        columns = self._standard_columns(rows)
+        if self._options.compound_split:
+            columns.append(self._compound_split_column(rows))
+        if self._options.comet is not None:
+            signature, scores = self._comet
+            columns.append(mean_column("comet", "COMET", signature, _only(rows, scores)))
+        notes = self._notes
+        if len(self.systems) > 1 and len(rows) < _FEW_SENTENCES:
+            few = f"With fewer than {_FEW_SENTENCES} sentences, a bootstrap overstates significance."
+            notes = [[*each, few] for each in notes]
+        return Scores(self._names, len(rows), columns, notes)
+
+    @cached_property
+    def _comet(self) -> tuple[str, list[list[float]]]:
+        texts = (self._sources[0].natural, self.references[0].natural, [each.natural for each in self.systems])
+        return comet_scores(str(self._options.comet), *texts)
+
+    @cached_property
+    def _notes(self) -> list[list[str]]:
+        refs, systems = self.references, self.systems
+        shared = [note for ref in refs for note in ref.notes]
+        if any(ref.is_tokenized for ref in refs):
+            shared.append("A detokenised reference is not the original, so sacreBLEU on that one would differ.")
+        if self._options.comet is not None:
+            shared += self._sources[0].notes
+            shared += [
+                f"COMET is sensitive to case, and {text.name} is in lower case."
+                for text in (*self._sources, *refs, *systems)
+                if text.is_lower_cased
+            ][:1]
+        return [[*shared, *system.notes, *mismatches(system, refs[0], self._options.lowercase)] for system in systems]
+
+    def _standard_columns(self, rows: Sequence[int]) -> list[Column]:
+        lowercase, tokenizer = self._options.lowercase, self._tokenizer
+        references = _only(rows, (ref.natural for ref in self.references))
+        translations = _only(rows, (system.natural for system in self.systems))
+        try:
+            bleu = BLEU(lowercase, force=True, tokenize=tokenizer, references=references)
+        except RuntimeError:
+            if not tokenizer.endswith("-mecab"):
+                raise
+            extra = f"sacrebleu[{tokenizer[:2]}]"
+            raise CCLError(f"The {tokenizer} tokeniser is missing; run: pip install '{extra}'") from None
+        chrf = CHRF(lowercase=lowercase, references=references)
+        # The label must be true of text that came lower-cased too.
+        is_lower = lowercase or all(text.is_lower_cased for text in (*self.references, *self.systems))
+        case = " (lower-cased)" if is_lower else ""
+        return [
+            sacrebleu_column("bleu", f"BLEU{case}", bleu, translations),
+            sacrebleu_column("chrf", f"chrF{case}", chrf, translations),
+        ]
+
+    def _compound_split_column(self, rows: Sequence[int]) -> Column:
+        """Equals fairseq-score, which neither tokenises nor smooths."""
+        references = _only(rows, (ref.compound_split for ref in self.references))
+        bleu = BLEU(lowercase=True, force=True, tokenize="none", smooth_method="none", references=references)
+        translations = _only(rows, (system.compound_split for system in self.systems))
+        label = "BLEU (tokenised, lower-cased, compound-split)"
+        column = sacrebleu_column("bleu_compound_split", label, bleu, translations)
+        return column._replace(signature=f"input:moses+compound-split|{column.signature}")
+
+
+def _only(rows: Sequence[int], files: Iterable[Sequence[Any]]) -> list[list[Any]]:
+    return [[lines[row] for row in rows] for lines in files]

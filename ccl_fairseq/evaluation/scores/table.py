@@ -1,0 +1,97 @@
+"""Scores as a table for people, and as records for programs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from ..difficulty.buckets import ScoredBucket
+from .measures import Column, Measure
+from .score import Scores
+
+Grid = tuple[list[str], list[list[str]]]  # headers and rows
+
+
+def as_table(scores: Scores, buckets: Sequence[ScoredBucket] = ()) -> str:
+    grids = [system_grid(scores)]
+    if buckets:
+        grids += [*(bucket_grid(buckets, index) for index in range(len(scores.columns))), means_grid(buckets)]
+    tables = [tabulate(rows, headers, disable_numparse=True) for headers, rows in grids]
+    return "\n\n".join([*tables, "\n".join([f"{scores.sentences:,} sentences.", *legend(scores)])])
+
+
+def system_grid(scores: Scores) -> Grid:
+    return ["System", *(column.label for column in scores.columns)], _rows(scores.systems, scores.columns)
+
+
+def bucket_grid(buckets: Sequence[ScoredBucket], metric: int) -> Grid:
+    """One of the scores' columns, in each bucket."""
+    columns = [bucket.scores.columns[metric] for bucket in buckets]
+    headers = [columns[0].label, *(printable(bucket.name) for bucket in buckets)]
+    return headers, _rows(buckets[0].scores.systems, columns)
+
+
+def means_grid(buckets: Sequence[ScoredBucket]) -> Grid:
+    rows = [
+        [printable(bucket.name), f"{bucket.scores.sentences:,}", *map(number, bucket.means.values())]
+        for bucket in buckets
+    ]
+    return ["Bucket", "Sentences", *(f"Mean {printable(name)}" for name in buckets[0].means)], rows
+
+
+def legend(scores: Scores) -> list[str]:
+    lines = [f"{column.label}: {column.signature}" for column in scores.columns]
+    if len(scores.systems) > 1:
+        lines.append("± is a 95% confidence interval. Paired bootstrap against the first: † p < 0.05, ‡ p < 0.01.")
+    return lines
+
+
+def printable(name: str) -> str:
+    """A name with a line feed or an escape code in it must not break a table."""
+    return name if name.isprintable() else repr(name)
+
+
+def number(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _rows(systems: list[str], columns: Sequence[Column]) -> list[list[str]]:
+    return [
+        [printable(name), *(_cell(column.measures[index], column.measures[0]) for column in columns)]
+        for index, name in enumerate(systems)
+    ]
+
+
+def _cell(measure: Measure, first: Measure) -> str:
+    cell = f"{measure.score:.2f}{measure.mark}"
+    if measure.ci is not None:
+        cell += f" ± {measure.ci:.2f}"
+    if measure.p is not None:
+        # The paper marks only gains, so a marked loss must not pass for one.
+        cell += f" (p = {measure.p:.3f}{', worse' if measure.mark and measure.score < first.score else ''})"
+    return cell
+
+
+def as_records(scores: Scores, buckets: Sequence[ScoredBucket] = ()) -> list[dict[str, Any]]:
+    records = []
+    for index, name in enumerate(scores.systems):
+        record = {"system": name, **_figures(scores, index)}
+        if buckets:
+            record["buckets"] = [
+                {"bucket": bucket.name, "means": bucket.means, **_figures(bucket.scores, index)} for bucket in buckets
+            ]
+        records.append(record)
+    return records
+
+
+def _figures(scores: Scores, index: int) -> dict[str, Any]:
+    figures: dict[str, Any] = {"sentences": scores.sentences}
+    for key, label, signature, measures in scores.columns:
+        measure = measures[index]
+        figures |= {key: measure.score, f"{key}_label": label, f"{key}_signature": signature}
+        if len(scores.systems) > 1:
+            figures |= {f"{key}_ci": measure.ci, f"{key}_p": measure.p, f"{key}_mark": measure.mark}
+    return {**figures, "notes": scores.notes[index]}

@@ -1,0 +1,1 @@
+"""What is only there for speed: the fused loss, matrix products and faster layers."""

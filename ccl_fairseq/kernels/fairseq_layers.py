@@ -1,0 +1,53 @@
+"""Faster forms of a model's layers, for the length of a step on a CPU. Its weights and classes stay as they are."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from fairseq.modules import FairseqDropout, MultiheadAttention
+from torch import Tensor, nn
+
+from .dropout import fast_dropout
+from .head import replaced_forward
+from .products import fast_linear
+
+
+@contextmanager
+def sped_up(model: Any, enabled: bool) -> Iterator[None]:
+    """The block must hold the backward pass too: --checkpoint-activations draws the masks again there."""
+    with ExitStack() as stack:
+        for module in model.modules() if enabled and next(model.parameters()).is_cpu else ():
+            if "forward" in vars(module):
+                continue  # someone else's replacement
+            if type(module) is nn.Linear:
+                stack.enter_context(replaced_forward(module, partial(fast_linear, module)))
+            elif type(module) in (FairseqDropout, nn.Dropout):
+                stack.enter_context(replaced_forward(module, partial(_dropout, module)))
+            elif type(module) is MultiheadAttention and _is_plain(module):
+                stack.enter_context(replaced_forward(module, partial(_attention, module)))
+        yield
+
+
+def _dropout(module: Any, features: Tensor, inplace: bool = False) -> Tensor:
+    if not module.p or not (module.training or getattr(module, "apply_during_inference", False)):
+        return features
+    dropped = fast_dropout(features, module.p)
+    return features.copy_(dropped) if inplace or getattr(module, "inplace", False) else dropped
+
+
+def _is_plain(attention: Any) -> bool:
+    """Quantisation noise is a hook on the projections, which torch's attention never sets off."""
+    hooked = any(layer._forward_pre_hooks or layer._forward_hooks for layer in attention.children())
+    return not (hooked or getattr(attention, "use_xformers", False) or attention.skip_embed_dim_check)
+
+
+def _attention(module: Any, query: Tensor, key: Tensor | None, value: Tensor | None, *args: Any, **kwargs: Any) -> Any:
+    """fairseq's own attention goes through its layers, and torch's takes bare weights. They agree on these calls."""
+    mask = kwargs.get("attn_mask")
+    usual_inputs = not args and key is value and (query is key or not module.self_attention)
+    module.skip_embed_dim_check = usual_inputs and (mask is None or (mask.dim() == 2 and mask.is_floating_point()))
+    try:
+        return MultiheadAttention.forward(module, query, key, value, *args, **kwargs)
+    finally:
+        module.skip_embed_dim_check = False

@@ -1,0 +1,133 @@
+"""The output projection and the loss in one pass, a chunk of tokens at a time."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ..core.loss import Objective, TokenLosses, working_dtype
+from .products import add_product, wide_product, zeros_for_products
+from .row_work import Kernel, choose_kernel
+
+# A chunk is what one matrix product handles: on a CPU, 2 views x 128 tokens x 10,000 types = 10 MB.
+CPU_CHUNK_TOKENS = 128
+# A GPU wants few, large launches: 512 MB, which is 6,700 tokens of 10,000 types, or 524 of 128,000.
+GPU_CHUNK_LOGITS = 2**27
+
+
+class _Arrangement(NamedTuple):
+    kernel: Kernel
+    factor_dtype: torch.dtype  # of what goes into the matrix products
+    chunk: int
+    count_correct: bool
+
+
+def fused_loss(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    weights: Tensor,
+    objective: Objective,
+    *,
+    count_correct: bool = False,
+    chunk_tokens: int | None = None,
+    kernel: str = "auto",
+) -> TokenLosses:
+    """Equals `plain_loss(F.linear(hidden, weight, bias), target, weights, objective)`.
+
+    `hidden` is [2, tokens, width]. No more than `chunk_tokens` tokens' logits exist at once. All arithmetic is in at
+    least fp32, whatever the inputs are. Only under the `triton` kernel do the products take 16-bit factors, when
+    the inputs or autocast have them, and they still sum in fp32.
+    """
+    if not torch.is_grad_enabled():
+        hidden, weight, bias = hidden.detach(), weight.detach(), None if bias is None else bias.detach()
+    if hidden.shape[:2] != (2, len(target)):  # the C and Triton kernels would read past an end
+        raise ValueError(f"hidden is {list(hidden.shape)}, and {len(target)} targets need [2, {len(target)}, width].")
+    device, factor_dtype = hidden.device, working_dtype(hidden)
+    row_work = choose_kernel(kernel, device, factor_dtype, objective.divergence)
+    if kernel == "triton":
+        autocast = torch.is_autocast_enabled(device.type)
+        factor_dtype = torch.get_autocast_dtype(device.type) if autocast else hidden.dtype
+    chunk = chunk_tokens or (CPU_CHUNK_TOKENS if hidden.is_cpu else max(1, GPU_CHUNK_LOGITS // (2 * len(weight))))
+    with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
+        total, (ce, nll, cl, correct) = _FusedLoss.apply(
+            hidden, weight, bias, target, weights, objective, _Arrangement(row_work, factor_dtype, chunk, count_correct)
+        )
+    return TokenLosses(total, ce, nll, cl, correct.long() if count_correct else None)
+
+
+class _FusedLoss(torch.autograd.Function):
+    """Takes the gradients during the forward pass: three matrix products, where recomputing costs four."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        target: Tensor,
+        weights: Tensor,
+        objective: Objective,
+        arrangement: _Arrangement,
+    ) -> tuple[Tensor, Tensor]:
+        row_work, narrow, chunk, count_correct = arrangement
+        wanted = ctx.needs_input_grad[:3]
+        ctx.dtypes = [None if tensor is None else tensor.dtype for tensor in (hidden, weight, bias)]
+        wide = working_dtype(hidden)
+        hidden, weight, weights = hidden.to(narrow), weight.to(narrow), weights.to(wide)
+        tokens, (types, width) = len(target), weight.shape
+        on_target, spread = objective.target_shares(types)
+        # Most of the logits' gradient is under 1e-5, which fp16 would round away. None of it reaches 60 (1 + alpha).
+        scale = 1024 / (1 + objective.alpha) if narrow is torch.float16 else 1.0
+
+        losses = weights.new_zeros(4, tokens)
+        grad_hidden = weights.new_empty(hidden.shape) if wanted[0] else None
+        grad_weight = zeros_for_products(weights, width, types) if wanted[1] else None  # transposed
+        grad_bias = weights.new_zeros(types) if wanted[2] else None
+
+        for start in range(0, tokens, chunk):
+            span = slice(start, start + chunk)
+            # A token's two views are neighbours, so that a block of tokens is contiguous.
+            rows = hidden[:, span].transpose(0, 1).reshape(-1, width)
+            logits = wide_product(rows, weight.T).view(-1, 2, types)
+            if bias is not None:
+                logits += bias
+            if count_correct:
+                losses[3, span] = (logits.argmax(-1) == target[span, None]).sum(1)
+            grad = None if not any(wanted) else logits if narrow is wide else torch.empty_like(logits, dtype=narrow)
+            target_log_probs, all_log_probs, divergences = row_work(logits, target[span], objective, grad, scale)
+            losses[0, span] = -on_target * target_log_probs - spread * all_log_probs
+            losses[1, span] = -target_log_probs
+            losses[2, span] = divergences / 2
+            del logits
+            if grad is None:
+                continue
+
+            # The weights go on the narrow side of each product.
+            grad, row_weights = grad.view(-1, types), weights[span, None].expand(-1, 2).reshape(-1, 1)
+            if grad_hidden is not None:
+                grad_hidden[:, span] = wide_product(grad, weight).mul_(row_weights).view(-1, 2, width).transpose(0, 1)
+            if grad_weight is not None:
+                add_product(grad_weight, (rows * row_weights).to(narrow).T, grad)
+            if grad_bias is not None:
+                add_product(grad_bias[None], row_weights.to(narrow).T, grad)
+            del grad
+
+        ctx.scale = scale
+        grad_weight = None if grad_weight is None else grad_weight.T
+        ctx.save_for_backward(grad_hidden, grad_weight, grad_bias)
+        ctx.mark_non_differentiable(losses)
+        return (weights * (losses[0] + objective.alpha * losses[2])).sum(), losses
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_total: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        # Scale, then round: under fp16 `grad_total` is the loss scale that keeps small gradients alive.
+        factor = grad_total / ctx.scale
+        grads = [
+            None if grad is None else torch.mul(grad, factor, out=torch.empty_like(grad, dtype=dtype))
+            for grad, dtype in zip(ctx.saved_tensors, ctx.dtypes, strict=True)
+        ]
+        return (*grads, None, None, None, None)

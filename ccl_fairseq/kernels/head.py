@@ -1,0 +1,51 @@
+"""Getting at a model's output projection from outside its forward pass."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from torch import Tensor, nn
+
+from ..core.loss import TokenLosses
+
+logger = logging.getLogger(__name__)
+
+
+def fuses_unless(obstacle: str | None) -> bool:
+    """Log which loss will run."""
+    if obstacle:
+        logger.warning("Using the plain loss, which is slower and takes more memory: %s.", obstacle)
+    else:
+        logger.info("Using the fused loss.")
+    return obstacle is None
+
+
+def loss_in_head(head: nn.Module, loss: Callable[[Tensor], TokenLosses], logits: Callable[[], Tensor]) -> TokenLosses:
+    """Run the model by calling `logits`, with `loss` of the head's input in the head's place.
+
+    The fused loss must use the head's weight inside the model's forward pass. DDP with
+    find_unused_parameters would otherwise take the weight for unused, and then fail.
+    """
+    results: list[TokenLosses] = []
+
+    def total_for_logits(features: Tensor) -> Tensor:
+        results.append(loss(features))
+        return results[0].total
+
+    with replaced_forward(head, total_for_logits):
+        total = logits()  # as DDP hands it back, with its hooks on
+    return results[0]._replace(total=total)
+
+
+@contextmanager
+def replaced_forward(head: nn.Module, forward: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Run `forward` in the head's place, for the length of the block."""
+    own = vars(head).get("forward")
+    vars(head)["forward"] = forward
+    try:
+        yield
+    finally:
+        if own is None:
+            del vars(head)["forward"]
+        else:
+            vars(head)["forward"] = own

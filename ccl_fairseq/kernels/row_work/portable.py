@@ -1,0 +1,49 @@
+"""The row work in PyTorch, for any device, precision and divergence."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from ...core.loss import Objective
+
+# On a CPU it takes a block at a time: 2 x 8 x 10,000 logits = 640 kB a thread, which stays in cache.
+CPU_BLOCK_LOGITS = 160_000
+# On a GPU a block only bounds the temporary tensors, to 128 MB each.
+GPU_BLOCK_LOGITS = 2**25
+
+
+def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
+    """It works in the logits' memory, so `grad` must be the logits, and `scale` 1."""
+    types = logits.shape[2]
+    block = max(1, (CPU_BLOCK_LOGITS * torch.get_num_threads() if logits.is_cpu else GPU_BLOCK_LOGITS) // (2 * types))
+    on_target, spread = objective.target_shares(types)
+    index = target[:, None, None].expand(-1, 2, 1)
+    blocks = zip(logits.split(block), index.split(block), strict=True)
+    sums = torch.cat([_block(*part, objective, spread, grad is not None) for part in blocks])
+    if grad is not None:
+        grad.scatter_add_(2, index, grad.new_full(index.shape, -on_target))
+    return sums.sum(1).T
+
+
+def _block(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
+    log_probs = logits.log_softmax(-1)
+    target_log_prob, all_log_probs = log_probs.gather(2, index), log_probs.sum(2, keepdim=True)
+    ratio = logits
+    torch.sub(log_probs[:, 0], log_probs[:, 1], out=ratio[:, 0])
+    torch.neg(ratio[:, 0], out=ratio[:, 1])
+    symmetric = objective.divergence == "kl"
+    if not symmetric:
+        torch.add(logsigmoid(ratio), math.log(2), out=ratio)  # log(p / ((p + q) / 2))
+    probs = log_probs.exp_()
+    divergence = ratio.mul_(probs).sum(2, keepdim=True)
+
+    if differentiate:
+        half = objective.alpha / 2
+        grad = torch.add(ratio.new_full((), -spread), ratio, alpha=half, out=ratio)
+        grad.addcmul_(probs, torch.rsub(divergence, 1 + half * symmetric, alpha=half))
+        if symmetric:
+            grad[:, 0].sub_(probs[:, 1], alpha=half)
+            grad[:, 1].sub_(probs[:, 0], alpha=half)
+    return torch.cat([target_log_prob, all_log_probs, divergence], 2)

@@ -1,0 +1,103 @@
+"""From marked text to token ids, within a length."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import CCLError
+from ..trainer.batches import IGNORED, TEXT_MASK
+from .prompts import Part, Piece, Prompter, special_tokens, starts_with_bos
+from .reading import Example, Translation
+
+Array = NDArray[Any]
+
+
+class Tokens(NamedTuple):
+    ids: Array
+    parts: Array  # the Part that each one belongs to
+
+    def keep(self, which: Any) -> "Tokens":
+        return Tokens(self.ids[which], self.parts[which])
+
+
+class Encoded(NamedTuple):
+    columns: dict[str, Array]
+    prompt_tokens_cut: int
+    response_tokens_cut: int
+
+
+class Encoder:
+    def __init__(self, tokenizer: Any, causal: bool) -> None:
+        if not getattr(tokenizer, "is_fast", False):
+            raise CCLError(
+                f"The tokeniser of {tokenizer.name_or_path} does not say where its tokens are in the text, so a "
+                "prompt cannot be told from its response; tokenise in a script of your own, and use CCLTrainer."
+            )
+        self.prompter = Prompter(tokenizer)
+        # GPT-2 calls its end of text the unknown token, though it can spell anything.
+        self.unknown_token = None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
+        self._tokenizer, self._causal = tokenizer, causal
+        self._special, self._starts_with_bos = special_tokens(tokenizer), starts_with_bos(tokenizer)
+
+    def prompt(self, example: Example) -> list[int]:
+        """What the model is given to generate from."""
+        return self._model_input(example.unanswered()).ids.tolist()
+
+    def for_training(self, example: Example, max_length: int) -> Encoded:
+        """A long example loses its response's end. Its prompt is cut too if it would take over half the length."""
+        if self._causal:
+            whole = self._model_input(example)
+            start = int(np.argmax(whole.parts >= Part.RESPONSE))
+            prompt, response = whole.keep(slice(start)), whole.keep(slice(start, None))
+            short_prompt = _cut_text(prompt, max(max_length // 2, max_length - len(response.ids)))
+            short_response = response.keep(slice(max(0, max_length - len(short_prompt.ids))))
+            inputs = targets = Tokens(*map(np.concatenate, zip(short_prompt, short_response, strict=True)))
+        else:
+            prompt = self._model_input(example.unanswered())
+            response = self._tokenize([Piece(example.response or "", Part.RESPONSE)], wrap=True)
+            response.parts[:] = Part.RESPONSE
+            inputs = short_prompt = _cut_text(prompt, max_length)
+            targets = short_response = response.keep(slice(max_length))
+        if len(inputs.ids) > max_length or not len(short_response.ids):
+            raise CCLError(f"its template alone fills --max_length {max_length}; raise that")
+        columns = {
+            "input_ids": inputs.ids,
+            "labels": np.where(targets.parts >= Part.RESPONSE, targets.ids, IGNORED),
+            TEXT_MASK: inputs.parts == Part.PROMPT,
+        }
+        cut = len(prompt.ids) + len(response.ids) - len(short_prompt.ids) - len(short_response.ids)
+        # A chat's later prompts are among what follows its first response.
+        cut_from_response = int((response.parts[len(short_response.ids) :] >= Part.RESPONSE).sum())
+        return Encoded(columns, cut - cut_from_response, cut_from_response)
+
+    def _model_input(self, example: Example) -> Tokens:
+        # A chat template writes its own BOS.
+        wrap = not self._causal or (isinstance(example, Translation) and self._starts_with_bos)
+        return self._tokenize(self.prompter.pieces(example), wrap)
+
+    def _tokenize(self, pieces: list[Piece], wrap: bool) -> Tokens:
+        """As one text, as Alpaca and ALMA do. A token on a border belongs to the piece that it ends in."""
+        text = "".join(piece.text for piece in pieces)
+        parts = np.repeat([piece.part for piece in pieces], [len(piece.text) for piece in pieces]).tolist()
+        encoding = self._tokenizer(text, add_special_tokens=wrap, return_offsets_mapping=True, verbose=False)
+        tokens: list[tuple[int, int]] = []
+        for token, (start, end) in zip(encoding.input_ids, encoding.offset_mapping, strict=True):
+            part = parts[end - 1] if end else Part.TEMPLATE
+            if self._special.get(token) == text[start:end].strip() and part in (Part.PROMPT, Part.RESPONSE):
+                # The user typed a special token's name, which is text like any other.
+                spelled = self._tokenizer(text[start:end], add_special_tokens=False, split_special_tokens=True)
+                # T5's tokeniser has no other way to spell it.
+                stand_in = token if self.unknown_token is None else self.unknown_token
+                tokens += [(stand_in if each == token else each, part) for each in spelled.input_ids]
+            else:
+                tokens.append((token, part))
+        return Tokens(*np.array(tokens, np.int32).reshape(-1, 2).T.copy())
+
+
+def _cut_text(prompt: Tokens, length: int) -> Tokens:
+    """Drop the last tokens of the user's text, so that the template still asks for a response."""
+    excess = len(prompt.ids) - length
+    kept = np.ones(len(prompt.ids), bool)
+    kept[np.flatnonzero(prompt.parts == Part.PROMPT)[::-1][: max(0, excess)]] = False
+    return prompt.keep(kept)

@@ -1,0 +1,72 @@
+"""Passes over a dataset that do not train: its survey, the validation probe, and prescoring."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from ...core.loss import SentenceLosses
+from ...core.probe import batch_seed, probing
+from .batches import IDS, Batch, NumberedDataset, prompt_mask, target_mask
+from .loss import TwoViewLoss
+from .substitution import Substitution
+
+_SURVEY_BATCH = 64
+# Training's updates count from 0, so no probe shares their draws.
+_PROBE_UPDATE = -1
+
+
+class Survey(NamedTuple):
+    """Counts of tokens, one for each example."""
+
+    target: Tensor
+    prompt: Tensor
+    replaceable: Tensor
+
+
+class Scorer:
+    """Builds its own batches: the Trainer's loaders draw from training's random stream, and repeat examples."""
+
+    def __init__(self, trainer: Any, loss: TwoViewLoss) -> None:
+        self._trainer, self._loss = trainer, loss
+        self._collate = trainer._get_collator_with_removed_columns(trainer.data_collator)
+
+    def batch(self, dataset: Any, start: int, size: int) -> Batch:
+        numbered = NumberedDataset(dataset)
+        with torch.random.fork_rng([]):  # a collator may draw too
+            torch.default_generator.manual_seed(start)
+            return self._collate([numbered[index] for index in range(start, min(start + size, len(dataset)))])
+
+    def first_batch(self, dataset: Any) -> Batch:
+        return self._trainer._prepare_inputs(self.batch(dataset, 0, self._trainer.args.per_device_eval_batch_size))
+
+    def survey(self, dataset: Any, substitution: Substitution | None) -> Survey:
+        causal, counts = not self._trainer.model.config.is_encoder_decoder, []
+        for start in range(0, len(dataset), _SURVEY_BATCH):
+            batch = self.batch(dataset, start, _SURVEY_BATCH)
+            target = target_mask(batch, causal).sum(1)
+            prompt = prompt_mask(batch, causal).sum(1) if "input_ids" in batch else torch.zeros_like(target)
+            replaceable = substitution.replaceable(batch).sum(1) if substitution and prompt.any() else 0 * prompt
+            counts.append(torch.stack([target, prompt, replaceable]))
+        return Survey(*torch.cat(counts, 1))
+
+    def score(self, dataset: Any, name: str) -> Iterator[tuple[Tensor, SentenceLosses]]:
+        """This rank's share. All ranks take as many steps, as a sharded model needs."""
+        args = self._trainer.args
+        size = args.per_device_eval_batch_size
+        steps = math.ceil(len(dataset) / (size * args.world_size))
+        for step in tqdm(range(steps), name, leave=False, disable=args.disable_tqdm or args.process_index > 0):
+            start = (step * args.world_size + args.process_index) * size
+            is_spare = start >= len(dataset)
+            batch = self._trainer._prepare_inputs(self.batch(dataset, 0 if is_spare else start, size))
+            losses = self.score_batch(batch)
+            if not is_spare:
+                yield batch[IDS], losses
+
+    def score_batch(self, batch: Batch) -> SentenceLosses:
+        model = self._trainer.model  # under DDP the bare one, which waits for no other rank
+        with probing(model, batch_seed(self._trainer.args.seed, batch[IDS])):
+            return self._loss(model, batch, _PROBE_UPDATE)[1]

@@ -1,0 +1,1 @@
+"""`ccl finetune`: its flags, its run and its folder."""

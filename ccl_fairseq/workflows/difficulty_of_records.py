@@ -1,0 +1,98 @@
+"""A file of records and a language model, for `ccl difficulty`."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..core.loss import SentenceLosses
+from ..core.probe import batch_seed, probing
+from ..core.settings import check_choice, from_mapping
+from ..errors import CCLError
+from ..evaluation.difficulty.scoring import Sentences
+from ..evaluation.options import SplitOptions
+from ..llm.models import choose_max_length, load_for_inference
+from ..llm.records.dataset import EncodedDataset, pad_batch, padding_token
+from ..llm.records.encoding import Encoder
+from ..llm.records.prompts import choose_template
+from ..llm.records.reading import Example, Translation, parse_direction, read_examples
+from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
+from ..llm.trainer.ccl_trainer import STATE_FILE
+from ..llm.trainer.loss import TwoViewLoss
+from ..llm.trainer.settings import VIEWS, TrainerSettings
+from ..llm.trainer.substitution import Substitution
+from ..llm.tuning.output_folder import FILE_NAME, last_checkpoint, read_description
+
+_GPU_BATCH = 8  # on a CPU, padding costs more than batching saves
+
+
+def load_sentences(name: str, options: SplitOptions) -> Sentences:
+    if options.data is None:
+        raise CCLError(f"To score with the language model {name}, give the file of records as --data.")
+    paths = (Path(name, FILE_NAME), Path(name).absolute().parent / FILE_NAME)
+    description: dict[str, Any] = next((read_description(path) for path in paths if path.is_file()), {"run": {}})
+    settings, seed = from_mapping(TrainerSettings, description["run"]), description["run"].get("seed", 42)
+    if options.criterion is not None:
+        check_choice("criterion", options.criterion, [f"ccl_{view}" for view in VIEWS])
+        settings.ccl_view = options.criterion.removeprefix("ccl_")
+    records = read_examples(options.data, parse_direction(options.language_pair), for_training=True)
+    examples = _of_split(records, options.split, set(description.get("held_out_records", ())))
+
+    model, tokenizer = load_for_inference(name)
+    model.config.use_cache, causal = False, not model.config.is_encoder_decoder
+    choose_template(tokenizer, "auto")
+    max_length = choose_max_length(options.max_length, model.config, name)
+    dataset = EncodedDataset(options.data, examples, Encoder(tokenizer, causal), max_length, options.split)
+    key = {"train": "set of training data", "valid": "set of validation data"}.get(options.split)
+    if key in description["run"] and description["run"][key] != dataset.digest():
+        raise CCLError(
+            f"{options.data} does not give the run's {key}; pass the run's own file, -l and --max-length, "
+            "or score the whole of this file with another --split, such as test."
+        )
+
+    collate = NumberingCollator(functools.partial(pad_batch, padding=padding_token(tokenizer)))
+    numbered, size = NumberedDataset(dataset), _GPU_BATCH if model.device.type == "cuda" else 1
+
+    def batches() -> Iterator[Batch]:
+        for start in range(0, len(dataset), size):
+            batch = collate([numbered[index] for index in range(start, min(start + size, len(dataset)))])
+            yield {key: value.to(model.device) for key, value in batch.items()}
+
+    substitution = Substitution(model, tokenizer, settings.ccl_substitution_prob, seed)
+    loss = TwoViewLoss(model, settings, substitution if settings.ccl_view == "substitution" else None, 0.0)
+    loss.fuse_if_possible(next(batches()), compiled=False)
+
+    def score(draw: int) -> Iterator[tuple[Tensor, SentenceLosses]]:
+        for batch in batches():
+            with probing(model, batch_seed(seed + draw, batch[IDS])):
+                losses = loss(model, batch, -1 - draw)[1]  # the first draw is the validation probe's
+            yield batch[IDS], losses
+
+    lengths = [length for batch in batches() for length in prompt_mask(batch, causal).sum(1).tolist()]
+    trained_on = options.split == "train" and key in description["run"]
+    columns: dict[str, Sequence[Any]] = {"length": lengths, **_texts(examples)}
+    return Sentences(dataset.records, records[-1].record, columns, score, _curriculum(name) if trained_on else None)
+
+
+def _of_split(examples: list[Example], split: str, held_out: set[int]) -> list[Example]:
+    """A run that held records out of its file has two splits in it. Otherwise a file is one split."""
+    if not held_out or split not in ("train", "valid"):
+        return examples
+    return [example for example in examples if (example.record in held_out) == (split == "valid")] or examples
+
+
+def _texts(examples: list[Example]) -> dict[str, list[str]]:
+    def prompt(example: Example) -> str:
+        if isinstance(example, Translation):
+            return example.source
+        return " ".join(f"{turn['content']} {turn.get('input', '')}" for turn in example.unanswered().messages)
+
+    return {"source": list(map(prompt, examples)), "target": [example.response or "" for example in examples]}
+
+
+def _curriculum(name: str) -> dict[str, Any] | None:
+    path = (last_checkpoint(Path(name)) or Path(name)) / STATE_FILE
+    return torch.load(path, map_location="cpu", weights_only=True)["curriculum"] if path.is_file() else None

@@ -1,0 +1,144 @@
+"""A split and a fairseq checkpoint, for `ccl difficulty`."""
+
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq import checkpoint_utils, utils
+from fairseq.criterions import CRITERION_DATACLASS_REGISTRY, CRITERION_REGISTRY
+from fairseq.dataclass.utils import overwrite_args_by_name
+from fairseq.tasks import TASK_REGISTRY, setup_task
+from omegaconf import open_dict
+from torch import Tensor
+
+from ..core.loss import SentenceLosses
+from ..core.settings import CCLSettings, check_choice
+from ..criterions import ConsistencyCriterion
+from ..data.folder import rows_in_corpus
+from ..data.images.names import image_list, read_image_names
+from ..datasets.images import ImageDataset
+from ..datasets.speech import SpeechDataset
+from ..errors import CCLError
+from ..evaluation.difficulty.scoring import Sentences
+from ..evaluation.options import SplitOptions
+from ..evaluation.scores.text import Text
+from ..tasks.hook import CurriculumHook
+from ..tasks.host import STATE_KEY
+from ..tasks.scoring import Scorer
+from .average import refusing_damage
+
+
+def load_sentences(checkpoint: Path, options: SplitOptions) -> Sentences:
+    if options.user_dir is not None:
+        if not Path(options.user_dir).exists():
+            raise CCLError(f"--user-dir {options.user_dir} does not exist; give the plugin's folder.")
+        utils.import_user_module(Namespace(user_dir=options.user_dir))
+    with refusing_damage(checkpoint):
+        state = checkpoint_utils.load_checkpoint_to_cpu(str(checkpoint))
+    cfg, saved = state["cfg"], state.get("task_state", {}).pop(STATE_KEY, {}).get("curriculum")
+    _give_two_views(cfg, options.criterion)
+    as_trained = deepcopy(cfg.task)
+    if options.image_features is not None and "image_features" not in cfg.task:
+        raise CCLError(f"{checkpoint} was trained without images, and would ignore --image-features; drop it.")
+    given = {"data": options.data, "image_features": options.image_features}
+    overwrite_args_by_name(cfg, {name: str(value) for name, value in given.items() if value is not None})
+    folder = _folder(cfg.task)
+    if not folder.is_dir():
+        raise CCLError(f"The data is not at {folder}; give the prepared folder as --data.")
+    other_dictionary = CCLError(f"{folder} has another dictionary than {checkpoint}; give the run's own as --data.")
+    try:
+        (model,), _, task = checkpoint_utils.load_model_ensemble_and_task([str(checkpoint)], state=state)
+    except Exception as error:  # fairseq raises the bare kind
+        if "size mismatch" in str(error):
+            raise other_dictionary from None
+        if "Could not infer language pair" in str(error):
+            raise CCLError(f"{folder} holds no prepared data; give the folder that ccl prepare wrote.") from None
+        raise
+    notes = []
+    if not _folder(as_trained).is_dir():
+        notes.append(f"The run's data is no longer at {_folder(as_trained)}, so only its dictionary's size is checked.")
+    elif options.data is not None and _symbols(setup_task(as_trained)) != _symbols(task):
+        raise other_dictionary
+    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    criterion = task.build_criterion(cfg.criterion)
+
+    subsets = {"train": cfg.dataset.train_subset, "valid": cfg.dataset.valid_subset.split(",")[0]}
+    split = subsets.get(options.split, options.split)
+    task.load_dataset(split, combine=split == subsets["train"])
+    dataset = task.dataset(split)
+    if getattr(dataset, "tgt", dataset) is None:
+        raise CCLError(f"The split {split} in {folder} has no target side, and a CL loss is taken on the target.")
+    batches = _batches(task, model, dataset, cfg)
+
+    def score(draw: int) -> Iterator[tuple[Tensor, SentenceLosses]]:
+        return Scorer(model, criterion, cfg.common.seed + draw, None).score(dataset, batches)
+
+    lines, rows = rows_in_corpus(folder, split.removesuffix("_st"), len(dataset))
+    trained_on = split == subsets["train"] and saved is not None and len(saved["weights"]) == len(dataset)
+    columns = {**_measures(task, dataset), **_texts(task, dataset, folder, split)}
+    return Sentences([row + 1 for row in rows], lines, columns, score, saved if trained_on else None, notes)
+
+
+def _folder(task_cfg: Any) -> Path:
+    return Path(utils.split_paths(task_cfg.data)[0])
+
+
+def _symbols(task: Any) -> list[list[str]]:
+    return [each.symbols for each in (task.source_dictionary, task.target_dictionary) if each is not None]
+
+
+def _give_two_views(cfg: Any, criterion: str | None) -> None:
+    """A baseline's checkpoint gets the task with our hook, and R-Drop's views."""
+    own_task, own_criterion = cfg.task._name, cfg.criterion._name
+    task = f"ccl_{own_task}" if f"ccl_{own_task}" in TASK_REGISTRY else own_task
+    if task not in TASK_REGISTRY or own_criterion not in CRITERION_REGISTRY:
+        raise CCLError(f"The run's task {task} or criterion {own_criterion} is unknown; give its plugin as --user-dir.")
+    if not issubclass(TASK_REGISTRY[task], CurriculumHook):
+        raise CCLError(f"The run's task, {task}, has no curriculum hook, so its sentences cannot be scored.")
+    ours = [name for name, kind in CRITERION_REGISTRY.items() if issubclass(kind, ConsistencyCriterion)]
+    criterion = criterion or (own_criterion if own_criterion in ours else "ccl_rdrop")
+    check_choice("criterion", criterion, ours)
+    known = {option.name for option in fields(CRITERION_DATACLASS_REGISTRY[criterion])}
+    with open_dict(cfg):
+        cfg.task.update({key: task for key in ("_name", "task") if key in cfg.task})
+        cfg.criterion = {key: value for key, value in cfg.criterion.items() if key in known} | {"_name": criterion}
+
+
+def _batches(task: Any, model: Any, dataset: Any, cfg: Any) -> Sequence[Any]:
+    max_tokens = cfg.dataset.max_tokens_valid
+    return task.get_batch_iterator(
+        dataset=dataset,
+        max_tokens=max_tokens and max(max_tokens, *map(dataset.num_tokens, range(len(dataset)))),
+        max_sentences=cfg.dataset.batch_size_valid,
+        max_positions=utils.resolve_max_positions(task.max_positions(), model.max_positions()),
+        ignore_invalid_inputs=True,
+    ).frozen_batches
+
+
+def _measures(task: Any, dataset: Any) -> dict[str, Sequence[Any]]:
+    """Those of the paper's Table 5 that this data has."""
+    measures = {}
+    for name in ("length", "frames", "objects"):
+        with suppress(CCLError):
+            measures[name] = task.fixed_difficulty(CCLSettings(ccl_difficulty=name), dataset).tolist()
+    return measures
+
+
+def _texts(task: Any, dataset: Any, folder: Path, split: str) -> dict[str, Sequence[Any]]:
+    if isinstance(dataset, SpeechDataset):
+        kept = {"name": "ids", "source": "src_texts", "target": "tgt_texts"}
+        return {key: [text for part in dataset.parts for text in getattr(part, name)] for key, name in kept.items()}
+    texts: dict[str, Sequence[Any]] = {}
+    if isinstance(dataset, ImageDataset) and image_list(folder, split).exists():
+        names = list(read_image_names(image_list(folder, split), len(dataset)))
+        texts["name"] = [names[owner] for owner in dataset.order]
+    for side, dictionary in (("source", task.source_dictionary), ("target", task.target_dictionary)):
+        if dictionary is not None:
+            subwords = [dictionary.string(dataset[index][side]) for index in range(len(dataset))]
+            texts[side] = Text(side, "", subwords).lines
+    return texts
