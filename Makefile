@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CCL_COMET_ENV ?= $(CURDIR)/.venv-comet
 
-.PHONY: demo test gpu comet lint
+.PHONY: demo test gpu comet lint docs
 .DELETE_ON_ERROR:
 
 demo: .venv/installed
@@ -26,6 +26,9 @@ lint: .venv/installed
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/python" scripts/check_released.py
+
+docs: .venv/installed
+	"$(BIN)/mkdocs" build --strict
 
 # Below Python 3.11 the dependency is official fairseq, whose omegaconf pin pip 24.1 and later reject.
 # fairseq finds `--user-dir ccl_fairseq` only beside itself, where an editable install puts nothing: hence the link.

@@ -49,7 +49,7 @@ MOVED = {
     "llm.scoring": "llm.trainer.scoring",
     "llm.sentences": "workflows.difficulty_of_records",
     "llm.settings": "llm.trainer.settings",
-    "llm.substitution": "llm.trainer.substitution",
+    "llm.substitution": "llm.trainer.second_view",
     "llm.trainer": "llm.trainer.ccl_trainer",
     "tasks.allocator": "kernels.allocator",
     "tasks.cipher_dataset": "datasets.cipher",

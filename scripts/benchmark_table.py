@@ -13,6 +13,7 @@ from torch.multiprocessing.spawn import spawn
 from ccl_fairseq.core.curriculum import Curriculum
 from ccl_fairseq.core.loss import SentenceLosses
 from ccl_fairseq.core.plan import Plan
+from ccl_fairseq.kernels.sorting import FastSorter
 
 BATCH, BATCHES = 256, 1000
 
@@ -26,7 +27,8 @@ def run_rank(rank: int, args: argparse.Namespace, folder: str) -> None:
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=args.ranks)
     before = peak_megabytes("cpu")
-    curriculum = Curriculum(Plan("linear", 100, normalize=args.normalize), args.sentences, group=dist.group.WORLD)
+    plan = Plan("linear", 100, normalize=args.normalize)
+    curriculum = Curriculum(plan, args.sentences, group=dist.group.WORLD, sorter=FastSorter())
     for start in range(rank * 10**5, args.sentences, args.ranks * 10**5):
         record(curriculum, torch.arange(start, min(start + 10**5, args.sentences)))
 

@@ -92,8 +92,8 @@ def _train(arguments: list[str], device: str, bf16: bool) -> Measurement:
     from fairseq.trainer import Trainer
     from fairseq_cli.train import main
 
-    from ccl_fairseq.core.curriculum import Curriculum
-    from ccl_fairseq.criterions import base
+    from ccl_fairseq.core import consistency_loss
+    from ccl_fairseq.core.engine import Engine
     from ccl_fairseq.tasks.run import Run
 
     updates: list[float] = []
@@ -103,9 +103,9 @@ def _train(arguments: list[str], device: str, bf16: bool) -> Measurement:
         (Run, "__init__"),
         (Run, "before_step"),
         (Run, "after_update"),
-        (Curriculum, "weights"),
-        (Curriculum, "record"),
-        (base, "by_sentence"),
+        (Engine, "plan"),
+        (Engine, "record"),
+        (consistency_loss, "by_sentence"),
     ]:
         _time(owner, name, curriculum, time.perf_counter)
     logging.disable(logging.WARNING)

@@ -12,6 +12,9 @@ from image_runs import SENTENCES, write_detections, write_t5
 from speech_runs import write_mustc
 from warm_commands import warm_commands
 
+from ccl_fairseq.core.measures import MEASURES
+from ccl_fairseq.core.schedules import SCHEDULES
+from ccl_fairseq.core.views import VIEWS
 from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.prepare_text import prepare_text
 from ccl_fairseq.data.synthetic import write_synthetic_corpus
@@ -110,3 +113,9 @@ def t5(illustrated):
     options = TextOptions("en", "xx", tokenizer=str(model), cipher_keys=[1])
     prepare_text({split: illustrated / split for split in SENTENCES}, data, options)
     return model, data
+
+
+@pytest.fixture
+def registries_as_they_were(monkeypatch):
+    for registry in (VIEWS, SCHEDULES, MEASURES):
+        monkeypatch.setattr(registry, "classes", dict(registry.classes))

@@ -40,7 +40,7 @@ def tiny_tokenizer(kind="llama"):
     backend = Tokenizer(models.BPE({token: index for index, token in enumerate(types)}, []))
     backend.add_special_tokens(special)
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    form = "$A </s>" if "decoder_start_token_id" in CONFIGS[kind] else "<s> $A"
+    form = "$A </s>" if "decoder_start_token_id" in CONFIGS.get(kind, ()) else "<s> $A"
     backend.post_processor = processors.TemplateProcessing(form, special_tokens=[("<s>", 1), ("</s>", 2)])
     return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>", bos_token="<s>", eos_token="</s>")
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ..core.registry import load_plugin
 from ..core.settings import flag, from_mapping
 from ..errors import CCLError
 from ..evaluation.options import SplitOptions
@@ -23,14 +24,15 @@ def add_parser(commands: Any) -> None:
     add = either_spelling(parser)
     add("split", required=True, help="train, valid, test or any other of the data's splits")
     add("data", type=Path, help="the prepared folder (default: the run's), or a language model's records")
-    add("out", type=Path, metavar="FILE", help="default: difficulty.SPLIT.tsv in the run's folder")
-    add("draws", type=int, default=4, metavar="N", help="of the two views, to average over (default: %(default)s)")
+    add("out", type=Path, metavar="FILE", help="the table to write (default: difficulty.SPLIT.tsv in the run's folder)")
+    add("draws", type=int, default=4, metavar="N", help="random draws of the views to average (default: %(default)s)")
     add("criterion", metavar="NAME", help="whose views to use (default: the run's; for a baseline, ccl_rdrop)")
     add("column", action="append", default=[], metavar="NAME=FILE", help="add your own number for each line")
-    add("image_features", metavar="PATHS", help="default: the run's")
+    add("image_features", metavar="PATHS", help="where the features are now (default: the run's)")
     add("user_dir", metavar="FOLDER", help="the plugin of a task or model of your own")
+    add("ccl_plugin", metavar="FILE", help="the Python file that registers the run's view, if that is your own")
     add("language_pair", "-l", metavar="SRC-TGT", help="for a language model, as in ccl finetune")
-    add("max_length", type=int, metavar="N", help="the same")
+    add("max_length", type=int, metavar="N", help="for a language model, truncate an example to N tokens")
     parser.set_defaults(run=_run)
 
 
@@ -38,6 +40,8 @@ def _run(args: argparse.Namespace) -> None:
     from ..evaluation.difficulty.scoring import write_difficulties
     from ..evaluation.difficulty.table import check_replaceable
 
+    if args.ccl_plugin is not None:
+        load_plugin(args.ccl_plugin)
     if args.draws < 1:
         raise CCLError(f"--draws must be at least 1, not {args.draws}.")
     if Path(args.split).name != args.split:

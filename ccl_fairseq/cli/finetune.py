@@ -27,11 +27,16 @@ def add_parser(commands: Any) -> None:
     add("language_pair", "-l", metavar="SRC-TGT", help="train translation pairs in this direction (default: both)")
     add("template", choices=("auto", "alpaca", "chat"), default="auto", help="auto is the model's own, else Alpaca's")
     add("max_length", type=int, metavar="N", help=f"truncate an example to N tokens (default: {DEFAULT_MAX_LENGTH})")
-    add("dtype", choices=("float32", "bfloat16"), default="float32", help="of the weights (default: %(default)s)")
+    add(
+        "dtype",
+        choices=("float32", "bfloat16"),
+        default="float32",
+        help="precision of the weights (default: %(default)s)",
+    )
     add("single_view", action="store_true", help="plain tuning, for a baseline: no second view and no curriculum")
     add("lora_rank", type=int, metavar="R", help="tune LoRA adapters on all linear layers, and merge them at the end")
-    add("lora_alpha", type=float, metavar="A", help="default: twice the rank")
-    add("lora_dropout", type=float, metavar="P", help="default: 0.05")
+    add("lora_alpha", type=float, metavar="A", help="the adapters' scale (default: twice the rank)")
+    add("lora_dropout", type=float, metavar="P", help="the adapters' dropout (default: 0.05)")
     parser.set_defaults(run=_run, trainer_flags=[])
 
 

@@ -42,6 +42,21 @@ def save_plain_checkpoints() -> None:
     checkpoint_utils.torch_persistent_save = torch_persistent_save
 
 
+def forget_plugin_paths() -> None:
+    """fairseq-validate builds its criterion from a checkpoint's flags, and --ccl-plugin there would run that file."""
+    original = checkpoint_utils.load_checkpoint_to_cpu
+
+    @functools.wraps(original)
+    def load_checkpoint_to_cpu(path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
+        state = original(path, arg_overrides, *args, **kwargs)
+        for flags in (state.get("args"), (state.get("cfg") or {}).get("criterion")):
+            if flags is not None and getattr(flags, "ccl_plugin", None) is not None:
+                flags.ccl_plugin = (arg_overrides or {}).get("ccl_plugin")
+        return state
+
+    checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
+
+
 def plain_state(state: dict[str, Any]) -> dict[str, Any]:
     parts = state.keys() & {"cfg", "extra_state", "optimizer_history"}
     return {**state, **{part: _plain(state[part]) for part in parts}}

@@ -4,6 +4,8 @@ import math
 
 from torch import Tensor
 
+from .settings import check_choice
+
 
 def gap_competence(train_cl: float, valid_cl: float, t_max: float) -> float:
     """Eq. 4. The floor is ours: without it the weights could turn negative."""
@@ -12,6 +14,7 @@ def gap_competence(train_cl: float, valid_cl: float, t_max: float) -> float:
 
 def timed_competence(schedule: str, num_updates: int, duration: int) -> float:
     """The `linear` and `sqrt` schedules, after Platanios et al. (2019)."""
+    check_choice("ccl_schedule", schedule, ("linear", "sqrt"))
     share = min(1.0, num_updates / duration)
     return math.sqrt(share) if schedule == "sqrt" else share
 

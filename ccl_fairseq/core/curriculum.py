@@ -8,13 +8,16 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..errors import CCLError
-from .competence import gap_competence, timed_competence, weight
-from .difficulty import AveragingTable, ScoreTable, ascending, difficulty, reduce_tokens
+from .batch_plan import BatchPlan
+from .difficulty import AveragingTable, ScoreTable, Sorter, difficulty
 from .history import HEAVIEST, QUANTILES
 from .loss import SentenceLosses
+from .measures import CLMeasure, Measure, make_measure
 from .plan import Plan
+from .schedules import SCHEDULES, Moment, Schedule
 
 _CPU = torch.device("cpu")
+_UNSCORED_DIFFICULTY = 0.5
 
 
 class Reading(NamedTuple):
@@ -33,10 +36,19 @@ class Reading(NamedTuple):
 
 
 class Curriculum:
-    """A host looks up `weights`, `record`s each batch, and calls `update` when one is due.
+    """The table of scores and the weights that follow from it. `Engine` decides when it is updated.
 
     `fixed` holds a score for each sentence, for the measures that do not depend on the model.
     With a `group`, all its ranks must call `merge`, `preview` and `update` together.
+
+    Example:
+        >>> curriculum = Curriculum(Plan("linear", duration=100), size=3)
+        >>> cl = torch.tensor([1.0, 2.0, 4.0])
+        >>> curriculum.record(torch.arange(3), SentenceLosses(cl, nll=cl, tokens=torch.ones(3)))
+        >>> curriculum.update(num_updates=25, valid_cl=None).competence
+        0.25
+        >>> curriculum.weights(torch.arange(3), num_updates=25)
+        tensor([1.1170, 1.7183, 0.6487])
     """
 
     def __init__(
@@ -46,19 +58,28 @@ class Curriculum:
         fixed: Tensor | None = None,
         device: torch.device = _CPU,
         group: "dist.ProcessGroup | None" = None,
+        *,
+        seed: int = 1,
+        sorter: Sorter | None = None,
     ) -> None:
-        self.plan = plan
+        self.plan, self.schedule = plan, SCHEDULES.find(plan.schedule)()
+        self._seed, self._sorter = seed, sorter or Sorter()
+        self._latest_cl: list[float | None] = [None, None]  # in training and in validation
+        # Only for a schedule that can read them: of 100 million sentences they are 400 MB.
+        adjusts = type(self.schedule).adjust is not Schedule.adjust
+        self._difficulties = torch.full((size,), _UNSCORED_DIFFICULTY, device=device) if adjusts else None
         self.competence = None if plan.schedule == "off" else 0.0
         self._mean_weight = 1.0
         self._group = group
         self._weights = torch.ones(size, device=device)
         self._cl = AveragingTable(size, device)
         self._tables: dict[str, ScoreTable] = {"cl": self._cl}
-        if plan.difficulty == "nll":
-            self._tables["nll"] = ScoreTable(size, device)
+        self._measures: dict[str, Measure] = {"cl": CLMeasure(plan.reduction)}
+        if plan.difficulty != "cl" and isinstance(measure := make_measure(plan.difficulty, plan.reduction), Measure):
+            self._tables[plan.difficulty], self._measures[plan.difficulty] = ScoreTable(size, device), measure
         self._fixed = None if fixed is None else fixed.to(device, torch.float32)
         if (self._fixed is None) != (plan.difficulty in self._tables):
-            raise ValueError(f"Fixed scores go with every measure but cl and nll; this one is {plan.difficulty}.")
+            raise ValueError(f"Fixed scores go with every measure that reads no losses; this one is {plan.difficulty}.")
         if self._fixed is not None and self._fixed.min() == self._fixed.max():
             raise CCLError(
                 f"All sentences have the same difficulty ({plan.difficulty}), so all would get the same weight; "
@@ -70,12 +91,20 @@ class Curriculum:
             return self._weights.new_ones(len(ids))
         return self._weights[ids]
 
+    def plan_batch(self, ids: Tensor, num_updates: int, alpha: float) -> BatchPlan:
+        batch = BatchPlan(ids, self.weights(ids, num_updates), alpha, num_updates=num_updates)
+        if self._difficulties is not None:
+            batch.difficulty = self._difficulties[ids]
+            self.schedule.adjust(batch, self._moment(num_updates, *self._latest_cl))
+            batch.check()
+        return batch
+
     def mean_weight(self, num_updates: int) -> float:
         return 1.0 if self.plan.has_ended(num_updates) else self._mean_weight
 
     def record(self, ids: Tensor, losses: SentenceLosses) -> None:
         for name, table in self._tables.items():
-            table.record(ids, reduce_tokens(getattr(losses, name), losses.tokens, self.plan.reduction))
+            table.record(ids, self._measures[name].of_batch(losses))
 
     def merge(self) -> None:
         for table in self._tables.values():
@@ -83,7 +112,8 @@ class Curriculum:
 
     def update(self, num_updates: int, valid_cl: float | None) -> Reading:
         """Set the competence and the weights that hold until the next update."""
-        reading, self._weights = self._assess(num_updates, valid_cl)
+        reading, self._weights = self._assess(num_updates, valid_cl, self._difficulties)
+        self._latest_cl = [reading.train_cl, reading.valid_cl]
         self.competence, self._mean_weight = reading.competence, reading.mean_weight
         return reading
 
@@ -91,7 +121,8 @@ class Curriculum:
         """What `update` would give, with no effect on training."""
         return self._assess(num_updates, valid_cl)[0]
 
-    def _assess(self, num_updates: int, valid_cl: float | None) -> tuple[Reading, Tensor]:
+    def _assess(self, num_updates: int, valid_cl: float | None, kept: Tensor | None = None) -> tuple[Reading, Tensor]:
+        """The difficulties are written to `kept`."""
         self.merge()
         scored = ~self._cl.scores.isnan()
         cl = _chosen(self._cl.scores, scored)
@@ -106,20 +137,18 @@ class Curriculum:
         scores = self._tables[self.plan.difficulty].scores if self._fixed is None else self._fixed
         scored &= ~scores.isnan()
         scores = _chosen(scores, scored)
-        difficulties = difficulty(scores, self.plan.normalize) if len(scores) else scores
-        if competence is None or ended:
+        difficulties = difficulty(scores, self.plan.normalize, self._sorter) if len(scores) else scores
+        if kept is not None:
+            kept.masked_scatter_(scored, difficulties)
+        if competence is None or ended or not len(difficulties):
             scored_weights = torch.ones_like(difficulties)
         else:
-            scored_weights = weight(competence, difficulties)
-            if self.plan.shuffle_weights:
-                # Its own generator: every rank draws the same order, and training's stream is untouched.
-                order = torch.randperm(len(scored_weights), generator=torch.Generator().manual_seed(num_updates))
-                scored_weights = scored_weights[order.to(scored_weights.device)]
+            scored_weights = self._weigh(competence, difficulties, num_updates)
         weights = scored_weights
         if len(scores) < len(scored):
             weights = torch.ones_like(self._weights).masked_scatter_(scored, scored_weights)
-        difficulty_quantiles = _quantiles(ascending(difficulties))
-        by_weight = ascending(scored_weights)
+        difficulty_quantiles = _quantiles(self._sorter.ascending(difficulties))
+        by_weight = self._sorter.ascending(scored_weights)
         reading = Reading(
             train_cl=train_cl,
             valid_cl=valid_cl,
@@ -135,12 +164,23 @@ class Curriculum:
         return reading, weights
 
     def _competence(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> float | None:
-        plan = self.plan
-        if plan.schedule in ("linear", "sqrt") and plan.duration is not None:
-            return timed_competence(plan.schedule, num_updates, plan.duration)
-        if plan.t_max is not None and train_cl is not None and valid_cl is not None:
-            return gap_competence(train_cl, valid_cl, plan.t_max)
-        return self.competence  # None under `off`; held when a side of the gap had no finite score
+        competence = self.schedule.competence(self._moment(num_updates, train_cl, valid_cl))
+        if competence is not None and not 0 <= competence <= 1:
+            raise CCLError(f"The schedule {self.plan.schedule} gave the competence {competence}; it must be in [0, 1].")
+        return self.competence if competence is None else float(competence)
+
+    def _moment(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> Moment:
+        return Moment(num_updates, self.plan.duration, self.competence, train_cl, valid_cl, self.plan.t_max)
+
+    def _weigh(self, competence: float, difficulties: Tensor, num_updates: int) -> Tensor:
+        weights = self.schedule.weights(competence, difficulties).to(difficulties)
+        if weights.shape != difficulties.shape or not 0 <= weights.min() <= weights.max() < torch.inf:
+            raise CCLError(f"The schedule {self.plan.schedule} must give each sentence a weight of at least 0.")
+        if not self.plan.shuffle_weights:
+            return weights
+        # Its own generator: every rank draws the same order, and training's stream is untouched.
+        generator = torch.Generator().manual_seed(((self._seed - 1) * 1_000_003 + num_updates) % 2**32)
+        return weights[torch.randperm(len(weights), generator=generator).to(weights.device)]
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors, numbers and strings only, so that opening a checkpoint needs no class of ours."""
@@ -152,23 +192,33 @@ class Curriculum:
             "scores": {name: table.latest() for name, table in self._tables.items()},
             "cl_sums": self._cl.latest_sums(),
             "fixed": self._fixed,
+            "latest_cl": self._latest_cl,
+            "difficulties": self._difficulties,
         }
 
     @classmethod
     def from_state_dict(
-        cls, state: dict[str, Any], size: int, device: torch.device = _CPU, group: "dist.ProcessGroup | None" = None
+        cls,
+        state: dict[str, Any],
+        size: int,
+        device: torch.device = _CPU,
+        group: "dist.ProcessGroup | None" = None,
+        **options: Any,
     ) -> "Curriculum":
         if len(state["weights"]) != size:
             raise CCLError(
                 f"The checkpoint's curriculum has {len(state['weights']):,} sentences and the training set has "
                 f"{size:,}; resume on the same data, or start a new run from its model."
             )
-        curriculum = cls(Plan(**state["plan"]), size, state["fixed"], device, group)
+        curriculum = cls(Plan(**state["plan"]), size, state["fixed"], device, group, **options)
         curriculum.competence, curriculum._mean_weight = state["competence"], state["mean_weight"]
         curriculum._weights.copy_(state["weights"])
         for name, table in curriculum._tables.items():
             table.scores.copy_(state["scores"][name])
         curriculum._cl.load_sums(state["cl_sums"])
+        curriculum._latest_cl = state.get("latest_cl", [None, None])
+        if curriculum._difficulties is not None and state.get("difficulties") is not None:
+            curriculum._difficulties.copy_(state["difficulties"])
         return curriculum
 
 

@@ -2,10 +2,11 @@
 
 import math
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from .settings import CHOICES, check_choice
 
 _NOT_SEEN = -1.0
 
@@ -65,28 +66,38 @@ class AveragingTable(ScoreTable):
         super()._take_in()
 
 
-def difficulty(scores: Tensor, normalize: str = "max") -> Tensor:
+def ascending(values: Tensor) -> Tensor:
+    return values.sort().values
+
+
+class Sorter:
+    """Sorts by torch. `kernels.sorting` has a faster one for a large table."""
+
+    def ascending(self, values: Tensor) -> Tensor:
+        return ascending(values)
+
+    def order(self, values: Tensor) -> Tensor:
+        return values.argsort()
+
+
+def difficulty(scores: Tensor, normalize: str = "max", sorter: Sorter | None = None) -> Tensor:
     """S in [0, 1]: Eq. 3, or the share of scores that are lower, so that ties stay tied."""
+    check_choice("ccl_normalize", normalize, CHOICES["ccl_normalize"])
     if normalize == "rank":
-        return _share_below(scores)
+        return _share_below(scores, sorter or Sorter())
     return (scores - scores.min()).div_(scores.max().clamp(min=torch.finfo(scores.dtype).tiny))
 
 
-def _share_below(scores: Tensor) -> Tensor:
+def _share_below(scores: Tensor, sorter: Sorter) -> Tensor:
     """The scores are looked up in their sorted order: in the corpus's, every search would miss the cache."""
-    order = torch.from_numpy(scores.numpy().argsort()) if scores.is_cpu else scores.argsort()
-    ordered = ascending(scores)
+    order, ordered = sorter.order(scores), sorter.ascending(scores)
     shares = torch.empty(len(scores), device=scores.device)
     for rows, values in zip(order.split(2**20), ordered.split(2**20), strict=True):
         shares[rows] = torch.searchsorted(ordered, values) / len(scores)
     return shares
 
 
-def ascending(values: Tensor) -> Tensor:
-    """On a CPU numpy sorts many times faster than torch, and makes no indices."""
-    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
-
-
 def reduce_tokens(sums: Tensor, tokens: Tensor, reduction: str) -> Tensor:
     """A sentence's score from its sum over tokens. One choice serves Eq. 3 and Eq. 4."""
+    check_choice("ccl_reduction", reduction, CHOICES["ccl_reduction"])
     return sums if reduction == "sum" else sums / tokens

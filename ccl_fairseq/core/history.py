@@ -37,6 +37,8 @@ class History:
 
     def __init__(self, folder: Path | None, saved: dict[str, Any] | None = None) -> None:
         self._folder = folder
+        if folder is not None:
+            folder.mkdir(parents=True, exist_ok=True)
         # A run that goes on was not finished after all.
         self.rows = [{**row, "finished": False} for row in saved["history"] if not row["provisional"]] if saved else []
         self._validations: list[Row] = list(saved["validations"]) if saved else []

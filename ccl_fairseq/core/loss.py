@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .settings import CHOICES, check_choice
+
 # Identical views differ by rounding alone, near 1e-13 a token; the faintest real view gives about 1e-6.
 ROUNDING_CL = 1e-10
 
@@ -13,7 +15,7 @@ ROUNDING_CL = 1e-10
 class Objective(NamedTuple):
     """The constants of Eq. 6. Smoothing is spread over the V - 1 wrong types, as in fairseq."""
 
-    alpha: float
+    alpha: float | Tensor  # one number, or one for each token
     smoothing: float = 0.0
     divergence: str = "kl"
 
@@ -21,6 +23,12 @@ class Objective(NamedTuple):
         """The smoothed target gives each type `spread`, and the right one `on_target` more: (on_target, spread)."""
         spread = self.smoothing / (types - 1)
         return 1 - self.smoothing - spread, spread
+
+    def of_tokens(self, span: slice) -> "Objective":
+        return self._replace(alpha=self.alpha[span]) if isinstance(self.alpha, Tensor) else self
+
+    def check(self) -> None:
+        check_choice("ccl_divergence", self.divergence, CHOICES["ccl_divergence"])
 
 
 class TokenLosses(NamedTuple):
@@ -43,6 +51,7 @@ class SentenceLosses(NamedTuple):
 
 def plain_loss(logits: Tensor, target: Tensor, weights: Tensor, objective: Objective) -> TokenLosses:
     """Eq. 6 from logits [2, tokens, types], with one target and one weight for each token."""
+    objective.check()
     log_probs = logits.to(working_dtype(logits)).log_softmax(-1)
     nll = -log_probs[:, torch.arange(len(target), device=target.device), target].sum(0)
     on_target, spread = objective.target_shares(logits.size(-1))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..errors import CCLError
 from ..files import as_number
+from .schedules import SCHEDULES
 from .settings import CCLSettings
 from .t_max import resolve_t_max
 
@@ -13,7 +14,12 @@ logger = logging.getLogger(__name__)
 
 
 class RunLength(NamedTuple):
-    """In updates. A limit that the user has not set is None."""
+    """In updates. A limit that the user has not set is None.
+
+    Example:
+        >>> RunLength(one_epoch=100, by_max_update=5_000, by_max_epoch=3_000).total
+        3000
+    """
 
     one_epoch: int
     by_max_update: int | None = None
@@ -86,7 +92,7 @@ def make_plan(settings: CCLSettings, length: RunLength, pretrained: bool) -> Pla
         duration=duration,
         t_max=t_max,
         interval=settings.ccl_interval,
-        normalize=settings.ccl_normalize or ("rank" if schedule in ("linear", "sqrt") else "max"),
+        normalize=settings.ccl_normalize or SCHEDULES.find(schedule).normalize,
         prescore=automatic or settings.ccl_prescore == "yes",
         ends_in_first_epoch=brief,
         shuffle_weights=settings.ccl_shuffle_weights,
@@ -142,8 +148,7 @@ def _default_duration(updates: int) -> int:
 def _duration(settings: CCLSettings, schedule: str, length: RunLength) -> int | None:
     if schedule == "off":
         return None
-    limit = length.by_max_update or length.by_max_epoch
-    duration = settings.ccl_duration or (_default_duration(limit) if limit else None)
+    duration = settings.ccl_duration or (_default_duration(length.total) if length.total else None)
     if duration is not None:
         logger.info("The curriculum ends at update %d; from there on all weights are 1.", duration)
     elif schedule == "gap":

@@ -38,7 +38,7 @@ class Progress:
         """Fill the table and set the first weights. It writes no row."""
         for ids, losses in scores:
             self.curriculum.record(ids, losses)
-        valid_cl = self._probe() if self.curriculum.plan.schedule == "gap" else None
+        valid_cl = self._probe() if self.curriculum.schedule.needs_validation else None
         logger.info("Prescored: %s", _summary(self.curriculum.update(0, valid_cl)))
 
     def update(self, epoch: int | None, num_updates: int, finished: bool) -> None:
@@ -103,10 +103,15 @@ class Progress:
         )
 
 
+def check_format(state: dict[str, Any]) -> None:
+    if state["format"] != STATE_FORMAT:
+        raise CCLError(f"The checkpoint's curriculum has the later format {state['format']}; upgrade ccl-fairseq.")
+
+
 def check_state(state: dict[str, Any] | None, num_updates: int, remedy: str) -> dict[str, Any]:
     """What `Progress.state_dict` gave, if training can go on from it at this update."""
-    if state is not None and state["format"] != STATE_FORMAT:
-        raise CCLError(f"The checkpoint's curriculum has the later format {state['format']}; upgrade ccl-fairseq.")
+    if state is not None:
+        check_format(state)
     if state is None or state["num_updates"] != num_updates:
         raise CCLError(f"The checkpoint holds no curriculum for its update {num_updates}; {remedy}.")
     return state

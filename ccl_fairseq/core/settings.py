@@ -9,7 +9,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Optional
 
 from ..errors import CCLError
+from .registry import load_plugin
 
+# Schedules and measures of difficulty may be a plugin's, too.
 CHOICES = {
     "ccl_divergence": ("kl", "js"),
     "ccl_kernel": ("auto", "torch", "triton"),
@@ -20,6 +22,7 @@ CHOICES = {
     "ccl_prescore": ("auto", "yes", "no"),
 }
 MINIMUMS = {"ccl_alpha": 0, "ccl_alpha_warmup": 0, "ccl_duration": 1, "ccl_interval": 1}
+MAX_ALPHA = 1_000_000
 
 # YAML reads a bare off, no or yes as a boolean, which Hydra then spells as a string.
 _YAML_WORDS: dict[tuple[str, Any], Any] = {
@@ -38,8 +41,9 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
         raise CCLError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
 
 
-def setting(default: Any, description: str) -> Any:
-    return field(default=default, metadata={"help": description})
+def setting(default: Any, description: str, *, kw_only: bool = False) -> Any:
+    """A field that is added to a released class is `kw_only`, so that the others keep their positions."""
+    return field(default=default, metadata={"help": description}, kw_only=kw_only)
 
 
 def from_mapping(kind: Any, values: Mapping[str, Any]) -> Any:
@@ -49,29 +53,59 @@ def from_mapping(kind: Any, values: Mapping[str, Any]) -> Any:
 
 @dataclass
 class CCLSettings:
-    ccl_alpha: Optional[float] = setting(None, "weight of the CL loss, in R-Drop's units (default: 5; speech 0.9)")
+    """The settings that every host shares. On a command line `ccl_t_max` is --ccl-t-max, and so on.
+
+    Example:
+        >>> settings = CCLSettings(ccl_alpha=2.0, ccl_schedule="sqrt")
+        >>> settings.check()
+    """
+
+    ccl_alpha: Optional[float] = setting(
+        None,
+        "factor on the CL loss, as fairseq's --rdrop-alpha (default: 5 for text, 0.9 for speech, inferred for images)",
+    )
     ccl_alpha_warmup: int = setting(0, "hold alpha at 0 for this many updates")
     ccl_divergence: str = setting("kl", "kl (symmetric Kullback-Leibler) or js (Jensen-Shannon)")
     ccl_plain_loss: bool = setting(False, "use the plain PyTorch loss in place of the fused one")
     ccl_kernel: str = setting("auto", "for the fused loss: auto (C on a CPU, torch on a GPU), torch or triton")
     ccl_schedule: Optional[str] = setting(
-        None, "competence: gap (the paper), linear, sqrt or off (default: gap with --ccl-t-max, else linear)"
+        None,
+        "how competence rises: linear or sqrt with the updates, gap as in the paper, off for no curriculum, "
+        "or your own (default: gap with --ccl-t-max, else linear)",
     )
     ccl_t_max: Optional[str] = setting(
-        None, "the gap at which competence is 1: a number, or the save folder or history of an 'off' run"
+        None,
+        "the gap between validation and training CL loss that counts as full competence: a number, "
+        "or the folder or history of a run with --ccl-schedule off",
     )
     ccl_duration: Optional[int] = setting(
         None, "updates after which all weights are 1 (default: four fifths of the run)"
     )
-    ccl_interval: Optional[int] = setting(None, "also update the curriculum every N updates")
-    ccl_difficulty: str = setting("cl", "what makes a sentence hard: cl, nll, length, objects or frames")
+    ccl_interval: Optional[int] = setting(
+        None,
+        "recompute the weights every N updates, besides each epoch's end "
+        "(default: none, or a tenth of a curriculum that ends in the first epoch)",
+    )
+    ccl_difficulty: str = setting("cl", "what makes a sentence hard: cl, nll, length, objects, frames or your own")
     ccl_difficulty_file: Optional[str] = setting(None, "your own difficulties, one number for each corpus line")
     ccl_reduction: str = setting("sum", "a sentence's CL loss is the sum or the mean over its tokens")
     ccl_normalize: Optional[str] = setting(
-        None, "scale difficulty by max (Eq. 3) or by rank (default: rank under linear and sqrt, else max)"
+        None,
+        "how scores become difficulties: max divides by the largest, as the paper does, and rank uses their order "
+        "(default: max under gap and off, else rank)",
     )
     ccl_shuffle_weights: bool = setting(False, "as a control, deal the weights out among the sentences at random")
-    ccl_prescore: str = setting("auto", "score the corpus before the first update: auto, yes or no")
+    ccl_prescore: str = setting(
+        "auto",
+        "score every sentence before training: yes, no, or auto (for a pretrained model, "
+        "or a curriculum that ends in the first epoch)",
+    )
+    ccl_strength: Optional[float] = setting(
+        None, "how much the view changes, such as a share of the tokens (default: the view's own)", kw_only=True
+    )
+    ccl_plugin: Optional[str] = setting(
+        None, "a Python file that registers your own views, schedules or measures of difficulty", kw_only=True
+    )
 
     @property
     def measure(self) -> str:
@@ -79,13 +113,17 @@ class CCLSettings:
 
     def check(self) -> None:
         """Refuse values that mean nothing, and flags that contradict each other."""
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) is not None:
-                check_choice(name, value, choices)
+        self._check_names()
         for name, minimum in MINIMUMS.items():
             value = getattr(self, name)
             if value is not None and not minimum <= value < math.inf:
                 raise CCLError(f"{flag(name)} must be a number of at least {minimum}, not {value}.")
+        if (self.ccl_alpha or 0) > MAX_ALPHA:
+            raise CCLError(
+                f"--ccl-alpha must be at most {MAX_ALPHA:,}, not {self.ccl_alpha}; usual values are 0.1 to 10."
+            )
+        if self.ccl_strength is not None and not 0 < self.ccl_strength < math.inf:
+            raise CCLError(f"--ccl-strength must be a number above 0, not {self.ccl_strength}.")
         if self.ccl_t_max is not None and self.ccl_schedule not in (None, "gap"):
             raise CCLError(
                 f"--ccl-schedule {self.ccl_schedule} would ignore --ccl-t-max; "
@@ -97,9 +135,27 @@ class CCLSettings:
             raise CCLError(f"--ccl-plain-loss would ignore --ccl-kernel {self.ccl_kernel}; drop one.")
         if self.ccl_difficulty_file and self.ccl_difficulty != "cl":
             raise CCLError(f"--ccl-difficulty-file would replace --ccl-difficulty {self.ccl_difficulty}; drop one.")
+        if self.measure == "file" and not self.ccl_difficulty_file:
+            raise CCLError("--ccl-difficulty file names no file; give --ccl-difficulty-file PATH in its place.")
+
+    def _check_names(self) -> None:
+        from .measures import MEASURES  # these import torch, which `ccl --help` does without
+        from .schedules import SCHEDULES
+
+        if self.ccl_plugin is not None:
+            load_plugin(self.ccl_plugin)
+        MEASURES.find(self.ccl_difficulty)
+        if self.ccl_schedule is not None:
+            SCHEDULES.find(self.ccl_schedule)
+        for name, choices in CHOICES.items():
+            if name not in ("ccl_schedule", "ccl_difficulty") and (value := getattr(self, name)) is not None:
+                check_choice(name, value, choices)
 
 
 def read_settings(config: Any) -> CCLSettings:
-    """Copy the ccl_* values out of a host's configuration."""
-    values = {option.name: getattr(config, option.name) for option in fields(CCLSettings)}
+    """Copy the ccl_* values out of a host's configuration. One made for an earlier release lacks the later ones."""
+    values = {
+        option.name: getattr(config, option.name, option.default) if option.kw_only else getattr(config, option.name)
+        for option in fields(CCLSettings)
+    }
     return CCLSettings(**{name: _YAML_WORDS.get((name, value), value) for name, value in values.items()})

@@ -1,12 +1,11 @@
-"""What all two-view criterions share. A subclass says only how its views are made."""
+"""The adapter between fairseq's criterions and the loss. A subclass says only how its views are made."""
 
 import functools
 import logging
 import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Optional
 
-import torch
 from fairseq.criterions.label_smoothed_cross_entropy import (
     LabelSmoothedCrossEntropyCriterion,
     LabelSmoothedCrossEntropyCriterionConfig,
@@ -15,31 +14,25 @@ from fairseq.logging import metrics
 from fairseq.tasks.speech_to_text import SpeechToTextTask
 from torch import Tensor, nn
 
-from ..core.loss import (
-    ROUNDING_CL,
-    Objective,
-    SentenceLosses,
-    TokenLosses,
-    by_sentence,
-    loss_positions,
-    only_counted,
-    plain_loss,
-)
+from ..core.batch_plan import BatchPlan
+from ..core.consistency_loss import ConsistencyLoss, Losses
+from ..core.loss import ROUNDING_CL, SentenceLosses, TokenLosses
 from ..core.settings import CCLSettings, read_settings, setting
+from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
-from ..kernels.fused_loss import fused_loss
-from ..kernels.head import loss_in_head
+from ..kernels.consistency_loss import FusedConsistencyLoss
+from .contracts import InfersAlpha, LoadsCiphertexts
 from .head import can_fuse, log_probabilities, output_head
+from .inputs import CCL_KEY as CCL_KEY
+from .inputs import NetInput as NetInput
+from .inputs import embedding_view, plan_of, stack_views, two_inputs
 
 logger = logging.getLogger(__name__)
 
-# The hook puts a Step into the sample under this key, and takes SentenceLosses out of the logging output.
-CCL_KEY = "ccl"
-
-NetInput = dict[str, Any]
-
 
 class Step(NamedTuple):
+    """A sample may carry this in place of a whole `BatchPlan`."""
+
     weights: Tensor
     num_updates: int
 
@@ -47,16 +40,37 @@ class Step(NamedTuple):
 @dataclass
 class ConsistencyCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig, CCLSettings):
     ccl_stock_layers: bool = setting(False, "on a CPU, use fairseq's own dropout, linear layers and attention")
+    ccl_view: Optional[str] = setting(  # noqa: UP045, which fairseq cannot read
+        None,
+        "for ccl_rdrop, the second view: dropout (default), substitution, framemask, cipher or your own",
+        kw_only=True,
+    )
 
 
 class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
-    """Eq. 6 in training. In evaluation, the stock single-view loss, which compares with a baseline's."""
+    """Eq. 6 in training. In evaluation, the stock single-view loss, which compares with a baseline's.
+
+    A registered `View` serves both hosts. Subclass this only for a second view that needs the whole sample.
+
+    Example:
+        ```python
+        @register_criterion("no_image", dataclass=ConsistencyCriterionConfig)
+        class NoImage(ConsistencyCriterion):
+            def two_views(self, sample):
+                first = sample["net_input"]
+                return first, {**first, "regions": 0 * first["regions"]}
+        ```
+    """
+
+    own_view: ClassVar[str | None] = None  # in place of --ccl-view
 
     @exit_on_error()
     def __init__(self, cfg: ConsistencyCriterionConfig, task: Any) -> None:
         super().__init__(task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy)
         self.settings = read_settings(cfg)
         self.settings.check()
+        self.chosen_view: str | None = getattr(cfg, "ccl_view", None)
+        self.view = self._make_view()
         self.speeds_up_model = not cfg.ccl_stock_layers
         self._fused = False if self.settings.ccl_plain_loss else None
         self._has_trained = False
@@ -66,78 +80,94 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         """Not before it is needed, since a task may infer it from the training set."""
         if self.settings.ccl_alpha is not None:
             return self.settings.ccl_alpha
-        if hasattr(self.task, "inferred_alpha"):
+        if isinstance(self.task, InfersAlpha):
             return self.task.inferred_alpha()
         return 0.9 if isinstance(self.task, SpeechToTextTask) else 5.0  # the paper's Table 6
 
     def two_views(self, sample: dict[str, Any]) -> tuple[NetInput, NetInput]:
         """Two inputs of equal shapes, each like the sample's `net_input`. It must not change the sample."""
-        raise NotImplementedError
+        return two_inputs(self.view, sample, self.task)
 
     def forward(self, model: nn.Module, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, Any]:
         if not model.training:
             return super().forward(model, sample, reduce)
-        step: Step | None = sample.get(CCL_KEY)
-        if step is None and not self._has_trained:
-            self._check_without_hook()
-        alpha = 0.0 if step and step.num_updates < self.settings.ccl_alpha_warmup else self.alpha
-        losses, counted = self._two_view_losses(model, sample, step.weights if step else None, alpha)
-        if not self._has_trained:
-            self._check_views_differ(losses)
-            self._has_trained = True
+        plan = self._plan(sample)
+        losses = self._losses(model, sample, plan)
+        if not self._has_trained and plan.views == 2 and not plan.scales_noise:
+            self._check_views_differ(losses.tokens)
+        self._has_trained = True
 
-        sentences = len(sample["target"])
+        tokens, sentences = losses.tokens, len(sample["target"])
         sample_size = sentences if self.sentence_avg else sample["ntokens"]
+        cl = losses.sentences.cl if isinstance(plan.alpha, Tensor) else tokens.cl.sum()
         # Unweighted, and summed over both views, as fairseq's R-Drop logs them.
         log: dict[str, Any] = {
-            "loss": losses.ce.sum() + alpha * losses.cl.sum(),
-            "nll_loss": losses.nll.sum(),
-            "cl_loss": losses.cl.sum(),
+            "loss": tokens.ce.sum() + (plan.alpha * cl).sum(),
+            "nll_loss": tokens.nll.sum(),
+            "cl_loss": tokens.cl.sum(),
             "weighted_loss": losses.total.detach().clone(),
             "ntokens": sample["ntokens"],
             "nsentences": sentences,
             "sample_size": sample_size,
         }
-        if self.report_accuracy and losses.correct is not None:
-            log.update(n_correct=losses.correct.sum(), total=2 * counted.sum())
-        if step:
-            log[CCL_KEY] = by_sentence(losses, counted)
+        if self.report_accuracy and tokens.correct is not None:
+            log.update(n_correct=tokens.correct.sum(), total=2 * losses.sentences.tokens.sum())
+        if sample.get(CCL_KEY) is not None:
+            log[CCL_KEY] = losses.sentences
         # A copy, because fairseq zeroes a dummy batch's loss in place.
         return losses.total.clone(), sample_size, log
 
     def sentence_losses(self, model: nn.Module, sample: dict[str, Any]) -> SentenceLosses:
         """Each sentence's losses, with the model in whatever mode it is in."""
-        return by_sentence(*self._two_view_losses(model, sample, None, alpha=1.0))
+        return self._losses(model, sample, plan_of({**sample, CCL_KEY: None})).sentences
 
-    def _two_view_losses(
-        self, model: Any, sample: dict[str, Any], weights: Tensor | None, alpha: float
-    ) -> tuple[TokenLosses, Tensor]:
+    def _make_view(self) -> View:
+        has_own = self.own_view or type(self).two_views is not ConsistencyCriterion.two_views
+        if has_own and self.chosen_view not in (None, self.own_view):
+            raise CCLError(
+                f"{type(self).__name__} has its own view, and would ignore --ccl-view; use --criterion ccl_rdrop."
+            )
+        view = VIEWS.find(self.own_view or self.chosen_view or "dropout")(self.settings.ccl_strength)
+        if view.acts_on == "ciphertexts" and not isinstance(self.task, LoadsCiphertexts):
+            raise CCLError(f"{type(self.task).__name__} does not load enciphered views; use --task ccl_translation.")
+        return view
+
+    def _plan(self, sample: dict[str, Any]) -> BatchPlan:
+        given = sample.get(CCL_KEY)
+        if isinstance(given, BatchPlan):
+            return given
+        if given is None:
+            if not self._has_trained:
+                self._check_without_hook()
+            return replace(plan_of(sample), alpha=self.alpha)
+        alpha = 0.0 if given.num_updates < self.settings.ccl_alpha_warmup else self.alpha
+        return BatchPlan(plan_of(sample).ids, given.weights, alpha, num_updates=given.num_updates)
+
+    def _losses(self, model: Any, sample: dict[str, Any], plan: BatchPlan) -> Losses:
         if self._fused is None:
             self._fused = can_fuse(model, sample)
+        target = sample["target"].clone()
+        target[:, : self.ignore_prefix_size] = self.padding_idx
+        if plan.views == 1:
+            return self._loss(model).of_model(lambda: self._logits(model, sample["net_input"]), target, plan)
+        self.view.check_noise(plan)
+        sample = {**sample, CCL_KEY: plan}
         is_recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
-        net_input, rows = _stack(*self.two_views(sample), by_length=is_recurrent)
-        counted = sample["target"] != self.padding_idx
-        counted[:, : self.ignore_prefix_size] = False
-        sentence, position = loss_positions(counted)
-        target, counts = sample["target"][sentence, position], counted[sentence, position]
-        token_weights = counts.float() if weights is None else weights[sentence] * counts
-        objective = Objective(alpha, self.eps, self.settings.ccl_divergence)
+        net_input, rows = stack_views(*self.two_views(sample), by_length=is_recurrent)
+        with embedding_view(self.view, sample, self.task, model, rows[1]):
+            return self._loss(model).of_model(lambda: self._logits(model, net_input), target, plan, rows)
 
-        def counted_rows(stacked: Tensor) -> Tensor:
-            return stacked[rows[:, sentence], position]
-
-        head = output_head(model)
-
-        def fused(features: Tensor) -> TokenLosses:
-            inputs = (counted_rows(features), head.weight, head.bias, target, token_weights, objective)
-            return fused_loss(*inputs, count_correct=self.report_accuracy, kernel=self.settings.ccl_kernel)
-
+    def _loss(self, model: Any) -> ConsistencyLoss:
+        """Made for each batch: kept as an attribute, its head would count among the criterion's parameters."""
+        options: dict[str, Any] = {"ignore_index": self.padding_idx, "label_smoothing": self.eps, "never_wait": True}
+        options |= {"divergence": self.settings.ccl_divergence, "smooth_wrong_types_only": True}
         if self._fused:
-            losses = loss_in_head(head, fused, lambda: model(**net_input)[0])
-        else:
-            log_probs = log_probabilities(model, model(**net_input))
-            losses = plain_loss(counted_rows(log_probs), target, token_weights, objective)
-        return only_counted(losses, counts), counted
+            return FusedConsistencyLoss(output_head(model), self.settings.ccl_kernel, self.report_accuracy, **options)
+        return ConsistencyLoss(**options)
+
+    def _logits(self, model: Any, net_input: NetInput) -> Tensor:
+        output = model(**net_input)
+        return output[0] if self._fused else log_probabilities(model, output)
 
     @exit_on_error()
     def _check_without_hook(self) -> None:
@@ -162,17 +192,3 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             if any(key in log for log in logging_outputs):
                 total = sum(log.get(key, 0) for log in logging_outputs)
                 metrics.log_scalar(key, total / sample_size / math.log(2), sample_size, round=4)
-
-
-def _stack(first: NetInput, second: NetInput, by_length: bool) -> tuple[NetInput, Tensor]:
-    """Both views as one batch, and the row of each [view, sentence] in it.
-
-    One above the other, they draw the masks of fairseq's R-Drop. An RNN needs its rows sorted by length.
-    """
-    tensors = {name: torch.cat([value, second[name]]) for name, value in first.items() if isinstance(value, Tensor)}
-    some = next(iter(tensors.values()))
-    rows = torch.arange(len(some), device=some.device)
-    if by_length:
-        order = tensors["src_lengths"].argsort(descending=True, stable=True)
-        tensors, rows = {name: value[order] for name, value in tensors.items()}, order.argsort()
-    return {**first, **tensors}, rows.view(2, -1)

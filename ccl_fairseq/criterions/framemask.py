@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from fairseq.criterions import register_criterion
-from torch.nn.functional import pad
 
+from ..core.inputs import SAMPLES_A_FRAME
 from ..core.settings import setting
-from ..core.views import draw_mask
+from ..core.views import FrameMaskView
 from ..errors import CCLError, exit_on_error
-from .base import ConsistencyCriterion, ConsistencyCriterionConfig, NetInput
+from .base import ConsistencyCriterion, ConsistencyCriterionConfig
+from .inputs import NetInput, two_inputs
 
-# A wav2vec 2.0 frame. Zeroing single samples would change next to nothing.
-SAMPLES_A_FRAME = 320
+__all__ = ["SAMPLES_A_FRAME", "CCLFrameMaskCriterion", "FrameMaskConfig"]
 
 
 @dataclass
@@ -24,24 +23,24 @@ class FrameMaskConfig(ConsistencyCriterionConfig):
 # fairseq checks the class name on resume, so it is part of the checkpoint format.
 @register_criterion("ccl_framemask", dataclass=FrameMaskConfig)
 class CCLFrameMaskCriterion(ConsistencyCriterion):
+    """The second view is the speech with some of its frames zeroed.
+
+    Example:
+        ```sh
+        fairseq-train bin --user-dir ccl_fairseq --task ccl_speech_to_text --criterion ccl_framemask ...
+        ```
+    """
+
+    own_view = "framemask"
+
     @exit_on_error()
     def __init__(self, cfg: FrameMaskConfig, task: Any) -> None:
         if not 0 < cfg.ccl_mask_prob < 1:
             raise CCLError(f"--ccl-mask-prob must lie between 0 and 1, not {cfg.ccl_mask_prob}.")
         super().__init__(cfg, task)
-        self.mask_prob = cfg.ccl_mask_prob
+        if self.settings.ccl_strength is not None and cfg.ccl_mask_prob != FrameMaskConfig.ccl_mask_prob:
+            raise CCLError("--ccl-strength would replace --ccl-mask-prob; drop one.")
+        self.mask_prob = self.settings.ccl_strength or cfg.ccl_mask_prob
 
     def two_views(self, sample: dict[str, Any]) -> tuple[NetInput, NetInput]:
-        """The speech, and the same with some of its frames zeroed."""
-        net_input = sample["net_input"]
-        speech, lengths = net_input["src_tokens"], net_input["src_lengths"]
-        if not speech.is_floating_point():
-            with exit_on_error():
-                raise CCLError("ccl_framemask masks speech, and this task's source is text; use --criterion ccl_rdrop.")
-        size = SAMPLES_A_FRAME if speech.dim() == 2 else 1
-        frames = (lengths // size).clamp(min=1)
-        is_real = torch.arange(max(1, speech.shape[1] // size), device=speech.device) < frames[:, None]
-        masked = draw_mask(is_real, self.mask_prob).repeat_interleave(size, 1)
-        masked = pad(masked, (0, speech.shape[1] - masked.shape[1]))
-        second = speech.masked_fill(masked if speech.dim() == 2 else masked[..., None], 0)
-        return net_input, {**net_input, "src_tokens": second}
+        return two_inputs(FrameMaskView(self.mask_prob), sample)

@@ -9,7 +9,7 @@ import torch
 from fairseq.data import BaseWrapperDataset, LanguagePairDataset
 from fairseq.data.data_utils import collate_tokens
 
-from ..criterions.cipherdaug import CIPHER_KEY
+from ..criterions.inputs import CIPHER_KEY
 
 
 class CipherDataset(BaseWrapperDataset):

@@ -8,7 +8,7 @@ from fairseq.data import BaseWrapperDataset
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..criterions.cipherdaug import FLIPPED_KEY
+from ..criterions.inputs import FLIPPED_KEY
 from ..data.images.regions import Regions, SplitImages
 
 

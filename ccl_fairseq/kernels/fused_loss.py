@@ -45,6 +45,9 @@ def fused_loss(
         hidden, weight, bias = hidden.detach(), weight.detach(), None if bias is None else bias.detach()
     if hidden.shape[:2] != (2, len(target)):  # the C and Triton kernels would read past an end
         raise ValueError(f"hidden is {list(hidden.shape)}, and {len(target)} targets need [2, {len(target)}, width].")
+    objective.check()
+    if isinstance(objective.alpha, Tensor) and objective.alpha.shape != target.shape:
+        raise ValueError(f"alpha is {list(objective.alpha.shape)}; give one number, or one for each target.")
     device, factor_dtype = hidden.device, working_dtype(hidden)
     row_work = choose_kernel(kernel, device, factor_dtype, objective.divergence)
     if kernel == "triton":
@@ -56,6 +59,10 @@ def fused_loss(
             hidden, weight, bias, target, weights, objective, _Arrangement(row_work, factor_dtype, chunk, count_correct)
         )
     return TokenLosses(total, ce, nll, cl, correct.long() if count_correct else None)
+
+
+def _largest(alpha: float | Tensor) -> float:
+    return max(alpha.tolist(), default=0.0) if isinstance(alpha, Tensor) else alpha
 
 
 class _FusedLoss(torch.autograd.Function):
@@ -80,7 +87,7 @@ class _FusedLoss(torch.autograd.Function):
         tokens, (types, width) = len(target), weight.shape
         on_target, spread = objective.target_shares(types)
         # Most of the logits' gradient is under 1e-5, which fp16 would round away. None of it reaches 60 (1 + alpha).
-        scale = 1024 / (1 + objective.alpha) if narrow is torch.float16 else 1.0
+        scale = 1024 / (1 + _largest(objective.alpha)) if narrow is torch.float16 else 1.0
 
         losses = weights.new_zeros(4, tokens)
         grad_hidden = weights.new_empty(hidden.shape) if wanted[0] else None
@@ -97,7 +104,8 @@ class _FusedLoss(torch.autograd.Function):
             if count_correct:
                 losses[3, span] = (logits.argmax(-1) == target[span, None]).sum(1)
             grad = None if not any(wanted) else logits if narrow is wide else torch.empty_like(logits, dtype=narrow)
-            target_log_probs, all_log_probs, divergences = row_work(logits, target[span], objective, grad, scale)
+            sums = row_work(logits, target[span], objective.of_tokens(span), grad, scale)
+            target_log_probs, all_log_probs, divergences = sums
             losses[0, span] = -on_target * target_log_probs - spread * all_log_probs
             losses[1, span] = -target_log_probs
             losses[2, span] = divergences / 2

@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from torch import Tensor, nn
 
+from ..core.consistency_loss import Losses
 from ..core.loss import TokenLosses
 
 logger = logging.getLogger(__name__)
+
+WithTotal = TypeVar("WithTotal", TokenLosses, Losses)
 
 
 def fuses_unless(obstacle: str | None) -> bool:
@@ -20,13 +24,13 @@ def fuses_unless(obstacle: str | None) -> bool:
     return obstacle is None
 
 
-def loss_in_head(head: nn.Module, loss: Callable[[Tensor], TokenLosses], logits: Callable[[], Tensor]) -> TokenLosses:
+def loss_in_head(head: nn.Module, loss: Callable[[Tensor], WithTotal], logits: Callable[[], Tensor]) -> WithTotal:
     """Run the model by calling `logits`, with `loss` of the head's input in the head's place.
 
     The fused loss must use the head's weight inside the model's forward pass. DDP with
     find_unused_parameters would otherwise take the weight for unused, and then fail.
     """
-    results: list[TokenLosses] = []
+    results: list[WithTotal] = []
 
     def total_for_logits(features: Tensor) -> Tensor:
         results.append(loss(features))

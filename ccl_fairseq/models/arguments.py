@@ -1,11 +1,18 @@
 """What a model keeps in its arguments, which fairseq saves in each checkpoint."""
 
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from omegaconf import OmegaConf, open_dict
 
 from ..errors import CCLError
+
+
+@runtime_checkable
+class HasImages(Protocol):
+    """A task whose sentences have images. Ask its class: to ask the task would open the files."""
+
+    def feature_files(self) -> Any: ...
 
 
 def remember(args: Any, **values: Any) -> None:
@@ -17,7 +24,7 @@ def remember(args: Any, **values: Any) -> None:
 
 def image_width(args: Any, task: Any) -> int:
     """The width of a region's features: the checkpoint's, or else the data's. 0 under a task without images."""
-    has_images = hasattr(type(task), "feature_files")
+    has_images = issubclass(type(task), HasImages)
     if getattr(args, "image_width", None) is None:
         remember(args, image_width=task.feature_files.width if has_images else 0)
     if args.image_width and not has_images:

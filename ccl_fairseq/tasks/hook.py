@@ -1,7 +1,7 @@
 """The mixin that gives a fairseq task its curriculum."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import torch
 from fairseq.logging import metrics
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..core.probe import sum_and_count
 from ..core.settings import CCLSettings
-from ..criterions.base import CCL_KEY, ConsistencyCriterion, Step
+from ..criterions.base import CCL_KEY, ConsistencyCriterion
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
 from ..kernels.fairseq_layers import sped_up
@@ -23,17 +23,31 @@ else:
     _Task = object
 
 
+@runtime_checkable
+class _FollowsValidation(Protocol):
+    """fairseq calls this on a task that has it. Its base task has not."""
+
+    def post_validate(self, model: nn.Module, stats: dict[str, Any], agg: Any) -> None: ...
+
+
 class CurriculumHook(_Task):
     """List it first among a task's bases: `class MyCCLTask(CurriculumHook, MyTask)`.
 
     A task may override `fixed_difficulty`, `starts_pretrained` and `probe_dataset`. The other methods are
     fairseq's own, and an override of one of them must call super().
+
+    Example:
+        ```python
+        @register_task("my_task", dataclass=TranslationConfig)
+        class MyTask(CurriculumHook, TranslationTask):
+            pass
+        ```
     """
 
     takes_one_view = False  # whether a plain criterion may train, with no curriculum
 
     _ccl_host: Host
-    _ccl_criterion: nn.Module
+    _ccl_criterion: nn.Module | None = None  # decoding builds none
     _ccl_model: nn.Module
     _ccl_batches: Any
     _ccl_run: Run | None = None
@@ -44,8 +58,8 @@ class CurriculumHook(_Task):
             data = getattr(self._ccl_host.cfg.task, "data", None)
             folder = Path(data) if data and self._ccl_host.train_subset in ("train", "train_st") else None
             return torch.from_numpy(read_scaled_difficulties(Path(settings.ccl_difficulty_file), len(dataset), folder))
-        if settings.measure == "length" and hasattr(dataset, "src_sizes"):
-            return torch.tensor(dataset.src_sizes)
+        if settings.measure == "length" and (lengths := getattr(dataset, "src_sizes", None)) is not None:
+            return torch.tensor(lengths)
         raise CCLError(
             f"This task's data has no {settings.measure} to measure; "
             "choose another --ccl-difficulty, such as cl, or give --ccl-difficulty-file."
@@ -61,13 +75,13 @@ class CurriculumHook(_Task):
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> nn.Module:
         self._ccl_host = Host(cfg)
-        self._ccl_criterion = super().build_criterion(cfg, *args, **kwargs)
-        return self._ccl_criterion
+        criterion = self._ccl_criterion = super().build_criterion(cfg, *args, **kwargs)
+        return criterion
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         # The training iterator is the only thing that knows when an epoch ends.
         batches = super().get_batch_iterator(dataset, *args, **kwargs)
-        if hasattr(self, "_ccl_host") and dataset is self.datasets.get(self._ccl_host.train_subset):
+        if self._ccl_criterion is not None and dataset is self.datasets.get(self._ccl_host.train_subset):
             self._ccl_batches = batches
         return batches
 
@@ -103,15 +117,14 @@ class CurriculumHook(_Task):
         if self._ccl_run is None:
             self._ccl_run = Run(self, self._ccl_host, self._ccl_model, criterion, self._ccl_batches, update_num)
         self._ccl_run.before_step(self._ccl_batches)
-        curriculum, ids = self._ccl_run.curriculum, sample["id"]
         # A dummy batch has real ids, and they may be the validation set's.
-        weights = torch.ones(len(ids), device=ids.device) if ignore_grad else curriculum.weights(ids, update_num)
-        sample = {**sample, CCL_KEY: Step(weights, update_num)}
+        plan = self._ccl_run.engine.plan(torch.zeros_like(sample["id"]) if ignore_grad else sample["id"])
+        sample = {**sample, CCL_KEY: plan}
         with sped_up(model, self._ccl_criterion.speeds_up_model):
             loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
         losses = log.pop(CCL_KEY)
         if not ignore_grad:
-            curriculum.record(ids, losses)
+            self._ccl_run.engine.record(plan, losses)
         return loss, size, log
 
     def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: Any, **kwargs: Any) -> Any:
@@ -138,7 +151,7 @@ class CurriculumHook(_Task):
             self._ccl_run.before_validation()
 
     def post_validate(self, model: nn.Module, stats: dict[str, Any], agg: Any) -> None:
-        if hasattr(super(), "post_validate"):
+        if any(issubclass(base, _FollowsValidation) for base in _bases_after_hook(type(self))):
             super().post_validate(model, stats, agg)
         if self._ccl_run is not None:
             self._ccl_run.after_validation(stats)
@@ -146,3 +159,7 @@ class CurriculumHook(_Task):
     def state_dict(self) -> dict[str, Any]:
         ours = {} if self._ccl_run is None else {STATE_KEY: self._ccl_run.state_dict()}
         return {**super().state_dict(), **ours}
+
+
+def _bases_after_hook(task: type) -> tuple[type, ...]:
+    return task.__mro__[task.__mro__.index(CurriculumHook) + 1 :]

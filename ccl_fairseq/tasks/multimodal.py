@@ -37,7 +37,14 @@ class MultimodalConfig(TranslationConfig):
 
 @register_task("ccl_multimodal_translation", dataclass=MultimodalConfig)
 class CCLMultimodalTranslationTask(CCLTranslationTask):
-    """ccl_translation with images. fairseq has no such task for a baseline, so this takes plain criterions too."""
+    """ccl_translation with images. fairseq has no such task for a baseline, so this takes plain criterions too.
+
+    Example:
+        ```sh
+        fairseq-train bin --user-dir ccl_fairseq --task ccl_multimodal_translation --image-features features.h5 \\
+          --arch multimodal_transformer_tiny --criterion ccl_rdrop ...
+        ```
+    """
 
     takes_one_view = True
 

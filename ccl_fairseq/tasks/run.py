@@ -1,128 +1,124 @@
-"""The curriculum of one fairseq-train process: when it starts, updates, reports and is saved."""
+"""One fairseq-train process as the engine's host."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from fairseq import utils
 from fairseq.logging import metrics
-from torch import nn
+from torch import Tensor, nn
 
-from ..core.curriculum import Curriculum
-from ..core.history import VALIDATION_SCORES, History
-from ..core.plan import make_plan, warn_of_idle_stages
-from ..core.probe import warn_of_unequal_lengths
-from ..core.progress import Progress, check_state
+from ..core import host as engine_host
+from ..core.engine import Engine
+from ..core.history import VALIDATION_SCORES
+from ..core.host import Scores, Setup
+from ..core.progress import check_state
 from ..criterions import ConsistencyCriterion
 from ..datasets.checks import check_ids, mean_target_length
+from ..errors import CCLError
+from ..kernels.sorting import FastSorter
 from .host import Host
 from .scoring import Scorer
 
 logger = logging.getLogger(__name__)
 
 
-class Run:
+class Run(engine_host.Host):
     """Made on the first training step, which is when fairseq first tells a task the update count."""
 
     def __init__(
         self, task: Any, host: Host, model: nn.Module, criterion: ConsistencyCriterion, batches: Any, num_updates: int
     ) -> None:
-        self._host, self._criterion, self._batches = host, criterion, batches
-        self._device = next(model.parameters()).device
+        self._task, self._host, self._criterion, self._batches = task, host, criterion, batches
         self._scorer = Scorer(model, criterion, host.seed, host.group)
-        self._folder = Path(host.cfg.checkpoint.save_dir) if host.rank == 0 else None
-        self._num_updates = num_updates
-        self._open_epoch: int | None = None  # has been trained in, and its end has not been acted on
+        self._view = {} if criterion.chosen_view is None else {"view": criterion.chosen_view}
         self._validating = False
-
         check_ids(batches.dataset)
         self._valid = None if host.valid_subset is None else _validation_batches(task, host, model, batches.dataset)
-        if self._valid is not None and criterion.settings.ccl_reduction == "sum":
-            warn_of_unequal_lengths(mean_target_length(batches.dataset), mean_target_length(self._valid.dataset))
-        self._length = host.run_length(batches, num_updates)
-        self.curriculum, history, elapsed_seconds = self._resume() if num_updates else self._begin(task)
-        settings = {
-            "criterion": host.cfg.criterion._name,
-            "alpha": criterion.alpha,
-            "alpha_warmup": criterion.settings.ccl_alpha_warmup,
-            "seed": host.seed,
-        }
-        self._progress = Progress(self.curriculum, history, self._probe, settings, elapsed_seconds)
 
-        plan = self.curriculum.plan
-        warn_of_idle_stages(plan, criterion.settings, self._length)
-        if plan.t_max is not None:
-            host.store_t_max(plan.t_max)
-        if plan.prescore and not num_updates:
-            logger.info("Prescoring %d training sentences.", len(batches.dataset))
-            self._progress.prescore(self._scorer.score(batches.dataset, batches.frozen_batches))
-
-    def _begin(self, task: Any) -> tuple[Curriculum, History, float]:
-        settings, dataset, loaded = self._criterion.settings, self._batches.dataset, self._host.loaded_checkpoint()
-        if loaded:
+        device, loaded = next(model.parameters()).device, host.loaded_checkpoint()
+        if loaded and not num_updates:
             logger.warning("The update count is 0, so a new curriculum starts on the model from %s.", loaded)
-        plan = make_plan(settings, self._length, pretrained=bool(loaded) or task.starts_pretrained())
-        fixed = None if plan.difficulty in ("cl", "nll") else task.fixed_difficulty(settings, dataset)
-        return Curriculum(plan, len(dataset), fixed, self._device, self._host.group), History(self._folder), 0.0
-
-    def _resume(self) -> tuple[Curriculum, History, float]:
-        remedy = "start a new run from its model with --finetune-from-model and a new --save-dir"
-        state = check_state(self._host.saved_state(self._device), self._num_updates, remedy)
-        size = len(self._batches.dataset)
-        curriculum = Curriculum.from_state_dict(state["curriculum"], size, self._device, self._host.group)
-        curriculum.plan.check_resumable_with(self._criterion.settings)
-        self._open_epoch = state["open_epoch"]
-        logger.info("Resumed the curriculum at update %d, with its saved %s.", self._num_updates, curriculum.plan)
-        return curriculum, History(self._folder, state), state["elapsed_seconds"]
+        setup = Setup(
+            sentences=len(batches.dataset),
+            length=host.run_length(batches, num_updates),
+            folder=Path(host.cfg.checkpoint.save_dir) if host.rank == 0 else None,
+            default_alpha=criterion.alpha,
+            seed=host.seed,
+            pretrained=bool(loaded) or task.starts_pretrained(),
+            device=device,
+            group=host.group,
+            description={"criterion": host.cfg.criterion._name, **self._view},
+            sorter=FastSorter(),
+        )
+        saved = self._checked(host.saved_state(device), num_updates) if num_updates else None
+        self.engine = Engine(criterion.settings, setup, self, saved)
+        self.curriculum = self.engine.curriculum
+        if self.curriculum.plan.t_max is not None:
+            host.store_t_max(self.curriculum.plan.t_max)
 
     def before_step(self, batches: Any) -> None:
         self._batches = batches  # some options make fairseq build a new iterator for each epoch
-        if self._open_epoch not in (None, self._batches.epoch):
-            self._update(epoch_ended=True)  # the last epoch's final batch overflowed, so no update closed it
-        self._open_epoch = self._batches.epoch
+        self.engine.alpha = self._criterion.alpha  # a subclass may change it as it goes
+        self.engine.enter_epoch(batches.epoch)
 
     def after_update(self) -> None:
-        self._num_updates += 1
-        if self._batches.end_of_epoch() or self.curriculum.plan.is_due(self._num_updates):
-            self._update(epoch_ended=self._batches.end_of_epoch())
-        elif self._host.is_at_limit(self._num_updates, None):
-            self._preview()
-        elif self._host.group is not None and self._host.may_save_unvalidated(self._num_updates):
-            self.curriculum.merge()
-        for key, value in self._progress.logged_values(self._num_updates).items():
+        may_save = self._host.may_save_unvalidated(self.engine.num_updates + 1)
+        self.engine.after_update(self._batches.epoch, self._batches.end_of_epoch(), may_save)
+        for key, value in self.engine.logged_values().items():
             metrics.log_scalar(key, value, weight=0, priority=350, round=4)
 
     def before_validation(self) -> None:
-        """Any validation may be a run's last, so the history must be up to date, and rank 0's table too."""
         self._validating = True
-        if self._open_epoch is not None and self._batches.end_of_epoch():
-            self._update(epoch_ended=True)
-        elif not self._progress.has_row_for(self._num_updates):
-            self._preview()
+        self.engine.catch_up(self._batches.end_of_epoch())
 
     def after_validation(self, stats: dict[str, Any]) -> None:
         if not self._validating:
             return  # a second subset
         self._validating = False
-        stats.update({key: round(value, 4) for key, value in self._progress.logged_values(self._num_updates).items()})
-        self._progress.add_validation(self._num_updates, {key: stats[key] for key in VALIDATION_SCORES if key in stats})
+        stats.update({key: round(value, 4) for key, value in self.engine.logged_values().items()})
+        self.engine.after_validation({key: stats[key] for key in VALIDATION_SCORES if key in stats})
         if self._host.runs_out_of_patience(stats):
-            self._progress.stop_early(self._num_updates, "raise --patience")
+            self.engine.stop_early("raise --patience")
 
     def state_dict(self) -> dict[str, Any]:
-        return {**self._progress.state_dict(self._num_updates), "open_epoch": self._open_epoch}
+        return {**self.engine.state_dict(), **self._view}
 
-    def _update(self, epoch_ended: bool) -> None:
-        finished = self._host.is_at_limit(self._num_updates, self._open_epoch if epoch_ended else None)
-        self._progress.update(self._open_epoch, self._num_updates, finished)
-        if epoch_ended:
-            self._open_epoch = None
+    def score_training_set(self) -> Scores:
+        return self._scorer.score(self._batches.dataset, self._batches.frozen_batches)
 
-    def _preview(self) -> None:
-        self._progress.preview(self._open_epoch, self._num_updates, self._host.is_at_limit(self._num_updates, None))
+    def score_validation_set(self) -> Scores | None:
+        return None if self._valid is None else self._scorer.score(self._valid.dataset, self._valid.frozen_batches)
 
-    def _probe(self) -> float | None:
-        return None if self._valid is None else self._scorer.mean_cl(self._valid.dataset, self._valid.frozen_batches)
+    def mean_target_lengths(self) -> tuple[float, float] | None:
+        if self._valid is None:
+            return None
+        return mean_target_length(self._batches.dataset), mean_target_length(self._valid.dataset)
+
+    def fixed_difficulty(self) -> Tensor:
+        return self._task.fixed_difficulty(self._criterion.settings, self._batches.dataset)
+
+    def sentence_pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
+        dataset, padding = self._batches.dataset, self._criterion.padding_idx
+        for index in range(len(dataset)):
+            sample = dataset.collater([dataset[index]])
+            (source,), (target,) = sample["net_input"]["src_tokens"], sample["target"]
+            yield source if source.is_floating_point() else source[source != padding], target[target != padding]
+
+    def is_last_epoch(self, epoch: int) -> bool:
+        return self._host.is_at_limit(0, epoch)
+
+    def _checked(self, state: dict[str, Any] | None, num_updates: int) -> dict[str, Any]:
+        remedy = "start a new run from its model with --finetune-from-model and a new --save-dir"
+        state = check_state(state, num_updates, remedy)
+        default = self._criterion.own_view or "dropout"
+        if (theirs := state.get("view", default)) != (ours := self._view.get("view", default)):
+            raise CCLError(
+                f"The checkpoint's run has --ccl-view {theirs} and this command has {ours}; "
+                f"resume with the run's own flags, or {remedy}."
+            )
+        return state
 
 
 def _validation_batches(task: Any, host: Host, model: Any, train: Any) -> Any:

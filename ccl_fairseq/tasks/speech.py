@@ -17,7 +17,14 @@ from .hook import CurriculumHook
 
 @register_task("ccl_speech_to_text")
 class CCLSpeechToTextTask(CurriculumHook, SpeechToTextTask):
-    """fairseq's speech_to_text task with the curriculum hook."""
+    """fairseq's speech_to_text task with the curriculum hook.
+
+    Example:
+        ```sh
+        fairseq-train bin --user-dir ccl_fairseq --task ccl_speech_to_text --config-yaml config_st.yaml \\
+          --train-subset train_st --valid-subset dev_st --criterion ccl_framemask ...
+        ```
+    """
 
     @exit_on_error()
     def build_model(self, args: Any, from_checkpoint: bool = False) -> Any:
@@ -38,7 +45,7 @@ class CCLSpeechToTextTask(CurriculumHook, SpeechToTextTask):
                 f"--max-source-positions counts a waveform's samples, so {self.args.max_source_positions} is under "
                 f"a second; the longest clip in {split} has {dataset.sizes.max()}."
             )
-        if not hasattr(self, "_ccl_criterion"):  # decoding
+        if self._ccl_criterion is None:  # decoding
             return
         if self.data_cfg.sampling_alpha != 1 and "," in split:
             raise CCLError("sampling_alpha gives the same id to other clips in each epoch; set it to 1 in the config.")

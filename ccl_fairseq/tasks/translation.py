@@ -9,7 +9,7 @@ from fairseq.data.data_utils import load_indexed_dataset
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
-from ..criterions import CCLCipherDAugCriterion
+from ..criterions import ConsistencyCriterion
 from ..data.cipher_views import find_views
 from ..datasets.cipher import CipherDataset
 from ..errors import CCLError, exit_on_error
@@ -18,12 +18,18 @@ from .hook import CurriculumHook
 
 @register_task("ccl_translation", dataclass=TranslationConfig)
 class CCLTranslationTask(CurriculumHook, TranslationTask):
-    """fairseq's translation task with the curriculum hook, and enciphered views for a criterion that needs them."""
+    """fairseq's translation task with the curriculum hook, and enciphered views for a criterion that needs them.
+
+    Example:
+        ```sh
+        fairseq-train bin --user-dir ccl_fairseq --task ccl_translation --criterion ccl_rdrop ...
+        ```
+    """
 
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         super().load_dataset(split, *args, **kwargs)
         # Decoding builds no criterion, and so needs no cipher data.
-        if isinstance(getattr(self, "_ccl_criterion", None), CCLCipherDAugCriterion):
+        if isinstance(self._ccl_criterion, ConsistencyCriterion) and self._ccl_criterion.view.acts_on == "ciphertexts":
             self.datasets[split] = self.with_cipher_views(split, self.datasets[split])
 
     @exit_on_error()

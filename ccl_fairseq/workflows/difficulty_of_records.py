@@ -11,6 +11,7 @@ from torch import Tensor
 from ..core.loss import SentenceLosses
 from ..core.probe import batch_seed, probing
 from ..core.settings import check_choice, from_mapping
+from ..core.views import VIEWS
 from ..errors import CCLError
 from ..evaluation.difficulty.scoring import Sentences
 from ..evaluation.options import SplitOptions
@@ -22,8 +23,8 @@ from ..llm.records.reading import Example, Translation, parse_direction, read_ex
 from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
 from ..llm.trainer.ccl_trainer import STATE_FILE
 from ..llm.trainer.loss import TwoViewLoss
-from ..llm.trainer.settings import VIEWS, TrainerSettings
-from ..llm.trainer.substitution import Substitution
+from ..llm.trainer.second_view import second_view_of
+from ..llm.trainer.settings import TrainerSettings
 from ..llm.tuning.output_folder import FILE_NAME, last_checkpoint, read_description
 
 _GPU_BATCH = 8  # on a CPU, padding costs more than batching saves
@@ -36,8 +37,12 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
     description: dict[str, Any] = next((read_description(path) for path in paths if path.is_file()), {"run": {}})
     settings, seed = from_mapping(TrainerSettings, description["run"]), description["run"].get("seed", 42)
     if options.criterion is not None:
-        check_choice("criterion", options.criterion, [f"ccl_{view}" for view in VIEWS])
-        settings.ccl_view = options.criterion.removeprefix("ccl_")
+        check_choice("criterion", options.criterion, [f"ccl_{view}" for view in VIEWS.classes])
+        if settings.ccl_view != (view := options.criterion.removeprefix("ccl_")):
+            settings.ccl_view, settings.ccl_strength = view, None
+    chosen_view = settings.make_view()
+    if chosen_view.acts_on in ("frames", "ciphertexts"):
+        raise CCLError(f"The view {settings.ccl_view} acts on {chosen_view.acts_on}, which records do not have.")
     records = read_examples(options.data, parse_direction(options.language_pair), for_training=True)
     examples = _of_split(records, options.split, set(description.get("held_out_records", ())))
 
@@ -61,8 +66,7 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
             batch = collate([numbered[index] for index in range(start, min(start + size, len(dataset)))])
             yield {key: value.to(model.device) for key, value in batch.items()}
 
-    substitution = Substitution(model, tokenizer, settings.ccl_substitution_prob, seed)
-    loss = TwoViewLoss(model, settings, substitution if settings.ccl_view == "substitution" else None, 0.0)
+    loss = TwoViewLoss(model, settings, second_view_of(model, tokenizer, chosen_view, seed), 0.0)
     loss.fuse_if_possible(next(batches()), compiled=False)
 
     def score(draw: int) -> Iterator[tuple[Tensor, SentenceLosses]]:

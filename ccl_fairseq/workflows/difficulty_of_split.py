@@ -104,6 +104,9 @@ def _give_two_views(cfg: Any, criterion: str | None) -> None:
     criterion = criterion or (own_criterion if own_criterion in ours else "ccl_rdrop")
     check_choice("criterion", criterion, ours)
     known = {option.name for option in fields(CRITERION_DATACLASS_REGISTRY[criterion])}
+    known -= {"ccl_schedule", "ccl_t_max", "ccl_difficulty"}  # scoring needs no plugin of the curriculum's
+    if criterion != own_criterion:
+        known -= {"ccl_view", "ccl_strength"}
     with open_dict(cfg):
         cfg.task.update({key: task for key in ("_name", "task") if key in cfg.task})
         cfg.criterion = {key: value for key, value in cfg.criterion.items() if key in known} | {"_name": criterion}

@@ -10,6 +10,7 @@ from ccl_fairseq.core.difficulty import difficulty
 from ccl_fairseq.core.loss import SentenceLosses
 from ccl_fairseq.core.plan import Plan
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.kernels.sorting import FastSorter
 
 GAP = Plan("gap", duration=100, t_max=0.8)
 
@@ -136,6 +137,21 @@ def test_shuffled_weights_are_the_same_weights_on_other_sentences():
 
     plain, shuffled = weights_under(False, 10), weights_under(True, 10)
     assert sorted(shuffled) == sorted(plain) and plain != shuffled == weights_under(True, 10)
+
+
+def test_shuffled_weights_follow_the_seed():
+    def weights_under(seed):
+        curriculum = Curriculum(Plan("linear", duration=100, shuffle_weights=True), 40, seed=seed)
+        record(curriculum, range(1, 41)).update(10, None)
+        return weights(curriculum, 40)
+
+    assert weights_under(1) != weights_under(2) == weights_under(2)
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=30))
+def test_the_fast_sorter_gives_the_same_ranks(scores):
+    scores = torch.tensor(scores).float()
+    assert torch.equal(difficulty(scores, "rank", FastSorter()), difficulty(scores, "rank"))
 
 
 def test_the_mean_over_the_run_counts_each_reading_once_and_survives_saving():

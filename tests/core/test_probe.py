@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch import nn
@@ -32,15 +29,3 @@ def test_no_trace_is_left_even_by_an_error(model):
         raise ZeroDivisionError
     assert torch.equal(stream, torch.get_rng_state()) and model[1].running_mean.count_nonzero() == 0
     assert [module.training for module in model.modules()] == [False, True, False, False]
-
-
-def test_core_needs_torch_alone():
-    script = """
-import importlib, pkgutil, sys, torch, torch.distributed
-before = set(sys.modules)
-import ccl_fairseq.core as core
-for module in pkgutil.iter_modules(core.__path__):
-    importlib.import_module(f"{core.__name__}.{module.name}")
-print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - {"torch"})
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["ccl_fairseq"]

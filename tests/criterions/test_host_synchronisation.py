@@ -8,9 +8,10 @@ import torch
 from fairseq import utils
 from toy_models import DICTIONARY, assert_same_step, make_batch, make_criterion, make_model, step
 
+from ccl_fairseq.core import consistency_loss
 from ccl_fairseq.core.curriculum import Curriculum
 from ccl_fairseq.core.plan import Plan
-from ccl_fairseq.criterions import CCLCipherDAugCriterion, CCLRDropCriterion, ConsistencyCriterionConfig, base
+from ccl_fairseq.criterions import CCLCipherDAugCriterion, CCLRDropCriterion, ConsistencyCriterionConfig
 from ccl_fairseq.criterions.base import CCL_KEY, Step
 from ccl_fairseq.criterions.cipherdaug import CIPHER_KEY
 from ccl_fairseq.criterions.framemask import CCLFrameMaskCriterion, FrameMaskConfig
@@ -82,7 +83,9 @@ def test_masking_the_padding_as_on_a_gpu_equals_dropping_it(plain, monkeypatch):
     criterion = make_criterion(ccl_plain_loss=plain, report_accuracy=True, ignore_prefix_size=1)
     batch = {**make_batch(), CCL_KEY: Step(torch.linspace(0, 1.7, 8), 0)}
     dropped = step(criterion, make_model(), batch)
-    monkeypatch.setattr(base, "loss_positions", lambda counted: torch.ones_like(counted).nonzero(as_tuple=True))
+    monkeypatch.setattr(
+        consistency_loss, "loss_positions", lambda counted: torch.ones_like(counted).nonzero(as_tuple=True)
+    )
     masked = step(criterion, make_model(), batch)
     assert_same_step(masked, dropped)
     torch.testing.assert_close(masked.log, dropped.log)

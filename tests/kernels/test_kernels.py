@@ -64,6 +64,15 @@ def test_a_large_vocabulary_in_each_precision(kernel, dtype, divergence):
     assert_follows_the_specification(arguments, max(1e-4, 2 * torch.finfo(dtype).eps), kernel=kernel[0])
 
 
+@pytest.mark.parametrize("divergence", ["kl", "js"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_an_alpha_for_each_token(kernel, dtype, divergence, monkeypatch):
+    monkeypatch.setattr(portable, "CPU_BLOCK_LOGITS", 200)  # several blocks in a chunk
+    alpha = torch.linspace(0, 6, 7, device=kernel[1])
+    arguments = (*inputs(7, 5, 50, dtype=dtype, device=kernel[1]), Objective(alpha, 0.1, divergence))
+    assert_follows_the_specification(arguments, max(1e-4, 2 * torch.finfo(dtype).eps), kernel=kernel[0], chunk_tokens=4)
+
+
 def test_fp16_keeps_the_gradient_of_unlikely_types(kernel):
     arguments = (*inputs(3, 4, 50_000, scale=0.7, dtype=torch.float16, device=kernel[1]), Objective(5))
     fused, plain = fused_loss(*arguments, kernel=kernel[0]), reference(*arguments)
@@ -137,12 +146,13 @@ def test_triton_is_opt_in_and_refused_without_a_gpu(monkeypatch):
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from ccl_fairseq.kernels.row_work.gpu import MAX_BLOCK, WARPS, one_token
+from ccl_fairseq.kernels.row_work.gpu import MAX_BLOCK, WARPS, one_token, one_token_with_its_alpha
 
 for grad, symmetric in (("*bf16", True), ("*fp16", False), ("*fp32", True)):
     constants = {"types": 128_000, "symmetric": symmetric, "differentiate": True, "block": MAX_BLOCK}
-    kinds = ["*fp32", "*i64", grad, "*fp32", "i32", *["fp32"] * 4, *["constexpr"] * 4]
-    source = triton.compiler.ASTSource(one_token, dict(zip(one_token.arg_names, kinds)), constants)
+    kernel, alpha = (one_token_with_its_alpha, "*fp32") if grad == "*fp32" else (one_token, "fp32")
+    kinds = ["*fp32", "*i64", grad, "*fp32", "i32", "fp32", "fp32", alpha, "fp32", *["constexpr"] * 4]
+    source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, kinds)), constants)
     assert triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": WARPS}).asm["cubin"]
 """
 

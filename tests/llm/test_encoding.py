@@ -14,7 +14,7 @@ from ccl_fairseq.llm.records.encoding import Encoder
 from ccl_fairseq.llm.records.prompts import choose_template
 from ccl_fairseq.llm.records.reading import Conversation, Translation
 from ccl_fairseq.llm.trainer.batches import IDS, TEXT_MASK
-from ccl_fairseq.llm.trainer.substitution import Substitution
+from ccl_fairseq.llm.trainer.second_view import Substitution
 
 TOKENIZER = tiny_tokenizer()
 ASK = " Write a response that appropriately completes the request.\n\n### Instruction:\n"

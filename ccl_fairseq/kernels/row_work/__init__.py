@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from ...core.loss import Objective
+from ...core.settings import CHOICES, check_choice
 from ...errors import CCLError
 from . import native, portable
 
@@ -25,6 +26,7 @@ Kernel = Callable[[Tensor, Tensor, Objective, Tensor | None, float], Tensor]
 
 def choose_kernel(name: str, device: torch.device, dtype: torch.dtype, divergence: str) -> Kernel:
     """`name` is --ccl-kernel. Triton's has not passed on a real GPU, so `auto` does not choose it."""
+    check_choice("ccl_kernel", name, CHOICES["ccl_kernel"])
     if name == "triton":
         can_run = device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
         if not can_run or find_spec("triton") is None or torch.__version__ < "2.8":

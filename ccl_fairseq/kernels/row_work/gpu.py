@@ -14,10 +14,15 @@ MAX_BLOCK, WARPS = 4096, 16
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
     tokens, _, types = logits.shape
     sums = logits.new_empty(3, tokens, dtype=torch.float32)
+    alpha: float | Tensor
+    if isinstance(objective.alpha, Tensor):
+        kernel, alpha = one_token_with_its_alpha, objective.alpha.float().contiguous()
+    else:
+        kernel, alpha = one_token, float(objective.alpha)
     with torch.cuda.device_of(logits):
-        one_token[(tokens,)](
+        kernel[(tokens,)](
             *(logits, target.contiguous(), logits if grad is None else grad, sums, tokens),
-            *(*objective.target_shares(types), float(objective.alpha), float(scale)),
+            *(*objective.target_shares(types), alpha, float(scale)),
             types=types,
             symmetric=objective.divergence == "kl",
             differentiate=grad is not None,
@@ -108,3 +113,25 @@ def one_token(
             out = grad + 2 * token * types + columns
             tl.store(out, scale * (p - wanted + alpha / 2 * pull_p), mask=columns < types)
             tl.store(out + types, scale * (q - wanted + alpha / 2 * pull_q), mask=columns < types)
+
+
+@triton.jit(do_not_specialize=["tokens"])
+def one_token_with_its_alpha(
+    logits: tl.tensor,
+    targets: tl.tensor,
+    grad: tl.tensor,
+    sums: tl.tensor,
+    tokens: tl.tensor,
+    on_target: tl.tensor,
+    spread: tl.tensor,
+    alphas: tl.tensor,
+    scale: tl.tensor,
+    types: tl.constexpr,
+    symmetric: tl.constexpr,
+    differentiate: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    alpha = tl.load(alphas + tl.program_id(0))
+    one_token(
+        logits, targets, grad, sums, tokens, on_target, spread, alpha, scale, types, symmetric, differentiate, block
+    )

@@ -73,15 +73,15 @@ static void one_token(float *restrict a, float *restrict b, float *restrict exp_
     if (differentiate) a[target] -= on_target, b[target] -= on_target;
 }
 
-/* logits [tokens, 2, types], sums [3, tokens], scratch [threads, 2, types]. */
-void row_work(float *logits, const int64_t *target, float *sums, float *scratch, int64_t tokens, int64_t types,
-              int64_t threads, float on_target, float spread, float alpha, bool differentiate) {
+/* logits [tokens, 2, types], target and alpha [tokens], sums [3, tokens], scratch [threads, 2, types]. */
+void row_work(float *logits, const int64_t *target, const float *alpha, float *sums, float *scratch, int64_t tokens,
+              int64_t types, int64_t threads, float on_target, float spread, bool differentiate) {
 #pragma omp parallel for num_threads(threads)
     for (int64_t thread = 0; thread < threads; thread++) {
         float *own = scratch + 2 * thread * types;
         for (int64_t token = tokens * thread / threads; token < tokens * (thread + 1) / threads; token++) {
             float *rows = logits + 2 * token * types;
-            one_token(rows, rows + types, own, own + types, types, target[token], on_target, spread, alpha,
+            one_token(rows, rows + types, own, own + types, types, target[token], on_target, spread, alpha[token],
                       differentiate, sums + token, tokens);
         }
     }

@@ -36,7 +36,7 @@ def library() -> ctypes.CDLL | None:
         cause = (getattr(error, "stderr", None) or str(error)).strip().splitlines()[0]
         logger.warning("The loss's C kernel could not be built (%s), so the slightly slower PyTorch one runs.", cause)
         return None
-    loaded.row_work.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_int64] * 3 + [ctypes.c_float] * 3 + [ctypes.c_bool]
+    loaded.row_work.argtypes = [ctypes.c_void_p] * 5 + [ctypes.c_int64] * 3 + [ctypes.c_float] * 2 + [ctypes.c_bool]
     loaded.row_work.restype = None
     return loaded
 
@@ -48,7 +48,8 @@ def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor 
     if not 0 <= target.min() <= target.max() < types:  # C would read outside the row
         raise IndexError(f"A target lies outside the {types} types.")
     sums, scratch = logits.new_empty(3, tokens), logits.new_empty(threads, 2, types)
-    pointers = (tensor.view(-1).data_ptr() for tensor in (logits, target, sums, scratch))
-    constants = (*objective.target_shares(types), objective.alpha)
+    alpha = torch.as_tensor(objective.alpha, dtype=torch.float32).expand(tokens).contiguous()
+    pointers = (tensor.view(-1).data_ptr() for tensor in (logits, target, alpha, sums, scratch))
+    constants = objective.target_shares(types)
     library().row_work(*pointers, tokens, types, threads, *constants, grad is not None)  # type: ignore[union-attr]
     return sums

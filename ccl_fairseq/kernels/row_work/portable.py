@@ -20,8 +20,10 @@ def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor 
     block = max(1, (CPU_BLOCK_LOGITS * torch.get_num_threads() if logits.is_cpu else GPU_BLOCK_LOGITS) // (2 * types))
     on_target, spread = objective.target_shares(types)
     index = target[:, None, None].expand(-1, 2, 1)
-    blocks = zip(logits.split(block), index.split(block), strict=True)
-    sums = torch.cat([_block(*part, objective, spread, grad is not None) for part in blocks])
+    spans = (slice(start, start + block) for start in range(0, len(target), block))
+    sums = torch.cat(
+        [_block(logits[span], index[span], objective.of_tokens(span), spread, grad is not None) for span in spans]
+    )
     if grad is not None:
         grad.scatter_add_(2, index, grad.new_full(index.shape, -on_target))
     return sums.sum(1).T
@@ -39,8 +41,13 @@ def _block(logits: Tensor, index: Tensor, objective: Objective, spread: float, d
     probs = log_probs.exp_()
     divergence = ratio.mul_(probs).sum(2, keepdim=True)
 
-    if differentiate:
-        half = objective.alpha / 2
+    half = objective.alpha / 2
+    if differentiate and isinstance(half, Tensor):
+        pull = ratio.addcmul_(probs, symmetric - divergence)
+        if symmetric:
+            pull.sub_(probs.flip(1))
+        pull.mul_(half[:, None, None]).add_(probs).sub_(spread)
+    elif differentiate and not isinstance(half, Tensor):
         grad = torch.add(ratio.new_full((), -spread), ratio, alpha=half, out=ratio)
         grad.addcmul_(probs, torch.rsub(divergence, 1 + half * symmetric, alpha=half))
         if symmetric:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.utils.data import Dataset
 
 from ...errors import CCLError
@@ -53,13 +54,14 @@ class NumberingCollator:
         return batch
 
 
+def next_labels(batch: Batch, causal: bool) -> Tensor:
+    """[examples, positions]: the target of the model's output there. A causal model predicts the next label."""
+    return pad(batch["labels"][:, 1:], (0, 1), value=IGNORED) if causal else batch["labels"]
+
+
 def target_mask(batch: Batch, causal: bool) -> Tensor:
-    """[examples, positions]: where the model's output is in the loss. A causal model predicts the next label."""
-    counted = batch["labels"] != IGNORED
-    if causal:
-        counted = counted.roll(-1, 1)
-        counted[:, -1] = False
-    return counted
+    """Where the model's output is in the loss."""
+    return next_labels(batch, causal) != IGNORED
 
 
 def prompt_mask(batch: Batch, causal: bool) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, Subset
 from transformers import Seq2SeqTrainer, TrainerCallback, TrainingArguments
+from transformers.trainer_utils import get_last_checkpoint
 
 from ...core.progress import check_state
 from ...data.difficulty_file import read_scaled_difficulties
@@ -25,13 +26,26 @@ STATE_FILE = "curriculum.pt"
 
 @dataclass
 class CCLTrainingArguments(TrainerSettings, TrainingArguments):
-    """`TrainingArguments` with the ccl_* settings, for a script that takes them from its command line."""
+    """`TrainingArguments` with the ccl_* settings, for a script that takes them from its command line.
+
+    Example:
+        ```python
+        (args,) = HfArgumentParser(CCLTrainingArguments).parse_args_into_dataclasses()
+        CCLTrainer(model, args, collator, train, valid).train()
+        ```
+    """
 
 
 class CCLTrainer(ResumingTrainer):
     """Trains on two views of each example, weighted by the curriculum. Evaluation is the stock single view.
 
     It takes the Trainer's arguments, and any field of `TrainerSettings` as a keyword or as a field of `args`.
+
+    Example:
+        ```python
+        trainer = CCLTrainer(model, TrainingArguments("run"), collator, train, valid, ccl_alpha=0.5)
+        trainer.train()
+        ```
     """
 
     loss_is_scaled_for_ga = True
@@ -40,8 +54,8 @@ class CCLTrainer(ResumingTrainer):
         names = [option.name for option in fields(TrainerSettings)]
         given = {name: kwargs.pop(name) for name in names if name in kwargs}
         super().__init__(*args, **kwargs)
-        values = {name: getattr(self.args, name) for name in names if hasattr(self.args, name)} | given
-        if values.get("ccl_t_max") is not None:
+        values = {name: getattr(self.args, name, getattr(TrainerSettings, name)) for name in names} | given
+        if values["ccl_t_max"] is not None:
             values["ccl_t_max"] = str(values["ccl_t_max"])  # as a flag gives a number or a path
         self.ccl_settings = TrainerSettings(**values)
         self.ccl_settings.check()
@@ -67,13 +81,19 @@ class CCLTrainer(ResumingTrainer):
         # The ranks' gradients are averaged, and the count is already that of them all.
         return self._ccl_run.weighted_loss(model, inputs) * self.args.world_size / num_items_in_batch
 
-    def _get_num_items_in_batch(self, batch_samples: list[Any], device: torch.device) -> Any:
-        """In training, the target tokens of one view in the whole update, whatever the model and the arguments are."""
-        if not batch_samples or IDS not in batch_samples[0]:
-            return super()._get_num_items_in_batch(batch_samples, device)
+    def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
+        chosen = resume_from_checkpoint or None
+        self._ccl_checkpoint = get_last_checkpoint(self.args.output_dir) if chosen is True else chosen
+        return super().train(resume_from_checkpoint, *args, **kwargs)
+
+    def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> tuple[list[Any], Any]:
+        """With the target tokens of one view in the whole update, whatever the model and the arguments are."""
+        batches, stock_count = super().get_batch_samples(epoch_iterator, num_batches, device)
+        if not batches or IDS not in batches[0]:
+            return batches, stock_count
         causal = not self.model.config.is_encoder_decoder
-        tokens = sum(target_mask(batch, causal).sum().to(device) for batch in batch_samples)
-        return self.accelerator.reduce(tokens, "sum").clamp(min=1)
+        tokens = sum(target_mask(batch, causal).sum().to(device) for batch in batches)
+        return batches, self.accelerator.reduce(tokens, "sum").clamp(min=1)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if self._ccl_run is not None and "loss" in logs:
@@ -108,16 +128,12 @@ class CCLTrainer(ResumingTrainer):
             with atomic_file(Path(output_dir, STATE_FILE)) as draft:
                 torch.save(self._ccl_run.state_dict(), draft)
 
-    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        super()._load_optimizer_and_scheduler(checkpoint)
-        self._ccl_checkpoint = checkpoint
-
     def _begin_ccl(self, batches: int) -> Run:
         if not batches:
             raise CCLError("The training set gives no batch; give it more examples, or turn dataloader_drop_last off.")
-        saved, checkpoint, self._ccl_checkpoint = None, self._ccl_checkpoint, None
-        if checkpoint is not None:
-            path = Path(checkpoint, STATE_FILE)
+        saved = None
+        if self._ccl_checkpoint is not None:
+            path = Path(self._ccl_checkpoint, STATE_FILE)
             saved = torch.load(path, map_location="cpu", weights_only=True) if path.is_file() else None
             remedy = "resume from one that CCLTrainer wrote without save_only_model, or start a new run from its model"
             saved = check_state(saved, self.state.global_step, remedy)
@@ -125,7 +141,7 @@ class CCLTrainer(ResumingTrainer):
         return self._ccl_run
 
     def _check_supported(self) -> None:
-        if not hasattr(self.model, "get_output_embeddings"):
+        if not callable(getattr(self.model, "get_output_embeddings", None)):
             raise CCLError("CCLTrainer needs a transformers model with a language-model head, or a peft model of one.")
         _, valid = first_validation_set(self.eval_dataset)
         if isinstance(self.train_dataset, IterableDataset) or isinstance(valid, IterableDataset):
@@ -144,7 +160,14 @@ class CCLTrainer(ResumingTrainer):
 
 
 class CCLSeq2SeqTrainer(CCLTrainer, Seq2SeqTrainer):
-    """In the place of `Seq2SeqTrainer`, which can generate when it evaluates."""
+    """In the place of `Seq2SeqTrainer`, which can generate when it evaluates.
+
+    Example:
+        ```python
+        args = Seq2SeqTrainingArguments("run", predict_with_generate=True)
+        CCLSeq2SeqTrainer(model, args, collator, train, valid, ccl_view="dropout").train()
+        ```
+    """
 
 
 class _CurriculumCallback(TrainerCallback):

@@ -1,81 +1,71 @@
 """Eq. 6 for a transformers model: both views in one forward pass, and the loss on the response tokens."""
 
 import math
-from typing import Any
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
 
-from ...core.loss import ROUNDING_CL, Objective, SentenceLosses, TokenLosses, by_sentence, plain_loss
-from ...kernels.fused_loss import fused_loss
-from ...kernels.head import loss_in_head
-from .batches import IDS, IGNORED, TEXT_MASK, Batch, target_mask
+from ...core.batch_plan import BatchPlan
+from ...core.consistency_loss import ConsistencyLoss
+from ...core.inputs import stacked
+from ...core.loss import ROUNDING_CL, SentenceLosses
+from ...core.views import DropoutView
+from ...kernels.consistency_loss import FusedConsistencyLoss
+from .batches import IDS, IGNORED, TEXT_MASK, Batch, next_labels
 from .head import can_fuse
+from .second_view import SecondView
 from .settings import TrainerSettings
-from .substitution import Substitution
+
+
+@runtime_checkable
+class _ShiftsLabels(Protocol):
+    def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor: ...
 
 
 class TwoViewLoss:
-    """With no `substitution` the views are the same input, and differ by their dropout."""
+    """`substitution` is any second view. With none the views are the same input, and differ by their dropout."""
 
     def __init__(
-        self, model: Any, settings: TrainerSettings, substitution: Substitution | None, smoothing: float
+        self, model: Any, settings: TrainerSettings, substitution: SecondView | None, smoothing: float
     ) -> None:
-        self._model, self._settings, self._substitution, self._smoothing = model, settings, substitution, smoothing
+        self._model, self._settings, self._second = model, settings, substitution
+        self._options: dict[str, Any] = {"label_smoothing": smoothing, "divergence": settings.ccl_divergence}
         self._causal = not model.config.is_encoder_decoder
-        self._fused = False
+        self._loss = ConsistencyLoss(**self._options)
+        # Under peft it is the wrapped model.
+        self._shifting = next((module for module in model.modules() if isinstance(module, _ShiftsLabels)), None)
 
     def fuse_if_possible(self, batch: Batch, compiled: bool) -> None:
-        if not self._settings.ccl_plain_loss:
-            self._fused = can_fuse(self._model, self._model_inputs(batch), compiled)
+        if not self._settings.ccl_plain_loss and can_fuse(self._model, self._model_inputs(batch), compiled):
+            head = self._model.get_output_embeddings()
+            self._loss = FusedConsistencyLoss(head, self._settings.ccl_kernel, **self._options)
 
     def __call__(
         self, wrapped: Any, batch: Batch, num_updates: int, weights: Tensor | None = None, alpha: float = 1.0
     ) -> tuple[Tensor, SentenceLosses]:
+        """`planned`, for two views."""
+        ids = batch[IDS] if IDS in batch else torch.arange(len(batch["labels"]), device=batch["labels"].device)
+        plan = BatchPlan.unweighted(ids, alpha, num_updates)
+        return self.planned(wrapped, batch, plan if weights is None else replace(plan, weights=weights))
+
+    def planned(self, wrapped: Any, batch: Batch, plan: BatchPlan) -> tuple[Tensor, SentenceLosses]:
         """The weighted sum, and each example's own losses. `wrapped` is the model as DDP or FSDP holds it."""
-        inputs = self._both_views(batch, num_updates)
-        counted = target_mask(batch, self._causal)
-        example, position = counted.nonzero(as_tuple=True)
-        target = batch["labels"][example, position + self._causal].long()
-        token_weights = torch.ones_like(target, dtype=torch.float32) if weights is None else weights[example]
+        inputs, second = self._model_inputs(batch), self._second if plan.views == 2 else None
+        if plan.views == 2:
+            (second.view if second else DropoutView()).check_noise(plan)
+            inputs = stacked(inputs, inputs | (second.changed_inputs(batch, plan) if second else {}))
+        with second.embeddings(batch, plan) if second else nullcontext():
+            target = next_labels(batch, self._causal)
+            losses = self._loss.of_model(lambda: wrapped(**inputs, return_dict=True).logits, target, plan)
+        return losses.total, self._scores(losses.sentences)
 
-        def counted_rows(stacked: Tensor) -> Tensor:
-            # Counted from the end, since prompt tuning puts positions of its own in front.
-            return stacked[torch.stack([example, example + len(counted)]), position - counted.shape[1]]
-
-        head = self._model.get_output_embeddings()
-
-        def fused(features: Tensor) -> TokenLosses:
-            objective = self._objective(alpha, len(head.weight))
-            arguments = (counted_rows(features), head.weight, head.bias, target, token_weights, objective)
-            return fused_loss(*arguments, kernel=self._settings.ccl_kernel)
-
-        if self._fused:
-            losses = loss_in_head(head, fused, lambda: wrapped(**inputs, return_dict=True).logits)
-        else:
-            logits = counted_rows(wrapped(**inputs, return_dict=True).logits)
-            losses = plain_loss(logits, target, token_weights, self._objective(alpha, logits.shape[-1]))
-        return losses.total, self._scores(losses, counted)
-
-    def _scores(self, losses: TokenLosses, counted: Tensor) -> SentenceLosses:
+    def _scores(self, scores: SentenceLosses) -> SentenceLosses:
         """An example with no target has no score. Nor has one under LoRA's dropout while the adapter is still 0."""
-        scores = by_sentence(losses, counted)
-        unscored = scores.cl <= ROUNDING_CL * scores.tokens if self._substitution is None else scores.tokens == 0
+        unscored = scores.cl <= ROUNDING_CL * scores.tokens if self._second is None else scores.tokens == 0
         return scores._replace(cl=scores.cl.masked_fill(unscored, math.nan))
-
-    def _objective(self, alpha: float, types: int) -> Objective:
-        # transformers spreads smoothing over all V types, and `Objective` over V - 1.
-        return Objective(alpha, self._smoothing * (types - 1) / types, self._settings.ccl_divergence)
-
-    def _both_views(self, batch: Batch, num_updates: int) -> dict[str, Any]:
-        first = self._model_inputs(batch)
-        second = first
-        if self._substitution is not None:
-            second = {**first, "input_ids": self._substitution.second_view(batch, num_updates)}
-        return {
-            name: torch.cat([value, second[name]]) if isinstance(value, Tensor) and value.dim() else value
-            for name, value in first.items()
-        }
 
     def _model_inputs(self, batch: Batch) -> dict[str, Any]:
         inputs = {name: value for name, value in batch.items() if name not in ("labels", IDS, TEXT_MASK)}
@@ -86,8 +76,8 @@ class TwoViewLoss:
         return inputs
 
     def _decoder_inputs(self, labels: Tensor) -> Tensor:
-        if hasattr(self._model, "prepare_decoder_input_ids_from_labels"):
-            return self._model.prepare_decoder_input_ids_from_labels(labels=labels)
+        if self._shifting is not None:
+            return self._shifting.prepare_decoder_input_ids_from_labels(labels=labels)
         # M2M-100, NLLB and Whisper do this inside their forward pass, and only when given labels.
         config, shifted = self._model.config, labels.roll(1, 1)
         shifted[:, 0] = config.decoder_start_token_id

@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ...core.batch_plan import PROBE_UPDATE
 from ...core.loss import SentenceLosses
 from ...core.probe import batch_seed, probing
-from .batches import IDS, Batch, NumberedDataset, prompt_mask, target_mask
+from .batches import IDS, Batch, NumberedDataset, next_labels, prompt_mask, target_mask
 from .loss import TwoViewLoss
-from .substitution import Substitution
+from .second_view import SecondView
 
 _SURVEY_BATCH = 64
-# Training's updates count from 0, so no probe shares their draws.
-_PROBE_UPDATE = -1
 
 
 class Survey(NamedTuple):
@@ -43,15 +42,27 @@ class Scorer:
     def first_batch(self, dataset: Any) -> Batch:
         return self._trainer._prepare_inputs(self.batch(dataset, 0, self._trainer.args.per_device_eval_batch_size))
 
-    def survey(self, dataset: Any, substitution: Substitution | None) -> Survey:
+    def survey(self, dataset: Any, substitution: SecondView | None) -> Survey:
         causal, counts = not self._trainer.model.config.is_encoder_decoder, []
         for start in range(0, len(dataset), _SURVEY_BATCH):
             batch = self.batch(dataset, start, _SURVEY_BATCH)
             target = target_mask(batch, causal).sum(1)
             prompt = prompt_mask(batch, causal).sum(1) if "input_ids" in batch else torch.zeros_like(target)
-            replaceable = substitution.replaceable(batch).sum(1) if substitution and prompt.any() else 0 * prompt
+            replaceable = 0 * prompt
+            if substitution and substitution.reads_text and prompt.any():
+                replaceable = substitution.replaceable(batch).sum(1)
             counts.append(torch.stack([target, prompt, replaceable]))
         return Survey(*torch.cat(counts, 1))
+
+    def sentence_pairs(self, dataset: Any) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each example's prompt, or its speech, and its target."""
+        causal = not self._trainer.model.config.is_encoder_decoder
+        for index in range(len(dataset)):
+            batch = self.batch(dataset, index, 1)
+            source = batch[self._trainer.model.main_input_name][0]
+            if "input_ids" in batch:
+                source = batch["input_ids"][prompt_mask(batch, causal)]
+            yield source, next_labels(batch, causal)[target_mask(batch, causal)]
 
     def score(self, dataset: Any, name: str) -> Iterator[tuple[Tensor, SentenceLosses]]:
         """This rank's share. All ranks take as many steps, as a sharded model needs."""
@@ -69,4 +80,4 @@ class Scorer:
     def score_batch(self, batch: Batch) -> SentenceLosses:
         model = self._trainer.model  # under DDP the bare one, which waits for no other rank
         with probing(model, batch_seed(self._trainer.args.seed, batch[IDS])):
-            return self._loss(model, batch, _PROBE_UPDATE)[1]
+            return self._loss(model, batch, PROBE_UPDATE)[1]

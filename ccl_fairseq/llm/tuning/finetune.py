@@ -30,7 +30,13 @@ logger = logging.getLogger(__name__)
 
 # Resuming with another value of these would give a run that is neither.
 _FIXED_OPTIONS = ("dtype", "single_view", "lora_rank", "lora_alpha", "lora_dropout")
-_FIXED_FLAGS = ("seed", "learning_rate", "optim", *(option.name for option in fields(TrainerSettings)))
+# The plugin's path is left out: no stored file may name code to run.
+_FIXED_FLAGS = (
+    "seed",
+    "learning_rate",
+    "optim",
+    *(each.name for each in fields(TrainerSettings) if each.name != "ccl_plugin"),
+)
 
 
 class _RecordTrainer(CCLTrainer):

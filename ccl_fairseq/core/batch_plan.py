@@ -1,0 +1,68 @@
+"""What the engine asks of one batch."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..errors import CCLError
+
+# Training's updates count from 0, so no probe shares their draws.
+PROBE_UPDATE = -1
+
+
+@dataclass
+class BatchPlan:
+    """How to train on one batch. `Engine.plan` makes it, and a schedule's `adjust` may change it.
+
+    Attributes:
+        ids: Each sentence's index in the training set.
+        weights: What each sentence's whole loss is multiplied by.
+        alpha: The weight of the CL loss: one number, or one for each sentence.
+        views: 2, or 1 to run the model once and leave the CL loss out. The cross-entropy then counts twice,
+            so that the loss keeps its scale.
+        noise: What the view's strength is multiplied by: one number, or one for each sentence.
+        num_updates: The updates made so far.
+        difficulty: For `adjust`, each sentence's difficulty in [0, 1]; 0.5 until it has been scored.
+
+    Example:
+        >>> plan = BatchPlan.unweighted(torch.arange(3))
+        >>> plan.alpha = torch.tensor([0.0, 2.5, 5.0])
+        >>> plan.weights
+        tensor([1., 1., 1.])
+    """
+
+    ids: Tensor
+    weights: Tensor
+    alpha: float | Tensor = 1.0
+    views: int = 2
+    noise: float | Tensor = 1.0
+    num_updates: int = PROBE_UPDATE
+    difficulty: Tensor | None = None
+
+    @classmethod
+    def unweighted(cls, ids: Tensor, alpha: float = 1.0, num_updates: int = PROBE_UPDATE) -> "BatchPlan":
+        """Two views, with every weight 1."""
+        return cls(ids, torch.ones(len(ids), device=ids.device), alpha, num_updates=num_updates)
+
+    @property
+    def scales_noise(self) -> bool:
+        return isinstance(self.noise, Tensor) or self.noise != 1
+
+    def check(self) -> None:
+        """Refuse what a schedule cannot have meant. A tensor's values are not read, as that would wait for a GPU."""
+        if self.views not in (1, 2):
+            raise CCLError(f"The schedule set plan.views to {self.views!r}; it must be 1 or 2.")
+        for name in ("weights", "alpha", "noise"):
+            value = getattr(self, name)
+            if isinstance(value, Tensor):
+                if value.shape != self.ids.shape:
+                    raise CCLError(
+                        f"The schedule gave plan.{name} the shape {list(value.shape)}; "
+                        f"it needs one value for each of the batch's {len(self.ids)} sentences."
+                    )
+            elif name == "weights":
+                raise CCLError("The schedule set plan.weights to a number; give one for each sentence, as a tensor.")
+            elif not 0 <= value < math.inf:
+                raise CCLError(f"The schedule set plan.{name} to {value}; it must be a number of at least 0.")

@@ -1,0 +1,58 @@
+"""Putting a view to work on a model's inputs, whichever host they come from."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from ..errors import CCLError
+from .batch_plan import BatchPlan
+from .views import Source, View
+
+# A wav2vec 2.0 frame. Zeroing single samples would change next to nothing.
+SAMPLES_A_FRAME = 320
+
+
+def stacked(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """Both views' inputs as one batch, the first above the second."""
+    return {
+        name: torch.cat([value, second[name]]) if isinstance(value, Tensor) and value.dim() else value
+        for name, value in first.items()
+    }
+
+
+def changed_speech(view: View, plan: BatchPlan, speech: Tensor, lengths: Tensor) -> Tensor:
+    """Of features [clips, frames, width], or of waveforms [clips, samples], which the view is given as frames."""
+    is_waveform, size = speech.dim() == 2, speech.shape[1]
+    frames = speech
+    if is_waveform:
+        whole = max(1, size // SAMPLES_A_FRAME) * SAMPLES_A_FRAME
+        frames, lengths = pad(speech, (0, whole - size)).unflatten(1, (-1, SAMPLES_A_FRAME)), lengths // SAMPLES_A_FRAME
+    is_real = torch.arange(frames.shape[1], device=speech.device) < lengths.clamp(min=1)[:, None]
+    changed = view.changed(Source(frames, is_real, view.strengths(plan), plan.ids))
+    return torch.cat([changed.flatten(1)[:, :size], speech[:, whole:]], 1) if is_waveform else changed
+
+
+@contextmanager
+def changing_embeddings(embedding: nn.Module, rows: Tensor, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Within the block, those `rows` of the source's embeddings are changed.
+
+    That is the layer's first call only, because a decoder may share it.
+    """
+    calls = 0
+
+    def hook(_module: nn.Module, _inputs: Any, embeddings: Tensor) -> Tensor:
+        nonlocal calls
+        calls += 1
+        return embeddings.index_copy(0, rows, change(embeddings[rows])) if calls == 1 else embeddings
+
+    with embedding.register_forward_hook(hook):
+        yield
+    if not calls:
+        raise CCLError(
+            "The view acts on embeddings, and the model did not call its embedding layer, as when it is compiled "
+            "or reads speech; use a view of tokens or frames."
+        )

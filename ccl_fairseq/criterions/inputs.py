@@ -1,0 +1,121 @@
+"""A fairseq batch as a view's `Source`, and the view's result as a second `net_input`."""
+
+import functools
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from ..core.batch_plan import BatchPlan
+from ..core.inputs import changed_speech, changing_embeddings, stacked
+from ..core.views import Source, View
+from ..errors import CCLError, exit_on_error
+
+# The hook puts a BatchPlan into the sample under this key, and takes SentenceLosses out of the logging output.
+CCL_KEY = "ccl"
+# Where a batch keeps its ciphertexts and mirrored images: outside net_input, all of which goes to the encoder.
+CIPHER_KEY, FLIPPED_KEY = "cipher", "flipped"
+
+NetInput = dict[str, Any]
+
+
+def plan_of(sample: dict[str, Any]) -> BatchPlan:
+    """The sample's own, or else an unweighted one."""
+    if isinstance(plan := sample.get(CCL_KEY), BatchPlan):
+        return plan
+    if "id" in sample:
+        return BatchPlan.unweighted(sample["id"])
+    some = next(value for value in sample["net_input"].values() if isinstance(value, Tensor))
+    return BatchPlan.unweighted(torch.arange(len(some), device=some.device))
+
+
+@exit_on_error()
+def two_inputs(view: View, sample: dict[str, Any], task: Any = None) -> tuple[NetInput, NetInput]:
+    """A view of embeddings has the same inputs twice, and acts in `embedding_view`."""
+    plain, plan = sample["net_input"], plan_of(sample)
+    if view.acts_on is None:
+        return plain, plain
+    values = plain["src_tokens"]
+    if values.is_floating_point() != (view.acts_on == "frames"):
+        source, remedy = ("speech", "ccl_framemask") if values.is_floating_point() else ("text", "ccl_rdrop")
+        raise CCLError(
+            f"{type(view).__name__} acts on {view.acts_on}, and this task's source is {source}; "
+            f"use --criterion {remedy}, or another --ccl-view."
+        )
+    if view.acts_on == "ciphertexts":
+        return _with_ciphertext(view, plan, sample, task)
+    if view.acts_on == "frames":
+        values = changed_speech(view, plan, values, plain["src_lengths"])
+    elif view.acts_on == "tokens":
+        values = view.changed(_source(view, plan, values, values, task.source_dictionary))
+    return plain, {**plain, "src_tokens": values}
+
+
+def embedding_view(
+    view: View, sample: dict[str, Any], task: Any, model: Any, rows: Tensor
+) -> AbstractContextManager[None]:
+    """Run the model within this. `rows` are the second view's."""
+    if view.acts_on != "embeddings":
+        return nullcontext()
+    embedding = getattr(getattr(model, "encoder", None), "embed_tokens", None)
+    if not isinstance(embedding, nn.Module):
+        raise CCLError(f"{type(view).__name__} acts on embeddings, and the model has no encoder.embed_tokens.")
+    plan, tokens, words = plan_of(sample), sample["net_input"]["src_tokens"], task.source_dictionary
+    return changing_embeddings(embedding, rows, lambda each: view.changed(_source(view, plan, each, tokens, words)))
+
+
+def stack_views(first: NetInput, second: NetInput, by_length: bool) -> tuple[NetInput, Tensor]:
+    """Both views as one batch, and the row of each [view, sentence] in it.
+
+    One above the other, they draw the masks of fairseq's R-Drop. An RNN needs its rows sorted by length.
+    """
+    both = stacked(first, second)
+    tensors = {name: value for name, value in both.items() if isinstance(value, Tensor) and value.dim()}
+    some = next(iter(tensors.values()))
+    rows = torch.arange(len(some), device=some.device)
+    if by_length:
+        order = tensors["src_lengths"].argsort(descending=True, stable=True)
+        tensors, rows = {name: value[order] for name, value in tensors.items()}, order.argsort()
+    return {**both, **tensors}, rows.view(2, -1)
+
+
+def _source(view: View, plan: BatchPlan, values: Tensor, tokens: Tensor, dictionary: Any) -> Source:
+    is_ordinary, ordinary = _ordinary_types(dictionary, tokens.device)
+    draw = int(torch.randint(2**31, ()))  # fairseq seeds this stream at each update, and a probe at each batch
+    return Source(values, is_ordinary[tokens], view.strengths(plan), plan.ids, ordinary, (draw,))
+
+
+def _ordinary_types(dictionary: Any, device: torch.device) -> tuple[Tensor, Tensor]:
+    special = (dictionary.bos(), dictionary.pad(), dictionary.eos(), dictionary.unk())
+    used = len(dictionary)
+    while dictionary[used - 1].startswith("madeupword"):  # they only round the dictionary's size up
+        used -= 1
+    return _all_but(special, used, len(dictionary), device)
+
+
+@functools.cache
+def _all_but(special: tuple[int, ...], used: int, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    is_ordinary = torch.arange(size) < used
+    is_ordinary[list(special)] = False
+    return is_ordinary.to(device), is_ordinary.nonzero()[:, 0]
+
+
+def _with_ciphertext(view: View, plan: BatchPlan, sample: dict[str, Any], task: Any) -> tuple[NetInput, NetInput]:
+    """The two are padded to one width. An image is mirrored."""
+    plain, padding = sample["net_input"], task.source_dictionary.pad()
+    every_key = sample[CIPHER_KEY]["src_tokens"].transpose(0, 1)
+    tokens = view.changed(Source(every_key, every_key != padding, view.strengths(plan), plan.ids))[:, 0]
+    lengths = (tokens != padding).sum(1)
+    # Asking a GPU for the longest would make the host wait for it.
+    width = max(plain["src_tokens"].shape[1], int(lengths.max()) if lengths.is_cpu else tokens.shape[1])
+    width += -width % task.cfg.required_seq_len_multiple
+
+    def fit(tokens: Tensor) -> Tensor:
+        """Add padding on the source's side, or take away what only another key needed."""
+        extra = width - tokens.shape[1]
+        return pad(tokens, (extra, 0) if task.cfg.left_pad_source else (0, extra), value=padding)
+
+    enciphered = {"src_tokens": fit(tokens), "src_lengths": lengths, **sample.get(FLIPPED_KEY, {})}
+    return {**plain, "src_tokens": fit(plain["src_tokens"])}, {**plain, **enciphered}
