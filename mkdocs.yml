@@ -1,0 +1,84 @@
+site_name: ccl-fairseq
+site_description: Curriculum Consistency Learning for fairseq and transformers
+# Pages end in .html, so that the built site opens from a disk with no server.
+use_directory_urls: false
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+extra_css: [style.css]
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+hooks:
+  - scripts/manual/outside_files.py
+  - scripts/manual/flag_tables.py
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            allow_inspection: false
+            docstring_style: google
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Installing: install.md
+  - Tutorial: tutorial.md
+  - How-to:
+      - Text: data.md
+      - Training with fairseq: training.md
+      - Images: images.md
+      - Speech: speech.md
+      - Scoring: scoring.md
+      - Reports and difficulty: report.md
+      - Tuning language models: llm.md
+      - CCLTrainer: trainer.md
+      - Benchmarking language models: benchmarks.md
+  - Extending:
+      - Add a view or a schedule: extending.md
+      - CCL in a plain PyTorch loop: pytorch.md
+      - Your own fairseq task: own-task.md
+      - Contributing: CONTRIBUTING.md
+  - Recipes:
+      - IWSLT14: examples/iwslt14/README.md
+      - Multi30K: examples/multi30k/README.md
+      - MuST-C: examples/mustc/README.md
+      - Alpaca: examples/alpaca/README.md
+      - ALMA: examples/alma/README.md
+  - Explanation:
+      - The method: method.md
+      - Does CCL help?: results.md
+      - Small runs of the recipes: small-runs.md
+      - Performance: performance.md
+      - Architecture: architecture.md
+  - Reference:
+      - Terms: terms.md
+      - Training flags: flags.md
+      - The ccl command: commands.md
+      - Python API: api.md
