@@ -1,13 +1,15 @@
 """The `ccl` command. It parses, calls and prints, and imports lazily so that --help is instant."""
 
-import argparse
+import io
 import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from .. import __version__
-from ..errors import CCLError, exit_on_error
+from ..errors import CCLError, exit_on_error, note
+from ..files.signals import exit_on_termination
 from . import (
     average,
     benchmark,
@@ -21,11 +23,13 @@ from . import (
     report,
     score,
 )
+from .parser import Parser
 
 
 @exit_on_error()
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
+    note.cache_clear()  # for a program that calls this more than once
+    parser = Parser(
         prog="ccl",
         description="Tools for Curriculum Consistency Learning. "
         "To train, run: fairseq-train DATA --user-dir ccl_fairseq --task ccl_translation --criterion ccl_rdrop ...",
@@ -43,9 +47,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         args.trainer_flags = others
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # what is printed may be read back, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     logging.basicConfig(level=logging.WARNING)  # or importing fairseq would turn on every library's debug log
     try:
-        args.run(args)
+        # A rank that waits for the others runs no handler, and must stay easy to stop.
+        with nullcontext() if "trainer_flags" in args else exit_on_termination():
+            args.run(args)
     except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes on exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise SystemExit(141) from None

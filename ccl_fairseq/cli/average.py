@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..errors import CCLError
+from ..errors import CCLError, note
 
 
 def add_parser(commands: Any) -> None:
@@ -28,5 +28,7 @@ def _run(args: argparse.Namespace) -> None:
         paths = last_checkpoints(paths[0], args.last, args.by)
     elif args.last is not None or any(path.is_dir() for path in paths):
         raise CCLError("Give checkpoint files, or one save folder with --last N.")
+    elif args.by != "epoch":
+        note("--by chooses among a folder's checkpoints for --last, and is not used for files that are named.")
     average_checkpoints(paths, args.out)
     print(f"Wrote {args.out}, the mean of {', '.join(map(str, paths))}.")

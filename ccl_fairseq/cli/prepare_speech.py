@@ -10,6 +10,7 @@ from ..core.settings import from_mapping
 from ..data.speech.clip import Split
 from ..data.speech.options import SpeechOptions
 from ..data.speech.table import TableLayout, table_clips
+from ..errors import note
 from .prepare import add_output, print_filtered
 
 _FAIRSEQ_MAX_SOURCE_POSITIONS = 6_000
@@ -28,7 +29,7 @@ def add_parsers(kinds: Any) -> None:
         "speech",
         help="speech from your own tables",
         description="TABLE is a TSV or CSV file with a header. Besides the audio and its translation it may have the "
-        "columns offset and duration (seconds), id, speaker and src_text.",
+        "columns offset and duration or start and end (seconds), id, speaker and src_text.",
     )
     add = speech.add_argument
     add("--train", type=Path, metavar="TABLE", help="becomes train_st; empty, tiny and overlong rows are filtered")
@@ -74,6 +75,8 @@ def _prepare(splits: dict[str, Split], args: argparse.Namespace) -> None:
     from ..data.speech.features import has_torchaudio
     from ..data.speech.prepare import prepare_speech
 
+    if args.max_frames != SpeechOptions.max_frames and not any(name.startswith("train") for name in splits):
+        note("--max-frames is not used, since it filters training clips and there are none.")
     reports = prepare_speech(splits, args.out, from_mapping(SpeechOptions, vars(args)))
     if not has_torchaudio():
         print("No torchaudio imports beside this torch, so kaldi-native-fbank and SciPy did its work.", file=sys.stderr)

@@ -7,9 +7,9 @@ from typing import Any
 
 from ..core.history import VALIDATION_SCORES
 from ..core.settings import flag, from_mapping
-from ..errors import CCLError
-from ..evaluation.options import ReportOptions, ScoreOptions
-from .score import add_scoring_options, print_notes
+from ..errors import CCLError, note
+from ..evaluation.options import ReportOptions
+from .score import add_scoring_options, print_notes, scoring_options
 
 
 def add_parser(commands: Any) -> None:
@@ -48,8 +48,10 @@ def _run(args: argparse.Namespace) -> None:
     from ..evaluation.report.build import build_report
     from ..evaluation.report.page import write_page, write_pdfs
 
-    scoring = from_mapping(ScoreOptions, vars(args)) if args.ref else None
+    scoring = scoring_options(args) if args.ref else None
     sections = build_report(from_mapping(ReportOptions, vars(args)), scoring)
+    if args.sentences != ReportOptions.sentences and not any(section.lists for section in sections):
+        note("--sentences is not used, since there is no table from ccl difficulty to list them from.")
     write_page(sections, args.out)
     for section in sections:
         for warning in section.warnings:

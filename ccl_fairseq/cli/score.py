@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import from_mapping
-from ..errors import CCLError
+from ..errors import CCLError, note
 from ..evaluation.options import ReportOptions, ScoreOptions
 from ..evaluation.scores.comet import DEFAULT_MODEL, install_comet
 
@@ -48,8 +48,14 @@ def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None
 
 
 def print_notes(notes: Iterable[str]) -> None:
-    for note in dict.fromkeys(notes):
-        print(f"ccl: note: {note}", file=sys.stderr)
+    for message in dict.fromkeys(notes):
+        print(f"ccl: note: {message}", file=sys.stderr)
+
+
+def scoring_options(args: argparse.Namespace) -> ScoreOptions:
+    if args.src is not None and args.comet is None:
+        note("Only COMET reads --src; without --comet, its lines are counted and no more.")
+    return from_mapping(ScoreOptions, vars(args))
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -60,8 +66,8 @@ def _run(args: argparse.Namespace) -> None:
 
     if args.difficulty is None and (args.buckets, args.by) != (ReportOptions.buckets, ReportOptions.by):
         raise CCLError("--buckets and --by need a table from ccl difficulty; give it as --difficulty.")
-    translations = Translations(args.hypotheses, from_mapping(ScoreOptions, vars(args)))
+    translations = Translations(args.hypotheses, scoring_options(args))
     parts = score_by_bucket(translations, read_table(args.difficulty), args.buckets, args.by) if args.difficulty else []
     scores = translations.scores()
-    print_notes(note for each in (scores, *(part.scores for part in parts)) for notes in each.notes for note in notes)
+    print_notes(text for each in (scores, *(part.scores for part in parts)) for notes in each.notes for text in notes)
     print(json.dumps(as_records(scores, parts), indent=2) if args.json else as_table(scores, parts))

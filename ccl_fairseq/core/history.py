@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import CCLError
 from ..files import read_lines, write_text_atomically
+from ..files.json_values import is_number, object_in_line
 
 logger = logging.getLogger(__name__)
 
@@ -96,19 +97,35 @@ def read_validations(folder: Path) -> list[Row]:
 
 
 def _read_rows(path: Path, required: dict[str, tuple[type, ...]]) -> list[Row]:
-    return [_parse(line, path, number, required) for number, line in enumerate(read_lines(path), 1) if line.strip()]
+    lines = enumerate(read_lines(path, any_line_end=True), 1)
+    return [_parse(line, path, number, required) for number, line in lines if line.strip()]
 
 
 def _parse(line: str, path: Path, number: int, required: dict[str, tuple[type, ...]]) -> Row:
-    try:
-        row = json.loads(line)
-    except json.JSONDecodeError:
-        row = None
-    if not isinstance(row, dict) or not isinstance(row.get("format"), _NUMBER):
+    row = object_in_line(line)
+    if row is None or not isinstance(row.get("format"), _NUMBER):
         raise CCLError(f"{path}, line {number}, is not a row of a {FILE_NAME}; give the file as training wrote it.")
     if row["format"] != FORMAT:
         raise CCLError(f"{path} has format {row['format']!r} and this release reads {FORMAT}; upgrade ccl-fairseq.")
     for key, types in required.items():
         if key not in row or not isinstance(row[key], types):
             raise CCLError(f"{path}, line {number}, has no number for {key}; give the file as training wrote it.")
+    for key, value in row.items():
+        if not _is_as_written(key, value):
+            raise CCLError(f"{path}, line {number}, has a wrong value for {key}; give the file as training wrote it.")
     return row
+
+
+def _is_as_written(key: str, value: Any) -> bool:
+    """Of the values that a report or T_max is computed from. A later release may add other keys."""
+    if key == "settings":
+        return isinstance(value, dict) and is_number(value.get("t_max") or 0)
+    if key in ("difficulty_quantiles", "weight_quantiles"):
+        return value is None or (
+            isinstance(value, list) and len(value) == len(QUANTILES) and all(map(is_number, value))
+        )
+    if key in ("provisional", "finished", "curriculum_ended"):
+        return isinstance(value, bool)
+    if key in (*_REQUIRED, "mean_weight", "weight_of_heaviest", *(f"valid_{name}" for name in VALIDATION_SCORES)):
+        return value is None or is_number(value)
+    return key != "elapsed_seconds" or is_number(value)

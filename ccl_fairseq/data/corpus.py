@@ -1,5 +1,6 @@
 """A parallel corpus: two line-aligned text files."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,18 +25,20 @@ class Corpus:
         """Find PREFIX.LANG or PREFIX.LANG.gz and read both sides through, so that any fault shows at once."""
         source, target = _find(prefix, source_lang), _find(prefix, target_lang)
         first, second = _measure(source), _measure(target)
-        if first.lines != second.lines:
-            blanks = first.last_text_line == second.last_text_line
+        # Blank lines after the end of one side are no sentences, if the texts end in the same line.
+        if first.lines != second.lines and first.last_text_line != second.last_text_line:
             raise CCLError(
                 f"{source} has {first.lines:,} lines and {target} has {second.lines:,}; "
-                + ("remove the blank lines at the end." if blanks else "lines with the same number must be a pair.")
+                "lines with the same number must be a pair."
             )
         if not first.characters or not second.characters:
             raise CCLError(f"{target if first.characters else source} holds no text.")
-        return cls(source, target, first.lines, first.characters + second.characters)
+        return cls(source, target, min(first.lines, second.lines), first.characters + second.characters)
 
     def pairs(self, activity: str) -> Iterator[tuple[str, str]]:
-        pairs = zip(_sentences(self.source), _sentences(self.target), strict=True)
+        pairs = zip(
+            *(itertools.islice(_sentences(side), self.lines) for side in (self.source, self.target)), strict=True
+        )
         yield from tqdm(pairs, activity, self.lines, unit=" pairs", mininterval=1)
 
     def source_characters(self) -> Counter[str]:

@@ -1,13 +1,15 @@
 """A user's own number for each line of their corpus, as --ccl-difficulty-file and --column take it."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import CCLError
+from ..errors import CCLError, note, quoted
 from ..files import as_number, read_entries
+from ..files.numerals import Numerals
 from .folder import rows_in_corpus
 
 
@@ -25,18 +27,34 @@ def read_scaled_difficulties(path: Path, sentences: int, folder: Path | None = N
 
 
 def read_numbers(path: Path, lines: int, corpus: str, signed: bool = False) -> NDArray[np.float64]:
-    entries = enumerate(read_entries(path), 1)
-    numbers = np.fromiter((_number(line, path, place, signed) for place, line in entries), np.float64)
+    entries, first_line = [entry.rstrip(",; \t") for entry in read_entries(path)], 1
+    if len(entries) == lines + 1 and re.match(r"[^\W\d]", entries[0].strip()) and as_number(entries[0]) is None:
+        note(f"{path}: line 1, {quoted(entries.pop(0))}, is taken for a header.")
+        first_line = 2
+    if _is_numbered(entries):
+        raise CCLError(f"{path} seems to start each line with its number and a comma; give the second column alone.")
+    # A file of plain numbers, which may have millions, has nothing to settle.
+    numerals = Numerals(entries if any("," in entry for entry in entries) else ())
+    places = enumerate(entries, first_line)
+    numbers = np.fromiter(
+        (_number(entry, numerals, f"{path}, line {line},", signed) for line, entry in places), np.float64
+    )
     if len(numbers) != lines:
         raise CCLError(f"{path} has {len(numbers):,} numbers and {corpus} has {lines:,} lines; give one for each line.")
     return numbers
 
 
-def _number(line: str, path: Path, place: int, signed: bool) -> float:
-    number = as_number(line)
+def _is_numbered(entries: list[str]) -> bool:
+    """Whether 1,7 and 2,4 are two columns and not decimal commas."""
+    starts = (all(entry.startswith(f"{line},") for line, entry in enumerate(entries, first)) for first in (0, 1))
+    return len(entries) > 2 and any(starts)
+
+
+def _number(entry: str, numerals: Numerals, place: str, signed: bool) -> float:
+    number = numerals.read(entry, place)
     if number is None or not math.isfinite(number) or (number < 0 and not signed):
         raise CCLError(
-            f"{path}, line {place}, holds {line[:40]!r}; each line must hold one finite number"
-            f"{'' if signed else ' that is not negative'}, such as 2.5, with no header."
+            f"{place} holds {entry[:40]!r}; each line must hold one finite number"
+            f"{'' if signed else ' that is not negative'}, such as 2.5."
         )
     return number

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ..errors import CCLError
-from ..files import atomic_folder, read_lines
+from ..files import atomic_folder, read_lines, recover_folder
+from ..limits import MAX_ARCHIVE_BYTES
 from ..moses import tokenize
 from .folder import FILTERED_LINES, check_destination, write_manifest
 
@@ -27,7 +28,7 @@ _RELEASE_FILES = {name for names in (*_TEST_FILES, _TRAIN_FILES) for name in nam
 _VALID_EVERY, _MAX_WORDS, _MAX_RATIO = 23, 175, 1.5
 
 # The release's XML is not well formed (it has bare ampersands), but it keeps one element to a line.
-_SEGMENT = re.compile(r'<seg id="\d+">(.*)</seg>')
+_SEGMENT = re.compile(r"<seg\b[^>]*>(.*)</seg>")
 # Titles and descriptions are translated, and count as sentences. Later releases add the last three tags.
 _METADATA = re.compile(r"<(url|talkid|keywords|speaker|reviewer|translator)\b")
 _SENTENCE_TAG = re.compile(r"</?(title|description)>")
@@ -42,6 +43,7 @@ class Report(NamedTuple):
 
 def prepare_iwslt14(release: Path, out: Path, overwrite: bool = False) -> Report:
     """`release` is de-en.tgz or its folder. Without the train.tags files, it gives the test set alone."""
+    recover_folder(out)
     check_destination(out, overwrite)
     reasons: Counter[str] = Counter()
     with _unpacked(release) as source, atomic_folder(out) as folder:
@@ -83,7 +85,10 @@ def _extract(archive: Path, folder: Path) -> None:
     """Only the known names are written, so the archive decides no path."""
     try:
         with tarfile.open(archive) as tar:
+            size = 0
             for member in tar:
+                if (size := size + member.size + tarfile.BLOCKSIZE) > MAX_ARCHIVE_BYTES:
+                    raise CCLError(f"{archive} unpacks to over {MAX_ARCHIVE_BYTES:,} bytes, the limit; give de-en.tgz.")
                 name = Path(member.name).name
                 if name in _RELEASE_FILES and (packed := tar.extractfile(member)):
                     with (folder / name).open("wb") as file:
@@ -93,16 +98,28 @@ def _extract(archive: Path, folder: Path) -> None:
 
 
 def _test_pairs(folder: Path, names: list[str]) -> Iterator[Pair]:
-    sides = [[found[1] for line in read_lines(folder / name) if (found := _SEGMENT.search(line))] for name in names]
+    sides = [list(_segments(folder / name)) for name in names]
     _check_counts(names, sides, "segments")
     for pair in zip(*sides, strict=True):
         # The standard preparation straightens apostrophes here, and not in the training text.
         yield _tokenized([sentence.replace("\u2019", "'") for sentence in pair])
 
 
+def _segments(path: Path) -> Iterator[str]:
+    for number, line in enumerate(read_lines(path), 1):
+        if (start := line.find("<seg ")) < 0:
+            continue
+        if (found := _SEGMENT.match(line, start)) is None or "<seg " in found[1]:
+            raise CCLError(f"{path}, line {number}, does not hold one whole <seg>; give the file as it was released.")
+        yield found[1]
+
+
 def _training_pairs(folder: Path) -> Iterator[tuple[int, Pair]]:
     """Each with its line number."""
     sides = [list(read_lines(folder / name)) for name in _TRAIN_FILES]
+    shorter = min(map(len, sides))
+    if not any(line.strip() for side in sides for line in side[shorter:]):
+        sides = [side[:shorter] for side in sides]
     _check_counts(_TRAIN_FILES, sides, "lines")
     lines = tqdm(zip(*sides, strict=True), "Tokenising", len(sides[0]), unit=" pairs", mininterval=1)
     for number, pair in enumerate(lines, 1):

@@ -109,7 +109,7 @@ def test_only_training_is_filtered_and_every_line_is_accounted_for(tmp_path, cap
         read_difficulties(scores, 5, out)
 
 
-@pytest.mark.parametrize("line", ["-1", "nan", "inf", "", "0,5", "difficulty"])
+@pytest.mark.parametrize("line", ["-1", "nan", "inf", "", "0,5,1", "difficulty"])
 def test_a_bad_difficulty_is_named(tmp_path, line):
     (tmp_path / "scores.txt").write_text(f"1\n{line}\n3\n")
     with pytest.raises(CCLError, match=f"scores.txt, line 2, holds '{line}'"):
@@ -133,7 +133,7 @@ def test_sampling_for_subwords_loses_no_character(tmp_path, monkeypatch):
     ("files", "flags", "cause"),
     [
         ({"german": GERMAN[1:]}, [], r"train.en has 5 lines and .*train.de has 4"),
-        ({"german": [*GERMAN, "", " "]}, [], "train.de has 7; remove the blank lines at the end"),
+        ({"german": [*GERMAN[1:], "", " "]}, [], "train.de has 6; lines with the same number"),
         ({"save": lambda text: text.encode("cp1252", "replace")}, [], "train.en, line 2, is not UTF-8"),
         ({"save": lambda text: text.encode("utf-16")}, [], "train.en, line 1, is not UTF-8"),
         ({"save": lambda text: text.encode("utf-16-le")}, [], "train.en, line 1, .* UTF-16"),

@@ -66,7 +66,7 @@ def test_a_table_sorted_extended_and_saved_by_a_spreadsheet(files, capsys, diale
     ("change", "cause"),
     [
         (lambda rows: rows[1:], "has 119 rows"),
-        (lambda rows: [{**row, "cl": row["cl"].replace(".", ",")} for row in rows], "decimal point"),
+        (lambda rows: [{**row, "cl": "1,250"} for row in rows], "may be 1.25 or 1250"),
         (lambda rows: [{**row, "target": rows[-index]["target"]} for index, row in enumerate(rows)], "not those of"),
         (lambda rows: [{**row, "format": 2} for row in rows], "upgrade"),
         (lambda rows: [{"difficulty": row["cl"]} for row in rows], "line and cl"),
@@ -75,6 +75,14 @@ def test_a_table_sorted_extended_and_saved_by_a_spreadsheet(files, capsys, diale
 def test_a_table_that_does_not_fit_is_refused(files, change, cause):
     write_tsv(files / "other.tsv", change(read_tsv(files / "table.tsv")))
     assert cause in ccl_refusal(*command(files, "other.tsv"))
+
+
+def test_a_table_saved_by_a_german_spreadsheet(tmp_path):
+    rows = ["sep=;", "Line;CL;NLL per token;tokens;target", "1.001;2,345;1.234,5;1.200;Ja, 1.5", "2;0,5;#NV;7;Nein"]
+    (tmp_path / "saved.csv").write_text("\n".join(rows))
+    table = read_table(tmp_path / "saved.csv")
+    found = [table.numbers(name) for name in ("line", "cl", "nll_per_token", "tokens")]
+    np.testing.assert_array_equal(found, [[2, 1001], [0.5, 2.345], [math.nan, 1234.5], [7, 1200]])
 
 
 @pytest.mark.parametrize("zeros", [1, 4, 9])

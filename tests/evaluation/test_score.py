@@ -136,6 +136,7 @@ LONG = [" ".join(["Word"] * (1 + number % 17)) for number in range(200)]
         ([line.lower() for line in SYSTEM], REFERENCE, "--lowercase"),
         (["A <unk> here.", *SYSTEM[1:]], REFERENCE, "<unk> in line 1"),
         (["One▁mark", *SYSTEM[1:]], REFERENCE, "subword marks"),
+        ([f"7\t{line}" for line in SYSTEM], REFERENCE, "holds a tab"),
         (SYSTEM, TOKENISED, "not the original"),
         (random.Random(0).sample(LONG, 200), LONG, "are they in order?"),
     ],
@@ -149,7 +150,11 @@ def test_what_cannot_be_converted_is_named(arguments, capsys, system, reference,
     ("case", "cause"),
     [
         ([SYSTEM[:2]], "has 2 lines and"),
-        ([[*SYSTEM, ""]], "remove the blank last lines"),
+        ([[*SYSTEM, "", "More."]], "has 5 lines and"),
+        ([["\r".join(SYSTEM)], ["\r".join(REFERENCE)]], "carriage returns"),
+        ([[json.dumps({"output": line}) for line in SYSTEM]], "holds JSON"),
+        ([[json.dumps(SYSTEM)], [json.dumps(REFERENCE)]], "holds JSON"),
+        ([SYSTEM, [f'<seg id="1">{line}</seg>' for line in REFERENCE]], "holds XML"),
         ([[]], "has 0 lines"),
         ([SYSTEM, []], "holds no text"),
         ([generated(SYSTEM, [2, 0])], "lacks 1 of the reference's 3 sentences (ids 1)"),
@@ -164,6 +169,21 @@ def test_what_cannot_be_converted_is_named(arguments, capsys, system, reference,
 )
 def test_refusals(arguments, case, cause):
     assert cause in ccl_refusal("score", *arguments(*case))
+
+
+@pytest.mark.parametrize(
+    ("system", "reference"),
+    [([*SYSTEM, "", " "], REFERENCE), (SYSTEM, [*REFERENCE, ""]), (generated(SYSTEM), [*REFERENCE, "", ""])],
+)
+def test_blank_lines_after_the_end_of_one_file_are_no_sentences(score, arguments, system, reference):
+    (record,) = score(*arguments(system, reference))
+    assert (record["bleu"], record["sentences"], record["notes"]) == (BLEU, 3, [])
+
+
+def test_flags_that_have_no_effect_are_named(arguments, capsys, tmp_path):
+    ccl("score", *arguments(SYSTEM), "--src", tmp_path / "ref", "-l", "fr-en")
+    printed = capsys.readouterr().err
+    assert "Only COMET reads --src" in printed and "-l is given more than once; fr-en is used, and de-en is" in printed
 
 
 def test_of_an_n_best_list_the_first_counts(score, arguments):

@@ -1,12 +1,16 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 from fairseq_runs import SHARED_DATA, ccl, needs_shared
-from sacrebleu import TER
+from sacrebleu import BLEU, CHRF, TER
+from sacrebleu.significance import PairedTest
 
+from ccl_fairseq.data.synthetic import synthetic_pairs
+from ccl_fairseq.evaluation.scores import measures
 from ccl_fairseq.evaluation.scores.measures import Measure, mean_column, sacrebleu_column
 
 
@@ -34,6 +38,33 @@ def test_the_bootstrap_is_sacrebleus_but_for_a_tie(tmp_path, capsys):
 
     ccl("score", *systems, "--ref", reference, "-l", "de-en")
     assert f"{worse['bleu']:.2f}‡ ± {worse['bleu_ci']:.2f} (p = 0.001, worse)" in capsys.readouterr().out
+
+
+def systems_and_reference(sentences):
+    reference = [target for _, target in synthetic_pairs(sentences)]
+    rng = np.random.default_rng(0)
+    systems = [[" ".join(word for word in line.split() if rng.random() < 0.8) for line in reference] for _ in range(3)]
+    return systems, reference
+
+
+@pytest.mark.parametrize("metric", [BLEU, CHRF])
+def test_the_figures_are_those_of_sacrebleus_paired_test_to_the_last_bit(metric, monkeypatch):
+    monkeypatch.setattr(measures, "_SENTENCES_AT_A_TIME", 40)
+    systems, reference = systems_and_reference(101)
+    signatures, results = PairedTest(list(enumerate(systems)), {"": metric(references=[reference])}, None, "bs")()
+    ((name, signature),) = signatures.items()
+    column = sacrebleu_column("", "", metric(), systems, [reference])
+    assert column.measures == [(each.score, each.ci, each.p_value) for each in results[name]]
+    assert column.signature == str(signature)
+
+
+def test_the_bootstrap_holds_one_resample_at_a_time():
+    scores = np.random.default_rng(0).random((2, 5_000))
+    tracemalloc.start()
+    mean_column("", "", "", scores)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 4_000_000  # the thousand resamples' rows alone take 40 MB
 
 
 @pytest.mark.parametrize("gain", [0, 0.05, 0.5])

@@ -58,6 +58,61 @@ def test_an_alpaca_record_keeps_its_input_system_and_history(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"instruction": "Translate", "Input": "Hallo", "output": "Hello"},
+        {"INSTRUCTION": "Translate", "input ": "Hallo", "input": "", "Output": "Hello"},
+        {"instruction": "Translate", "context": "Hallo", "response": "Hello"},
+        {"instruction": "Translate", "input": "Hallo", "output": "Hello", "messages": [], "translation": {"en": None}},
+    ],
+)
+def test_an_alpaca_record_under_other_spellings(record, tmp_path, capsys):
+    (example,) = read(write_records(tmp_path / "data", [record]))
+    assert [tuple(each.values()) for each in example.messages] == [
+        ("user", "Translate", "Hallo"),
+        ("assistant", "Hello"),
+    ]
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {
+            "Messages": [
+                {"Role": role, "Content": text} for role, text in (("System", "S"), ("USER", "ab"), ("Assistant", 4))
+            ]
+        },
+        {"conversations": [{"from": "human", "value": "ab"}, {"from": "gpt", "value": "4"}], "system": "S"},
+        {
+            "system_prompt": "S",
+            "instruction": "ab",
+            "messages": [
+                {"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
+                {"role": "assistant", "content": ["4"]},
+            ],
+        },
+    ],
+)
+def test_a_chat_under_other_spellings(record, tmp_path):
+    (example,) = read(write_records(tmp_path / "data", [record]))
+    assert [tuple(each.values()) for each in example.messages] == [("system", "S"), ("user", "ab"), ("assistant", "4")]
+
+
+@pytest.mark.parametrize("typed", ["4", "4.50", "-1e3", "true"])
+def test_a_response_without_quotes_is_read_as_it_was_typed(typed, tmp_path):
+    (tmp_path / "data").write_text(f'{{"instruction": "a", "input": 0, "output": {typed}}}')
+    (example,) = read(tmp_path / "data")
+    assert (example.messages[0]["input"], example.response) == ("0", typed)
+
+
+def test_keys_that_are_not_used_are_named_once(tmp_path, capsys):
+    records = [{**RECORDS[0], "input_lang": "fr"}, {"messages": [{**USER, "name": "Ann"}, ASSISTANT], "id": 7}]
+    read(write_records(tmp_path / "data", records * 2))
+    assert capsys.readouterr().err.endswith("data: the keys 'input_lang', 'name', 'id' are not used.\n")
+
+
 @pytest.mark.parametrize("codes", [("de", "zh", "is"), ("deu_Latn", "zho_Hans", "isl"), ("DE", "zh-CN", "is")])
 def test_a_direction_is_chosen_however_languages_are_spelled(codes, tmp_path):
     path = write_records(tmp_path / "data", [{"translation": dict(zip(codes, "abc", strict=True))}])
@@ -72,14 +127,21 @@ def test_a_direction_is_chosen_however_languages_are_spelled(codes, tmp_path):
         ("{'instruction': 'a'}", "it is not JSON"),
         ('"text"', "where an object in braces is expected"),
         ('{"prompt": "a", "completion": "b"}', r'needs "instruction".* has \["prompt", "completion"\]'),
-        ('{"instruction": "a", "response": "b"}', 'no "output" to learn from'),
-        ('{"instruction": "a", "output": 42}', '"output" is 42, where text in quotes'),
+        ('{"instruction": "a", "remark": "b"}', 'no "output" to learn from'),
+        ('{"instruction": "a", "output": ["b"]}', '"output" is ..b.., where text in quotes'),
+        ('{"instruction": "a", "output": "b", "output": "c"}', "the key 'output' twice"),
+        ('{"instruction": "a", "input": "b", "Input": "c", "output": "d"}', "both 'input' and 'Input'"),
+        ('{"instruction": "a", "inptu": "b", "output": "c"}', 'call it "input"'),
+        ('{"instruction": "a", "input": "", "input_text": "b", "output": "c"}', 'call it "input"'),
+        ('{"instruction": "Be formal.", "translation": {"en": "a", "de": "b"}}', "'instruction' would be lost"),
+        ('{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}', "only parts of text"),
+        ('{"messages": [{"role": "assistant", "content": "a", "weight": 0}]}', '"weight" other than 1'),
         ('{"instruction": "a", "input": NaN, "output": "b"}', '"input" is NaN'),
         ('{"instruction": "\\ud83d", "output": "b"}', "half of a surrogate pair"),
         ('{"instruction": "a", "output": "b", "history": ["x"]}', '"history" must be a list of'),
         ('{"messages": "hello"}', "must be a list of objects"),
         ('{"messages": []}', "must start with the user's"),
-        ('{"messages": [{"role": "human", "content": "a"}]}', '"role" "human"'),
+        ('{"messages": [{"role": "tool", "content": "a"}]}', '"role" "tool"'),
         ('{"messages": [{"role": "user", "content": "a"}]}', "no last message from the assistant"),
         ('{"messages": [{"role": "user"}]}', '"content" is null'),
         ('{"translation": {"en": "a"}}', "each of two languages"),

@@ -22,6 +22,7 @@ from tqdm import tqdm
 
 from ...errors import CCLError
 from ...files import atomic_file, write_text_atomically
+from ...files.atomic import replace_durably
 from .grid import GridEncoder
 from .hdf5 import FLIPPED, FORMAT, FORMAT_KEY
 from .options import FeatureOptions
@@ -73,7 +74,7 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
             with h5py.File(path) as part:
                 for name in names:
                     part.copy(name, joined)
-    (parts / "joined").replace(out)
+    replace_durably(parts / "joined", out)
     shutil.rmtree(parts)
     return FeatureReport(len(images), len(done), other_files)
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import CCLError
+from ...limits import MAX_FEATURE_WIDTH, MAX_REGIONS
 from .arrays import ARRAY_ENDINGS, ArrayImages, array_width
 from .hdf5 import HDF5Images, hdf5_width
 from .names import image_list
-from .options import MAX_REGIONS
 from .regions import SplitImages
 
 _HDF5_ENDINGS = (".h5", ".hdf5")
@@ -30,6 +30,9 @@ class FeatureFiles:
         self._is_one_file = len(paths) == 1 and paths[0].is_file()
         self._served: str | None = None
         self.width = hdf5_width(self._by_image[0]) if self._by_image else array_width(self._arrays[0])
+        if self.width > MAX_FEATURE_WIDTH:
+            first = (self._by_image + self._arrays)[0]
+            raise CCLError(f"The features in {first} are {self.width:,} wide; the limit is {MAX_FEATURE_WIDTH:,}.")
 
     def open_split(self, data: Path, split: str, sentences: int) -> SplitImages:
         images: SplitImages = (

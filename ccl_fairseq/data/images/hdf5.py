@@ -8,7 +8,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import CCLError
+from ...errors import CCLError, note_unused, quoted
+from ...files.names import bare
 from .names import check_ids_are_distinct, image_id, read_image_names
 from .regions import LazyFile, Regions, finite
 
@@ -16,6 +17,8 @@ FORMAT, FORMAT_KEY = 1, "ccl_format"
 FLIPPED = "flipped_features"
 # VL-T5's files hold 36 detections for every image, so only the confident ones tell images apart.
 _CONFIDENT = 0.5
+_KEYS = ("features", FLIPPED, "boxes", "img_w", "img_h", "obj_conf")
+_LOOKALIKES = {"boxes": ("box", "bbox", "bboxes", "boundingboxes"), FLIPPED: ("flipped", "featuresflipped")}
 
 
 def open_hdf5(path: Path) -> h5py.File:
@@ -32,7 +35,18 @@ def hdf5_width(path: Path) -> int:
     with open_hdf5(path) as file:
         if not len(file):
             raise CCLError(f"{path} holds no image.")
-        return _shape(file[next(iter(file))])[1]
+        first = file[next(iter(file))]
+        width = _shape(first)[1]
+        _name_other_keys(path, list(first))
+        return width
+
+
+def _name_other_keys(path: Path, keys: list[str]) -> None:
+    others = [key for key in keys if key not in _KEYS]
+    for ours in (key for key in _KEYS if key not in keys):
+        if alike := [key for key in others if bare(key) in (bare(ours), *_LOOKALIKES.get(ours, ()))]:
+            raise CCLError(f"The images in {path} have the key {quoted(alike[0])}; call it {ours}, or remove it.")
+    note_unused(path, "key", others)
 
 
 def _shape(group: Any) -> tuple[int, int]:

@@ -38,7 +38,7 @@ def check_ids_are_distinct(folder: Path) -> None:
     seen: dict[str, tuple[str, str]] = {}
     for path in filter(Path.is_file, sorted(folder.glob("*.images"))):
         for name in filter(None, map(str.strip, read_lines(path))):
-            place = re.sub(r"[^/]*$", "", name.replace("\\", "/")).removeprefix("./")
+            place = "".join(name.replace("\\", "/").rpartition("/")[:2]).removeprefix("./")
             first_place, first = seen.setdefault(image_id(name), (place, name))
             if first_place != place:
                 raise CCLError(

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ...errors import CCLError
-
-MAX_REGIONS = 1_024
+from ...limits import MAX_REGIONS as MAX_REGIONS
 
 
 @dataclass(frozen=True)

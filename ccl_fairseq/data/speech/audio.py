@@ -9,6 +9,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from ...errors import CCLError
+from ...limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from .clip import Clip
 
 # Times are rounded, and lossy codecs shift a file's end by a few frames.
@@ -20,11 +21,16 @@ _UNKNOWN_SIZE = 0x7FFF0000  # and above: what a program writes in the header whe
 def clip_seconds(clip: Clip) -> float:
     """From the file's header alone."""
     try:
-        length = _file_seconds(clip.audio, clip.audio.stat().st_mtime_ns)
+        length, rate = _seconds_and_rate(clip.audio, clip.audio.stat().st_mtime_ns)
     except OSError as error:
         raise CCLError(f"{clip.place} names {clip.audio}: {error.strerror}.") from None
     except (soundfile.LibsndfileError, EOFError, TypeError) as error:  # the last for a .raw file
         raise _broken(clip, error) from None
+    if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
+        raise CCLError(
+            f"{clip.place} names {clip.audio}, which has a rate of {rate:,} Hz; "
+            f"the limits are {MIN_SAMPLE_RATE:,} and {MAX_SAMPLE_RATE:,}."
+        )
     end = clip.offset + (clip.duration or 0)
     if end > length + _SLACK_SECONDS:
         raise CCLError(f"{clip.place} reaches {end:.2f} s, past the end of {clip.audio} at {length:.2f} s.")
@@ -32,14 +38,14 @@ def clip_seconds(clip: Clip) -> float:
 
 
 @functools.lru_cache(256)
-def _file_seconds(path: Path, _modified: int) -> float:
+def _seconds_and_rate(path: Path, _modified: int) -> tuple[float, int]:
     info = soundfile.info(path)
     if (cut := _CUT_WAV.search(info.extra_info)) and int(cut[1]) < _UNKNOWN_SIZE:
         raise EOFError("it is shorter than its header says")
     # A live recording may lack the bit alone.
     if "lacks an end-of-stream bit" in info.extra_info and "Junk after the last page" in info.extra_info:
         raise EOFError("it ends in the middle of an Ogg page")
-    return float(info.duration)
+    return float(info.duration), info.samplerate
 
 
 def read_clip(clip: Clip) -> tuple[NDArray[np.float32], int]:

@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -33,9 +34,9 @@ class Extractor:
     def __init__(self, waveforms: bool, workers: int | None) -> None:
         self._settings = (waveforms, has_torchaudio())
         self._workers = workers or len(os.sched_getaffinity(0))
-        # Spawned, since torch's threads do not survive a fork. Ctrl-C is the parent's to act on.
+        # Spawned, since torch's threads do not survive a fork.
         context = multiprocessing.get_context("spawn")
-        self._pool = ProcessPoolExecutor(self._workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+        self._pool = ProcessPoolExecutor(self._workers, context, _start_worker)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -52,6 +53,18 @@ class Extractor:
                 yield from running.popleft().result()
         except BrokenProcessPool:
             raise CCLError("A worker was killed, most likely for want of memory; lower --workers.") from None
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A killed parent would leave its workers waiting for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _extract_job(clips: list[Clip], waveforms: bool, by_torchaudio: bool) -> list[Extracted]:

@@ -11,6 +11,7 @@ SAMPLE_RATE = 16_000
 MEL_BINS = 80
 INT16_SCALE = 2**15
 _WINDOW, _HOP = 400, 160  # 25 ms, every 10 ms
+_LARGEST_KERNEL = 10_000_000  # torchaudio's would take gigabytes for an odd rate such as 44,101 Hz
 
 Signal = NDArray[np.float32]
 
@@ -36,7 +37,8 @@ def resample(signal: Signal, rate: int, new_rate: int, by_torchaudio: bool) -> S
     """Along the last axis."""
     if rate == new_rate or not signal.size:
         return signal
-    if by_torchaudio:
+    up, down = (each // math.gcd(rate, new_rate) for each in (new_rate, rate))
+    if by_torchaudio and up * down <= _LARGEST_KERNEL:
         import torch
         import torchaudio
 
@@ -44,7 +46,6 @@ def resample(signal: Signal, rate: int, new_rate: int, by_torchaudio: bool) -> S
     from scipy.signal import resample_poly
 
     # torchaudio's default filter: a sinc with 6 zero crossings a side under a Hann window, cut off at 99% of Nyquist.
-    up, down = (each // math.gcd(rate, new_rate) for each in (new_rate, rate))
     cutoff = 0.99 / max(up, down)
     time = np.arange(-int(6 / cutoff), int(6 / cutoff) + 1) * cutoff
     taps = cutoff * np.sinc(time) * np.cos(np.pi * time / 12) ** 2

@@ -5,56 +5,73 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import yaml
-
-from ...errors import CCLError
+from ...errors import CCLError, note, note_unused
 from ...files import read_lines
+from ...files.names import bare
+from ...files.numerals import Numerals
+from ...files.yaml_lists import read_yaml_mappings
+from ..corpus import find_file
 from .clip import Clip, Split, make_clip
+from .times import TimeColumn, number_in, read_span, time_columns
 
-# Every value stays a string, so a speaker called "no" or "007" keeps their name.
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_NEEDED = ("wav", "offset", "duration")
+_FIELDS = {"wav": "audio", "speakerid": "speaker", "speaker": "speaker"}
+
+
+class _Keys(NamedTuple):
+    fields: dict[str, str]  # the segment's key for each of our columns
+    times: list[TimeColumn]
+    unused: list[str]
 
 
 def mustc_splits(root: Path, source_lang: str, target_lang: str) -> dict[str, Split]:
     """`root` is the folder above en-de, en-de itself, or the folder of the splits."""
     for data in (root / f"{source_lang}-{target_lang}" / "data", root / "data", root):
         if folders := sorted(path.parent for path in data.glob("*/txt") if not path.parent.name.startswith(".")):
+            for other in sorted({path.parent for path in data.glob("[!.]*/wav")} - {*folders}):
+                note(f"{other} has no folder txt, so it is not prepared.")
             return {folder.name: functools.partial(_clips, folder, source_lang, target_lang) for folder in folders}
     raise CCLError(f"{root} has no {source_lang}-{target_lang}/data/SPLIT/txt; check the folder, -s and -t.")
 
 
 def _clips(folder: Path, source_lang: str, target_lang: str) -> Iterator[Clip]:
-    segments, target, source = (folder / "txt" / f"{folder.name}.{end}" for end in ("yaml", target_lang, source_lang))
-    texts = {"tgt_text": target, **({"src_text": source} if source.exists() else {})}
+    prefix = folder / "txt" / folder.name
+    segments, target = (find_file(prefix, end) or Path(f"{prefix}.{end}") for end in ("yaml", target_lang))
+    texts = {"tgt_text": target}
+    if source := find_file(prefix, source_lang):
+        texts["src_text"] = source
+    else:
+        note(f"There is no {prefix}.{source_lang}, so that split has no transcripts; -s gives their ending.")
     in_talk: Counter[str] = Counter()
-    rows = itertools.zip_longest(_segments(segments), *map(read_lines, texts.values()))
+    unused: dict[str, None] = {}
+    rows: Iterator[tuple[Any, ...]]
+    rows = itertools.zip_longest(read_yaml_mappings(segments), *map(read_lines, texts.values()))
     for number, (segment, *lines) in enumerate(rows, 1):
+        if segment is None and not any(line and line.strip() for line in lines):
+            continue  # blank lines after the last segment's
         if segment is None or None in lines:
             counts = ", and ".join(f"{path} has {sum(1 for _ in read_lines(path)):,} lines" for path in texts.values())
-            raise CCLError(f"{segments} has {sum(1 for _ in _segments(segments)):,} segments, but {counts}.")
-        place = f"{segments}, segment {number},"
-        if not isinstance(segment, dict) or not all(isinstance(segment.get(key), str) for key in _NEEDED):
-            raise CCLError(f"{place} must give {', '.join(_NEEDED)}.")
-        fields = {**segment, "audio": segment["wav"], "speaker": str(segment.get("speaker_id", ""))}
-        talk = Path(segment["wav"]).stem
-        yield make_clip(place, f"{talk}_{in_talk[talk]}", folder / "wav", fields | dict(zip(texts, lines, strict=True)))
+            raise CCLError(f"{segments} has {sum(1 for _ in read_yaml_mappings(segments)):,} segments, but {counts}.")
+        place, keys = f"{segments}, segment {number},", _keys(tuple(segment))
+        roles = {each.role for each in keys.times if segment[each.name] is not None}
+        if "audio" not in keys.fields or "start" not in roles or len(roles) < 2:
+            raise CCLError(f"{place} must give wav, offset, duration.")
+        if cut := [key for key in keys.unused if key.isdigit()]:  # in braces, a comma starts the next key
+            raise CCLError(f"{place} has a decimal comma before {cut[0]}; write a decimal point.")
+        unused |= dict.fromkeys(keys.unused)
+        times = {each.name: segment[each.name] or "" for each in keys.times}
+        span = read_span(times, keys.times, Numerals(map(number_in, times.values())), place)
+        fields = {ours: segment[key] or "" for ours, key in keys.fields.items()} | dict(zip(texts, lines, strict=True))
+        talk = Path(fields["audio"]).stem
+        yield make_clip(place, f"{talk}_{in_talk[talk]}", folder / "wav", fields, span)
         in_talk[talk] += 1
+    note_unused(segments, "key", unused)
 
 
-def _segments(path: Path) -> Iterator[Any]:
-    """Item by item: parsed whole, the training list would take over a gigabyte."""
-    item: list[str] = []
-    for number, line in enumerate(itertools.chain(read_lines(path), ["- "]), 1):
-        if line.startswith("- ") and item:
-            try:
-                parsed = yaml.load("\n".join(item), _LOADER) or []
-            except yaml.YAMLError:
-                parsed = None
-            if not isinstance(parsed, list):
-                raise CCLError(f"{path}, line {number - len(item)}, does not start a YAML list item.")
-            yield from parsed
-            item = []
-        item.append(line)
+@functools.lru_cache(64)
+def _keys(names: tuple[str, ...]) -> _Keys:
+    fields = {ours: name for theirs, ours in reversed(_FIELDS.items()) for name in names if bare(name) == theirs}
+    times = time_columns(names)
+    used = {*fields.values(), *(each.name for each in times)}
+    return _Keys(fields, times, [name for name in names if name not in used])

@@ -12,7 +12,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ...errors import CCLError
-from ...files import atomic_folder
+from ...files import atomic_folder, recover_folder
+from ...limits import MAX_CLIP_SECONDS
 from ..folder import FILTERED_LINES, KEPT_LINES, check_destination, write_manifest
 from .audio import clip_seconds
 from .clip import Clip, Split
@@ -43,6 +44,7 @@ class SplitReport:
 def prepare_speech(splits: dict[str, Split], out: Path, options: SpeechOptions) -> dict[str, SplitReport]:
     """Only splits whose name starts with `train` are filtered, as only those can be trained on."""
     options.check()
+    recover_folder(out)
     check_destination(out, options.overwrite)
     if ":" in str(out.resolve()):
         raise CCLError(f"fairseq cannot read audio from a path with a colon, as {out.resolve()} has; change --out.")
@@ -86,6 +88,8 @@ def _survey(splits: dict[str, Split], options: SpeechOptions) -> dict[str, Split
             report.lines += 1
             try:
                 reason = _reason_to_filter(clip, options)
+                if not (reason and _is_training(name)) and clip_seconds(clip) > MAX_CLIP_SECONDS:
+                    raise CCLError(f"{clip.place} lasts over {MAX_CLIP_SECONDS:,} s, the limit; give it in segments.")
             except CCLError as fault:
                 faulty += 1
                 faults += [fault][: _FAULTS_SHOWN - len(faults)]

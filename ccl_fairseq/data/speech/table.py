@@ -1,18 +1,24 @@
 """A user's own table of audio files and translations."""
 
-import csv
-import re
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from ...errors import CCLError
-from ...files import read_header, read_lines
+from ...errors import CCLError, note_unused, quoted
+from ...files.names import misspelling_of
+from ...files.numerals import Numerals
+from ...files.tables import Table, find_table, first_lines
 from .clip import Clip, make_clip
+from .times import check_no_time_is_missed, number_in, read_span, time_columns
 
-_TIME = re.compile(r"(start|begin|end|stop)($|[^a-z]|time)")
 _QUOTES_ADVICE = "if its quotation marks are part of the text, pass --literal-quotes"
+_ROWS_SAMPLED = 10_000  # to tell whether recordings have several rows
+_OPTIONAL = {
+    "src_text": ("src_text", "source_text", "transcript", "transcription"),
+    "speaker": ("speaker", "speaker_id", "speaker_name", "spk", "spk_id"),
+    "id": ("id", "utt_id", "utterance_id", "segment_id", "clip_id"),
+}
 
 
 @dataclass(frozen=True)
@@ -25,51 +31,45 @@ class TableLayout:
 
 
 def table_clips(path: Path, layout: TableLayout) -> Iterator[Clip]:
-    names = {"audio": layout.audio_column, "tgt_text": layout.text_column}
+    table, columns = _find_columns(path, layout)
+    times = time_columns(name for name in table.header if name not in columns.values())
+
+    def rows() -> Iterator[tuple[int, dict[str, str]]]:
+        for line, cells in table.rows(literal_quotes=layout.literal_quotes, quotes_advice=_QUOTES_ADVICE):
+            yield line, dict(zip(table.header, cells, strict=True))
+
+    unused = [name for name in table.header if name not in ("", *columns.values(), *(each.name for each in times))]
+    recordings = [cells[columns["audio"]] for _, cells in itertools.islice(rows(), _ROWS_SAMPLED)]
+    check_no_time_is_missed(str(path), unused, times, repeats=len(set(recordings)) < len(recordings))
+    for name in unused:
+        if meant := misspelling_of(name, {"src_text", "speaker"} - columns.keys()):
+            raise CCLError(f"{path} has a column {quoted(name)}; call it {meant}, or something less like that.")
+    note_unused(path, "column", unused)
+    numerals = Numerals(number_in(cells[each.name]) for _, cells in (rows() if times else ()) for each in times)
+    for line, cells in rows():
+        place, fields = f"{path}, line {line},", {key: cells[name] for key, name in columns.items()}
+        # Counted from the header, so that what is above it changes no name.
+        name = fields.get("id", "").strip() or f"{Path(fields['audio'].strip()).stem}_{line - table.header_line + 1}"
+        yield make_clip(place, name, layout.audio_root or path.parent, fields, read_span(cells, times, numerals, place))
+
+
+def _find_columns(path: Path, layout: TableLayout) -> tuple[Table, dict[str, str]]:
+    """The table, and its own name for each of our columns that it has, other than the times."""
+    needed = {"audio": layout.audio_column, "tgt_text": layout.text_column}
     if layout.transcript_column:
-        names["src_text"] = layout.transcript_column
-    columns = {key: name.strip().lower() for key, name in names.items()}
-    delimiter, header = _header(path, list(columns.values()))
-    quoting: Any = csv.QUOTE_NONE if layout.literal_quotes else csv.QUOTE_MINIMAL
-    lines = (line.replace("\r", " ") + "\n" for line in read_lines(path))
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True)
-    place = f"{path}, line 1,"
-    try:
-        next(reader)
-        place = f"{path}, line 2,"
-        for row in reader:
-            # A stray quotation mark would make one cell of the rows up to the next one.
-            if any(line.count(delimiter) >= len(header) - 1 for cell in row for line in cell.split("\n")[1:]):
-                raise CCLError(
-                    f"{place} has a quoted cell whose next line looks like a row; remove the line break, "
-                    f"or, {_QUOTES_ADVICE}."
-                )
-            if "".join(row[len(header) :]).strip() or (len(row) < len(header) and "".join(row).strip()):
-                raise CCLError(
-                    f"{place} has {len(row)} cells and the header has {len(header)}; "
-                    f"give each row every column, and quote a cell that holds {delimiter!r}."
-                )
-            if "".join(row).strip():
-                cells = dict(zip(header, row, strict=False))
-                fields = cells | {key: cells[name] for key, name in columns.items()}
-                name = cells.get("id") or f"{Path(fields['audio']).stem}_{reader.line_num}"
-                yield make_clip(place, name, layout.audio_root or path.parent, fields)
-            place = f"{path}, line {reader.line_num + 1},"
-    except csv.Error as error:
-        raise CCLError(f"{place} is not quoted as a spreadsheet would ({error}); {_QUOTES_ADVICE}.") from None
-
-
-def _header(path: Path, needed: list[str]) -> tuple[str, list[str]]:
-    found = read_header(path, needed)
-    if found is None:
+        needed["src_text"] = layout.transcript_column
+    table = find_table(path, [name.strip() for name in needed.values()])
+    if table is None:
+        first = next(filter(str.strip, first_lines(path)), "")
         raise CCLError(
-            f"The first line of {path} must name the columns {' and '.join(needed)}, and is "
-            f"{next(read_lines(path), '')[:100]!r}; add a header, or name yours with --audio-column and --text-column."
+            f"The first line of {path} must name the columns {' and '.join(needed.values())}, and is "
+            f"{first[:100]!r}; add a header, or name yours with --audio-column and --text-column."
         )
-    times = [name for name in found[1] if _TIME.match(name)]
-    if times and "offset" not in found[1] and sorted(times) != ["end", "start"]:
-        raise CCLError(
-            f"{path} has a column {times[0]}, and would be read as whole files; give segments in seconds, "
-            "as offset and duration or as start and end."
-        )
-    return found
+    columns: dict[str, str] = {}
+    for key in dict.fromkeys([*needed, *_OPTIONAL]):
+        names = [needed[key].strip()] if key in needed else _OPTIONAL[key]
+        found = [table.header[position] for position in map(table.position, names) if position is not None]
+        # A column that a flag has taken stands in for no other.
+        if free := [name for name in found if key in needed or name.lower() == key or name not in columns.values()]:
+            columns[key] = free[0]
+    return table, columns

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import CCLError
-from ...files import as_number, atomic_file, read_header, read_lines
+from ...files import atomic_file
+from ...files.numerals import Numerals
+from ...files.tables import Table, find_table
 
 FORMAT = 1
 LOSSES = ("cl", "cl_per_token", "run_mean_cl", "nll_per_token")
 TEXTS = ("name", "source", "target")
 OWN_COLUMNS = ("line", *LOSSES, "tokens", "length", "frames", "objects", *TEXTS, "format")
 _NEEDED = ("line", "cl")
+_COUNTS = ("line", "tokens", "length", "frames", "objects", "format")
 # A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
-_MISSING = ("", "na", "n/a", "#n/a", "nan")
+_MISSING = ("", "na", "n/a", "#n/a", "#nv", "nan", "null", "none", "-", "\u2013", "\u2014")
 
 
 @dataclass
@@ -50,13 +54,20 @@ class DifficultyTable:
 
     def number(self, name: str, row: int) -> float:
         cell = self.cells[name][row].strip()
-        number = math.nan if cell.lower() in _MISSING else as_number(cell)
+        if cell.lower() in _MISSING:
+            return math.nan
+        place = f"{self.path}, in the {name} of sentence {self.cells['line'][row]},"
+        number = self._numerals.read(cell, place, is_count=name in _COUNTS)
         if number is None or math.isinf(number):
             raise CCLError(
                 f"{self.path} has {cell[:40]!r} for {name} of sentence {self.cells['line'][row]}; "
-                "give a number with a decimal point, such as 2.5, or leave the cell empty."
+                "give a number, such as 2.5, or leave the cell empty."
             )
         return number
+
+    @cached_property
+    def _numerals(self) -> Numerals:
+        return Numerals(cell for name, cells in self.cells.items() if name not in TEXTS for cell in cells)
 
 
 def check_replaceable(path: Path, added: Collection[str]) -> None:
@@ -65,9 +76,9 @@ def check_replaceable(path: Path, added: Collection[str]) -> None:
         raise CCLError(f"Cannot write {path}; name a file in a folder that exists.")
     if not path.exists() or not path.stat().st_size:
         return
-    if (found := read_header(path, _NEEDED)) is None:
+    if (found := find_table(path, _NEEDED)) is None:
         raise CCLError(f"{path} exists and is not a table of ccl difficulty; choose another --out.")
-    if lost := [name for name in found[1] if name not in ("", *OWN_COLUMNS, *added)]:
+    if lost := [name for name in _columns(found) if name not in ("", *OWN_COLUMNS, *added)]:
         raise CCLError(f"{path} has columns of your own ({', '.join(lost)}) that would be lost; choose another --out.")
 
 
@@ -88,20 +99,11 @@ def _cell(value: Any) -> str:
 
 
 def read_table(path: Path) -> DifficultyTable:
-    found = read_header(path, _NEEDED)
+    found = find_table(path, _NEEDED)
     if found is None:
         raise CCLError(f"The first line of {path} does not name the columns line and cl; give ccl difficulty's table.")
-    delimiter, header = found
-    csv.field_size_limit(2**31 - 1)
-    reader = csv.reader((line + "\n" for line in read_lines(path)), delimiter=delimiter, strict=True)
-    rows = []
-    try:
-        next(reader)
-        for row in reader:
-            if "".join(row).strip():
-                rows.append(_by_line(row, header, f"{path}, line {reader.line_num},"))
-    except csv.Error as error:
-        raise CCLError(f"{path}, line {reader.line_num}, is not quoted as a spreadsheet would ({error}).") from None
+    header = _columns(found)
+    rows = [_by_line(row, header.index("line"), f"{path}, line {line},") for line, row in found.rows()]
     if not rows:
         raise CCLError(f"{path} has no sentences.")
     rows.sort(key=lambda row: row[0])
@@ -112,11 +114,15 @@ def read_table(path: Path) -> DifficultyTable:
     return table
 
 
-def _by_line(row: list[str], header: list[str], place: str) -> tuple[int, list[str]]:
-    if len(row) < len(header) or "".join(row[len(header) :]).strip():
-        raise CCLError(f"{place} has {len(row)} cells and the header has {len(header)}; give each row every column.")
-    line = as_number(row[header.index("line")])
+def _columns(table: Table) -> list[str]:
+    """In lower case, and ours as we spell them."""
+    ours = {table.position(name): name for name in OWN_COLUMNS}
+    return [ours.get(index, name) for index, name in enumerate(table.columns)]
+
+
+def _by_line(row: list[str], column: int, place: str) -> tuple[int, list[str]]:
+    line = Numerals(()).read(row[column], place, is_count=True)
     if line is None or not line.is_integer():
         raise CCLError(f"{place} has no whole number in the column line.")
-    row[header.index("line")] = str(int(line))
+    row[column] = str(int(line))
     return int(line), row

@@ -114,7 +114,7 @@ def curriculum_section(run: Run) -> Section:
     by_epoch = None not in epochs and len(set(epochs)) == len(rows)
     x, steps = ("Epoch", epochs) if by_epoch else ("Updates", _column(rows, "num_updates"))
     shown = {key: value for key in _SHOWN_SETTINGS if (value := settings.get(key)) is not None}
-    summary = [f"{key} {value if isinstance(value, str | int) else number(value)}" for key, value in shown.items()]
+    summary = [f"{key} {number(value) if isinstance(value, float) else value}" for key, value in shown.items()]
     summary += ["shuffled weights"] * bool(settings.get("shuffle_weights"))
     section = Section(f"Curriculum of {run.name}{_status(run)}", ", ".join(summary), warnings(run))
 

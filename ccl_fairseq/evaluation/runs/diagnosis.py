@@ -87,7 +87,7 @@ def _of_weights(active: list[Row]) -> Iterator[str]:
             f"A few sentences hold the weight: at update {heaviest['num_updates']:,} the heaviest {HEAVIEST:.0%} "
             f"have {share:.0%} of it. Look at the hardest pairs, or use --ccl-normalize rank."
         )
-    if low := [row["mean_weight"] for row in active if row.get("mean_weight", 1) < _LOW_WEIGHT]:
+    if low := [mean for row in active if (mean := row.get("mean_weight")) is not None and mean < _LOW_WEIGHT]:
         yield (
             f"The mean weight falls to {min(low):.2f}, and is under {_LOW_WEIGHT:.2f} in {len(low)} of {len(active)} "
             "readings: competence has passed nearly every sentence's difficulty. --ccl-normalize rank prevents that."

@@ -1,6 +1,5 @@
 """The validations in what fairseq-train printed, which is all that a run without the plugin leaves."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,10 +8,12 @@ import numpy as np
 
 from ...core.history import VALIDATION_SCORES, Row
 from ...files import as_number, read_lines
+from ...files.json_values import is_number, object_in_line
 
 _SIMPLE_LINE = re.compile(r"epoch \d+(?: \| valid on '(.+?)' subset)?( \| .*|: +\d+ / \d+ .*)")
-_SIMPLE_VALUE = re.compile(r"(\w+)[ =]([^ ,]+)")
+_SIMPLE_VALUE = re.compile(r"\b(\w+)[ =]([^ ,]+)")
 _JSON_LINE = re.compile(r'\{"epoch": .*\}')
+_LONGEST_ENTRY = 10_000  # a longer line is the configuration or a sentence, and slow to search
 
 
 def read_logged_validations(logs: Iterable[Path]) -> list[Row]:
@@ -28,7 +29,7 @@ def read_logged_validations(logs: Iterable[Path]) -> list[Row]:
                 scores[update] = {f"valid_{key}": values[key] for key in VALIDATION_SCORES if key in values}
         elif "wall" in values:
             # A resumed run starts its clock again, and repeats the updates since its checkpoint.
-            if values["wall"] < last_wall or update < max(clock):
+            if values["wall"] < last_wall or update < next(reversed(clock)):
                 clock = {done: seconds for done, seconds in clock.items() if done < max(update, 1)}
                 scores = {done: row for done, row in scores.items() if done <= update}
                 earlier_seconds = max(clock.values())
@@ -42,22 +43,24 @@ def read_logged_validations(logs: Iterable[Path]) -> list[Row]:
 
 def _entries(log: Path) -> Iterator[tuple[str | None, dict[str, float]]]:
     """The validation subset, or None in training, and the line's numbers."""
-    for line in read_lines(log):
+    for line in read_lines(log, any_line_end=True):
+        if len(line) > _LONGEST_ENTRY:
+            continue
         if found := _JSON_LINE.search(line):
             subset, texts = _from_json(found[0])
         elif found := _SIMPLE_LINE.search(line):
             subset, texts = found[1], dict(_SIMPLE_VALUE.findall(found[2]))
         else:
             continue
-        values = {key: number for key, text in texts.items() if (number := as_number(text)) is not None}
-        if "num_updates" in values:
-            yield subset, {key: number for key, number in values.items() if np.isfinite(number)}
+        numbers = {key: as_number(text) for key, text in texts.items()}
+        values = {key: number for key, number in numbers.items() if number is not None and is_number(number)}
+        if values.get("num_updates", -1) >= 0:
+            yield subset, values
 
 
 def _from_json(text: str) -> tuple[str | None, dict[str, str]]:
-    try:
-        record = json.loads(text)
-    except json.JSONDecodeError:  # two processes wrote into one line
+    record = object_in_line(text)
+    if record is None:  # two processes wrote into one line
         return None, {}
     tag = next((key.removesuffix("num_updates") for key in record if key.endswith("num_updates")), "")
     texts = {key.removeprefix(tag): str(value) for key, value in record.items()}

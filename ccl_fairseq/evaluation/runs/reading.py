@@ -1,6 +1,5 @@
 """What a training run has recorded so far, whichever host trained it."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 
 from ...core.history import FILE_NAME, VALIDATION_FILE, VALIDATION_SCORES, Row, read_history, read_validations
 from ...errors import CCLError
-from ...files import read_lines
+from ...files.json_values import is_number, read_json_object
 from .fairseq_log import read_logged_validations
 
 WHY_EMPTY = (
@@ -90,8 +89,15 @@ def _age(path: Path) -> int:
 
 def _evaluations(state: Path) -> list[Row]:
     """transformers keeps no clock beside them."""
+    advice = f"{state} is not as the Trainer writes it; if the run is saving now, try again."
     try:
-        log = json.loads("".join(read_lines(state)))["log_history"]
-    except (json.JSONDecodeError, KeyError, TypeError):
-        raise CCLError(f"{state} is not as the Trainer writes it; if the run is saving now, try again.") from None
-    return [{"num_updates": entry["step"], "valid_loss": entry["eval_loss"]} for entry in log if "eval_loss" in entry]
+        log = read_json_object(state)["log_history"]
+        pairs = [(entry["step"], entry["eval_loss"]) for entry in log if "eval_loss" in entry]
+    except CCLError as error:
+        raise CCLError(f"{error} {advice}") from None
+    except (KeyError, TypeError):
+        raise CCLError(advice) from None
+    if not all(is_number(step) and (is_number(loss) or isinstance(loss, float)) for step, loss in pairs):
+        raise CCLError(advice)
+    # A loss of NaN would pass for the best.
+    return [{"num_updates": step, "valid_loss": loss if is_number(loss) else None} for step, loss in pairs]

@@ -13,16 +13,20 @@ _LEAST_CORRELATION, _LEAST_LINES = 0.3, 100
 _LEAST_CHRF = 30  # unrelated sentences of one language score about 20
 
 
+def drop_surplus_blanks(texts: Sequence[Text]) -> None:
+    """Blank lines after the end of the shortest file are no sentences."""
+    shortest = min(len(text.lines) for text in texts)
+    if not any(line.strip() for text in texts for line in text.lines[shortest:]):
+        for text in texts:
+            text.lines = text.lines[:shortest]
+
+
 def check_count(text: Text, reference: Text) -> None:
-    if len(text.lines) == len(reference.lines):
-        return
-    surplus = max(text.lines, reference.lines, key=len)[min(len(text.lines), len(reference.lines)) :]
-    advice = (
-        "each sentence needs one line, even if empty" if "".join(surplus).strip() else "remove the blank last lines"
-    )
-    raise CCLError(
-        f"{text.name} has {len(text.lines):,} lines and {reference.name} has {len(reference.lines):,}; {advice}."
-    )
+    if len(text.lines) != len(reference.lines):
+        raise CCLError(
+            f"{text.name} has {len(text.lines):,} lines and {reference.name} has {len(reference.lines):,}; "
+            "each sentence needs one line, even if empty."
+        )
 
 
 def mismatches(system: Text, reference: Text, lowercase: bool) -> list[str]:

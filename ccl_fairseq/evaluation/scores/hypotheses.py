@@ -4,21 +4,42 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ...files import read_lines
+from ...files.json_values import object_in_line
 
 # S is the source, T the target, H a hypothesis, and D that hypothesis after fairseq's post-processing.
-_FAIRSEQ_LINE = re.compile(r"([STHD])-(\d+)(?:\t(.*))?", re.DOTALL)
+_FAIRSEQ_LINE = re.compile(r"([STHD])-(\d{1,18})(?:\t(.*))?", re.DOTALL)
 _SCORE = re.compile(r"-?(\d+\.\d+(e-\d+)?|inf|nan)(\t|$)")
+_MARKUP = re.compile(r"<\?xml |<(refset|tstset|srcset|mteval|dataset)\b|<seg id=")
+_JSON_ARRAY = re.compile(r'\[\s*(\{\s*"|"[^"]*"\s*[,\]]).*\]', re.DOTALL)
 
 
-def read_hypotheses(path: Path, expected: int) -> list[str]:
-    """`expected` is the reference's number of lines, which fairseq's sentence ids must cover."""
+def read_sentences(path: Path) -> list[str]:
+    """A sentence a line. A file in another format would be scored with its keys and tags."""
     lines = list(read_lines(path))
+    written = [line.strip() for line in lines if line.strip()]
+    if written and (
+        all(map(object_in_line, written)) or _JSON_ARRAY.fullmatch("".join(written[:3] + written[3:][-1:]))
+    ):
+        raise CCLError(f"{path} holds JSON; give plain text, a sentence a line, as ccl generate writes without --json.")
+    if written and _MARKUP.match(written[0]):
+        raise CCLError(f"{path} holds XML or SGML; give plain text, a sentence a line.")
+    if len(written) > 1 and all("\t" in line and not _FAIRSEQ_LINE.match(line) for line in written):
+        note(f"Every line of {path} holds a tab, as a table's does; the whole line is taken for the sentence.")
+    return lines
+
+
+def read_hypotheses(path: Path, expected: int, *, blank_at_end: int = 0) -> list[str]:
+    """`expected` is the reference's number of lines, which fairseq's sentence ids must cover up to its last text."""
+    lines = read_sentences(path)
     tagged = [(found[1], int(found[2]), found[3] or "") for line in lines if (found := _FAIRSEQ_LINE.fullmatch(line))]
     kinds = {kind for kind, _, text in tagged if kind in "HD" and _SCORE.match(text)}
     if kinds:
-        return _in_order(path, tagged, "D" if "D" in kinds else "H", expected)
+        last = max(index for _, index, _ in tagged)
+        return _in_order(
+            path, tagged, "D" if "D" in kinds else "H", min(expected, max(expected - blank_at_end, last + 1))
+        )
     if any("| fairseq_cli.generate |" in line for line in lines):
         raise CCLError(
             f"{path} is fairseq-generate's log but holds no translation; run it to its end, without --quiet."

@@ -1,15 +1,16 @@
 """A metric's value for each system, and with several systems, a paired bootstrap against the first."""
 
 import os
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sacrebleu.metrics.base import Metric
-from sacrebleu.significance import PairedTest, estimate_ci
+from sacrebleu.significance import estimate_ci
 
 RESAMPLES = 1000
+_SENTENCES_AT_A_TIME = 500  # chrF holds 40 kB of n-grams for each reference
 
 
 class Measure(NamedTuple):
@@ -30,16 +31,41 @@ class Column(NamedTuple):
     measures: list[Measure]
 
 
-def sacrebleu_column(key: str, label: str, metric: Metric, systems: Sequence[list[str]]) -> Column:
-    """`metric` holds the references."""
+def sacrebleu_column(
+    key: str, label: str, metric: Metric, systems: Sequence[list[str]], references: Sequence[list[str]] | None = None
+) -> Column:
+    """Without `references`, `metric` holds them.
+
+    The figures are those of sacreBLEU's PairedTest, which holds every resample's statistics at once.
+    """
+    statistics = _sentence_statistics(metric, systems, references)
+    scores = [metric._aggregate_and_compute(system).score for system in statistics]
+    signature = metric.get_signature()
     if len(systems) == 1:
-        measures = [Measure(metric.corpus_score(systems[0], None).score)]
-        return Column(key, label, str(metric.get_signature()), measures)
-    named = [(str(index), system) for index, system in enumerate(systems)]
-    signatures, results = PairedTest(named, {key: metric}, None, "bs", RESAMPLES)()  # type: ignore[arg-type]
-    ((name, signature),) = signatures.items()
-    measures = [Measure(found.score, float(found.ci), found.p_value) for found in results[name]]  # type: ignore[union-attr, arg-type]
-    return Column(key, label, str(signature), _with_ties_cleared(measures))
+        return Column(key, label, str(signature), [Measure(scores[0])])
+    tables = [np.array(system, np.float32) for system in statistics]
+    by_resample = [
+        [metric._compute_score_from_stats(table[rows].sum(0)).score for table in tables]
+        for rows in _resamples(len(systems[0]))
+    ]
+    signature.update("seed", _seed())
+    signature.update("bs", RESAMPLES)
+    return Column(key, label, str(signature), _compared(scores, list(map(np.array, zip(*by_resample, strict=True)))))
+
+
+def _sentence_statistics(
+    metric: Metric, systems: Sequence[list[str]], references: Sequence[list[str]] | None
+) -> list[list[Any]]:
+    if references is None:
+        return [metric._extract_corpus_statistics(system, None) for system in systems]
+    statistics: list[list[Any]] = [[] for _ in systems]
+    for start in range(0, len(systems[0]), _SENTENCES_AT_A_TIME):
+        part = slice(start, start + _SENTENCES_AT_A_TIME)
+        metric._ref_cache = metric._cache_references([lines[part] for lines in references])
+        for own, system in zip(statistics, systems, strict=True):
+            own += metric._extract_corpus_statistics(system[part], None)
+    metric._ref_cache = None
+    return statistics
 
 
 def mean_column(key: str, label: str, signature: str, systems: Sequence[Sequence[float]]) -> Column:
@@ -48,18 +74,30 @@ def mean_column(key: str, label: str, signature: str, systems: Sequence[Sequence
     means = scores.mean(1)
     if len(systems) == 1:
         return Column(key, label, signature, [Measure(float(means[0]))])
-    rows, seed = draw_resamples(scores.shape[1])
-    resampled = np.array([system[rows].mean(1) for system in scores])
-    p_values = [None, *map(bootstrap_p, resampled[1:] - resampled[0], means[1:] - means[0])]
+    resampled = np.array([[system[rows].mean() for system in scores] for rows in _resamples(scores.shape[1])])
+    return Column(key, label, f"{signature}|bs:{RESAMPLES}|seed:{_seed()}", _compared(means.tolist(), [*resampled.T]))
+
+
+def _compared(scores: list[float], resampled: list[NDArray[Any]]) -> list[Measure]:
+    """`resampled` has each system's score on each resample."""
+    others = zip(scores[1:], resampled[1:], strict=True)
+    p_values = [None, *(bootstrap_p(system - resampled[0], score - scores[0]) for score, system in others)]
     intervals = [float(estimate_ci(system)[1]) for system in resampled]
-    measures = list(map(Measure, means.tolist(), intervals, p_values))
-    return Column(key, label, f"{signature}|bs:{RESAMPLES}|seed:{seed}", _with_ties_cleared(measures))
+    return _with_ties_cleared(list(map(Measure, scores, intervals, p_values)))
 
 
 def draw_resamples(sentences: int) -> tuple[NDArray[np.int64], str]:
     """Those that sacreBLEU draws, and their seed."""
-    seed = os.environ.get("SACREBLEU_SEED", "12345").lower()
-    return np.random.default_rng(None if seed == "none" else int(seed)).choice(sentences, (RESAMPLES, sentences)), seed
+    return np.array(list(_resamples(sentences))), _seed()
+
+
+def _resamples(sentences: int) -> Iterator[NDArray[np.int64]]:
+    generator = np.random.default_rng(None if _seed() == "none" else int(_seed()))
+    return (generator.choice(sentences, sentences) for _ in range(RESAMPLES))
+
+
+def _seed() -> str:
+    return os.environ.get("SACREBLEU_SEED", "12345").lower()
 
 
 def bootstrap_p(differences: NDArray[np.float64], observed: float) -> float:

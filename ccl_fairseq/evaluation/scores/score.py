@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from sacrebleu import BLEU, CHRF
 
 from ...errors import CCLError
-from ...files import read_lines
 from ..options import ScoreOptions
-from .alignment import check_count, mismatches
+from .alignment import check_count, drop_surplus_blanks, mismatches
 from .comet import comet_scores
-from .hypotheses import read_hypotheses
+from .hypotheses import read_hypotheses, read_sentences
 from .languages import choose_tokenizer, parse_pair
 from .measures import Column, mean_column, sacrebleu_column
 from .text import Text
@@ -34,13 +33,18 @@ class Translations:
         if options.comet is not None and (options.src is None or len(options.ref) > 1):
             raise CCLError("COMET reads the source and one reference; give --src, and --ref once.")
         source_lang, lang = parse_pair(options.language_pair)
-        self.references = [Text(str(path), lang, list(read_lines(path))) for path in options.ref]
+        self.references = [Text(str(path), lang, read_sentences(path)) for path in options.ref]
         first = self.references[0]
         if not "".join(first.lines).strip():
             raise CCLError(f"{first.name} holds no text.")
-        self.systems = [Text(str(path), lang, read_hypotheses(path, len(first.lines))) for path in hypotheses]
-        self._sources = [Text(str(options.src), source_lang, list(read_lines(options.src)))] if options.src else []
-        for text in (*self.references, *self.systems, *self._sources):
+        blanks = next(index for index, line in enumerate(reversed(first.lines)) if line.strip())
+        self.systems = [
+            Text(str(path), lang, read_hypotheses(path, len(first.lines), blank_at_end=blanks)) for path in hypotheses
+        ]
+        self._sources = [Text(str(options.src), source_lang, read_sentences(options.src))] if options.src else []
+        texts = (*self.references, *self.systems, *self._sources)
+        drop_surplus_blanks(texts)
+        for text in texts:
             check_count(text, first)
         self._options, self._names = options, list(names or map(str, hypotheses))
         self._tokenizer = options.tokenize or choose_tokenizer(lang, first.name, first.natural)
@@ -87,28 +91,28 @@ class Translations:
         references = _only(rows, (ref.natural for ref in self.references))
         translations = _only(rows, (system.natural for system in self.systems))
         try:
-            bleu = BLEU(lowercase, force=True, tokenize=tokenizer, references=references)
+            bleu = BLEU(lowercase, force=True, tokenize=tokenizer)
         except RuntimeError:
             if not tokenizer.endswith("-mecab"):
                 raise
             extra = f"sacrebleu[{tokenizer[:2]}]"
             raise CCLError(f"The {tokenizer} tokeniser is missing; run: pip install '{extra}'") from None
-        chrf = CHRF(lowercase=lowercase, references=references)
+        chrf = CHRF(lowercase=lowercase)
         # The label must be true of text that came lower-cased too.
         is_lower = lowercase or all(text.is_lower_cased for text in (*self.references, *self.systems))
         case = " (lower-cased)" if is_lower else ""
         return [
-            sacrebleu_column("bleu", f"BLEU{case}", bleu, translations),
-            sacrebleu_column("chrf", f"chrF{case}", chrf, translations),
+            sacrebleu_column("bleu", f"BLEU{case}", bleu, translations, references),
+            sacrebleu_column("chrf", f"chrF{case}", chrf, translations, references),
         ]
 
     def _compound_split_column(self, rows: Sequence[int]) -> Column:
         """Equals fairseq-score, which neither tokenises nor smooths."""
         references = _only(rows, (ref.compound_split for ref in self.references))
-        bleu = BLEU(lowercase=True, force=True, tokenize="none", smooth_method="none", references=references)
+        bleu = BLEU(lowercase=True, force=True, tokenize="none", smooth_method="none")
         translations = _only(rows, (system.compound_split for system in self.systems))
         label = "BLEU (tokenised, lower-cased, compound-split)"
-        column = sacrebleu_column("bleu_compound_split", label, bleu, translations)
+        column = sacrebleu_column("bleu_compound_split", label, bleu, translations, references)
         return column._replace(signature=f"input:moses+compound-split|{column.signature}")
 
 

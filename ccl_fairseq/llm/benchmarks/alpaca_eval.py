@@ -8,7 +8,8 @@ from statistics import fmean
 from typing import Any
 
 from ...errors import CCLError
-from ...files import write_text_atomically
+from ...files import as_number, write_text_atomically
+from ...files.json_values import as_text
 from .json_files import read_objects
 
 OUTPUTS = "alpaca_eval_outputs.json"
@@ -40,8 +41,8 @@ def read_judgement(path: Path, out: Path) -> tuple[float, dict[str, Any]]:
         if (each["instruction"], each["output_2"]) not in ours:
             raise CCLError(f"{path}, item {number}, judges an answer that is not in {out / OUTPUTS}.")
     # 1 is the reference's win and 2 ours. A draw is 1.5, or 0 in older files. Anything else is a failed verdict.
-    preferences = [1.5 if each.get("preference") == 0 else each.get("preference") for each in annotations]
-    wins = [value - 1 for value in preferences if isinstance(value, int | float) and 1 <= value <= 2]
+    preferences = [value for each in annotations if (value := as_number(as_text(each.get("preference")))) is not None]
+    wins = [value - 1 if value else 0.5 for value in preferences if value == 0 or 1 <= value <= 2]
     if not wins:
         raise CCLError(f"{path} has no 'preference' from 1 to 2; the judge gave no verdict.")
     return 100 * fmean(wins), {

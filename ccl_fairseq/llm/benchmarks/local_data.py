@@ -1,6 +1,5 @@
 """Benchmarks from a folder of their official releases, in the columns that the harness gets from the hub."""
 
-import csv
 import hashlib
 import json
 from collections import defaultdict
@@ -9,15 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...errors import CCLError
-from ...files import read_lines
+from ...errors import CCLError, note, quoted
 from .catalogue import BENCHMARKS, TYDIQA_LANGUAGES
-from .json_files import read_object, read_objects
+from .json_files import read_object, read_texts, text_of
+from .mmlu import read_questions
 
 Item = dict[str, Any]
 Splits = dict[str, list[Item]]
 
-_LETTERS = ("A", "B", "C", "D")
 _OPEN_INSTRUCT_FOLDERS = {"gsm8k": "gsm", "humaneval": "codex_humaneval", "alpaca_eval": "alpaca_farm"}
 
 
@@ -58,40 +56,27 @@ def _one_file(folder: Path, pattern: str) -> Path:
     return first
 
 
-def _columns(path: Path, *keys: str, under: str | None = None) -> list[Item]:
-    return [{key: item[key] for key in keys} for item in read_objects(path, *keys, under=under)]
+def _parts(folder: Path, pattern: str) -> list[Path]:
+    """A file for each subject or task. One under another name would leave its part out unnoticed."""
+    paths = _some_files(folder, pattern)
+    for other in _files(paths[0].parent, "*"):
+        if other not in paths and other.suffix != ".md":
+            note(f"{other} is not named like {pattern}, so it is not used.")
+    return paths
 
 
 def _mmlu(folder: Path) -> LocalData:
     parts, shots = {}, BENCHMARKS["mmlu"].shots
-    for test in _some_files(folder, "test/*_test.csv"):
+    for test in _parts(folder, "test/*_test.csv"):
         subject = test.name.removesuffix("_test.csv")
         dev = folder / "dev" / f"{subject}_dev.csv"
-        parts[subject] = {"test": _mmlu_questions(test, at_least=1), "dev": _mmlu_questions(dev, at_least=shots)}
+        parts[subject] = {"test": read_questions(test, at_least=1), "dev": read_questions(dev, at_least=shots)}
     return LocalData(folder, parts)
 
 
-def _mmlu_questions(path: Path, at_least: int) -> list[Item]:
-    reader = csv.reader(line + "\n" for line in read_lines(path, compose=False))
-    questions = []
-    try:
-        for row in filter(lambda row: "".join(row).strip(), reader):
-            if len(row) != 6 or row[5].strip() not in _LETTERS:
-                raise CCLError(
-                    f"{path}, line {reader.line_num}, is not a question, four choices and a letter from A to D, "
-                    "separated by commas."
-                )
-            questions.append({"question": row[0], "choices": row[1:5], "answer": _LETTERS.index(row[5].strip())})
-    except csv.Error as error:
-        raise CCLError(f"{path}, line {reader.line_num}, is not valid CSV ({error}).") from None
-    if len(questions) < at_least:
-        raise CCLError(f"{path} has {len(questions)} questions and needs at least {at_least}.")
-    return questions
-
-
 def _bbh(folder: Path) -> LocalData:
-    paths = _some_files(folder, "bbh/*.json")
-    parts = {path.stem: {"test": _columns(path, "input", "target", under="examples")} for path in paths}
+    paths = _parts(folder, "bbh/*.json")
+    parts = {path.stem: {"test": read_texts(path, "input", "target", under="examples")} for path in paths}
     return LocalData(folder, parts)
 
 
@@ -120,7 +105,10 @@ def _tydiqa_questions(paths: list[Path]) -> dict[str, list[Item]]:
     """By language, which is the first word of a question's id."""
     questions: dict[str, dict[str, Item]] = defaultdict(dict)
     for path in paths:
+        in_file: dict[str, Item] = {}
         for question in _squad_questions(path):
+            if in_file.setdefault(question["id"], question) != question:
+                note(f"{path} has different questions with the id {quoted(question['id'])}; only the last is used.")
             language = question["id"].partition("-")[0]
             if language not in TYDIQA_LANGUAGES or not question["answers"]["text"]:
                 raise CCLError(f"{path}: question {question['id']} needs an answer, and an id such as english-1.")
@@ -129,14 +117,17 @@ def _tydiqa_questions(paths: list[Path]) -> dict[str, list[Item]]:
 
 
 def _squad_questions(path: Path) -> list[Item]:
+    def text(item: Item, key: str) -> str:
+        return text_of(item[key], f"{path}: a question", key)
+
     try:
         questions = [
             {
-                "id": str(question["id"]),
+                "id": text(question, "id"),
                 "title": "",
-                "context": str(paragraph["context"]),
-                "question": str(question["question"]),
-                "answers": {"text": [str(answer["text"]) for answer in question["answers"]]},
+                "context": text(paragraph, "context"),
+                "question": text(question, "question"),
+                "answers": {"text": [text(answer, "text") for answer in question["answers"]]},
             }
             for article in read_object(path)["data"]
             for paragraph in article["paragraphs"]
@@ -149,8 +140,19 @@ def _squad_questions(path: Path) -> list[Item]:
     return questions
 
 
-def _undivided(name: str, pattern: str, *keys: str) -> Callable[[Path], LocalData]:
-    return lambda folder: LocalData(folder, {name: {"test": _columns(_one_file(folder, pattern), *keys)}})
+def _undivided(name: str, pattern: str, *keys: str, released: tuple[str, ...] = ()) -> Callable[[Path], LocalData]:
+    def read(folder: Path) -> LocalData:
+        return LocalData(folder, {name: {"test": read_texts(_one_file(folder, pattern), *keys, released=released)}})
+
+    return read
+
+
+def _alpaca_eval(folder: Path) -> LocalData:
+    """AlpacaFarm's copy keeps an instruction's input apart."""
+    released = ("output", "generator", "dataset", "datasplit")
+    items = read_texts(_one_file(folder, "*.json*"), "instruction", optional=["input"], released=released)
+    joined = ("\n\n".join(text for text in item.values() if text.strip()) for item in items)
+    return LocalData(folder, {"alpaca_eval": {"test": [{"instruction": text} for text in joined]}})
 
 
 _READERS = {
@@ -158,6 +160,8 @@ _READERS = {
     "bbh": _bbh,
     "gsm8k": _undivided("gsm8k", "test.json*", "question", "answer"),
     "tydiqa": _tydiqa,
-    "humaneval": _undivided("humaneval", "HumanEval.json*", "task_id", "prompt", "test", "entry_point"),
-    "alpaca_eval": _undivided("alpaca_eval", "*.json*", "instruction"),
+    "humaneval": _undivided(
+        "humaneval", "HumanEval.json*", "task_id", "prompt", "test", "entry_point", released=("canonical_solution",)
+    ),
+    "alpaca_eval": _alpaca_eval,
 }

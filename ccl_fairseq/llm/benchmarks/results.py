@@ -70,7 +70,9 @@ def read_results(out: Path) -> Results:
         raise CCLError(f"{path} has format {record['format']} and this release reads {FORMAT}; upgrade.")
     try:
         tasks = {name: from_mapping(TaskResult, task) for name, task in record["tasks"].items()}
-        return Results(record["model"], record["model_digest"], dict(record["settings"]), tasks)
+        results = Results(record["model"], record["model_digest"], dict(record["settings"]), tasks)
+        results.as_record()  # fails on a benchmark that is not ours, or a score that is no number
+        return results
     except (AttributeError, KeyError, TypeError):
         raise CCLError(f"{path} is damaged; delete it, or choose another --out.") from None
 

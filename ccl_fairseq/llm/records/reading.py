@@ -2,23 +2,34 @@
 
 import functools
 import itertools
-import json
 import re
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...errors import CCLError
+from ...errors import CCLError, note_unused, quoted
 from ...evaluation.scores.languages import parse_pair
-from ...files import read_lines
+from ...files.json_values import as_text, read_json_values
+from ...limits import MAX_TEXT_CHARACTERS
+from .conversations import (
+    INPUT,
+    INSTRUCTION,
+    MESSAGES,
+    OUTPUT,
+    SYSTEM,
+    alpaca_messages,
+    chat_messages,
+    checked_text,
+    shown,
+)
+from .conversations import Message as Message
+from .keys import Keys, is_empty
 
-Message = dict[str, str]  # role, content and, from an Alpaca record, perhaps input
 Direction = tuple[str, str]  # the English names of the source and target languages
 
-_BETWEEN_RECORDS = re.compile(r"[\s,\[\]\ufeff]*")
-_ROLES = ("system", "user", "assistant")
+# The key that tells a record's kind, in the order in which they count.
+_KINDS = ("translation", MESSAGES[0], *INSTRUCTION, *MESSAGES[1:])
 
 
 class Conversation(NamedTuple):
@@ -50,13 +61,15 @@ Example = Conversation | Translation
 def read_examples(path: Path, direction: Direction | None, *, for_training: bool) -> list[Example]:
     """In training a record needs its response, and without a direction a translation pair gives both."""
     examples: list[Example] = []
+    unused: dict[str, None] = {}
     for number, record in enumerate(read_json(path), 1):
         with blaming(path, number):
-            examples += _examples(number, record, direction, for_training)
+            examples += _examples(number, record, direction, for_training, unused)
     if not examples:
         raise CCLError(f"{path} holds no record.")
     if direction and not any(isinstance(example, Translation) for example in examples):
         raise CCLError(f'-l chooses the direction of "translation" records, and {path} has none; drop -l.')
+    note_unused(path, "key", unused)
     return examples
 
 
@@ -80,67 +93,46 @@ def blaming(path: Path | str, number: int) -> Iterator[None]:
 
 def read_json(path: Path) -> Iterator[Any]:
     """A record at a time, so that a fault in an array has a number too."""
-    text = "\n".join(read_lines(path, compose=False))
-    decoder, position = json.JSONDecoder(strict=False), 0  # a typed tab stays a tab
-    for number in itertools.count(1):
-        position = _BETWEEN_RECORDS.match(text, position).end()  # type: ignore[union-attr]
-        if position == len(text):
-            break
-        with blaming(path, number):
-            try:
-                record, position = decoder.raw_decode(text, position)
-            except json.JSONDecodeError as error:
-                raise CCLError(f"it is not JSON ({error.msg}: line {error.lineno}, column {error.colno})") from None
-        yield record
-    if text.lstrip().startswith("[") and not text.rstrip().endswith("]"):
-        raise CCLError(f"{path} ends before its array does, so records may be missing; give the whole file.")
+    return read_json_values(path)
 
 
-def _examples(number: int, record: Any, direction: Direction | None, for_training: bool) -> list[Example]:
+def _examples(
+    number: int, record: Any, direction: Direction | None, for_training: bool, unused: dict[str, None]
+) -> list[Example]:
+    """The keys that are not read are added to `unused`."""
     if not isinstance(record, dict):
-        raise CCLError(f"it is {_shown(record)}, where an object in braces is expected")
-    # A table's export gives each record every column, with null in those of the other kinds.
-    record = {key: value for key, value in record.items() if value is not None}
-    if "translation" in record:
-        return [*_translations(number, record["translation"], direction, for_training)]
-    if "messages" in record:
-        conversation = Conversation(number, _chat(record["messages"]))
-    elif "instruction" in record:
-        conversation = Conversation(number, _alpaca(record))
+        raise CCLError(f"it is {shown(record)}, where an object in braces is expected")
+    keys = Keys(record)
+    kinds = [name for name in _KINDS if keys.peek(name) is not None]
+    if not kinds:
+        raise CCLError(f'it needs "instruction", "messages" or "translation", and has {shown(list(record))}')
+    kind = next((name for name in kinds if not is_empty(keys.peek(name))), kinds[-1])
+    examples: list[Example]
+    if kind == "translation":
+        pairs = list(_translations(number, keys.take(kind), direction, for_training))
+        examples, texts = [*pairs], [pairs[0].source, pairs[0].response or ""]
     else:
-        raise CCLError(f'it needs "instruction", "messages" or "translation", and has {_shown(list(record))}')
-    if for_training and conversation.response is None:
-        lacking = "last message from the assistant" if "messages" in record else '"output"'
-        raise CCLError(f"it has no {lacking} to learn from")
-    return [conversation]
+        messages = chat_messages(keys, unused) if kind in MESSAGES else alpaca_messages(keys)
+        examples = [Conversation(number, messages)]
+        texts = [text for message in messages for key, text in message.items() if key != "role"]
+        if for_training and examples[0].response is None:
+            lacking = "last message from the assistant" if kind in MESSAGES else '"output"'
+            raise CCLError(f"it has no {lacking} to learn from")
+    if sum(map(len, texts)) > MAX_TEXT_CHARACTERS:
+        raise CCLError(f"its texts have over {MAX_TEXT_CHARACTERS:,} characters, the limit; shorten or remove it")
+    if kind not in INSTRUCTION:
+        _check_one_kind(keys, kind, texts)
+    unused |= dict.fromkeys(keys.unused)
+    return examples
 
 
-def _alpaca(record: dict[str, Any]) -> list[Message]:
-    """`system` and `history` are LLaMA-Factory's additions to the schema."""
-    history = record.get("history") or []
-    if not isinstance(history, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in history):
-        raise CCLError('"history" must be a list of [instruction, output] pairs')
-    messages = [_message("system", record["system"], "system")] if record.get("system") else []
-    for turn in history:
-        messages += [_message(role, text, "history") for role, text in zip(_ROLES[1:], turn, strict=True)]
-    messages.append(_message("user", record["instruction"], "instruction"))
-    if (context := _text(record.get("input", ""), "input")).strip():
-        messages[-1]["input"] = context
-    return messages + ([_message("assistant", record["output"], "output")] if "output" in record else [])
-
-
-def _chat(messages: Any) -> list[Message]:
-    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
-        raise CCLError('"messages" must be a list of objects, each with a "role" and a "content"')
-    roles = [message.get("role") for message in messages]
-    for role in roles:
-        if role not in _ROLES:
-            raise CCLError(f'a message has the "role" {_shown(role)}; the roles are system, user and assistant')
-    if [role for role in roles if role != "system"][:1] != ["user"] or "system" in roles[1:]:
-        raise CCLError("its messages must start with the user's, after one system message at most")
-    if any(message.get("tool_calls") for message in messages):
-        raise CCLError('it has "tool_calls", which are not supported')
-    return [_message(message["role"], message.get("content"), "content") for message in messages]
+def _check_one_kind(keys: Keys, kind: str, texts: list[str]) -> None:
+    """Another kind's key may repeat what was read, as in a converted file. It may not add to it."""
+    for name in (MESSAGES[0], INSTRUCTION[0], INPUT[0], OUTPUT[0], SYSTEM[0], "history"):
+        if is_empty(value := keys.peek(name)):
+            continue
+        if as_text(value) is None or not any(checked_text(value, name).strip() in text for text in texts):
+            raise CCLError(f'it has "{kind}", so its {quoted(name)} would be lost; move that text there, or remove it')
 
 
 def _translations(number: int, texts: Any, direction: Direction | None, for_training: bool) -> Iterator[Translation]:
@@ -150,9 +142,9 @@ def _translations(number: int, texts: Any, direction: Direction | None, for_trai
     for code, text in texts.items():
         name = _language_name(code)
         if name is None or name in sentences:
-            raise CCLError(f"{_shown(code)} is not the ISO code of one more language, such as en or zh")
+            raise CCLError(f"{shown(code)} is not the ISO code of one more language, such as en or zh")
         if text is not None:
-            sentences[name] = _text(text, code)
+            sentences[name] = checked_text(text, code)
     if direction is None and (len(sentences) > 2 or not for_training):
         raise CCLError("it is a translation whose direction is not known; give -l, such as -l en-zh")
     if direction is None and len(sentences) < 2:
@@ -169,23 +161,6 @@ def _language_name(code: str) -> str | None:
     """Of zh, zh_CN, zho or zho_Hans alike."""
     from babel.core import Locale, get_global
 
-    language = re.split("[-_]", code)[0].lower()
+    language = re.split("[-_]", code.strip())[0].lower()
     names = Locale("en").languages
     return names.get(language) or names.get(get_global("language_aliases").get(language))
-
-
-def _message(role: str, text: Any, key: str) -> Message:
-    return {"role": role, "content": _text(text, key)}
-
-
-def _text(value: Any, key: str) -> str:
-    if not isinstance(value, str):
-        raise CCLError(f'"{key}" is {_shown(value)}, where text in quotes is expected')
-    if re.search("[\ud800-\udfff]", value):
-        raise CCLError(f'"{key}" holds half of a surrogate pair, as text cut inside an emoji does')
-    return unicodedata.normalize("NFC", value)
-
-
-def _shown(value: Any) -> str:
-    text = json.dumps(value)
-    return text if len(text) <= 60 else f"{text[:60]}..."

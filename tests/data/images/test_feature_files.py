@@ -5,6 +5,7 @@ import json
 import pickle
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -47,6 +48,16 @@ def test_images_stay_with_their_sentences_through_filtering(illustrated, filtere
     images = open_train(filtered, illustrated / "features.h5")
     assert first_values(images) == first_values(pickle.loads(pickle.dumps(images))) == KEPT
     assert images.count_objects() == [1 + line % 3 for line in KEPT]
+
+
+def test_boxes_under_another_name_are_refused_and_other_keys_are_named(tmp_path, capsys):
+    for name in ("bbox", "attr_id"):
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file.create_group("a").update({"features": np.ones((2, 3)), name: np.ones((2, 4))})
+    with pytest.raises(CCLError, match="'bbox'; call it boxes"):
+        FeatureFiles([tmp_path / "bbox.h5"])
+    assert FeatureFiles([tmp_path / "attr_id.h5"]).width == 3
+    assert "the key 'attr_id' is not used" in capsys.readouterr().err
 
 
 def test_boxes_are_shares_of_the_image_and_are_mirrored(illustrated, filtered):

@@ -9,6 +9,8 @@ from fairseq_runs import SHARED_DATA, ccl, ccl_refusal, needs_shared
 from speech_runs import CLIPS, RATE, manifest, stored
 
 from ccl_fairseq.data.speech import features
+from ccl_fairseq.data.speech.mustc import mustc_splits
+from ccl_fairseq.errors import CCLError
 
 
 def preparation(root, out, *flags):
@@ -65,7 +67,7 @@ def test_training_rows_are_filtered_and_counted_but_dev_rows_stay(copy, tmp_path
         ("txt/dev.de", lambda lines: lines[1:], "has 5 segments, but"),
         ("txt/dev.yaml", lambda lines: [lines[0].replace("ted_1", "ted_2"), *lines[1:]], "ted_2.wav: No such file"),
         ("txt/dev.yaml", lambda lines: [*lines[:4], lines[4].replace("offset: 4", "offset: 9")], "segment 5, reaches"),
-        ("txt/dev.yaml", lambda lines: [lines[0].replace("offset", "start"), *lines[1:]], "must give wav, offset"),
+        ("txt/dev.yaml", lambda lines: [lines[0].replace("offset", "at"), *lines[1:]], "must give wav, offset"),
         ("txt/dev.yaml", lambda lines: [lines[0].replace("}", ""), *lines[1:]], "dev.yaml"),
     ],
 )
@@ -79,6 +81,58 @@ def test_a_broken_talk_is_named_and_its_clips_counted(copy, tmp_path):
     (copy / "dev" / "wav" / "ted_1.wav").write_text("<html>Not found</html>")
     refusal = ccl_refusal(*preparation(copy, tmp_path / "st"))
     assert "ted_1.wav, which is broken" in refusal and "5 clips cannot be read" in refusal
+
+
+SEGMENTS = (
+    "- {duration: 2, offset: 1.5, speaker_id: no, wav: a.wav}\n- {duration: 1, offset: 4, speaker_id: no, wav: a.wav}\n"
+)
+
+
+def segments_of(root, segments, translations="Ja\nNein\n"):
+    (root / "dev" / "txt").mkdir(parents=True, exist_ok=True)
+    (root / "dev" / "txt" / "dev.yaml").write_text(segments)
+    (root / "dev" / "txt" / "dev.de").write_text(translations)
+    return [(clip.name, *clip[3:]) for clip in mustc_splits(root, "en", "de")["dev"]()]
+
+
+@pytest.mark.parametrize(
+    "segments",
+    [
+        SEGMENTS,
+        f"---\n# talks\n{SEGMENTS}...\n".replace("- {", "  - {"),
+        SEGMENTS.replace("\n", "\r"),
+        SEGMENTS.replace("\n", "\n---\n"),
+        SEGMENTS.replace("wav: a.wav", "wav: &talk a.wav", 1).replace("wav: a.wav", "wav: *talk"),
+        SEGMENTS.replace("offset", "Start").replace("speaker_id", "speaker").replace("1.5", "'1,5'"),
+        SEGMENTS.replace("duration: 2", "end: 3.5").replace("duration: 1", "duration_ms: 1000"),
+        yaml.safe_dump(yaml.load(SEGMENTS, yaml.BaseLoader)),
+        json.dumps(yaml.load(SEGMENTS, yaml.BaseLoader)),
+    ],
+)
+def test_segments_however_the_list_is_written(tmp_path, segments):
+    expected = [("a_0", 1.5, 2, "Ja", "", "no"), ("a_1", 4, 1, "Nein", "", "no")]
+    assert segments_of(tmp_path, segments) == segments_of(tmp_path, segments, "Ja\nNein\n\n \n") == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("1.5", "1,5", "segment 1, has a decimal comma"),
+        ("offset: 4", "offset: 4, offset: 5", "line 2, has the key 'offset' twice"),
+        ("offset: 4", "offset: 4, end: 9", "segment 2, gives different segments"),
+        ("- {duration: 2", "talks:\n- {duration: 2", "line 1, does not start a YAML list item"),
+    ],
+)
+def test_a_segment_with_two_readings_is_refused(tmp_path, old, new, named):
+    with pytest.raises(CCLError, match=named):
+        segments_of(tmp_path, SEGMENTS.replace(old, new))
+
+
+def test_what_is_passed_over_is_named(tmp_path, capsys):
+    (tmp_path / "test" / "wav").mkdir(parents=True)
+    segments_of(tmp_path, SEGMENTS.replace("wav:", "rW: 3, uW: 0, wav:"))
+    printed = capsys.readouterr().err
+    assert "keys 'rW', 'uW' are not used" in printed and "no transcripts" in printed and "test has no folder" in printed
 
 
 @needs_shared("speech")

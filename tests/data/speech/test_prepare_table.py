@@ -30,9 +30,45 @@ def test_three_two_second_waveforms_all_stay(filterbanks, tmp_path):
     assert (tmp_path / "st" / "spm_st.txt").read_text() == (filterbanks / "spm_st.txt").read_text()
 
 
-def test_a_segment_may_be_given_by_its_start_and_end(tmp_path):
-    (tmp_path / "clips.csv").write_text("audio,start,end,tgt_text\na.wav,1.5,4,Ja\n")
-    assert [(clip.offset, clip.duration) for clip in table_clips(tmp_path / "clips.csv", TableLayout())] == [(1.5, 2.5)]
+@pytest.mark.parametrize(
+    "content",
+    [
+        "audio,start,end,tgt_text\ntalk.wav,1.5,3.5,Ja gut.\n",
+        "audio,start,duration,tgt_text\ntalk.wav,1.5,2,Ja gut.\n",
+        "audio,offset,end,tgt_text\ntalk.wav,1.5,3.5,Ja gut.\n",
+        "audio,Offset (s),Duration (s),Tgt Text\ntalk.wav,1.5,2,Ja gut.\n",
+        "audio,start_ms,endTime [ms],tgt_text\ntalk.wav,1500,3500,Ja gut.\n",
+        "audio,begin,stop,duration,tgt_text\ntalk.wav,1500 ms,3.5s,2,Ja gut.\n",
+        "audio;start;end;tgt_text\ntalk.wav;00:00:01,500;0:03.5;Ja gut.\n",
+        "audio;offset;duration;tgt_text\ntalk.wav;1,5;2;Ja gut.\n",
+        "audio;offset;duration;tgt_text\ntalk.wav;1,500;2,0;Ja gut.\n",
+        "sep=,\naudio,offset,duration,tgt_text\ntalk.wav,1.5,2,Ja gut.\n",
+        "My clips,,,\n\naudio,offset,duration,tgt_text,,\ntalk.wav,1.5,2,Ja gut.\naudio,offset,duration,tgt_text\n",
+        'audio, "offset", duration, tgt_text\n"talk.wav" , "1.5" , 2, "Ja gut." \n',
+        'audio,offset,duration,tgt_text\ntalk.wav,1.5,2, "Ja\ngut."\n',
+        "audio,offset,duration,tgt_text\rtalk.wav,1.5,2,Ja gut.\r\n",
+        "audio|offset|duration|tgt_text\ntalk.wav|1.5|2|Ja\rgut.\n",
+    ],
+)
+def test_one_segment_however_it_is_written(tmp_path, content):
+    (tmp_path / "clips.csv").write_bytes(content.encode())
+    clips = [clip[2:6] for clip in table_clips(tmp_path / "clips.csv", TableLayout())]
+    assert clips == [(tmp_path / "talk.wav", 1.5, 2, "Ja gut.")]
+
+
+def test_other_names_for_our_columns_are_read_and_the_rest_are_named(tmp_path, capsys):
+    header = "Title\nUtt ID,audio,tgt_text,Transcript,speaker_id,from,,votes\n"
+    (tmp_path / "clips.csv").write_text(header + "u1,clips\\a.wav,Ja,Yes,Ann,en,x,3\n")
+    for _ in range(2):
+        (clip,) = table_clips(tmp_path / "clips.csv", TableLayout())
+    assert clip[1:] == ("u1", tmp_path / "clips" / "a.wav", 0, None, "Ja", "Yes", "Ann")
+    above, nameless, unused = capsys.readouterr().err.splitlines()
+    assert "header is line 2" in above and "column 7 has no name" in nameless and "'from', 'votes' are not" in unused
+
+
+def test_a_recording_that_is_read_whole_in_several_rows_is_named(tmp_path, capsys):
+    read(tmp_path, "audio,tgt_text\na.wav,Ja\na.wav,Nein\n")
+    assert "each is the whole of it" in capsys.readouterr().err
 
 
 @needs_shared("speech")
@@ -73,11 +109,21 @@ def test_bare_quotation_marks_never_swallow_a_row(tmp_path, texts):
         ("a.wav,Ja\n", "add a header"),
         ("audio,tgt_text\na.wav,Ja, gut\n", "line 2, has 3 cells"),
         ("audio,tgt_text\n,Ja\n", "line 2, names no audio"),
-        ("audio,tgt_text,start_ms,end_ms\n", "has a column start_ms"),
+        ("audio,tgt_text,start_frame,end_frame\n", "has a column 'start_frame'"),
+        ("audio,tgt_text,offset,Duration (min)\n", "has a column 'Duration .min.'"),
+        ("audio,tgt_text,ofset,duration\n", "has a column 'ofset'"),
+        ("audio,tgt_text,offset,length\n", "has a column 'length'"),
+        ("audio,tgt_text,Anfang,Dauer\n", "has a column 'Anfang'"),
+        ("audio,tgt_text,from,to\na.wav,Ja,0,1\na.wav,Nein,1,2\n", "has a column 'from'"),
+        ("audio,tgt_text,start\na.wav,Ja,0\na.wav,Nein,1\n", "only one side"),
+        ("audio,tgt_text,end\n", "only one side"),
+        ("audio,tgt_text,onset,offset\na.wav,Ja,1,2\n", "line 2, gives different segments by offset and by onset"),
+        ("audio,tgt_text,offset,duration,end\na.wav,Ja,1,2,4\n", "by duration and by end"),
+        ("audio,tgt_text,src_txt\n", "call it src_text"),
         ("audio,tgt_text,start,end\na.wav,Ja,2,1\n", "ends before it starts"),
         ('audio,tgt_text,"note" x\n', "line 1, is not quoted"),
         ("audio,tgt_text,audio\n", "two columns called audio"),
-        ("audio;tgt_text;offset\na.wav;Ja;1,5\n", "decimal point"),
+        ("audio;tgt_text;offset\na.wav;Ja;1,500\n", "line 2, has 1,500, which may be 1.5 or 1500"),
         ("audio,tgt_text\na.wav,Grüß\n".encode("latin-1"), "line 2, is not UTF-8"),
     ],
 )

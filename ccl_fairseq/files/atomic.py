@@ -1,0 +1,141 @@
+"""Writing outputs whole or not at all, whenever the process or the machine stops."""
+
+import errno
+import fcntl
+import glob
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import CCLError, note
+from .signals import exit_on_termination, uninterrupted
+
+_TOKEN_DIGITS = 8
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Give a name to write to, which takes the place of `path` if the block succeeds."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    with exit_on_termination():
+        try:
+            yield draft
+            replace_durably(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_text_atomically(path: Path, text: str) -> None:
+    with atomic_file(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def replace_durably(draft: Path, path: Path) -> None:
+    """The contents reach the disk before the name does, or a power cut could leave an empty file under it."""
+    _sync(draft)
+    draft.replace(path)
+    _sync(path.parent)
+
+
+class _Replacement(NamedTuple):
+    """The places that one writing of a folder uses."""
+
+    path: Path
+    token: str
+
+    @property
+    def scratch(self) -> Path:
+        return self.path.with_name(f".{self.path.name}.ccl-{self.token}")
+
+    @property
+    def draft(self) -> Path:
+        return self.scratch / "new"
+
+    @property
+    def lock(self) -> Path:
+        return self.scratch / "lock"
+
+    @property
+    def old(self) -> Path:
+        """In plain sight, for whoever looks for the folder after a kill between the two renames."""
+        return self.path.with_name(f"{self.path.name}.before-overwrite-{self.token}")
+
+    def swap(self) -> None:
+        if self.path.exists():
+            self.path.rename(self.old)
+        self.draft.rename(self.path)
+        _sync(self.path.parent)
+
+    def clean_up(self) -> bool:
+        """Right at whichever step the writing stopped. Gives whether the old folder had to be put back."""
+        is_restored = False
+        if self.old.exists():
+            if not self.path.exists():
+                self.old.rename(self.path)
+                is_restored = True
+            elif self.draft.exists():
+                note(f"An interrupted command set the earlier {self.path} aside; it is kept as {self.old}.")
+            else:
+                self.old.rename(self.scratch / "old")  # so that no half-deleted folder is ever put back
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        return is_restored
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Give an empty folder that takes the place of `path` if the block succeeds."""
+    path = path.resolve()
+    if recover_folder(path):  # the caller took it for absent, and so has not asked whether it may be replaced
+        raise CCLError(f"{path} exists again; run the command once more if you mean to replace it.")
+    replacement = _Replacement(path, secrets.token_hex(_TOKEN_DIGITS // 2))
+    with exit_on_termination(), ExitStack() as held:
+        try:
+            replacement.draft.mkdir(parents=True)
+            with suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(held.enter_context(replacement.lock.open("w")), fcntl.LOCK_EX)
+            yield replacement.draft
+            for written in (*replacement.draft.rglob("*"), replacement.draft):
+                if not written.is_symlink():
+                    _sync(written)
+            with uninterrupted():
+                replacement.swap()
+        finally:
+            with uninterrupted():
+                held.close()  # NFS cannot remove a folder while a file in it is open
+                replacement.clean_up()
+
+
+def recover_folder(path: Path) -> bool:
+    """Clear away what killed commands left while writing this folder. Gives whether that brought the folder back."""
+    path, is_restored = path.resolve(), False
+    for scratch in sorted(path.parent.glob(f".{glob.escape(path.name)}.ccl-{'[0-9a-f]' * _TOKEN_DIGITS}")):
+        replacement = _Replacement(path, scratch.name[-_TOKEN_DIGITS:])
+        try:
+            with replacement.lock.open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CCLError(f"Another command is writing {path}; wait for it, or choose another --out.") from None
+        except OSError:
+            kept = f" The earlier folder is {replacement.old}." if replacement.old.exists() else ""
+            note(f"{scratch} is another command's; remove it if that is no longer running.{kept}")
+            continue
+        if replacement.clean_up():
+            note(f"A command was killed while it replaced {path}; the earlier folder is back in its place.")
+            is_restored = True
+    return is_restored
+
+
+def _sync(path: Path) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):  # not every folder can be synced
+            raise

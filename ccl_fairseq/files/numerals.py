@@ -1,0 +1,68 @@
+"""Numbers as people and spreadsheets write them: 1.5, 1,5, 1,234.5 and 1.234,5."""
+
+import re
+from collections.abc import Iterable
+
+from ..errors import CCLError
+
+_OTHER_MARK = {".": ",", ",": "."}
+# A mark before exactly three digits is a decimal mark in one country, and groups thousands in another.
+_TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+
+
+def as_number(text: str | None) -> float | None:
+    """None if the text is absent, or is no number as Python writes one."""
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return None
+
+
+class Numerals:
+    """Reads the numbers of one file. Those that have one reading settle those that have two, such as 1,234."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._decimal_marks: set[str] = set()
+        self._grouping_marks: set[str] = set()
+        for text in map(_tidy, texts):
+            if not _TWO_READINGS.fullmatch(text):
+                number, decimal, grouping = _only_reading(text)
+                if number is not None:
+                    self._decimal_marks.update(decimal)
+                    self._grouping_marks.update(grouping)
+
+    def read(self, text: str, place: str, *, is_count: bool = False) -> float | None:
+        """None if it is no number. `place` starts the message if it could be either of two."""
+        text = _tidy(text)
+        if not (found := _TWO_READINGS.fullmatch(text)):
+            return _only_reading(text)[0]
+        mark = found[1]
+        as_decimal, as_thousands = float(text.replace(",", ".")), float(text.replace(mark, ""))
+        # A point is a decimal point unless the file shows otherwise. A comma has to be shown to be one.
+        is_decimal = mark in self._decimal_marks or (mark == "." and not self._decimal_marks)
+        groups = mark in self._grouping_marks
+        if is_count:
+            return as_thousands
+        if is_decimal and not groups and (mark == "." or "." not in self._decimal_marks):
+            return as_decimal
+        if not is_decimal and groups:
+            return as_thousands
+        raise CCLError(
+            f"{place} has {text}, which may be {as_decimal:g} or {as_thousands:.0f}; "
+            "write the file's numbers with a decimal point, and with no mark between thousands."
+        )
+
+
+def _tidy(text: str) -> str:
+    return text.strip().replace("\u2212", "-")
+
+
+def _only_reading(text: str) -> tuple[float | None, str, str]:
+    """The number, its decimal mark and its grouping mark. A mark that it does not show is empty."""
+    if (number := as_number(text)) is not None:
+        return number, "." * ("." in text), ""
+    if found := _GROUPED.fullmatch(text):
+        grouping, decimal = found[1], found[2] or _OTHER_MARK.get(found[1], "")
+        return float(text.replace(grouping, "").replace(",", ".")), decimal, grouping
+    return as_number(text.replace(",", ".")), ",", ""

@@ -1,0 +1,27 @@
+"""The most that ccl takes from a user's file. Each is far above real use, and keeps a wrong file out of memory."""
+
+# A line of text, a cell of a table, or all the texts of one record. A long novel is about this long.
+MAX_TEXT_CHARACTERS = 1_000_000
+# A line of a table, which may hold a source, a target and a name.
+MAX_ROW_CHARACTERS = 3 * MAX_TEXT_CHARACTERS
+MAX_COLUMNS = 1_000
+MAX_LINES_ABOVE_HEADER = 20
+
+# A JSON file is parsed from memory. Alpaca's 52,000 records take 23 MB.
+MAX_JSON_BYTES = 2_000_000_000
+# Lists and objects inside each other, in JSON and YAML. SQuAD's format, the deepest that we read, has 9.
+MAX_NESTING = 100
+
+# Text shrinks to between a third and a twentieth. The ratio counts only beyond the first bytes.
+MAX_GZIP_RATIO = 200
+GZIP_BYTES_AT_ANY_RATIO = 10_000_000
+# All the files in the IWSLT14 archive, unpacked. The release has under 100 MB.
+MAX_ARCHIVE_BYTES = 1_000_000_000
+
+# A clip is decoded whole. Training clips over --max-frames are filtered before this applies.
+MAX_CLIP_SECONDS = 3_600
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
+
+# One image's features.
+MAX_REGIONS = 1_024
+MAX_FEATURE_WIDTH = 262_144

@@ -1,0 +1,104 @@
+"""The messages in an Alpaca record or a chat record."""
+
+import json
+import re
+import unicodedata
+from typing import Any
+
+from ...errors import CCLError
+from ...files.json_values import as_text
+from .keys import Keys, is_empty
+
+Message = dict[str, str]  # role, content and, from an Alpaca record, perhaps input
+
+# Ours first, and then what Dolly, ShareGPT and others call the same thing.
+INSTRUCTION = ("instruction", "instructions")
+INPUT = ("input", "inputs", "context")
+OUTPUT = ("output", "outputs", "response", "answer", "completion")
+SYSTEM = ("system", "system_prompt", "system_message")
+MESSAGES = ("messages", "conversations", "conversation")
+_ROLES = {
+    **dict.fromkeys(["system", "developer"], "system"),
+    **dict.fromkeys(["user", "human"], "user"),
+    **dict.fromkeys(["assistant", "gpt", "model"], "assistant"),
+}
+_TEXT_PARTS = (None, "text", "input_text", "output_text")
+
+
+def alpaca_messages(keys: Keys) -> list[Message]:
+    """`system` and `history` are LLaMA-Factory's additions to the schema."""
+    values = {names[0]: keys.take(*names) for names in (SYSTEM, ("history",), INSTRUCTION, INPUT, OUTPUT)}
+    keys.refuse_lookalikes([name for name, value in values.items() if is_empty(value)])
+    history = values["history"] or []
+    if not isinstance(history, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in history):
+        raise CCLError('"history" must be a list of [instruction, output] pairs')
+    messages = [_message("system", values["system"], "system")] if values["system"] else []
+    for turn in history:
+        messages += [_message(role, text, "history") for role, text in zip(("user", "assistant"), turn, strict=True)]
+    messages.append(_message("user", values["instruction"], "instruction"))
+    if not is_empty(values["input"]):
+        messages[-1]["input"] = checked_text(values["input"], "input")
+    return messages + ([] if values["output"] is None else [_message("assistant", values["output"], "output")])
+
+
+def chat_messages(keys: Keys, unused: dict[str, None]) -> list[Message]:
+    """The keys inside messages that are not read are added to `unused`."""
+    turns = keys.take(*MESSAGES)
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise CCLError('"messages" must be a list of objects, each with a "role" and a "content"')
+    messages = [_turn(Keys(turn), unused) for turn in turns]
+    if messages and messages[0]["role"] != "system":
+        if system := keys.take(*SYSTEM):
+            messages.insert(0, _message("system", system, "system"))
+        else:
+            keys.refuse_lookalikes(["system"])
+    roles = [message["role"] for message in messages]
+    if [role for role in roles if role != "system"][:1] != ["user"] or "system" in roles[1:]:
+        raise CCLError("its messages must start with the user's, after one system message at most")
+    return messages
+
+
+def _turn(keys: Keys, unused: dict[str, None]) -> Message:
+    given = keys.take("role", "from")
+    role = _ROLES.get(given.strip().lower()) if isinstance(given, str) else None
+    if role is None:
+        raise CCLError(f'a message has the "role" {shown(given)}; the roles are system, user and assistant')
+    if keys.take("tool_calls", "function_call"):
+        raise CCLError('it has "tool_calls", which are not supported')
+    if keys.take("weight") not in (None, 1) and role == "assistant":
+        raise CCLError('a response has a "weight" other than 1, and every response is learned from alike')
+    content = keys.take("content", "value", "text", "parts")
+    if isinstance(content, list):
+        content = "".join(map(_text_of_part, content))
+    unused |= dict.fromkeys(keys.unused)
+    return _message(role, content, "content")
+
+
+def _text_of_part(part: Any) -> str:
+    if not isinstance(part, dict):
+        return checked_text(part, "content")
+    keys = Keys(part)
+    kind, text = keys.take("type"), keys.take("text")
+    if text is None or (kind.lower() if isinstance(kind, str) else kind) not in _TEXT_PARTS:
+        raise CCLError(f'a "content" has the part {shown(part)}, and only parts of text are supported')
+    return checked_text(text, "text")
+
+
+def _message(role: str, text: Any, key: str) -> Message:
+    if role == "assistant" and isinstance(text, bool):
+        text = json.dumps(text)
+    return {"role": role, "content": checked_text(text, key)}
+
+
+def checked_text(value: Any, key: str) -> str:
+    text = as_text(value)
+    if text is None:
+        raise CCLError(f'"{key}" is {shown(value)}, where text in quotes is expected')
+    if re.search("[\ud800-\udfff]", text):
+        raise CCLError(f'"{key}" holds half of a surrogate pair, as text cut inside an emoji does')
+    return unicodedata.normalize("NFC", text)
+
+
+def shown(value: Any) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= 60 else f"{text[:60]}..."

@@ -1,0 +1,114 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ccl_fairseq.errors import CCLError
+from ccl_fairseq.files import atomic_folder, recover_folder, write_text_atomically
+
+# Replaces the folder and a file in it, and gets a signal at a step: 0 is the writing, and then come the renames.
+WRITER = """
+import itertools, os, sys
+from pathlib import Path
+from ccl_fairseq.files import atomic_file, atomic_folder
+
+out, number, step = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+steps, rename = itertools.count(), Path.rename
+
+def reach_step():
+    if next(steps) == step:
+        os.kill(os.getpid(), number)
+
+def signalled_rename(path, target):
+    reach_step()
+    return rename(path, target)
+
+Path.rename = signalled_rename
+with atomic_folder(out) as folder, atomic_file(out.with_name("file")) as draft:
+    (folder / "data").write_text("new")
+    draft.write_text("new")
+    reach_step()
+"""
+
+
+@pytest.fixture
+def out(tmp_path):
+    (tmp_path / "my [bin]").mkdir()
+    (tmp_path / "my [bin]" / "data").write_text("old")
+    return tmp_path / "my [bin]"
+
+
+def signalled(out, number, step):
+    def heed_signals():  # a shell's background jobs and nohup ignore them
+        for each in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(each, signal.SIG_DFL)
+
+    command = [sys.executable, "-c", WRITER, out, str(int(number)), str(step)]
+    return subprocess.run(command, capture_output=True, preexec_fn=heed_signals).returncode
+
+
+def beside(out):
+    return {path.name for path in out.parent.iterdir()} - {out.name, "file"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(("step", "kept"), [(0, "old"), (1, "new"), (2, "new"), (3, "new")])
+def test_a_signal_leaves_one_whole_folder_and_nothing_else(out, number, step, kept):
+    assert signalled(out, number, step) in (-number, 128 + number)
+    assert (out / "data").read_text() == kept and not beside(out)
+
+
+@pytest.mark.parametrize(("step", "kept"), [(1, "old"), (2, "old"), (3, "new")])
+def test_after_a_kill_the_next_command_finds_a_whole_folder(out, step, kept, capsys):
+    signalled(out, signal.SIGKILL, step)
+    assert recover_folder(out) == (step == 2) == ("back in its place" in capsys.readouterr().err)
+    assert (out / "data").read_text() == kept and not beside(out)
+
+
+def test_a_folder_that_comes_back_is_not_replaced_unasked(out):
+    signalled(out, signal.SIGKILL, 2)
+    with pytest.raises(CCLError, match="exists again"), atomic_folder(out):
+        pass
+    assert (out / "data").read_text() == "old"
+
+
+def test_the_old_folder_is_kept_and_named_if_another_has_taken_its_place(out, capsys):
+    signalled(out, signal.SIGKILL, 2)
+    out.mkdir()
+    recover_folder(out)
+    (name,) = beside(out)
+    assert (out.parent / name / "data").read_text() == "old" and name in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, OSError])
+def test_a_failed_second_rename_puts_the_old_folder_back(out, monkeypatch, fault):
+    def rename(path, target):
+        if path.name == "new":
+            raise fault
+        return path.replace(target)
+
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(fault), atomic_folder(out):
+        pass
+    assert (out / "data").read_text() == "old" and not beside(out)
+
+
+def test_a_second_writer_is_refused_and_spoils_nothing(out):
+    with atomic_folder(out) as folder:
+        (folder / "data").write_text("new")
+        with pytest.raises(CCLError, match="Another command is writing"), atomic_folder(out):
+            pass
+    assert (out / "data").read_text() == "new" and not beside(out)
+
+
+def test_contents_reach_the_disk_before_their_name_does(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, len([*tmp_path.glob("out*")]))))
+    write_text_atomically(tmp_path / "out.txt", "new")
+    with atomic_folder(tmp_path / "out") as folder:
+        (folder / "data").write_text("new")
+    expected = [("out.txt", 0), ("", 1), ("out/data", 1), ("out", 1), ("", 2)]
+    assert synced == [((tmp_path / name).stat().st_ino, outputs) for name, outputs in expected]

@@ -1,0 +1,133 @@
+"""Whatever a file holds, a reader gives a result or a message that names the file."""
+
+import copy
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ccl_fairseq.core.history import read_history
+from ccl_fairseq.data.difficulty_file import read_difficulties
+from ccl_fairseq.data.images.names import read_image_names
+from ccl_fairseq.data.speech.mustc import mustc_splits
+from ccl_fairseq.data.speech.table import TableLayout, table_clips
+from ccl_fairseq.errors import CCLError
+from ccl_fairseq.evaluation.difficulty.table import read_table
+from ccl_fairseq.evaluation.runs.diagnosis import warnings
+from ccl_fairseq.evaluation.runs.reading import read_run
+from ccl_fairseq.evaluation.scores.hypotheses import read_hypotheses
+from ccl_fairseq.llm.benchmarks.local_data import read_benchmark
+from ccl_fairseq.llm.benchmarks.mmlu import read_questions
+from ccl_fairseq.llm.records.reading import read_examples
+
+ROW = {"format": 1, "epoch": 1, "num_updates": 7, "train_cl": 1.5, "valid_cl": 2, "competence": 0.5, "mean_weight": 1}
+ROW |= {"difficulty_quantiles": [0.5] * 7, "weight_of_heaviest": 0.1, "finished": True, "settings": {"t_max": 1}}
+CHAT = [{"role": "user", "content": [{"type": "text", "text": "a"}]}, {"role": "assistant", "content": "b"}]
+QUESTION = {"id": "english-1", "question": "a", "answers": [{"text": "b"}]}
+PASSAGES = [{"context": text, "qas": [{**QUESTION, "id": f"english-{text}"}]} for text in "ab"]
+
+
+def records(path):
+    return read_examples(path, None, for_training=True)
+
+
+def segments(path):
+    path.with_suffix(".de").write_text("Ja\nNein\n")
+    return list(mustc_splits(path.parents[2], "en", "de")["dev"]())
+
+
+def table(path):
+    return [read_table(path).numbers(name).tolist() for name in ("line", "cl")]
+
+
+JSON_FILES = {
+    "alpaca.json": (records, [{"instruction": "a", "input": "b", "output": 4, "system": "c", "history": [["d", "e"]]}]),
+    "chat.json": (records, [{"messages": CHAT, "system": "c", "output": "b"}]),
+    "ccl_history.jsonl": (lambda path: [read_history(path), warnings(read_run(path, ""))], ROW),
+    "trainer_state.json": (lambda path: read_run(path.parent, ""), {"log_history": [{"step": 1, "eval_loss": 2.5}]}),
+    "json.log": (lambda path: read_run(path, ""), {"epoch": 1, "valid_loss": "2.5", "valid_num_updates": "7"}),
+    "bbh/bbh/task.json": (
+        lambda path: read_benchmark(path.parents[2], "bbh"),
+        {"examples": [{"input": "a", "target": 8}]},
+    ),
+    "tydiqa/dev.json": (lambda path: read_benchmark(path.parents[1], "tydiqa"), {"data": [{"paragraphs": PASSAGES}]}),
+}
+FILES = {
+    **{name: (read, json.dumps(value)) for name, (read, value) in JSON_FILES.items()},
+    "clips.csv": (
+        lambda path: list(table_clips(path, TableLayout())),
+        'sep=;\naudio;start;end_ms;tgt_text;note\na.wav;1,5;2000; "Ja; gut";\nb.wav;0:01;;Nein;x\n',
+    ),
+    "dev/txt/dev.yaml": (segments, "- {duration: 2, offset: 1.5, wav: &a a.wav}\n- wav: *a\n  start: 1\n  end: '2'\n"),
+    "table.tsv": (table, "line\tcl\tformat\n1\t2,5\t1\n2\t1.234,5\t1\n"),
+    "numbers.txt": (lambda path: read_difficulties(path, 3, None).tolist(), "score\n0,5\n1,234\n7\n"),
+    "t.images": (lambda path: list(read_image_names(path, 2)), '"a.jpg"\nb/c.png#1\n'),
+    "generated.txt": (lambda path: read_hypotheses(path, 2), "S-1\ta\nH-1\t-0.5\tb\nS-0\tc\nH-0\t-0.5\td\n"),
+    "mmlu.csv": (lambda path: read_questions(path, 1), '"Why,\nnow?",w,x,y,z,A\nHow?,w,x,y,z,b\n'),
+    "simple.log": (
+        lambda path: read_run(path, ""),
+        "epoch 001 | valid on 'valid' subset | loss 2 | num_updates 7\nepoch 001 | num_updates 7 | wall 9\n",
+    ),
+}
+SPLINTERS = [
+    *(bytes([byte]) for byte in b"\0\xff\r\n\t ,;.:\"'[]{}-*&!?\\0e"),
+    b"nan",
+    b"1e999",
+    b"9" * 5_000,
+    b"\\ud83d",
+    b"",
+]
+VALUES = st.sampled_from(
+    [None, True, 0, -1, 10**400, 1.5, float("nan"), "", "a", "\ud83d", [], [[]], ["a"], [{}], {}, {"a": 1}]
+)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("fuzz")
+
+
+def check(folder, name, content):
+    """Gives whether the file was read."""
+    path = folder / name.replace("/", "-") / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    try:
+        FILES[name][0](path)
+    except CCLError as error:
+        assert str(folder) in str(error)
+        return False
+    return True
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_each_sample_is_sound(folder, name):
+    assert check(folder, name, FILES[name][1].encode())
+
+
+@pytest.mark.parametrize("name", FILES)
+@given(st.data())
+def test_damaged_bytes(folder, name, data):
+    content = FILES[name][1].encode()
+    edits = st.tuples(st.sampled_from(range(len(content))), st.integers(0, 3), st.sampled_from(SPLINTERS))
+    for start, length, splinter in data.draw(st.lists(edits, min_size=1, max_size=3)):
+        content = content[:start] + splinter + content[start + length :]
+    check(folder, name, content)
+
+
+def places_in(value):
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places_in(value[key])
+
+
+@pytest.mark.parametrize("name", JSON_FILES)
+@given(st.data())
+def test_values_of_the_wrong_kind(folder, name, data):
+    value = copy.deepcopy(JSON_FILES[name][1])
+    places = list(places_in(value))
+    owner, key = places[data.draw(st.integers(0, len(places) - 1))]
+    owner[key] = data.draw(VALUES)
+    check(folder, name, json.dumps(value).encode())
