@@ -125,7 +125,7 @@ def _is_as_written(key: str, value: Any) -> bool:
             isinstance(value, list) and len(value) == len(QUANTILES) and all(map(is_number, value))
         )
     if key in ("provisional", "finished", "curriculum_ended"):
-        return isinstance(value, bool)
+        return isinstance(value, bool | None)
     if key in (*_REQUIRED, "mean_weight", "weight_of_heaviest", *(f"valid_{name}" for name in VALIDATION_SCORES)):
         return value is None or is_number(value)
     return key != "elapsed_seconds" or is_number(value)

@@ -33,7 +33,8 @@ class Corpus:
             )
         if not first.characters or not second.characters:
             raise CCLError(f"{target if first.characters else source} holds no text.")
-        return cls(source, target, min(first.lines, second.lines), first.characters + second.characters)
+        lines = first.lines if first.lines == second.lines else first.last_text_line
+        return cls(source, target, lines, first.characters + second.characters)
 
     def pairs(self, activity: str) -> Iterator[tuple[str, str]]:
         pairs = zip(

@@ -61,6 +61,7 @@ def test_the_standard_split_and_filters(archive, tmp_path, release):
         ("de-en/train.tags.de-en.en", lambda data: b"\n".join(data.splitlines()[::-1]), "misaligned"),
         ("de-en/train.tags.de-en.en", None, "train.tags.de-en.en: No such file"),
         ("de-en/IWSLT14.TED.tst2011.de-en.en.xml", lambda data: b"", "1 segments and"),
+        ("de-en/IWSLT14.TED.tst2011.de-en.en.xml", lambda data: data.replace(b"</seg>", b"\n</seg>"), "whole <seg>"),
         ("de-en/IWSLT14.TED.tst2011.de-en.en.xml", None, "lacks IWSLT14.TED.tst2011.de-en.en.xml"),
     ],
 )

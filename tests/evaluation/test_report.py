@@ -157,6 +157,17 @@ def test_sentences_and_translations_by_difficulty_stay_text(tmp_path, report):
     assert {"easy", "medium", "hard"} <= set(page.plots["chrF (lower-cased) by stage (the paper's Figure 4)"])
 
 
+def test_a_flag_without_effect_is_named(tmp_path, report, capsys):
+    report(write_run(tmp_path / "run", [1]), "--sentences", 3)
+    assert "--sentences is not used" in capsys.readouterr().err
+
+
+def test_a_loss_of_nan_is_not_a_trainers_best(tmp_path):
+    log = [{"step": step, "eval_loss": loss} for step, loss in enumerate([float("nan"), 2.5])]
+    (tmp_path / "trainer_state.json").write_text(json.dumps({"log_history": log}))
+    assert read_run(tmp_path, "run").scored("loss") == [{"num_updates": 1, "valid_loss": 2.5}]
+
+
 def test_refusals_name_the_cause(tmp_path):
     run, out = write_run(tmp_path / "run", [1]), ["--out", tmp_path / "report.html"]
     for arguments, cause in [

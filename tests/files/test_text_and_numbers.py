@@ -26,7 +26,7 @@ def test_a_stray_carriage_return_is_named_and_ends_no_line(tmp_path, capsys):
     assert "line 2, holds a carriage return" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("english", "german"), [("a\n\nb\n\n \n", "A\nB\nC"), ("a\n\nb\n", "A\nB\nC\n\n")])
+@pytest.mark.parametrize(("english", "german"), [("a\n\nb\n\n \n", "A\nB\nC"), ("a\n\nb\n\n", "A\nB\nC\n\n\n")])
 def test_blank_lines_after_the_end_of_one_side_are_no_sentences(tmp_path, english, german):
     saved(tmp_path / "t.en", english), saved(tmp_path / "t.de", german)
     corpus = Corpus.open(tmp_path / "t", "en", "de")

@@ -14,11 +14,12 @@ _LEAST_CHRF = 30  # unrelated sentences of one language score about 20
 
 
 def drop_surplus_blanks(texts: Sequence[Text]) -> None:
-    """Blank lines after the end of the shortest file are no sentences."""
-    shortest = min(len(text.lines) for text in texts)
-    if not any(line.strip() for text in texts for line in text.lines[shortest:]):
+    """Where files differ in length by blank lines alone, those after the last text in any of them are no sentences."""
+    lengths = {len(text.lines) for text in texts}
+    end = max(text.last_text_line for text in texts)
+    if len(lengths) > 1 and end <= min(lengths):
         for text in texts:
-            text.lines = text.lines[:shortest]
+            text.lines = text.lines[:end]
 
 
 def check_count(text: Text, reference: Text) -> None:

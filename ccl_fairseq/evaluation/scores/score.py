@@ -35,9 +35,9 @@ class Translations:
         source_lang, lang = parse_pair(options.language_pair)
         self.references = [Text(str(path), lang, read_sentences(path)) for path in options.ref]
         first = self.references[0]
-        if not "".join(first.lines).strip():
+        if not first.last_text_line:
             raise CCLError(f"{first.name} holds no text.")
-        blanks = next(index for index, line in enumerate(reversed(first.lines)) if line.strip())
+        blanks = len(first.lines) - first.last_text_line
         self.systems = [
             Text(str(path), lang, read_hypotheses(path, len(first.lines), blank_at_end=blanks)) for path in hypotheses
         ]

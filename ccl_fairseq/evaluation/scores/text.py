@@ -32,6 +32,11 @@ class Text:
         if self.is_tokenized:
             self.notes.append(f"{self.name} is tokenised, so it was detokenised by Moses's rules for {self.lang}.")
 
+    @property
+    def last_text_line(self) -> int:
+        """Counting from 1, and 0 if all are blank."""
+        return max((number for number, line in enumerate(self.lines, 1) if line.strip()), default=0)
+
     @cached_property
     def natural(self) -> list[str]:
         """As a person writes it: for sacreBLEU's own tokenisers, chrF and COMET."""
