@@ -37,17 +37,20 @@ def changed_speech(view: View, plan: BatchPlan, speech: Tensor, lengths: Tensor)
 
 
 @contextmanager
-def changing_embeddings(embedding: nn.Module, rows: Tensor, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
+def changing_embeddings(
+    embedding: nn.Module, rows: Tensor, change: Callable[[Tensor, Tensor], Tensor]
+) -> Iterator[None]:
     """Within the block, those `rows` of the source's embeddings are changed.
 
-    That is the layer's first call only, because a decoder may share it.
+    That is the layer's first call only, because a decoder may share it. `change` gets the embeddings, and the tokens
+    as that layer saw them: an RNN moves their padding.
     """
     calls = 0
 
-    def hook(_module: nn.Module, _inputs: Any, embeddings: Tensor) -> Tensor:
+    def hook(_module: nn.Module, inputs: Any, embeddings: Tensor) -> Tensor:
         nonlocal calls
         calls += 1
-        return embeddings.index_copy(0, rows, change(embeddings[rows])) if calls == 1 else embeddings
+        return embeddings.index_copy(0, rows, change(embeddings[rows], inputs[0][rows])) if calls == 1 else embeddings
 
     with embedding.register_forward_hook(hook):
         yield

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Optional
 
 from ..errors import CCLError
+from ..limits import MAX_ALPHA
 from .registry import load_plugin
 
 # Schedules and measures of difficulty may be a plugin's, too.
@@ -22,7 +23,6 @@ CHOICES = {
     "ccl_prescore": ("auto", "yes", "no"),
 }
 MINIMUMS = {"ccl_alpha": 0, "ccl_alpha_warmup": 0, "ccl_duration": 1, "ccl_interval": 1}
-MAX_ALPHA = 1_000_000
 
 # YAML reads a bare off, no or yes as a boolean, which Hydra then spells as a string.
 _YAML_WORDS: dict[tuple[str, Any], Any] = {

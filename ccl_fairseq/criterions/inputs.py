@@ -62,8 +62,11 @@ def embedding_view(
     embedding = getattr(getattr(model, "encoder", None), "embed_tokens", None)
     if not isinstance(embedding, nn.Module):
         raise CCLError(f"{type(view).__name__} acts on embeddings, and the model has no encoder.embed_tokens.")
-    plan, tokens, words = plan_of(sample), sample["net_input"]["src_tokens"], task.source_dictionary
-    return changing_embeddings(embedding, rows, lambda each: view.changed(_source(view, plan, each, tokens, words)))
+
+    def change(values: Tensor, tokens: Tensor) -> Tensor:
+        return view.changed(_source(view, plan_of(sample), values, tokens, task.source_dictionary))
+
+    return changing_embeddings(embedding, rows, change)
 
 
 def stack_views(first: NetInput, second: NetInput, by_length: bool) -> tuple[NetInput, Tensor]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from fairseq.models.lstm import LSTMModel
+from fairseq.utils import convert_padding_direction
 from toy_models import DICTIONARY, ShiftedSource, assert_same_step, make_batch, make_criterion, make_model, step
 
 from ccl_fairseq.core import BatchPlan, View, register_view
@@ -39,6 +40,8 @@ def test_a_view_of_embeddings_equals_the_same_change_of_tokens(plain, options):
         options = {**options, "decoder_hidden_size": 16, "decoder_out_embed_dim": 16, "criterion": ""}
     model, batch = make_model(dropout=0, **options), planned()
     shifted = ShiftedSource.two_views(None, batch)[1]["src_tokens"]
+    if options:  # its encoder moves the padding to the right
+        shifted = convert_padding_direction(shifted, DICTIONARY.pad(), left_to_right=True)
 
     def change(_, source):
         assert torch.equal(source.changeable, shifted >= DICTIONARY.nspecial)

@@ -43,7 +43,7 @@ def _block(logits: Tensor, index: Tensor, objective: Objective, spread: float, d
 
     half = objective.alpha / 2
     if differentiate and isinstance(half, Tensor):
-        pull = ratio.addcmul_(probs, symmetric - divergence)
+        pull = ratio.addcmul_(probs, int(symmetric) - divergence)
         if symmetric:
             pull.sub_(probs.flip(1))
         pull.mul_(half[:, None, None]).add_(probs).sub_(spread)

@@ -47,7 +47,7 @@ class SecondView:
             return nullcontext()
         layer = (self._model if self._causal else self._model.get_encoder()).get_input_embeddings()
         rows = len(plan.ids) + torch.arange(len(plan.ids), device=plan.ids.device)
-        return changing_embeddings(layer, rows, lambda values: self._changed(values, batch, plan))
+        return changing_embeddings(layer, rows, lambda values, _: self._changed(values, batch, plan))
 
     def _changed(self, values: Tensor, batch: Batch, plan: BatchPlan) -> Tensor:
         update = plan.num_updates - (plan.num_updates < 0)  # Python gives -1 the hash of -2

@@ -29,7 +29,8 @@ class TrainerSettings(CCLSettings):
             raise CCLError("--ccl-strength would replace --ccl-substitution-prob; drop one.")
         if self.make_view().acts_on == "ciphertexts":
             raise CCLError(
-                f"--ccl-view {self.ccl_view} needs ciphertexts, which only fairseq's data has; choose another."
+                f"--ccl-view must be one of {', '.join(VIEWS)}, framemask or your own: "
+                f"{self.ccl_view} needs ciphertexts, which only fairseq's data has."
             )
         if self.measure in ("objects", "frames"):
             raise CCLError(f"Text has no {self.measure} to measure; give your own counts as --ccl-difficulty-file.")
