@@ -62,7 +62,8 @@ class Curriculum:
         seed: int = 1,
         sorter: Sorter | None = None,
     ) -> None:
-        self.plan, self.schedule = plan, SCHEDULES.find(plan.schedule)()
+        self.plan = plan
+        self.schedule = SCHEDULES.find(plan.schedule)()
         self._seed, self._sorter = seed, sorter or Sorter()
         self._latest_cl: list[float | None] = [None, None]  # in training and in validation
         # Only for a schedule that can read them: of 100 million sentences they are 400 MB.

@@ -21,6 +21,7 @@ from ..core.settings import CCLSettings, read_settings, setting
 from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
 from ..kernels.consistency_loss import FusedConsistencyLoss
+from ..kernels.fairseq_layers import without_padding
 from .contracts import InfersAlpha, LoadsCiphertexts
 from .head import can_fuse, log_probabilities, output_head
 from .inputs import CCL_KEY as CCL_KEY
@@ -39,7 +40,7 @@ class Step(NamedTuple):
 
 @dataclass
 class ConsistencyCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig, CCLSettings):
-    ccl_stock_layers: bool = setting(False, "on a CPU, use fairseq's own dropout, linear layers and attention")
+    ccl_stock_layers: bool = setting(False, "use fairseq's own layers, dropout and Adam in place of the faster ones")
     ccl_view: Optional[str] = setting(  # noqa: UP045, which fairseq cannot read
         None,
         "for ccl_rdrop, the second view: dropout (default), substitution, framemask, cipher or your own",
@@ -148,13 +149,18 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             self._fused = can_fuse(model, sample)
         target = sample["target"].clone()
         target[:, : self.ignore_prefix_size] = self.padding_idx
+        counted = target != self.padding_idx
         if plan.views == 1:
-            return self._loss(model).of_model(lambda: self._logits(model, sample["net_input"]), target, plan)
+            with without_padding(sample["net_input"], counted):
+                return self._loss(model).of_model(lambda: self._logits(model, sample["net_input"]), target, plan)
         self.view.check_noise(plan)
         sample = {**sample, CCL_KEY: plan}
         is_recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
         net_input, rows = stack_views(*self.two_views(sample), by_length=is_recurrent)
-        with embedding_view(self.view, sample, self.task, model, rows[1]):
+        with (
+            embedding_view(self.view, sample, self.task, model, rows[1]),
+            without_padding(net_input, counted.repeat(2, 1)),
+        ):
             return self._loss(model).of_model(lambda: self._logits(model, net_input), target, plan, rows)
 
     def _loss(self, model: Any) -> ConsistencyLoss:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -12,8 +13,16 @@ def fast_dropout(features: Tensor, probability: float) -> Tensor:
     """
     if not features.is_cpu or not 0 < probability < 1:
         return torch.nn.functional.dropout(features, probability)
-    size = features.numel()
-    bits = np.random.SFC64(int(torch.randint(2**63 - 1, ()))).random_raw((size + 1) // 2).view(np.uint32)[:size]
-    kept = bits >= np.uint32(int(probability * 2**32))
+    bits = random_bits(features.numel())
+    kept = bits >= np.uint32(least_kept(probability))
     noise = np.multiply(kept, np.float32(1 / (1 - probability)), out=bits.view(np.float32))
     return features * torch.from_numpy(noise).view(features.shape).to(features.dtype)
+
+
+def random_bits(size: int) -> NDArray[np.uint32]:
+    return np.random.SFC64(int(torch.randint(2**63 - 1, ()))).random_raw((size + 1) // 2).view(np.uint32)[:size]
+
+
+def least_kept(probability: float) -> int:
+    """An element is dropped if its bits are below this."""
+    return int(probability * 2**32)

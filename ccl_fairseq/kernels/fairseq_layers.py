@@ -1,23 +1,32 @@
 """Faster forms of a model's layers, for the length of a step on a CPU. Its weights and classes stay as they are."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from fairseq.models import BaseFairseqModel
 from fairseq.modules import FairseqDropout, MultiheadAttention
 from torch import Tensor, nn
 
 from .dropout import fast_dropout
 from .head import replaced_forward
+from .packed import transformer
 from .products import fast_linear
+
+# The model under `sped_up`, if it can run without its padding.
+_packable: ContextVar[nn.Module | None] = ContextVar("packable", default=None)
 
 
 @contextmanager
 def sped_up(model: Any, enabled: bool) -> Iterator[None]:
     """The block must hold the backward pass too: --checkpoint-activations draws the masks again there."""
     with ExitStack() as stack:
-        for module in model.modules() if enabled and next(model.parameters()).is_cpu else ():
+        modules = list(model.modules()) if enabled and next(model.parameters()).is_cpu else []
+        bare = next((module for module in modules if isinstance(module, BaseFairseqModel)), None)
+        stack.callback(_packable.reset, _packable.set(bare if transformer.can_pack(bare) else None))
+        for module in modules:
             if "forward" in vars(module):
                 continue  # someone else's replacement
             if type(module) is nn.Linear:
@@ -27,6 +36,17 @@ def sped_up(model: Any, enabled: bool) -> Iterator[None]:
             elif type(module) is MultiheadAttention and _is_plain(module):
                 stack.enter_context(replaced_forward(module, partial(_attention, module)))
         yield
+
+
+def without_padding(net_input: dict[str, Any], counted: Tensor) -> AbstractContextManager[None]:
+    """Within `sped_up`, for a caller that reads only the logits, and those only at the `counted` target positions."""
+    model: Any = _packable.get()
+    if model is None or net_input.keys() != {"src_tokens", "src_lengths", "prev_output_tokens"}:
+        return nullcontext()
+    is_padding = net_input["prev_output_tokens"] == model.decoder.padding_idx
+    if is_padding.shape != counted.shape or (is_padding & counted).any():
+        return nullcontext()
+    return replaced_forward(model, partial(transformer.forward, model))
 
 
 def _dropout(module: Any, features: Tensor, inplace: bool = False) -> Tensor:

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ..core.loss import Objective, TokenLosses, working_dtype
-from .products import add_product, wide_product, zeros_for_products
+from . import products
+from .products import add_product, fastest_product, product, wide_product, zeros_for_products
 from .row_work import Kernel, choose_kernel
 
 # A chunk is what one matrix product handles: on a CPU, 2 views x 128 tokens x 10,000 types = 10 MB.
@@ -21,6 +22,7 @@ class _Arrangement(NamedTuple):
     factor_dtype: torch.dtype  # of what goes into the matrix products
     chunk: int
     count_correct: bool
+    writes_narrow: bool  # whether the kernel itself rounds the logits' gradient
 
 
 def fused_loss(
@@ -37,9 +39,14 @@ def fused_loss(
 ) -> TokenLosses:
     """Equals `plain_loss(F.linear(hidden, weight, bias), target, weights, objective)`.
 
-    `hidden` is [2, tokens, width]. No more than `chunk_tokens` tokens' logits exist at once. All arithmetic is in at
-    least fp32, whatever the inputs are. Only under the `triton` kernel do the products take 16-bit factors, when
-    the inputs or autocast have them, and they still sum in fp32.
+    `hidden` is [2, tokens, width]. No more than `chunk_tokens` tokens' logits exist at once. When the inputs or
+    autocast are in 16 bits, and the device is faster in them, the three matrix products take 16-bit factors. Their
+    sums, and all other arithmetic, are in at least fp32.
+
+    Example:
+        >>> hidden, weight, target = torch.randn(2, 5, 8), torch.randn(20, 8), torch.randint(20, (5,))
+        >>> fused_loss(hidden, weight, None, target, torch.ones(5), Objective(alpha=5)).cl.shape
+        torch.Size([5])
     """
     if not torch.is_grad_enabled():
         hidden, weight, bias = hidden.detach(), weight.detach(), None if bias is None else bias.detach()
@@ -48,17 +55,40 @@ def fused_loss(
     objective.check()
     if isinstance(objective.alpha, Tensor) and objective.alpha.shape != target.shape:
         raise ValueError(f"alpha is {list(objective.alpha.shape)}; give one number, or one for each target.")
-    device, factor_dtype = hidden.device, working_dtype(hidden)
-    row_work = choose_kernel(kernel, device, factor_dtype, objective.divergence)
-    if kernel == "triton":
-        autocast = torch.is_autocast_enabled(device.type)
-        factor_dtype = torch.get_autocast_dtype(device.type) if autocast else hidden.dtype
-    chunk = chunk_tokens or (CPU_CHUNK_TOKENS if hidden.is_cpu else max(1, GPU_CHUNK_LOGITS // (2 * len(weight))))
-    with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
-        total, (ce, nll, cl, correct) = _FusedLoss.apply(
-            hidden, weight, bias, target, weights, objective, _Arrangement(row_work, factor_dtype, chunk, count_correct)
-        )
+    row_work = choose_kernel(kernel, hidden.device, working_dtype(hidden), objective.divergence)
+    kind = "cuda" if hidden.is_cuda else "cpu"
+    autocast = torch.is_autocast_enabled(kind) and hidden.dtype is not torch.float64
+    narrow = torch.get_autocast_dtype(kind) if autocast else torch.promote_types(hidden.dtype, weight.dtype)
+    if kernel != "triton" and not products.is_faster_in(narrow, hidden.device):
+        narrow = working_dtype(hidden)
+    chunk = chunk_tokens or _chunk_tokens(weight, narrow)
+    arrangement = _Arrangement(row_work, narrow, chunk, count_correct, writes_narrow=kernel == "triton")
+    with torch.autocast(kind, enabled=False):
+        total, (ce, nll, cl, correct) = _FusedLoss.apply(hidden, weight, bias, target, weights, objective, arrangement)
     return TokenLosses(total, ce, nll, cl, correct.long() if count_correct else None)
+
+
+def _chunk_tokens(weight: Tensor, narrow: torch.dtype) -> int:
+    types, width = weight.shape
+    if not weight.is_cpu:
+        return max(1, GPU_CHUNK_LOGITS // (2 * types))
+    # Each chunk adds to the projection's whole gradient, which beside 16-bit products is no longer cheap.
+    return min(max(CPU_CHUNK_TOKENS, width), 4 * CPU_CHUNK_TOKENS) if narrow.itemsize == 2 else CPU_CHUNK_TOKENS
+
+
+def _logits(rows: Tensor, weight: Tensor) -> Tensor:
+    """[tokens, 2, types], in at least fp32.
+
+    To round each view's logits by itself would put a floor under the CL loss. So where the product rounds, it is
+    given the second view as its difference from the first: the two then share the first's rounding.
+    """
+    if not products.rounds_its_sums(rows):
+        return wide_product(rows, weight.T).view(-1, 2, len(weight))
+    rows = rows.clone()
+    rows[1::2] -= rows[::2]
+    logits = product(rows, weight.T).view(-1, 2, len(weight)).float()
+    logits[:, 1] += logits[:, 0]
+    return logits
 
 
 def _largest(alpha: float | Tensor) -> float:
@@ -79,7 +109,7 @@ class _FusedLoss(torch.autograd.Function):
         objective: Objective,
         arrangement: _Arrangement,
     ) -> tuple[Tensor, Tensor]:
-        row_work, narrow, chunk, count_correct = arrangement
+        row_work, narrow, chunk, count_correct, writes_narrow = arrangement
         wanted = ctx.needs_input_grad[:3]
         ctx.dtypes = [None if tensor is None else tensor.dtype for tensor in (hidden, weight, bias)]
         wide = working_dtype(hidden)
@@ -98,13 +128,17 @@ class _FusedLoss(torch.autograd.Function):
             span = slice(start, start + chunk)
             # A token's two views are neighbours, so that a block of tokens is contiguous.
             rows = hidden[:, span].transpose(0, 1).reshape(-1, width)
-            logits = wide_product(rows, weight.T).view(-1, 2, types)
+            logits = _logits(rows, weight)
             if bias is not None:
                 logits += bias
             if count_correct:
                 losses[3, span] = (logits.argmax(-1) == target[span, None]).sum(1)
             grad = None if not any(wanted) else logits if narrow is wide else torch.empty_like(logits, dtype=narrow)
-            sums = row_work(logits, target[span], objective.of_tokens(span), grad, scale)
+            if writes_narrow or grad is None or grad is logits:
+                sums = row_work(logits, target[span], objective.of_tokens(span), grad, scale)
+            else:
+                sums = row_work(logits, target[span], objective.of_tokens(span), logits, 1)
+                grad = grad.copy_(logits) if scale == 1 else torch.mul(logits, scale, out=grad)
             target_log_probs, all_log_probs, divergences = sums
             losses[0, span] = -on_target * target_log_probs - spread * all_log_probs
             losses[1, span] = -target_log_probs
@@ -116,7 +150,7 @@ class _FusedLoss(torch.autograd.Function):
             # The weights go on the narrow side of each product.
             grad, row_weights = grad.view(-1, types), weights[span, None].expand(-1, 2).reshape(-1, 1)
             if grad_hidden is not None:
-                grad_hidden[:, span] = wide_product(grad, weight).mul_(row_weights).view(-1, 2, width).transpose(0, 1)
+                grad_hidden[:, span] = (fastest_product(grad, weight) * row_weights).view(-1, 2, width).transpose(0, 1)
             if grad_weight is not None:
                 add_product(grad_weight, (rows * row_weights).to(narrow).T, grad)
             if grad_bias is not None:

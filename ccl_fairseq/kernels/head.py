@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
@@ -42,7 +42,7 @@ def loss_in_head(head: nn.Module, loss: Callable[[Tensor], WithTotal], logits: C
 
 
 @contextmanager
-def replaced_forward(head: nn.Module, forward: Callable[[Tensor], Tensor]) -> Iterator[None]:
+def replaced_forward(head: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
     """Run `forward` in the head's place, for the length of the block."""
     own = vars(head).get("forward")
     vars(head)["forward"] = forward

@@ -1,7 +1,6 @@
 """Matrix products, by the fastest routine that torch has for this machine."""
 
 import functools
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,23 +8,43 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import linear
 
+from . import processor
+
+# MKL's product slows by a third once its inner size is in the thousands.
+_SLAB_ROWS = 1024
+
 
 @functools.cache
 def onednn_is_faster() -> bool:
-    """On AMD's AVX-512 processors MKL takes twice oneDNN's time. A timed choice would not repeat on resume."""
-    cpuinfo = Path("/proc/cpuinfo")
+    """On AMD's AVX-512 processors MKL takes twice oneDNN's time."""
     return (
         torch.__version__ >= "2.4"
         and torch.backends.mkl.is_available()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-        and cpuinfo.exists()
-        and "AuthenticAMD" in cpuinfo.read_text()
+        and processor.description().get("vendor_id") == "AuthenticAMD"
     )
+
+
+def is_faster_in(dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether the device multiplies in this 16-bit type faster than in fp32."""
+    return dtype.itemsize == 2 and (device.type != "cpu" or (dtype is torch.bfloat16 and processor.multiplies_bf16()))
+
+
+def rounds_its_sums(factor: Tensor) -> bool:
+    """Whether the fast product of such factors, though it sums in fp32, can only hand back 16 bits."""
+    return is_faster_in(factor.dtype, factor.device) and not _gives_fp32(factor)
+
+
+def prefers_few_shapes(factor: Tensor) -> bool:
+    """oneDNN generates code for each shape that it meets."""
+    return _suits_onednn(factor) or is_faster_in(factor.dtype, factor.device)
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Equals `left @ right + bias` for matrices, without a gradient."""
+    if _lacks_bf16(left):
+        return product(left.float(), right.float(), None if bias is None else bias.float()).bfloat16()
     if _suits_onednn(left):
         return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
     return torch.mm(left, right) if bias is None else torch.addmm(bias, left, right)
@@ -35,9 +54,14 @@ def wide_product(left: Tensor, right: Tensor) -> Tensor:
     """The same, but 16-bit factors give an fp32 result that was never rounded to 16 bits."""
     if left.dtype.itemsize > 2:
         return product(left, right)
-    if left.is_cuda:
+    if _gives_fp32(left):
         return torch.mm(left, right, out_dtype=torch.float32)
     return product(left.float(), right.float())
+
+
+def fastest_product(left: Tensor, right: Tensor) -> Tensor:
+    """`wide_product`, unless a result in 16 bits comes faster."""
+    return product(left, right) if rounds_its_sums(left) else wide_product(left, right)
 
 
 def zeros_for_products(like: Tensor, rows: int, columns: int) -> Tensor:
@@ -49,23 +73,56 @@ def zeros_for_products(like: Tensor, rows: int, columns: int) -> Tensor:
 
 
 def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """`total += wide_product(left, right)`."""
+    """`total += fastest_product(left, right)`."""
     if total.is_contiguous():
-        total += wide_product(left, right)
+        total += fastest_product(left, right)
+    elif _gives_fp32(left) and torch.__version__ >= "2.10":  # before that it cannot add to an fp32 total
+        torch.addmm(total.T, right.T, left.T, out_dtype=torch.float32, out=total.T)
     elif left.dtype is total.dtype:
         total.addmm_(left, right)
     else:
         # In slabs: at 128,000 types of width 4,096, the whole product would be another 2 GB.
         for slab, factor in zip(total.T.split(2**14), right.T.split(2**14), strict=True):
-            slab.add_(wide_product(factor, left.T))
+            slab.add_(fastest_product(factor, left.T))
 
 
 def fast_linear(layer: Any, features: Tensor) -> Tensor:
     """Equals `layer(features)` for an nn.Linear."""
-    if not _suits_onednn(features) or torch.is_autocast_enabled("cpu"):
+    if not (_suits_onednn(features) or _lacks_bf16(features)) or torch.is_autocast_enabled("cpu"):
         return linear(features, layer.weight, layer.bias)
-    rows = _Linear.apply(features.reshape(-1, features.shape[-1]).contiguous(), layer.weight, layer.bias)
-    return rows.view(*features.shape[:-1], -1)
+    rows = linear_rows(features.reshape(-1, features.shape[-1]).contiguous(), layer.weight, layer.bias)
+    return rows.view(*features.shape[:-1], len(layer.weight))
+
+
+def linear_rows(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Equals `F.linear` of a matrix."""
+    return _Linear.apply(rows, weight, bias)
+
+
+def _gives_fp32(factor: Tensor) -> bool:
+    """The meta device stands in for a recent GPU."""
+    if factor.dtype.itemsize > 2 or torch.__version__ < "2.8" or torch.version.hip:
+        return False
+    if factor.is_cuda:
+        return factor.dtype is torch.float16 or torch.cuda.get_device_capability(factor.device) >= (8, 0)
+    return factor.is_meta
+
+
+def _lacks_bf16(factor: Tensor) -> bool:
+    return factor.is_cpu and factor.dtype is torch.bfloat16 and not processor.multiplies_bf16()
+
+
+def _weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
+    if _lacks_bf16(grad):
+        return _weight_gradient(grad.float(), rows.float()).bfloat16()
+    if _suits_onednn(grad):  # it copies a transposed left factor, so the narrower one goes there
+        return product(grad.T, rows) if grad.shape[1] <= rows.shape[1] else product(rows.T, grad).T
+    if grad.dtype is not torch.float32:
+        return product(grad.T, rows)
+    total = grad.new_zeros(grad.shape[1], rows.shape[1])
+    for grad_slab, slab in zip(grad.split(_SLAB_ROWS), rows.split(_SLAB_ROWS), strict=True):
+        total.addmm_(grad_slab.T, slab)
+    return total
 
 
 def _suits_onednn(left: Tensor) -> bool:
@@ -84,7 +141,5 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight = ctx.saved_tensors
         grad, wanted = grad.contiguous(), ctx.needs_input_grad
-        grad_weight = None
-        if wanted[1]:  # oneDNN copies a transposed left factor, so the narrower one goes there
-            grad_weight = product(grad.T, rows) if len(weight) <= rows.shape[1] else product(rows.T, grad).T
+        grad_weight = _weight_gradient(grad, rows) if wanted[1] else None
         return product(grad, weight) if wanted[0] else None, grad_weight, grad.sum(0) if wanted[2] else None

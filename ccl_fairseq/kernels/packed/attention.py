@@ -1,0 +1,85 @@
+"""Multi-head attention between packed rows."""
+
+import ctypes
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ..dropout import fast_dropout
+from .library import library
+from .packing import Packing
+
+_DATA = ("queries", "keys", "values", "out", "grad_queries", "grad_keys", "grad_values")
+_POINTERS = (*_DATA, "query_starts", "key_starts", "query_positions", "key_positions", "noise", "scratch")
+_NUMBERS = ("query_step", "key_step", "query_width", "key_width", "sentences", "heads", "size", "causal", "threads")
+_TILE = 16
+
+
+class _Arguments(ctypes.Structure):
+    """`Attention` in layers.c."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in _POINTERS),
+        *((name, ctypes.c_int64) for name in (*_NUMBERS, "scratch_size")),
+    )
+
+
+class _Layout(NamedTuple):
+    queries: Packing
+    keys: Packing
+    heads: int
+    causal: bool
+    noise: Tensor | None
+
+
+def attend(
+    own: Tensor, other: Tensor | None, queries: Packing, keys: Packing, heads: int, causal: bool, dropout: float
+) -> Tensor:
+    """Each query's mix of its sentence's values.
+
+    `own` holds queries, keys and values side by side; or it holds the queries alone, and `other` the rest.
+    """
+    noise = None
+    if dropout:
+        noise = fast_dropout(torch.ones(queries.sentences * heads, queries.width, keys.width), dropout)
+    return _Attention.apply(own, other, _Layout(queries, keys, heads, causal, noise))
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, own: Tensor, other: Tensor | None, layout: _Layout) -> Tensor:
+        own, other = own.contiguous(), None if other is None else other.contiguous()
+        ctx.save_for_backward(own, other)
+        ctx.layout, parts = layout, _parts(own, other)
+        out = layout.queries.empty_rows(parts[0].shape[1], own.dtype)
+        _run(layout, parts, out, (None, None, None))
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (own, other), layout = ctx.saved_tensors, ctx.layout
+        grad_own = layout.queries.empty_rows(own.shape[1], own.dtype)
+        grad_other = None if other is None else layout.keys.empty_rows(other.shape[1], own.dtype)
+        _run(layout, _parts(own, other), grad.contiguous(), _parts(grad_own, grad_other))
+        return grad_own, grad_other, None
+
+
+def _parts(own: Tensor, other: Tensor | None) -> tuple[Tensor, ...]:
+    return own.chunk(3, 1) if other is None else (own, *other.chunk(2, 1))
+
+
+def _run(layout: _Layout, parts: tuple[Tensor, ...], out: Tensor, grads: tuple[Tensor | None, ...]) -> None:
+    queries, keys, heads, causal, noise = layout
+    size, threads = out.shape[1] // heads, torch.get_num_threads()
+    longest = max(queries.width, keys.width) + _TILE
+    scratch = torch.empty(threads, longest * (4 * (size + _TILE) + 3 * longest), dtype=torch.float32)
+    tensors = (*parts, out, *grads, queries.starts, keys.starts, queries.positions, keys.positions, noise, scratch)
+    arguments = _Arguments(
+        *(None if tensor is None else tensor.data_ptr() for tensor in tensors),
+        *(parts[0].stride(0), parts[1].stride(0), queries.width, keys.width, queries.sentences),
+        *(heads, size, causal, threads, scratch.shape[1]),
+    )
+    library(out.dtype).attend(ctypes.byref(arguments))  # type: ignore[union-attr]

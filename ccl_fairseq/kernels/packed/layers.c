@@ -1,0 +1,226 @@
+/* What lies between a Transformer's matrix products. Tensors hold fp32 or, with -DBF16, bf16; all arithmetic is in fp32.
+   No result depends on the number of threads. */
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "exp.h"
+
+#ifdef BF16
+typedef uint16_t real;
+
+static inline float load(real value) {
+    uint32_t bits = (uint32_t)value << 16;
+    float wide;
+    memcpy(&wide, &bits, sizeof wide);
+    return wide;
+}
+
+static inline real store(float value) { /* to the nearest, and a tie to the even one */
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+#else
+typedef float real;
+#define load(value) (value)
+#define store(value) (value)
+#endif
+
+/* ---- out = norm(residual + dropout(update + bias)), a row at a time. With no `gain` there is no norm. ---- */
+
+/* A row's random bits are row places[row] of `bits`. `update` becomes the normalised sum, for the backward pass. */
+void add_norm(real *update, const float *bias, const real *residual, const uint32_t *bits, const int64_t *places,
+              const float *gain, const float *shift, real *out, uint8_t *kept, float *inverse_spread, int64_t rows,
+              int64_t width, int64_t threshold, int64_t threads, double dropout_scale, double epsilon) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t row = 0; row < rows; row++) {
+        float sum[width], mean = 0, variance = 0;
+        real *restrict own = update + row * width, *restrict result = out + row * width;
+        for (int64_t i = 0; i < width; i++) sum[i] = load(own[i]) + bias[i];
+        if (bits) {
+            const uint32_t *restrict draws = bits + places[row] * width, least = threshold;
+            uint8_t *restrict keep = kept + row * width;
+            for (int64_t i = 0; i < width; i++) keep[i] = draws[i] >= least;
+            for (int64_t i = 0; i < width; i++) sum[i] *= draws[i] >= least ? (float)dropout_scale : 0;
+        }
+#pragma omp simd reduction(+ : mean)
+        for (int64_t i = 0; i < width; i++) mean += sum[i] += load(residual[row * width + i]);
+        if (!gain) {
+            for (int64_t i = 0; i < width; i++) result[i] = store(sum[i]);
+            continue;
+        }
+        mean /= width;
+#pragma omp simd reduction(+ : variance)
+        for (int64_t i = 0; i < width; i++) variance += (sum[i] - mean) * (sum[i] - mean);
+        float inverse = inverse_spread[row] = 1 / sqrtf(variance / width + (float)epsilon);
+#pragma omp simd
+        for (int64_t i = 0; i < width; i++) {
+            float normalised = (sum[i] - mean) * inverse;
+            own[i] = store(normalised), result[i] = store(normalised * gain[i] + shift[i]);
+        }
+    }
+}
+
+/* `partial` [blocks, 3, width] starts at 0, and gets each block of rows' gradients of the bias, gain and shift. */
+void add_norm_backward(const real *grad, const real *normalised, const float *inverse_spread, const float *gain,
+                       const uint8_t *kept, real *grad_update, real *grad_residual, float *partial, int64_t rows,
+                       int64_t width, int64_t block, int64_t threads, double dropout_scale) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t start = 0; start < rows; start += block) {
+        float *restrict of_bias = partial + start / block * 3 * width;
+        float *restrict of_gain = of_bias + width, *restrict of_shift = of_gain + width;
+        for (int64_t row = start; row < start + block && row < rows; row++) {
+            float g[width], mean = 0, along = 0;
+            int64_t at = row * width;
+            for (int64_t i = 0; i < width; i++) g[i] = load(grad[at + i]);
+            if (gain) {
+#pragma omp simd reduction(+ : mean, along)
+                for (int64_t i = 0; i < width; i++) {
+                    float x = load(normalised[at + i]);
+                    of_gain[i] += g[i] * x, of_shift[i] += g[i];
+                    g[i] *= gain[i], mean += g[i], along += g[i] * x;
+                }
+                float inverse = inverse_spread[row];
+                mean /= width, along /= width;
+                for (int64_t i = 0; i < width; i++) g[i] = (g[i] - mean - load(normalised[at + i]) * along) * inverse;
+            }
+            for (int64_t i = 0; i < width; i++) grad_residual[at + i] = store(g[i]);
+            if (kept)
+                for (int64_t i = 0; i < width; i++) g[i] *= kept[at + i] * (float)dropout_scale;
+#pragma omp simd
+            for (int64_t i = 0; i < width; i++) grad_update[at + i] = store(g[i]), of_bias[i] += g[i];
+        }
+    }
+}
+
+/* ---- Attention, for one head of one sentence at a time. Its matrices are padded with zeros to whole tiles. ---- */
+
+#ifdef __AVX512F__
+#define LANES 16
+#elif defined __AVX__
+#define LANES 8
+#else
+#define LANES 4
+#endif
+#define TILE_ROWS 4
+#define TILE 16
+#define WHOLE(size, tile) (((size) + (tile) - 1) / (tile) * (tile))
+typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4)));
+
+/* out [rows, columns] = left [rows, inner] x right [inner, columns]. Left has any strides, so it may be transposed. */
+static void multiply(float *restrict out, const float *left, int64_t row_step, int64_t inner_step, const float *right,
+                     int64_t rows, int64_t inner, int64_t columns) {
+    for (int64_t row = 0; row < rows; row += TILE_ROWS)
+        for (int64_t column = 0; column < columns; column += TILE) {
+            lanes sums[TILE_ROWS][TILE / LANES] = {{{0}}};
+            for (int64_t k = 0; k < inner; k++)
+                for (int r = 0; r < TILE_ROWS; r++)
+                    for (int c = 0; c < TILE / LANES; c++)
+                        sums[r][c] += left[(row + r) * row_step + k * inner_step] *
+                                      *(const lanes *)(right + k * columns + column + c * LANES);
+            for (int r = 0; r < TILE_ROWS; r++)
+                for (int c = 0; c < TILE / LANES; c++)
+                    *(lanes *)(out + (row + r) * columns + column + c * LANES) = sums[r][c];
+        }
+}
+
+static void read_rows(float *restrict to, const real *from, int64_t step, int64_t rows, int64_t size, float factor) {
+    int64_t wide = WHOLE(size, TILE);
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t i = 0; i < size; i++) to[row * wide + i] = load(from[row * step + i]) * factor;
+        for (int64_t i = size; i < wide; i++) to[row * wide + i] = 0;
+    }
+    memset(to + rows * wide, 0, (WHOLE(rows, TILE_ROWS) - rows) * wide * sizeof *to);
+}
+
+static void read_transposed(float *restrict to, const real *from, int64_t step, int64_t rows, int64_t size) {
+    int64_t wide = WHOLE(rows, TILE);
+    memset(to, 0, size * wide * sizeof *to);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t i = 0; i < size; i++) to[i * wide + row] = load(from[row * step + i]);
+}
+
+static void write_rows(real *restrict to, int64_t step, const float *from, int64_t rows, int64_t size, float factor) {
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t i = 0; i < size; i++) to[row * step + i] = store(from[row * WHOLE(size, TILE) + i] * factor);
+}
+
+/* Of the first `seen` scores. The rest become 0. */
+static inline void softmax(float *restrict scores, int seen, int wide) {
+    float largest = -INFINITY, total = 0;
+    for (int i = 0; i < seen; i++) largest = scores[i] > largest ? scores[i] : largest;
+#pragma omp simd reduction(+ : total)
+    for (int i = 0; i < wide; i++) total += scores[i] = i < seen ? exp_of_negative(scores[i] - largest) : 0;
+    float inverse = 1 / total;
+    for (int i = 0; i < wide; i++) scores[i] *= inverse;
+}
+
+typedef struct {
+    const real *queries, *keys, *values; /* a row for each token, with the heads side by side */
+    real *out;                           /* in the backward pass, its gradient */
+    real *grad_queries, *grad_keys, *grad_values; /* none in the forward pass */
+    const int64_t *query_starts, *key_starts;     /* each sentence's first row, and then the last one's end */
+    const int64_t *query_positions, *key_positions; /* each row's, in the padded batch */
+    const float *noise; /* dropout's factors [sentences, heads, query_width, key_width], or none */
+    float *scratch;     /* [threads, scratch_size] */
+    int64_t query_step, key_step, query_width, key_width, sentences, heads, size, causal, threads, scratch_size;
+} Attention;
+
+static void one_head(const Attention *a, int64_t sentence, int64_t head, float *scratch) {
+    int64_t first = a->query_starts[sentence], n = a->query_starts[sentence + 1] - first;
+    int64_t first_key = a->key_starts[sentence], m = a->key_starts[sentence + 1] - first_key;
+    int64_t size = a->size, wide = WHOLE(size, TILE), span = WHOLE(m, TILE), out_step = a->heads * size;
+    int64_t at = first * a->query_step + head * size, at_key = first_key * a->key_step + head * size;
+    int64_t block = WHOLE(n > m ? n : m, TILE) * wide, square = WHOLE(n, TILE) * span;
+    float *q = scratch, *other = q + block, *result = other + block, *g = result + block;
+    float *p = g + block, *dropped = p + square, *ds = dropped + square, scale = 1 / sqrtf(size);
+    real *out = a->out + first * out_step + head * size;
+
+    read_rows(q, a->queries + at, a->query_step, n, size, scale);
+    read_transposed(other, a->keys + at_key, a->key_step, m, size);
+    multiply(p, q, wide, 1, other, n, size, span);
+    for (int64_t i = 0; i < n; i++) softmax(p + i * span, a->causal ? i + 1 : m, span);
+    if (a->noise) {
+        memset(dropped, 0, square * sizeof *dropped);
+        for (int64_t i = 0; i < n; i++) {
+            int64_t row = (sentence * a->heads + head) * a->query_width + a->query_positions[first + i];
+            for (int64_t j = 0; j < m; j++)
+                dropped[i * span + j] = p[i * span + j] * a->noise[row * a->key_width + a->key_positions[first_key + j]];
+        }
+    } else
+        dropped = p;
+    if (!a->grad_queries) {
+        read_rows(other, a->values + at_key, a->key_step, m, size, 1);
+        multiply(result, dropped, span, 1, other, n, m, wide);
+        write_rows(out, out_step, result, n, size, 1);
+        return;
+    }
+
+    read_rows(g, out, out_step, n, size, 1);
+    multiply(result, dropped, 1, span, g, m, n, wide);
+    write_rows(a->grad_values + at_key, a->key_step, result, m, size, 1);
+    read_transposed(other, a->values + at_key, a->key_step, m, size);
+    multiply(ds, g, wide, 1, other, n, size, span);
+    for (int64_t i = 0; i < n; i++) {
+        float total = 0;
+#pragma omp simd reduction(+ : total)
+        for (int64_t j = i * span; j < (i + 1) * span; j++) total += ds[j] *= dropped[j];
+        for (int64_t j = i * span; j < (i + 1) * span; j++) ds[j] -= p[j] * total;
+    }
+    multiply(result, ds, 1, span, q, m, n, wide);
+    write_rows(a->grad_keys + at_key, a->key_step, result, m, size, 1);
+    read_rows(other, a->keys + at_key, a->key_step, m, size, 1);
+    multiply(result, ds, span, 1, other, n, m, wide);
+    write_rows(a->grad_queries + at, a->query_step, result, n, size, scale);
+}
+
+/* The backward pass makes the probabilities again, which costs less than keeping them. */
+void attend(const Attention *a) {
+#pragma omp parallel for num_threads(a->threads)
+    for (int64_t thread = 0; thread < a->threads; thread++)
+        for (int64_t sentence = thread; sentence < a->sentences; sentence += a->threads)
+            for (int64_t head = 0; head < a->heads; head++)
+                one_head(a, sentence, head, a->scratch + thread * a->scratch_size);
+}

@@ -1,0 +1,36 @@
+"""A padded batch's real tokens as the rows of one matrix, a sentence after another."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+
+class Packing:
+    """Of `is_real` [sentences, width]. Filler rows, which belong to no sentence, round the rows up to a `multiple`."""
+
+    def __init__(self, is_real: Tensor, multiple: int = 1) -> None:
+        self.sentences, self.width = is_real.shape
+        sentence, position = is_real.nonzero(as_tuple=True)
+        self.tokens = len(sentence)
+        sentence, self.positions = (
+            pad(each, (0, -self.tokens % multiple)).contiguous() for each in (sentence, position)
+        )
+        self.starts = pad(is_real.sum(1).cumsum(0), (1, 0))
+        self._places = sentence * self.width + self.positions
+        # fairseq's layers put time first, and dropout deals its random bits out in that order.
+        self.places_by_time = self.positions * self.sentences + sentence
+
+    def pack(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self._places)
+
+    def unpack(self, rows: Tensor) -> Tensor:
+        """Padding comes out as 0."""
+        padded = rows.new_zeros(self.sentences * self.width, rows.shape[1])
+        padded.index_copy_(0, self._places[: self.tokens], rows[: self.tokens])
+        return padded.view(self.sentences, self.width, -1)
+
+    def empty_rows(self, width: int, dtype: torch.dtype) -> Tensor:
+        """For code that writes each sentence's rows. The filler rows are 0."""
+        rows = torch.empty(len(self.positions), width, dtype=dtype)
+        rows[self.tokens :] = 0
+        return rows

@@ -1,0 +1,125 @@
+"""fairseq's Transformer on packed rows: the same weights and dropout masks and, but for rounding, the same result."""
+
+from typing import Any
+
+import torch
+from fairseq.models.transformer import (
+    TransformerDecoder,
+    TransformerDecoderBase,
+    TransformerEncoder,
+    TransformerEncoderBase,
+    TransformerModel,
+    TransformerModelBase,
+)
+from fairseq.modules import FairseqDropout, MultiheadAttention
+from fairseq.modules.transformer_layer import TransformerDecoderLayerBase, TransformerEncoderLayerBase
+from torch import Tensor, nn
+from torch.nn.functional import relu
+
+from ..dropout import fast_dropout
+from ..products import linear_rows, prefers_few_shapes
+from .add_norm import add_norm
+from .attention import attend
+from .library import DTYPES, library
+from .packing import Packing
+
+_STOCK = {TransformerModel, TransformerModelBase, TransformerEncoder, TransformerEncoderBase}
+_STOCK |= {TransformerDecoder, TransformerDecoderBase, TransformerEncoderLayerBase, TransformerDecoderLayerBase}
+_STOCK |= {MultiheadAttention, FairseqDropout, nn.ModuleList, nn.Linear, nn.LayerNorm}
+# Parts that only some options build, and that `forward` below leaves out.
+_EXTRAS = {"quant_noise", "project_in_dim", "project_out_dim", "cross_self_attention", "c_attn", "attn_ln", "w_resid"}
+_EXTRAS |= {"ffn_layernorm", "bias_k", "add_zero_attn", "use_xformers"}
+
+
+def can_pack(model: Any) -> bool:
+    """Whether the model is the stock Transformer, with nothing added that would be passed over."""
+    if type(model) not in (TransformerModel, TransformerModelBase):
+        return False
+    stacks = (model.encoder, model.decoder)
+    layers = [module for stack in stacks for module in stack.layers.modules()]
+    dtypes = {parameter.dtype for parameter in model.parameters()}
+    return (
+        all(map(_is_stock, (model, *stacks, *layers)))
+        and all(layer.encoder_attn is not None for layer in model.decoder.layers)
+        and not torch.is_autocast_enabled("cpu")
+        and len(dtypes) == 1
+        and dtypes <= DTYPES.keys()
+        and library(*dtypes) is not None
+    )
+
+
+def forward(model: Any, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor) -> tuple[Tensor, None]:
+    """As the model's own, but with no attention weights or inner states, and with zeros at the target's padding."""
+    encoder, decoder = model.encoder, model.decoder
+    multiple = 64 if prefers_few_shapes(decoder.embed_tokens.weight) else 1
+    source = Packing(src_tokens != encoder.padding_idx, multiple)
+    rows = source.pack(encoder.forward_embedding(src_tokens)[0])
+    for layer in encoder.layers:
+        rows = _attention(layer, layer.self_attn, layer.self_attn_layer_norm, rows, source)
+        rows = _feed_forward(layer, rows, source)
+    memory = _maybe(encoder.layer_norm, rows)
+
+    target = Packing(prev_output_tokens != decoder.padding_idx, multiple)
+    embedded = decoder.embed_scale * decoder.embed_tokens(prev_output_tokens)
+    if decoder.embed_positions is not None:
+        embedded = embedded + decoder.embed_positions(prev_output_tokens)
+    rows = target.pack(decoder.dropout_module(_maybe(decoder.layernorm_embedding, embedded)))
+    for layer in decoder.layers:
+        rows = _attention(layer, layer.self_attn, layer.self_attn_layer_norm, rows, target, causal=True)
+        rows = _attention(layer, layer.encoder_attn, layer.encoder_attn_layer_norm, rows, target, (memory, source))
+        rows = _feed_forward(layer, rows, target)
+    return decoder.output_layer(target.unpack(_maybe(decoder.layer_norm, rows))), None
+
+
+def _is_stock(module: Any) -> bool:
+    own = vars(module) | module._modules | module._parameters
+    hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or "forward" in own
+    has_extras = any(isinstance(own[name], Tensor) or own[name] for name in own.keys() & _EXTRAS)
+    lacks_bias = "bias" in own and own["bias"] is None
+    drops_all = type(module) is FairseqDropout and module.p >= 1
+    return type(module) in _STOCK and not (hooked or has_extras or lacks_bias or drops_all)
+
+
+def _attention(
+    layer: Any,
+    attention: Any,
+    norm: nn.LayerNorm,
+    rows: Tensor,
+    packing: Packing,
+    memory: tuple[Tensor, Packing] | None = None,
+    causal: bool = False,
+) -> Tensor:
+    inputs, keys_and_values = norm(rows) if layer.normalize_before else rows, (attention.k_proj, attention.v_proj)
+    if memory is None:
+        own, other, keys = _project(inputs, attention.q_proj, *keys_and_values), None, packing
+    else:
+        own, other, keys = _project(inputs, attention.q_proj), _project(memory[0], *keys_and_values), memory[1]
+    mixed = attend(own, other, packing, keys, attention.num_heads, causal, _rate(attention.dropout_module))
+    return _close(layer, attention.out_proj, mixed, rows, norm, packing)
+
+
+def _feed_forward(layer: Any, rows: Tensor, packing: Packing) -> Tensor:
+    inner = _project(layer.final_layer_norm(rows) if layer.normalize_before else rows, layer.fc1)
+    inner = inner.relu_() if layer.activation_fn is relu else layer.activation_fn(inner)
+    if rate := _rate(layer.activation_dropout_module):
+        noise = fast_dropout(inner.new_ones(packing.width * packing.sentences, inner.shape[1]), rate)
+        inner = inner * noise[packing.places_by_time]
+    return _close(layer, layer.fc2, inner, rows, layer.final_layer_norm, packing)
+
+
+def _close(layer: Any, last: Any, inner: Tensor, residual: Tensor, norm: nn.LayerNorm, packing: Packing) -> Tensor:
+    update, after = linear_rows(inner, last.weight, None), None if layer.normalize_before else norm
+    return add_norm(update, last.bias, residual, after, _rate(layer.dropout_module), packing)
+
+
+def _project(rows: Tensor, *layers: Any) -> Tensor:
+    """Their outputs side by side, from one product."""
+    return linear_rows(rows, torch.cat([each.weight for each in layers]), torch.cat([each.bias for each in layers]))
+
+
+def _rate(dropout: Any) -> float:
+    return dropout.p if dropout.training or dropout.apply_during_inference else 0.0
+
+
+def _maybe(module: nn.Module | None, rows: Tensor) -> Tensor:
+    return rows if module is None else module(rows)
