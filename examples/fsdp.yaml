@@ -12,5 +12,5 @@ fsdp_config:
   # In the place of --gradient_checkpointing; the Trainer refuses both together.
   fsdp_activation_checkpointing: true
   fsdp_cpu_ram_efficient_loading: true
-  # Whole, so that from_pretrained opens the result.
+  # Whole, so that from_pretrained opens the checkpoints too. The final model is whole either way.
   fsdp_state_dict_type: FULL_STATE_DICT

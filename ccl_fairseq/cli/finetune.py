@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.settings import flag, from_mapping
 from ..huggingface import require_extra
-from ..llm.options import DEFAULT_MAX_LENGTH, FinetuneOptions
+from ..llm.options import DEFAULT_MAX_LENGTH, DTYPES, FinetuneOptions
 
 
 def add_parser(commands: Any) -> None:
@@ -33,6 +33,7 @@ def add_parser(commands: Any) -> None:
         default="float32",
         help="precision of the weights (default: %(default)s)",
     )
+    add("save_dtype", choices=DTYPES, help="precision of the saved model, but not of checkpoints (default: --dtype)")
     add("single_view", action="store_true", help="plain tuning, for a baseline: no second view and no curriculum")
     add("lora_rank", type=int, metavar="R", help="tune LoRA adapters on all linear layers, and merge them at the end")
     add("lora_alpha", type=float, metavar="A", help="the adapters' scale (default: twice the rank)")

@@ -10,7 +10,7 @@ from ..core.settings import from_mapping
 from ..errors import CCLError
 from ..files import write_text_atomically
 from ..huggingface import require_extra
-from ..llm.options import DecodingOptions
+from ..llm.options import DTYPE_HELP, DTYPES, DecodingOptions
 from .finetune import either_spelling
 
 
@@ -26,14 +26,33 @@ def add_parser(commands: Any) -> None:
     inputs.add_argument("--data", type=Path, help="records (.json, .jsonl), or an input a line; - is standard input")
     inputs.add_argument("--prompt", action="append", metavar="TEXT", help="an input; repeat it for several")
     add("language_pair", "-l", metavar="SRC-TGT", help="translate, such as en-zh")
-    add("out", type=Path, metavar="FILE", help="default: standard output")
+    add("out", type=Path, metavar="FILE", help="write the answers here (default: standard output)")
     add("references", type=Path, metavar="FILE", help="also write the records' own responses, for ccl score --ref")
     add("json", action="store_true", help='write {"output": ...} lines, which keep the line breaks in an answer')
-    add("beam", type=int, default=defaults.beam, metavar="N", help="default: %(default)s")
+    add(
+        "beam",
+        type=int,
+        default=defaults.beam,
+        metavar="N",
+        help="search with N beams; 1 is greedy (default: %(default)s)",
+    )
     add("temperature", type=float, metavar="T", help="sample at this temperature (default: no sampling)")
-    add("max_new_tokens", type=int, default=defaults.max_new_tokens, metavar="N", help="default: %(default)s")
-    add("batch_size", type=int, default=defaults.batch_size, metavar="N", help="default: %(default)s")
-    add("seed", type=int, default=defaults.seed, help="for sampling (default: %(default)s)")
+    add(
+        "max_new_tokens",
+        type=int,
+        default=defaults.max_new_tokens,
+        metavar="N",
+        help="cut every answer at N tokens (default: %(default)s)",
+    )
+    add(
+        "batch_size",
+        type=int,
+        default=defaults.batch_size,
+        metavar="N",
+        help="inputs to answer at a time (default: %(default)s)",
+    )
+    add("seed", type=int, default=defaults.seed, help="the seed of sampling (default: %(default)s)")
+    add("dtype", choices=DTYPES, help=DTYPE_HELP)
     parser.set_defaults(run=_run)
 
 

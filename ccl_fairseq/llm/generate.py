@@ -11,8 +11,9 @@ from tqdm.auto import tqdm
 from ..errors import CCLError
 from ..evaluation.scores.hypotheses import listed
 from ..files import read_lines
-from .models import context_length, load_for_inference
+from .models import check_token_ids, context_length, load_for_inference
 from .options import DecodingOptions
+from .provenance import warn_of_other_tasks
 from .records.encoding import Encoder
 from .records.prompts import choose_template
 from .records.reading import Conversation, Direction, Example, Translation, blaming, read_examples
@@ -43,7 +44,10 @@ def from_texts(texts: list[str], direction: Direction | None) -> list[Example]:
 
 def generate(name: str, examples: list[Example], source: Path | str, options: DecodingOptions) -> list[str]:
     """An answer for each example, in their order. An empty input keeps its place, with an empty answer."""
-    model, tokenizer = load_for_inference(name)
+    model, tokenizer = load_for_inference(name, options.dtype)
+    warn_of_other_tasks(name, examples)
+    if options.temperature is None and options.seed != DecodingOptions.seed:
+        logger.warning("--seed has no effect without --temperature, which turns sampling on.")
     choose_template(tokenizer, "auto")
     causal = not model.config.is_encoder_decoder
     encoder, limit = Encoder(tokenizer, causal), context_length(model.config)
@@ -60,6 +64,7 @@ def generate(name: str, examples: list[Example], source: Path | str, options: De
                     f"in the model's {limit} positions; lower that, or shorten it"
                 )
 
+    check_token_ids(max((max(prompt, default=0) for prompt in prompts.values()), default=0), model.config, name)
     stops = encoder.prompter.stop_tokens(model.generation_config)
     order = sorted(prompts, key=lambda index: -len(prompts[index]))  # little padding, and the largest batch first
     answers, unfinished = [""] * len(examples), []

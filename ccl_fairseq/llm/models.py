@@ -8,6 +8,7 @@ import torch
 from ..errors import CCLError
 from ..huggingface import loading
 from .options import DEFAULT_MAX_LENGTH
+from .provenance import check_base, check_tokenizer, warn_of_other_template
 
 _FLAG = "the model"
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -18,6 +19,7 @@ def load_tokenizer(name: str) -> Any:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     if not tokenizer("a", add_special_tokens=False).input_ids:
         raise CCLError(f"{name} holds no tokeniser; save the model's tokeniser there too.")
+    check_tokenizer(name, tokenizer)
     return tokenizer
 
 
@@ -40,18 +42,35 @@ def load_model(name: str, dtype: torch.dtype | str) -> Any:
         if base := _base_of_adapter(name):
             from peft import PeftModel
 
+            check_base(name, base)
             return PeftModel.from_pretrained(load_model(base, dtype), name).merge_and_unload().requires_grad_()
         causal = not load_config(name).is_encoder_decoder
         kind = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
         return kind.from_pretrained(name, dtype=dtype)
 
 
-def load_for_inference(name: str) -> tuple[Any, Any]:
-    on_gpu = torch.cuda.is_available()
-    model = load_model(name, "auto" if on_gpu else torch.float32)
+def load_for_inference(name: str, dtype: str | None = None) -> tuple[Any, Any]:
+    on_gpu, config, tokenizer = torch.cuda.is_available(), load_config(name), load_tokenizer(name)
+    check_token_ids(tokenizer.vocab_size - 1, config, name)  # an added token that no text uses may lie beyond
+    warn_of_other_template(name, tokenizer)
+    model = load_model(name, getattr(torch, dtype) if dtype else "auto" if on_gpu else torch.float32)
     model.config.use_cache = True  # the Trainer turns it off, and its checkpoints say so
     forget_decoding_defaults(model)
-    return model.to("cuda" if on_gpu else "cpu").eval(), load_tokenizer(name)
+    return model.to("cuda" if on_gpu else "cpu").eval(), tokenizer
+
+
+def check_token_ids(highest: int, config: Any, name: str) -> None:
+    size = getattr(config.get_text_config(), "vocab_size", None)
+    if size is not None and highest >= size:
+        raise CCLError(
+            f"The tokeniser of {name} gives the id {highest:,} and its model has {size:,} tokens; "
+            "save the model's own tokeniser there, or resize its embeddings."
+        )
+
+
+def highest_token(dataset: Any) -> int:
+    rows = (dataset[index] for index in range(len(dataset)))
+    return max(int(row[key].max(initial=0)) for row in rows for key in ("input_ids", "labels"))
 
 
 def forget_decoding_defaults(model: Any) -> None:

@@ -7,6 +7,9 @@ from pathlib import Path
 from ..errors import CCLError
 
 DEFAULT_MAX_LENGTH = 512
+DTYPES = ("float32", "bfloat16", "float16")
+DTYPE_HELP = "precision to load the weights in (default: as they were saved on a GPU, float32 on a CPU)"
+MAX_SEED = 2**32 - 1  # numpy's
 
 
 @dataclass
@@ -22,9 +25,13 @@ class FinetuneOptions:
     lora_rank: int | None = None
     lora_alpha: float | None = None
     lora_dropout: float | None = None
+    save_dtype: str | None = None
 
     def __post_init__(self) -> None:
         _check_positive(self, "max_length", "lora_rank", "lora_alpha")
+        check_range("max_length", self.max_length, 1, 2**31 - 1)
+        check_range("lora_rank", self.lora_rank, 1, 2**14)
+        check_range("lora_alpha", self.lora_alpha, 0, 1e6)
         if self.lora_rank is None and (self.lora_alpha, self.lora_dropout) != (None, None):
             raise CCLError("--lora_alpha and --lora_dropout need --lora_rank, which turns LoRA on.")
         if not 0 <= (self.lora_dropout or 0) < 1:
@@ -38,9 +45,19 @@ class DecodingOptions:
     max_new_tokens: int = 256
     batch_size: int = 8
     seed: int = 42
+    dtype: str | None = None
 
     def __post_init__(self) -> None:
         _check_positive(self, "beam", "temperature", "max_new_tokens", "batch_size")
+        check_range("beam", self.beam, 1, 1024)
+        check_range("temperature", self.temperature, 1e-20, 1e20)  # a logit divided by it must fit in fp32
+        check_range("max_new_tokens", self.max_new_tokens, 1, 2**24)
+        check_range("seed", self.seed, -(2**63), 2**64 - 1)  # torch's
+
+
+def check_range(name: str, value: float | None, lowest: float, highest: float) -> None:
+    if value is not None and not lowest <= value <= highest:
+        raise CCLError(f"--{name} must lie between {lowest:,} and {highest:,}, not {value}.")
 
 
 def _check_positive(options: object, *names: str) -> None:

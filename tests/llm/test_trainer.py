@@ -173,7 +173,7 @@ def collator(collate):
     ("settings", "message"),
     [
         ({"ccl_view": "dropout"}, "The model has no dropout"),
-        ({"ccl_view": "cipher"}, "--ccl-view must be one of substitution, dropout"),
+        ({"ccl_view": "blur"}, "--ccl-view must be one of substitution, dropout"),
         ({"ccl_substitution_prob": 0}, "between 0 and 1"),
         ({"ccl_difficulty": "frames"}, "no frames to measure"),
         ({"ccl_t_max": 0.5, "valid": None}, "give an eval_dataset"),

@@ -83,8 +83,11 @@ def test_what_cannot_be_resumed_is_refused(tmp_path):
 
 TWO_RANKS = """
 import json, os, sys
-import torch
+from pathlib import Path
+import pytest, torch
 from llm_runs import tiny_model, trained
+from ccl_fairseq.errors import CCLError
+from ccl_fairseq.run_lock import hold_folder
 
 folder, settings = sys.argv[1], {**json.loads(sys.argv[2]), "per_device_train_batch_size": 2, "ddp_backend": "gloo"}
 even = trained(f"{folder}/even", tiny_model(), train=12, **settings)
@@ -92,6 +95,11 @@ torch.save(even.state.log_history, f"{folder}/log{os.environ['RANK']}")
 odd = {"train": 9, "ccl_view": "dropout", "ddp_find_unused_parameters": True, **settings}
 trained(f"{folder}/whole", tiny_model("gpt2"), **odd)
 last = trained(f"{folder}/resumed", tiny_model("gpt2"), resume=f"{folder}/whole/checkpoint-5", **odd)
+if os.environ["RANK"] == "1":
+    hold_folder(Path(folder, "taken/_lock"))  # to the first rank, this is another run
+last.accelerator.wait_for_everyone()
+with pytest.raises(CCLError, match="Another run is training"):
+    trained(f"{folder}/taken", tiny_model(), **settings)
 last.accelerator.end_training()
 """
 
@@ -124,8 +132,8 @@ def test_two_ranks_equal_one_and_resume_exactly(tmp_path):
 
 
 SHARDED = """
-import os
-import yaml
+import json, os
+import torch, yaml
 from accelerate import DistributedType, state
 
 settings = yaml.safe_load(open(sys.argv[2]))["fsdp_config"]
@@ -143,16 +151,31 @@ def sharded_on_a_cpu(self, *args, fsdp_plugin=None, **kwargs):  # accelerate off
 state.AcceleratorState.__init__ = sharded_on_a_cpu
 from ccl_fairseq.cli import main
 
+torch.distributed.destroy_process_group = lambda _: None  # the commands share one group
 main(sys.argv[3:])
+os.environ["FSDP_STATE_DICT_TYPE"] = "SHARDED_STATE_DICT"  # accelerate's default
+for flags in json.loads(os.environ["FURTHER_COMMANDS"]):
+    state.AcceleratorState._reset_state(reset_partial_state=True)
+    main([*sys.argv[3:], *flags])
 """
 
 
-def test_finetune_sharded_over_two_ranks_equals_one_process(tmp_path):
+def test_finetune_sharded_over_two_ranks_equals_one_process(tmp_path, monkeypatch):
     data = write_records(tmp_path / "data", alpaca_records(19))
     command = ["finetune", "--model", write_tiny_model(tmp_path / "model"), "--data", data, "--optim", "sgd"]
     command += ["--learning_rate", "0.1", "--max_steps", "3", "--per_device_train_batch_size"]
     recipe = REPOSITORY / "examples/fsdp.yaml"
+    in_shards = ["--output_dir", str(tmp_path / "in shards")]
+    lora = ["--lora_rank", "2", "--lora_dropout", "0", "--output_dir"]
+    further = [in_shards, [*in_shards, "--save_dtype", "bfloat16"], [*lora, str(tmp_path / "lora")]]
+    monkeypatch.setenv("FURTHER_COMMANDS", json.dumps(further))
     log = on_two_ranks(SHARDED, tmp_path, recipe, *command, "2", "--output_dir", tmp_path / "sharded")
     ccl(*command, 4, "--output_dir", tmp_path / "one")
     assert (tmp_path / "sharded/checkpoint-3/pytorch_model_fsdp.bin").exists() and "Using the fused loss" in log
-    torch.testing.assert_close(*(load_file(tmp_path / run / "model.safetensors") for run in ("sharded", "one")))
+    ccl(*command, 4, *lora, tmp_path / "one lora")
+    weights = {path.parent.name: load_file(path) for path in tmp_path.glob("*/model.safetensors")}
+    torch.testing.assert_close(weights["sharded"], weights["one"])
+    assert (tmp_path / "in shards/checkpoint-3/pytorch_model_fsdp_0").is_dir()
+    rounded = {name: weight.bfloat16() for name, weight in weights["sharded"].items()}
+    torch.testing.assert_close(weights["in shards"], rounded, **EXACT)
+    torch.testing.assert_close(weights["lora"], weights["one lora"])

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import pickle
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, Subset
 from transformers import Seq2SeqTrainer, TrainerCallback, TrainingArguments
-from transformers.trainer_utils import get_last_checkpoint
 
 from ...core.progress import check_state
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
 from ...files import atomic_file
+from .argument_checks import check_parallelism
 from .batches import IDS, NumberedDataset, NumberingCollator, target_mask
 from .resuming import ResumingTrainer
 from .run import Run, first_validation_set
@@ -49,6 +50,8 @@ class CCLTrainer(ResumingTrainer):
     """
 
     loss_is_scaled_for_ga = True
+    check_resumed_data = True
+    """Set it to False to resume on a training set that was changed on purpose, and has its examples in their places."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         names = [option.name for option in fields(TrainerSettings)]
@@ -60,9 +63,9 @@ class CCLTrainer(ResumingTrainer):
         self.ccl_settings = TrainerSettings(**values)
         self.ccl_settings.check()
         self._ccl_run: Run | None = None
-        self._ccl_checkpoint: str | None = None
         self.add_callback(_CurriculumCallback(self))
         show_log(self.args.should_log)
+        self.ccl_settings.warn_of_idle_settings()
 
     def read_difficulty_file(self, path: Path) -> Tensor:
         """A score for each example of the training set."""
@@ -80,11 +83,6 @@ class CCLTrainer(ResumingTrainer):
             )
         # The ranks' gradients are averaged, and the count is already that of them all.
         return self._ccl_run.weighted_loss(model, inputs) * self.args.world_size / num_items_in_batch
-
-    def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
-        chosen = resume_from_checkpoint or None
-        self._ccl_checkpoint = get_last_checkpoint(self.args.output_dir) if chosen is True else chosen
-        return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> tuple[list[Any], Any]:
         """With the target tokens of one view in the whole update, whatever the model and the arguments are."""
@@ -132,9 +130,8 @@ class CCLTrainer(ResumingTrainer):
         if not batches:
             raise CCLError("The training set gives no batch; give it more examples, or turn dataloader_drop_last off.")
         saved = None
-        if self._ccl_checkpoint is not None:
-            path = Path(self._ccl_checkpoint, STATE_FILE)
-            saved = torch.load(path, map_location="cpu", weights_only=True) if path.is_file() else None
+        if self.resumed_checkpoint is not None:
+            saved = read_state(self.resumed_checkpoint)
             remedy = "resume from one that CCLTrainer wrote without save_only_model, or start a new run from its model"
             saved = check_state(saved, self.state.global_step, remedy)
         self._ccl_run = Run(self, math.ceil(batches / self.args.gradient_accumulation_steps), saved)
@@ -146,13 +143,7 @@ class CCLTrainer(ResumingTrainer):
         _, valid = first_validation_set(self.eval_dataset)
         if isinstance(self.train_dataset, IterableDataset) or isinstance(valid, IterableDataset):
             raise CCLError("Iterable data has no stable ids for the curriculum; give datasets that can be indexed.")
-        if self.args.n_gpu > 1:
-            raise CCLError(
-                "One process would drive several GPUs with DataParallel; start it with accelerate launch, "
-                "or choose one GPU with CUDA_VISIBLE_DEVICES."
-            )
-        if self.get_tp_size() * self.get_cp_size() * self.get_sp_size() > 1:
-            raise CCLError("Tensor, context and sequence parallelism are not supported; use DDP or FSDP.")
+        check_parallelism(self)
         if self.compute_loss_func is not None:
             raise CCLError("CCL's loss would replace compute_loss_func in training; remove it.")
         if getattr(self.model.config.get_text_config(), "output_router_logits", False):
@@ -186,6 +177,14 @@ class _CurriculumCallback(TrainerCallback):
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self._run.after_training()
         self._trainer._ccl_run = None
+
+
+def read_state(checkpoint: Path) -> dict[str, Any] | None:
+    path = checkpoint / STATE_FILE
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True) if path.is_file() else None
+    except (EOFError, OSError, RuntimeError, pickle.UnpicklingError):
+        raise CCLError(f"{path} is damaged; use an earlier checkpoint.") from None
 
 
 def show_log(on_this_rank: bool) -> None:

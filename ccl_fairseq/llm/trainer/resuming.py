@@ -1,6 +1,8 @@
 """The stock Trainer, with what it lacks for a resumed run to equal an unbroken one."""
 
+import logging
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,8 +10,68 @@ from torch.utils.data import Sampler
 from transformers import Trainer
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
+from .argument_checks import check_parallelism, check_ranges, warn_of_idle_arguments
+from .checkpoints import choose_checkpoint, set_aside, settle_replacements
+from .folder_lock import holding_output_folder
+
+logger = logging.getLogger(__name__)
+
+_OPTIMISER_KEYS = {
+    "learning_rate": "initial_lr",
+    "weight_decay": "weight_decay",
+    "adam_beta": "betas",
+    "adam_epsilon": "eps",
+}
+
 
 class ResumingTrainer(Trainer):
+    resumed_checkpoint: Path | None = None
+
+    def __init__(self, model: Any = None, args: Any = None, *others: Any, **kwargs: Any) -> None:
+        if args is not None:
+            check_ranges(vars(args))
+        super().__init__(model, args, *others, **kwargs)
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
+        check_parallelism(self)
+        with holding_output_folder(self.args):
+            recover_checkpoints(self.args)
+            self.resumed_checkpoint = choose_checkpoint(Path(self.args.output_dir), resume_from_checkpoint)
+            if self.args.should_log:
+                warn_of_idle_arguments(self.args)
+            return super().train(self.resumed_checkpoint and str(self.resumed_checkpoint), *args, **kwargs)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        """Written over in place, a checkpoint would be torn and still look whole."""
+        folder = Path(self._get_output_dir(trial))
+        if self.args.should_save:
+            set_aside(folder / f"checkpoint-{self.state.global_step}")
+        self._wait_within_save()
+        super()._save_checkpoint(model, trial)
+        if self.args.should_save:
+            settle_replacements(folder)
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """The first rank marks the checkpoint as whole next, so the others' files must be there."""
+        super()._save_rng_state(output_dir)
+        self._wait_within_save()
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        """The checkpoint's values replace those that the arguments gave."""
+        asked = self._optimiser_settings()
+        super()._load_optimizer_and_scheduler(checkpoint)
+        for name, values in self._optimiser_settings().items():
+            if values != asked[name] and None not in asked[name]:
+                logger.warning("The run goes on with its checkpoint's %s, and the one given has no effect.", name)
+
+    def _optimiser_settings(self) -> dict[str, list[Any]]:
+        groups = self.optimizer.param_groups
+        return {name: [_plain(group.get(key)) for group in groups] for name, key in _OPTIMISER_KEYS.items()}
+
+    def _wait_within_save(self) -> None:
+        if not self.args.enable_jit_checkpoint:  # on pre-emption each rank saves when its own signal comes
+            self.accelerator.wait_for_everyone()
+
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
         """Grouping by length draws on the global random stream, which a resumed run enters midway."""
         sampler = super()._get_train_sampler(*args, **kwargs)
@@ -27,6 +89,18 @@ class ResumingTrainer(Trainer):
         """A run that ended in mid-epoch would make one more update."""
         if self.state.global_step < self.state.max_steps:
             super()._run_epoch(*args, **kwargs)
+
+
+def recover_checkpoints(args: Any) -> None:
+    """Undo what a kill within a save left. All ranks call this together, while the folder is held."""
+    if args.should_save:
+        settle_replacements(Path(args.output_dir))
+    args.distributed_state.wait_for_everyone()
+
+
+def _plain(value: Any) -> Any:
+    """A sharded checkpoint may give a tuple back as a list."""
+    return tuple(value) if isinstance(value, list) else value
 
 
 class _Reseeded(Sampler[int]):

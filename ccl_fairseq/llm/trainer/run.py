@@ -13,11 +13,14 @@ from transformers import PreTrainedTokenizerBase
 
 from ...core.alpha import infer_alpha
 from ...core.engine import Engine
+from ...core.history import FILE_NAME, History
 from ...core.host import Host, Scores, Setup
 from ...core.plan import RunLength
 from ...errors import CCLError
 from ...kernels.sorting import FastSorter
 from .batches import IDS, TEXT_MASK, Batch
+from .data_record import DataRecord
+from .frozen_weights import check_frozen_weights, sample_frozen_weights
 from .loss import TwoViewLoss
 from .scoring import Scorer, Survey
 from .second_view import second_view_of
@@ -38,9 +41,16 @@ class Run(Host):
         self._loss = TwoViewLoss(trainer.model, settings, self._second, args.label_smoothing_factor)
         self._scorer = Scorer(trainer, self._loss)
 
+        record = saved.get("data") if saved and trainer.check_resumed_data else None  # the first release kept none
+        self._data = DataRecord(trainer.model.config, _tokenizer(trainer), record)
+        self._survey = self._scorer.survey(trainer.train_dataset, None if saved else self._second, self._data.add)
+        self._frozen = sample_frozen_weights(trainer.model)
         if saved is None:
-            self._survey = self._scorer.survey(trainer.train_dataset, self._second)
             self._check_data(self._survey)
+        elif trainer.check_resumed_data:
+            self._data.check_against_saved(self._scorer, trainer.train_dataset)
+            check_frozen_weights(self._frozen, saved.get("frozen_weights", {}))
+            self._check_difficulty_file(saved["curriculum"]["fixed"])
         self._target_tokens = saved["target_tokens"] if saved else self._survey.target.double().mean().item()
         alpha = settings.ccl_alpha
         if alpha is None:
@@ -62,6 +72,8 @@ class Run(Host):
             sorter=FastSorter(),
         )
         self.engine = Engine(settings, setup, self, saved)
+        if saved and args.should_save and not writes:
+            _restore_shortened_history(Path(args.output_dir), saved)
 
     def weighted_loss(self, wrapped: nn.Module, batch: Batch) -> Tensor:
         """Eq. 6 before its division. It records the batch's CL losses."""
@@ -99,7 +111,8 @@ class Run(Host):
         return {**means, **self.engine.logged_values()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {**self.engine.state_dict(), "target_tokens": self._target_tokens}
+        own = {"target_tokens": self._target_tokens, "data": self._data.state_dict(), "frozen_weights": self._frozen}
+        return {**self.engine.state_dict(), **own}
 
     def score_training_set(self) -> Scores:
         return self._scorer.score(self._trainer.train_dataset, "Prescoring")
@@ -146,6 +159,19 @@ class Run(Host):
         if TEXT_MASK not in first:
             logger.info("The data has no %s, so a prompt's template may be substituted too.", TEXT_MASK)
 
+    def _check_difficulty_file(self, saved: Tensor | None) -> None:
+        """The checkpoint's numbers are the ones in use, so a file with others would be ignored."""
+        file = self._trainer.ccl_settings.ccl_difficulty_file
+        if not file or saved is None or len(saved) != len(self._trainer.train_dataset):
+            return  # the curriculum refuses another measure or size
+        if not Path(file).exists():
+            logger.warning("%s is gone, so the run goes on with the difficulties in its checkpoint.", file)
+        elif not torch.allclose(self.fixed_difficulty().float(), saved.float(), rtol=1e-6, atol=0):
+            raise CCLError(
+                f"The checkpoint was trained with other difficulties than {file} holds; resume with the run's own, "
+                "or start a new run from its model."
+            )
+
     def _check_dropout(self) -> None:
         modules = self._trainer.model.named_modules()
         in_adapter = any("lora_dropout" in name and getattr(module, "p", 0) for name, module in modules)
@@ -162,6 +188,13 @@ def first_validation_set(eval_dataset: Any) -> tuple[str, Any]:
         name, dataset = next(iter(eval_dataset.items()))
         return f"eval_{name}", dataset
     return "eval", eval_dataset or None
+
+
+def _restore_shortened_history(folder: Path, saved: dict[str, Any]) -> None:
+    """A later run may have begun again from an earlier checkpoint, and been killed."""
+    path = folder / FILE_NAME
+    if path.is_file() and len(path.read_bytes().splitlines()) < len(saved["history"]):
+        History(folder, saved).add(saved["history"][-1])
 
 
 def _tokenizer(trainer: Any) -> Any:

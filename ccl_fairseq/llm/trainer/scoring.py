@@ -1,7 +1,7 @@
 """Passes over a dataset that do not train: its survey, the validation probe, and prescoring."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -34,18 +34,28 @@ class Scorer:
         self._collate = trainer._get_collator_with_removed_columns(trainer.data_collator)
 
     def batch(self, dataset: Any, start: int, size: int) -> Batch:
+        return self.read(dataset, range(start, min(start + size, len(dataset))), start)[1]
+
+    def read(self, dataset: Any, indices: Sequence[int], seed: int) -> tuple[list[Any], Batch]:
+        """The examples, and their batch."""
         numbered = NumberedDataset(dataset)
         with torch.random.fork_rng([]):  # a collator may draw too
-            torch.default_generator.manual_seed(start)
-            return self._collate([numbered[index] for index in range(start, min(start + size, len(dataset)))])
+            torch.default_generator.manual_seed(seed)
+            items = [numbered[index] for index in indices]
+            return [item.example for item in items], self._collate(items)
 
     def first_batch(self, dataset: Any) -> Batch:
         return self._trainer._prepare_inputs(self.batch(dataset, 0, self._trainer.args.per_device_eval_batch_size))
 
-    def survey(self, dataset: Any, substitution: SecondView | None) -> Survey:
+    def survey(
+        self, dataset: Any, substitution: SecondView | None, show: Callable[[list[Any], Batch], None] | None = None
+    ) -> Survey:
+        """`show` is given each batch, which spares it a pass of its own."""
         causal, counts = not self._trainer.model.config.is_encoder_decoder, []
         for start in range(0, len(dataset), _SURVEY_BATCH):
-            batch = self.batch(dataset, start, _SURVEY_BATCH)
+            examples, batch = self.read(dataset, range(start, min(start + _SURVEY_BATCH, len(dataset))), start)
+            if show is not None:
+                show(examples, batch)
             target = target_mask(batch, causal).sum(1)
             prompt = prompt_mask(batch, causal).sum(1) if "input_ids" in batch else torch.zeros_like(target)
             replaceable = 0 * prompt

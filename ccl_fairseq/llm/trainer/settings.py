@@ -1,14 +1,27 @@
 """The ccl_* settings of the transformers Trainer: every host's, and those of its views."""
 
+import logging
+import os
 from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, get_args, get_type_hints
 
 from ...core import views
-from ...core.settings import CCLSettings, check_choice, setting
+from ...core.settings import CCLSettings, check_choice, flag, setting
 from ...errors import CCLError
+
+logger = logging.getLogger(__name__)
 
 VIEWS = ("substitution", "dropout")  # those of the package that suit text
 # Table 6: alpha, and the batch size that it was used with.
 PAPER_ALPHAS = {"alpaca-7b": (1.2e-4, 128), "alpaca-13b": (1.5e-4, 128), "alma": (1e-4, 8)}
+# For each declared type, what a keyword may hold, and its name.
+_KINDS: dict[type, tuple[Any, str]] = {
+    bool: (Integral, "True or False"),
+    int: (Real, "a whole number"),
+    float: (Real, "a number"),
+    str: ((str, os.PathLike), "a string"),
+}
 
 
 @dataclass
@@ -21,18 +34,38 @@ class TrainerSettings(CCLSettings):
     ccl_substitution_prob: float = setting(0.01, "chance that a token of the prompt is replaced in the second view")
 
     def check(self) -> None:
+        self._check_types()
         super().check()
         check_choice("ccl_alpha_from", self.ccl_alpha_from, PAPER_ALPHAS)
         if not 0 < self.ccl_substitution_prob < 1:
             raise CCLError(f"--ccl-substitution-prob must lie between 0 and 1, not {self.ccl_substitution_prob}.")
         if self.ccl_strength is not None and self.ccl_substitution_prob != TrainerSettings.ccl_substitution_prob:
             raise CCLError("--ccl-strength would replace --ccl-substitution-prob; drop one.")
+        if self.ccl_view in ("substitution", "framemask") and (self.ccl_strength or 0) > 1:
+            raise CCLError(f"--ccl-strength is a share under {self.ccl_view}, so at most 1, not {self.ccl_strength}.")
         if self.make_view().acts_on == "ciphertexts":
             raise CCLError(
                 f"--ccl-view {self.ccl_view} needs ciphertexts, which only fairseq's data has; choose another."
             )
         if self.measure in ("objects", "frames"):
             raise CCLError(f"Text has no {self.measure} to measure; give your own counts as --ccl-difficulty-file.")
+
+    def warn_of_idle_settings(self) -> None:
+        if self.ccl_view != "substitution" and self.ccl_substitution_prob != TrainerSettings.ccl_substitution_prob:
+            logger.warning("--ccl-substitution-prob has no effect under --ccl-view %s.", self.ccl_view)
+        if self.ccl_alpha is not None and self.ccl_alpha_from != TrainerSettings.ccl_alpha_from:
+            logger.warning("--ccl-alpha-from has no effect beside --ccl-alpha.")
+
+    def _check_types(self) -> None:
+        """No parser has looked at a keyword, and "no" would count as true."""
+        for name, hint in get_type_hints(TrainerSettings).items():
+            value, declared = getattr(self, name), get_args(hint) or (hint,)
+            if value is None and (type(None) in declared or declared[0] is bool):
+                continue
+            accepted, kind = _KINDS[declared[0]]
+            is_number_for_path = name == "ccl_t_max" and isinstance(value, Real)
+            if not (isinstance(value, accepted) or is_number_for_path) or (declared[0] is int and value % 1):
+                raise CCLError(f"{flag(name)} must be {kind}, not {value!r}.")
 
     def make_view(self) -> views.View:
         default = self.ccl_substitution_prob if self.ccl_view == "substitution" else None

@@ -2,10 +2,11 @@
 
 import functools
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,17 +15,29 @@ from transformers.utils.logging import disable_progress_bar
 
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
-from ..models import choose_max_length, forget_decoding_defaults, holds_model, load_config, load_model, load_tokenizer
+from ..models import (
+    check_token_ids,
+    choose_max_length,
+    forget_decoding_defaults,
+    highest_token,
+    load_config,
+    load_model,
+    load_tokenizer,
+)
 from ..options import FinetuneOptions
+from ..provenance import check_base, check_tokenizer, describe_tuning
 from ..records.dataset import EncodedDataset, hold_out, pad_batch, padding_token
 from ..records.encoding import Encoder
 from ..records.prompts import Prompter, choose_template
-from ..records.reading import parse_direction, read_examples
+from ..records.reading import Example, parse_direction, read_examples
 from ..trainer.ccl_trainer import CCLTrainer, show_log
-from ..trainer.resuming import ResumingTrainer
+from ..trainer.checkpoints import saved_update
+from ..trainer.folder_lock import holding_output_folder
+from ..trainer.resuming import ResumingTrainer, recover_checkpoints
 from ..trainer.settings import TrainerSettings
 from .arguments import parse_training_flags
-from .output_folder import checkpoint_to_resume, save_model, saved_update, write_description
+from .output_folder import check_is_ours, checkpoint_to_resume, write_description
+from .saving import discard_draft, is_saved, save_model
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +48,33 @@ _FIXED_FLAGS = (
     "seed",
     "learning_rate",
     "optim",
+    # A checkpoint's optimiser brings its own values of these five.
+    "optim_args",
+    "weight_decay",
+    "adam_beta1",
+    "adam_beta2",
+    "adam_epsilon",
     *(each.name for each in fields(TrainerSettings) if each.name != "ccl_plugin"),
 )
+
+
+class _Data(NamedTuple):
+    train: EncodedDataset
+    valid: EncodedDataset
+    training_examples: list[Example]
+    records_in_file: int
+
+
+class _BaselineTrainer(ResumingTrainer):
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        """The Trainer would go on with a new optimiser, and start the learning rate's schedule again."""
+        goes_on = self.state.global_step < self.state.max_steps
+        if checkpoint and goes_on and not (self.is_deepspeed_enabled or Path(checkpoint, "scheduler.pt").is_file()):
+            raise CCLError(
+                f"{checkpoint} was saved with --save_only_model, so the run cannot go on; tune it anew as --model, "
+                "in another --output_dir."
+            )
+        super()._load_optimizer_and_scheduler(checkpoint)
 
 
 class _RecordTrainer(CCLTrainer):
@@ -59,25 +97,40 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
     choose_template(tokenizer, options.template)
     encoder = Encoder(tokenizer, not config.is_encoder_decoder)
     max_length = choose_max_length(options.max_length, config, options.model)
-    train, valid, records_in_file = _read_datasets(options, encoder, max_length)
+    data = _read_datasets(options, encoder, max_length)
+    _check_batches(args, data.train, data.valid)
+    check_token_ids(max(map(highest_token, (data.train, data.valid))), config, options.model)
+    check_is_ours(Path(args.output_dir))  # before the lock leaves a file there
+    with holding_output_folder(args):
+        recover_checkpoints(args)
+        trainer = _tune(options, args, tokenizer, encoder.prompter, data)
+    logger.info("The model is in %s.", args.output_dir)
+    trainer.accelerator.end_training()
 
-    folder, run = Path(args.output_dir), _describe(options, args, train, valid)
+
+def _tune(options: FinetuneOptions, args: Any, tokenizer: Any, prompter: Prompter, data: _Data) -> Any:
+    folder, run = Path(args.output_dir), _describe(options, args, data.train, data.valid)
     checkpoint = checkpoint_to_resume(folder, run, args.resume_from_checkpoint)
+    was_saved = checkpoint is not None and is_saved(folder, checkpoint, options.save_dtype)
     if checkpoint:
+        check_tokenizer(checkpoint, tokenizer)
+        check_base(checkpoint, options.model)
         logger.info("Resuming from %s.", checkpoint)
         args.eval_on_start = False
-    _check_batches(args, train, valid)
-    was_saved = checkpoint and holds_model(folder) and saved_update(folder) == saved_update(checkpoint)
     collate, trainer = functools.partial(pad_batch, padding=padding_token(tokenizer)), None
     try:
-        model = _build_model(options, args, encoder.prompter)
-        kind = ResumingTrainer if options.single_view else functools.partial(_RecordTrainer, records_in_file)
-        trainer = kind(model, args, collate, train, valid, processing_class=tokenizer)
+        model = _build_model(options, args, prompter)
+        kind = _BaselineTrainer if options.single_view else functools.partial(_RecordTrainer, data.records_in_file)
+        trainer = kind(model, args, collate, data.train, data.valid, processing_class=tokenizer)
         trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
         if args.should_save:
-            write_description(folder, run, [] if options.valid else sorted({*valid.records}))
-        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    except (ImportError, ValueError) as error:
+            discard_draft(folder)
+            tuned_with = describe_tuning(
+                tokenizer, data.training_examples, options.model if options.lora_rank else None
+            )
+            write_description(folder, run, [] if options.valid else sorted({*data.valid.records}), tuned_with)
+        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    except (ImportError, TypeError, ValueError) as error:
         # Many flags are first looked at by the optimiser, the scheduler or a logger.
         if isinstance(error, CCLError) or (trainer and trainer.state.global_step):
             raise
@@ -86,24 +139,21 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
     _report_validation(trainer)
     if not was_saved or saved_update(folder) != trainer.state.global_step:
         model.config.use_cache = True  # the Trainer turned it off
-        save_model(trainer, getattr(torch, options.dtype))
-    logger.info("The model is in %s.", folder)
-    trainer.accelerator.end_training()
+        save_model(trainer, getattr(torch, options.dtype), getattr(torch, options.save_dtype or options.dtype))
+    return trainer
 
 
-def _read_datasets(
-    options: FinetuneOptions, encoder: Encoder, max_length: int
-) -> tuple[EncodedDataset, EncodedDataset, int]:
-    """For training and for validation, and the number of records in --data."""
+def _read_datasets(options: FinetuneOptions, encoder: Encoder, max_length: int) -> _Data:
     direction = parse_direction(options.language_pair)
     examples = read_examples(options.data, direction, for_training=True)
     if options.valid is None:
         (train, valid), name = hold_out(options.data, examples), "Validation (held out)"
     else:
         train, valid, name = examples, read_examples(options.valid, direction, for_training=True), "Validation"
-    return (
+    return _Data(
         EncodedDataset(options.data, train, encoder, max_length, "Training"),
         EncodedDataset(options.valid or options.data, valid, encoder, max_length, name),
+        train,
         examples[-1].record,
     )
 
@@ -165,6 +215,12 @@ def _report_validation(trainer: Any) -> None:
     state = trainer.state
     if state.global_step not in losses():
         trainer.evaluate()
-    last = state.best_global_step if trainer.args.load_best_model_at_end else state.global_step
+    has_best = trainer.args.load_best_model_at_end and state.best_model_checkpoint is not None
+    last = state.best_global_step if has_best else state.global_step
+    if not math.isfinite(losses()[last]):
+        raise CCLError(
+            f"The validation loss is {losses()[last]} after {last} updates, so no model was saved; "
+            "lower --learning_rate, and give another --output_dir."
+        )
     before = f"{losses()[0]:.4f} before tuning, and " if 0 in losses() else ""
     logger.info("The validation loss is %s%.4f after %d updates.", before, losses()[last], last)

@@ -1,0 +1,91 @@
+"""TrainingArguments that the Trainer would fail on late, or would pass over without a word."""
+
+import logging
+import math
+from typing import Any
+
+from transformers import TrainingArguments
+
+from ...errors import CCLError
+from ..options import MAX_SEED, check_range
+
+logger = logging.getLogger(__name__)
+
+_MANY = 2**31 - 1
+_RANGES: dict[str, tuple[float, float]] = {
+    "per_device_train_batch_size": (1, _MANY),
+    "per_device_eval_batch_size": (1, _MANY),
+    "gradient_accumulation_steps": (1, _MANY),
+    "num_train_epochs": (-1, 2**63 - 1),  # -1 and sys.maxsize are both written for "as max_steps says"
+    "max_steps": (-1, 2**63 - 1),
+    "warmup_steps": (0, _MANY),
+    "logging_steps": (-1, 2**63 - 1),
+    "eval_steps": (-1, 2**63 - 1),
+    "save_steps": (-1, 2**63 - 1),
+    "eval_delay": (0, math.inf),
+    "eval_accumulation_steps": (1, _MANY),
+    "weight_decay": (0, 1e6),
+    "adam_beta1": (0, 1),
+    "adam_beta2": (0, 1),
+    "adam_epsilon": (0, 1e6),
+    "max_grad_norm": (-1, math.inf),
+    "label_smoothing_factor": (0, 1),
+    "neftune_noise_alpha": (0, 1e6),
+    "seed": (0, MAX_SEED),
+    "data_seed": (0, 2**62),
+    "dataloader_num_workers": (0, 1024),
+    "dataloader_prefetch_factor": (1, 2**16),
+    "ddp_timeout": (1, _MANY),
+}
+_MAX_LEARNING_RATE = 1e6
+
+
+def check_ranges(values: dict[str, Any]) -> None:
+    for name, (lowest, highest) in _RANGES.items():
+        check_range(name, values.get(name), lowest, highest)
+    if not values["learning_rate"] <= _MAX_LEARNING_RATE:  # the optimiser refuses a negative one
+        check_range("learning_rate", values["learning_rate"], 0, _MAX_LEARNING_RATE)
+
+
+def check_parallelism(trainer: Any) -> None:
+    """For a baseline too, which must train at the batch size of its twin."""
+    if trainer.args.n_gpu > 1:
+        raise CCLError(
+            "One process would drive several GPUs with DataParallel; start it with accelerate launch, "
+            "or choose one GPU with CUDA_VISIBLE_DEVICES."
+        )
+    if trainer.get_tp_size() * trainer.get_cp_size() * trainer.get_sp_size() > 1:
+        raise CCLError("Tensor, context and sequence parallelism are not supported; use DDP or FSDP.")
+
+
+def warn_of_idle_arguments(args: Any) -> None:
+    """They are not refused, because published recipes are full of them."""
+    for names, reason in _idle_arguments(args):
+        for name in names:
+            if getattr(args, name, None) != getattr(TrainingArguments, name, None):
+                logger.warning("--%s has no effect %s.", name, reason)
+
+
+def _idle_arguments(args: Any) -> list[tuple[tuple[str, ...], str]]:
+    hub = ("hub_model_id", "hub_private_repo", "hub_strategy", "hub_always_push", "hub_revision")
+    ddp = ("ddp_find_unused_parameters", "ddp_bucket_cap_mb", "ddp_broadcast_buffers", "ddp_static_graph")
+    adam = ("adam_beta1", "adam_beta2", "adam_epsilon")
+    optimiser, scheduler = args.optim.value, args.lr_scheduler_type.value
+    has_moments = optimiser not in ("sgd", "adagrad", "rmsprop", "adafactor")
+    has_targets = optimiser.startswith(("galore", "apollo"))
+    cases = [
+        (args.max_steps > 0, ("num_train_epochs",), "beside --max_steps"),
+        (args.eval_strategy != "steps", ("eval_steps",), "without --eval_strategy steps"),
+        (args.eval_strategy == "no", ("eval_delay",), "under --eval_strategy no"),
+        (args.save_strategy != "steps", ("save_steps",), "without --save_strategy steps"),
+        (args.save_strategy == "no", ("save_only_model", "load_best_model_at_end"), "under --save_strategy no"),
+        (scheduler in ("constant", "reduce_lr_on_plateau"), ("warmup_steps",), f"under the {scheduler} scheduler"),
+        (not has_moments, adam, f"under --optim {optimiser}"),
+        (not has_targets, ("optim_target_modules",), f"under --optim {optimiser}"),
+        (not args.activation_checkpointing, ("activation_checkpointing_kwargs",), "without checkpointing"),
+        (not args.use_liger_kernel, ("liger_kernel_config",), "without --use_liger_kernel"),
+        (not args.push_to_hub, hub, "without --push_to_hub"),
+        (args.world_size == 1, ddp, "in a single process"),
+        (args.device.type == "cpu", ("fp16",), "on a CPU, where --bf16 has"),
+    ]
+    return [(names, reason) for holds, names, reason in cases if holds]

@@ -1,0 +1,72 @@
+"""Which of the Trainer's checkpoints are whole, wherever a run was killed."""
+
+import json
+import logging
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from transformers import TrainerState
+from transformers.trainer_utils import get_last_checkpoint
+
+from ...errors import CCLError
+
+logger = logging.getLogger(__name__)
+
+TRAINER_STATE = "trainer_state.json"
+_ASIDE = "_replaced-"  # neither rotated nor uploaded
+
+
+def saved_state(folder: Path) -> TrainerState | None:
+    """The Trainer writes its state last, so a torn checkpoint has none."""
+    try:
+        return TrainerState.load_from_json(str(folder / TRAINER_STATE))
+    except (FileNotFoundError, NotADirectoryError, UnicodeDecodeError, json.JSONDecodeError):
+        return None
+
+
+def saved_update(folder: Path) -> int | None:
+    """The update that the folder's model is from."""
+    state = saved_state(folder)
+    return None if state is None else state.global_step
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    checkpoints = {update: path for path in folder.glob("checkpoint-*") if (update := saved_update(path))}
+    return checkpoints.get(max(checkpoints, default=0))
+
+
+def choose_checkpoint(folder: Path, asked: str | bool | None) -> Path | None:
+    """For `resume_from_checkpoint`. Many scripts ask for the last by name, which is as good as True."""
+    if not asked:
+        return None
+    if asked is not True and saved_update(Path(asked)) is not None:
+        return Path(asked)
+    newest = get_last_checkpoint(folder) if folder.is_dir() else None
+    if asked is not True and (newest is None or Path(asked).resolve() != Path(newest).resolve()):
+        raise CCLError(f"{asked} is not a whole checkpoint; pass resume_from_checkpoint=True to take the last.")
+    if newest is None:
+        raise CCLError(f"No valid checkpoint found in {folder}; leave resume_from_checkpoint out to start a run.")
+    whole = last_checkpoint(folder)
+    if saved_update(Path(newest)) is None:
+        logger.warning("%s was not written to its end, so the run goes on from %s.", newest, whole or "its start")
+    return whole
+
+
+def set_aside(checkpoint: Path) -> None:
+    """Before its name is written again: on pre-emption, or by a run that began further back."""
+    if saved_update(checkpoint) is not None:
+        with suppress(FileNotFoundError):  # under save_on_each_node, the nodes may share a disk
+            checkpoint.rename(checkpoint.with_name(_ASIDE + checkpoint.name))
+
+
+def settle_replacements(folder: Path) -> None:
+    """Drop what was set aside if its successor is whole, and otherwise put it back."""
+    for aside in folder.glob(f"{_ASIDE}checkpoint-*"):
+        checkpoint = aside.with_name(aside.name.removeprefix(_ASIDE))
+        if saved_update(checkpoint) is None and saved_update(aside) is not None:
+            shutil.rmtree(checkpoint, ignore_errors=True)
+            aside.rename(checkpoint)
+        else:
+            (aside / TRAINER_STATE).unlink(missing_ok=True)  # first, so that half of it never counts as whole
+            shutil.rmtree(aside, ignore_errors=True)
