@@ -10,6 +10,7 @@ from ..core.settings import flag, from_mapping
 from ..errors import CCLError
 from ..evaluation.options import SplitOptions
 from ..huggingface import require_extra
+from ..llm.options import DTYPE_HELP, DTYPES
 from .finetune import either_spelling
 from .score import print_notes
 
@@ -33,6 +34,7 @@ def add_parser(commands: Any) -> None:
     add("ccl_plugin", metavar="FILE", help="the Python file that registers the run's view, if that is your own")
     add("language_pair", "-l", metavar="SRC-TGT", help="for a language model, as in ccl finetune")
     add("max_length", type=int, metavar="N", help="for a language model, truncate an example to N tokens")
+    add("dtype", choices=DTYPES, help=f"for a language model, the {DTYPE_HELP}")
     parser.set_defaults(run=_run)
 
 
@@ -57,7 +59,7 @@ def _run(args: argparse.Namespace) -> None:
     check_replaceable(out, own_columns)
 
     if checkpoint.is_file():
-        _refuse(args, "a fairseq checkpoint", "language_pair", "max_length")
+        _refuse(args, "a fairseq checkpoint", "language_pair", "max_length", "dtype")
         from ..workflows.difficulty_of_split import load_sentences
 
         scorer, sentences = checkpoint, load_sentences(checkpoint, options)

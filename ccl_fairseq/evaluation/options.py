@@ -26,6 +26,7 @@ class SplitOptions:
     user_dir: str | None = None
     language_pair: str | None = None
     max_length: int | None = None
+    dtype: str | None = None
 
 
 @dataclass

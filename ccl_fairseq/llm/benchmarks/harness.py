@@ -25,8 +25,8 @@ logging.getLogger("lm_eval").setLevel(logging.ERROR)
 
 
 class HarnessModel(HFLM):
-    def __init__(self, name: str, batch_size: int) -> None:
-        model, tokenizer = load_for_inference(name)
+    def __init__(self, name: str, batch_size: int, dtype: str | None = None) -> None:
+        model, tokenizer = load_for_inference(name, dtype)
         self.is_chat_model = tokenizer.chat_template is not None
         choose_template(tokenizer, "auto")
         super().__init__(model, tokenizer=tokenizer, batch_size=batch_size)

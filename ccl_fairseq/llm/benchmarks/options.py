@@ -16,6 +16,7 @@ class BenchmarkOptions:
     no_chat_template: bool = False
     run_code: bool = False
     batch_size: int = 4
+    dtype: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("limit", "max_new_tokens", "batch_size"):

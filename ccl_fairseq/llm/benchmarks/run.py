@@ -22,7 +22,7 @@ def default_folder(model: str) -> Path:
 
 def run_benchmarks(model: str, out: Path, options: BenchmarkOptions, note: Callable[[str], None]) -> Results:
     require_extra("ccl benchmark", "benchmark")
-    settings = {name: getattr(options, name) for name in ("limit", "max_new_tokens", "no_chat_template")}
+    settings = {name: getattr(options, name) for name in ("limit", "max_new_tokens", "no_chat_template", "dtype")}
     results = open_results(out, model, settings)
     names = [name for name in BENCHMARKS if name in (options.tasks or BENCHMARKS)]
     if "humaneval" in names and "humaneval" not in results.tasks and not options.run_code:
@@ -59,7 +59,7 @@ def _add_benchmarks(
 
     # All data first, so that a fault in the last benchmark does not wait for the others to run.
     tasks = {name: load_tasks(BENCHMARKS[name], local) for name, local in data.items()}
-    model = HarnessModel(model_name, options.batch_size)
+    model = HarnessModel(model_name, options.batch_size, options.dtype)
     out.mkdir(parents=True, exist_ok=True)
     for name, local in data.items():
         note(f"Running {name}.")
