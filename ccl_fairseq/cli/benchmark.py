@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..core.settings import from_mapping
+from ..core.settings import flag, from_mapping
 from ..llm.benchmarks.catalogue import BENCHMARKS
 from ..llm.benchmarks.options import BenchmarkOptions
+from ..llm.options import DTYPE_HELP, DTYPES, check_range
 
 
 def add_parser(commands: Any) -> None:
@@ -27,20 +28,31 @@ def add_parser(commands: Any) -> None:
     add("--max-new-tokens", type=int, metavar="N", help="cut every answer at N tokens")
     add("--no-chat-template", action="store_true", help="give few-shot prompts as plain text to a chat model too")
     add("--batch-size", type=int, metavar="N", help="prompts at a time (default: %(default)s)")
+    add("--dtype", choices=DTYPES, help=DTYPE_HELP)
     add("--judged", type=Path, metavar="FILE", help="run nothing, and add AE from alpaca_eval's annotations.json")
     add("--json", action="store_true", help="print the results file in place of the table")
     parser.set_defaults(run=_run, **vars(BenchmarkOptions()))
 
 
 def _run(args: argparse.Namespace) -> None:
+    from ..llm.benchmarks.results import open_results
     from ..llm.benchmarks.run import add_judgement, default_folder, run_benchmarks
     from ..llm.benchmarks.table import as_table
 
     out = args.out or default_folder(args.model)
     if args.judged:
+        for name, default in vars(BenchmarkOptions()).items():
+            if getattr(args, name) != default:
+                _note(f"{flag(name)} has no effect beside --judged, which runs nothing.")
+        if Path(args.model).is_dir():  # the model itself may be gone by the time that its answers are judged
+            open_results(out, args.model, {})  # refuses those of another
         results = add_judgement(args.judged, out)
     else:
-        results = run_benchmarks(args.model, out, from_mapping(BenchmarkOptions, vars(args)), _note)
+        options = from_mapping(BenchmarkOptions, vars(args))
+        check_range("limit", options.limit, 1, sys.maxsize)
+        if options.run_code and options.tasks and "humaneval" not in options.tasks:
+            _note("--run-code has no effect without humaneval in --tasks.")
+        results = run_benchmarks(args.model, out, options, _note)
     print(json.dumps(results.as_record(), indent=2) if args.json else as_table(results, out))
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..core.loss import SentenceLosses
@@ -15,17 +14,18 @@ from ..core.views import VIEWS
 from ..errors import CCLError
 from ..evaluation.difficulty.scoring import Sentences
 from ..evaluation.options import SplitOptions
-from ..llm.models import choose_max_length, load_for_inference
+from ..llm.models import check_token_ids, choose_max_length, highest_token, load_for_inference
+from ..llm.provenance import description_file, read_description, warn_of_other_tasks
 from ..llm.records.dataset import EncodedDataset, pad_batch, padding_token
 from ..llm.records.encoding import Encoder
 from ..llm.records.prompts import choose_template
 from ..llm.records.reading import Example, Translation, parse_direction, read_examples
 from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
-from ..llm.trainer.ccl_trainer import STATE_FILE
+from ..llm.trainer.ccl_trainer import read_state
+from ..llm.trainer.checkpoints import last_checkpoint
 from ..llm.trainer.loss import TwoViewLoss
 from ..llm.trainer.second_view import second_view_of
 from ..llm.trainer.settings import TrainerSettings
-from ..llm.tuning.output_folder import FILE_NAME, last_checkpoint, read_description
 
 _GPU_BATCH = 8  # on a CPU, padding costs more than batching saves
 
@@ -33,8 +33,8 @@ _GPU_BATCH = 8  # on a CPU, padding costs more than batching saves
 def load_sentences(name: str, options: SplitOptions) -> Sentences:
     if options.data is None:
         raise CCLError(f"To score with the language model {name}, give the file of records as --data.")
-    paths = (Path(name, FILE_NAME), Path(name).absolute().parent / FILE_NAME)
-    description: dict[str, Any] = next((read_description(path) for path in paths if path.is_file()), {"run": {}})
+    path = description_file(name)
+    description: dict[str, Any] = read_description(path) if path else {"run": {}}
     settings, seed = from_mapping(TrainerSettings, description["run"]), description["run"].get("seed", 42)
     if options.criterion is not None:
         check_choice("criterion", options.criterion, [f"ccl_{view}" for view in VIEWS.classes])
@@ -46,11 +46,13 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
     records = read_examples(options.data, parse_direction(options.language_pair), for_training=True)
     examples = _of_split(records, options.split, set(description.get("held_out_records", ())))
 
-    model, tokenizer = load_for_inference(name)
+    model, tokenizer = load_for_inference(name, options.dtype)
+    warn_of_other_tasks(name, examples)
     model.config.use_cache, causal = False, not model.config.is_encoder_decoder
     choose_template(tokenizer, "auto")
     max_length = choose_max_length(options.max_length, model.config, name)
     dataset = EncodedDataset(options.data, examples, Encoder(tokenizer, causal), max_length, options.split)
+    check_token_ids(highest_token(dataset), model.config, name)
     key = {"train": "set of training data", "valid": "set of validation data"}.get(options.split)
     if key in description["run"] and description["run"][key] != dataset.digest():
         raise CCLError(
@@ -98,5 +100,5 @@ def _texts(examples: list[Example]) -> dict[str, list[str]]:
 
 
 def _curriculum(name: str) -> dict[str, Any] | None:
-    path = (last_checkpoint(Path(name)) or Path(name)) / STATE_FILE
-    return torch.load(path, map_location="cpu", weights_only=True)["curriculum"] if path.is_file() else None
+    state = read_state(last_checkpoint(Path(name)) or Path(name))
+    return state["curriculum"] if state else None
