@@ -31,7 +31,10 @@ def add_parser(commands: Any) -> None:
         help="build the environment that ccl score --comet runs in",
         description="Install unbabel-comet into $CCL_COMET_ENV, by default ~/.cache/ccl-fairseq/comet.",
     )
-    install.set_defaults(run=lambda _: print(f"COMET is in {install_comet()}; ccl score --comet will use it."))
+    install.add_argument("--torch", metavar="REQUIREMENT", help="such as torch==2.13.0 (default: the build in use)")
+    install.set_defaults(
+        run=lambda args: print(f"COMET is in {install_comet(args.torch)}; ccl score --comet will use it.")
+    )
 
 
 def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None:

@@ -6,10 +6,10 @@ import subprocess
 import sys
 import tempfile
 import venv
-from importlib.metadata import version
 from pathlib import Path
 
 from ...errors import CCLError
+from .comet_torch import install_torch
 
 DEFAULT_MODEL = "Unbabel/wmt22-comet-da"
 _REQUIREMENTS = ["unbabel-comet==2.2.7", "setuptools<81"]  # it imports pkg_resources, and does not say so
@@ -21,15 +21,15 @@ def environment() -> Path:
     return Path(os.environ.get("CCL_COMET_ENV") or cache / "ccl-fairseq" / "comet").absolute()
 
 
-def install_comet() -> Path:
-    """Safe to run again, after an interruption too."""
+def install_comet(torch: str | None = None) -> Path:
+    """Safe to run again, after an interruption too. `torch` is a requirement, in the place of our own build."""
     folder = environment()
     if not (folder / "bin" / "python").exists() and folder.exists() and any(folder.iterdir()):
         raise CCLError(f"{folder} holds other files and no Python environment; set CCL_COMET_ENV to a new folder.")
     if not (folder / "bin" / "pip").exists():
         venv.create(folder, symlinks=True, with_pip=True)
-    torch = f"torch=={version('torch').partition('+')[0]}"  # a release that is known to suit this machine
-    if subprocess.run([folder / "bin" / "python", "-m", "pip", "install", torch, *_REQUIREMENTS]).returncode:
+    pip = [str(folder / "bin" / "python"), "-m", "pip", "install"]
+    if subprocess.run([*pip, install_torch(pip, torch), *_REQUIREMENTS]).returncode:
         raise CCLError(f"pip could not install COMET into {folder}; its message is above.")
     return folder
 
