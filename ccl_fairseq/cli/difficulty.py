@@ -11,7 +11,10 @@ from ..errors import CCLError
 from ..evaluation.options import SplitOptions
 from ..huggingface import require_extra
 from .finetune import either_spelling
+from .repeats import GivenFlags
 from .score import print_notes
+
+_GIVEN_ONCE = ("split", "data", "out", "criterion", "image_features", "user_dir", "ccl_plugin", "language_pair")
 
 
 def add_parser(commands: Any) -> None:
@@ -33,13 +36,14 @@ def add_parser(commands: Any) -> None:
     add("ccl_plugin", metavar="FILE", help="the Python file that registers the run's view, if that is your own")
     add("language_pair", "-l", metavar="SRC-TGT", help="for a language model, as in ccl finetune")
     add("max_length", type=int, metavar="N", help="for a language model, truncate an example to N tokens")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run, given=GivenFlags(parser, *_GIVEN_ONCE))
 
 
 def _run(args: argparse.Namespace) -> None:
     from ..evaluation.difficulty.scoring import write_difficulties
     from ..evaluation.difficulty.table import check_replaceable
 
+    args.given.refuse_lost_values(args, *_GIVEN_ONCE)
     if args.ccl_plugin is not None:
         load_plugin(args.ccl_plugin)
     if args.draws < 1:

@@ -4,13 +4,18 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..core.settings import from_mapping
+from ..core.settings import flag, from_mapping
 from ..data.cipher import ALPHABETS
-from ..data.folder import BPE_CODES, SUBWORD_MODEL, TOKENIZER_FILE, read_manifest
+from ..data.folder import TOKENIZER_FILE, read_manifest, subword_model_in
 from ..data.options import TextOptions
+from ..errors import CCLError
 from .prepare import add_output, print_filtered
+from .repeats import GivenFlags
 
 _FAIRSEQ_MAX_POSITIONS = 1024
+_CHARACTERS_SHOWN = 10
+_GIVEN_ONCE = ("train", "valid", "test", "out", "tokenizer", "vocabulary_from", "cipher_keys")
+_OF_SENTENCEPIECE = ("vocab_size", "character_coverage")
 
 
 def add_parsers(kinds: Any) -> None:
@@ -63,9 +68,10 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     add("--bpe-merges", type=int, metavar="N", help="for tokenised text: subword-nmt's BPE in place of SentencePiece")
     add("--tokenizer", metavar="NAME", help="for vl_t5: use this Hugging Face T5's subwords, and learn none")
     add("--source-prefix", metavar="TEXT", help="put before each source (default: that model's, if it has one)")
+    add("--vocabulary-from", metavar="FOLDER", help="use this prepared folder's subwords, as a model of it needs")
     add("--cipher-keys", type=int, nargs="+", metavar="K", help="add an enciphered source for each, for ccl_cipherdaug")
     add("--cipher-alphabet", choices=ALPHABETS, help="a to z, or the training source's letters (default: corpus)")
-    parser.set_defaults(**vars(TextOptions("", "")))
+    parser.set_defaults(**vars(TextOptions("", "")), given=GivenFlags(parser, *_GIVEN_ONCE, *_OF_SENTENCEPIECE))
 
 
 def _run_text(args: argparse.Namespace) -> None:
@@ -86,6 +92,9 @@ def _prepare(prefixes: dict[str, str | Path], image_lists: dict[str, Path] | Non
     from ..data.prepare_text import prepare_text
 
     options = from_mapping(TextOptions, vars(args))
+    options.check()
+    args.given.refuse_lost_values(args, *_GIVEN_ONCE)
+    _refuse_idle_settings(args)
     for split, report in prepare_text(prefixes, args.out, options, image_lists).items():
         images = " with their images" * report.has_images
         print(f"{split}: kept {report.kept:,} of {report.lines:,} pairs{images}, {report.subwords:,} subwords")
@@ -94,19 +103,31 @@ def _prepare(prefixes: dict[str, str | Path], image_lists: dict[str, Path] | Non
             print(f"  {report.with_empty_side:,} with an empty side, kept in place")
         if report.unknown:
             print(f"  {report.unknown:,} subwords are <unk>: the subword model lacks their characters")
+        if report.lacking:
+            shown = " ".join(list(report.lacking)[:_CHARACTERS_SHOWN])
+            print(f"  the vocabulary lacks {len(report.lacking):,} characters,", end=" ")
+            print(f"which occur {sum(report.lacking.values()):,} times; the commonest are {shown}")
         if report.longest >= _FAIRSEQ_MAX_POSITIONS:
             limit = report.longest + 1
             print(f"  a sentence is too long for fairseq's defaults: set --max-source-positions {limit}", end=" ")
             print(f"--max-target-positions {limit}, and --max-tokens no lower")
-    model = TOKENIZER_FILE if options.tokenizer else BPE_CODES if options.bpe_merges else SUBWORD_MODEL
+    model = Path(subword_model_in(args.out) or "").name
     print(f"Wrote {args.out}, with the subword model {model} inside.")
-    if options.tokenizer:
+    if model == TOKENIZER_FILE:
         prefix = (read_manifest(args.out) or {})["source_prefix"]
         print(f"Each source starts with {prefix!r}." if prefix else "No prefix was added; --source-prefix gives one.")
     if options.cipher_keys:
         print(f"It has views for --criterion ccl_cipherdaug, with keys: {' '.join(map(str, options.cipher_keys))}.")
     if not (options.source_lang + options.target_lang).replace("_", "").isalnum():
         print(f"fairseq cannot infer these language codes: pass it -s {options.source_lang} -t {options.target_lang}.")
+
+
+def _refuse_idle_settings(args: argparse.Namespace) -> None:
+    """`TextOptions.check` cannot tell a setting that was given its default value from one that was left out."""
+    for other in ("bpe_merges", "tokenizer", "vocabulary_from"):
+        for name in _OF_SENTENCEPIECE:
+            if getattr(args, other) and name in args.given:
+                raise CCLError(f"{flag(other)} would ignore {flag(name)}; drop one.")
 
 
 def _add_iwslt14(kinds: Any) -> None:

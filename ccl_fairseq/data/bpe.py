@@ -31,11 +31,16 @@ def learn_bpe_subwords(sentences: Iterable[str], merges: int) -> Subwords:
             counts[piece] += count
     # fairseq's four special symbols cannot be listed again, so a word that spells one is unknown.
     pieces = sorted(counts.keys() - {"<s>", "<pad>", "</s>", "<unk>"}, key=lambda piece: (-counts[piece], piece))
-    ids = {piece: index for index, piece in enumerate(pieces, FIRST_ID)}
     # A multiple of 8 suits tensor cores.
     pieces += [f"madeupword{index:04d}" for index in range(-(FIRST_ID + len(pieces)) % 8)]
+    return bpe_subwords(codes.getvalue(), pieces)
+
+
+def bpe_subwords(codes: str, pieces: list[str]) -> Subwords:
+    bpe = BPE(io.StringIO(codes))
+    ids = {piece: index for index, piece in enumerate(pieces, FIRST_ID)}
 
     def encode(batch: Sequence[str]) -> list[list[int]]:
         return [[ids.get(piece, UNKNOWN_ID) for piece in bpe.segment_tokens(line.split())] for line in batch]
 
-    return Subwords(BPE_CODES, codes.getvalue().encode(), pieces, encode)
+    return Subwords(BPE_CODES, codes.encode(), pieces, encode)

@@ -42,6 +42,11 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     return manifest
 
 
+def subword_model_in(folder: Path) -> Path | None:
+    """Of a text folder."""
+    return next(filter(Path.is_file, (folder / name for name in (SUBWORD_MODEL, BPE_CODES, TOKENIZER_FILE))), None)
+
+
 def rows_in_corpus(folder: Path | None, split: str, sentences: int) -> tuple[int, Sequence[int]]:
     """How many lines the user's own corpus had, and the place of each sentence among them, counting from 0."""
     report = ((folder and read_manifest(folder)) or {}).get("splits", {}).get(split, {})

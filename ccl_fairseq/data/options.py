@@ -23,6 +23,7 @@ class TextOptions:
     cipher_alphabet: str | None = None  # corpus, if there are keys
     tokenizer: str | None = None
     source_prefix: str | None = None  # the tokeniser's model's own
+    vocabulary_from: str | None = None  # a prepared folder
 
     def as_flags(self) -> list[str]:
         """The words that give these settings on the command line, `overwrite` aside."""
@@ -55,7 +56,12 @@ class TextOptions:
         learning = (self.vocab_size, self.character_coverage, self.bpe_merges)
         if self.tokenizer and learning != (TextOptions.vocab_size, 1, None):
             raise CCLError("--tokenizer learns no subwords; drop --vocab-size, --character-coverage and --bpe-merges.")
-        if self.source_prefix and not self.tokenizer:
+        if self.vocabulary_from and (self.tokenizer or learning != (TextOptions.vocab_size, 1, None)):
+            raise CCLError(
+                "--vocabulary-from learns no subwords; drop --vocab-size, --character-coverage, --bpe-merges "
+                "and --tokenizer."
+            )
+        if self.source_prefix and not (self.tokenizer or self.vocabulary_from):
             raise CCLError("--source-prefix is for a pretrained model; give its --tokenizer too.")
         if self.cipher_alphabet not in (None, *ALPHABETS):
             raise CCLError(f"--cipher-alphabet must be {' or '.join(ALPHABETS)}, not {self.cipher_alphabet!r}.")

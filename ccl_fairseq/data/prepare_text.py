@@ -16,9 +16,11 @@ from .bpe import learn_bpe_subwords
 from .cipher import Cipher
 from .cipher_views import choose_alphabet, describe_views, source_names
 from .corpus import Corpus, find_file
+from .earlier_vocabulary import EarlierVocabulary
 from .folder import FILTERED_LINES, KEPT_LINES, check_destination, write_manifest
 from .images.names import image_list, read_image_names
 from .options import TextOptions
+from .references import describe_references, keep_references
 from .sentence_pieces import learn_sentence_pieces
 from .subwords import END_ID, FIRST_ID, UNKNOWN_ID, Subwords
 from .t5_subwords import read_t5_subwords, translation_prefix
@@ -38,6 +40,7 @@ class SplitReport:
     subwords: int = 0
     unknown: int = 0
     has_images: bool = False
+    lacking: dict[str, int] = field(default_factory=dict)  # characters, under --vocabulary-from
 
 
 def prepare_text(
@@ -49,6 +52,7 @@ def prepare_text(
     """
     options.check()
     check_destination(out, options.overwrite)
+    earlier = EarlierVocabulary(Path(options.vocabulary_from)) if options.vocabulary_from else None
     langs = (options.source_lang, options.target_lang)
     corpora = {split: Corpus.open(prefix, *langs) for split, prefix in prefixes.items()}
     image_lists = _find_image_lists(prefixes) if image_lists is None else image_lists
@@ -56,15 +60,21 @@ def prepare_text(
         deque(read_image_names(path, corpora[split].lines), maxlen=0)  # so that a fault shows at once
     if options.tokenizer and options.source_prefix is None:
         options = replace(options, source_prefix=translation_prefix(options.tokenizer, *langs))
-    alphabet = choose_alphabet(options, corpora["train"].source_characters()) if options.cipher_keys else None
+    if earlier:
+        options = replace(options, source_prefix=earlier.source_prefix(options))
+    choose = earlier.alphabet if earlier else choose_alphabet
+    alphabet = choose(options, corpora["train"].source_characters()) if options.cipher_keys else None
     ciphers = [] if alphabet is None else [Cipher(alphabet, key) for key in options.cipher_keys]
 
     with atomic_folder(out) as folder:
-        subwords = _learn(corpora["train"], ciphers, options)
+        subwords = earlier.subwords if earlier else _learn(corpora["train"], ciphers, options)
         (folder / subwords.file_name).write_bytes(subwords.model)
         reports = {split: SplitReport(corpus.lines) for split, corpus in corpora.items()}
         for split, corpus in corpora.items():
-            rows = _encode(_texts(corpus, ciphers, f"Writing {split}"), subwords)
+            texts = _texts(corpus, ciphers, f"Writing {split}")
+            if earlier:
+                texts = earlier.counting_lacks(texts, reports[split].lacking)
+            rows = _encode(texts if split == "train" else keep_references(texts, folder, split, langs), subwords)
             if split == "train":
                 rows = _filter(rows, folder, options, reports[split])
             if options.source_prefix:
@@ -78,6 +88,8 @@ def prepare_text(
                 _write_image_list(image_lists[split], folder, split, reports[split])
         manifest = {name: value for name, value in asdict(options).items() if name != "overwrite"}
         manifest["splits"] = {split: asdict(report) for split, report in reports.items()}
+        held_out = (split for split in corpora if split != "train")
+        manifest["references"] = {split: describe_references(folder, split, langs) for split in held_out}
         if alphabet is not None:
             manifest["cipher"] = describe_views(folder, list(corpora), options, alphabet)
         write_manifest(folder, manifest)

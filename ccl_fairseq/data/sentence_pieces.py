@@ -1,9 +1,10 @@
-"""Learning a SentencePiece model."""
+"""Learning and reading a SentencePiece model."""
 
 import io
 import random
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import sentencepiece
 
@@ -40,9 +41,21 @@ def learn_sentence_pieces(
         )
     except RuntimeError as error:
         raise CCLError(_explain(str(error), vocab_size)) from None
-    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    return _subwords(model.getvalue())
+
+
+def read_sentence_pieces(path: Path) -> Subwords:
+    try:
+        return _subwords(path.read_bytes())
+    except RuntimeError:
+        raise CCLError(f"{path} is damaged, or is not a SentencePiece model; restore it.") from None
+
+
+def _subwords(model: bytes) -> Subwords:
+    processor = sentencepiece.SentencePieceProcessor()
+    processor.LoadFromSerializedProto(model)
     pieces = [processor.id_to_piece(index) for index in range(FIRST_ID, len(processor))]
-    return Subwords(SUBWORD_MODEL, model.getvalue(), pieces, lambda batch: processor.encode(list(batch)))
+    return Subwords(SUBWORD_MODEL, model, pieces, lambda batch: processor.encode(list(batch)))
 
 
 def _sample(sentences: Iterable[str], share: float) -> Iterator[str]:

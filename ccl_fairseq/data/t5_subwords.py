@@ -4,6 +4,8 @@ T5 numbers padding, the end and the unknown 0, 1 and 2, and fairseq 1, 2 and 3. 
 """
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from ..errors import CCLError
 from ..huggingface import loading
@@ -16,8 +18,18 @@ def read_t5_subwords(name: str, flag: str = "--tokenizer") -> Subwords:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     if (tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id) != (0, 1, 2):
         raise CCLError(f"{name} does not have a T5 tokeniser; give {flag} a model such as google-t5/t5-small.")
-    special = set(tokenizer.all_special_ids)
+    return _subwords(tokenizer, set(tokenizer.all_special_ids))
 
+
+def read_stored_t5_subwords(path: Path) -> Subwords:
+    """From a prepared folder's own copy, so the model need not be at hand."""
+    with loading("--vocabulary-from", str(path)) as transformers:
+        tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(path))
+    special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
+    return _subwords(tokenizer, special)._replace(model=path.read_bytes())
+
+
+def _subwords(tokenizer: Any, special: set[int]) -> Subwords:
     def encode(sentences: Sequence[str]) -> list[list[int]]:
         rows = tokenizer(list(sentences), add_special_tokens=False, verbose=False)["input_ids"]
         # "</s>" in a user's text must not end the sentence.

@@ -194,3 +194,19 @@ def test_only_a_line_feed_ends_a_line(tmp_path_factory, lines, end):
     path = tmp_path_factory.getbasetemp() / "lines.txt"
     path.write_bytes("".join(line + end for line in lines).encode())
     assert list(read_lines(path)) == [unicodedata.normalize("NFC", line) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--train", "more"], "--train is given twice, and .*train would be ignored"),
+        (["--test", "a", "--test", "b"], "--test is given twice, and a would"),
+        (["--cipher-keys", 1, "--cipher-keys", 2], "list all its values after one"),
+        (["--tokenizer", ""], "--tokenizer is empty"),
+        (["--vocab-size", 10_000, "--bpe-merges", 5], "--bpe-merges would ignore --vocab-size"),
+        (["--vocabulary-from", "earlier"], "--vocabulary-from learns no subwords"),
+    ],
+)
+def test_a_flag_that_would_be_ignored_is_refused(tmp_path, flags, cause):
+    with pytest.raises(SystemExit, match=cause):
+        prepare(write(tmp_path / "train"), tmp_path / "out", *flags)
