@@ -1,6 +1,6 @@
 """Repairs to fairseq builds, made on import. Nothing outside this package patches fairseq."""
 
-from . import audio, batching, checkpoints, fast_path
+from . import audio, batching, checkpoints, fast_path, saving
 
 audio.find_audio_beside_config()
 audio.read_audio_without_sox()
@@ -11,3 +11,5 @@ checkpoints.save_plain_checkpoints()
 checkpoints.forget_plugin_paths()
 checkpoints.broadcast_without_torch_load()
 fast_path.switch_off()
+saving.copy_checkpoints_whole()
+saving.leave_finished_runs()
