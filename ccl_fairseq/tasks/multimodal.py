@@ -52,9 +52,18 @@ class CCLMultimodalTranslationTask(CCLTranslationTask):
     def feature_files(self) -> "FeatureFiles":
         from ..data.images.feature_files import FeatureFiles  # other tasks need no h5py
 
+        return FeatureFiles(self._feature_paths())
+
+    def kind_of_features(self) -> str:
+        from ..data.images.kind import kind_of_features
+
+        _ = self.feature_files  # refuses paths that hold no features
+        return kind_of_features(self._feature_paths())
+
+    def _feature_paths(self) -> list[Path]:
         if not self.cfg.image_features:
             raise CCLError("ccl_multimodal_translation needs --image-features, such as ccl features writes.")
-        return FeatureFiles([Path(path).expanduser() for path in utils.split_paths(self.cfg.image_features)])
+        return [Path(path).expanduser() for path in utils.split_paths(self.cfg.image_features)]
 
     @exit_on_error()
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..data.provenance import OF_A_MODEL, as_entry, check_agreement, record_in
 from ..errors import CCLError
 from ..files import atomic_file
 from ..weights import first_mismatch
@@ -29,7 +30,7 @@ def last_checkpoints(folder: Path, count: int, by: str) -> list[Path]:
 
 
 def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
-    """The mean of the models, with the last checkpoint's settings and nothing to resume from."""
+    """The mean of the models, with the last checkpoint's settings and record, and nothing to resume from."""
     resolved = [path.resolve() for path in paths]
     if len({*resolved, out.resolve()}) <= len(paths):
         raise CCLError("A checkpoint is named twice, as an input or as --out; name each once.")
@@ -40,8 +41,13 @@ def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
     state = _load(paths[-1])
     model = state["model"]
     sums = {name: value.to(torch.float64, copy=True) for name, value in model.items() if value.is_floating_point()}
+    record, recorded_by = record_in(state, paths[-1]), paths[-1]
     for path in paths[:-1]:
-        other = _load(path)["model"]
+        checkpoint = _load(path)
+        other, theirs = checkpoint["model"], record_in(checkpoint, path)
+        check_agreement(f"Unlike {recorded_by}, {path}", theirs, record, OF_A_MODEL, "average one model's checkpoints")
+        if not record:
+            record, recorded_by = theirs, path
         if differing := first_mismatch(model, other):
             raise CCLError(f"{path} and {paths[-1]} differ in {differing}; average one model's checkpoints.")
         for name, total in sums.items():
@@ -51,7 +57,7 @@ def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
     state.get("task_state", {}).pop("ccl", None)
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(out) as draft, draft.open("wb") as file:
-        torch.save(plain_state(state), file)
+        torch.save(plain_state(state | as_entry(record)), file)
 
 
 @contextmanager

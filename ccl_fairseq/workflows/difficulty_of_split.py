@@ -21,12 +21,14 @@ from ..core.settings import CCLSettings, check_choice
 from ..criterions import ConsistencyCriterion
 from ..data.folder import rows_in_corpus
 from ..data.images.names import image_list, read_image_names
+from ..data.provenance import difference, record_in
 from ..datasets.images import ImageDataset
 from ..datasets.speech import SpeechDataset
 from ..errors import CCLError
 from ..evaluation.difficulty.scoring import Sentences
 from ..evaluation.options import SplitOptions
 from ..evaluation.scores.text import Text
+from ..tasks.describing import describe_split
 from ..tasks.hook import CurriculumHook
 from ..tasks.host import STATE_KEY
 from ..tasks.scoring import Scorer
@@ -42,9 +44,10 @@ def load_sentences(checkpoint: Path, options: SplitOptions) -> Sentences:
         state = checkpoint_utils.load_checkpoint_to_cpu(str(checkpoint))
     cfg, saved = state["cfg"], state.get("task_state", {}).pop(STATE_KEY, {}).get("curriculum")
     _give_two_views(cfg, options.criterion)
-    as_trained = deepcopy(cfg.task)
+    as_trained, record = deepcopy(cfg.task), record_in(state, checkpoint)
     if options.image_features is not None and "image_features" not in cfg.task:
         raise CCLError(f"{checkpoint} was trained without images, and would ignore --image-features; drop it.")
+    overwrite_args_by_name(cfg, {"eval_bleu": False})  # nothing is translated
     given = {"data": options.data, "image_features": options.image_features}
     overwrite_args_by_name(cfg, {name: str(value) for name, value in given.items() if value is not None})
     folder = _folder(cfg.task)
@@ -60,9 +63,10 @@ def load_sentences(checkpoint: Path, options: SplitOptions) -> Sentences:
             raise CCLError(f"{folder} holds no prepared data; give the folder that ccl prepare wrote.") from None
         raise
     notes = []
-    if not _folder(as_trained).is_dir():
+    # Loading has checked a checkpoint that has a record. For the others, the run's own folder is all there is.
+    if not record and not _folder(as_trained).is_dir():
         notes.append(f"The run's data is no longer at {_folder(as_trained)}, so only its dictionary's size is checked.")
-    elif options.data is not None and _symbols(setup_task(as_trained)) != _symbols(task):
+    elif not record and options.data is not None and _symbols(setup_task(as_trained)) != _symbols(task):
         raise other_dictionary
     model.to("cuda" if torch.cuda.is_available() else "cpu")
     criterion = task.build_criterion(cfg.criterion)
@@ -80,6 +84,9 @@ def load_sentences(checkpoint: Path, options: SplitOptions) -> Sentences:
 
     lines, rows = rows_in_corpus(folder, split.removesuffix("_st"), len(dataset))
     trained_on = split == subsets["train"] and saved is not None and len(saved["weights"]) == len(dataset)
+    if trained_on and difference(record, {"data": describe_split(task, split, "training", combined=True)}, "data"):
+        trained_on = False
+        notes.append(f"{folder} is not the run's training set, so the table has no columns from the run.")
     columns = {**_measures(task, dataset), **_texts(task, dataset, folder, split)}
     return Sentences([row + 1 for row in rows], lines, columns, score, saved if trained_on else None, notes)
 

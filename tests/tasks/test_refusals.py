@@ -31,7 +31,7 @@ STOCK_TASK = ["--task", "translation", "--criterion", "ccl_rdrop"]
 def test_refusal(data, tmp_path, flags, remedy):
     result = train(data, tmp_path, "--max-epoch", 3, *flags)
     assert remedy in result.refusal()
-    assert not result.stats("train_inner") and not list(tmp_path.iterdir())
+    assert not result.stats("train_inner") and not list(tmp_path.glob("[!.]*"))
 
 
 def test_shards_are_refused(data, tmp_path):

@@ -1,0 +1,85 @@
+"""What a checkpoint was trained on, and whether other data agrees with that.
+
+A record maps each aspect to named facts, which are plain strings and lists of numbers.
+"""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..errors import CCLError
+
+logger = logging.getLogger(__name__)
+
+KEY, FORMAT = "ccl_trained_on", 1
+ACCEPT_VARIABLE = "CCL_ACCEPT_OTHER"
+
+Facts = dict[str, str | list[float]]
+Record = dict[str, Facts]
+
+_NEW_RUN = "resume on the run's own, or start a new run from its model with --finetune-from-model and a new --save-dir"
+REMEDIES = {
+    "vocabulary": "give the run's own folder, or prepare this text with --vocabulary-from that folder "
+    "(for speech, with its --subword-model and --dictionary)",
+    "languages": "give the run's own -s, -t and folder",
+    "features": "give features of the kind that it was trained on",
+    "data": _NEW_RUN,
+    "validation": _NEW_RUN,
+    "difficulty": f"the file is read only when a run starts, so {_NEW_RUN}",
+}
+OF_A_MODEL = ("vocabulary", "languages", "features")
+
+# Features made again on other hardware differ by rounding, and those of another input by far more.
+_ROUNDING = 0.02
+
+
+def record_in(checkpoint: Mapping[str, Any], name: object) -> Record:
+    """Empty for a checkpoint of an earlier release, or of fairseq without the plugin."""
+    record = dict(checkpoint.get(KEY) or {"format": FORMAT})
+    if (version := record.pop("format", None)) != FORMAT:
+        raise CCLError(f"{name} describes its data in format {version} and this release reads {FORMAT}; upgrade.")
+    return record
+
+
+def as_entry(record: Record) -> dict[str, Any]:
+    """For the top level of a checkpoint."""
+    return {KEY: {"format": FORMAT, **record}} if record else {}
+
+
+def difference(trained_on: Record, given: Record, aspect: str) -> str | None:
+    """The first one, in words. A fact that only one side knows is none."""
+    ours = given.get(aspect, {})
+    for name, theirs in trained_on.get(aspect, {}).items():
+        if name in ours and not _agree(theirs, ours[name]):
+            are_words = aspect in ("languages", "features")
+            return f"{name} ({theirs} against {ours[name]})" if are_words else name
+    return None
+
+
+def check_agreement(
+    name: object, trained_on: Record, given: Record, aspects: Iterable[str], remedy: str | None = None
+) -> None:
+    """`name` is the checkpoint's, or says what else `trained_on` describes."""
+    for aspect in aspects:
+        if found := difference(trained_on, given, aspect):
+            refuse(aspect, f"{name} was trained with another {found}", remedy)
+
+
+def refuse(aspect: str, fault: str, remedy: str | None = None) -> None:
+    """Only warn, if the user has accepted differences in this aspect."""
+    accepted = os.environ.get(ACCEPT_VARIABLE, "").replace(",", " ").split()
+    if unknown := sorted(set(accepted) - REMEDIES.keys()):
+        raise CCLError(f"{ACCEPT_VARIABLE} takes any of {', '.join(REMEDIES)}, and not {unknown[0]}.")
+    if aspect not in accepted:
+        setting = f"{ACCEPT_VARIABLE}={','.join([*accepted, aspect])}"
+        raise CCLError(f"{fault}; {remedy or REMEDIES[aspect]}. If you mean it, set {setting} in the environment.")
+    logger.warning("%s, which %s accepts.", fault, ACCEPT_VARIABLE)
+
+
+def _agree(first: str | list[float], second: str | list[float]) -> bool:
+    if isinstance(first, str) or isinstance(second, str) or len(first) != len(second):
+        return first == second
+    return bool(np.linalg.norm(np.subtract(first, second)) <= _ROUNDING * np.linalg.norm(first))

@@ -1,0 +1,111 @@
+"""Validation BLEU as `ccl score` gives it, for a folder that `ccl prepare` wrote."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fairseq import utils
+from fairseq.data import Dictionary
+from sacrebleu import BLEU
+from torch import Tensor
+
+from ..data.folder import BPE_CODES, read_manifest, subword_model_in
+from ..data.references import read_references
+from ..errors import CCLError
+from ..evaluation.scores.languages import choose_tokenizer, parse_pair
+
+logger = logging.getLogger(__name__)
+
+_NEVER_MATCHED = "UNKNOWNTOKENINREF"  # as in fairseq
+_BPE_NAMES = ("subword_nmt", "@@ ", "@@")
+_HAN, _KANA = re.compile("[\u3400-\u9fff]"), re.compile("[\u3040-\u30ff]")
+
+
+class ValidationBleu:
+    """`joining` is the --post-process that turns the folder's subwords into text."""
+
+    def __init__(self, split: str, references: list[str], lang: str, dictionary: Dictionary, joining: str) -> None:
+        self._lang, self._dictionary, self._joining = lang, dictionary, joining
+        self._references = self._natural(references)
+        self.tokenizer = _tokenizer(lang, split, self._references)
+        try:
+            self._bleu = BLEU(force=True, tokenize=self.tokenizer)
+        except RuntimeError:
+            if not self.tokenizer.endswith("-mecab"):
+                raise
+            raise CCLError(
+                f"--eval-bleu needs the {self.tokenizer} tokeniser, as ccl score does; run: pip install "
+                f"'sacrebleu[{self.tokenizer[:2]}]', or add --eval-tokenized-bleu to score the subwords."
+            ) from None
+
+    def decode(self, tokens: Tensor) -> str:
+        return unicodedata.normalize("NFC", self._dictionary.string(tokens.int().cpu(), self._joining))
+
+    def reference(self, index: int) -> str:
+        return self._references[index]
+
+    def score(self, translations: Mapping[int, str]) -> float:
+        references = [self._references[index] for index in translations]
+        return self._bleu.corpus_score(self._natural(list(translations.values())), [references]).score
+
+    def _natural(self, lines: list[str]) -> list[str]:
+        from ..evaluation.scores.text import Text  # Moses is slow to import, and only --eval-bleu needs it
+
+        return Text("The validation text", self._lang, lines).natural
+
+
+def find_scorer(task: Any, split: str) -> ValidationBleu | None:
+    cfg, pairs, dictionary = task.cfg, task.datasets[split], task.target_dictionary
+    folder = Path(utils.split_paths(cfg.data)[0])
+    model = subword_model_in(folder)
+    if split == cfg.train_subset or pairs.tgt is None or model is None or read_manifest(folder) is None:
+        return None
+    joinings = _BPE_NAMES if model.name == BPE_CODES else ("sentencepiece",)
+    if flag := _flag_for_another_score(cfg, joinings):
+        logger.warning("With %s, BLEU on %s is fairseq's own; drop it for the BLEU of ccl score.", flag, split)
+        return None
+    references = read_references(folder, split, cfg.target_lang)
+    if references is None or len(references) != len(pairs):
+        targets = (pairs.tgt[index] for index in range(len(pairs)))
+        references = [dictionary.string(target, joinings[0], unk_string=_NEVER_MATCHED) for target in targets]
+        logger.warning(
+            "%s holds no references for %s, so BLEU is taken against its subwords, joined. %d of its sentences have "
+            "<unk>, which makes that differ from ccl score. Running ccl prepare again stores the references.",
+            folder,
+            split,
+            sum(_NEVER_MATCHED in line for line in references),
+        )
+    scorer = ValidationBleu(split, references, _language(cfg.target_lang), dictionary, joinings[0])
+    logger.info("BLEU on %s is computed as by ccl score, with the %s tokeniser.", split, scorer.tokenizer)
+    return scorer
+
+
+def _flag_for_another_score(cfg: Any, joinings: tuple[str, ...]) -> str | None:
+    if cfg.eval_tokenized_bleu:
+        return "--eval-tokenized-bleu"
+    if cfg.eval_bleu_detok != "space":
+        return f"--eval-bleu-detok {cfg.eval_bleu_detok}"
+    if cfg.eval_bleu_remove_bpe not in (None, *joinings):
+        return f"--eval-bleu-remove-bpe {cfg.eval_bleu_remove_bpe!r}, which does not join this folder's subwords"
+    return None
+
+
+def _language(code: str) -> str:
+    """A file's ending need not be a language that `ccl score` knows."""
+    try:
+        return parse_pair(f"en-{code}")[1]
+    except CCLError:
+        return code
+
+
+def _tokenizer(lang: str, split: str, references: list[str]) -> str:
+    try:
+        return choose_tokenizer(lang, split, references)
+    except CCLError:  # ccl score would ask for another -l, which training does not have
+        text = "".join(references)
+        guess = "ja" if 20 * len(_KANA.findall(text)) > len(text) else "zh" if _HAN.search(text) else "th"
+        logger.warning("%s has a script without spaces, so it is scored as %s and not as %s.", split, guess, lang)
+        return choose_tokenizer(guess, split, references)

@@ -1,0 +1,112 @@
+"""With no further flag, --eval-bleu gives what `ccl score` gives."""
+
+import json
+import shutil
+from importlib.util import find_spec
+
+import pytest
+from fairseq.data import Dictionary
+from fairseq_runs import PLUGIN, ccl, run, train, train_both
+
+from ccl_fairseq.errors import CCLError
+from ccl_fairseq.tasks.validation_bleu import ValidationBleu
+
+EVAL_BLEU = ["--eval-bleu", "--eval-bleu-args", '{"beam":1,"max_len_b":20}']
+# Enough for a BLEU well above 0, validated once.
+LEARN = [
+    *EVAL_BLEU,
+    "--max-epoch",
+    14,
+    "--validate-interval",
+    14,
+    "--save-interval",
+    14,
+    "--lr",
+    0.02,
+    "--dropout",
+    0.01,
+]
+BASELINE = ["--task", "translation", "--criterion", "label_smoothed_cross_entropy"]
+
+
+def in_chinese(line):
+    return "".join(chr(0x4E00 + sum(map(ord, word))) for word in line.split()[:3]) + "是一个句子。"
+
+
+def tokenised(line):
+    return f"{line.split()[0]} &quot; la &quot; , {line.split()[1]} ."
+
+
+def prepared(corpus, folder, lang, write, *flags):
+    """The validation set has a character that training lacks."""
+    shutil.copytree(corpus, folder)
+    for split in ("train", "valid"):
+        lines = list(map(write, (folder / f"{split}.xx").read_text().splitlines()))
+        lines[0] = "龍鳳" * (split == "valid") + lines[0]
+        (folder / f"{split}.{lang}").write_text("".join(f"{line}\n" for line in lines))
+    splits = ["--train", folder / "train", "--valid", folder / "valid"]
+    ccl("prepare", "text", *splits, "-s", "en", "-t", lang, "--out", folder / "bin", *flags)
+    return folder
+
+
+def users_bleu(folder, lang, capsys, *flags):
+    decoding = ["--gen-subset", "valid", "--beam", 1, "--max-len-b", 20, "--cpu", "--user-dir", PLUGIN]
+    result = run("generate", folder / "bin", "--path", folder / "checkpoint_last.pt", *decoding, *flags)
+    (folder / "output.txt").write_text(result.ok().log)
+    capsys.readouterr()
+    ccl("score", folder / "output.txt", "--ref", folder / f"valid.{lang}", "-l", f"en-{lang}", "--json")
+    bleu = json.loads(capsys.readouterr().out)[0]["bleu"]
+    assert bleu > 5
+    return round(bleu, 2)
+
+
+def validated(folder, data, *flags):
+    model = ["--task", "translation", "--path", folder / "checkpoint_last.pt", "--log-format", "json"]
+    return run("validate", data, "--user-dir", PLUGIN, *model, "--batch-size", 8, "--cpu", *flags).ok()
+
+
+@pytest.fixture(scope="module")
+def chinese(corpus, tmp_path_factory):
+    """On two ranks. The validation set has three batches, so one of them runs a dummy."""
+    folder = prepared(corpus, tmp_path_factory.mktemp("chinese") / "all", "zh", in_chinese, "--vocab-size", 120)
+    first, _ = train_both(folder / "bin", folder, *LEARN, "--batch-size-valid", 8)
+    return folder, first.column("valid", "bleu")
+
+
+def test_chinese_on_two_ranks(chinese, capsys):
+    folder, logged = chinese
+    assert logged == [users_bleu(folder, "zh", capsys, "--post-process", "sentencepiece")]
+    joined = validated(folder, folder / "bin", "--model-overrides", "{'eval_bleu_remove_bpe': 'sentencepiece'}")
+    assert joined.column("valid", "bleu") == logged
+
+
+def test_tokenised_text_in_bpe_under_the_stock_task(corpus, tmp_path, capsys):
+    folder = prepared(corpus, tmp_path / "all", "de", tokenised, "--bpe-merges", 60)
+    logged = train(folder / "bin", folder, *LEARN, method=BASELINE).ok().column("valid", "bleu")
+    assert logged == [users_bleu(folder, "de", capsys, "--post-process")]
+
+
+def test_a_folder_without_references_says_what_is_done(chinese, tmp_path):
+    folder, (logged,) = chinese
+    earlier = shutil.copytree(folder / "bin", tmp_path / "bin", ignore=shutil.ignore_patterns("*.ref.*"))
+    result = validated(folder, earlier)
+    assert "holds no references for valid" in result.log and "1 of its sentences have <unk>" in result.log
+    assert 0 < abs(result.column("valid", "bleu")[0] - logged) < 1
+
+
+def test_a_flag_for_another_score_gives_fairseqs_own(chinese):
+    folder, logged = chinese
+    result = validated(folder, folder / "bin", "--model-overrides", "{'eval_tokenized_bleu': True}")
+    assert "With --eval-tokenized-bleu" in result.log and result.column("valid", "bleu") != logged
+
+
+@pytest.mark.parametrize(("lang", "text", "tokenizer"), [("tgt", "这是一个句子", "zh"), ("xx", "นี่คือประโยค", "char")])
+def test_the_script_decides_where_the_files_ending_does_not(lang, text, tokenizer):
+    scorer = ValidationBleu("valid", [text], lang, Dictionary(), "sentencepiece")
+    assert scorer.tokenizer == tokenizer and scorer.score({0: text}) == pytest.approx(100)
+
+
+@pytest.mark.skipif(find_spec("MeCab") is not None, reason="the tokeniser is installed")
+def test_a_missing_tokeniser_is_named_before_training():
+    with pytest.raises(CCLError, match=r"sacrebleu\[ja\]"):
+        ValidationBleu("valid", ["これは文です"], "ja", Dictionary(), "sentencepiece")
