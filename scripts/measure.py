@@ -12,8 +12,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from unittest.mock import patch
 
 Result = TypeVar("Result")
 
@@ -67,6 +69,15 @@ def peak_megabytes(device: str) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def as_with_bf16() -> AbstractContextManager[Any]:
+    """The arithmetic of a processor that multiplies in bf16, on any."""
+    import torch
+
+    from ccl_fairseq.kernels import products
+
+    return patch.object(products, "is_faster_in", lambda dtype, _: dtype is torch.bfloat16)
+
+
 def clock() -> float:
     """After the GPU has done what it was given."""
     import torch
@@ -79,14 +90,13 @@ def clock() -> float:
 def measure_training(data: Path, flags: str, threads: int, device: str = "cpu", precision: str = "fp32") -> Measurement:
     """Stock fairseq-train, with a stopwatch on its calls."""
     os.environ.update(OMP_NUM_THREADS=str(threads), PYTHONWARNINGS="ignore")
-    flags += " --cpu" if device == "cpu" else " --distributed-world-size 1"
-    flags += f" --{precision}" if precision in ("fp16", "amp") else ""
+    flags += " --distributed-world-size 1" + " --cpu" * (device == "cpu") + f" --{precision}" * (precision != "fp32")
     with tempfile.TemporaryDirectory() as folder:
         arguments = [str(data), *shlex.split(f"{_QUIET} {flags}"), "--save-dir", folder]
-        return in_fresh_process(_train, arguments, device, precision == "bf16")
+        return in_fresh_process(_train, arguments, device)
 
 
-def _train(arguments: list[str], device: str, bf16: bool) -> Measurement:
+def _train(arguments: list[str], device: str) -> Measurement:
     from fairseq import options
     from fairseq.dataclass.utils import convert_namespace_to_omegaconf
     from fairseq.trainer import Trainer
@@ -110,7 +120,6 @@ def _train(arguments: list[str], device: str, bf16: bool) -> Measurement:
         _time(owner, name, curriculum, time.perf_counter)
     logging.disable(logging.WARNING)
     args = options.parse_args_and_arch(options.get_training_parser(), arguments)
-    args.bf16 = bf16  # as Hydra's common.bf16 does; the flag would switch on TPU mode
     main(convert_namespace_to_omegaconf(args))
     return Measurement(updates, sum(curriculum), peak_megabytes(device))
 

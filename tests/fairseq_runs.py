@@ -24,7 +24,7 @@ EPOCH = 7  # updates: an odd number, so that one of two ranks runs a dummy batch
 ANY_TINY = shlex.split(
     "--dropout 0.2 --encoder-layers 1 --decoder-layers 1 --encoder-ffn-embed-dim 16 --decoder-ffn-embed-dim 16 "
     "--encoder-attention-heads 2 --decoder-attention-heads 2 --optimizer adam --lr 0.01 --label-smoothing 0.1 "
-    "--batch-size 16 --num-workers 0 --log-format json --log-interval 1 --cpu"
+    "--batch-size 16 --num-workers 0 --log-format json --log-interval 1 --cpu --distributed-world-size 1"
 )
 TINY = ANY_TINY + shlex.split("--arch transformer --share-all-embeddings --encoder-embed-dim 16 --decoder-embed-dim 16")
 CCL = ["--task", "ccl_translation", "--criterion", "ccl_rdrop"]

@@ -11,7 +11,10 @@ from fairseq_runs import ANY_TINY, TEST_PAIRS, TRAIN_PAIRS, VALID_PAIRS
 SENTENCES = {"train": TRAIN_PAIRS, "valid": VALID_PAIRS, "test": TEST_PAIRS}
 WIDTH = 6
 TINY_WITH_IMAGES = ANY_TINY + shlex.split("--arch multimodal_transformer_tiny --encoder-embed-dim 16")
-T5 = shlex.split("--arch vl_t5 --optimizer adam --lr 0.01 --batch-size 16 --num-workers 0 --log-format json --cpu")
+T5 = shlex.split(
+    "--arch vl_t5 --optimizer adam --lr 0.01 --batch-size 16 --num-workers 0 --log-format json "
+    "--cpu --distributed-world-size 1"
+)
 PREFIX = "translate this:"
 
 

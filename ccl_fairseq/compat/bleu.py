@@ -54,15 +54,19 @@ class _Translations:
     def __init__(self) -> None:
         self._scorer: SplitScorer | None = None
         self._by_index: dict[int, str] = {}
+        self._score: float | None = 0.0  # fairseq asks for it at every line of its log
 
     def add(self, scorer: SplitScorer, translations: Mapping[int, str]) -> None:
         if scorer is not self._scorer:
             self._scorer, self._by_index = scorer, {}
         # A rank's dummy batch is the split's first over again, so by index it counts once.
         self._by_index.update(translations)
+        self._score = None
 
     def __call__(self, _: MetersDict) -> float:
-        return 0.0 if self._scorer is None else round(self._scorer.score(self._by_index), 2)
+        if self._score is None and self._scorer is not None:
+            self._score = round(self._scorer.score(self._by_index), 2)
+        return self._score or 0.0
 
 
 def score_validation_by(find_scorer: Callable[[Any, str], SplitScorer | None]) -> None:

@@ -12,6 +12,8 @@ from ..core.settings import CCLSettings
 from ..criterions.base import CCL_KEY, ConsistencyCriterion
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
+from ..kernels.adam import fuse_adam
+from ..kernels.allocator import reuse_large_blocks
 from ..kernels.fairseq_layers import sped_up
 from .host import STATE_KEY, Host
 from .run import Run
@@ -116,6 +118,10 @@ class CurriculumHook(_Task):
             return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
         if self._ccl_run is None:
             self._ccl_run = Run(self, self._ccl_host, self._ccl_model, criterion, self._ccl_batches, update_num)
+            if self._ccl_criterion.speeds_up_model:
+                fuse_adam(optimizer)
+                if sample["id"].is_cpu:
+                    reuse_large_blocks()
         self._ccl_run.before_step(self._ccl_batches)
         # A dummy batch has real ids, and they may be the validation set's.
         plan = self._ccl_run.engine.plan(torch.zeros_like(sample["id"]) if ignore_grad else sample["id"])
@@ -128,7 +134,8 @@ class CurriculumHook(_Task):
         return loss, size, log
 
     def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: Any, **kwargs: Any) -> Any:
-        loss, size, log = super().valid_step(sample, model, criterion, **kwargs)
+        with sped_up(model, isinstance(criterion, ConsistencyCriterion) and criterion.speeds_up_model):
+            loss, size, log = super().valid_step(sample, model, criterion, **kwargs)
         if self._ccl_run is None and isinstance(criterion, ConsistencyCriterion):  # fairseq-validate
             losses = probe_batch(model, criterion, sample, self._ccl_host.seed)
             log["_cl_sum"], log["_cl_count"] = sum_and_count(losses, criterion.settings.ccl_reduction).tolist()

@@ -60,7 +60,7 @@ class Host:
         if cfg.checkpoint.best_checkpoint_metric in ("train_cl", "valid_cl", "competence", "mean_weight"):
             raise CCLError("The curriculum's readings do not rank models; use --best-checkpoint-metric loss or bleu.")
         if cfg.common.tpu:
-            raise CCLError("TPU mode, which --bf16 also switches on, is not supported; use --fp16 or --amp.")
+            raise CCLError("TPUs are not supported, and with torch_xla installed --bf16 asks for one; uninstall it.")
         if cfg.distributed_training.ddp_backend == "fully_sharded":
             raise CCLError("The probe cannot run a sharded model; use --ddp-backend legacy_ddp or pytorch_ddp.")
 

@@ -15,7 +15,8 @@ fairseq-train "$work/bin" --user-dir ccl_fairseq --task ccl_translation --criter
   --encoder-layers 2 --encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --encoder-attention-heads 4 \
   --decoder-layers 2 --decoder-embed-dim 64 --decoder-ffn-embed-dim 128 --decoder-attention-heads 4 \
   --optimizer adam --adam-betas '(0.9, 0.98)' --lr 5e-3 --lr-scheduler inverse_sqrt --warmup-updates 100 \
-  --label-smoothing 0.1 --max-tokens 512 --max-epoch 6 --cpu --num-workers 0 --log-format simple \
+  --label-smoothing 0.1 --max-tokens 512 --max-epoch 6 --num-workers 0 --log-format simple \
+  --cpu --distributed-world-size 1 \
   --no-epoch-checkpoints --save-dir "$work/run" |
   tee "$work/train.log" | sed -n 's/.*| ccl_fairseq[a-z_.]* | /  /p'
 

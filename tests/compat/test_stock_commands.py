@@ -81,6 +81,8 @@ def test_torchs_protection_stays_on(data, tmp_path):
     ids=lambda model: model.split()[1],
 )
 def test_other_architectures_train_and_decode(data, tmp_path, model):
-    flags = "--dropout 0.1 --optimizer adam --batch-size 64 --max-epoch 2 --num-workers 0 --cpu"
+    flags = (
+        "--dropout 0.1 --optimizer adam --batch-size 64 --max-epoch 2 --num-workers 0 --cpu --distributed-world-size 1"
+    )
     run("train", data, "--user-dir", PLUGIN, *CCL, *model.split(), *flags.split(), "--save-dir", tmp_path).ok()
     assert len(translations(generate(data, tmp_path / "checkpoint_last.pt", "--user-dir", PLUGIN))) == TEST_PAIRS

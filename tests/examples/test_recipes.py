@@ -53,7 +53,8 @@ def test_the_multi30k_recipe_from_the_repository_to_the_table(illustrated, reque
     if model == "vl_t5":
         variables["T5"] = str(request.getfixturevalue("t5")[0])
     work, flags = tmp_path / "my work", ["--max-epoch", 2, "--batch-size", 32, "--best-checkpoint-metric", "loss"]
-    flags += ["--eval-bleu-args", '{"beam": 1, "max_len_b": 5}', "--num-workers", 0, "--cpu"]
+    flags += ["--eval-bleu-args", '{"beam": 1, "max_len_b": 5}', "--num-workers", 0]
+    flags += ["--cpu", "--distributed-world-size", 1]
     if model != "vl_t5":
         flags += ["--encoder-layers", 1, "--decoder-layers", 1]
     recipe("multi30k/run.sh", tmp_path, work, *flags, **variables)

@@ -4,19 +4,23 @@ import math
 
 import pytest
 import torch
-from fairseq_runs import CCL, PLUGIN, TINY, checkpoint, curriculum_state, history, train, write_user_dir
+from fairseq_runs import (
+    BLEU,
+    CCL,
+    PLUGIN,
+    TINY,
+    assert_same_run,
+    checkpoint,
+    curriculum_state,
+    history,
+    run,
+    train,
+    train_both,
+)
 from image_runs import T5, TINY_WITH_IMAGES, with_images
 from speech_runs import FRAMEMASK, S2T, SPEECHUT
 
-# The flag --bf16 would switch on TPU mode, so this sets what Hydra's common.bf16 does.
-BF16 = """
-import fairseq_cli.train as train
-import ccl_fairseq.tasks
-
-convert = train.convert_namespace_to_omegaconf
-train.convert_namespace_to_omegaconf = lambda args: convert(type(args)(**{**vars(args), "bf16": True}))
-"""
-FLAGS = {"fp16": ["--fp16", "--fp16-init-scale", 4], "amp": ["--amp", "--amp-init-scale", 4], "bf16": []}
+FLAGS = {"fp16": ["--fp16", "--fp16-init-scale", 4], "amp": ["--amp", "--amp-init-scale", 4], "bf16": ["--bf16"]}
 ON_A_GPU = [
     pytest.param("cuda", name, kernel, marks=pytest.mark.gpu) for name in FLAGS for kernel in ("auto", "triton")
 ]
@@ -42,13 +46,35 @@ def modality(request):
 def test_it_learns_and_the_table_stays_in_fp32(modality, device, precision, kernel, tmp_path):
     data, method, model = modality
     flags = ["--max-epoch", 2, "--ccl-kernel", kernel, "--distributed-world-size", 1, *FLAGS[precision]]
-    plugin = write_user_dir(tmp_path / "in_bf16", BF16) if precision == "bf16" else PLUGIN
     model = [flag for flag in model if flag != "--cpu" or device == "cpu"]
-    train(data, tmp_path, *flags, method=method, model=model, user_dir=plugin).ok()
+    train(data, tmp_path, *flags, method=method, model=model).ok()
     first, second = history(tmp_path)
     assert second["valid_loss"] < first["valid_loss"] and 0 < first["train_cl"] < math.inf and first["mean_weight"] != 1
     assert curriculum_state(tmp_path)["scores"]["cl"].dtype == torch.float32
     assert checkpoint(tmp_path)["cfg"]["common"][precision]
+
+
+@pytest.mark.parametrize(
+    ("device", "fit"), [("cpu", train), ("cpu", train_both), pytest.param("cuda", train, marks=pytest.mark.gpu)]
+)
+def test_bf16_resumes_with_its_fp32_master_weights(device, fit, data, tmp_path):
+    model = [flag for flag in TINY if flag != "--cpu" or device == "cpu"]
+    for folder, updates in (("whole", 10), ("broken", 5), ("broken", 10)):
+        fit(data, tmp_path / folder, "--bf16", "--ccl-duration", 9, "--max-update", updates, *BLEU, model=model)
+    whole, broken = (
+        checkpoint(tmp_path / name)["last_optimizer_state"]["ccl_fp32_params"] for name in ("whole", "broken")
+    )
+    assert all(each.dtype is torch.float32 for each in whole) and not torch.equal(whole[0], whole[0].bfloat16().float())
+    torch.testing.assert_close(whole, broken, rtol=0, atol=0 if device == "cpu" else 1e-3)
+    if device == "cpu":  # a GPU adds in another order each time
+        assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_a_stock_baseline_trains_in_bf16_and_decodes(data, tmp_path):
+    stock = ["--task", "translation", "--criterion", "label_smoothed_cross_entropy"]
+    train(data, tmp_path, "--bf16", "--max-update", 2, method=stock).ok()
+    flags = ["--user-dir", PLUGIN, "--path", tmp_path / "checkpoint_last.pt", "--max-len-b", 2, "--beam", 1, "--cpu"]
+    assert run("generate", data, *flags, "--num-workers", 0).ok().log.count("\nD-") == 50
 
 
 def test_the_triton_kernel_trains_as_the_default_one_does(data, default_run, tmp_path):

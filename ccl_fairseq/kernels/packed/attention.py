@@ -75,7 +75,7 @@ def _run(layout: _Layout, parts: tuple[Tensor, ...], out: Tensor, grads: tuple[T
     queries, keys, heads, causal, noise = layout
     size, threads = out.shape[1] // heads, torch.get_num_threads()
     longest = max(queries.width, keys.width) + _TILE
-    scratch = torch.empty(threads, longest * (4 * (size + _TILE) + 3 * longest), dtype=torch.float32)
+    scratch = torch.empty(threads, longest * (6 * (size + _TILE) + 3 * longest), dtype=torch.float32)
     tensors = (*parts, out, *grads, queries.starts, keys.starts, queries.positions, keys.positions, noise, scratch)
     arguments = _Arguments(
         *(None if tensor is None else tensor.data_ptr() for tensor in tensors),

@@ -43,7 +43,7 @@ void add_norm(real *update, const float *bias, const real *residual, const uint3
             const uint32_t *restrict draws = bits + places[row] * width, least = threshold;
             uint8_t *restrict keep = kept + row * width;
             for (int64_t i = 0; i < width; i++) keep[i] = draws[i] >= least;
-            for (int64_t i = 0; i < width; i++) sum[i] *= draws[i] >= least ? (float)dropout_scale : 0;
+            for (int64_t i = 0; i < width; i++) sum[i] *= (draws[i] >= least) * (float)dropout_scale;
         }
 #pragma omp simd reduction(+ : mean)
         for (int64_t i = 0; i < width; i++) mean += sum[i] += load(residual[row * width + i]);
@@ -126,35 +126,65 @@ static void multiply(float *restrict out, const float *left, int64_t row_step, i
         }
 }
 
-static void read_rows(float *restrict to, const real *from, int64_t step, int64_t rows, int64_t size, float factor) {
-    int64_t wide = WHOLE(size, TILE);
-    for (int64_t row = 0; row < rows; row++) {
-        for (int64_t i = 0; i < size; i++) to[row * wide + i] = load(from[row * step + i]) * factor;
-        for (int64_t i = size; i < wide; i++) to[row * wide + i] = 0;
+/* Loops of this fixed length become a few vector instructions, with no remainder to handle. */
+#define EACH_OF_TILE(i) _Pragma("omp simd") for (int i = 0; i < TILE; i++)
+
+static void read_rows(float *restrict to, const real *from, int64_t step, int64_t rows, int64_t size) {
+    int64_t wide = WHOLE(size, TILE), whole = size / TILE * TILE;
+    for (int64_t row = 0; row < rows; row++, from += step, to += wide) {
+        for (int64_t at = 0; at < whole; at += TILE) EACH_OF_TILE(i) to[at + i] = load(from[at + i]);
+        for (int64_t i = whole; i < wide; i++) to[i] = i < size ? load(from[i]) : 0;
     }
-    memset(to + rows * wide, 0, (WHOLE(rows, TILE_ROWS) - rows) * wide * sizeof *to);
+    memset(to, 0, (WHOLE(rows, TILE_ROWS) - rows) * wide * sizeof *to);
 }
 
-static void read_transposed(float *restrict to, const real *from, int64_t step, int64_t rows, int64_t size) {
-    int64_t wide = WHOLE(rows, TILE);
-    memset(to, 0, size * wide * sizeof *to);
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t i = 0; i < size; i++) to[i * wide + row] = load(from[row * step + i]);
+static void write_rows(real *restrict to, int64_t step, const float *from, int64_t rows, int64_t size) {
+    int64_t wide = WHOLE(size, TILE), whole = size / TILE * TILE;
+    for (int64_t row = 0; row < rows; row++, from += wide, to += step) {
+        for (int64_t at = 0; at < whole; at += TILE) EACH_OF_TILE(i) to[at + i] = store(from[at + i]);
+        for (int64_t i = whole; i < size; i++) to[i] = store(from[i]);
+    }
 }
 
-static void write_rows(real *restrict to, int64_t step, const float *from, int64_t rows, int64_t size, float factor) {
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t i = 0; i < size; i++) to[row * step + i] = store(from[row * WHOLE(size, TILE) + i] * factor);
+/* Of what read_rows gave. */
+static void transpose(float *restrict to, const float *from, int64_t rows, int64_t size) {
+    int64_t wide = WHOLE(size, TILE), span = WHOLE(rows, TILE);
+    memset(to, 0, size * span * sizeof *to);
+    for (int64_t row = 0; row < rows; row += TILE_ROWS)
+        for (int64_t i = 0; i < size; i++)
+            for (int r = 0; r < TILE_ROWS; r++) to[i * span + row + r] = from[(row + r) * wide + i];
 }
 
-/* Of the first `seen` scores. The rest become 0. */
-static inline void softmax(float *restrict scores, int seen, int wide) {
-    float largest = -INFINITY, total = 0;
-    for (int i = 0; i < seen; i++) largest = scores[i] > largest ? scores[i] : largest;
-#pragma omp simd reduction(+ : total)
-    for (int i = 0; i < wide; i++) total += scores[i] = i < seen ? exp_of_negative(scores[i] - largest) : 0;
-    float inverse = 1 / total;
-    for (int i = 0; i < wide; i++) scores[i] *= inverse;
+/* Down each column of scores [keys, span], so that a vector holds several queries and nothing is summed across one. */
+static void softmax(float *scores, int keys, int span, bool causal, float scale) {
+    for (int first = 0; first < span; first += TILE) {
+        float largest[TILE], total[TILE] = {0};
+        int last_seen = causal ? first : keys; /* by the tile's first query */
+        EACH_OF_TILE(i) largest[i] = -INFINITY;
+        for (int key = 0; key < keys; key++) {
+            float *s = scores + key * span + first;
+            EACH_OF_TILE(i) largest[i] = (key <= last_seen + i) & (s[i] > largest[i]) ? s[i] : largest[i];
+        }
+        for (int key = 0; key < keys; key++) {
+            float *s = scores + key * span + first;
+            EACH_OF_TILE(i) {
+                float power = exp_of_negative((s[i] - largest[i]) * scale);
+                total[i] += s[i] = key <= last_seen + i ? power : 0;
+            }
+        }
+        EACH_OF_TILE(i) total[i] = 1 / total[i];
+        for (int key = 0; key < keys; key++) EACH_OF_TILE(i) scores[key * span + first + i] *= total[i];
+    }
+}
+
+/* Turns the gradient of the probabilities after dropout into that of the scores. */
+static void softmax_backward(float *grad, const float *p, const float *dropped, int keys, int span, float scale) {
+    for (int first = 0; first < span; first += TILE) {
+        float total[TILE] = {0};
+        for (int at = first; at < keys * span; at += span) EACH_OF_TILE(i) total[i] += grad[at + i] *= dropped[at + i];
+        for (int at = first; at < keys * span; at += span)
+            EACH_OF_TILE(i) grad[at + i] = (grad[at + i] - p[at + i] * total[i]) * scale;
+    }
 }
 
 typedef struct {
@@ -171,49 +201,44 @@ typedef struct {
 static void one_head(const Attention *a, int64_t sentence, int64_t head, float *scratch) {
     int64_t first = a->query_starts[sentence], n = a->query_starts[sentence + 1] - first;
     int64_t first_key = a->key_starts[sentence], m = a->key_starts[sentence + 1] - first_key;
-    int64_t size = a->size, wide = WHOLE(size, TILE), span = WHOLE(m, TILE), out_step = a->heads * size;
+    int64_t size = a->size, wide = WHOLE(size, TILE), span = WHOLE(n, TILE), out_step = a->heads * size;
     int64_t at = first * a->query_step + head * size, at_key = first_key * a->key_step + head * size;
-    int64_t block = WHOLE(n > m ? n : m, TILE) * wide, square = WHOLE(n, TILE) * span;
-    float *q = scratch, *other = q + block, *result = other + block, *g = result + block;
-    float *p = g + block, *dropped = p + square, *ds = dropped + square, scale = 1 / sqrtf(size);
+    int64_t block = WHOLE(n > m ? n : m, TILE) * wide, square = WHOLE(m, TILE_ROWS) * span;
+    float *q = scratch, *k = q + block, *v = k + block, *g = v + block, *turned = g + block, *result = turned + block;
+    float *p = result + block, *dropped = p + square, *ds = dropped + square, scale = 1 / sqrtf(size);
     real *out = a->out + first * out_step + head * size;
 
-    read_rows(q, a->queries + at, a->query_step, n, size, scale);
-    read_transposed(other, a->keys + at_key, a->key_step, m, size);
-    multiply(p, q, wide, 1, other, n, size, span);
-    for (int64_t i = 0; i < n; i++) softmax(p + i * span, a->causal ? i + 1 : m, span);
+    read_rows(q, a->queries + at, a->query_step, n, size);
+    read_rows(k, a->keys + at_key, a->key_step, m, size);
+    read_rows(v, a->values + at_key, a->key_step, m, size);
+    transpose(turned, q, n, size);
+    multiply(p, k, wide, 1, turned, m, size, span); /* [keys, queries] */
+    softmax(p, m, span, a->causal, scale);
     if (a->noise) {
         memset(dropped, 0, square * sizeof *dropped);
         for (int64_t i = 0; i < n; i++) {
             int64_t row = (sentence * a->heads + head) * a->query_width + a->query_positions[first + i];
             for (int64_t j = 0; j < m; j++)
-                dropped[i * span + j] = p[i * span + j] * a->noise[row * a->key_width + a->key_positions[first_key + j]];
+                dropped[j * span + i] = p[j * span + i] * a->noise[row * a->key_width + a->key_positions[first_key + j]];
         }
     } else
         dropped = p;
     if (!a->grad_queries) {
-        read_rows(other, a->values + at_key, a->key_step, m, size, 1);
-        multiply(result, dropped, span, 1, other, n, m, wide);
-        write_rows(out, out_step, result, n, size, 1);
+        multiply(result, dropped, 1, span, v, n, m, wide);
+        write_rows(out, out_step, result, n, size);
         return;
     }
 
-    read_rows(g, out, out_step, n, size, 1);
-    multiply(result, dropped, 1, span, g, m, n, wide);
-    write_rows(a->grad_values + at_key, a->key_step, result, m, size, 1);
-    read_transposed(other, a->values + at_key, a->key_step, m, size);
-    multiply(ds, g, wide, 1, other, n, size, span);
-    for (int64_t i = 0; i < n; i++) {
-        float total = 0;
-#pragma omp simd reduction(+ : total)
-        for (int64_t j = i * span; j < (i + 1) * span; j++) total += ds[j] *= dropped[j];
-        for (int64_t j = i * span; j < (i + 1) * span; j++) ds[j] -= p[j] * total;
-    }
-    multiply(result, ds, 1, span, q, m, n, wide);
-    write_rows(a->grad_keys + at_key, a->key_step, result, m, size, 1);
-    read_rows(other, a->keys + at_key, a->key_step, m, size, 1);
-    multiply(result, ds, span, 1, other, n, m, wide);
-    write_rows(a->grad_queries + at, a->query_step, result, n, size, scale);
+    read_rows(g, out, out_step, n, size);
+    multiply(result, dropped, span, 1, g, m, n, wide);
+    write_rows(a->grad_values + at_key, a->key_step, result, m, size);
+    transpose(turned, g, n, size);
+    multiply(ds, v, wide, 1, turned, m, size, span);
+    softmax_backward(ds, p, dropped, m, span, scale);
+    multiply(result, ds, span, 1, q, m, n, wide);
+    write_rows(a->grad_keys + at_key, a->key_step, result, m, size);
+    multiply(result, ds, 1, span, k, n, m, wide);
+    write_rows(a->grad_queries + at, a->query_step, result, n, size);
 }
 
 /* The backward pass makes the probabilities again, which costs less than keeping them. */

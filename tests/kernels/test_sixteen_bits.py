@@ -1,0 +1,118 @@
+"""The fused loss on 16-bit inputs: what its rounding does, and what it asks of a GPU."""
+
+from collections import Counter
+
+import pytest
+import torch
+from loss_inputs import inputs, reference
+from scipy.stats import spearmanr
+from torch.nn.functional import linear
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ccl_fairseq.core.loss import Objective, plain_loss
+from ccl_fairseq.kernels import products
+from ccl_fairseq.kernels.fused_loss import fused_loss
+
+OBJECTIVE = Objective(5, 0.1)
+SHAPES = {
+    "tiny": (4096, 128, 10_000),
+    "iwslt": (4096, 512, 10_000),
+    "llama3": (8192, 4096, 128_000),
+    "few": (9, 64, 999),
+}
+needs_out_dtype = pytest.mark.skipif(torch.__version__ < "2.10", reason="needs products of 16 bits that add to fp32")
+
+
+class Work(TorchDispatchMode):
+    """The operations that would be launched on a device, the bytes that they move, and the products' dtypes."""
+
+    def __init__(self):
+        super().__init__()
+        self.launches, self.bytes, self.products = 0, 0, Counter()
+
+    def __torch_dispatch__(self, operation, _, args=(), kwargs=None):
+        result, name = operation(*args, **(kwargs or {})), operation.overloadpacket.__name__
+        if operation.is_view or "empty" in name or name == "_unsafe_view":
+            return result
+        self.launches += 1
+        if name not in ("gather", "index", "scatter_add_"):  # these touch a few elements only
+            tensors = [each for each in tree_leaves((args, result)) if isinstance(each, torch.Tensor)]
+            self.bytes += sum(min(each.nbytes, each.untyped_storage().nbytes()) for each in tensors)
+        if name in ("mm", "addmm", "addmm_"):
+            left, right = [each for each in args if isinstance(each, torch.Tensor)][-2:]
+            self.products[left.dtype, right.dtype, result.dtype] += left.numel() * right.shape[1]
+        return result
+
+
+def work_of(loss, shape, dtype, device="meta"):
+    """A meta tensor has no values, so whatever would make the host wait for one raises."""
+    tokens, width, types = shape
+    hidden, weight = (
+        torch.zeros(each, dtype=dtype, device=device).requires_grad_() for each in ((2, tokens, width), (types, width))
+    )
+    rest = (torch.zeros(tokens, dtype=torch.long, device=device), torch.ones(tokens, device=device), OBJECTIVE)
+    with Work() as work:
+        losses = (
+            fused_loss(hidden, weight, None, *rest) if loss == "fused" else plain_loss(linear(hidden, weight), *rest)
+        )
+        losses.total.backward()
+    return work
+
+
+@needs_out_dtype
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_on_a_gpu_it_multiplies_as_the_plain_loss_does_and_moves_fewer_bytes(shape, dtype):
+    fused, plain = (work_of(loss, SHAPES[shape], dtype) for loss in ("fused", "plain"))
+    assert fused.products == {(dtype, dtype, torch.float32): plain.products[dtype, dtype, dtype]}
+    # At 3 TB/s, 5 microseconds of a launch are 15 MB.
+    assert fused.bytes + 15e6 * fused.launches < plain.bytes + 15e6 * plain.launches or shape == "few"
+    assert fused.launches <= {"few": 60, "tiny": 90, "iwslt": 90, "llama3": 1400}[shape]
+
+
+@pytest.fixture
+def with_bf16(monkeypatch):
+    monkeypatch.setattr(products.processor, "multiplies_bf16", lambda: True)
+
+
+@pytest.mark.usefixtures("with_bf16")
+def test_a_processor_with_bf16_gets_bf16_products_under_autocast_too():
+    narrow = {(torch.bfloat16,) * 3: 3 * 2 * 9 * 64 * 999}
+    assert work_of("fused", SHAPES["few"], torch.bfloat16, "cpu").products == narrow
+    hidden, weight, _, *rest = inputs(*SHAPES["few"], dtype=torch.float32)
+    with torch.autocast("cpu", torch.bfloat16), Work() as work:
+        fused_loss(hidden, weight, None, *rest, OBJECTIVE)
+    assert work.products == narrow
+
+
+def test_a_processor_without_bf16_gets_fp32_products(monkeypatch):
+    monkeypatch.setattr(products.processor, "multiplies_bf16", lambda: False)
+    monkeypatch.setattr(products, "onednn_is_faster", lambda: False)
+    assert work_of("fused", SHAPES["few"], torch.bfloat16, "cpu").products.keys() == {(torch.float32,) * 3}
+
+
+@pytest.mark.usefixtures("with_bf16")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("kernel", ["auto", "torch"])
+@pytest.mark.parametrize("difference", [0.5, 0.004], ids=["strong view", "faint view"])
+def test_rounding_leaves_the_cl_loss_its_gradient_and_the_order_of_sentences(device, kernel, difference):
+    hidden, weight, bias, *rest = inputs(400, 32, 500, dtype=torch.bfloat16, device=device)
+    hidden = torch.stack([hidden[0], hidden[0] + difference * hidden[1]]).detach().requires_grad_()
+    arguments = (hidden, weight, bias, *rest, OBJECTIVE)
+    ours, exact = fused_loss(*arguments, kernel=kernel), reference(*arguments)
+    sentences = [each.cl.view(-1, 8).sum(1).cpu() for each in (ours, exact)]
+    assert ours.cl.sum().item() == pytest.approx(exact.cl.sum().item(), rel=0.01)
+    assert ours.ce.sum().item() == pytest.approx(exact.ce.sum().item(), rel=0.001)
+    assert spearmanr(*sentences).statistic > 0.995
+    for mine, theirs in zip(*(torch.autograd.grad(each.total, arguments[:3]) for each in (ours, exact)), strict=True):
+        assert (mine.float() - theirs.float()).norm() < 0.02 * theirs.float().norm()
+    if difference < 0.01:  # as the plain loss rounds, the same figure would be useless
+        assert plain_loss(linear(hidden, weight, bias), *rest, OBJECTIVE).cl.sum() > 2 * exact.cl.sum()
+
+
+@pytest.mark.usefixtures("with_bf16")
+def test_the_same_view_twice_has_no_cl_loss_and_the_inputs_stay_as_they_are():
+    hidden, *rest = inputs(1, 32, 500, dtype=torch.bfloat16)
+    same = hidden[[0, 0]].detach()
+    assert fused_loss(same, *rest, OBJECTIVE).cl.abs().max() < 1e-10 and torch.equal(same[1], hidden[0])
