@@ -15,7 +15,7 @@ test: .venv/installed
 
 gpu: .venv/installed
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt liger-kernel
-	scripts/gpu.sh $(DATA)
+	"$(BIN)/python" scripts/check_gpu.py $(DATA)
 
 # COMET cannot share .venv, and its tests skip until this has run.
 comet: .venv/installed

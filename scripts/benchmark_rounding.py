@@ -86,7 +86,8 @@ def main() -> None:
         exact_cl, exact_gradient = measure(plain, torch.float32, outputs)
         for name, loss in arms.items():
             cl, gradient = measure(loss, torch.bfloat16, outputs)
-            errors = f"{cl.sum() / exact_cl.sum() - 1:+.2%} | {(gradient - exact_gradient).norm() / exact_gradient.norm():.2%}"
+            gradient_error = (gradient - exact_gradient).norm() / exact_gradient.norm()
+            errors = f"{cl.sum() / exact_cl.sum() - 1:+.2%} | {gradient_error:.2%}"
             order = spearmanr(cl, exact_cl).statistic
             print(f"| {dropout} | {exact_cl.sum() / len(outputs.target):.2g} | {name} | {errors} | {order:.5f} |")
 

@@ -69,6 +69,19 @@ def peak_megabytes(device: str) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def hardware(device: str) -> str:
+    import torch
+
+    from ccl_fairseq.kernels import processor
+
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    cpu = processor.description()
+    name = f"{cpu.get('model name', cpu['machine'])} (family {cpu.get('cpu family')}, model {cpu.get('model')})"
+    bf16 = "with" if processor.multiplies_bf16() else "no"
+    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {bf16} bf16, torch {torch.__version__}"
+
+
 def as_with_bf16() -> AbstractContextManager[Any]:
     """The arithmetic of a processor that multiplies in bf16, on any."""
     import torch

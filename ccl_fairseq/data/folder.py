@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CCLError
-from ..files import read_lines
+from ..files import read_lines, recover_folder
+from ..files.json_values import read_json_object
 
 FORMAT = 1
 MANIFEST = "ccl_data.json"
@@ -34,8 +35,8 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
     try:
-        manifest: dict[str, Any] = json.loads("\n".join(read_lines(path)))
-    except json.JSONDecodeError as error:
+        manifest = read_json_object(path)
+    except CCLError as error:
         raise CCLError(f"{path} is damaged ({error}); run ccl prepare again.") from None
     if manifest.get("format") != FORMAT:
         raise CCLError(f"{path} has format {manifest.get('format')} and this release reads {FORMAT}; upgrade.")
@@ -57,6 +58,7 @@ def rows_in_corpus(folder: Path | None, split: str, sentences: int) -> tuple[int
 
 def check_destination(out: Path, overwrite: bool) -> None:
     """Only files that `ccl prepare` wrote are ever replaced, and only on request."""
+    recover_folder(out)
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
     manifest = read_manifest(out)

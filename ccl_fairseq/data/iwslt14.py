@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ..errors import CCLError
-from ..files import atomic_folder, read_lines, recover_folder
+from ..files import atomic_folder, read_lines
 from ..limits import MAX_ARCHIVE_BYTES
 from ..moses import tokenize
 from .folder import FILTERED_LINES, check_destination, write_manifest
@@ -43,7 +43,6 @@ class Report(NamedTuple):
 
 def prepare_iwslt14(release: Path, out: Path, overwrite: bool = False) -> Report:
     """`release` is de-en.tgz or its folder. Without the train.tags files, it gives the test set alone."""
-    recover_folder(out)
     check_destination(out, overwrite)
     reasons: Counter[str] = Counter()
     with _unpacked(release) as source, atomic_folder(out) as folder:

@@ -12,6 +12,7 @@ import torch
 
 from ..errors import CCLError
 from ..files import atomic_folder, read_lines
+from ..limits import MAX_TEXT_CHARACTERS
 from .bpe import learn_bpe_subwords
 from .cipher import Cipher
 from .cipher_views import choose_alphabet, describe_views, source_names
@@ -116,8 +117,18 @@ def _learn(train: Corpus, ciphers: Sequence[Cipher], options: TextOptions) -> Su
 
 
 def _encode(texts: Iterator[tuple[str, ...]], subwords: Subwords) -> Iterator[Row]:
-    while batch := list(itertools.islice(texts, _BATCH_PAIRS)):
+    while batch := list(_next_batch(texts)):
         yield from zip(*map(subwords.encode, zip(*batch, strict=True)), strict=True)
+
+
+def _next_batch(texts: Iterator[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
+    """It ends early after long lines, since a subword takes far more memory than its characters."""
+    characters = 0
+    for row in itertools.islice(texts, _BATCH_PAIRS):
+        yield row
+        characters += sum(map(len, row))
+        if characters > 2 * MAX_TEXT_CHARACTERS:
+            return
 
 
 def _filter(rows: Iterator[Row], folder: Path, options: TextOptions, report: SplitReport) -> Iterator[Row]:

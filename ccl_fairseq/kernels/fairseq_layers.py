@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+import torch
 from fairseq.models import BaseFairseqModel
 from fairseq.modules import FairseqDropout, MultiheadAttention
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from .head import replaced_forward
 from .packed import transformer
 from .products import fast_linear
 
+_USUAL_INPUTS = {"src_tokens", "src_lengths", "prev_output_tokens"}
 # The model under `sped_up`, if it can run without its padding.
 _packable: ContextVar[nn.Module | None] = ContextVar("packable", default=None)
 
@@ -41,7 +43,7 @@ def sped_up(model: Any, enabled: bool) -> Iterator[None]:
 def without_padding(net_input: dict[str, Any], counted: Tensor) -> AbstractContextManager[None]:
     """Within `sped_up`, for a caller that reads only the logits, and those only at the `counted` target positions."""
     model: Any = _packable.get()
-    if model is None or net_input.keys() != {"src_tokens", "src_lengths", "prev_output_tokens"}:
+    if model is None or net_input.keys() != _USUAL_INPUTS or torch.is_autocast_enabled("cpu"):
         return nullcontext()
     is_padding = net_input["prev_output_tokens"] == model.decoder.padding_idx
     if is_padding.shape != counted.shape or (is_padding & counted).any():

@@ -1,13 +1,12 @@
 """What `ccl finetune` recorded of a model's tuning, and whether a use of the model agrees with it."""
 
-import json
 import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ..errors import CCLError
-from ..files import read_lines
+from ..files.json_values import read_json_object
 from .digests import has_vocabulary, template_digest, vocabulary_digest, weights_digest
 from .records.reading import Example, Translation
 
@@ -20,10 +19,10 @@ TUNED_WITH = "tuned_with"  # the first release's files lack this key
 
 def read_description(path: Path) -> dict[str, Any]:
     try:
-        description = json.loads("".join(read_lines(path)))
+        description = read_json_object(path)
         version = description["format"]
         is_whole = version != FORMAT or isinstance(description["run"], dict)
-    except (json.JSONDecodeError, KeyError, TypeError):
+    except (CCLError, KeyError):
         is_whole = False
     if not is_whole:
         raise CCLError(f"{path} is not as ccl finetune wrote it; restore it, or remove it.")

@@ -16,6 +16,7 @@ from fairseq_runs import (
     model_weights,
     run,
     train,
+    write_user_dir,
 )
 
 from ccl_fairseq.data.options import TextOptions
@@ -198,11 +199,33 @@ def test_update_freq_counts_in_the_duration(data, tmp_path):
     assert rows[0]["settings"]["duration"] == 10 and rows[-1]["scored"] == TRAIN_PAIRS
 
 
+# fairseq's --amp asks for CUDA's autocast and loss scaler, which do nothing on a CPU. These are the CPU's.
+ON_A_CPU = """
+import torch
+from fairseq.models.transformer import TransformerDecoderBase
+import ccl_fairseq.tasks
+
+torch.cuda.amp.autocast = lambda enabled: torch.autocast("cpu", torch.float16, enabled)
+torch.cuda.amp.GradScaler = lambda **options: torch.amp.GradScaler("cpu", **options)
+
+def output_layer(decoder, features, stock=TransformerDecoderBase.output_layer):
+    if torch.is_grad_enabled():
+        print("A product in training gives", torch.mm(features[0], features[0].T).dtype, flush=True)
+    return stock(decoder, features)
+
+TransformerDecoderBase.output_layer = output_layer
+"""
+
+
 @pytest.mark.parametrize(
-    "precision", [["--fp16", "--fp16-no-flatten-grads", "--fp16-init-scale", 4], ["--amp"]], ids=["fp16", "amp"]
+    "precision",
+    [["--fp16", "--fp16-no-flatten-grads", "--fp16-init-scale", 4], ["--amp", "--amp-init-scale", 4]],
+    ids=["fp16", "amp"],
 )
 def test_reduced_precision_keeps_the_table_in_fp32(data, default_run, tmp_path, precision):
-    train(data, tmp_path, "--max-epoch", 2, *precision).ok()
+    plugin = write_user_dir(tmp_path / "on_a_cpu", ON_A_CPU)
+    log = train(data, tmp_path, "--max-epoch", 2, *precision, user_dir=plugin).ok().log
+    assert "gives torch.float16" in log and "gives torch.float32" not in log
     assert curriculum_state(tmp_path)["scores"]["cl"].dtype == torch.float32
     assert history(tmp_path)[0]["train_cl"] == pytest.approx(history(default_run[0])[0]["train_cl"], rel=0.1)
 

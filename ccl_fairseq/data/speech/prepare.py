@@ -12,7 +12,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ...errors import CCLError
-from ...files import atomic_folder, recover_folder
+from ...files import atomic_folder
 from ...limits import MAX_CLIP_SECONDS
 from ..folder import FILTERED_LINES, KEPT_LINES, check_destination, write_manifest
 from .audio import clip_seconds
@@ -44,7 +44,6 @@ class SplitReport:
 def prepare_speech(splits: dict[str, Split], out: Path, options: SpeechOptions) -> dict[str, SplitReport]:
     """Only splits whose name starts with `train` are filtered, as only those can be trained on."""
     options.check()
-    recover_folder(out)
     check_destination(out, options.overwrite)
     if ":" in str(out.resolve()):
         raise CCLError(f"fairseq cannot read audio from a path with a colon, as {out.resolve()} has; change --out.")

@@ -41,7 +41,6 @@ def can_pack(model: Any) -> bool:
     return (
         all(map(_is_stock, (model, *stacks, *layers)))
         and all(layer.encoder_attn is not None for layer in model.decoder.layers)
-        and not torch.is_autocast_enabled("cpu")
         and len(dtypes) == 1
         and dtypes <= DTYPES.keys()
         and library(*dtypes) is not None
