@@ -7,7 +7,12 @@ from contextlib import contextmanager
 
 
 class CCLError(ValueError):
-    """Bad input or settings. The message names the cause and says what to change."""
+    """Bad input or settings. The message names the cause and says what to change.
+
+    Example:
+        >>> isinstance(CCLError("--ccl-duration must be at least 1."), ValueError)
+        True
+    """
 
 
 @contextmanager

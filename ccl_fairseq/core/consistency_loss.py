@@ -19,6 +19,11 @@ class Losses(NamedTuple):
         total: Eq. 6, summed over the batch. It carries the gradient; divide it by the number of target tokens.
         sentences: Each sentence's unweighted losses, for `Engine.record`.
         tokens: Each token's, for a log.
+
+    Example:
+        >>> losses = ConsistencyLoss()(torch.zeros(2, 3, 4), torch.tensor([[0, 1, -100]]))
+        >>> losses.total / losses.sentences.tokens.sum()
+        tensor(2.7726)
     """
 
     total: Tensor

@@ -13,7 +13,12 @@ ROUNDING_CL = 1e-10
 
 
 class Objective(NamedTuple):
-    """The constants of Eq. 6. Smoothing is spread over the V - 1 wrong types, as in fairseq."""
+    """The constants of Eq. 6. Smoothing is spread over the V - 1 wrong types, as in fairseq.
+
+    Example:
+        >>> Objective(alpha=5, smoothing=0.2).target_shares(types=5)
+        (0.75, 0.05)
+    """
 
     alpha: float | Tensor  # one number, or one for each token
     smoothing: float = 0.0
@@ -32,7 +37,12 @@ class Objective(NamedTuple):
 
 
 class TokenLosses(NamedTuple):
-    """`total` is Eq. 6 and carries the gradient. The rest are unweighted, one value a token."""
+    """`total` is Eq. 6 and carries the gradient. The rest are unweighted, one value a token.
+
+    Example:
+        >>> plain_loss(torch.zeros(2, 1, 4), torch.tensor([0]), torch.ones(1), Objective(alpha=5)).nll  # 2 log 4
+        tensor([2.7726])
+    """
 
     total: Tensor
     ce: Tensor  # CE1 + CE2
@@ -42,7 +52,13 @@ class TokenLosses(NamedTuple):
 
 
 class SentenceLosses(NamedTuple):
-    """Unweighted sums over each sentence's target tokens."""
+    """Unweighted sums over each sentence's target tokens.
+
+    Example:
+        >>> losses = SentenceLosses(cl=torch.tensor([3.0]), nll=torch.tensor([12.0]), tokens=torch.tensor([6]))
+        >>> losses.cl / losses.tokens
+        tensor([0.5000])
+    """
 
     cl: Tensor
     nll: Tensor  # the mean of the two views
