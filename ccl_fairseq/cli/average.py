@@ -14,8 +14,13 @@ def add_parser(commands: Any) -> None:
         description="Average the models in the checkpoints named, or in the last N of a save folder.",
     )
     parser.add_argument("inputs", type=Path, nargs="+", metavar="PATH", help="checkpoints, or one save folder")
-    parser.add_argument("--last", type=int, metavar="N", help="how many of the folder's checkpoints to take")
-    parser.add_argument("--by", choices=("epoch", "update"), default="epoch", help="which (default: %(default)s)")
+    parser.add_argument("--last", type=int, metavar="N", help="average the folder's last N checkpoints")
+    parser.add_argument(
+        "--by",
+        choices=("epoch", "update"),
+        default="epoch",
+        help="whether --last takes the checkpoints saved by epoch or by update count (default: %(default)s)",
+    )
     parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="the checkpoint to write")
     parser.set_defaults(run=_run)
 

@@ -19,7 +19,7 @@ _FAIRSEQ_MAX_SOURCE_POSITIONS = 6_000
 def add_parsers(kinds: Any) -> None:
     mustc = kinds.add_parser("mustc", help="speech in MuST-C's layout")
     add = mustc.add_argument
-    add("root", type=Path, metavar="ROOT", help="holds en-de/data/SPLIT/{txt,wav}; or en-de, or data itself")
+    add("root", type=Path, metavar="ROOT", help="the folder that holds en-de/data; or en-de, or data itself")
     add("-s", "--source-lang", default="en", metavar="SOURCE", help="the spoken language (default: %(default)s)")
     add("-t", "--target-lang", required=True, metavar="TARGET", help="the translations' ending, such as de")
     _add_options(mustc)
@@ -32,13 +32,23 @@ def add_parsers(kinds: Any) -> None:
         "columns offset and duration or start and end (seconds), id, speaker and src_text.",
     )
     add = speech.add_argument
-    add("--train", type=Path, metavar="TABLE", help="becomes train_st; empty, tiny and overlong rows are filtered")
-    add("--valid", "--dev", type=Path, metavar="TABLE", help="becomes dev_st; never filtered")
-    add("--test", type=Path, metavar="TABLE", help="becomes test_st; never filtered")
+    add(
+        "--train",
+        type=Path,
+        metavar="TABLE",
+        help="the training table, which becomes train_st; untranslated, tiny and overlong clips are left out",
+    )
+    add("--valid", "--dev", type=Path, metavar="TABLE", help="the validation table; becomes dev_st, never filtered")
+    add("--test", type=Path, metavar="TABLE", help="the test table; becomes test_st, never filtered")
     add("--audio-column", metavar="NAME", help="the column of file names (default: %(default)s)")
     add("--text-column", metavar="NAME", help="the column of translations (default: %(default)s)")
     add("--transcript-column", metavar="NAME", help="the column of transcripts (default: src_text, if it is there)")
-    add("--audio-root", type=Path, metavar="FOLDER", help="where the file names start (default: the table's folder)")
+    add(
+        "--audio-root",
+        type=Path,
+        metavar="FOLDER",
+        help="the folder that the table's file names are relative to (default: the table's folder)",
+    )
     add("--literal-quotes", action="store_true", help="quotation marks are text, as in CoVoST's and fairseq's tables")
     _add_options(speech)
     speech.set_defaults(run=functools.partial(_run_tables, speech), **vars(TableLayout()))
@@ -47,12 +57,17 @@ def add_parsers(kinds: Any) -> None:
 def _add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_output(parser)
-    add("--vocab-size", type=int, metavar="N", help="types in the unigram model (default: %(default)s)")
+    add("--vocab-size", type=int, metavar="N", help="subwords to learn from the translations (default: %(default)s)")
     add("--subword-model", type=Path, metavar="FILE", help="use this SentencePiece model, and learn none")
-    add("--dictionary", type=Path, metavar="FILE", help="that model's fairseq dictionary, if a checkpoint needs it")
+    add(
+        "--dictionary",
+        type=Path,
+        metavar="FILE",
+        help="the fairseq dictionary of --subword-model, if a pretrained checkpoint needs its order",
+    )
     add("--waveforms", action="store_true", help="store 16 kHz waveforms in place of filterbanks")
-    add("--max-frames", type=int, metavar="N", help="filter training clips over N x 10 ms (default: %(default)s)")
-    add("--workers", type=int, metavar="N", help="processes (default: one for each core)")
+    add("--max-frames", type=int, metavar="N", help="leave out training clips over N x 10 ms (default: %(default)s)")
+    add("--workers", type=int, metavar="N", help="processes that decode audio (default: one for each core)")
     parser.set_defaults(**vars(SpeechOptions()))
 
 

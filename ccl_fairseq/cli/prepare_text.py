@@ -51,9 +51,13 @@ def _add_multi30k(kinds: Any) -> None:
     )
     add = parser.add_argument
     add("root", type=Path, metavar="ROOT", help="a clone of multi30k/dataset, or its data/task1")
-    add("-s", "--source-lang", metavar="SOURCE", help="(default: %(default)s)")
-    add("-t", "--target-lang", metavar="TARGET", help="(default: %(default)s)")
-    add("--tokenised", action="store_true", help="read the makers' lower-cased Moses text, as for --bpe-merges")
+    add("-s", "--source-lang", metavar="SOURCE", help="the language to translate from (default: %(default)s)")
+    add("-t", "--target-lang", metavar="TARGET", help="the language to translate into (default: %(default)s)")
+    add(
+        "--tokenised",
+        action="store_true",
+        help="read the release's lower-cased, tokenised text, which suits --bpe-merges",
+    )
     _add_options(parser)
     parser.set_defaults(run=_run_multi30k, source_lang="en", target_lang="de")
 
@@ -61,16 +65,54 @@ def _add_multi30k(kinds: Any) -> None:
 def _add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_output(parser)
-    add("--vocab-size", type=int, metavar="N", help="types in the joint dictionary (default: %(default)s)")
-    add("--character-coverage", type=float, metavar="SHARE", help="SentencePiece's setting (default: %(default)s)")
-    add("--max-length", type=int, metavar="N", help="filter training pairs with more subwords (default: %(default)s)")
-    add("--max-ratio", type=float, metavar="R", help="filter training pairs with one side over R times the other")
-    add("--bpe-merges", type=int, metavar="N", help="for tokenised text: subword-nmt's BPE in place of SentencePiece")
+    add(
+        "--vocab-size",
+        type=int,
+        metavar="N",
+        help="subwords to learn for both languages together (default: %(default)s)",
+    )
+    add(
+        "--character-coverage",
+        type=float,
+        metavar="SHARE",
+        help="the share of the text's characters that get a subword; rarer ones become <unk> (default: %(default)s)",
+    )
+    add(
+        "--max-length",
+        type=int,
+        metavar="N",
+        help="leave out training pairs with over N subwords on a side (default: %(default)s)",
+    )
+    add("--max-ratio", type=float, metavar="R", help="leave out training pairs with one side over R times the other")
+    add(
+        "--bpe-merges",
+        type=int,
+        metavar="N",
+        help="for tokenised text: learn N merges of subword-nmt's BPE in place of SentencePiece",
+    )
     add("--tokenizer", metavar="NAME", help="for vl_t5: use this Hugging Face T5's subwords, and learn none")
-    add("--source-prefix", metavar="TEXT", help="put before each source (default: that model's, if it has one)")
-    add("--vocabulary-from", metavar="FOLDER", help="use this prepared folder's subwords, as a model of it needs")
-    add("--cipher-keys", type=int, nargs="+", metavar="K", help="add an enciphered source for each, for ccl_cipherdaug")
-    add("--cipher-alphabet", choices=ALPHABETS, help="a to z, or the training source's letters (default: corpus)")
+    add(
+        "--source-prefix",
+        metavar="TEXT",
+        help="text to put before each source, for a T5 (default: that model's own, if it has one)",
+    )
+    add(
+        "--vocabulary-from",
+        metavar="FOLDER",
+        help="reuse this prepared folder's subwords, so that its models can read the new text",
+    )
+    add(
+        "--cipher-keys",
+        type=int,
+        nargs="+",
+        metavar="K",
+        help="for ccl_cipherdaug: add a copy of the source with its letters shifted by each K",
+    )
+    add(
+        "--cipher-alphabet",
+        choices=ALPHABETS,
+        help="the letters to shift: latin is a to z, and corpus is the training source's (default: corpus)",
+    )
     parser.set_defaults(**vars(TextOptions("", "")), given=GivenFlags(parser, *_GIVEN_ONCE, *_OF_SENTENCEPIECE))
 
 

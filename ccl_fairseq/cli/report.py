@@ -20,12 +20,33 @@ def add_parser(commands: Any) -> None:
     )
     add, files = parser.add_argument, {"type": Path, "nargs": "+", "default": []}
     add("runs", type=Path, nargs="+", metavar="RUN", help="a save folder, or for a baseline what fairseq-train printed")
-    add("--out", required=True, type=Path, metavar="FILE.html", help="the page, which needs no network")
+    add("--out", required=True, type=Path, metavar="FILE.html", help="the web page to write, which needs no network")
     add("--pdf", type=Path, metavar="FOLDER", help="also write each figure there, for a paper")
-    add("--metric", choices=VALIDATION_SCORES, help="of validation (default: the first that every run has)")
-    add("--vanilla", type=Path, metavar="RUN", help="whose best the others must reach (default: the 'off' run)")
-    add("--difficulty", action="extend", metavar="TABLE", help="default: the runs' difficulty.*.tsv", **files)
-    add("--sentences", type=int, default=ReportOptions.sentences, metavar="N", help="to list (default: %(default)s)")
+    add(
+        "--metric",
+        choices=VALIDATION_SCORES,
+        help="the validation score to plot and compare (default: the first that every run has)",
+    )
+    add(
+        "--vanilla",
+        type=Path,
+        metavar="RUN",
+        help="the run whose best score the others must reach (default: the run with --ccl-schedule off)",
+    )
+    add(
+        "--difficulty",
+        action="extend",
+        metavar="TABLE",
+        help="tables from ccl difficulty to show (default: the runs' difficulty.*.tsv)",
+        **files,
+    )
+    add(
+        "--sentences",
+        type=int,
+        default=ReportOptions.sentences,
+        metavar="N",
+        help="how many sentences each list of the hardest or easiest shows (default: %(default)s)",
+    )
     add("--hyp", action="extend", metavar="FILE", help="systems' translations, compared with the first", **files)
     add("--stages", action="append", metavar="FILE", help="a run's translations, early to late; repeatable", **files)
     add_scoring_options(parser, required=False)

@@ -22,7 +22,12 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument
     add("hypotheses", type=Path, nargs="+", metavar="HYP", help="a sentence a line, or fairseq-generate's output")
     add_scoring_options(parser, required=True)
-    add("--difficulty", type=Path, metavar="TABLE", help="from ccl difficulty: score each bucket of sentences too")
+    add(
+        "--difficulty",
+        type=Path,
+        metavar="TABLE",
+        help="a table from ccl difficulty, to score easy and hard sentences separately too",
+    )
     add("--json", action="store_true", help="print a list with an object for each system, unrounded")
     parser.set_defaults(run=_run)
 
@@ -40,14 +45,38 @@ def add_parser(commands: Any) -> None:
 def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None:
     add = parser.add_argument
     add("--ref", required=required, type=Path, action="append", help="the reference; repeat it for several")
-    add("-l", "--language-pair", required=required, metavar="SRC-TGT", help="such as en-de; it chooses the tokeniser")
+    add(
+        "-l",
+        "--language-pair",
+        required=required,
+        metavar="SRC-TGT",
+        help="the languages, such as en-de; the target chooses BLEU's tokeniser",
+    )
     add("--src", type=Path, help="the source text, which COMET needs")
     add("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
     add("--compound-split", action="store_true", help="add the tokenised, compound-split BLEU of IWSLT14 papers")
-    add("--tokenize", metavar="NAME", help="another of sacreBLEU's tokenisers than the language's")
-    add("--comet", nargs="?", const=DEFAULT_MODEL, metavar="MODEL", help="add COMET: %(const)s, or this name or path")
-    add("--buckets", type=int, default=ReportOptions.buckets, metavar="N", help="of difficulty (default: %(default)s)")
-    add("--by", type=str.lower, default=ReportOptions.by, metavar="COLUMN", help="for buckets (default: %(default)s)")
+    add("--tokenize", metavar="NAME", help="the sacreBLEU tokeniser for BLEU (default: chosen by the target language)")
+    add(
+        "--comet",
+        nargs="?",
+        const=DEFAULT_MODEL,
+        metavar="MODEL",
+        help="add COMET, with the model %(const)s unless you give another name or path",
+    )
+    add(
+        "--buckets",
+        type=int,
+        default=ReportOptions.buckets,
+        metavar="N",
+        help="how many groups to sort sentences into by difficulty (default: %(default)s)",
+    )
+    add(
+        "--by",
+        type=str.lower,
+        default=ReportOptions.by,
+        metavar="COLUMN",
+        help="the difficulty table's column that sorts sentences into groups (default: %(default)s)",
+    )
 
 
 def print_notes(notes: Iterable[str]) -> None:
