@@ -79,6 +79,7 @@ nav:
       - Architecture: architecture.md
   - Reference:
       - Terms: terms.md
+      - Your files: files.md
       - Training flags: flags.md
       - The ccl command: commands.md
       - Python API: api.md
