@@ -32,10 +32,9 @@ BLEU = ["--eval-bleu", "--eval-bleu-remove-bpe", "sentencepiece", "--eval-bleu-a
 
 # Each command gets a process of its own, forked from one that has loaded the libraries and nothing of ours.
 PROCESSES = multiprocessing.get_context("forkserver")
-OPTIONAL_LIBRARIES = ["transformers.models.t5.modeling_t5", "transformers.trainer"]  # skipped where not installed
-PROCESSES.set_forkserver_preload(
-    ["fairseq.trainer", "sacrebleu", "sacremoses", "torch._dynamo", "pytest", *OPTIONAL_LIBRARIES]
-)
+PROCESSES.set_forkserver_preload(["warm_libraries"])
+if str(REPOSITORY / "tests") not in (_path := os.environ.get("PYTHONPATH", "")):  # the server is not told sys.path
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_path, str(REPOSITORY / "tests")]))
 
 
 def needs_shared(name):
