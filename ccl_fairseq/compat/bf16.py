@@ -22,6 +22,8 @@ def train_without_tpu() -> None:
     def override_module_args(args: Any) -> Any:
         if getattr(args, "tpu", False) and not _wants_a_tpu(args):
             args.tpu = False
+        if getattr(args, "bf16", False) and getattr(args, "store_ema", False):
+            args.ema_fp32 = True  # in bf16, most of the average's steps would be rounded away
         return original(args)
 
     utils.override_module_args = override_module_args

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any, Protocol
 
+import torch
 import torch.distributed as dist
 from fairseq.data import LanguagePairDataset
 from fairseq.distributed import utils as distributed_utils
@@ -81,11 +82,13 @@ def score_validation_by(find_scorer: Callable[[Any, str], SplitScorer | None]) -
         load(task, split, *args, **kwargs)
         if task.cfg.eval_bleu and (scorer := find_scorer(task, split)):
             _scorers(task)[split] = scorer
+            vars(task).setdefault("_ccl_unchecked", {})[split] = task.datasets[split].tgt
             task.datasets[split] = _NamedPairs(task.datasets[split], split)
 
     @functools.wraps(infer)
     def _inference_with_bleu(task: Any, generator: Any, sample: dict[str, Any], model: Any) -> Any:
-        if _SPLIT_KEY not in sample:
+        _drop_changed_splits(task)
+        if sample.get(_SPLIT_KEY) not in _scorers(task):
             return infer(task, generator, sample, model)
         scorer, ids = _scorers(task)[sample[_SPLIT_KEY]], sample["id"].tolist()
         beams = task.inference_step(generator, [model], sample, prefix_tokens=None)
@@ -110,6 +113,20 @@ def score_validation_by(find_scorer: Callable[[Any, str], SplitScorer | None]) -
 
 def _scorers(task: Any) -> dict[str, SplitScorer]:
     return vars(task).setdefault("_ccl_scorers", {})
+
+
+def _drop_changed_splits(task: Any) -> None:
+    """A subclass may have filtered or rebuilt a split since it was loaded. Its ids then name other references."""
+    for split, targets in vars(task).pop("_ccl_unchecked", {}).items():
+        dataset = task.datasets[split]
+        is_as_loaded = (
+            len(dataset) == len(targets)
+            and _SPLIT_KEY in dataset.collater([dataset[0]])
+            and all(torch.equal(dataset[index]["target"], targets[index]) for index in range(len(targets)))
+        )
+        if not is_as_loaded:
+            logger.warning("The task has changed %s since loading it, so its BLEU is fairseq's own after all.", split)
+            del _scorers(task)[split]
 
 
 def _of_all_ranks(own: list[Any]) -> list[Any]:

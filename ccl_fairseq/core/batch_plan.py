@@ -1,7 +1,8 @@
 """What the engine asks of one batch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from ..errors import CCLError
 PROBE_UPDATE = -1
 
 
-@dataclass
+@dataclass(slots=True)  # so that a schedule's misspelt field is an error
 class BatchPlan:
     """How to train on one batch. `Engine.plan` makes it, and a schedule's `adjust` may change it.
 
@@ -50,8 +51,12 @@ class BatchPlan:
     def scales_noise(self) -> bool:
         return isinstance(self.noise, Tensor) or self.noise != 1
 
-    def check(self) -> None:
-        """Refuse what a schedule cannot have meant. A tensor's values are not read, as that would wait for a GPU."""
+    def _replace(self, **changes: Any) -> "BatchPlan":
+        """A criterion written for `Step`, which is a named tuple, may call this."""
+        return replace(self, **changes)
+
+    def settle(self) -> None:
+        """Make a schedule's tensors fp32, and refuse what it cannot have meant. A GPU's values are not waited for."""
         if self.views not in (1, 2):
             raise CCLError(f"The schedule set plan.views to {self.views!r}; it must be 1 or 2.")
         for name in ("weights", "alpha", "noise"):
@@ -62,6 +67,9 @@ class BatchPlan:
                         f"The schedule gave plan.{name} the shape {list(value.shape)}; "
                         f"it needs one value for each of the batch's {len(self.ids)} sentences."
                     )
+                if value.is_cpu and not (value.isfinite() & (value >= 0)).all():
+                    raise CCLError(f"The schedule must fill plan.{name} with finite numbers of at least 0.")
+                setattr(self, name, value.to(self.ids.device, torch.float32))
             elif name == "weights":
                 raise CCLError("The schedule set plan.weights to a number; give one for each sentence, as a tensor.")
             elif not 0 <= value < math.inf:

@@ -86,7 +86,7 @@ class ConsistencyLoss(nn.Module):
         counts = counted[sentence, position]
         # Counted from the end, since prompt tuning puts positions of its own in front.
         chosen = outputs[rows.expand(2, -1)[:, sentence], position - target.shape[1]]
-        alpha = plan.alpha[sentence].to(plan.weights.dtype) if isinstance(plan.alpha, Tensor) else plan.alpha
+        alpha = plan.alpha[sentence].float() if isinstance(plan.alpha, Tensor) else plan.alpha
         wanted = target[sentence, position].long() * counts
         tokens = only_counted(self._token_losses(chosen, wanted, plan.weights[sentence] * counts, alpha), counts)
         return Losses(tokens.total, by_sentence(tokens, counted), tokens)

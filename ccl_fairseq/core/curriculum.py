@@ -96,8 +96,10 @@ class Curriculum:
         batch = BatchPlan(ids, self.weights(ids, num_updates), alpha, num_updates=num_updates)
         if self._difficulties is not None:
             batch.difficulty = self._difficulties[ids]
-            self.schedule.adjust(batch, self._moment(num_updates, *self._latest_cl))
-            batch.check()
+            returned = self.schedule.adjust(batch, self._moment(num_updates, *self._latest_cl))  # type: ignore[func-returns-value]
+            if returned is not None and returned is not batch:
+                raise CCLError(f"The schedule {self.plan.schedule} returned a new plan; change the given one in place.")
+            batch.settle()
         return batch
 
     def mean_weight(self, num_updates: int) -> float:
@@ -136,7 +138,8 @@ class Curriculum:
         ended = self.plan.has_ended(num_updates)
 
         scores = self._tables[self.plan.difficulty].scores if self._fixed is None else self._fixed
-        scored &= ~scores.isnan()
+        # A schedule that adjusts its batches may leave the CL loss out, and another measure does without it.
+        scored = ~scores.isnan() & (scored | (self._difficulties is not None))
         scores = _chosen(scores, scored)
         difficulties = difficulty(scores, self.plan.normalize, self._sorter) if len(scores) else scores
         if kept is not None:

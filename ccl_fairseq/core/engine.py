@@ -64,6 +64,8 @@ class Engine:
 
         history = History(None if setup.folder is None else Path(setup.folder), saved)
         described = {**setup.description, "alpha": self.alpha, "alpha_warmup": settings.ccl_alpha_warmup}
+        if settings.ccl_strength is not None:
+            described["strength"] = settings.ccl_strength
         elapsed = saved["elapsed_seconds"] if saved else 0.0
         self._progress = Progress(self.curriculum, history, self._probe, {**described, "seed": setup.seed}, elapsed)
         if not saved:

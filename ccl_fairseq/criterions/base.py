@@ -70,11 +70,12 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         super().__init__(task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy)
         self.settings = read_settings(cfg)
         self.settings.check()
-        self.chosen_view: str | None = getattr(cfg, "ccl_view", None)
-        self.view = self._make_view()
+        self.ccl_chosen_view: str | None = getattr(cfg, "ccl_view", None)
+        self.ccl_view = self._make_view()
         self.speeds_up_model = not cfg.ccl_stock_layers
         self._fused = False if self.settings.ccl_plain_loss else None
         self._has_trained = False
+        self.ccl_planned_alpha: float | None = None  # a subclass may change its alpha after the plan is made
 
     @functools.cached_property
     def alpha(self) -> float:
@@ -87,13 +88,13 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
 
     def two_views(self, sample: dict[str, Any]) -> tuple[NetInput, NetInput]:
         """Two inputs of equal shapes, each like the sample's `net_input`. It must not change the sample."""
-        return two_inputs(self.view, sample, self.task)
+        return two_inputs(self.ccl_view, sample, self.task)
 
     def forward(self, model: nn.Module, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, Any]:
         if not model.training:
             return super().forward(model, sample, reduce)
-        plan = self._plan(sample)
-        losses = self._losses(model, sample, plan)
+        plan = self._batch_plan(sample)
+        losses = self._planned_losses(model, sample, plan)
         if not self._has_trained and plan.views == 2 and not plan.scales_noise:
             self._check_views_differ(losses.tokens)
         self._has_trained = True
@@ -120,22 +121,24 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
 
     def sentence_losses(self, model: nn.Module, sample: dict[str, Any]) -> SentenceLosses:
         """Each sentence's losses, with the model in whatever mode it is in."""
-        return self._losses(model, sample, plan_of({**sample, CCL_KEY: None})).sentences
+        return self._planned_losses(model, sample, plan_of({**sample, CCL_KEY: None})).sentences
 
     def _make_view(self) -> View:
         has_own = self.own_view or type(self).two_views is not ConsistencyCriterion.two_views
-        if has_own and self.chosen_view not in (None, self.own_view):
+        if has_own and self.ccl_chosen_view not in (None, self.own_view):
             raise CCLError(
                 f"{type(self).__name__} has its own view, and would ignore --ccl-view; use --criterion ccl_rdrop."
             )
-        view = VIEWS.find(self.own_view or self.chosen_view or "dropout")(self.settings.ccl_strength)
+        view = VIEWS.find(self.own_view or self.ccl_chosen_view or "dropout")(self.settings.ccl_strength)
         if view.acts_on == "ciphertexts" and not isinstance(self.task, LoadsCiphertexts):
             raise CCLError(f"{type(self.task).__name__} does not load enciphered views; use --task ccl_translation.")
         return view
 
-    def _plan(self, sample: dict[str, Any]) -> BatchPlan:
+    def _batch_plan(self, sample: dict[str, Any]) -> BatchPlan:
         given = sample.get(CCL_KEY)
-        if isinstance(given, BatchPlan):
+        if isinstance(given, BatchPlan) and (
+            given.difficulty is not None or self.ccl_planned_alpha in (None, self.alpha)
+        ):
             return given
         if given is None:
             if not self._has_trained:
@@ -144,7 +147,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         alpha = 0.0 if given.num_updates < self.settings.ccl_alpha_warmup else self.alpha
         return BatchPlan(plan_of(sample).ids, given.weights, alpha, num_updates=given.num_updates)
 
-    def _losses(self, model: Any, sample: dict[str, Any], plan: BatchPlan) -> Losses:
+    def _planned_losses(self, model: Any, sample: dict[str, Any], plan: BatchPlan) -> Losses:
         if self._fused is None:
             self._fused = can_fuse(model, sample)
         target = sample["target"].clone()
@@ -152,18 +155,20 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         counted = target != self.padding_idx
         if plan.views == 1:
             with without_padding(sample["net_input"], counted):
-                return self._loss(model).of_model(lambda: self._logits(model, sample["net_input"]), target, plan)
-        self.view.check_noise(plan)
+                return self._loss_module(model).of_model(
+                    lambda: self._model_logits(model, sample["net_input"]), target, plan
+                )
+        self.ccl_view.check_noise(plan)
         sample = {**sample, CCL_KEY: plan}
         is_recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
         net_input, rows = stack_views(*self.two_views(sample), by_length=is_recurrent)
         with (
-            embedding_view(self.view, sample, self.task, model, rows[1]),
             without_padding(net_input, counted.repeat(2, 1)),
+            embedding_view(self.ccl_view, sample, self.task, model, rows[1]),
         ):
-            return self._loss(model).of_model(lambda: self._logits(model, net_input), target, plan, rows)
+            return self._loss_module(model).of_model(lambda: self._model_logits(model, net_input), target, plan, rows)
 
-    def _loss(self, model: Any) -> ConsistencyLoss:
+    def _loss_module(self, model: Any) -> ConsistencyLoss:
         """Made for each batch: kept as an attribute, its head would count among the criterion's parameters."""
         options: dict[str, Any] = {"ignore_index": self.padding_idx, "label_smoothing": self.eps, "never_wait": True}
         options |= {"divergence": self.settings.ccl_divergence, "smooth_wrong_types_only": True}
@@ -171,7 +176,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             return FusedConsistencyLoss(output_head(model), self.settings.ccl_kernel, self.report_accuracy, **options)
         return ConsistencyLoss(**options)
 
-    def _logits(self, model: Any, net_input: NetInput) -> Tensor:
+    def _model_logits(self, model: Any, net_input: NetInput) -> Tensor:
         output = model(**net_input)
         return output[0] if self._fused else log_probabilities(model, output)
 

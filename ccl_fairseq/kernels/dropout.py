@@ -19,8 +19,12 @@ def fast_dropout(features: Tensor, probability: float) -> Tensor:
     return features * torch.from_numpy(noise).view(features.shape).to(features.dtype)
 
 
+def seeded_generator() -> np.random.SFC64:
+    return np.random.SFC64(int(torch.randint(2**63 - 1, ())))
+
+
 def random_bits(size: int) -> NDArray[np.uint32]:
-    return np.random.SFC64(int(torch.randint(2**63 - 1, ()))).random_raw((size + 1) // 2).view(np.uint32)[:size]
+    return seeded_generator().random_raw((size + 1) // 2).view(np.uint32)[:size]
 
 
 def least_kept(probability: float) -> int:

@@ -1,24 +1,30 @@
 """Faster forms of a model's layers, for the length of a step on a CPU. Its weights and classes stay as they are."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from fairseq.models import BaseFairseqModel
 from fairseq.modules import FairseqDropout, MultiheadAttention
 from torch import Tensor, nn
 
+from ..core.probe import probing
 from .dropout import fast_dropout
 from .head import replaced_forward
 from .packed import transformer
 from .products import fast_linear
 
+logger = logging.getLogger(__name__)
+
 _USUAL_INPUTS = {"src_tokens", "src_lengths", "prev_output_tokens"}
 # The model under `sped_up`, if it can run without its padding.
 _packable: ContextVar[nn.Module | None] = ContextVar("packable", default=None)
+_passed_trial: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -48,7 +54,22 @@ def without_padding(net_input: dict[str, Any], counted: Tensor) -> AbstractConte
     is_padding = net_input["prev_output_tokens"] == model.decoder.padding_idx
     if is_padding.shape != counted.shape or (is_padding & counted).any():
         return nullcontext()
-    return replaced_forward(model, partial(transformer.forward, model))
+    if model not in _passed_trial:
+        _passed_trial[model] = _gives_the_same(model, {name: value[:2] for name, value in net_input.items()})
+    return replaced_forward(model, partial(transformer.forward, model)) if _passed_trial[model] else nullcontext()
+
+
+def _gives_the_same(model: Any, net_input: dict[str, Tensor]) -> bool:
+    """Researchers edit fairseq's layers, which nothing but their output shows."""
+    outputs, is_real = [], net_input["prev_output_tokens"] != model.decoder.padding_idx
+    for forward in (model.forward, partial(transformer.forward, model)):
+        with probing(model, seed=0):
+            outputs.append(forward(**net_input)[0][is_real])
+    own, packed = outputs
+    if (own - packed).float().norm() > (0.05 if own.dtype is torch.bfloat16 else 1e-4) * own.float().norm():
+        logger.warning("This fairseq's Transformer is not the stock one, so it keeps its own, slower forward pass.")
+        return False
+    return True
 
 
 def _dropout(module: Any, features: Tensor, inplace: bool = False) -> Tensor:

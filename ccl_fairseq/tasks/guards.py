@@ -94,7 +94,15 @@ class TrainingGuard:
             first, combined = options.valid_subset.split(",")[0], bool(options.combine_valid_subsets)
             self._record["validation"] = describe_split(self._task, first, "validation", combined)
         self._record["difficulty"] = self._describe_difficulty_file()
-        check_agreement(self._resumed_from, self._resumed, self._record, ["data", "validation", "difficulty"])
+        # These flags say that what the checkpoint knows of that data is not wanted. A curriculum would keep it.
+        has_curriculum = isinstance(self._task, CurriculumHook) and isinstance(self._criterion, ConsistencyCriterion)
+        resets = self._cfg.checkpoint
+        meant = {"data": resets.reset_dataloader and not has_curriculum, "validation": resets.reset_meters}
+        for aspect in ("data", "validation", "difficulty"):
+            if not meant.get(aspect):
+                check_agreement(self._resumed_from, self._resumed, self._record, [aspect])
+            elif found := difference(self._resumed, self._record, aspect):
+                logger.warning("This run goes on from %s, which had another %s.", self._resumed_from, found)
         self._record["difficulty"] |= self._resumed.get("difficulty", {})
 
     def _describe_difficulty_file(self) -> Facts:

@@ -32,7 +32,7 @@ class Run(engine_host.Host):
     ) -> None:
         self._task, self._host, self._criterion, self._batches = task, host, criterion, batches
         self._scorer = Scorer(model, criterion, host.seed, host.group)
-        self._view = {} if criterion.chosen_view is None else {"view": criterion.chosen_view}
+        self._view = {} if criterion.ccl_chosen_view is None else {"view": criterion.ccl_chosen_view}
         self._validating = False
         check_ids(batches.dataset)
         self._valid = None if host.valid_subset is None else _validation_batches(task, host, model, batches.dataset)
@@ -60,7 +60,9 @@ class Run(engine_host.Host):
 
     def before_step(self, batches: Any) -> None:
         self._batches = batches  # some options make fairseq build a new iterator for each epoch
-        self.engine.alpha = self._criterion.alpha  # a subclass may change it as it goes
+        self.engine.alpha = self._criterion.ccl_planned_alpha = (
+            self._criterion.alpha
+        )  # a subclass may change it as it goes
         self.engine.enter_epoch(batches.epoch)
 
     def after_update(self) -> None:

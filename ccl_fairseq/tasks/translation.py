@@ -29,7 +29,10 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         super().load_dataset(split, *args, **kwargs)
         # Decoding builds no criterion, and so needs no cipher data.
-        if isinstance(self._ccl_criterion, ConsistencyCriterion) and self._ccl_criterion.view.acts_on == "ciphertexts":
+        if (
+            isinstance(self._ccl_criterion, ConsistencyCriterion)
+            and self._ccl_criterion.ccl_view.acts_on == "ciphertexts"
+        ):
             self.datasets[split] = self.with_cipher_views(split, self.datasets[split])
 
     @exit_on_error()

@@ -67,7 +67,7 @@ def test_a_schedule_sees_each_sentences_difficulty_and_the_latest_losses_after_r
 
 @pytest.mark.parametrize(("change", "scored"), [({"views": 1}, 0), ({"noise": torch.tensor([0, 0.5, 0, 2])}, 2)])
 def test_a_sentence_with_no_second_view_gets_no_difficulty(change, scored):
-    run = with_schedule(adjust=lambda _, plan, now: vars(plan).update(change))
+    run = with_schedule(adjust=lambda _, plan, now: setattr(plan, *next(iter(change.items()))))
     epoch(run)
     assert run.state_dict()["history"][-1]["scored"] == scored
 
@@ -83,12 +83,27 @@ def test_a_sentence_with_no_second_view_gets_no_difficulty(change, scored):
         ({"adjust": lambda _, plan, now: setattr(plan, "alpha", -1)}, "plan.alpha to -1"),
         ({"adjust": lambda _, plan, now: setattr(plan, "weights", 1)}, "as a tensor"),
         ({"adjust": lambda _, plan, now: setattr(plan, "noise", torch.ones(4, 1))}, "each of the batch's 4"),
+        ({"adjust": lambda _, plan, now: setattr(plan, "alpha", -torch.ones(4))}, "finite numbers of at least 0"),
+        ({"adjust": lambda _, plan, now: plan._replace(alpha=0)}, "in place"),
         ({"needs_validation": True}, "score_validation_set"),
     ],
 )
 def test_a_schedules_mistakes_are_named(methods, cause):
     with pytest.raises(CCLError, match=cause):
         epoch(with_schedule(**methods))
+
+
+def test_a_mask_serves_as_weights_and_a_misspelt_field_is_an_error():
+    masking = with_schedule(adjust=lambda _, plan, now: setattr(plan, "weights", plan.ids > 1))
+    torch.testing.assert_close(epoch(masking).weights, torch.tensor([0.0, 0, 1, 1]))
+    with pytest.raises(AttributeError, match="weight"):
+        epoch(with_schedule(adjust=lambda _, plan, now: setattr(plan, "weight", 1)))
+
+
+def test_another_measure_gives_a_curriculum_under_one_view():
+    with_schedule(adjust=lambda _, plan, now: setattr(plan, "views", 1))
+    epoch(run := engine(schedule="mine", difficulty="nll"))
+    assert run.plan(IDS).difficulty.tolist() == [0, 0.25, 0.5, 0.75]
 
 
 class Pairs(Host):

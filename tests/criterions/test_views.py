@@ -58,6 +58,12 @@ def test_one_view_runs_the_model_once_and_is_twice_the_stock_loss():
     assert max(rows) == 8 and loss.item() == pytest.approx(2 * make_criterion()(model.eval(), batch)[0].item())
 
 
+def test_a_subclass_may_change_its_alpha_after_the_plan_is_made():
+    criterion, model = make_criterion(), make_model()
+    criterion.ccl_planned_alpha, criterion.alpha = 5.0, 2.0
+    assert_same_step(step(criterion, model, planned()), step(make_criterion(), model, planned(alpha=2.0)))
+
+
 def test_the_log_has_each_sentences_alpha():
     model, alpha = make_model(), torch.arange(8.0)
     log = step(make_criterion(), model, planned(alpha=alpha)).log

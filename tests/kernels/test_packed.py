@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention
@@ -24,7 +25,7 @@ def both_steps(model, monkeypatch, batch=None, **options):
         monkeypatch.setattr(transformer, "can_pack", can_pack)
         with sped_up(model, True):
             steps.append(step(make_criterion(**options), model, batch or make_batch()))
-    return steps, bool(calls)
+    return steps, len(calls) > 1  # the first is its trial
 
 
 @pytest.mark.parametrize(
@@ -78,6 +79,15 @@ def test_in_bf16_it_is_as_near_to_fp32_as_the_padded_one(monkeypatch):
 )
 def test_a_model_with_other_parts_keeps_its_own_forward_pass(options):
     assert transformer.can_pack(make_model()) and not transformer.can_pack(make_model(**options))
+
+
+def test_so_does_an_edited_fairseq(monkeypatch, caplog):
+    model = make_model()
+    model.encoder.layers[0].adapter = torch.nn.Linear(16, 16)
+    assert not transformer.can_pack(model)
+    monkeypatch.setattr(TransformerEncoderLayerBase, "residual_connection", lambda _, x, residual: residual + x / 2)
+    assert_same_step(*both_steps(make_model(), monkeypatch)[0])
+    assert "is not the stock one" in caplog.text
 
 
 def test_a_hook_or_padding_at_a_counted_position_does_too(monkeypatch):

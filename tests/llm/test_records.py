@@ -189,3 +189,9 @@ def test_the_real_files():
     assert len(read(SHARED_DATA / "alpaca/alpaca_en_demo.json")) == 999
     assert len(read(SHARED_DATA / "alma/valid.zh-en.json")) == 2 * 1002
     assert len(read(SHARED_DATA / "alma/test.en-zh.json", "en-zh", for_training=False)) == 2037
+
+
+@pytest.mark.parametrize("more", [{"input": "", "context": "A letter."}, {"context": {"from": "a letter"}}])
+def test_a_context_that_is_not_the_input_is_named(more, tmp_path, capsys):
+    (example,) = read(write_records(tmp_path / "data", [{"instruction": "Greet.", "output": "Hello", **more}]))
+    assert "input" not in example.messages[0] and "context" in capsys.readouterr().err

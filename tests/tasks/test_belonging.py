@@ -75,6 +75,7 @@ def test_resuming_needs_the_validation_set_and_the_direction(corpus, data, last,
     shutil.copy(last, tmp_path)
     other = prepared(corpus, tmp_path / "bin", "--vocab-size", 120, split="valid", change=lambda lines: lines[1:])
     assert "another validation set" in train(other, tmp_path, "--max-epoch", 6).refusal()
+    assert "had another validation set" in train(other, tmp_path, "--max-epoch", 5, "--reset-meters").ok().log
     for result in train_on_two_ranks(data, tmp_path, "--max-epoch", 6, *SWAPPED):
         assert "en-xx against xx-en" in result.refusal()
 

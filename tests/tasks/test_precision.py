@@ -72,7 +72,8 @@ def test_bf16_resumes_with_its_fp32_master_weights(device, fit, data, tmp_path):
 
 def test_a_stock_baseline_trains_in_bf16_and_decodes(data, tmp_path):
     stock = ["--task", "translation", "--criterion", "label_smoothed_cross_entropy"]
-    train(data, tmp_path, "--bf16", "--max-update", 2, method=stock).ok()
+    train(data, tmp_path, "--bf16", "--store-ema", "--max-update", 2, method=stock).ok()
+    assert "ema_fp32_params" in checkpoint(tmp_path)["extra_state"]
     flags = ["--user-dir", PLUGIN, "--path", tmp_path / "checkpoint_last.pt", "--max-len-b", 2, "--beam", 1, "--cpu"]
     assert run("generate", data, *flags, "--num-workers", 0).ok().log.count("\nD-") == 50
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 from fairseq.data import Dictionary
-from fairseq_runs import PLUGIN, ccl, run, train, train_both
+from fairseq_runs import PLUGIN, ccl, run, train, train_both, write_user_dir
 
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.tasks.validation_bleu import ValidationBleu
@@ -92,6 +92,26 @@ def test_a_folder_without_references_says_what_is_done(chinese, tmp_path):
     result = validated(folder, earlier)
     assert "holds no references for valid" in result.log and "1 of its sentences have <unk>" in result.log
     assert 0 < abs(result.column("valid", "bleu")[0] - logged) < 1
+
+
+REVERSING = """
+from fairseq.tasks import register_task
+from fairseq.tasks.translation import TranslationConfig
+from ccl_fairseq.tasks import CCLTranslationTask
+
+@register_task("reversing", dataclass=TranslationConfig)
+class Reversing(CCLTranslationTask):
+    def load_dataset(self, split, **options):
+        super().load_dataset(split, **options)
+        pairs = self.datasets[split]
+        pairs.src, pairs.tgt = ([side[row] for row in range(len(side))][::-1] for side in (pairs.src, pairs.tgt))
+"""
+
+
+def test_a_task_that_reorders_its_split_is_not_scored_against_other_references(chinese, tmp_path):
+    method, plugin = ["--task", "reversing", "--criterion", "ccl_rdrop"], write_user_dir(tmp_path / "own", REVERSING)
+    result = train(chinese[0] / "bin", tmp_path, *LEARN, "--max-update", 1, method=method, user_dir=plugin).ok()
+    assert "has changed valid since loading it" in result.log and len(result.column("valid", "bleu")) == 1
 
 
 def test_a_flag_for_another_score_gives_fairseqs_own(chinese):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from ..dropout import least_kept, random_bits
+from ..dropout import least_kept, seeded_generator
 from .library import call
 from .packing import Packing
 
@@ -39,7 +39,9 @@ class _AddNorm(torch.autograd.Function):
         bias, gain, shift = bias.float(), *(None if each is None else each.float() for each in (gain, shift))
         bits = kept = None
         if dropout:
-            bits = torch.from_numpy(random_bits(packing.sentences * packing.width * width).view("int32"))
+            bits = torch.empty(math.ceil(packing.sentences * packing.width * width / 2), dtype=torch.int64)
+            state = torch.from_numpy(seeded_generator().state["state"]["state"].view("int64"))
+            call("draw_bits", update.dtype, state, bits, len(bits))
             kept = torch.empty(rows, width, dtype=torch.uint8)
         out, inverse_spread, ctx.scale = torch.empty_like(update), bias.new_empty(rows), 1 / (1 - dropout)
         call(

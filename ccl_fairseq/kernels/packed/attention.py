@@ -1,27 +1,30 @@
 """Multi-head attention between packed rows."""
 
 import ctypes
+import functools
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
 
 from ..dropout import fast_dropout
 from .library import library
 from .packing import Packing
 
 _DATA = ("queries", "keys", "values", "out", "grad_queries", "grad_keys", "grad_values")
-_POINTERS = (*_DATA, "query_starts", "key_starts", "query_positions", "key_positions", "noise", "scratch")
+_POINTERS = (*_DATA, "query_starts", "key_starts", "query_positions", "key_positions", "noise")
+_OWN_MEMORY = ("probabilities", "probability_starts", "scratch")
 _NUMBERS = ("query_step", "key_step", "query_width", "key_width", "sentences", "heads", "size", "causal", "threads")
-_TILE = 16
+_TILE_ROWS, _TILE = 4, 16
 
 
 class _Arguments(ctypes.Structure):
     """`Attention` in layers.c."""
 
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in _POINTERS),
+        *((name, ctypes.c_void_p) for name in (*_POINTERS, *_OWN_MEMORY)),
         *((name, ctypes.c_int64) for name in (*_NUMBERS, "scratch_size")),
     )
 
@@ -32,6 +35,8 @@ class _Layout(NamedTuple):
     heads: int
     causal: bool
     noise: Tensor | None
+    probabilities: Tensor
+    probability_starts: Tensor
 
 
 def attend(
@@ -44,7 +49,15 @@ def attend(
     noise = None
     if dropout:
         noise = fast_dropout(torch.ones(queries.sentences * heads, queries.width, keys.width), dropout)
-    return _Attention.apply(own, other, _Layout(queries, keys, heads, causal, noise))
+    starts = _probability_starts(queries, keys)
+    probabilities = torch.empty(heads * int(starts[-1]), dtype=torch.float32)
+    return _Attention.apply(own, other, _Layout(queries, keys, heads, causal, noise, probabilities, starts))
+
+
+@functools.lru_cache(3)  # an update has three pairs
+def _probability_starts(queries: Packing, keys: Packing) -> Tensor:
+    rows, columns = keys.starts.diff(), queries.starts.diff()
+    return pad(((rows + -rows % _TILE_ROWS) * (columns + -columns % _TILE)).cumsum(0), (1, 0))
 
 
 class _Attention(torch.autograd.Function):
@@ -72,11 +85,12 @@ def _parts(own: Tensor, other: Tensor | None) -> tuple[Tensor, ...]:
 
 
 def _run(layout: _Layout, parts: tuple[Tensor, ...], out: Tensor, grads: tuple[Tensor | None, ...]) -> None:
-    queries, keys, heads, causal, noise = layout
+    queries, keys, heads, causal, noise, *kept = layout
     size, threads = out.shape[1] // heads, torch.get_num_threads()
     longest = max(queries.width, keys.width) + _TILE
-    scratch = torch.empty(threads, longest * (6 * (size + _TILE) + 3 * longest), dtype=torch.float32)
-    tensors = (*parts, out, *grads, queries.starts, keys.starts, queries.positions, keys.positions, noise, scratch)
+    scratch = torch.empty(threads, longest * (6 * (size + _TILE) + 2 * longest), dtype=torch.float32)
+    places = (queries.starts, keys.starts, queries.positions, keys.positions)
+    tensors = (*parts, out, *grads, *places, noise, *kept, scratch)
     arguments = _Arguments(
         *(None if tensor is None else tensor.data_ptr() for tensor in tensors),
         *(parts[0].stride(0), parts[1].stride(0), queries.width, keys.width, queries.sentences),

@@ -28,6 +28,15 @@ typedef float real;
 #define store(value) (value)
 #endif
 
+/* Goes on from a state of numpy's SFC64 generator as numpy would, but faster. */
+void draw_bits(const uint64_t *state, uint64_t *restrict bits, int64_t count) {
+    uint64_t a = state[0], b = state[1], c = state[2], counter = state[3];
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t drawn = bits[i] = a + b + counter++;
+        a = b ^ b >> 11, b = c + (c << 3), c = (c << 24 | c >> 40) + drawn;
+    }
+}
+
 /* ---- out = norm(residual + dropout(update + bias)), a row at a time. With no `gain` there is no norm. ---- */
 
 /* A row's random bits are row places[row] of `bits`. `update` becomes the normalised sum, for the backward pass. */
@@ -194,6 +203,8 @@ typedef struct {
     const int64_t *query_starts, *key_starts;     /* each sentence's first row, and then the last one's end */
     const int64_t *query_positions, *key_positions; /* each row's, in the padded batch */
     const float *noise; /* dropout's factors [sentences, heads, query_width, key_width], or none */
+    float *probabilities; /* which the forward pass leaves for the backward pass: [heads, keys, queries], padded */
+    const int64_t *probability_starts; /* each sentence's, for one head */
     float *scratch;     /* [threads, scratch_size] */
     int64_t query_step, key_step, query_width, key_width, sentences, heads, size, causal, threads, scratch_size;
 } Attention;
@@ -205,15 +216,18 @@ static void one_head(const Attention *a, int64_t sentence, int64_t head, float *
     int64_t at = first * a->query_step + head * size, at_key = first_key * a->key_step + head * size;
     int64_t block = WHOLE(n > m ? n : m, TILE) * wide, square = WHOLE(m, TILE_ROWS) * span;
     float *q = scratch, *k = q + block, *v = k + block, *g = v + block, *turned = g + block, *result = turned + block;
-    float *p = result + block, *dropped = p + square, *ds = dropped + square, scale = 1 / sqrtf(size);
+    float *p = a->probabilities + a->probability_starts[sentence] * a->heads + head * square;
+    float *dropped = result + block, *ds = dropped + square, scale = 1 / sqrtf(size);
     real *out = a->out + first * out_step + head * size;
 
     read_rows(q, a->queries + at, a->query_step, n, size);
     read_rows(k, a->keys + at_key, a->key_step, m, size);
     read_rows(v, a->values + at_key, a->key_step, m, size);
-    transpose(turned, q, n, size);
-    multiply(p, k, wide, 1, turned, m, size, span); /* [keys, queries] */
-    softmax(p, m, span, a->causal, scale);
+    if (!a->grad_queries) {
+        transpose(turned, q, n, size);
+        multiply(p, k, wide, 1, turned, m, size, span);
+        softmax(p, m, span, a->causal, scale);
+    }
     if (a->noise) {
         memset(dropped, 0, square * sizeof *dropped);
         for (int64_t i = 0; i < n; i++) {
@@ -241,7 +255,6 @@ static void one_head(const Attention *a, int64_t sentence, int64_t head, float *
     write_rows(a->grad_queries + at, a->query_step, result, n, size);
 }
 
-/* The backward pass makes the probabilities again, which costs less than keeping them. */
 void attend(const Attention *a) {
 #pragma omp parallel for num_threads(a->threads)
     for (int64_t thread = 0; thread < a->threads; thread++)

@@ -1,5 +1,6 @@
 """fairseq's Transformer on packed rows: the same weights and dropout masks and, but for rounding, the same result."""
 
+import re
 from typing import Any
 
 import torch
@@ -29,6 +30,11 @@ _STOCK |= {MultiheadAttention, FairseqDropout, nn.ModuleList, nn.Linear, nn.Laye
 # Parts that only some options build, and that `forward` below leaves out.
 _EXTRAS = {"quant_noise", "project_in_dim", "project_out_dim", "cross_self_attention", "c_attn", "attn_ln", "w_resid"}
 _EXTRAS |= {"ffn_layernorm", "bias_k", "add_zero_attn", "use_xformers"}
+_PARAMETER = re.compile(
+    r"(en|de)coder\.(?!layers\.)(embed_\w+|layer_norm|layernorm_embedding|output_projection|adaptive_softmax)\..*"
+    r"|(en|de)coder\.layers\.\d+\.((self|encoder)_attn(\.(q|k|v|out)_proj|_layer_norm)|fc[12]|final_layer_norm)\.\w+"
+    r"|encoder\.layers\.\d+\.\w+_(weight|bias)"  # spare copies in official 0.12.2, which training never reads
+)
 
 
 def can_pack(model: Any) -> bool:
@@ -37,10 +43,12 @@ def can_pack(model: Any) -> bool:
         return False
     stacks = (model.encoder, model.decoder)
     layers = [module for stack in stacks for module in stack.layers.modules()]
-    dtypes = {parameter.dtype for parameter in model.parameters()}
+    parameters = dict(model.named_parameters())
+    dtypes = {parameter.dtype for parameter in parameters.values()}
     return (
         all(map(_is_stock, (model, *stacks, *layers)))
         and all(layer.encoder_attn is not None for layer in model.decoder.layers)
+        and all(map(_PARAMETER.fullmatch, parameters))
         and len(dtypes) == 1
         and dtypes <= DTYPES.keys()
         and library(*dtypes) is not None

@@ -27,7 +27,9 @@ _TEXT_PARTS = (None, "text", "input_text", "output_text")
 
 def alpaca_messages(keys: Keys) -> list[Message]:
     """`system` and `history` are LLaMA-Factory's additions to the schema."""
-    values = {names[0]: keys.take(*names) for names in (SYSTEM, ("history",), INSTRUCTION, INPUT, OUTPUT)}
+    # Beside an input, even an empty one, a context is something else: or it would count in some records only.
+    inputs = INPUT if keys.peek(*INPUT[:-1]) is None and isinstance(keys.peek(INPUT[-1]), str) else INPUT[:-1]
+    values = {names[0]: keys.take(*names) for names in (SYSTEM, ("history",), INSTRUCTION, inputs, OUTPUT)}
     keys.refuse_lookalikes([name for name, value in values.items() if is_empty(value)])
     history = values["history"] or []
     if not isinstance(history, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in history):

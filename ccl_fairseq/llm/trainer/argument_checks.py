@@ -42,7 +42,9 @@ _MAX_LEARNING_RATE = 1e6
 
 def check_ranges(values: dict[str, Any]) -> None:
     for name, (lowest, highest) in _RANGES.items():
-        check_range(name, values.get(name), lowest, highest)
+        strategy = values.get(name.replace("_steps", "_strategy"), "steps") if name.endswith("_steps") else "steps"
+        if values.get(name) != math.inf or strategy == "steps":  # infinity is written for "never"
+            check_range(name, values.get(name), lowest, highest)
     if not values["learning_rate"] <= _MAX_LEARNING_RATE:  # the optimiser refuses a negative one
         check_range("learning_rate", values["learning_rate"], 0, _MAX_LEARNING_RATE)
 

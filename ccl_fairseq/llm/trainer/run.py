@@ -71,6 +71,8 @@ class Run(Host):
             description={"criterion": f"ccl_{settings.ccl_view}"},
             sorter=FastSorter(),
         )
+        if saved and (earlier := saved.get("view", settings.ccl_view)) != settings.ccl_view:
+            logger.warning("The checkpoint's difficulties come from the view %s, not %s.", earlier, settings.ccl_view)
         self.engine = Engine(settings, setup, self, saved)
         if saved and args.should_save and not writes:
             _restore_shortened_history(Path(args.output_dir), saved)
@@ -111,7 +113,12 @@ class Run(Host):
         return {**means, **self.engine.logged_values()}
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"target_tokens": self._target_tokens, "data": self._data.state_dict(), "frozen_weights": self._frozen}
+        own = {
+            "view": self._trainer.ccl_settings.ccl_view,
+            "target_tokens": self._target_tokens,
+            "data": self._data.state_dict(),
+            "frozen_weights": self._frozen,
+        }
         return {**self.engine.state_dict(), **own}
 
     def score_training_set(self) -> Scores:
