@@ -82,6 +82,7 @@ def become(argv, cwd, stdout, stderr):
     os.chdir(cwd)
     os.dup2(stdout, 1)
     os.dup2(stderr, 2)
+    sys.stdout = os.fdopen(1, "w", closefd=False)  # the inherited one takes it for the file that it was
     torch.set_num_threads(1)
     logging.root.handlers.clear()  # the command sets up its own
     multiprocessing.set_start_method("fork", force=True)  # for its loader workers

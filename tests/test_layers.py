@@ -37,7 +37,7 @@ def imports_of(package):
                 others.add(node.module.split(".")[0])
             elif isinstance(node, ast.ImportFrom) and path.parents[node.level - 1] == PLUGIN:
                 ours |= {node.module.split(".")[0]} if node.module else {alias.name for alias in node.names}
-    return {name for name in ours if (PLUGIN / name).is_dir()} - {package}, others - sys.stdlib_module_names
+    return {name for name in ours if (PLUGIN / name).is_dir()} - {package, "files"}, others - sys.stdlib_module_names
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
@@ -47,6 +47,7 @@ def test_a_package_imports_only_those_below_it(package):
 
 
 def test_neither_host_knows_the_other():
+    assert imports_of("files")[0] == set()
     assert imports_of("core")[1] == {"torch"}
     assert "fairseq" not in imports_of("llm")[1] | imports_of("evaluation")[1]
     assert "transformers" not in imports_of("tasks")[1] | imports_of("criterions")[1]

@@ -34,8 +34,9 @@ def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
     resolved = [path.resolve() for path in paths]
     if len({*resolved, out.resolve()}) <= len(paths):
         raise CCLError("A checkpoint is named twice, as an input or as --out; name each once.")
-    from ..compat.checkpoints import plain_state  # loads fairseq, and lets torch open its checkpoints
+    from ..compat.checkpoints import allow_stock_checkpoints, plain_state  # loads fairseq
 
+    allow_stock_checkpoints()  # again, since a Trainer that has resumed in this process withdraws numpy's part
     if out.exists() and "last_optimizer_state" in _load(out):
         raise CCLError(f"{out} is a checkpoint that training can resume from; choose another --out.")
     state = _load(paths[-1])

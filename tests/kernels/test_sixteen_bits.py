@@ -21,7 +21,7 @@ SHAPES = {
     "llama3": (8192, 4096, 128_000),
     "few": (9, 64, 999),
 }
-needs_out_dtype = pytest.mark.skipif(torch.__version__ < "2.10", reason="needs products of 16 bits that add to fp32")
+needs_out_dtype = pytest.mark.skipif(torch.__version__ < "2.13", reason="an older meta device mistakes out_dtype")
 
 
 class Work(TorchDispatchMode):
