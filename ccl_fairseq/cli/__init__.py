@@ -47,7 +47,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         args.trainer_flags = others
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # what is printed may be read back, whatever the locale
+    # What is printed may be read back, whatever the locale.
+    if isinstance(sys.stdout, io.TextIOWrapper) and (sys.stdout.encoding, sys.stdout.errors) != (
+        "utf-8",
+        "surrogateescape",
+    ):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     logging.basicConfig(level=logging.WARNING)  # or importing fairseq would turn on every library's debug log
     try:

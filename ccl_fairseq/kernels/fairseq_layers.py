@@ -11,12 +11,13 @@ from weakref import WeakKeyDictionary
 import torch
 from fairseq.models import BaseFairseqModel
 from fairseq.modules import FairseqDropout, MultiheadAttention
+from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor, nn
 
 from ..core.probe import probing
 from .dropout import fast_dropout
 from .head import replaced_forward
-from .packed import transformer
+from .packed import decoding, transformer
 from .products import fast_linear
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,15 @@ def without_padding(net_input: dict[str, Any], counted: Tensor) -> AbstractConte
     if model not in _passed_trial:
         _passed_trial[model] = _gives_the_same(model, {name: value[:2] for name, value in net_input.items()})
     return replaced_forward(model, partial(transformer.forward, model)) if _passed_trial[model] else nullcontext()
+
+
+def decoding_faster(generator: Any) -> AbstractContextManager[None]:
+    """Within `sped_up`, around fairseq's own beam search with a model that has trained without its padding."""
+    model: Any = _packable.get()
+    if model is None or model.training or not _passed_trial.get(model) or type(generator) is not SequenceGenerator:
+        return nullcontext()
+    searched = [getattr(each, "decoder", None) for each in generator.model.models]
+    return decoding.sharing_the_source(model) if searched == [model.decoder] else nullcontext()
 
 
 def _gives_the_same(model: Any, net_input: dict[str, Tensor]) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
@@ -41,15 +41,19 @@ def loss_in_head(head: nn.Module, loss: Callable[[Tensor], WithTotal], logits: C
     return results[0]._replace(total=total)
 
 
-@contextmanager
-def replaced_forward(head: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+def replaced_forward(head: nn.Module, forward: Callable[..., Any]) -> AbstractContextManager[None]:
     """Run `forward` in the head's place, for the length of the block."""
-    own = vars(head).get("forward")
-    vars(head)["forward"] = forward
+    return replaced_method(head, "forward", forward)
+
+
+@contextmanager
+def replaced_method(module: nn.Module, name: str, method: Callable[..., Any]) -> Iterator[None]:
+    own = vars(module).get(name)
+    vars(module)[name] = method
     try:
         yield
     finally:
         if own is None:
-            del vars(head)["forward"]
+            del vars(module)[name]
         else:
-            vars(head)["forward"] = own
+            vars(module)[name] = own

@@ -14,7 +14,7 @@ from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
 from ..kernels.adam import fuse_adam
 from ..kernels.allocator import reuse_large_blocks
-from ..kernels.fairseq_layers import sped_up
+from ..kernels.fairseq_layers import decoding_faster, sped_up
 from .host import STATE_KEY, Host
 from .run import Run
 from .scoring import probe_batch
@@ -140,6 +140,10 @@ class CurriculumHook(_Task):
             losses = probe_batch(model, criterion, sample, self._ccl_host.seed)
             log["_cl_sum"], log["_cl_count"] = sum_and_count(losses, criterion.settings.ccl_reduction).tolist()
         return loss, size, log
+
+    def inference_step(self, generator: Any, *args: Any, **kwargs: Any) -> Any:
+        with decoding_faster(generator):
+            return super().inference_step(generator, *args, **kwargs)
 
     @exit_on_error()
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: nn.Module) -> None:

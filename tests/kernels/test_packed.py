@@ -3,14 +3,15 @@
 import pytest
 import torch
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+from fairseq.sequence_generator import SequenceGenerator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention
 from toy_models import DICTIONARY, assert_same_step, make_batch, make_criterion, make_model, step
 
 from ccl_fairseq.kernels import compiler, products
-from ccl_fairseq.kernels.fairseq_layers import sped_up
-from ccl_fairseq.kernels.packed import library, transformer
+from ccl_fairseq.kernels.fairseq_layers import decoding_faster, sped_up
+from ccl_fairseq.kernels.packed import decoding, library, transformer
 from ccl_fairseq.kernels.packed.attention import attend
 from ccl_fairseq.kernels.packed.packing import Packing
 
@@ -47,6 +48,27 @@ def test_a_step_is_the_padded_one(options, filler, monkeypatch):
     assert was_packed
     assert_same_step(*steps)
     torch.testing.assert_close(steps[0].log, steps[1].log, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+@pytest.mark.parametrize("options", [{}, {"decoder_normalize_before": True, "decoder_learned_pos": True}])
+def test_validation_decodes_as_fairseq_does(beam, options, monkeypatch):
+    model, batch, steps, one_step = make_model(**options), make_batch(), [], decoding._step
+    monkeypatch.setattr(
+        decoding, "_step", lambda *args, **kwargs: steps.append(len(args[1])) or one_step(*args, **kwargs)
+    )
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(40):  # until its sentences end at different steps
+        with sped_up(model, True):
+            step(make_criterion(), model, batch)
+        optimizer.step()
+    generator, found = SequenceGenerator([model], DICTIONARY, beam_size=beam, max_len_b=14), []
+    for enabled in (True, False):
+        with sped_up(model, enabled), decoding_faster(generator):
+            beams = generator.generate([model], batch)
+        found.append([(each["tokens"], each["score"]) for sentence in beams for each in sentence])
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+    assert steps[0] == 8 * beam > steps[-1]
 
 
 def test_onednns_products_give_the_same_step(monkeypatch):

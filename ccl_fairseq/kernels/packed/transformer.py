@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-import torch
 from fairseq.models.transformer import (
     TransformerDecoder,
     TransformerDecoderBase,
@@ -15,14 +14,12 @@ from fairseq.models.transformer import (
 from fairseq.modules import FairseqDropout, MultiheadAttention
 from fairseq.modules.transformer_layer import TransformerDecoderLayerBase, TransformerEncoderLayerBase
 from torch import Tensor, nn
-from torch.nn.functional import relu
 
-from ..dropout import fast_dropout
-from ..products import linear_rows, prefers_few_shapes
-from .add_norm import add_norm
+from ..products import prefers_few_shapes
 from .attention import attend
 from .library import DTYPES, library
 from .packing import Packing
+from .sublayers import close, dropout_rate, feed_forward, maybe, project
 
 _STOCK = {TransformerModel, TransformerModelBase, TransformerEncoder, TransformerEncoderBase}
 _STOCK |= {TransformerDecoder, TransformerDecoderBase, TransformerEncoderLayerBase, TransformerDecoderLayerBase}
@@ -63,19 +60,19 @@ def forward(model: Any, src_tokens: Tensor, src_lengths: Tensor, prev_output_tok
     rows = source.pack(encoder.forward_embedding(src_tokens)[0])
     for layer in encoder.layers:
         rows = _attention(layer, layer.self_attn, layer.self_attn_layer_norm, rows, source)
-        rows = _feed_forward(layer, rows, source)
-    memory = _maybe(encoder.layer_norm, rows)
+        rows = feed_forward(layer, rows, source)
+    memory = maybe(encoder.layer_norm, rows)
 
     target = Packing(prev_output_tokens != decoder.padding_idx, multiple)
     embedded = decoder.embed_scale * decoder.embed_tokens(prev_output_tokens)
     if decoder.embed_positions is not None:
         embedded = embedded + decoder.embed_positions(prev_output_tokens)
-    rows = target.pack(decoder.dropout_module(_maybe(decoder.layernorm_embedding, embedded)))
+    rows = target.pack(decoder.dropout_module(maybe(decoder.layernorm_embedding, embedded)))
     for layer in decoder.layers:
         rows = _attention(layer, layer.self_attn, layer.self_attn_layer_norm, rows, target, causal=True)
         rows = _attention(layer, layer.encoder_attn, layer.encoder_attn_layer_norm, rows, target, (memory, source))
-        rows = _feed_forward(layer, rows, target)
-    return decoder.output_layer(target.unpack(_maybe(decoder.layer_norm, rows))), None
+        rows = feed_forward(layer, rows, target)
+    return decoder.output_layer(target.unpack(maybe(decoder.layer_norm, rows))), None
 
 
 def _is_stock(module: Any) -> bool:
@@ -98,35 +95,8 @@ def _attention(
 ) -> Tensor:
     inputs, keys_and_values = norm(rows) if layer.normalize_before else rows, (attention.k_proj, attention.v_proj)
     if memory is None:
-        own, other, keys = _project(inputs, attention.q_proj, *keys_and_values), None, packing
+        own, other, keys = project(inputs, attention.q_proj, *keys_and_values), None, packing
     else:
-        own, other, keys = _project(inputs, attention.q_proj), _project(memory[0], *keys_and_values), memory[1]
-    mixed = attend(own, other, packing, keys, attention.num_heads, causal, _rate(attention.dropout_module))
-    return _close(layer, attention.out_proj, mixed, rows, norm, packing)
-
-
-def _feed_forward(layer: Any, rows: Tensor, packing: Packing) -> Tensor:
-    inner = _project(layer.final_layer_norm(rows) if layer.normalize_before else rows, layer.fc1)
-    inner = inner.relu_() if layer.activation_fn is relu else layer.activation_fn(inner)
-    if rate := _rate(layer.activation_dropout_module):
-        noise = fast_dropout(inner.new_ones(packing.width * packing.sentences, inner.shape[1]), rate)
-        inner = inner * noise[packing.places_by_time]
-    return _close(layer, layer.fc2, inner, rows, layer.final_layer_norm, packing)
-
-
-def _close(layer: Any, last: Any, inner: Tensor, residual: Tensor, norm: nn.LayerNorm, packing: Packing) -> Tensor:
-    update, after = linear_rows(inner, last.weight, None), None if layer.normalize_before else norm
-    return add_norm(update, last.bias, residual, after, _rate(layer.dropout_module), packing)
-
-
-def _project(rows: Tensor, *layers: Any) -> Tensor:
-    """Their outputs side by side, from one product."""
-    return linear_rows(rows, torch.cat([each.weight for each in layers]), torch.cat([each.bias for each in layers]))
-
-
-def _rate(dropout: Any) -> float:
-    return dropout.p if dropout.training or dropout.apply_during_inference else 0.0
-
-
-def _maybe(module: nn.Module | None, rows: Tensor) -> Tensor:
-    return rows if module is None else module(rows)
+        own, other, keys = project(inputs, attention.q_proj), project(memory[0], *keys_and_values), memory[1]
+    mixed = attend(own, other, packing, keys, attention.num_heads, causal, dropout_rate(attention.dropout_module))
+    return close(layer, attention.out_proj, mixed, rows, norm, packing)
