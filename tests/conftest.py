@@ -18,6 +18,7 @@ from ccl_fairseq.core.views import VIEWS
 from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.prepare_text import prepare_text
 from ccl_fairseq.data.synthetic import write_synthetic_corpus
+from ccl_fairseq.kernels import processor
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -119,3 +120,11 @@ def t5(illustrated):
 def registries_as_they_were(monkeypatch):
     for registry in (VIEWS, SCHEDULES, MEASURES):
         monkeypatch.setattr(registry, "classes", dict(registry.classes))
+
+
+@pytest.fixture(scope="module")
+def products_that_keep_their_sums():
+    """As on a GPU, on any processor. test_sixteen_bits.py has those that round."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(processor, "multiplies_bf16", lambda: False)
+        yield

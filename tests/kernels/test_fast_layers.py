@@ -38,6 +38,7 @@ def test_fast_linear_equals_the_layer(either_routine, sizes, bias, transposed, s
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(1, 9), (5, 9), (9, 2**20)])
+@pytest.mark.usefixtures("products_that_keep_their_sums")
 def test_products_add_up_in_either_layout(either_routine, dtype, shape):
     torch.manual_seed(0)
     left, right = torch.randn(shape[0], 3).to(dtype), torch.randn(3, shape[1]).to(dtype)

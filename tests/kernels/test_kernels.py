@@ -13,9 +13,10 @@ from loss_inputs import inputs, objectives, reference
 
 from ccl_fairseq.core.loss import Objective
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.kernels import processor
 from ccl_fairseq.kernels.fused_loss import fused_loss
 from ccl_fairseq.kernels.row_work import choose_kernel, native, portable
+
+pytestmark = pytest.mark.usefixtures("products_that_keep_their_sums")
 
 CPU = torch.device("cpu")
 KERNELS = {"auto": "cpu", "torch": "cpu", "triton": "cpu", "gpu-torch": "cuda", "gpu-triton": "cuda"}
@@ -31,14 +32,6 @@ def kernel(request):
     if request.param == "triton" and torch.cuda.is_available():
         pytest.skip("a process cannot both interpret and compile, and this one has a GPU")
     return request.param.removeprefix("gpu-"), KERNELS[request.param]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def products_that_keep_their_sums():
-    """As on a GPU, on any processor. test_sixteen_bits.py has those that round."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(processor, "multiplies_bf16", lambda: False)
-        yield
 
 
 def assert_follows_the_specification(arguments, tolerance, **options):
