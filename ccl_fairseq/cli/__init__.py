@@ -26,9 +26,7 @@ from . import (
 from .parser import Parser
 
 
-@exit_on_error()
-def main(argv: Sequence[str] | None = None) -> None:
-    note.cache_clear()  # for a program that calls this more than once
+def make_parser() -> Parser:
     parser = Parser(
         prog="ccl",
         description="Tools for Curriculum Consistency Learning. "
@@ -42,6 +40,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     prepare_speech.add_parsers(kinds)
     for command in (features, encipher, average, score, difficulty, report, finetune, generate, benchmark):
         command.add_parser(commands)
+    return parser
+
+
+@exit_on_error()
+def main(argv: Sequence[str] | None = None) -> None:
+    note.cache_clear()  # for a program that calls this more than once
+    parser = make_parser()
     args, others = parser.parse_known_args(argv)
     if "trainer_flags" in args:
         args.trainer_flags = others

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import flag, from_mapping
+from ..errors import note
 from ..llm.benchmarks.catalogue import BENCHMARKS
 from ..llm.benchmarks.options import BenchmarkOptions
 from ..llm.options import DTYPE_HELP, DTYPES, check_range
@@ -43,7 +44,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.judged:
         for name, default in vars(BenchmarkOptions()).items():
             if getattr(args, name) != default:
-                _note(f"{flag(name)} has no effect beside --judged, which runs nothing.")
+                note(f"{flag(name)} has no effect beside --judged, which runs nothing.")
         if Path(args.model).is_dir():  # the model itself may be gone by the time that its answers are judged
             open_results(out, args.model, {})  # refuses those of another
         results = add_judgement(args.judged, out)
@@ -51,10 +52,6 @@ def _run(args: argparse.Namespace) -> None:
         options = from_mapping(BenchmarkOptions, vars(args))
         check_range("limit", options.limit, 1, sys.maxsize)
         if options.run_code and options.tasks and "humaneval" not in options.tasks:
-            _note("--run-code has no effect without humaneval in --tasks.")
-        results = run_benchmarks(args.model, out, options, _note)
+            note("--run-code has no effect without humaneval in --tasks.")
+        results = run_benchmarks(args.model, out, options, note)
     print(json.dumps(results.as_record(), indent=2) if args.json else as_table(results, out))
-
-
-def _note(text: str) -> None:
-    print(f"ccl: note: {text}", file=sys.stderr, flush=True)

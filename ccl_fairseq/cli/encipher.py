@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.cipher import ALPHABETS, Alphabet, Cipher
-from ..errors import CCLError
+from ..errors import CCLError, note
 from ..files import STANDARD_INPUT, read_lines
 
 
@@ -41,7 +41,7 @@ def _run(args: argparse.Namespace) -> None:
     elif args.alphabet == "corpus":
         lines = list(lines)
         alphabet = Alphabet.from_corpus(itertools.chain.from_iterable(lines))
-        print("ccl: note: The ring is this input's own letters; --data or --train gives training's.", file=sys.stderr)
+        note("The ring is this input's own letters; --data or --train gives training's.")
     else:
         alphabet = Alphabet.latin()
     if args.alphabet not in (None, alphabet.name):

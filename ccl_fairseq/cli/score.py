@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -80,8 +79,8 @@ def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None
 
 
 def print_notes(notes: Iterable[str]) -> None:
-    for message in dict.fromkeys(notes):
-        print(f"ccl: note: {message}", file=sys.stderr)
+    for message in notes:
+        note(message)
 
 
 def scoring_options(args: argparse.Namespace) -> ScoreOptions:

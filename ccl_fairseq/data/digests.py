@@ -18,14 +18,18 @@ def digest_of_texts(texts: Iterable[str]) -> str:
 
 def digest_of_files(paths: Iterable[Path]) -> str:
     """Of their bytes in order, whatever their names. A file of over 512 MB gives its size and evenly spaced blocks."""
+    return digest_of_blocks(paths, _BLOCK_BYTES, _MOST_BLOCKS)
+
+
+def digest_of_blocks(paths: Iterable[Path], block_bytes: int, most_blocks: int) -> str:
     digest = hashlib.sha256()
     for path in paths:
         size = path.stat().st_size
         digest.update(f"{size}\n".encode())
         with path.open("rb") as file:
-            for block in evenly_spaced(-(-size // _BLOCK_BYTES), _MOST_BLOCKS):
-                file.seek(block * _BLOCK_BYTES)
-                digest.update(file.read(_BLOCK_BYTES))
+            for block in evenly_spaced(-(-size // block_bytes), most_blocks):
+                file.seek(block * block_bytes)
+                digest.update(file.read(block_bytes))
     return digest.hexdigest()
 
 

@@ -18,6 +18,7 @@ from ..core.probe import probing
 from .dropout import fast_dropout
 from .head import replaced_forward
 from .packed import decoding, transformer
+from .packed.sublayers import dropout_rate
 from .products import fast_linear
 
 logger = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def _gives_the_same(model: Any, net_input: dict[str, Tensor]) -> bool:
 
 
 def _dropout(module: Any, features: Tensor, inplace: bool = False) -> Tensor:
-    if not module.p or not (module.training or getattr(module, "apply_during_inference", False)):
+    if not dropout_rate(module):
         return features
     dropped = fast_dropout(features, module.p)
     return features.copy_(dropped) if inplace or getattr(module, "inplace", False) else dropped

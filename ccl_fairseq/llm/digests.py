@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ..data.digests import digest_of_blocks
+
 _BLOCKS, _BLOCK_BYTES = 256, 1 << 14
 
 
@@ -28,14 +30,7 @@ def template_digest(tokenizer: Any) -> str:
 def weights_digest(folder: Path) -> str | None:
     """From 4 MB spread over each file, since training changes weights all over. None if there is no such file."""
     files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*model*.bin"))
-    digest = hashlib.sha256()
-    for path in files:
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            for start in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
-                file.seek(start)
-                digest.update(file.read(_BLOCK_BYTES))
-    return digest.hexdigest() if files else None
+    return digest_of_blocks(files, _BLOCK_BYTES, _BLOCKS) if files else None
 
 
 def _digest_of_first_tokens(tokenizer: Any, size: int) -> str:

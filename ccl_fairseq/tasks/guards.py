@@ -54,6 +54,10 @@ class TrainingGuard:
     def entries(self) -> dict[str, Any]:
         return as_entry(self._record)
 
+    @property
+    def _has_curriculum(self) -> bool:
+        return isinstance(self._task, CurriculumHook) and isinstance(self._criterion, ConsistencyCriterion)
+
     def _claim_folder(self) -> None:
         options = self._cfg.checkpoint
         writes_nothing = options.no_save and not isinstance(self._task, CurriculumHook)
@@ -95,9 +99,8 @@ class TrainingGuard:
             self._record["validation"] = describe_split(self._task, first, "validation", combined)
         self._record["difficulty"] = self._describe_difficulty_file()
         # These flags say that what the checkpoint knows of that data is not wanted. A curriculum would keep it.
-        has_curriculum = isinstance(self._task, CurriculumHook) and isinstance(self._criterion, ConsistencyCriterion)
         resets = self._cfg.checkpoint
-        meant = {"data": resets.reset_dataloader and not has_curriculum, "validation": resets.reset_meters}
+        meant = {"data": resets.reset_dataloader and not self._has_curriculum, "validation": resets.reset_meters}
         for aspect in ("data", "validation", "difficulty"):
             if not meant.get(aspect):
                 check_agreement(self._resumed_from, self._resumed, self._record, [aspect])
@@ -106,7 +109,7 @@ class TrainingGuard:
         self._record["difficulty"] |= self._resumed.get("difficulty", {})
 
     def _describe_difficulty_file(self) -> Facts:
-        if not (isinstance(self._task, CurriculumHook) and isinstance(self._criterion, ConsistencyCriterion)):
+        if not self._has_curriculum:
             return {}
         settings = self._criterion.settings
         if not settings.ccl_difficulty_file or not Path(settings.ccl_difficulty_file).is_file():

@@ -1,7 +1,7 @@
 """The mixin that gives a fairseq task its curriculum."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from fairseq.logging import metrics
@@ -23,13 +23,6 @@ if TYPE_CHECKING:
     from fairseq.tasks import FairseqTask as _Task
 else:
     _Task = object
-
-
-@runtime_checkable
-class _FollowsValidation(Protocol):
-    """fairseq calls this on a task that has it. Its base task has not."""
-
-    def post_validate(self, model: nn.Module, stats: dict[str, Any], agg: Any) -> None: ...
 
 
 class CurriculumHook(_Task):
@@ -162,15 +155,11 @@ class CurriculumHook(_Task):
             self._ccl_run.before_validation()
 
     def post_validate(self, model: nn.Module, stats: dict[str, Any], agg: Any) -> None:
-        if any(issubclass(base, _FollowsValidation) for base in _bases_after_hook(type(self))):
-            super().post_validate(model, stats, agg)
+        if inherited := getattr(super(), "post_validate", None):  # fairseq's base task has none
+            inherited(model, stats, agg)
         if self._ccl_run is not None:
             self._ccl_run.after_validation(stats)
 
     def state_dict(self) -> dict[str, Any]:
         ours = {} if self._ccl_run is None else {STATE_KEY: self._ccl_run.state_dict()}
         return {**super().state_dict(), **ours}
-
-
-def _bases_after_hook(task: type) -> tuple[type, ...]:
-    return task.__mro__[task.__mro__.index(CurriculumHook) + 1 :]

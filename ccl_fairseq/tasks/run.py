@@ -60,9 +60,8 @@ class Run(engine_host.Host):
 
     def before_step(self, batches: Any) -> None:
         self._batches = batches  # some options make fairseq build a new iterator for each epoch
-        self.engine.alpha = self._criterion.ccl_planned_alpha = (
-            self._criterion.alpha
-        )  # a subclass may change it as it goes
+        # A subclass may change its alpha as it goes.
+        self.engine.alpha = self._criterion.ccl_planned_alpha = self._criterion.alpha
         self.engine.enter_epoch(batches.epoch)
 
     def after_update(self) -> None:

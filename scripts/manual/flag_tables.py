@@ -8,17 +8,15 @@ import html
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import fields
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.tasks import TASK_REGISTRY
 
 import ccl_fairseq.tasks  # noqa: F401
-from ccl_fairseq.cli import main
+from ccl_fairseq.cli import make_parser
 from ccl_fairseq.llm.trainer.settings import TrainerSettings
 
 _MARKER = re.compile(r"^<!-- flags: (.*?) -->$", re.MULTILINE)
@@ -44,7 +42,7 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
 
 
 def commands() -> Iterator[str]:
-    for parser in _leaves(_ccl_parser()):
+    for parser in _leaves(make_parser()):
         yield f"## `{parser.prog}`"
         yield _sentence(parser.description or "")
         yield _table(map(_row, _actions(parser)))
@@ -79,14 +77,6 @@ def trainer() -> Iterator[str]:
 SECTIONS: dict[str, Callable[[], Iterator[str]]] = {
     section.__name__: section for section in (commands, criterions, tasks, architectures, trainer)
 }
-
-
-def _ccl_parser() -> argparse.ArgumentParser:
-    """`main` keeps its parser to itself, so stop it where it starts to parse."""
-    stop = patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=StopIteration)
-    with stop as parse, suppress(StopIteration):
-        main([])
-    return parse.call_args.args[0]
 
 
 def _leaves(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:

@@ -28,11 +28,13 @@ def close(layer: Any, last: Any, inner: Tensor, residual: Tensor, norm: nn.Layer
 
 def project(rows: Tensor, *layers: Any) -> Tensor:
     """Their outputs side by side, from one product."""
+    if len(layers) == 1:  # with no copy of its weights
+        return linear_rows(rows, layers[0].weight, layers[0].bias)
     return linear_rows(rows, torch.cat([each.weight for each in layers]), torch.cat([each.bias for each in layers]))
 
 
 def dropout_rate(dropout: Any) -> float:
-    return dropout.p if dropout.training or dropout.apply_during_inference else 0.0
+    return dropout.p if dropout.training or getattr(dropout, "apply_during_inference", False) else 0.0
 
 
 def maybe(module: nn.Module | None, rows: Tensor) -> Tensor:
