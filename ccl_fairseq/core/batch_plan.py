@@ -1,7 +1,7 @@
 """What the engine asks of one batch."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from ..errors import CCLError
 
 # Training's updates count from 0, so no probe shares their draws.
 PROBE_UPDATE = -1
+# The fields that only some hosts can follow, with the value that asks nothing of them.
+HOST_NOISES = {"reversed": 0.0, "subword_dropout": 0.0, "cutoff": 0.0, "dropout_scale": 1.0}
 
 
 @dataclass(slots=True)  # so that a schedule's misspelt field is an error
@@ -26,6 +28,10 @@ class BatchPlan:
         noise: What the view's strength is multiplied by: one number, or one for each sentence.
         num_updates: The updates made so far.
         difficulty: For `adjust`, each sentence's difficulty in [0, 1]; 0.5 until it has been scored.
+        reversed: The share of the pairs that are trained from target to source.
+        subword_dropout: The chance that a merge is skipped when the words of both sides are split afresh.
+        cutoff: The chance that a token's embedding is zeroed, in every view and on both sides.
+        dropout_scale: What the model's dropout is multiplied by.
 
     Example:
         >>> plan = BatchPlan.unweighted(torch.arange(3))
@@ -41,6 +47,11 @@ class BatchPlan:
     noise: float | Tensor = 1.0
     num_updates: int = PROBE_UPDATE
     difficulty: Tensor | None = None
+    _: KW_ONLY
+    reversed: float = 0.0
+    subword_dropout: float = 0.0
+    cutoff: float = 0.0
+    dropout_scale: float = 1.0
 
     @classmethod
     def unweighted(cls, ids: Tensor, alpha: float = 1.0, num_updates: int = PROBE_UPDATE) -> "BatchPlan":
@@ -59,6 +70,10 @@ class BatchPlan:
         """Make a schedule's tensors fp32, and refuse what it cannot have meant. A GPU's values are not waited for."""
         if self.views not in (1, 2):
             raise CCLError(f"The schedule set plan.views to {self.views!r}; it must be 1 or 2.")
+        for name, off in HOST_NOISES.items():
+            value, most = getattr(self, name), math.inf if off else 1
+            if isinstance(value, Tensor) or not 0 <= value <= most:
+                raise CCLError(f"The schedule set plan.{name} to {value}; it must be one number from 0 to {most}.")
         for name in ("weights", "alpha", "noise"):
             value = getattr(self, name)
             if isinstance(value, Tensor):

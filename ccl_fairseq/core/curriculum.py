@@ -15,6 +15,7 @@ from .loss import SentenceLosses
 from .measures import CLMeasure, Measure, make_measure
 from .plan import Plan
 from .schedules import SCHEDULES, Moment, Schedule
+from .stages import Stages
 
 _CPU = torch.device("cpu")
 _UNSCORED_DIFFICULTY = 0.5
@@ -92,8 +93,10 @@ class Curriculum:
             return self._weights.new_ones(len(ids))
         return self._weights[ids]
 
-    def plan_batch(self, ids: Tensor, num_updates: int, alpha: float) -> BatchPlan:
+    def plan_batch(self, ids: Tensor, num_updates: int, alpha: float, stages: Stages | None = None) -> BatchPlan:
         batch = BatchPlan(ids, self.weights(ids, num_updates), alpha, num_updates=num_updates)
+        if stages is not None:
+            stages.adjust(batch)
         if self._difficulties is not None:
             batch.difficulty = self._difficulties[ids]
             returned = self.schedule.adjust(batch, self._moment(num_updates, *self._latest_cl))  # type: ignore[func-returns-value]

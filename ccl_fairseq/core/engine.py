@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 
 from ..errors import CCLError
-from .batch_plan import BatchPlan
+from .batch_plan import HOST_NOISES, BatchPlan
 from .curriculum import Curriculum
 from .history import History
 from .host import Host, Setup
 from .loss import SentenceLosses
 from .measures import FixedMeasure, make_measure
 from .plan import make_plan, warn_of_idle_stages
+from .plausibility import Sieve
 from .probe import mean_cl, warn_of_unequal_lengths
 from .progress import Progress, check_format
 from .settings import CCLSettings
+from .stages import Stages, make_stages
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +58,10 @@ class Engine:
         self.alpha = setup.default_alpha if settings.ccl_alpha is None else settings.ccl_alpha
         self.num_updates: int = saved["num_updates"] if saved else 0
         self.curriculum = self._resumed_curriculum(saved) if saved else self._new_curriculum()
+        self.stages = self._resumed_stages(saved) if saved else self._new_stages()
+        self.sieve: Sieve | None = None
+        if self.stages.drop_implausible and self.stages.updates:
+            self.sieve = Sieve(setup.sentences, self.stages.updates, self._device, saved and saved["sieve"])
         # It has been trained in, and its end has not been acted on.
         self._open_epoch: int | None = saved.get("open_epoch") if saved else None
         self._prescore_pending = saved.get("prescore_pending", False) if saved else self.curriculum.plan.prescore
@@ -66,6 +72,8 @@ class Engine:
         described = {**setup.description, "alpha": self.alpha, "alpha_warmup": settings.ccl_alpha_warmup}
         if settings.ccl_strength is not None:
             described["strength"] = settings.ccl_strength
+        if self.stages:
+            described["stages"] = self.stages.state_dict()
         elapsed = saved["elapsed_seconds"] if saved else 0.0
         self._progress = Progress(self.curriculum, history, self._probe, {**described, "seed": setup.seed}, elapsed)
         if not saved:
@@ -74,7 +82,13 @@ class Engine:
     def plan(self, ids: Tensor) -> BatchPlan:
         """How to train on the sentences with these ids."""
         alpha = 0.0 if self.num_updates < self._settings.ccl_alpha_warmup else self.alpha
-        return self.curriculum.plan_batch(ids, self.num_updates, alpha)
+        plan = self.curriculum.plan_batch(ids, self.num_updates, alpha, self.stages)
+        for name, off in HOST_NOISES.items():
+            if getattr(plan, name) != off and (obstacle := self._setup.obstacle_to(name)):
+                raise CCLError(f"The plan sets {name}, which cannot be done here: {obstacle}.")
+        if self.sieve is not None:
+            plan.weights = plan.weights * self.sieve.kept[ids]
+        return plan
 
     def record(self, plan: BatchPlan, losses: SentenceLosses) -> None:
         """Take in the batch's losses. A sentence whose second view was left out or unchanged keeps its CL loss."""
@@ -90,6 +104,8 @@ class Engine:
         """
         self.num_updates += 1
         self._open_epoch = epoch
+        if self.sieve is not None and self.sieve.is_due(self.num_updates):
+            self.sieve.update(self._host.source_gains(self.num_updates), self._setup.group)
         if self._setup.group is not None and may_save:
             self.curriculum.merge()
         if epoch_ended or self.curriculum.plan.is_due(self.num_updates):
@@ -117,6 +133,8 @@ class Engine:
 
     def stop_early(self, remedy: str = "stop later") -> None:
         """Mark a run as finished before its limit, after `catch_up`."""
+        if self.stages.values_at(self.num_updates) != self.stages.values_at(self.stages.updates or 0):
+            logger.warning("Early stopping came before the last stage, where the model is at its best; %s.", remedy)
         self._progress.stop_early(self.num_updates, remedy)
 
     def logged_values(self) -> dict[str, float]:
@@ -125,7 +143,9 @@ class Engine:
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors, numbers and strings only. Save it with the model, and give it back as `saved`."""
-        own = {"open_epoch": self._open_epoch, "prescore_pending": self._prescore_pending}
+        own: dict[str, Any] = {"open_epoch": self._open_epoch, "prescore_pending": self._prescore_pending}
+        if self.stages:
+            own |= {"stages": self.stages.state_dict(), "sieve": self.sieve and self.sieve.state_dict()}
         return {**self._progress.state_dict(self.num_updates), **own}
 
     def _new_curriculum(self) -> Curriculum:
@@ -144,6 +164,17 @@ class Engine:
         curriculum.plan.check_resumable_with(self._settings)
         logger.info("Resumed the curriculum at update %d, with its saved %s.", self.num_updates, curriculum.plan)
         return curriculum
+
+    def _new_stages(self) -> Stages:
+        setup = self._setup
+        return make_stages(self._settings, setup.length, setup.sentences, setup.pretrained, setup.obstacle_to)
+
+    def _resumed_stages(self, saved: dict[str, Any]) -> Stages:
+        stages = Stages.from_state_dict(saved.get("stages", {}))
+        stages.check_resumable_with(self._settings)
+        if stages.curves and stages.updates not in (None, self._setup.length.total):
+            logger.warning("The stages keep the length that the run began with, %d updates.", stages.updates)
+        return stages
 
     def _check_run(self) -> None:
         plan = self.curriculum.plan
@@ -183,8 +214,17 @@ class Engine:
         limit = self._setup.length.by_max_update
         return limit is not None and self.num_updates >= limit
 
+    def _wants_probe(self) -> bool:
+        """A small corpus has hundreds of epochs, so stages with no schedule probe in each tenth of the run only."""
+        if not self.stages.has_two_views:
+            return False
+        if not (self.stages and self.stages.updates and self.curriculum.plan.schedule == "off"):
+            return True
+        tenth = self.num_updates * 10 // self.stages.updates
+        return tenth > self._progress.last_probed() * 10 // self.stages.updates or not self._progress.last_probed()
+
     def _probe(self) -> float | None:
-        if (scores := self._host.score_validation_set()) is None:
+        if not self._wants_probe() or (scores := self._host.score_validation_set()) is None:
             return None
         losses = (losses for _, losses in scores)
         return mean_cl(losses, self.curriculum.plan.reduction, self._device, self._setup.group)

@@ -1,6 +1,6 @@
 """What the engine needs of a host: fairseq, the transformers Trainer, or a training loop of your own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -34,6 +34,7 @@ class Setup:
         group: The ranks that train together. All of them must then make the same calls on the engine.
         description: More for each row of the history to say of the run.
         sorter: How the table of scores is sorted.
+        obstacle_to: Why the host cannot do a part of the stages, such as "cutoff" or "average", or None if it can.
 
     Example:
         >>> from ccl_fairseq.core import RunLength
@@ -50,6 +51,7 @@ class Setup:
     group: "dist.ProcessGroup | None" = None
     description: Mapping[str, Any] = field(default_factory=dict)
     sorter: Sorter = field(default_factory=Sorter)
+    obstacle_to: Callable[[str], str | None] = field(default=lambda part: "this host does not do it", kw_only=True)
 
 
 class Corpus(Protocol):
@@ -83,6 +85,10 @@ class Host(Corpus, Protocol):
     def score_validation_set(self) -> Scores | None:
         """The same of the validation set, or None if there is none. The scores may come lazily."""
         return None
+
+    def source_gains(self, turn: int) -> Iterable[tuple[Tensor, Tensor]]:
+        """For --ccl-drop-implausible: the ids and `Sieve` gains of this rank's batches. `turn` varies the others."""
+        raise CCLError("--ccl-drop-implausible scores the training set; give the engine a host with source_gains.")
 
     def mean_target_lengths(self) -> tuple[float, float] | None:
         """In training and in validation, so that a gap which only length makes is warned of."""

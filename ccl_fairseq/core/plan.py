@@ -135,6 +135,8 @@ def _schedule(settings: CCLSettings) -> str:
         schedule, reason = settings.ccl_schedule, "as --ccl-schedule says"
     elif settings.ccl_t_max is not None:
         schedule, reason = "gap", "the paper's, because --ccl-t-max is given"
+    elif not settings.weighs_sentences:
+        schedule, reason = "off", "so every sentence has the weight 1"
     else:
         schedule, reason = "linear", "because no --ccl-t-max is given; the paper's gap schedule needs one"
     logger.info("The schedule is %s, %s.", schedule, reason)

@@ -51,6 +51,11 @@ class Progress:
         reading = self.curriculum.preview(num_updates, self._probe())
         self._add_row(epoch, num_updates, reading, provisional=True, finished=finished)
 
+    def last_probed(self) -> int:
+        """The update of the latest row that stays and has a valid_cl, or 0."""
+        rows = (row for row in reversed(self._history.rows) if row["valid_cl"] is not None and not row["provisional"])
+        return next((row["num_updates"] for row in rows), 0)
+
     def has_row_for(self, num_updates: int) -> bool:
         return any(row["num_updates"] == num_updates for row in self._history.rows[-1:])
 

@@ -10,6 +10,8 @@ from typing import Any, Optional
 
 from ..errors import CCLError
 from ..limits import MAX_ALPHA
+from .curves import Curve
+from .recipes import RECIPES
 from .registry import load_plugin
 
 # Schedules and measures of difficulty may be a plugin's, too.
@@ -21,6 +23,17 @@ CHOICES = {
     "ccl_reduction": ("sum", "mean"),
     "ccl_normalize": ("max", "rank"),
     "ccl_prescore": ("auto", "yes", "no"),
+    "ccl_recipe": tuple(RECIPES),
+}
+# The settings that may change in the course of a run, without their ccl_, and the largest value of each.
+CURVES = {
+    "views": 2,
+    "alpha_scale": MAX_ALPHA,
+    "noise_scale": 1_000,
+    "dropout_scale": 1_000,
+    "reversed": 1,
+    "subword_dropout": 1,
+    "cutoff": 1,
 }
 MINIMUMS = {"ccl_alpha": 0, "ccl_alpha_warmup": 0, "ccl_duration": 1, "ccl_interval": 1}
 
@@ -71,7 +84,7 @@ class CCLSettings:
     ccl_schedule: Optional[str] = setting(
         None,
         "how competence rises: linear or sqrt with the updates, gap as in the paper, off for no curriculum, "
-        "or your own (default: gap with --ccl-t-max, else linear)",
+        "or your own (default: gap with --ccl-t-max, off with --ccl-recipe or one view, else linear)",
     )
     ccl_t_max: Optional[str] = setting(
         None,
@@ -106,6 +119,55 @@ class CCLSettings:
     ccl_plugin: Optional[str] = setting(
         None, "a Python file that registers your own views, schedules or measures of difficulty", kw_only=True
     )
+    ccl_recipe: Optional[str] = setting(
+        None,
+        "staged: choose the stages below to suit the run's length; a flag of yours overrides its part",
+        kw_only=True,
+    )
+    ccl_reversed: Optional[str] = setting(
+        None, "a curve: the share of the pairs that are trained from target to source", kw_only=True
+    )
+    ccl_subword_dropout: Optional[str] = setting(
+        None, "a curve: the rate of BPE-dropout, which splits the words of both sides afresh each time", kw_only=True
+    )
+    ccl_cutoff: Optional[str] = setting(
+        None, "a curve: the share of the token embeddings that are zeroed, in every view", kw_only=True
+    )
+    ccl_views: Optional[str] = setting(
+        None, "a curve of steps: 2 views, or 1 at half the cost and with no CL loss (default: 2)", kw_only=True
+    )
+    ccl_alpha_scale: Optional[str] = setting(None, "a curve: a factor on alpha", kw_only=True)
+    ccl_noise_scale: Optional[str] = setting(None, "a curve: a factor on the view's strength", kw_only=True)
+    ccl_dropout_scale: Optional[str] = setting(None, "a curve: a factor on the model's dropout", kw_only=True)
+    ccl_average: Optional[float] = setting(
+        None,
+        "validate and save a running average of the weights, which reaches back about this share of the updates",
+        kw_only=True,
+    )
+    ccl_drop_implausible: bool = setting(
+        False, "for a noisy corpus: leave out the pairs whose source does not help to predict the target", kw_only=True
+    )
+
+    def curve(self, name: str) -> Curve | None:
+        """Of a name in CURVES, or None if it is not given."""
+        text = getattr(self, f"ccl_{name}")
+        return None if text is None else Curve.parse(text, flag(f"ccl_{name}"))
+
+    @property
+    def weighs_sentences(self) -> bool:
+        """A recipe does so only on request, and one view has no CL loss to weigh by."""
+        if self.ccl_schedule is not None or self.ccl_t_max is not None:
+            return self.ccl_schedule != "off"
+        return self.ccl_recipe is None and not self._has_one_view
+
+    @property
+    def has_stages(self) -> bool:
+        given = (getattr(self, f"ccl_{name}") is not None for name in CURVES)
+        return any((*given, self.ccl_recipe, self.ccl_average, self.ccl_drop_implausible))
+
+    @property
+    def _has_one_view(self) -> bool:
+        return (views := self.curve("views")) is not None and views.values == {1}
 
     @property
     def measure(self) -> str:
@@ -114,6 +176,7 @@ class CCLSettings:
     def check(self) -> None:
         """Refuse values that mean nothing, and flags that contradict each other."""
         self._check_names()
+        self._check_stages()
         for name, minimum in MINIMUMS.items():
             value = getattr(self, name)
             if value is not None and not minimum <= value < math.inf:
@@ -129,7 +192,7 @@ class CCLSettings:
                 f"--ccl-schedule {self.ccl_schedule} would ignore --ccl-t-max; "
                 "drop --ccl-t-max, or use --ccl-schedule gap."
             )
-        if self.ccl_shuffle_weights and self.ccl_schedule == "off":
+        if self.ccl_shuffle_weights and not self.weighs_sentences:
             raise CCLError("--ccl-schedule off has no weights for --ccl-shuffle-weights to shuffle; drop one.")
         if self.ccl_plain_loss and self.ccl_kernel != "auto":
             raise CCLError(f"--ccl-plain-loss would ignore --ccl-kernel {self.ccl_kernel}; drop one.")
@@ -137,6 +200,17 @@ class CCLSettings:
             raise CCLError(f"--ccl-difficulty-file would replace --ccl-difficulty {self.ccl_difficulty}; drop one.")
         if self.measure == "file" and not self.ccl_difficulty_file:
             raise CCLError("--ccl-difficulty file names no file; give --ccl-difficulty-file PATH in its place.")
+
+    def _check_stages(self) -> None:
+        for name, most in CURVES.items():
+            if (curve := self.curve(name)) and not all(0 <= value <= most for value in curve.values):
+                raise CCLError(f"The values of {flag('ccl_' + name)} must lie between 0 and {most:,}, not {curve}.")
+        if (views := self.curve("views")) and not views.values <= {1, 2}:
+            raise CCLError(f"The values of --ccl-views must be 1 or 2, not {views}.")
+        if self._has_one_view and self.weighs_sentences:
+            raise CCLError("--ccl-views 1 has no CL loss for a schedule to weigh by; use --ccl-schedule off.")
+        if self.ccl_average is not None and not 0 <= self.ccl_average <= 1:
+            raise CCLError(f"--ccl-average is a share of the updates, such as 0.05, not {self.ccl_average}.")
 
     def _check_names(self) -> None:
         from .measures import MEASURES  # these import torch, which `ccl --help` does without

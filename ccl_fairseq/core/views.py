@@ -10,7 +10,7 @@ from ..errors import CCLError
 from .batch_plan import BatchPlan
 from .registry import Registry
 
-ACTS_ON = ("tokens", "embeddings", "frames", "ciphertexts", None)
+ACTS_ON = ("tokens", "embeddings", "frames", "ciphertexts", "subwords", None)
 
 
 def draw_mask(allowed: Tensor, probability: float | Tensor, generator: torch.Generator | None = None) -> Tensor:
@@ -56,6 +56,7 @@ class View:
     Attributes:
         acts_on: What `change` is given: "tokens", "embeddings" (of the tokens) or "frames" (of speech).
         strength: How much it changes, which --ccl-strength replaces. None for a view that has no such number.
+        strength_is_a_share: Whether to refuse a strength above 1.
 
     Example:
         >>> @register_view("jitter")
@@ -67,8 +68,9 @@ class View:
         ...         return source.values * (1 + scale * torch.randn_like(source.values))
     """
 
-    acts_on: ClassVar[Literal["tokens", "embeddings", "frames", "ciphertexts"] | None] = "tokens"
+    acts_on: ClassVar[Literal["tokens", "embeddings", "frames", "ciphertexts", "subwords"] | None] = "tokens"
     strength: float | None = None
+    strength_is_a_share: ClassVar[bool] = False
 
     def __init__(self, strength: float | None = None) -> None:
         name = type(self).__name__
@@ -77,6 +79,8 @@ class View:
         if strength is not None:
             if self.strength is None:
                 raise CCLError(f"The view {name} has no strength, and would ignore --ccl-strength; drop that flag.")
+            if self.strength_is_a_share and strength > 1:
+                raise CCLError(f"--ccl-strength is a share under the view {name}, so at most 1, not {strength}.")
             self.strength = strength
 
     def change(self, source: Source) -> Tensor:
@@ -115,7 +119,7 @@ register_view = VIEWS.register
 class SubstitutionView(View):
     """Replaces tokens by random ones: the paper's Data CL for language models."""
 
-    strength = 0.01
+    strength, strength_is_a_share = 0.01, True
 
     def change(self, source: Source) -> Tensor:
         """A sentence's draws do not depend on its batch, its padding or its rank."""
@@ -143,10 +147,33 @@ class DropoutView(View):
 class FrameMaskView(View):
     """Zeroes frames: the paper's Data CL for speech."""
 
-    acts_on, strength = "frames", 0.01
+    acts_on, strength, strength_is_a_share = "frames", 0.01, True
 
     def change(self, source: Source) -> Tensor:
         return source.values.masked_fill(source.choose()[..., None], 0)
+
+
+@register_view("cutoff")
+class CutoffView(View):
+    """Zeroes token embeddings, of the source and of the decoder's input (Shen et al., 2020).
+
+    Both hosts do so through `core.noise`, which reaches the decoder too. `change` serves a loop of your own.
+    """
+
+    acts_on, strength, strength_is_a_share = "embeddings", 0.05, True
+
+    def change(self, source: Source) -> Tensor:
+        zeroed = (
+            torch.rand(source.changeable.shape, device=source.values.device) < source.strength
+        ) & source.changeable
+        return source.values.masked_fill(zeroed[..., None], 0)
+
+
+@register_view("segmentation")
+class SegmentationView(View):
+    """Splits the source's words afresh by BPE-dropout. Its length changes, so the host does it."""
+
+    acts_on, strength, strength_is_a_share = "subwords", 0.1, True
 
 
 @register_view("cipher")

@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Optional
 
@@ -17,16 +18,17 @@ from torch import Tensor, nn
 from ..core.batch_plan import BatchPlan
 from ..core.consistency_loss import ConsistencyLoss, Losses
 from ..core.loss import ROUNDING_CL, SentenceLosses, TokenLosses
+from ..core.recipes import RECIPE_ALPHA
 from ..core.settings import CCLSettings, read_settings, setting
 from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
 from ..kernels.consistency_loss import FusedConsistencyLoss
 from ..kernels.fairseq_layers import without_padding
-from .contracts import InfersAlpha, LoadsCiphertexts
+from .contracts import InfersAlpha, LoadsCiphertexts, SamplesSubwords
 from .head import can_fuse, log_probabilities, output_head
 from .inputs import CCL_KEY as CCL_KEY
 from .inputs import NetInput as NetInput
-from .inputs import embedding_view, plan_of, stack_views, two_inputs
+from .inputs import cutoff, embedding_view, plan_of, stack_views, two_inputs
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +45,8 @@ class ConsistencyCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig, CCLSe
     ccl_stock_layers: bool = setting(False, "use fairseq's own layers, dropout and Adam in place of the faster ones")
     ccl_view: Optional[str] = setting(  # noqa: UP045, which fairseq cannot read
         None,
-        "for ccl_rdrop, the second view: dropout (default), substitution, framemask, cipher or your own",
+        "for ccl_rdrop, the second view: dropout (default), cutoff, segmentation, substitution, "
+        "framemask, cipher or your own",
         kw_only=True,
     )
 
@@ -82,6 +85,8 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         """Not before it is needed, since a task may infer it from the training set."""
         if self.settings.ccl_alpha is not None:
             return self.settings.ccl_alpha
+        if self.settings.ccl_recipe is not None and not isinstance(self.task, SpeechToTextTask):
+            return RECIPE_ALPHA
         if isinstance(self.task, InfersAlpha):
             return self.task.inferred_alpha()
         return 0.9 if isinstance(self.task, SpeechToTextTask) else 5.0  # the paper's Table 6
@@ -95,7 +100,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             return super().forward(model, sample, reduce)
         plan = self._batch_plan(sample)
         losses = self._planned_losses(model, sample, plan)
-        if not self._has_trained and plan.views == 2 and not plan.scales_noise:
+        if not self._has_trained and plan.views == 2 and not plan.scales_noise and plan.dropout_scale:
             self._check_views_differ(losses.tokens)
         self._has_trained = True
 
@@ -123,6 +128,10 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         """Each sentence's losses, with the model in whatever mode it is in."""
         return self._planned_losses(model, sample, plan_of({**sample, CCL_KEY: None})).sentences
 
+    def likelihoods(self, model: nn.Module, sample: dict[str, Any]) -> SentenceLosses:
+        """The same from one view, and so with no CL loss."""
+        return self._planned_losses(model, sample, replace(plan_of({**sample, CCL_KEY: None}), views=1)).sentences
+
     def _make_view(self) -> View:
         has_own = self.own_view or type(self).two_views is not ConsistencyCriterion.two_views
         if has_own and self.ccl_chosen_view not in (None, self.own_view):
@@ -132,6 +141,8 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         view = VIEWS.find(self.own_view or self.ccl_chosen_view or "dropout")(self.settings.ccl_strength)
         if view.acts_on == "ciphertexts" and not isinstance(self.task, LoadsCiphertexts):
             raise CCLError(f"{type(self.task).__name__} does not load enciphered views; use --task ccl_translation.")
+        if view.acts_on == "subwords" and not isinstance(self.task, SamplesSubwords):
+            raise CCLError(f"{type(self.task).__name__} does not split words afresh; use --task ccl_translation.")
         return view
 
     def _batch_plan(self, sample: dict[str, Any]) -> BatchPlan:
@@ -145,6 +156,10 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
                 self._check_without_hook()
             return replace(plan_of(sample), alpha=self.alpha)
         alpha = 0.0 if given.num_updates < self.settings.ccl_alpha_warmup else self.alpha
+        if isinstance(given, BatchPlan):
+            return replace(
+                given, alpha=given.alpha * self.alpha / self.ccl_planned_alpha if self.ccl_planned_alpha else alpha
+            )
         return BatchPlan(plan_of(sample).ids, given.weights, alpha, num_updates=given.num_updates)
 
     def _planned_losses(self, model: Any, sample: dict[str, Any], plan: BatchPlan) -> Losses:
@@ -153,18 +168,17 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         target = sample["target"].clone()
         target[:, : self.ignore_prefix_size] = self.padding_idx
         counted = target != self.padding_idx
-        if plan.views == 1:
-            with without_padding(sample["net_input"], counted):
-                return self._loss_module(model).of_model(
-                    lambda: self._model_logits(model, sample["net_input"]), target, plan
-                )
-        self.ccl_view.check_noise(plan)
+        has_two = plan.views == 2
+        if has_two:
+            self.ccl_view.check_noise(plan)
         sample = {**sample, CCL_KEY: plan}
+        first, second = self.two_views(sample) if has_two else (sample["net_input"], None)
         is_recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
-        net_input, rows = stack_views(*self.two_views(sample), by_length=is_recurrent)
+        net_input, rows = stack_views(first, second, by_length=is_recurrent)
         with (
-            without_padding(net_input, counted.repeat(2, 1)),
-            embedding_view(self.ccl_view, sample, self.task, model, rows[1]),
+            without_padding(net_input, counted.repeat(plan.views, 1)),
+            embedding_view(self.ccl_view, sample, self.task, model, rows[1]) if has_two else nullcontext(),
+            cutoff(self.ccl_view, plan, self.task, model, rows),
         ):
             return self._loss_module(model).of_model(lambda: self._model_logits(model, net_input), target, plan, rows)
 
@@ -182,9 +196,9 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
 
     @exit_on_error()
     def _check_without_hook(self) -> None:
-        if self.settings.ccl_schedule != "off" or self.settings.ccl_alpha_warmup:
+        if self.settings.weighs_sentences or self.settings.ccl_alpha_warmup or self.settings.has_stages:
             raise CCLError(
-                f"{type(self.task).__name__} has no curriculum hook, which every schedule and --ccl-alpha-warmup "
+                f"{type(self.task).__name__} has no curriculum hook, which schedules, stages and --ccl-alpha-warmup "
                 "need; use --task ccl_translation or ccl_speech_to_text, "
                 "or --ccl-schedule off for plain consistency learning."
             )

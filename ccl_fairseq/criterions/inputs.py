@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 
 from ..core.batch_plan import BatchPlan
 from ..core.inputs import changed_speech, changing_embeddings, stacked
-from ..core.views import Source, View
+from ..core.noise import cutoff_rates, cutting_off
+from ..core.views import CutoffView, Source, View
 from ..errors import CCLError, exit_on_error
 
 # The hook puts a BatchPlan into the sample under this key, and takes SentenceLosses out of the logging output.
@@ -46,6 +47,8 @@ def two_inputs(view: View, sample: dict[str, Any], task: Any = None) -> tuple[Ne
         )
     if view.acts_on == "ciphertexts":
         return _with_ciphertext(view, plan, sample, task)
+    if view.acts_on == "subwords":
+        return _beside(plain, task.resegmented(values, view.strengths(plan)[:, 0]), task)
     if view.acts_on == "frames":
         values = changed_speech(view, plan, values, plain["src_lengths"])
     elif view.acts_on == "tokens":
@@ -57,7 +60,7 @@ def embedding_view(
     view: View, sample: dict[str, Any], task: Any, model: Any, rows: Tensor
 ) -> AbstractContextManager[None]:
     """Run the model within this. `rows` are the second view's."""
-    if view.acts_on != "embeddings":
+    if view.acts_on != "embeddings" or isinstance(view, CutoffView):
         return nullcontext()
     embedding = getattr(getattr(model, "encoder", None), "embed_tokens", None)
     if not isinstance(embedding, nn.Module):
@@ -69,28 +72,47 @@ def embedding_view(
     return changing_embeddings(embedding, rows, change)
 
 
-def stack_views(first: NetInput, second: NetInput, by_length: bool) -> tuple[NetInput, Tensor]:
-    """Both views as one batch, and the row of each [view, sentence] in it.
+def cutoff(view: View, plan: BatchPlan, task: Any, model: Any, rows: Tensor) -> AbstractContextManager[None]:
+    """Run the model within this. `rows` are those of `stack_views`."""
+    if (rates := cutoff_rates(plan, view)) is None:
+        return nullcontext()
+    layers = {
+        layer: ordinary_types(getattr(task, f"{side}_dictionary"), rates.device)[0]
+        for side, layer in token_embeddings(model).items()
+    }
+    return cutting_off(layers, rates.flatten()[rows.flatten().argsort()])
+
+
+def token_embeddings(model: Any) -> dict[str, nn.Module]:
+    """Of the source and of the target, where the model has them."""
+    stacks = {"source": getattr(model, "encoder", None), "target": getattr(model, "decoder", None)}
+    layers = {side: getattr(stack, "embed_tokens", None) for side, stack in stacks.items()}
+    return {side: layer for side, layer in layers.items() if isinstance(layer, nn.Embedding)}
+
+
+def stack_views(first: NetInput, second: NetInput | None, by_length: bool) -> tuple[NetInput, Tensor]:
+    """The views as one batch, and the row of each [view, sentence] in it.
 
     One above the other, they draw the masks of fairseq's R-Drop. An RNN needs its rows sorted by length.
     """
-    both = stacked(first, second)
+    both = first if second is None else stacked(first, second)
     tensors = {name: value for name, value in both.items() if isinstance(value, Tensor) and value.dim()}
     some = next(iter(tensors.values()))
     rows = torch.arange(len(some), device=some.device)
     if by_length:
         order = tensors["src_lengths"].argsort(descending=True, stable=True)
         tensors, rows = {name: value[order] for name, value in tensors.items()}, order.argsort()
-    return {**both, **tensors}, rows.view(2, -1)
+    return {**both, **tensors}, rows.view(1 if second is None else 2, -1)
 
 
 def _source(view: View, plan: BatchPlan, values: Tensor, tokens: Tensor, dictionary: Any) -> Source:
-    is_ordinary, ordinary = _ordinary_types(dictionary, tokens.device)
+    is_ordinary, ordinary = ordinary_types(dictionary, tokens.device)
     draw = int(torch.randint(2**31, ()))  # fairseq seeds this stream at each update, and a probe at each batch
     return Source(values, is_ordinary[tokens], view.strengths(plan), plan.ids, ordinary, (draw,))
 
 
-def _ordinary_types(dictionary: Any, device: torch.device) -> tuple[Tensor, Tensor]:
+def ordinary_types(dictionary: Any, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Those that are not special: as a mask, and as ids."""
     special = (dictionary.bos(), dictionary.pad(), dictionary.eos(), dictionary.unk())
     used = len(dictionary)
     while dictionary[used - 1].startswith("madeupword"):  # they only round the dictionary's size up
@@ -106,10 +128,17 @@ def _all_but(special: tuple[int, ...], used: int, size: int, device: torch.devic
 
 
 def _with_ciphertext(view: View, plan: BatchPlan, sample: dict[str, Any], task: Any) -> tuple[NetInput, NetInput]:
-    """The two are padded to one width. An image is mirrored."""
+    """An image is mirrored."""
     plain, padding = sample["net_input"], task.source_dictionary.pad()
     every_key = sample[CIPHER_KEY]["src_tokens"].transpose(0, 1)
     tokens = view.changed(Source(every_key, every_key != padding, view.strengths(plan), plan.ids))[:, 0]
+    first, second = _beside(plain, tokens, task)
+    return first, {**second, **sample.get(FLIPPED_KEY, {})}
+
+
+def _beside(plain: NetInput, tokens: Tensor, task: Any) -> tuple[NetInput, NetInput]:
+    """The plain input, and the same with another source, padded to one width."""
+    padding = task.source_dictionary.pad()
     lengths = (tokens != padding).sum(1)
     # Asking a GPU for the longest would make the host wait for it.
     width = max(plain["src_tokens"].shape[1], int(lengths.max()) if lengths.is_cpu else tokens.shape[1])
@@ -120,5 +149,5 @@ def _with_ciphertext(view: View, plan: BatchPlan, sample: dict[str, Any], task: 
         extra = width - tokens.shape[1]
         return pad(tokens, (extra, 0) if task.cfg.left_pad_source else (0, extra), value=padding)
 
-    enciphered = {"src_tokens": fit(tokens), "src_lengths": lengths, **sample.get(FLIPPED_KEY, {})}
-    return {**plain, "src_tokens": fit(plain["src_tokens"])}, {**plain, **enciphered}
+    other = {"src_tokens": fit(tokens), "src_lengths": lengths}
+    return {**plain, "src_tokens": fit(plain["src_tokens"])}, {**plain, **other}

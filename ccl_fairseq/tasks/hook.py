@@ -5,11 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from fairseq.logging import metrics
+from fairseq.modules import FairseqDropout
 from torch import Tensor, nn
 
+from ..core.batch_plan import BatchPlan
+from ..core.noise import scaled_dropout
 from ..core.probe import sum_and_count
 from ..core.settings import CCLSettings
 from ..criterions.base import CCL_KEY, ConsistencyCriterion
+from ..criterions.inputs import token_embeddings
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
 from ..kernels.adam import fuse_adam
@@ -28,8 +32,8 @@ else:
 class CurriculumHook(_Task):
     """List it first among a task's bases: `class MyCCLTask(CurriculumHook, MyTask)`.
 
-    A task may override `fixed_difficulty`, `starts_pretrained` and `probe_dataset`. The other methods are
-    fairseq's own, and an override of one of them must call super().
+    A task may override `fixed_difficulty`, `starts_pretrained`, `probe_dataset`, `obstacle_to_stage` and
+    `staged_sample`. The other methods are fairseq's own, and an override of one of them must call super().
 
     Example:
         ```python
@@ -67,6 +71,16 @@ class CurriculumHook(_Task):
     def probe_dataset(self, valid: Any, train: Any) -> Any:
         """The validation set as training would load it, for a task whose datasets augment only in training."""
         return valid
+
+    def obstacle_to_stage(self, part: str) -> str | None:
+        """Why a part of the stages, such as "reversed", cannot be done. None if it can."""
+        if part in ("reversed", "subword_dropout"):
+            return "only text under --task ccl_translation or ccl_multimodal_translation has it"
+        return "the model has no embed_tokens" if part == "cutoff" and not token_embeddings(self._ccl_model) else None
+
+    def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
+        """The batch with the plan's share reversed and its subwords sampled, for a task that can do those."""
+        return sample
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> nn.Module:
         self._ccl_host = Host(cfg)
@@ -116,10 +130,10 @@ class CurriculumHook(_Task):
                 if sample["id"].is_cpu:
                     reuse_large_blocks()
         self._ccl_run.before_step(self._ccl_batches)
-        # A dummy batch has real ids, and they may be the validation set's.
-        plan = self._ccl_run.engine.plan(torch.zeros_like(sample["id"]) if ignore_grad else sample["id"])
+        sample, plan = self._ccl_run.planned(sample, is_dummy=ignore_grad)
         sample = {**sample, CCL_KEY: plan}
-        with sped_up(model, self._ccl_criterion.speeds_up_model):
+        dropouts = (module for module in model.modules() if isinstance(module, FairseqDropout | nn.Dropout))
+        with scaled_dropout(dropouts, plan.dropout_scale), sped_up(model, self._ccl_criterion.speeds_up_model):
             loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
         losses = log.pop(CCL_KEY)
         if not ignore_grad:

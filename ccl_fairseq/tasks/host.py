@@ -45,7 +45,7 @@ class Host:
     def check(self, task: Any, settings: CCLSettings) -> None:
         """Refuse the fairseq options under which the curriculum would be idle or wrong."""
         cfg = self.cfg
-        if self.valid_subset is None and settings.ccl_schedule != "off":
+        if self.valid_subset is None and settings.weighs_sentences:
             raise CCLError(
                 "The curriculum measures the CL loss on the validation set; "
                 "drop --disable-validation, or use --ccl-schedule off."

@@ -1,15 +1,19 @@
 """One fairseq-train process as the engine's host."""
 
+import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 from fairseq import utils
 from fairseq.logging import metrics
 from torch import Tensor, nn
 
 from ..core import host as engine_host
+from ..core.average import RunningAverage
+from ..core.batch_plan import BatchPlan
 from ..core.engine import Engine
 from ..core.history import VALIDATION_SCORES
 from ..core.host import Scores, Setup
@@ -18,7 +22,7 @@ from ..criterions import ConsistencyCriterion
 from ..datasets.checks import check_ids, mean_target_length
 from ..errors import CCLError
 from ..kernels.sorting import FastSorter
-from .host import Host
+from .host import STATE_KEY, Host
 from .scoring import Scorer
 
 logger = logging.getLogger(__name__)
@@ -51,20 +55,39 @@ class Run(engine_host.Host):
             group=host.group,
             description={"criterion": host.cfg.criterion._name, **self._view},
             sorter=FastSorter(),
+            obstacle_to=functools.cache(task.obstacle_to_stage),
         )
         saved = self._checked(host.saved_state(device), num_updates) if num_updates else None
         self.engine = Engine(criterion.settings, setup, self, saved)
         self.curriculum = self.engine.curriculum
+        reach = self.engine.stages.average
+        self._average = RunningAverage(model, reach, saved and saved["average"]) if reach else None
         if self.curriculum.plan.t_max is not None:
             host.store_t_max(self.curriculum.plan.t_max)
 
     def before_step(self, batches: Any) -> None:
+        if self._average is not None:
+            self._average.hide()
         self._batches = batches  # some options make fairseq build a new iterator for each epoch
         # A subclass may change its alpha as it goes.
         self.engine.alpha = self._criterion.ccl_planned_alpha = self._criterion.alpha
         self.engine.enter_epoch(batches.epoch)
 
+    def planned(self, sample: dict[str, Any], is_dummy: bool) -> tuple[dict[str, Any], BatchPlan]:
+        """The batch as it is to be trained on, and its plan."""
+        sieve, dataset = self.engine.sieve, self._batches.dataset
+        if sieve is not None and not is_dummy and not sample["net_input"]["src_tokens"].is_floating_point():
+            # Their weight is 0, so their cost can be saved. Speech would have to be read again.
+            kept = sample["id"][sieve.kept[sample["id"]]].tolist()
+            if 0 < len(kept) < len(sample["id"]):
+                sample = self._scorer.sample(dataset, kept)
+        # A dummy batch has real ids, and they may be the validation set's.
+        plan = self.engine.plan(torch.zeros_like(sample["id"]) if is_dummy else sample["id"])
+        return self._task.staged_sample(sample, plan), plan
+
     def after_update(self) -> None:
+        if self._average is not None:
+            self._average.update(self.engine.num_updates + 1)
         may_save = self._host.may_save_unvalidated(self.engine.num_updates + 1)
         self.engine.after_update(self._batches.epoch, self._batches.end_of_epoch(), may_save)
         for key, value in self.engine.logged_values().items():
@@ -73,6 +96,8 @@ class Run(engine_host.Host):
     def before_validation(self) -> None:
         self._validating = True
         self.engine.catch_up(self._batches.end_of_epoch())
+        if self._average is not None:
+            self._average.show()
 
     def after_validation(self, stats: dict[str, Any]) -> None:
         if not self._validating:
@@ -84,7 +109,13 @@ class Run(engine_host.Host):
             self.engine.stop_early("raise --patience")
 
     def state_dict(self) -> dict[str, Any]:
-        return {**self.engine.state_dict(), **self._view}
+        if self._average is None:
+            return {**self.engine.state_dict(), **self._view}
+        self._average.show()  # in place, so the model's state that fairseq has just taken holds it too
+        return {**self.engine.state_dict(), **self._view, "average": self._average.state_dict()}
+
+    def source_gains(self, turn: int) -> Iterator[tuple[Tensor, Tensor]]:
+        return self._scorer.source_gains(self._batches.dataset, self._batches.frozen_batches, turn)
 
     def score_training_set(self) -> Scores:
         return self._scorer.score(self._batches.dataset, self._batches.frozen_batches)
@@ -120,6 +151,11 @@ class Run(engine_host.Host):
                 f"resume with the run's own flags, or {remedy}."
             )
         return state
+
+
+def trained_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
+    """Nothing, unless the checkpoint's model is their average."""
+    return checkpoint.get("task_state", {}).get(STATE_KEY, {}).get("average", {}).get("trained", {})
 
 
 def _validation_batches(task: Any, host: Host, model: Any, train: Any) -> Any:

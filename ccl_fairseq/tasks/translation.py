@@ -1,5 +1,6 @@
 """Text translation."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,15 @@ from fairseq.data import AppendTokenDataset, LanguagePairDataset, StripTokenData
 from fairseq.data.data_utils import load_indexed_dataset
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
+from torch import Tensor
 
+from ..core.batch_plan import BatchPlan
 from ..criterions import ConsistencyCriterion
 from ..data.cipher_views import find_views
 from ..datasets.cipher import CipherDataset
 from ..errors import CCLError, exit_on_error
 from .hook import CurriculumHook
+from .text_stages import TextStages
 
 
 @register_task("ccl_translation", dataclass=TranslationConfig)
@@ -29,11 +33,30 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         super().load_dataset(split, *args, **kwargs)
         # Decoding builds no criterion, and so needs no cipher data.
-        if (
-            isinstance(self._ccl_criterion, ConsistencyCriterion)
-            and self._ccl_criterion.ccl_view.acts_on == "ciphertexts"
-        ):
+        if self._ccl_enciphers:
             self.datasets[split] = self.with_cipher_views(split, self.datasets[split])
+
+    def obstacle_to_stage(self, part: str) -> str | None:
+        if part == "reversed":
+            return "the targets have no ciphertexts" if self._ccl_enciphers else self._ccl_text.obstacle_to_reversing()
+        return self._ccl_text.obstacle_to_sampling() if part == "subword_dropout" else super().obstacle_to_stage(part)
+
+    def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
+        return self._ccl_text.staged(sample, plan) if plan.reversed or plan.subword_dropout else sample
+
+    def resegmented(self, sources: Tensor, rates: Tensor) -> Tensor:
+        if obstacle := self._ccl_text.obstacle_to_sampling():
+            raise CCLError(f"--ccl-view segmentation cannot be used here: {obstacle}.")
+        return self._ccl_text.resegmented(sources, rates)
+
+    @functools.cached_property
+    def _ccl_text(self) -> TextStages:
+        return TextStages(self)
+
+    @property
+    def _ccl_enciphers(self) -> bool:
+        criterion = self._ccl_criterion
+        return isinstance(criterion, ConsistencyCriterion) and criterion.ccl_view.acts_on == "ciphertexts"
 
     @exit_on_error()
     def with_cipher_views(self, split: str, pairs: LanguagePairDataset) -> CipherDataset:

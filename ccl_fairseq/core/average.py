@@ -1,0 +1,62 @@
+"""A running average of a model's weights, which validates and decodes better than the latest ones."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class RunningAverage:
+    """It reaches further back as the run goes on, so it needs no decay to be chosen for the run's length.
+
+    Args:
+        model: Its trainable parameters are averaged, in fp32.
+        reach: The mean age of what is averaged is about this share of the updates so far.
+        saved: What `state_dict` gave. The model must hold the trained weights, not the average.
+
+    Example:
+        >>> model = nn.Linear(1, 1, bias=False)
+        >>> average = RunningAverage(model, reach=1.0)  # the plain mean
+        >>> for update, value in enumerate([1.0, 2.0, 6.0], 1):
+        ...     _ = nn.init.constant_(model.weight, value)
+        ...     average.update(update)
+        >>> average.show()
+        >>> model.weight.item()
+        3.0
+    """
+
+    def __init__(self, model: nn.Module, reach: float, saved: dict[str, Any] | None = None) -> None:
+        self._model, self._reach = model, reach
+        self._live = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        starts = saved["average"] if saved else self._live
+        pairs = zip(starts, self._live, strict=True)
+        self._average = [start.detach().to(live.device, torch.float32, copy=True) for start, live in pairs]
+        self._trained: list[Tensor] | None = None
+
+    @torch.no_grad()
+    def update(self, num_updates: int) -> None:
+        """After the optimiser's step. Updates count from 1."""
+        rate = 1 / (1 + self._reach * (num_updates - 1))
+        torch._foreach_lerp_(self._average, [parameter.float() for parameter in self._live], rate)
+
+    @torch.no_grad()
+    def show(self) -> None:
+        """Put the average into the model, in place, until `hide`."""
+        if self._trained is None:
+            self._trained = [parameter.detach().clone() for parameter in self._live]
+            torch._foreach_copy_(self._live, self._average)  # type: ignore[arg-type]
+
+    @torch.no_grad()
+    def hide(self) -> None:
+        if self._trained is not None:
+            torch._foreach_copy_(self._live, self._trained)  # type: ignore[arg-type]
+            self._trained = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The average, and the trained weights under each of their names in the model's own state."""
+        trained = dict(zip(map(id, self._live), self._trained or self._live, strict=True))
+        named = self._model.named_parameters(remove_duplicate=False)
+        return {
+            "average": self._average,
+            "trained": {name: trained[id(each)].detach() for name, each in named if id(each) in trained},
+        }

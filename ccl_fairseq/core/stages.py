@@ -1,0 +1,116 @@
+"""Stages: how alpha, the number of views and each kind of noise change in the course of a run."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import CCLError
+from .batch_plan import HOST_NOISES, BatchPlan
+from .curves import Curve
+from .plan import RunLength
+from .recipes import RECIPES, Budget
+from .settings import CURVES, CCLSettings, flag
+
+logger = logging.getLogger(__name__)
+
+Obstacles = Callable[[str], str | None]
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Fixed at a run's start and kept on resume. A curve's name is its flag's, without --ccl-."""
+
+    updates: int | None = None  # the run's length, which a curve's shares are of
+    curves: Mapping[str, Curve] = field(default_factory=dict)
+    average: float = 0.0
+    drop_implausible: bool = False
+    recipe: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.curves or self.average or self.drop_implausible or self.recipe)
+
+    @property
+    def has_two_views(self) -> bool:
+        """At any time."""
+        return "views" not in self.curves or 2 in self.curves["views"].values
+
+    def values_at(self, num_updates: int) -> dict[str, float]:
+        share = num_updates / self.updates if self.updates else 0.0
+        return {
+            name: curve.held_at(share) if name == "views" else curve.at(share) for name, curve in self.curves.items()
+        }
+
+    def adjust(self, plan: BatchPlan) -> None:
+        values = self.values_at(plan.num_updates)
+        plan.alpha = plan.alpha * values.pop("alpha_scale", 1)
+        plan.noise, plan.views = values.pop("noise_scale", plan.noise), int(values.pop("views", plan.views))
+        for name, value in values.items():
+            setattr(plan, name, value)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**vars(self), "curves": {name: str(curve) for name, curve in self.curves.items()}}
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, Any]) -> "Stages":
+        curves = {name: Curve.parse(text) for name, text in state.get("curves", {}).items()}
+        return cls(**{**state, "curves": curves})
+
+    def check_resumable_with(self, settings: CCLSettings) -> None:
+        """Refuse flags that would have made other stages. Under a recipe, a flag that is left out is the recipe's."""
+        saved = {"recipe": self.recipe, **self.curves, "average": self.average}
+        saved["drop_implausible"] = self.drop_implausible
+        for name, value in {"recipe": settings.ccl_recipe, **_given(settings)}.items():
+            if (value or None) != (saved.get(name) or None) and (
+                name == "recipe" or value is not None or not self.recipe
+            ):
+                raise CCLError(
+                    f"The checkpoint's run has {flag('ccl_' + name)} {saved.get(name) or 'unset'} and this command "
+                    f"has {value or 'none'}; resume with the run's own flags, or start a new run from its model."
+                )
+
+
+def make_stages(
+    settings: CCLSettings, length: RunLength, sentences: int, pretrained: bool, obstacle_to: Obstacles
+) -> Stages:
+    """`obstacle_to` says why the host cannot do a part. A recipe does without such a part, and a flag is refused."""
+    parts = {name: value for name, value in _given(settings).items() if value is not None}
+    for name, value in parts.items():
+        if obstacle := _obstacle(name, value, obstacle_to):
+            raise CCLError(f"{flag('ccl_' + name)} cannot be used here: {obstacle}; drop that flag.")
+    changes = any(len(value.values) > 1 for value in parts.values() if isinstance(value, Curve))
+    if length.total is None and (changes or settings.ccl_recipe or settings.ccl_drop_implausible):
+        raise CCLError("The stages are shares of the run, so they need its length; set --max-update or --max-epoch.")
+    if settings.ccl_recipe is not None:
+        assert length.total is not None
+        budget = Budget(length.total / max(1, length.one_epoch), sentences, pretrained)
+        parts = _from_recipe(settings.ccl_recipe, budget, obstacle_to, parts)
+    curves = {name: value for name, value in parts.items() if name in CURVES}
+    others = {name: value for name, value in parts.items() if name not in CURVES}
+    stages = Stages(length.total, curves, recipe=settings.ccl_recipe, **others)
+    if stages:
+        words = (f"{flag('ccl_' + name)} {'' if value is True else value}".strip() for name, value in parts.items())
+        logger.info("The stages are %s.", " ".join(words))
+    return stages
+
+
+def _given(settings: CCLSettings) -> dict[str, Any]:
+    """None where the flag is left out."""
+    others = {"average": settings.ccl_average, "drop_implausible": settings.ccl_drop_implausible or None}
+    return {name: settings.curve(name) for name in CURVES} | others
+
+
+def _obstacle(name: str, value: Any, obstacle_to: Obstacles) -> str | None:
+    """Every host follows alpha, the views and the view's noise, and a part that is off asks nothing of it."""
+    if isinstance(value, Curve):
+        return obstacle_to(name) if name in HOST_NOISES and value.values != {HOST_NOISES[name]} else None
+    return obstacle_to(name) if value else None
+
+
+def _from_recipe(name: str, budget: Budget, obstacle_to: Obstacles, given: dict[str, Any]) -> dict[str, Any]:
+    parts = {part: Curve.parse(value) if part in CURVES else value for part, value in RECIPES[name](budget).items()}
+    for part in sorted(parts.keys() - given.keys()):
+        if obstacle := _obstacle(part, parts[part], obstacle_to):
+            logger.info("The recipe does without %s: %s.", flag("ccl_" + part), obstacle)
+            del parts[part]
+    return parts | given

@@ -1,0 +1,125 @@
+"""One trial of the stages, through the stock commands: trains, translates, and writes a small result file.
+
+Flags that it does not know go to fairseq-train. Run it again to go on, or with --test to add the test scores.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from corpora import TRIALS, Trial
+from sacrebleu import BLEU, CHRF
+
+from ccl_fairseq.core.history import read_history, read_validations
+from ccl_fairseq.errors import CCLError, exit_on_error
+from ccl_fairseq.evaluation.scores.hypotheses import read_hypotheses
+from ccl_fairseq.files import atomic_file, atomic_folder, read_lines, write_text_atomically
+from ccl_fairseq.kernels.processor import description
+
+FORMAT = 1
+# Every arm has the same optimiser, decay and averaging. The last checkpoint is the one that is scored.
+EVERY_ARM = (
+    "--task ccl_translation --criterion ccl_rdrop --ccl-schedule off --ccl-average 0.05 --arch transformer "
+    "--share-all-embeddings --label-smoothing 0.1 --optimizer adam --adam-betas (0.9,0.98) --lr 3e-3 "
+    "--lr-scheduler polynomial_decay --max-tokens 1024 --required-batch-size-multiple 1 --max-tokens-valid 4096 "
+    "--validate-interval 10 --save-interval 10 --no-epoch-checkpoints --num-workers 0 --distributed-world-size 1"
+)
+DECODING = "--beam 5 --max-len-a 1.5 --max-len-b 10 --max-tokens 2048"
+
+
+@exit_on_error()
+def main() -> None:
+    parser = argparse.ArgumentParser("python scripts/trials", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("corpus", choices=TRIALS)
+    add("root", type=Path, help="the Multi30K repository, or the folder of AmericasNLP's language pairs")
+    add("work", type=Path, help="a folder for the data and the runs")
+    add("name", help="of the run and its result file")
+    add("--updates", type=int, required=True, help="the run's length; the first tenth is the warm-up")
+    add("--results", type=Path, help="for the result file (default: WORK/results)")
+    add("--test", action="store_true", help="score the test set too")
+    args, own_flags = parser.parse_known_args()
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+    trial, work = TRIALS[args.corpus], args.work / args.corpus
+    prepare(trial, args.root, work)
+    length = f"--max-update {args.updates} --total-num-update {args.updates} --warmup-updates {args.updates // 10}"
+    flags = [*f"{EVERY_ARM} {trial.model} {length}".split(), *own_flags]
+    run = work / "runs" / args.name
+    seconds = train(work / "bin", run, flags)
+    result = {
+        "format": FORMAT,
+        "corpus": args.corpus,
+        "updates": args.updates,
+        "own_flags": own_flags,
+        "flags": flags,
+        "cpu_seconds": round(seconds),
+        "processor": next((line for line in description().splitlines() if "model name" in line), ""),
+        "stages": read_history(run)[-1]["settings"]["stages"],
+        "validations": [[row["num_updates"], row["valid_nll_loss"]] for row in read_validations(run)],
+        **{split: score(trial, work, run, split) for split in ("choose", "test")[: 1 + args.test]},
+    }
+    path = (args.results or args.work / "results") / args.corpus / f"{args.name}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lines = (f'"{key}":{json.dumps(value, separators=(",", ":"))}' for key, value in result.items())
+    write_text_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")
+    print(path, result["cpu_seconds"], result["validations"][-1], result["choose"], result.get("test", ""))
+
+
+def prepare(trial: Trial, root: Path, work: Path) -> None:
+    if (work / "bin").exists():
+        return
+    splits = trial.read(root)
+    with atomic_folder(work / "text") as draft:
+        for split, pairs in splits.items():
+            for lang, lines in zip(trial.langs, zip(*pairs, strict=True), strict=True):
+                (draft / f"{split}.{lang}").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    given = [f"--{split}={work / 'text' / split}" for split in ("train", "valid")]
+    given += ["--test", *(f"{split}={work / 'text' / split}" for split in ("choose", "test"))]
+    languages = ["-s", trial.langs[0], "-t", trial.langs[1]]
+    subprocess.run(
+        ["ccl", "prepare", "text", *given, *languages, *trial.prepare.split(), f"--out={work / 'bin'}"], check=True
+    )
+
+
+def train(data: Path, run: Path, flags: list[str]) -> float:
+    """The processor time of the whole command, which other work on the machine disturbs less than the clock."""
+    record = run / "trained.json"
+    if not record.exists():
+        if (run / "checkpoint_last.pt").exists():
+            raise CCLError(f"{run} was stopped on the way, so its time is not known; delete it.")
+        run.mkdir(parents=True, exist_ok=True)
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        command = ["fairseq-train", str(data), "--user-dir=ccl_fairseq", *flags, "--log-format=simple"]
+        with (run / "train.log").open("wb") as log:
+            subprocess.run([*command, f"--save-dir={run}"], stdout=log, stderr=log, check=True)
+        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        write_text_atomically(record, json.dumps({"flags": flags, "seconds": seconds}))
+    trained = json.loads(record.read_text())
+    if trained["flags"] != flags:
+        raise CCLError(f"{run} was trained with other flags; give another name.")
+    return trained["seconds"]
+
+
+def score(trial: Trial, work: Path, run: Path, split: str) -> dict[str, Any]:
+    translations = run / f"{split}.txt"
+    if not translations.exists():
+        command = ["fairseq-generate", str(work / "bin"), "--user-dir=ccl_fairseq", f"--gen-subset={split}"]
+        command += [f"--path={run / 'checkpoint_last.pt'}", *DECODING.split()]
+        command += ["--post-process", "subword_nmt" if trial.is_tokenised else "sentencepiece"]
+        with atomic_file(translations) as draft, draft.open("wb") as out, (run / "generate.log").open("wb") as log:
+            subprocess.run(command, stdout=out, stderr=log, check=True)
+    references = list(read_lines(work / "text" / f"{split}.{trial.langs[1]}"))
+    hypotheses = read_hypotheses(translations, len(references))
+    metrics = {"bleu": BLEU(force=True, tokenize="none" if trial.is_tokenised else "13a"), "chrf": CHRF()}
+    return {name: round(metric.corpus_score(hypotheses, [references]).score, 2) for name, metric in metrics.items()}
+
+
+if __name__ == "__main__":
+    main()
