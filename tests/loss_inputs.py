@@ -7,13 +7,16 @@ from torch.nn.functional import linear
 from ccl_fairseq.core.loss import Objective, plain_loss
 
 objectives = st.builds(
-    Objective, st.sampled_from([0, 0.001, 0.9, 5]), st.sampled_from([0, 0.1, 0.3]), st.sampled_from(["kl", "js"])
+    Objective,
+    st.sampled_from([0, 0.001, 0.9, 5]),
+    st.sampled_from([0, 0.1, 0.3]),
+    st.sampled_from(["kl", "js", "simcut"]),
 )
 
 
-def inputs(tokens=9, width=5, types=13, *, seed=0, scale=1.0, dtype=torch.float64, device="cpu"):
+def inputs(tokens=9, width=5, types=13, *, views=2, seed=0, scale=1.0, dtype=torch.float64, device="cpu"):
     generator = torch.Generator().manual_seed(seed)
-    shapes = ((2, tokens, width), (types, width), (types,))
+    shapes = ((views, tokens, width), (types, width), (types,))
     leaves = [(scale * torch.randn(shape, generator=generator)).to(device, dtype).requires_grad_() for shape in shapes]
     target = torch.randint(types, (tokens,), generator=generator)
     return *leaves, target.to(device), 1.7 * torch.rand(tokens, generator=generator).to(device)

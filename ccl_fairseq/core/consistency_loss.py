@@ -37,7 +37,8 @@ class ConsistencyLoss(nn.Module):
     Args:
         ignore_index: The target of the positions that have no loss.
         label_smoothing: As in `torch.nn.CrossEntropyLoss`.
-        divergence: "kl" (symmetric Kullback-Leibler) or "js" (Jensen-Shannon).
+        divergence: "kl" (symmetric Kullback-Leibler), "js" (Jensen-Shannon), or "simcut", which is the first view's
+            cross-entropy alone and its KL to the second.
         smooth_wrong_types_only: Spread the smoothing over the V - 1 wrong types, as fairseq does.
         never_wait: On a GPU, compute the ignored positions too and mask them. Finding them makes the host wait.
 
@@ -85,11 +86,12 @@ class ConsistencyLoss(nn.Module):
         sentence, position = loss_positions(counted) if self.never_wait else counted.nonzero(as_tuple=True)
         counts = counted[sentence, position]
         # Counted from the end, since prompt tuning puts positions of its own in front.
-        chosen = outputs[rows.expand(2, -1)[:, sentence], position - target.shape[1]]
+        chosen = outputs[rows[:, sentence], position - target.shape[1]]
         alpha = plan.alpha[sentence].float() if isinstance(plan.alpha, Tensor) else plan.alpha
         wanted = target[sentence, position].long() * counts
         tokens = only_counted(self._token_losses(chosen, wanted, plan.weights[sentence] * counts, alpha), counts)
-        return Losses(tokens.total, by_sentence(tokens, counted), tokens)
+        taught_views = Objective(alpha, divergence=self.divergence).taught_views
+        return Losses(tokens.total, by_sentence(tokens, counted, taught_views), tokens)
 
     def of_model(
         self, logits: Callable[[], Tensor], target: Tensor, plan: BatchPlan | None = None, rows: Tensor | None = None

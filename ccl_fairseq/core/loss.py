@@ -24,6 +24,11 @@ class Objective(NamedTuple):
     smoothing: float = 0.0
     divergence: str = "kl"
 
+    @property
+    def taught_views(self) -> int:
+        """How many of the two views have a cross-entropy, and a KL of their own. Under SimCut only the first has."""
+        return 1 if self.divergence == "simcut" else 2
+
     def target_shares(self, types: int) -> tuple[float, float]:
         """The smoothed target gives each type `spread`, and the right one `on_target` more: (on_target, spread)."""
         spread = self.smoothing / (types - 1)
@@ -45,7 +50,7 @@ class TokenLosses(NamedTuple):
     """
 
     total: Tensor
-    ce: Tensor  # CE1 + CE2
+    ce: Tensor  # CE1 + CE2, or under SimCut CE1
     nll: Tensor  # the same without smoothing
     cl: Tensor  # Eq. 2, without alpha
     correct: Tensor | None  # how many of the two views rank the target first
@@ -61,22 +66,44 @@ class SentenceLosses(NamedTuple):
     """
 
     cl: Tensor
-    nll: Tensor  # the mean of the two views
+    nll: Tensor  # the mean of the two views, or under SimCut the first's
     tokens: Tensor
 
 
 def plain_loss(logits: Tensor, target: Tensor, weights: Tensor, objective: Objective) -> TokenLosses:
-    """Eq. 6 from logits [2, tokens, types], with one target and one weight for each token."""
+    """Eq. 6 from logits [views, tokens, types], with one target and one weight for each token.
+
+    One view gives what the same view twice would give.
+    """
     objective.check()
     log_probs = logits.to(working_dtype(logits)).log_softmax(-1)
-    nll = -log_probs[:, torch.arange(len(target), device=target.device), target].sum(0)
+    taught = log_probs[: objective.taught_views]
+    repeats = objective.taught_views // len(taught)
+    nll = -repeats * taught[:, torch.arange(len(target), device=target.device), target].sum(0)
     on_target, spread = objective.target_shares(logits.size(-1))
-    ce = on_target * nll - spread * log_probs.sum((0, 2))
-    # Eq. 2: each view's KL to the other view or, for Jensen-Shannon, to their mixture.
-    other = log_probs.flip(0) if objective.divergence == "kl" else log_probs.logsumexp(0) - math.log(2)
-    cl = (log_probs.exp() * (log_probs - other)).sum((0, 2)) / 2
+    ce = on_target * nll - repeats * spread * taught.sum((0, 2))
+    cl = _cl_loss(log_probs, objective.divergence) if len(logits) == 2 else torch.zeros_like(ce)
     total = (weights * (ce + objective.alpha * cl)).sum()
-    return TokenLosses(total, ce.detach(), nll.detach(), cl.detach(), (logits.argmax(-1) == target).sum(0))
+    correct = (logits.argmax(-1) == target).expand(2, -1).sum(0)
+    return TokenLosses(total, ce.detach(), nll.detach(), cl.detach(), correct)
+
+
+def _cl_loss(log_probs: Tensor, divergence: str) -> Tensor:
+    if divergence == "simcut":
+        first, second = log_probs
+        return (first.exp() * (first - second)).sum(-1) + excess_mass(first.detach(), second.detach())
+    # Eq. 2: each view's KL to the other view or, for Jensen-Shannon, to their mixture.
+    other = log_probs.flip(0) if divergence == "kl" else log_probs.logsumexp(0) - math.log(2)
+    return (log_probs.exp() * (log_probs - other)).sum((0, 2)) / 2
+
+
+def excess_mass(log_p: Tensor, log_q: Tensor) -> Tensor:
+    """The sum of q - p, which is 0 but for the softmaxes' rounding.
+
+    That rounding moves KL(p||q) by 1e-7, as much as a faint view does. Adding this takes it out again.
+    """
+    ratio = log_p - log_q
+    return torch.maximum(log_p, log_q).exp_().mul_(ratio.sign()).mul_(ratio.abs_().neg_().expm1_()).sum(-1)
 
 
 def working_dtype(tensor: Tensor) -> torch.dtype:
@@ -102,7 +129,7 @@ def only_counted(losses: TokenLosses, counts: Tensor) -> TokenLosses:
     return TokenLosses(losses.total, *values)  # type: ignore[arg-type]
 
 
-def by_sentence(losses: TokenLosses, counted: Tensor) -> SentenceLosses:
+def by_sentence(losses: TokenLosses, counted: Tensor, taught_views: int = 2) -> SentenceLosses:
     """Sum token losses into sentences. They are those of the `counted` positions, or of all and `only_counted`."""
 
     def summed(values: Tensor) -> Tensor:
@@ -110,4 +137,4 @@ def by_sentence(losses: TokenLosses, counted: Tensor) -> SentenceLosses:
             return values.view(counted.shape).sum(1)
         return values.new_zeros(counted.shape).masked_scatter_(counted, values).sum(1)
 
-    return SentenceLosses(summed(losses.cl), summed(losses.nll) / 2, counted.sum(1))
+    return SentenceLosses(summed(losses.cl), summed(losses.nll) / taught_views, counted.sum(1))

@@ -14,7 +14,7 @@ from .registry import load_plugin
 
 # Schedules and measures of difficulty may be a plugin's, too.
 CHOICES = {
-    "ccl_divergence": ("kl", "js"),
+    "ccl_divergence": ("kl", "js", "simcut"),
     "ccl_kernel": ("auto", "torch", "triton"),
     "ccl_schedule": ("gap", "linear", "sqrt", "off"),
     "ccl_difficulty": ("cl", "nll", "length", "objects", "frames"),
@@ -65,7 +65,11 @@ class CCLSettings:
         "factor on the CL loss, as fairseq's --rdrop-alpha (default: 5 for text, 0.9 for speech, inferred for images)",
     )
     ccl_alpha_warmup: int = setting(0, "hold alpha at 0 for this many updates")
-    ccl_divergence: str = setting("kl", "kl (symmetric Kullback-Leibler) or js (Jensen-Shannon)")
+    ccl_divergence: str = setting(
+        "kl",
+        "kl (symmetric Kullback-Leibler), js (Jensen-Shannon), "
+        "or simcut (the first view's cross-entropy alone, and its KL to the second)",
+    )
     ccl_plain_loss: bool = setting(False, "use the plain PyTorch loss in place of the fused one")
     ccl_kernel: str = setting("auto", "for the fused loss: auto (C on a CPU, torch on a GPU), torch or triton")
     ccl_schedule: Optional[str] = setting(

@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from ..core.loss import Objective, TokenLosses, working_dtype
 from . import products
-from .products import add_product, fastest_product, product, wide_product, zeros_for_products
+from .products import add_product, fastest_product, product, zeros_for_products
 from .row_work import Kernel, choose_kernel
 
 # A chunk is what one matrix product handles: on a CPU, 2 views x 128 tokens x 10,000 types = 10 MB.
@@ -39,7 +39,7 @@ def fused_loss(
 ) -> TokenLosses:
     """Equals `plain_loss(F.linear(hidden, weight, bias), target, weights, objective)`.
 
-    `hidden` is [2, tokens, width]. No more than `chunk_tokens` tokens' logits exist at once. When the inputs or
+    `hidden` is [views, tokens, width]. No more than `chunk_tokens` tokens' logits exist at once. When the inputs or
     autocast are in 16 bits, and the device is faster in them, the three matrix products take 16-bit factors. Their
     sums, and all other arithmetic, are in at least fp32.
 
@@ -50,18 +50,20 @@ def fused_loss(
     """
     if not torch.is_grad_enabled():
         hidden, weight, bias = hidden.detach(), weight.detach(), None if bias is None else bias.detach()
-    if hidden.shape[:2] != (2, len(target)):  # the C and Triton kernels would read past an end
-        raise ValueError(f"hidden is {list(hidden.shape)}, and {len(target)} targets need [2, {len(target)}, width].")
+    if hidden.shape[:2] not in ((1, len(target)), (2, len(target))):  # the C and Triton kernels would read past an end
+        raise ValueError(
+            f"hidden is {list(hidden.shape)}, and {len(target)} targets need [1 or 2, {len(target)}, width]."
+        )
     objective.check()
     if isinstance(objective.alpha, Tensor) and objective.alpha.shape != target.shape:
         raise ValueError(f"alpha is {list(objective.alpha.shape)}; give one number, or one for each target.")
-    row_work = choose_kernel(kernel, hidden.device, working_dtype(hidden), objective.divergence)
+    row_work = choose_kernel(kernel, hidden.device, working_dtype(hidden), objective.divergence, len(hidden))
     kind = "cuda" if hidden.is_cuda else "cpu"
     autocast = torch.is_autocast_enabled(kind) and hidden.dtype is not torch.float64
     narrow = torch.get_autocast_dtype(kind) if autocast else torch.promote_types(hidden.dtype, weight.dtype)
     if kernel != "triton" and not products.is_faster_in(narrow, hidden.device):
         narrow = working_dtype(hidden)
-    chunk = chunk_tokens or _chunk_tokens(weight, narrow)
+    chunk = chunk_tokens or _chunk_tokens(weight, narrow) * 2 // len(hidden)
     arrangement = _Arrangement(row_work, narrow, chunk, count_correct, writes_narrow=kernel == "triton")
     with torch.autocast(kind, enabled=False):
         total, (ce, nll, cl, correct) = _FusedLoss.apply(hidden, weight, bias, target, weights, objective, arrangement)
@@ -76,14 +78,14 @@ def _chunk_tokens(weight: Tensor, narrow: torch.dtype) -> int:
     return min(max(CPU_CHUNK_TOKENS, width), 4 * CPU_CHUNK_TOKENS) if narrow.itemsize == 2 else CPU_CHUNK_TOKENS
 
 
-def _logits(rows: Tensor, weight: Tensor) -> Tensor:
-    """[tokens, 2, types], in at least fp32.
+def _logits(rows: Tensor, weight: Tensor, views: int) -> Tensor:
+    """[tokens, views, types], in at least fp32.
 
     To round each view's logits by itself would put a floor under the CL loss. So where the product rounds, it is
     given the second view as its difference from the first: the two then share the first's rounding.
     """
-    if not products.rounds_its_sums(rows):
-        return wide_product(rows, weight.T).view(-1, 2, len(weight))
+    if views == 1 or not products.rounds_its_sums(rows):
+        return fastest_product(rows, weight.T).view(-1, views, len(weight)).to(working_dtype(rows))
     rows = rows.clone()
     rows[1::2] -= rows[::2]
     logits = product(rows, weight.T).view(-1, 2, len(weight)).float()
@@ -114,7 +116,8 @@ class _FusedLoss(torch.autograd.Function):
         ctx.dtypes = [None if tensor is None else tensor.dtype for tensor in (hidden, weight, bias)]
         wide = working_dtype(hidden)
         hidden, weight, weights = hidden.to(narrow), weight.to(narrow), weights.to(wide)
-        tokens, (types, width) = len(target), weight.shape
+        (views, tokens, width), types = hidden.shape, len(weight)
+        repeats = objective.taught_views if views == 1 else 1  # a lone view stands for each that is taught
         on_target, spread = objective.target_shares(types)
         # Most of the logits' gradient is under 1e-5, which fp16 would round away. None of it reaches 60 (1 + alpha).
         scale = 1024 / (1 + _largest(objective.alpha)) if narrow is torch.float16 else 1.0
@@ -128,29 +131,31 @@ class _FusedLoss(torch.autograd.Function):
             span = slice(start, start + chunk)
             # A token's two views are neighbours, so that a block of tokens is contiguous.
             rows = hidden[:, span].transpose(0, 1).reshape(-1, width)
-            logits = _logits(rows, weight)
+            logits = _logits(rows, weight, views)
             if bias is not None:
                 logits += bias
             if count_correct:
-                losses[3, span] = (logits.argmax(-1) == target[span, None]).sum(1)
+                losses[3, span] = (logits.argmax(-1) == target[span, None]).expand(-1, 2).sum(1)
             grad = None if not any(wanted) else logits if narrow is wide else torch.empty_like(logits, dtype=narrow)
             if writes_narrow or grad is None or grad is logits:
                 sums = row_work(logits, target[span], objective.of_tokens(span), grad, scale)
             else:
                 sums = row_work(logits, target[span], objective.of_tokens(span), logits, 1)
                 grad = grad.copy_(logits) if scale == 1 else torch.mul(logits, scale, out=grad)
-            target_log_probs, all_log_probs, divergences = sums
+            target_log_probs, all_log_probs, divergences = repeats * sums
             losses[0, span] = -on_target * target_log_probs - spread * all_log_probs
             losses[1, span] = -target_log_probs
-            losses[2, span] = divergences / 2
+            losses[2, span] = divergences / objective.taught_views
             del logits
             if grad is None:
                 continue
 
             # The weights go on the narrow side of each product.
-            grad, row_weights = grad.view(-1, types), weights[span, None].expand(-1, 2).reshape(-1, 1)
+            grad, row_weights = grad.view(-1, types), (repeats * weights[span, None]).expand(-1, views).reshape(-1, 1)
             if grad_hidden is not None:
-                grad_hidden[:, span] = (fastest_product(grad, weight) * row_weights).view(-1, 2, width).transpose(0, 1)
+                grad_hidden[:, span] = (
+                    (fastest_product(grad, weight) * row_weights).view(-1, views, width).transpose(0, 1)
+                )
             if grad_weight is not None:
                 add_product(grad_weight, (rows * row_weights).to(narrow).T, grad)
             if grad_bias is not None:

@@ -7,10 +7,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from loss_inputs import inputs, objectives, reference
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, kl_div
 from torch.overrides import TorchFunctionMode
 
+from ccl_fairseq.core.batch_plan import BatchPlan
+from ccl_fairseq.core.consistency_loss import ConsistencyLoss
 from ccl_fairseq.core.loss import Objective, by_sentence, plain_loss
+from ccl_fairseq.kernels.consistency_loss import FusedConsistencyLoss
 from ccl_fairseq.kernels.fused_loss import fused_loss
 
 
@@ -49,6 +52,35 @@ def test_smoothing_is_spread_over_the_wrong_types(loss):
     torch.testing.assert_close(loss(logits, target, weights, Objective(5, 0.1)).ce, theirs)
 
 
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("views", [1, 2])
+def test_simcut_is_the_first_views_cross_entropy_and_its_kl_to_the_second(fused, views):
+    torch.manual_seed(0)
+    head, features = torch.nn.Linear(5, 13), torch.randn(views * 2, 3, 5, requires_grad=True)
+    target, options = torch.tensor([[1, 2, 3], [4, 5, -100]]), {"label_smoothing": 0.1, "divergence": "simcut"}
+    plan = BatchPlan(torch.arange(2), torch.tensor([0.5, 2]), alpha=3, views=views)
+    loss = FusedConsistencyLoss(head, **options) if fused else ConsistencyLoss(**options)
+    ours = loss.of_model(lambda: head(features), target, plan)
+
+    first, second = (head(each).log_softmax(-1) for each in (features[:2], features[-2:]))
+    ce, nll = (cross_entropy(first.mT, target, reduction="none", label_smoothing=each).sum(1) for each in (0.1, 0))
+    kl = (kl_div(second, first, reduction="none", log_target=True).sum(2) * (target >= 0)).sum(1)
+    total = plan.weights @ (ce + 3 * kl)
+    torch.testing.assert_close((ours.total, ours.sentences.nll, ours.sentences.cl), (total, nll, kl))
+    grads = (torch.autograd.grad(each, [features, *head.parameters()]) for each in (ours.total, total))
+    torch.testing.assert_close(*grads)
+
+
+@both_losses
+@pytest.mark.parametrize("divergence", ["kl", "js", "simcut"])
+def test_one_view_gives_what_the_same_view_twice_gives(loss, divergence):
+    logits, _, _, _, weights = inputs(width=3, views=1)
+    rest = (torch.arange(9) % 3, weights, Objective(5, 0.1, divergence))
+    once, twice = loss(logits, *rest), loss(logits.expand(2, -1, -1), *rest)
+    torch.testing.assert_close(once, twice)
+    torch.testing.assert_close(*(torch.autograd.grad(each.total, logits) for each in (once, twice)))
+
+
 @given(
     shape=st.tuples(st.integers(0, 40), st.integers(1, 9), st.integers(2, 70)),
     seed=st.integers(0, 2**16),
@@ -56,9 +88,10 @@ def test_smoothing_is_spread_over_the_wrong_types(loss):
     objective=objectives,
     chunk=st.sampled_from([None, 1, 3, 16]),
     has_bias=st.booleans(),
+    views=st.sampled_from([2, 1]),
 )
-def test_fused_equals_plain(shape, seed, scale, objective, chunk, has_bias):
-    hidden, weight, bias, target, weights = inputs(*shape, seed=seed, scale=scale)
+def test_fused_equals_plain(shape, seed, scale, objective, chunk, has_bias, views):
+    hidden, weight, bias, target, weights = inputs(*shape, views=views, seed=seed, scale=scale)
     arguments = (hidden, weight, bias if has_bias else None, target, weights, objective)
     leaves = [hidden, weight, bias][: 2 + has_bias]
     fused, plain = fused_loss(*arguments, count_correct=True, chunk_tokens=chunk), reference(*arguments)

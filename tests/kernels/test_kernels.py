@@ -7,11 +7,12 @@ import sys
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from loss_inputs import inputs, objectives, reference
+from torch.nn.functional import linear
 
-from ccl_fairseq.core.loss import Objective
+from ccl_fairseq.core.loss import ROUNDING_CL, Objective, plain_loss
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.kernels.fused_loss import fused_loss
 from ccl_fairseq.kernels.row_work import choose_kernel, native, portable
@@ -52,9 +53,13 @@ def assert_follows_the_specification(arguments, tolerance, **options):
     objective=objectives,
     chunk=st.sampled_from([None, 1, 3]),
     has_bias=st.booleans(),
+    views=st.sampled_from([2, 1]),
 )
-def test_awkward_shapes_in_fp32(kernel, shape, seed, scale, objective, chunk, has_bias):
-    hidden, weight, bias, *rest = inputs(*shape, seed=seed, scale=scale, dtype=torch.float32, device=kernel[1])
+def test_awkward_shapes_in_fp32(kernel, shape, seed, scale, objective, chunk, has_bias, views):
+    assume((kernel[0], objective.divergence) != ("triton", "simcut"))
+    hidden, weight, bias, *rest = inputs(
+        *shape, views=views, seed=seed, scale=scale, dtype=torch.float32, device=kernel[1]
+    )
     arguments = (hidden, weight, bias if has_bias else None, *rest, objective)
     assert_follows_the_specification(arguments, 1e-4, chunk_tokens=chunk, kernel=kernel[0])
 
@@ -73,6 +78,35 @@ def test_an_alpha_for_each_token(kernel, dtype, divergence, monkeypatch):
     alpha = torch.linspace(0, 6, 7, device=kernel[1])
     arguments = (*inputs(7, 5, 50, dtype=dtype, device=kernel[1]), Objective(alpha, 0.1, divergence))
     assert_follows_the_specification(arguments, max(1e-4, 2 * torch.finfo(dtype).eps), kernel=kernel[0], chunk_tokens=4)
+
+
+@pytest.mark.parametrize("name", ["auto", "torch"])
+@pytest.mark.parametrize("views", [1, 2])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_simcut_and_one_view_on_a_large_vocabulary(name, views, dtype):
+    objective = Objective(torch.linspace(0, 6, 5), 0.1, "simcut")
+    arguments = (*inputs(5, 16, 50_000, views=views, scale=0.7, dtype=dtype), objective)
+    assert_follows_the_specification(arguments, max(1e-4, 2 * torch.finfo(dtype).eps), kernel=name, chunk_tokens=3)
+
+
+@pytest.mark.parametrize("name", ["auto", "torch", "plain"])
+def test_simcut_tells_a_faint_view_from_rounding(name):
+    hidden, weight, bias, *rest = inputs(20, 16, 5_000, dtype=torch.float32)
+    rest.append(Objective(1, 0, "simcut"))
+
+    def cl(views):
+        if name == "plain":
+            return plain_loss(linear(views, weight, bias), *rest).cl
+        return fused_loss(views, weight, bias, *rest, kernel=name).cl
+
+    faint, rounded = (torch.stack([hidden[0], hidden[0] + size * hidden[1]]) for size in (1e-3, 1e-7))
+    torch.testing.assert_close(cl(faint).double(), reference(faint, weight, bias, *rest).cl, rtol=0.01, atol=0)
+    assert cl(rounded).abs().max() < ROUNDING_CL
+
+
+def test_triton_refuses_simcut():
+    with pytest.raises(CCLError, match="does not compute --ccl-divergence simcut"):
+        fused_loss(*inputs(), Objective(3, 0, "simcut"), kernel="triton")
 
 
 def test_fp16_keeps_the_gradient_of_unlikely_types(kernel):
@@ -152,8 +186,9 @@ from ccl_fairseq.kernels.row_work.gpu import MAX_BLOCK, WARPS, one_token, one_to
 
 for grad, symmetric in (("*bf16", True), ("*fp16", False), ("*fp32", True)):
     constants = {"types": 128_000, "symmetric": symmetric, "differentiate": True, "block": MAX_BLOCK}
+    constants["views"] = 1 if grad == "*bf16" else 2
     kernel, alpha = (one_token_with_its_alpha, "*fp32") if grad == "*fp32" else (one_token, "fp32")
-    kinds = ["*fp32", "*i64", grad, "*fp32", "i32", "fp32", "fp32", alpha, "fp32", *["constexpr"] * 4]
+    kinds = ["*fp32", "*i64", grad, "*fp32", "i32", "fp32", "fp32", alpha, "fp32", *["constexpr"] * 5]
     source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, kinds)), constants)
     assert triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": WARPS}).asm["cubin"]
 """

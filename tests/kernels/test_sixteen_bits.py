@@ -10,8 +10,11 @@ from torch.nn.functional import linear
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from ccl_fairseq.core.batch_plan import BatchPlan
+from ccl_fairseq.core.consistency_loss import ConsistencyLoss
 from ccl_fairseq.core.loss import Objective, plain_loss
 from ccl_fairseq.kernels import products
+from ccl_fairseq.kernels.consistency_loss import FusedConsistencyLoss
 from ccl_fairseq.kernels.fused_loss import fused_loss
 
 OBJECTIVE = Objective(5, 0.1)
@@ -84,6 +87,20 @@ def test_a_processor_with_bf16_gets_bf16_products_under_autocast_too():
     with torch.autocast("cpu", torch.bfloat16), Work() as work:
         fused_loss(hidden, weight, None, *rest, OBJECTIVE)
     assert work.products == narrow
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_one_view_takes_half_of_the_work_of_two(fused, monkeypatch):
+    monkeypatch.setattr(products, "onednn_is_faster", lambda: False)
+    head, target, works = torch.nn.Linear(8, 999), torch.zeros(3, 50, dtype=torch.long), []
+    for views in (1, 2):
+        features = torch.zeros(3 * views, 50, 8, requires_grad=True)
+        plan = BatchPlan(torch.arange(3), torch.ones(3), views=views)
+        with Work() as work:
+            loss = FusedConsistencyLoss(head, "torch") if fused else ConsistencyLoss()
+            loss(features if fused else head(features), target, plan).total.backward()
+        works.append(work)
+    assert 2 * works[0].products.total() == works[1].products.total() and 2 * works[0].bytes < works[1].bytes
 
 
 def test_a_processor_without_bf16_gets_fp32_products(monkeypatch):

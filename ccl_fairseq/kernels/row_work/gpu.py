@@ -12,7 +12,7 @@ MAX_BLOCK, WARPS = 4096, 16
 
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
-    tokens, _, types = logits.shape
+    tokens, views, types = logits.shape
     sums = logits.new_empty(3, tokens, dtype=torch.float32)
     alpha: float | Tensor
     if isinstance(objective.alpha, Tensor):
@@ -23,21 +23,27 @@ def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor 
         kernel[(tokens,)](
             *(logits, target.contiguous(), logits if grad is None else grad, sums, tokens),
             *(*objective.target_shares(types), alpha, float(scale)),
+            views=views,
             types=types,
             symmetric=objective.divergence == "kl",
             differentiate=grad is not None,
             block=min(MAX_BLOCK, triton.next_power_of_2(types)),
             num_warps=WARPS,
         )
-    return sums
+    return sums if views == 2 else sums / 2
 
 
 @triton.jit
-def _load_views(rows: tl.tensor, columns: tl.tensor, types: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Past the row's end they are so low that their probability is 0, and finite, so that they make no NaN."""
+def _load_views(
+    rows: tl.tensor, columns: tl.tensor, views: tl.constexpr, types: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Past the row's end they are so low that their probability is 0, and finite, so that they make no NaN.
+
+    A lone view is read as both.
+    """
     inside = columns < types
     first = tl.load(rows + columns, mask=inside, other=0).to(tl.float32)
-    second = tl.load(rows + types + columns, mask=inside, other=0).to(tl.float32)
+    second = tl.load(rows + (views - 1) * types + columns, mask=inside, other=0).to(tl.float32)
     return tl.where(inside, first, -1e30), tl.where(inside, second, -1e30)
 
 
@@ -63,19 +69,20 @@ def one_token(
     spread: tl.tensor,
     alpha: tl.tensor,
     scale: tl.tensor,
+    views: tl.constexpr,
     types: tl.constexpr,
     symmetric: tl.constexpr,
     differentiate: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     token = tl.program_id(0).to(tl.int64)
-    rows, target = logits + 2 * token * types, tl.load(targets + token)
+    rows, target = logits + views * token * types, tl.load(targets + token)
 
     # One pass finds both normalisers, rescaling a sum whenever its maximum rises.
     max_a, max_b = tl.full((), -1e30, tl.float32), tl.full((), -1e30, tl.float32)
     z_a, z_b = tl.zeros((), tl.float32), tl.zeros((), tl.float32)
     for start in range(0, types, block):
-        a, b = _load_views(rows, start + tl.arange(0, block), types)
+        a, b = _load_views(rows, start + tl.arange(0, block), views, types)
         new_a, new_b = tl.maximum(max_a, tl.max(a)), tl.maximum(max_b, tl.max(b))
         z_a = z_a * tl.exp(max_a - new_a) + tl.sum(tl.exp(a - new_a))
         z_b = z_b * tl.exp(max_b - new_b) + tl.sum(tl.exp(b - new_b))
@@ -86,7 +93,7 @@ def one_token(
     terms_p, terms_q = tl.zeros((block,), tl.float32), tl.zeros((block,), tl.float32)
     for start in range(0, types, block):
         columns = start + tl.arange(0, block)
-        a, b = _load_views(rows, columns, types)
+        a, b = _load_views(rows, columns, views, types)
         log_p, log_q = a - max_a - log_z_a, b - max_b - log_z_b
         r_p, r_q = _log_ratios(log_p, log_q, symmetric)
         at_target += tl.where(columns == target, log_p + log_q, 0)
@@ -102,7 +109,7 @@ def one_token(
         tl.debug_barrier()  # `grad` may be the logits, which another warp may still be reading
         for start in range(0, types, block):
             columns = start + tl.arange(0, block)
-            a, b = _load_views(rows, columns, types)
+            a, b = _load_views(rows, columns, views, types)
             log_p, log_q = a - max_a - log_z_a, b - max_b - log_z_b
             r_p, r_q = _log_ratios(log_p, log_q, symmetric)
             p, q = tl.exp(log_p), tl.exp(log_q)
@@ -110,9 +117,10 @@ def one_token(
             pull_p, pull_q = p * (r_p - kl_p), q * (r_q - kl_q)
             if symmetric:
                 pull_p, pull_q = pull_p + (p - q), pull_q + (q - p)
-            out = grad + 2 * token * types + columns
+            out = grad + views * token * types + columns
             tl.store(out, scale * (p - wanted + alpha / 2 * pull_p), mask=columns < types)
-            tl.store(out + types, scale * (q - wanted + alpha / 2 * pull_q), mask=columns < types)
+            if views == 2:
+                tl.store(out + types, scale * (q - wanted + alpha / 2 * pull_q), mask=columns < types)
 
 
 @triton.jit(do_not_specialize=["tokens"])
@@ -126,6 +134,7 @@ def one_token_with_its_alpha(
     spread: tl.tensor,
     alphas: tl.tensor,
     scale: tl.tensor,
+    views: tl.constexpr,
     types: tl.constexpr,
     symmetric: tl.constexpr,
     differentiate: tl.constexpr,
@@ -133,5 +142,18 @@ def one_token_with_its_alpha(
 ) -> None:
     alpha = tl.load(alphas + tl.program_id(0))
     one_token(
-        logits, targets, grad, sums, tokens, on_target, spread, alpha, scale, types, symmetric, differentiate, block
+        logits,
+        targets,
+        grad,
+        sums,
+        tokens,
+        on_target,
+        spread,
+        alpha,
+        scale,
+        views,
+        types,
+        symmetric,
+        differentiate,
+        block,
     )

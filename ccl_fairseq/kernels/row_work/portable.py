@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from ...core.loss import Objective
+from ...core.loss import Objective, excess_mass
 
 # On a CPU it takes a block at a time: 2 x 8 x 10,000 logits = 640 kB a thread, which stays in cache.
 CPU_BLOCK_LOGITS = 160_000
@@ -16,20 +16,44 @@ GPU_BLOCK_LOGITS = 2**25
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
     """It works in the logits' memory, so `grad` must be the logits, and `scale` 1."""
-    types = logits.shape[2]
-    block = max(1, (CPU_BLOCK_LOGITS * torch.get_num_threads() if logits.is_cpu else GPU_BLOCK_LOGITS) // (2 * types))
+    _, views, types = logits.shape
+    work = _one_view if views == 1 else _simcut if objective.divergence == "simcut" else _two_views
+    block = max(
+        1, (CPU_BLOCK_LOGITS * torch.get_num_threads() if logits.is_cpu else GPU_BLOCK_LOGITS) // (views * types)
+    )
     on_target, spread = objective.target_shares(types)
-    index = target[:, None, None].expand(-1, 2, 1)
+    index = target[:, None, None].expand(-1, min(views, objective.taught_views), 1)
     spans = (slice(start, start + block) for start in range(0, len(target), block))
     sums = torch.cat(
-        [_block(logits[span], index[span], objective.of_tokens(span), spread, grad is not None) for span in spans]
+        [work(logits[span], index[span], objective.of_tokens(span), spread, grad is not None) for span in spans]
     )
     if grad is not None:
         grad.scatter_add_(2, index, grad.new_full(index.shape, -on_target))
     return sums.sum(1).T
 
 
-def _block(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
+def _one_view(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
+    log_probs = logits.log_softmax(-1)
+    target_log_prob, all_log_probs = log_probs.gather(2, index), log_probs.sum(2, keepdim=True)
+    if differentiate:
+        torch.sub(log_probs.exp_(), spread, out=logits)
+    return torch.cat([target_log_prob, all_log_probs, torch.zeros_like(all_log_probs)], 2)
+
+
+def _simcut(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
+    log_p, log_q = logits.log_softmax(-1).split(1, 1)
+    target_log_prob, all_log_probs = log_p.gather(2, index), log_p.sum(2, keepdim=True)
+    rounding = excess_mass(log_p, log_q)[..., None]
+    ratio, p = torch.sub(log_p, log_q, out=logits[:, :1]), log_p.exp_()
+    divergence = ratio.mul_(p).sum(2, keepdim=True)
+    if differentiate:
+        alpha = objective.alpha[:, None, None] if isinstance(objective.alpha, Tensor) else objective.alpha
+        ratio.addcmul_(p, divergence, value=-1).mul_(alpha).add_(p).sub_(spread)
+        torch.sub(log_q.exp_(), p, out=logits[:, 1:]).mul_(alpha)
+    return torch.cat([target_log_prob, all_log_probs, divergence + rounding], 2)
+
+
+def _two_views(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
     log_probs = logits.log_softmax(-1)
     target_log_prob, all_log_probs = log_probs.gather(2, index), log_probs.sum(2, keepdim=True)
     ratio = logits
