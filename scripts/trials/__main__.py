@@ -16,6 +16,7 @@ from corpora import TRIALS, Trial
 from sacrebleu import BLEU, CHRF
 
 from ccl_fairseq.core.history import read_history, read_validations
+from ccl_fairseq.data.prepare_text import prepare_text
 from ccl_fairseq.errors import CCLError, exit_on_error
 from ccl_fairseq.evaluation.scores.hypotheses import read_hypotheses
 from ccl_fairseq.files import atomic_file, atomic_folder, read_lines, write_text_atomically
@@ -60,7 +61,7 @@ def main() -> None:
         "own_flags": own_flags,
         "flags": flags,
         "cpu_seconds": round(seconds),
-        "processor": next((line for line in description().splitlines() if "model name" in line), ""),
+        "processor": {key: description().get(key) for key in ("model name", "cpu family", "model")},
         "stages": read_history(run)[-1]["settings"]["stages"],
         "validations": [[row["num_updates"], row["valid_nll_loss"]] for row in read_validations(run)],
         **{split: score(trial, work, run, split) for split in ("choose", "test")[: 1 + args.test]},
@@ -80,12 +81,8 @@ def prepare(trial: Trial, root: Path, work: Path) -> None:
         for split, pairs in splits.items():
             for lang, lines in zip(trial.langs, zip(*pairs, strict=True), strict=True):
                 (draft / f"{split}.{lang}").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    given = [f"--{split}={work / 'text' / split}" for split in ("train", "valid")]
-    given += ["--test", *(f"{split}={work / 'text' / split}" for split in ("choose", "test"))]
-    languages = ["-s", trial.langs[0], "-t", trial.langs[1]]
-    subprocess.run(
-        ["ccl", "prepare", "text", *given, *languages, *trial.prepare.split(), f"--out={work / 'bin'}"], check=True
-    )
+    prefixes: dict[str, str | Path] = {split: work / "text" / split for split in splits}
+    prepare_text(prefixes, work / "bin", trial.text)
 
 
 def train(data: Path, run: Path, flags: list[str]) -> float:

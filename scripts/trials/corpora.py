@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ccl_fairseq.data.corpus import Corpus
 from ccl_fairseq.data.multi30k import find_multi30k
+from ccl_fairseq.data.options import TextOptions
 
 Pairs = list[tuple[str, str]]
 Splits = dict[str, Pairs]  # train and valid; then choose, which settings are chosen on, and perhaps test
@@ -21,10 +22,16 @@ def model(layers: int) -> str:
 @dataclass(frozen=True)
 class Trial:
     read: Callable[[Path], Splits]
-    prepare: str
+    text: TextOptions
     model: str = model(layers=2)
-    langs: tuple[str, str] = ("en", "de")
-    is_tokenised: bool = False
+
+    @property
+    def langs(self) -> tuple[str, str]:
+        return self.text.source_lang, self.text.target_lang
+
+    @property
+    def is_tokenised(self) -> bool:
+        return self.text.bpe_merges is not None
 
 
 def _read(prefix: str | Path, langs: tuple[str, str]) -> Pairs:
@@ -55,13 +62,13 @@ def _wixarika(root: Path) -> Splits:
     return {"train": train, "valid": dev, "choose": dev, "test": test}
 
 
-_SIXTH, _THIRD = "--vocab-size 2000", "--vocab-size 4000"
+_SIXTH, _THIRD = TextOptions("en", "de", 2_000), TextOptions("en", "de", 4_000)
 TRIALS = {
     "sixth": Trial(lambda root: _multi30k(root, 6), _SIXTH),
     "sixth-misaligned": Trial(lambda root: _misaligned(root, 6), _SIXTH),
     "third": Trial(lambda root: _multi30k(root, 3), _THIRD),
     "third-misaligned": Trial(lambda root: _misaligned(root, 3), _THIRD),
     "third-cleaned": Trial(lambda root: _misaligned(root, 3, remove=True), _THIRD),
-    "whole": Trial(lambda root: _multi30k(root, tokenised=True), "--bpe-merges 10000", model(4), is_tokenised=True),
-    "wixarika": Trial(_wixarika, _THIRD, langs=("es", "hch")),
+    "whole": Trial(lambda root: _multi30k(root, tokenised=True), TextOptions("en", "de", bpe_merges=10_000), model(4)),
+    "wixarika": Trial(_wixarika, TextOptions("es", "hch", 2_000)),
 }
