@@ -1,0 +1,157 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from ccl_fairseq.core import BatchPlan, CCLSettings, Engine, Host, RunLength, Schedule, Setup, register_schedule
+from ccl_fairseq.core.average import RunningAverage
+from ccl_fairseq.core.curves import Curve
+from ccl_fairseq.core.noise import cutoff_rates, cutting_off, scaled_dropout
+from ccl_fairseq.core.views import CutoffView
+from ccl_fairseq.errors import CCLError
+
+IDS = torch.arange(8)
+
+
+def engine_of(updates=100, obstacle=None, host=None, saved=None, **settings):
+    setup = Setup(len(IDS), RunLength(2, updates), default_alpha=2.0, obstacle_to=lambda part: obstacle)
+    return Engine(CCLSettings(**{f"ccl_{name}": value for name, value in settings.items()}), setup, host, saved)
+
+
+def plan_at(engine, num_updates):
+    engine.num_updates = num_updates
+    return engine.plan(IDS)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("0.3", [0.3] * 5),
+        ("1,0@0.5", [1, 0.5, 0, 0, 0]),
+        (" 1 @ 0.5 , 0@0.5", [1, 1, 0, 0, 0]),
+        ("0@0.25,2@0.75,1@1", [0, 0, 1, 2, 1]),
+    ],
+)
+def test_curves(text, values):
+    assert [Curve.parse(text).at(share / 4) for share in range(5)] == values
+
+
+@given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 999)), min_size=1, max_size=4).map(sorted))
+def test_a_curve_is_written_as_it_is_read(points):
+    curve = Curve(tuple((share / 100, value / 100) for share, value in points))
+    assert Curve.parse(str(curve)) == curve
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"cutoff": "0,1"}, "--ccl-cutoff must be a number, or values at shares"),
+        ({"cutoff": "nan"}, "must be a number"),
+        ({"cutoff": "0.1,0@75"}, "must rise from 0 to at most 1"),
+        ({"cutoff": "0.1@0.5,0@0.2"}, "must rise"),
+        ({"reversed": "50"}, "between 0 and 1"),
+        ({"views": "1.5"}, "1 or 2"),
+        ({"views": "1", "schedule": "linear"}, "no CL loss"),
+        ({"average": 9.0}, "share of the updates"),
+        ({"recipe": "best"}, "one of staged"),
+        ({"recipe": "staged", "updates": None}, "need its length"),
+        ({"cutoff": "0.1", "obstacle": "no embeddings"}, "--ccl-cutoff cannot be used here: no embeddings"),
+    ],
+)
+def test_refusals(settings, cause):
+    with pytest.raises(CCLError, match=cause):
+        engine_of(**settings)
+
+
+def test_the_plan_follows_the_curves():
+    curves = {"views": "1,2@0.5", "alpha_scale": "0,1@1", "noise_scale": "2", "reversed": "0.5@0.3,0@0.3"}
+    engine = engine_of(schedule="off", subword_dropout="0.2,0@0.8", **curves)
+    plans = [plan_at(engine, updates) for updates in (0, 40, 50, 100)]
+    assert [(plan.views, plan.alpha, plan.reversed) for plan in plans] == [
+        (1, 0, 0.5),
+        (1, 0.8, 0),
+        (2, 1, 0),
+        (2, 2, 0),
+    ]
+    assert [plan.subword_dropout for plan in plans] == pytest.approx([0.2, 0.1, 0.075, 0]) and plans[0].noise == 2
+
+
+def test_a_recipe_ends_on_the_clean_task_and_yields_to_flags_and_to_the_host():
+    engine = engine_of(recipe="staged", cutoff="0.2")
+    first, last = plan_at(engine, 0), plan_at(engine, 99)
+    assert first.reversed > 0 < first.subword_dropout and last.reversed == 0 == last.subword_dropout
+    assert first.cutoff == last.cutoff == 0.2 and engine.curriculum.plan.schedule == "off"
+    assert plan_at(engine_of(recipe="staged", obstacle="speech"), 0).subword_dropout == 0
+
+
+def test_resuming_keeps_the_stages_and_refuses_others():
+    saved = engine_of(recipe="staged", cutoff="0.2,0@1").state_dict()
+    assert plan_at(engine_of(1_000, saved=saved, recipe="staged"), 50).cutoff == pytest.approx(0.1)
+    for other in ({"schedule": "off"}, {"recipe": "staged", "cutoff": "0.1"}, {"recipe": "staged", "views": "2,1@0.5"}):
+        with pytest.raises(CCLError, match="resume with the run's own flags"):
+            engine_of(saved=saved, **other)
+    with pytest.raises(CCLError, match="--ccl-average unset"):
+        engine_of(saved=engine_of().state_dict(), average=0.1)
+
+
+@pytest.mark.usefixtures("registries_as_they_were")
+def test_a_schedule_may_set_a_noise_that_the_host_has():
+    @register_schedule("doubling")
+    class Doubling(Schedule):
+        def adjust(self, plan, now):
+            plan.cutoff = 2 * plan.cutoff + 0.1
+
+    assert engine_of(schedule="doubling", cutoff="0.2").plan(IDS).cutoff == 0.5
+    with pytest.raises(CCLError, match="cutoff, which cannot be done here"):
+        engine_of(schedule="doubling", obstacle="why").plan(IDS)
+
+
+@pytest.mark.parametrize(
+    ("gains", "kept"),
+    [([2, 2, 0.1, 3, -1, torch.nan, 1.5, 2], [1, 1, 0, 1, 0, 1, 1, 1]), ([0.1] * 4 + [-0.1] * 4, [1] * 8)],
+    ids=["misaligned", "untrained"],
+)
+def test_pairs_that_gain_nothing_are_left_out(gains, kept):
+    class Gains(Host):
+        def source_gains(self, turn):
+            yield IDS, torch.tensor(gains)
+
+    engine = engine_of(host=Gains(), schedule="off", drop_implausible=True)
+    for _ in range(30):
+        engine.after_update(1, epoch_ended=False)
+    resumed = engine_of(saved=engine.state_dict(), schedule="off", drop_implausible=True)
+    assert engine.plan(IDS).weights.tolist() == resumed.plan(IDS).weights.tolist() == kept
+
+
+def test_cutoff_zeroes_each_row_at_its_rate_and_spares_special_tokens():
+    torch.manual_seed(0)
+    layer, tokens = nn.Embedding(3, 2), torch.tensor([[0] * 50 + [1, 2] * 2_000] * 2)
+    plan = BatchPlan(IDS[:1], torch.ones(1), cutoff=0.2)
+    with cutting_off({layer: torch.tensor([False, True, True])}, cutoff_rates(plan, CutoffView(0.5)).flatten()):
+        cut = layer(tokens)
+    is_zero = (cut == 0).all(2)
+    assert not is_zero[:, :50].any() and is_zero[:, 50:].float().mean(1).tolist() == pytest.approx([0.2, 0.6], abs=0.03)
+    assert torch.equal(cut[~is_zero], layer(tokens)[~is_zero])
+
+
+def test_dropout_is_scaled_for_the_block_only():
+    layers = [nn.Dropout(0.2), nn.Dropout(0.6)]
+    with scaled_dropout(layers, 2):
+        assert [layer.p for layer in layers] == [0.4, 0.9]
+    assert [layer.p for layer in layers] == [0.2, 0.6]
+
+
+def test_the_average_reaches_back_its_share_and_leaves_the_trained_weights():
+    model = nn.Linear(1, 1, bias=False)
+    average = RunningAverage(model, 0.1)
+    for update in range(1, 1_001):
+        nn.init.constant_(model.weight, update)
+        average.update(update)
+    average.show()
+    assert model.weight.item() == pytest.approx(1_000 / 1.1, rel=0.01)
+    assert copy.deepcopy(average.state_dict())["trained"]["weight"] == 1_000
+    average.hide()
+    assert model.weight == 1_000
