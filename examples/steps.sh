@@ -36,6 +36,7 @@ add_schedule() {
     *-linear) method+=(--ccl-schedule linear) ;;
     *-*) method+=(--ccl-schedule gap --ccl-t-max "${run%-*}" --ccl-difficulty "${arm#*-}") ;;
     baseline | untuned) ;;
+    staged) method+=(--ccl-recipe staged) ;;
     *) method+=(--ccl-schedule off) ;;
   esac
 }
@@ -91,6 +92,7 @@ score_arms() {
     [ -e "$arm/$TEST.average.txt" ] || { echo "$arm has not translated $TEST, so it is left out." >&2; continue; }
     # As in the paper, CCL is tested against its own consistency model. That one is tested against the baseline.
     [[ $arm = *-* ]] && control=${arm%-*} || control=baseline
+    [ "$arm" != staged ] || control=rdrop
     for name in "$TEST".{best,average}; do
       systems=("$arm/$name.txt")
       [ "$arm" = "$control" ] || [ ! -e "$control/$name.txt" ] || systems=("$control/$name.txt" "${systems[@]}")

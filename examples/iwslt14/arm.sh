@@ -7,7 +7,7 @@ run=$work/$arm
 data=$work/bin
 case $arm in
   baseline) method=(--task translation --criterion label_smoothed_cross_entropy) ;;
-  rdrop*) method=(--task ccl_translation --criterion ccl_rdrop --ccl-alpha 5) ;;
+  rdrop* | staged) method=(--task ccl_translation --criterion ccl_rdrop --ccl-alpha 5) ;;
   cipherdaug*)
     method=(--task ccl_translation --criterion ccl_cipherdaug --ccl-alpha 5 --ccl-alpha-warmup "${ALPHA_WARMUP:-500}")
     data=$work/bin-cipher

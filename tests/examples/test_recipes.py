@@ -65,6 +65,16 @@ def test_the_multi30k_recipe_from_the_repository_to_the_table(illustrated, reque
 
 
 @pytest.mark.usefixtures("warm")
+def test_the_wmt14_recipe_and_its_staged_arm(corpus, tmp_path):
+    for path in corpus.iterdir():
+        (tmp_path / path.name.replace(".xx", ".de")).write_bytes(path.read_bytes())
+    variables = {"ARMS": "staged", "MERGES": "60", "AVERAGE": "1", "GENERATE_FLAGS": "--max-len-b 5 --beam 1 --cpu"}
+    recipe("wmt14/run.sh", tmp_path, tmp_path / "my work", *TINY, "--max-epoch", 1, **variables)
+    assert [row[0] for row in table_rows(tmp_path / "my work" / "test.md")] == ["staged"]
+    assert history(tmp_path / "my work" / "staged")[0]["settings"]["stages"]["recipe"] == "staged"
+
+
+@pytest.mark.usefixtures("warm")
 def test_every_iwslt14_arm_from_the_archive_to_the_table(corpus, tmp_path):
     archive, work = write_release_with_a_gap(tmp_path, corpus), tmp_path / "my work"
     flags = [*TINY, "--max-update", 21, "--warmup-updates", 5, "--eval-bleu-args", '{"beam": 1, "max_len_b": 5}']
