@@ -3,6 +3,7 @@
 import argparse
 import math
 import statistics
+import time
 from collections.abc import Callable
 from importlib.util import find_spec
 
@@ -12,14 +13,17 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from ccl_fairseq.core.loss import Objective, plain_loss
+from ccl_fairseq.core.settings import CHOICES
 from ccl_fairseq.kernels.fused_loss import CPU_CHUNK_TOKENS, fused_loss
 from ccl_fairseq.kernels.products import add_product, wide_product, zeros_for_products
+from ccl_fairseq.kernels.row_work import native
 
 # Tokens, types and width.
 SHAPES = {
     "tiny": (4096, 10_000, 128),
     "iwslt": (4096, 10_000, 512),
     "smollm2": (2048, 49_152, 576),
+    "nllb": (1280, 256_000, 1024),  # about the most tokens that the plain loss can take in 16 GB
     "llama3": (8192, 128_000, 4096),
 }
 ARMS = {
@@ -33,27 +37,29 @@ ARMS = {
 OBJECTIVE = Objective(alpha=5, smoothing=0.1)
 
 
+@torch.no_grad()
 def products_alone(hidden: Tensor, weight: Tensor) -> None:
-    grad_weight = zeros_for_products(weight, weight.shape[1], len(weight))
+    grad_weight = zeros_for_products(weight, weight.shape[1], len(weight)) if weight.requires_grad else None
     for rows in hidden.flatten(0, 1).split(2 * CPU_CHUNK_TOKENS):
         logits = wide_product(rows, weight.T)
         wide_product(logits, weight)
-        add_product(grad_weight, rows.T, logits)
+        if grad_weight is not None:
+            add_product(grad_weight, rows.T, logits)
         del logits
 
 
-def make_step(arm: str, hidden: Tensor, weight: Tensor, target: Tensor) -> Callable[[], object]:
+def make_step(arm: str, hidden: Tensor, weight: Tensor, target: Tensor, objective: Objective) -> Callable[[], object]:
     weights = torch.rand(target.shape, device=target.device)
     if arm == "products":
-        return lambda: products_alone(hidden.detach(), weight.detach())
+        return lambda: products_alone(hidden, weight)
     if arm == "plain":
-        return lambda: plain_loss(linear(hidden, weight), target, weights, OBJECTIVE).total.backward()
+        return lambda: plain_loss(linear(hidden, weight), target, weights, objective).total.backward()
     if arm == "liger":
         from liger_kernel.transformers import LigerFusedLinearCrossEntropyLoss
 
-        liger = LigerFusedLinearCrossEntropyLoss(label_smoothing=OBJECTIVE.smoothing, reduction="sum")
-        return lambda: liger(weight, hidden.flatten(0, 1), target.repeat(2)).backward()
-    return lambda: fused_loss(hidden, weight, None, target, weights, OBJECTIVE, kernel=arm).total.backward()
+        liger = LigerFusedLinearCrossEntropyLoss(label_smoothing=objective.smoothing, reduction="sum")
+        return lambda: liger(weight, hidden.flatten(0, 1), target.repeat(len(hidden))).backward()
+    return lambda: fused_loss(hidden, weight, None, target, weights, objective, kernel=arm).total.backward()
 
 
 def measure(arm: str, args: argparse.Namespace) -> tuple[float, float]:
@@ -62,16 +68,20 @@ def measure(arm: str, args: argparse.Namespace) -> tuple[float, float]:
     torch.manual_seed(0)
     tokens, types, width = args.sizes or SHAPES[args.shape]
     options = {"device": args.device, "dtype": getattr(torch, args.dtype)}
-    hidden = torch.randn(2, tokens, width, **options).requires_grad_()
-    weight = torch.randn(types, width, **options).div_(width**0.5).requires_grad_()
-    step = make_step(arm, hidden, weight, torch.randint(types, (tokens,), device=args.device))
+    hidden = torch.randn(args.views, tokens, width, **options).requires_grad_()
+    weight = torch.randn(types, width, **options).div_(width**0.5).requires_grad_(not args.frozen)
+    target = torch.randint(types, (tokens,), device=args.device)
+    step = make_step(arm, hidden, weight, target, OBJECTIVE._replace(divergence=args.divergence))
+    native.library()  # so that compiling is not timed
+    # One thread's processor time leaves out what other jobs take.
+    now = time.process_time if (args.device, args.threads) == ("cpu", 1) else clock
     before, seconds = peak_megabytes(args.device), []
     for _ in range(1 + args.repeats):
         hidden.grad = weight.grad = None
-        start = clock()
+        start = now()
         step()
-        seconds.append(clock() - start)
-    return statistics.median(seconds[1:]), peak_megabytes(args.device) - before
+        seconds.append(now() - start)
+    return statistics.median(seconds[1:] or seconds), peak_megabytes(args.device) - before
 
 
 def main() -> None:
@@ -82,7 +92,10 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=5, help="calls after the first; 0 times the first itself")
+    parser.add_argument("--views", type=int, choices=(1, 2), default=2)
+    parser.add_argument("--divergence", choices=CHOICES["ccl_divergence"], default="kl")
+    parser.add_argument("--frozen", action="store_true", help="the projection needs no gradient, as under LoRA")
     args, results = parser.parse_args(), {}
 
     print("| Arm | Seconds | Relative speed | Added MB | Relative memory |\n|---|---|---|---|---|")

@@ -23,6 +23,7 @@ class _Arrangement(NamedTuple):
     chunk: int
     count_correct: bool
     writes_narrow: bool  # whether the kernel itself rounds the logits' gradient
+    soft_cap: float | None
 
 
 def fused_loss(
@@ -36,6 +37,8 @@ def fused_loss(
     count_correct: bool = False,
     chunk_tokens: int | None = None,
     kernel: str = "auto",
+    low_rank: tuple[Tensor, Tensor] | None = None,
+    soft_cap: float | None = None,
 ) -> TokenLosses:
     """Equals `plain_loss(F.linear(hidden, weight, bias), target, weights, objective)`.
 
@@ -43,13 +46,17 @@ def fused_loss(
     autocast are in 16 bits, and the device is faster in them, the three matrix products take 16-bit factors. Their
     sums, and all other arithmetic, are in at least fp32.
 
+    `low_rank` is an adapter's own hidden states and weight, which add `F.linear(*low_rank)` to the logits.
+    `soft_cap` then turns the logits into `soft_cap * tanh(logits / soft_cap)`.
+
     Example:
         >>> hidden, weight, target = torch.randn(2, 5, 8), torch.randn(20, 8), torch.randint(20, (5,))
         >>> fused_loss(hidden, weight, None, target, torch.ones(5), Objective(alpha=5)).cl.shape
         torch.Size([5])
     """
+    leaves = [bias, hidden, weight, *(low_rank or ())]
     if not torch.is_grad_enabled():
-        hidden, weight, bias = hidden.detach(), weight.detach(), None if bias is None else bias.detach()
+        leaves = [None if leaf is None else leaf.detach() for leaf in leaves]
     if hidden.shape[:2] not in ((1, len(target)), (2, len(target))):  # the C and Triton kernels would read past an end
         raise ValueError(
             f"hidden is {list(hidden.shape)}, and {len(target)} targets need [1 or 2, {len(target)}, width]."
@@ -64,9 +71,9 @@ def fused_loss(
     if kernel != "triton" and not products.is_faster_in(narrow, hidden.device):
         narrow = working_dtype(hidden)
     chunk = chunk_tokens or _chunk_tokens(weight, narrow) * 2 // len(hidden)
-    arrangement = _Arrangement(row_work, narrow, chunk, count_correct, writes_narrow=kernel == "triton")
+    arrangement = _Arrangement(row_work, narrow, chunk, count_correct, kernel == "triton", soft_cap)
     with torch.autocast(kind, enabled=False):
-        total, (ce, nll, cl, correct) = _FusedLoss.apply(hidden, weight, bias, target, weights, objective, arrangement)
+        total, (ce, nll, cl, correct) = _FusedLoss.apply(target, weights, objective, arrangement, *leaves)
     return TokenLosses(total, ce, nll, cl, correct.long() if count_correct else None)
 
 
@@ -97,46 +104,78 @@ def _largest(alpha: float | Tensor) -> float:
     return max(alpha.tolist(), default=0.0) if isinstance(alpha, Tensor) else alpha
 
 
+class _Projection:
+    """One term of the logits, `F.linear(hidden, weight)`, and the gradients of those two that are wanted."""
+
+    def __init__(self, hidden: Tensor, weight: Tensor, narrow: torch.dtype, like: Tensor) -> None:
+        self.hidden, self.weight = hidden.to(narrow), weight.to(narrow)
+        self.grad_hidden = like.new_empty(hidden.shape) if hidden.requires_grad else None
+        self.grad_weight = zeros_for_products(like, *weight.T.shape).T if weight.requires_grad else None
+
+    def rows(self, span: slice) -> Tensor:
+        """A token's two views are neighbours, so that a block of tokens is contiguous."""
+        return self.hidden[:, span].transpose(0, 1).flatten(0, 1).contiguous()
+
+    def take_gradient(self, span: slice, rows: Tensor, grad: Tensor, row_weights: Tensor) -> None:
+        """From that of the logits. The weights go on the narrow side of each product."""
+        if self.grad_hidden is not None:
+            by_row = fastest_product(grad, self.weight) * row_weights
+            self.grad_hidden[:, span] = by_row.unflatten(0, (-1, len(self.hidden))).transpose(0, 1)
+        if self.grad_weight is not None:
+            add_product(self.grad_weight.T, (rows * row_weights).to(rows.dtype).T, grad)
+
+
+def _cap(logits: Tensor, cap: float) -> Tensor:
+    """Cap them in place, and return the slope."""
+    slope = logits.div_(cap).tanh_().square().neg_().add_(1)
+    logits.mul_(cap)
+    return slope
+
+
+def _is_last_backward() -> bool:
+    """torch has no public way to ask whether `retain_graph` is off."""
+    return torch.__version__ >= "2.6" and not torch._C._autograd._get_current_graph_task_keep_graph()
+
+
 class _FusedLoss(torch.autograd.Function):
     """Takes the gradients during the forward pass: three matrix products, where recomputing costs four."""
 
     @staticmethod
     def forward(
         ctx: Any,
-        hidden: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
         target: Tensor,
         weights: Tensor,
         objective: Objective,
         arrangement: _Arrangement,
+        bias: Tensor | None,
+        *factors: Tensor,  # the hidden states and the weight, and then any adapter's
     ) -> tuple[Tensor, Tensor]:
-        row_work, narrow, chunk, count_correct, writes_narrow = arrangement
-        wanted = ctx.needs_input_grad[:3]
-        ctx.dtypes = [None if tensor is None else tensor.dtype for tensor in (hidden, weight, bias)]
-        wide = working_dtype(hidden)
-        hidden, weight, weights = hidden.to(narrow), weight.to(narrow), weights.to(wide)
-        (views, tokens, width), types = hidden.shape, len(weight)
+        row_work, narrow, chunk, count_correct, writes_narrow, soft_cap = arrangement
+        is_wanted = any(ctx.needs_input_grad[4:])
+        ctx.dtypes = [None if tensor is None else tensor.dtype for tensor in (bias, *factors)]
+        (views, tokens, _), types, wide = factors[0].shape, len(factors[1]), working_dtype(factors[0])
+        weights = weights.to(wide)
         repeats = objective.taught_views if views == 1 else 1  # a lone view stands for each that is taught
         on_target, spread = objective.target_shares(types)
         # Most of the logits' gradient is under 1e-5, which fp16 would round away. None of it reaches 60 (1 + alpha).
         scale = 1024 / (1 + _largest(objective.alpha)) if narrow is torch.float16 else 1.0
 
         losses = weights.new_zeros(4, tokens)
-        grad_hidden = weights.new_empty(hidden.shape) if wanted[0] else None
-        grad_weight = zeros_for_products(weights, width, types) if wanted[1] else None  # transposed
-        grad_bias = weights.new_zeros(types) if wanted[2] else None
+        terms = [_Projection(*pair, narrow, weights) for pair in zip(factors[::2], factors[1::2], strict=True)]
+        grad_bias = weights.new_zeros(types) if ctx.needs_input_grad[4] else None
 
         for start in range(0, tokens, chunk):
             span = slice(start, start + chunk)
-            # A token's two views are neighbours, so that a block of tokens is contiguous.
-            rows = hidden[:, span].transpose(0, 1).reshape(-1, width)
-            logits = _logits(rows, weight, views)
+            rows = [term.rows(span) for term in terms]
+            logits = _logits(rows[0], terms[0].weight, views)
+            if len(terms) == 2:
+                logits.view(-1, types).addmm_(rows[1].to(wide), terms[1].weight.to(wide).T)
             if bias is not None:
                 logits += bias
+            slope = None if soft_cap is None else _cap(logits, soft_cap)
             if count_correct:
                 losses[3, span] = (logits.argmax(-1) == target[span, None]).expand(-1, 2).sum(1)
-            grad = None if not any(wanted) else logits if narrow is wide else torch.empty_like(logits, dtype=narrow)
+            grad = None if not is_wanted else logits if narrow is wide else torch.empty_like(logits, dtype=narrow)
             if writes_narrow or grad is None or grad is logits:
                 sums = row_work(logits, target[span], objective.of_tokens(span), grad, scale)
             else:
@@ -150,21 +189,16 @@ class _FusedLoss(torch.autograd.Function):
             if grad is None:
                 continue
 
-            # The weights go on the narrow side of each product.
-            grad, row_weights = grad.view(-1, types), (repeats * weights[span, None]).expand(-1, views).reshape(-1, 1)
-            if grad_hidden is not None:
-                grad_hidden[:, span] = (
-                    (fastest_product(grad, weight) * row_weights).view(-1, views, width).transpose(0, 1)
-                )
-            if grad_weight is not None:
-                add_product(grad_weight, (rows * row_weights).to(narrow).T, grad)
+            grad = (grad if slope is None else grad.mul_(slope)).view(-1, types)
+            row_weights = (repeats * weights[span, None]).expand(-1, views).reshape(-1, 1)
+            for term, its_rows in zip(terms, rows, strict=True):
+                term.take_gradient(span, its_rows, grad, row_weights)
             if grad_bias is not None:
                 add_product(grad_bias[None], row_weights.to(narrow).T, grad)
-            del grad
+            del grad, slope
 
         ctx.scale = scale
-        grad_weight = None if grad_weight is None else grad_weight.T
-        ctx.save_for_backward(grad_hidden, grad_weight, grad_bias)
+        ctx.save_for_backward(grad_bias, *(grad for term in terms for grad in (term.grad_hidden, term.grad_weight)))
         ctx.mark_non_differentiable(losses)
         return (weights * (losses[0] + objective.alpha * losses[2])).sum(), losses
 
@@ -172,9 +206,12 @@ class _FusedLoss(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad_total: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         # Scale, then round: under fp16 `grad_total` is the loss scale that keeps small gradients alive.
-        factor = grad_total / ctx.scale
-        grads = [
-            None if grad is None else torch.mul(grad, factor, out=torch.empty_like(grad, dtype=dtype))
-            for grad, dtype in zip(ctx.saved_tensors, ctx.dtypes, strict=True)
-        ]
-        return (*grads, None, None, None, None)
+        factor, is_last = grad_total / ctx.scale, _is_last_backward()
+
+        def scaled(grad: Tensor, dtype: torch.dtype) -> Tensor:
+            """In place where it can: at 256,000 types of width 1,024, a copy is another gigabyte."""
+            in_place = is_last and grad.dtype is dtype
+            return torch.mul(grad, factor, out=grad if in_place else torch.empty_like(grad, dtype=dtype))
+
+        saved = zip(ctx.saved_tensors, ctx.dtypes, strict=True)
+        return (None, None, None, None, *(None if grad is None else scaled(grad, dtype) for grad, dtype in saved))

@@ -140,6 +140,14 @@ def test_a_frozen_head_and_no_grad():
         torch.testing.assert_close(fused_loss(hidden, weight, bias, *frozen[3:])[:4], reference(*frozen)[:4])
 
 
+def test_a_retained_graph_gives_its_gradient_again():
+    arguments = (*inputs(), Objective(5, 0.1))
+    total, expected = fused_loss(*arguments).total, torch.autograd.grad(reference(*arguments).total, arguments[1])[0]
+    (2 * total).backward(retain_graph=True)
+    (3 * total).backward()
+    torch.testing.assert_close(arguments[1].grad, 5 * expected)
+
+
 def test_no_tensor_grows_with_tokens_times_types():
     class Largest(TorchFunctionMode):
         elements = 0

@@ -104,6 +104,22 @@ def test_simcut_tells_a_faint_view_from_rounding(name):
     assert cl(rounded).abs().max() < ROUNDING_CL
 
 
+@pytest.mark.parametrize("views", [1, 2])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_adapter_under_a_soft_cap(kernel, views, dtype):
+    hidden, weight, bias, *rest = inputs(7, 5, 50, views=views, dtype=dtype, device=kernel[1])
+    low_rank, objective = inputs(7, 2, 50, views=views, seed=1, dtype=dtype, device=kernel[1])[:2], Objective(5, 0.1)
+    fused = fused_loss(
+        hidden, weight, bias, *rest, objective, kernel=kernel[0], chunk_tokens=3, low_rank=low_rank, soft_cap=4
+    )
+    leaves = (hidden, weight, bias, *low_rank)
+    exact = [leaf.double() for leaf in leaves]
+    plain = plain_loss(4 * ((linear(*exact[:3]) + linear(*exact[3:])) / 4).tanh(), *rest, objective)
+    torch.testing.assert_close(fused[:4], plain[:4], check_dtype=False, rtol=1e-4, atol=2e-5)
+    for ours, theirs in zip(*(torch.autograd.grad(each.total, leaves) for each in (fused, plain)), strict=True):
+        assert (ours - theirs).norm() < max(1e-5, 2 * torch.finfo(dtype).eps) * theirs.norm()
+
+
 def test_triton_refuses_simcut():
     with pytest.raises(CCLError, match="does not compute --ccl-divergence simcut"):
         fused_loss(*inputs(), Objective(3, 0, "simcut"), kernel="triton")

@@ -22,8 +22,6 @@ from transformers import DataCollatorForSeq2Seq
 from ccl_fairseq.llm.trainer.batches import IDS
 from ccl_fairseq.llm.trainer.second_view import Substitution
 
-PLAIN_LOSS_MODELS = ("gemma2", "cohere", "marian")
-
 
 def steady(kind="llama"):
     return tiny_model(kind, **NO_DROPOUT.get(kind, {}))
@@ -62,8 +60,7 @@ def test_an_update_is_eq_6_with_the_weights_of_eq_5(kind, tmp_path, caplog):
     assert logged(trainer, "train_cl") == [pytest.approx(sum(cl.item() for _, cl, _ in terms) / 4, rel=1e-3)]
     assert logged(trainer, "cl_loss") == [pytest.approx(sum(cl.item() for _, cl, _ in terms) / tokens, rel=1e-3)]
     assert_same_weights(trainer, model)
-    assert ("the model's logits are not what its head returns" in caplog.text) == (kind in PLAIN_LOSS_MODELS)
-    assert ("Using the fused loss" in caplog.text) == (kind not in PLAIN_LOSS_MODELS)
+    assert "Using the fused loss" in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["llama", "t5"])
@@ -115,7 +112,7 @@ def test_lora_fused_or_not_equals_the_plain_loss(modules, tmp_path, caplog):
     )
     assert_same_weights(ours, plain)
     assert all(value.any() for name, value in ours.model.named_parameters() if "lora_B" in name)
-    assert ("head is not a bare nn.Linear" in caplog.text) == ("lm_head" in modules)
+    assert "Using the fused loss" in caplog.text
 
 
 def test_prompt_tuning_scores_the_real_positions(tmp_path):

@@ -13,9 +13,8 @@ from ...core.consistency_loss import ConsistencyLoss
 from ...core.inputs import stacked
 from ...core.loss import ROUNDING_CL, SentenceLosses
 from ...core.views import DropoutView
-from ...kernels.consistency_loss import FusedConsistencyLoss
 from .batches import IDS, IGNORED, TEXT_MASK, Batch, next_labels
-from .head import can_fuse
+from .head import fused_loss_of
 from .second_view import SecondView
 from .settings import TrainerSettings
 
@@ -39,9 +38,9 @@ class TwoViewLoss:
         self._shifting = next((module for module in model.modules() if isinstance(module, _ShiftsLabels)), None)
 
     def fuse_if_possible(self, batch: Batch, compiled: bool) -> None:
-        if not self._settings.ccl_plain_loss and can_fuse(self._model, self._model_inputs(batch), compiled):
-            head = self._model.get_output_embeddings()
-            self._loss = FusedConsistencyLoss(head, self._settings.ccl_kernel, **self._options)
+        if not self._settings.ccl_plain_loss:
+            inputs, kernel = self._model_inputs(batch), self._settings.ccl_kernel
+            self._loss = fused_loss_of(self._model, inputs, compiled, kernel, **self._options) or self._loss
 
     def __call__(
         self, wrapped: Any, batch: Batch, num_updates: int, weights: Tensor | None = None, alpha: float = 1.0
