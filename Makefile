@@ -32,7 +32,7 @@ docs: .venv/installed
 
 # Below Python 3.11 the dependency is official fairseq, whose omegaconf pin pip 24.1 and later reject.
 # fairseq finds `--user-dir ccl_fairseq` only beside itself, where an editable install puts nothing: hence the link.
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml setup.py constraints.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	"$(BIN)/python" -m pip install --quiet "pip==24.0; python_version < '3.11'" "pip>=24; python_version >= '3.11'"
 	"$(BIN)/python" -m pip install --constraint constraints.txt --editable '.[benchmark,test,dev]'

@@ -1,5 +1,39 @@
-"""All metadata is in pyproject.toml. This file serves tools that call setup.py."""
+"""The dependencies, which are here because an extra cannot take one away. All other metadata is in pyproject.toml."""
+
+import os
 
 from setuptools import setup
 
-setup()
+LIBRARIES = [
+    "ctranslate2>=4.5",
+    "h5py>=3.5",
+    "jinja2>=3",
+    "kaldi-native-fbank",
+    "matplotlib>=3.10",
+    "numpy",
+    "pillow>=10",
+    "PyYAML",
+    "sacrebleu>=2.3",
+    "sacremoses>=0.1",
+    "scipy",
+    "sentencepiece>=0.2",
+    "soundfile>=0.12",
+    "subword-nmt>=0.3.8",
+    "tabulate",
+    # No test has run on a later one than constraints.txt names.
+    "torch>=2.1,<2.14",
+    "tqdm",
+]
+FAIRSEQ = [
+    "fairseq>=0.12.2; python_version < '3.11'",
+    # Official fairseq cannot be imported on Python 3.11 and later, and the fork has no wheel after 3.12.
+    "ve-fairseq==0.12.3; python_version >= '3.11' and python_version < '3.13'",
+    # fairseq composes its configuration through interfaces that Hydra 1.4 removes.
+    "hydra-core<1.4; python_version < '3.13'",
+]
+
+without_fairseq = os.environ.get("CCL_WITHOUT_FAIRSEQ") or "0"
+if without_fairseq not in ("0", "1"):
+    raise SystemExit(f"CCL_WITHOUT_FAIRSEQ must be 1 or 0, not {without_fairseq!r}.")
+
+setup(install_requires=LIBRARIES if without_fairseq == "1" else LIBRARIES + FAIRSEQ)

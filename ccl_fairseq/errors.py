@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class CCLError(ValueError):
@@ -22,6 +23,14 @@ def exit_on_error() -> Iterator[None]:
         yield
     except CCLError as error:
         raise SystemExit(f"ccl: error: {error}") from None
+
+
+def require_fairseq() -> None:
+    if find_spec("fairseq") is None:
+        raise CCLError(
+            "This command needs fairseq, which is not installed; "
+            "install ccl-fairseq on Python 3.10 to 3.12, without CCL_WITHOUT_FAIRSEQ."
+        ) from None
 
 
 @functools.cache

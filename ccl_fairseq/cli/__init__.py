@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from .. import __version__
-from ..errors import CCLError, exit_on_error, note
+from ..errors import CCLError, exit_on_error, note, require_fairseq
 from ..files.signals import exit_on_termination
 from . import (
     average,
@@ -68,5 +68,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise SystemExit(141) from None
     except OSError as error:
         raise CCLError(f"{error.strerror}: {error.filename}." if error.filename else str(error)) from None
+    except ModuleNotFoundError as error:
+        if error.name in ("fairseq", "fairseq_cli", "omegaconf"):
+            require_fairseq()
+        raise
     except KeyboardInterrupt:
         raise SystemExit(130) from None
