@@ -69,11 +69,11 @@ def one_token(
     spread: tl.tensor,
     alpha: tl.tensor,
     scale: tl.tensor,
-    views: tl.constexpr,
     types: tl.constexpr,
     symmetric: tl.constexpr,
     differentiate: tl.constexpr,
     block: tl.constexpr,
+    views: tl.constexpr = 2,
 ) -> None:
     token = tl.program_id(0).to(tl.int64)
     rows, target = logits + views * token * types, tl.load(targets + token)
@@ -134,11 +134,11 @@ def one_token_with_its_alpha(
     spread: tl.tensor,
     alphas: tl.tensor,
     scale: tl.tensor,
-    views: tl.constexpr,
     types: tl.constexpr,
     symmetric: tl.constexpr,
     differentiate: tl.constexpr,
     block: tl.constexpr,
+    views: tl.constexpr = 2,
 ) -> None:
     alpha = tl.load(alphas + tl.program_id(0))
     one_token(
@@ -151,9 +151,9 @@ def one_token_with_its_alpha(
         spread,
         alpha,
         scale,
-        views,
         types,
         symmetric,
         differentiate,
         block,
+        views,
     )
