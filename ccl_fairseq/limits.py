@@ -22,6 +22,9 @@ MAX_ARCHIVE_BYTES = 1_000_000_000
 MAX_CLIP_SECONDS = 3_600
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 
+# Usual beams are 4 to 10, and the search's memory grows with them.
+MAX_BEAM = 100
+
 # Usual values are 0.1 to 10. Far beyond this the loss overflows.
 MAX_ALPHA = 1_000_000
 

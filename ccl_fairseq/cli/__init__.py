@@ -15,6 +15,7 @@ from . import (
     benchmark,
     difficulty,
     encipher,
+    export,
     features,
     finetune,
     generate,
@@ -22,6 +23,7 @@ from . import (
     prepare_text,
     report,
     score,
+    translate,
 )
 from .parser import Parser
 
@@ -34,6 +36,8 @@ def make_parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"ccl-fairseq {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    translate.add_parser(commands)
+    export.add_parser(commands)
     prepare = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")
     kinds = prepare.add_subparsers(required=True, metavar="KIND")
     prepare_text.add_parsers(kinds)

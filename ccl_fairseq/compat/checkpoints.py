@@ -6,6 +6,7 @@ These repairs leave that protection switched on.
 import copy
 import functools
 from argparse import Namespace
+from collections import OrderedDict
 from enum import Enum
 from typing import Any
 
@@ -59,7 +60,22 @@ def forget_plugin_paths() -> None:
 
 def plain_state(state: dict[str, Any]) -> dict[str, Any]:
     parts = state.keys() & {"cfg", "extra_state", "optimizer_history"}
-    return {**state, **{part: _plain(state[part]) for part in parts}}
+    plain = {**state, **{part: _plain(state[part]) for part in parts}}
+    if "arch" in ((plain.get("cfg") or {}).get("model") or {}):
+        plain["cfg"]["model"] = _with_attributes(plain["cfg"]["model"])
+    return plain
+
+
+def _with_attributes(flags: dict[str, Any]) -> dict[str, Any]:
+    """CTranslate2's converter takes these for a Namespace. Of the types that torch allows, only this can act as one.
+
+    fairseq reads the items, and the converter the attributes, which name the stock task so that it needs no plugin.
+    """
+    both = OrderedDict(flags)
+    vars(both).update({name: value for name, value in flags.items() if not hasattr(both, name)})
+    if flags.get("task") == "ccl_translation":
+        vars(both)["task"] = "translation"
+    return both
 
 
 def _plain(value: Any) -> Any:

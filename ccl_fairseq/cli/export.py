@@ -1,0 +1,29 @@
+"""`ccl export`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..workflows.export.exported_folder import FORMS
+from .translate import add_model
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "export",
+        help="write a trained model for transformers or CTranslate2",
+        description="Write a folder that works without fairseq and without this package: the weights, the tokeniser "
+        "and a model card.",
+    )
+    add_model(parser, "a folder of ccl train, or a fairseq checkpoint or save folder")
+    parser.add_argument("--to", required=True, choices=FORMS, help="the library that is to run it")
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the folder to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace a folder that ccl export wrote")
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from ..workflows.export.export import export_model
+
+    export_model(args.model, args.to, args.out, data=args.data, user_dir=args.user_dir, overwrite=args.overwrite)
+    print(f"Wrote {args.out}. Its README.md shows how to use it.")

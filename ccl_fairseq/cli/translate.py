@@ -1,0 +1,86 @@
+"""`ccl translate`."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import CCLError
+from ..files import STANDARD_INPUT, read_entries, read_lines, write_text_atomically
+
+_AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aiff", ".m4a")
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "translate",
+        help="translate text or recordings with a trained model",
+        description="Give one line for each line of text, or for each audio file, in order.",
+    )
+    add = parser.add_argument
+    add_model(parser, "a folder of ccl train or ccl export, or a fairseq checkpoint or save folder")
+    add(
+        "inputs",
+        type=Path,
+        nargs="*",
+        metavar="FILE",
+        help="text; for a speech model, audio files or a list of them (default: standard input)",
+    )
+    add("--out", type=Path, metavar="FILE", help="write the translations here (default: standard output)")
+    add("-s", "--source-lang", metavar="LANG", help="the language to translate from (default: the model's)")
+    add("-t", "--target-lang", metavar="LANG", help="the language to translate into (default: the model's only one)")
+    add("--beam", type=int, default=5, metavar="N", help="search with N beams; 1 is greedy (default: %(default)s)")
+    add("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    parser.set_defaults(run=_run)
+
+
+def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help=kinds)
+    add("--data", type=Path, metavar="DIR", help="the checkpoint's prepared folder (default: the one that it names)")
+    add("--user-dir", type=Path, metavar="DIR", help="your own fairseq plugin, if the model needs one")
+
+
+def _run(args: argparse.Namespace) -> None:
+    from ..workflows.translate import Translator
+
+    inputs = args.inputs or [STANDARD_INPUT]
+    if args.out:
+        _check_output(args.out, [args.model, *inputs])
+    translator = Translator(
+        args.model,
+        data=args.data,
+        source=args.source_lang,
+        target=args.target_lang,
+        beam=args.beam,
+        device=args.device,
+        user_dir=args.user_dir,
+    )
+    lines = (line for path in inputs for line in _read(path, translator.takes_audio))
+    if inputs == [STANDARD_INPUT] and not args.out and sys.stdin.isatty():
+        for line in lines:
+            print(*translator.translate([line]), flush=True)
+        return
+    text = "".join(f"{line}\n" for line in translator.translate(lines, progress=True))
+    if args.out:
+        write_text_atomically(args.out, text)
+    else:
+        print(text, end="")
+
+
+def _read(path: Path, takes_audio: bool) -> Iterator[str]:
+    if path.suffix.lower() not in _AUDIO:
+        yield from read_entries(path) if takes_audio else read_lines(path)
+    elif takes_audio:
+        yield str(path)
+    else:
+        raise CCLError(f"{path} is audio, and this model translates text; give a speech model.")
+
+
+def _check_output(out: Path, inputs: list[Path]) -> None:
+    """Before the long work."""
+    if out.resolve() in map(Path.resolve, inputs):
+        raise CCLError(f"--out would replace the input {out}; choose another file.")
+    if (out.exists() and not out.is_file()) or not out.parent.is_dir():
+        raise CCLError(f"Cannot write {out}; name a file in a folder that exists, or leave --out off to print.")

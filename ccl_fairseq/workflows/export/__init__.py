@@ -1,0 +1,1 @@
+"""Finding a trained model, and writing it in forms that need no fairseq."""

@@ -1,0 +1,62 @@
+"""`ccl export`: a folder that works without fairseq and without this package."""
+
+import shutil
+from pathlib import Path
+
+from ...errors import CCLError
+from ...files import atomic_folder, recover_folder
+from .card import write_card
+from .exported_folder import FORMS, RECORD, TextFacts, read_record, write_record
+from .finding import find_checkpoint, is_exported, training_record
+from .loading import load_checkpoint
+from .plain_transformer import NotConvertible, PlainTransformer
+from .to_ctranslate2 import write_ctranslate2
+from .to_transformers import write_transformers
+
+
+def export_model(
+    model: Path,
+    form: str,
+    out: Path,
+    *,
+    data: Path | None = None,
+    user_dir: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    if form not in FORMS:
+        raise CCLError(f"--to takes {' or '.join(FORMS)}, and not {form!r}.")
+    if is_exported(model):
+        raise CCLError(f"{model} is an exported model already; give the folder or checkpoint that it was made from.")
+    _check_destination(out, overwrite)
+    loaded = load_checkpoint(find_checkpoint(model, data, user_dir))
+    try:
+        if loaded.is_speech:
+            raise NotConvertible("speech as its input")
+        record = training_record(loaded.data)
+        facts = TextFacts.of(loaded.task, loaded.model, loaded.data).with_record(record)
+        plain = PlainTransformer.from_fairseq(loaded.model, facts.positions)
+        with atomic_folder(out) as folder:
+            shutil.copyfile(loaded.subword_model, folder / loaded.subword_model.name)
+            if form == "transformers":
+                write_transformers(plain, facts, loaded.subword_model, folder)
+            else:
+                write_ctranslate2(plain, facts, folder)
+            write_card(folder, form, loaded, plain, facts, record)
+            write_record(folder, form, facts)
+    except NotConvertible as obstacle:
+        raise CCLError(
+            f"{model} cannot be exported to {form}, because it has {obstacle}; ccl translate runs it as it is."
+        ) from None
+
+
+def _check_destination(out: Path, overwrite: bool) -> None:
+    """Only files that `ccl export` wrote are ever replaced, and only on request."""
+    recover_folder(out)
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not is_exported(out):
+        raise CCLError(f"{out} exists and was not made by ccl export; choose another --out.")
+    if not overwrite:
+        raise CCLError(f"{out} already holds a model; pass --overwrite to replace it, or choose another --out.")
+    if others := {path.name for path in out.iterdir()} - {RECORD, *read_record(out)["files"]}:
+        raise CCLError(f"Replacing {out} would delete {min(others)}; move that away, or choose another --out.")

@@ -1,0 +1,60 @@
+"""What a user's MODEL stands for. Nothing here opens a checkpoint."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...errors import CCLError
+from ..model_folder import ModelFolder
+from .exported_folder import RECORD
+
+_IN_A_SAVE_FOLDER = ("checkpoint_best.pt", "checkpoint_last.pt")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    data: Path | None = None  # None for the prepared folder that the checkpoint names
+    user_dir: Path | None = None
+
+
+def is_exported(model: Path) -> bool:
+    return (model / RECORD).is_file()
+
+
+def find_checkpoint(model: Path, data: Path | None = None, user_dir: Path | None = None) -> Checkpoint:
+    for flag, given in (("--data", data), ("--user-dir", user_dir)):
+        if given is not None and not given.is_dir():
+            raise CCLError(f"{flag} {given} is not a folder; check the path.")
+    path = _checkpoint_in(model)
+    if data is None:
+        around = map(ModelFolder, path.resolve().parents[:2] if path == model else (model, model.resolve().parent))
+        data = next((folder.data for folder in around if folder.exists()), None)
+    return Checkpoint(path, data, user_dir)
+
+
+def training_record(data: Path) -> dict[str, Any]:
+    """That of the `ccl train` folder which holds this prepared folder. Empty if none does."""
+    folder = ModelFolder(data.resolve().parent)
+    return folder.read_record() if folder.exists() and folder.data == data.resolve() else {}
+
+
+def _checkpoint_in(model: Path) -> Path:
+    if not model.exists():
+        raise CCLError(f"{model} does not exist; give a model's folder or a checkpoint.")
+    if not model.is_dir():
+        return model
+    if (folder := ModelFolder(model)).exists():
+        if not folder.checkpoint.is_file():
+            raise CCLError(
+                f"The training of {model} has not ended; run the same ccl train command to finish it, "
+                f"or name a checkpoint in {folder.run}."
+            )
+        return folder.checkpoint
+    for name in _IN_A_SAVE_FOLDER:
+        if (model / name).is_file():
+            return model / name
+    raise CCLError(
+        f"{model} holds no model; give a folder that ccl train or ccl export wrote, a checkpoint, "
+        f"or a save folder with {' or '.join(_IN_A_SAVE_FOLDER)}."
+    )

@@ -1,0 +1,45 @@
+"""Cutting a line that is too long for the model, and joining the translations of its parts."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+# Thai, Lao, Tibetan, Myanmar, Khmer, Chinese and Japanese put no spaces between words.
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
+
+_CLOSERS = "\"')\\]\u00bb\u2019\u201d\u300d\u300f"
+_SENTENCE_END = re.compile(
+    rf"[.!?\u2026\u061f\u06d4\u0964\u1362][{_CLOSERS}]* |[\u3002\uff01\uff1f](?![\u3002\uff01\uff1f])[{_CLOSERS}]* ?"
+)
+_ABBREVIATION = re.compile(r"(?:^|[ .])(\w|\d\d|[A-Z][a-z]|Mrs|Prof)\.$")  # J., 24., Dr.
+_PLACES_TO_CUT = [re.compile(r"[,;:.!?\u060c] |[\u3001\uff0c\uff1b]"), re.compile(" "), re.compile(".")]
+_GAP_IN_UNSPACED = re.compile(f"(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[{UNSPACED}])")
+
+
+def split_line(line: str, fits: Callable[[str], bool]) -> list[str]:
+    """Into its sentences, as the model was trained on those. One that is still too long is halved."""
+    return [line] if fits(line) else [part for sentence in _sentences(line) for part in _halved(sentence, fits)]
+
+
+def join_parts(parts: Iterable[str]) -> str:
+    return " ".join(_GAP_IN_UNSPACED.sub("", "\n".join(part.strip() for part in parts)).split())
+
+
+def _sentences(line: str) -> Iterator[str]:
+    start = 0
+    for end in _SENTENCE_END.finditer(line):
+        is_abbreviation = _ABBREVIATION.search(line, max(0, end.start() - 5), end.start() + 1)
+        if not is_abbreviation:
+            yield line[start : end.end()].strip()
+            start = end.end()
+    if rest := line[start:].strip():
+        yield rest
+
+
+def _halved(text: str, fits: Callable[[str], bool]) -> list[str]:
+    """Near the middle: after a clause if there is one, or else between words, or else anywhere."""
+    if len(text) < 2 or fits(text):
+        return [text]
+    margin = max(1, len(text) // 4)
+    places = ([found.end() for found in kind.finditer(text, margin - 1, len(text) - margin)] for kind in _PLACES_TO_CUT)
+    cut = min(next(filter(None, places)), key=lambda place: abs(2 * place - len(text)))
+    return [*_halved(text[:cut].strip(), fits), *_halved(text[cut:].strip(), fits)]

@@ -1,0 +1,48 @@
+"""A text model of ours, whichever library searches with it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from ...errors import note
+from ..export.exported_folder import TextFacts
+from ..export.vocabulary import Vocabulary
+from ..model_folder import language_tag
+from .backend import Pairs, batches_by_limit
+
+Pieces = list[str]
+Batch = tuple[list[Pieces], int]  # the sources, and the most pieces in a translation
+Search = Callable[[Sequence[Batch]], Iterable[list[Pieces]]]
+
+_BATCH_TOKENS = 2_048
+_RESERVED_POSITIONS = 3  # for a tag, its space and the end of the sentence
+
+
+class SubwordBackend:
+    def __init__(self, facts: TextFacts, subword_model: Path, search: Search) -> None:
+        self.pairs: Pairs = facts.pairs
+        self._facts, self._search, self._vocabulary = facts, search, Vocabulary(subword_model, facts)
+        self._prefix = self._vocabulary.encode(facts.prefix)
+        self._longest = min(facts.longest, facts.positions - len(self._prefix) - _RESERVED_POSITIONS)
+        if self._vocabulary.is_of_tokenised_text:
+            note("This model was trained on tokenised text; tokenise its input in the same way.")
+
+    def knows(self, character: str) -> bool:
+        return self._vocabulary.knows(character)
+
+    def fits(self, sentence: str) -> bool:
+        return len(self._vocabulary.encode(sentence)) <= self._longest
+
+    def translate(self, sentences: Sequence[str], source: str | None, target: str | None) -> list[str]:
+        tag = f"{language_tag(target)} " if target and self._facts.tagged else ""
+        sources = [self._prefix + self._vocabulary.encode(tag + sentence) for sentence in sentences]
+        groups = list(batches_by_limit([self._output_limit(len(pieces)) for pieces in sources], _BATCH_TOKENS))
+        batches = [([sources[index] for index in indices], limit) for limit, indices in groups]
+        translations = [""] * len(sources)
+        for (_, indices), found in zip(groups, self._search(batches), strict=True):
+            for index, pieces in zip(indices, found, strict=True):
+                translations[index] = self._vocabulary.decode(pieces)
+        return translations
+
+    def _output_limit(self, length: int) -> int:
+        """A small model can repeat itself for ever. Lengths are rounded up, so that batches fill."""
+        return min(2 * (length + length % 2) + 10, self._facts.positions - 1)

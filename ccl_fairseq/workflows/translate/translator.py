@@ -1,0 +1,153 @@
+"""One translation for each line, whatever the line and whatever the model."""
+
+import itertools
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ...errors import CCLError, note, quoted
+from ...limits import MAX_BEAM, MAX_TEXT_CHARACTERS
+from .backend import Pairs, SpeechBackend, TextBackend
+from .opening import open_backend
+from .splitting import join_parts, split_line
+from .unknown_characters import Readable
+
+PathLike = str | os.PathLike[str]
+
+_LINES_AT_ONCE, _RECORDINGS_AT_ONCE = 5_000, 32
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Translator:
+    """Translates text, or recordings with a speech model, as `ccl translate` does.
+
+    Args:
+        model: A folder of `ccl train` or of `ccl export`, or a fairseq checkpoint or save folder.
+        data: The checkpoint's prepared folder, if that has moved.
+        source: The language to translate from.
+        target: The language to translate into, which a model of several targets needs.
+        beam: How many partial translations the search keeps. 1 is greedy.
+        device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
+        user_dir: The fairseq plugin that defines the model's architecture or task, if it is your own.
+
+    Raises:
+        CCLError: If the model cannot be used, or does not have these languages.
+
+    Example:
+        ```python
+        from ccl_fairseq import Translator
+
+        translator = Translator("model", target="de")
+        first, empty, last = translator.translate(["A dog runs.", "", "Two men are talking."])
+        ```
+    """
+
+    def __init__(
+        self,
+        model: PathLike,
+        *,
+        data: PathLike | None = None,
+        source: str | None = None,
+        target: str | None = None,
+        beam: int = 5,
+        device: str = "auto",
+        user_dir: PathLike | None = None,
+    ) -> None:
+        if not 1 <= beam <= MAX_BEAM:
+            raise CCLError(f"--beam must be between 1 and {MAX_BEAM}.")
+        if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", device):
+            raise CCLError(f"--device takes auto, cpu, cuda or cuda:N, and not {quoted(device)}.")
+        folders = (None if path is None else Path(path) for path in (data, user_dir))
+        self._backend = open_backend(Path(model), next(folders), next(folders), beam, device)
+        self._languages = _choose_languages(self._backend.pairs, source, target)
+
+    @property
+    def takes_audio(self) -> bool:
+        """Whether this is a speech model, whose lines name audio files."""
+        return isinstance(self._backend, SpeechBackend)
+
+    def translate(self, lines: Iterable[PathLike], *, progress: bool = False) -> list[str]:
+        """Gives one line for each, in order. `progress` shows a bar on a terminal."""
+        if isinstance(lines, str):
+            raise CCLError("translate takes a list of lines; for one, call translate([line]).")
+        texts, backend = list(map(os.fspath, lines)), self._backend
+        if isinstance(backend, SpeechBackend):
+            translations = self._translate_recordings(backend, texts)
+        else:
+            translations = self._translate_text(backend, list(map(_clean, texts, itertools.count(1))))
+        bar = tqdm(translations, "Translating", len(texts), unit=" lines", delay=1, disable=None if progress else True)
+        return [unicodedata.normalize("NFC", translation) for translation in bar]
+
+    def _translate_text(self, backend: TextBackend, lines: list[str]) -> Iterator[str]:
+        def fits(text: str) -> bool:
+            return backend.fits(Readable(text, backend.knows).text)
+
+        split = []
+        for start in range(0, len(lines), _LINES_AT_ONCE):
+            rows = [
+                [Readable(part, backend.knows) for part in split_line(line, fits)]
+                for line in lines[start : start + _LINES_AT_ONCE]
+            ]
+            sentences = list(dict.fromkeys(part.text for parts in rows for part in parts if part.text))
+            found = dict(zip(sentences, backend.translate(sentences, *self._languages), strict=True))
+            split += [number for number, parts in enumerate(rows, start + 1) if len(parts) > 1]
+            yield from (join_parts(part.restore(found.get(part.text, "")) for part in parts) for parts in rows)
+        if split:
+            note(f"{_lines(split)} longer than the model's training sentences, and translated in parts.")
+        _note_lacks(backend, lines)
+
+    def _translate_recordings(self, backend: SpeechBackend, names: list[str]) -> Iterator[str]:
+        from .recordings import find_recording, read_parts
+
+        clips = [find_recording(name, number) if name.strip() else None for number, name in enumerate(names, 1)]
+        for start in range(0, len(clips), _RECORDINGS_AT_ONCE):
+            some = clips[start : start + _RECORDINGS_AT_ONCE]
+            rows = [read_parts(clip, backend.longest_seconds) if clip else [] for clip in some]
+            found = iter(backend.translate_speech([part for parts in rows for part in parts], *self._languages))
+            for clip, parts in zip(some, rows, strict=True):
+                if clip and not parts:
+                    note(f"{clip.audio} holds no sound, so its line is empty.")
+                yield join_parts(itertools.islice(found, len(parts)))
+
+
+def _clean(line: str, number: int) -> str:
+    """As `ccl prepare` cleans a corpus."""
+    if len(line) > MAX_TEXT_CHARACTERS:
+        raise CCLError(f"Line {number} has over {MAX_TEXT_CHARACTERS:,} characters, the limit; split it.")
+    if _SURROGATE.search(line):
+        raise CCLError(f"Line {number} holds bytes that were not decoded; read the text as UTF-8.")
+    return " ".join(unicodedata.normalize("NFC", line.removeprefix("\ufeff")).split())
+
+
+def _choose_languages(pairs: Pairs, source: str | None, target: str | None) -> tuple[str | None, str | None]:
+    if not pairs:
+        if source or target:
+            note("The model does not record its languages, so -s and -t are not checked.")
+        return source, target
+    fitting = [(ours, theirs) for ours, theirs in pairs if source in (None, ours) and target in (None, theirs)]
+    known = ", ".join(" to ".join(pair) for pair in pairs)
+    if not fitting:
+        raise CCLError(f"The model translates only {known}; change -s or -t.")
+    if len({theirs for _, theirs in fitting}) > 1:
+        raise CCLError(f"The model translates {known}; choose the target with -t.")
+    return fitting[0] if len(fitting) == 1 else (None, fitting[0][1])
+
+
+def _note_lacks(backend: TextBackend, lines: list[str]) -> None:
+    counts = Counter(itertools.chain.from_iterable(lines))
+    if lacking := [character for character, _ in counts.most_common() if not backend.knows(character)]:
+        unknown = set(lacking)
+        numbers = [number for number, line in enumerate(lines, 1) if not unknown.isdisjoint(line)]
+        note(
+            f"{_lines(numbers)} written with characters that the model's training text lacked: "
+            f"{quoted(' '.join(lacking))}. They were read as the nearest that it has, or else copied."
+        )
+
+
+def _lines(numbers: list[int]) -> str:
+    return f"{len(numbers):,} lines, from line {numbers[0]} on, are" if numbers[1:] else f"Line {numbers[0]} is"
