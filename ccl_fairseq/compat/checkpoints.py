@@ -14,8 +14,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from fairseq import checkpoint_utils
+from fairseq.dataclass.utils import overwrite_args_by_name
 from fairseq.distributed import utils as distributed_utils
-from omegaconf import OmegaConf
+from omegaconf import OmegaConf, open_dict
 
 
 def allow_stock_checkpoints() -> None:
@@ -58,23 +59,38 @@ def forget_plugin_paths() -> None:
     checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
 
 
+def override_model_flags() -> None:
+    """OmegaConf does not look inside the flags of `_with_attributes`, so --model-overrides would pass them by."""
+    original = checkpoint_utils.load_checkpoint_to_cpu
+
+    @functools.wraps(original)
+    def load_checkpoint_to_cpu(path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
+        state = original(path, arg_overrides, *args, **kwargs)
+        if isinstance((cfg := state.get("cfg") or {}).get("model"), OrderedDict):
+            with open_dict(cfg):
+                cfg["model"] = dict(cfg.pop("model"))
+            overwrite_args_by_name(cfg, arg_overrides or {})
+        return state
+
+    checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
+
+
 def plain_state(state: dict[str, Any]) -> dict[str, Any]:
     parts = state.keys() & {"cfg", "extra_state", "optimizer_history"}
     plain = {**state, **{part: _plain(state[part]) for part in parts}}
-    if "arch" in ((plain.get("cfg") or {}).get("model") or {}):
-        plain["cfg"]["model"] = _with_attributes(plain["cfg"]["model"])
+    flags = (plain.get("cfg") or {}).get("model") or {}
+    if str(flags.get("arch")).startswith("transformer") and flags.get("task") in ("translation", "ccl_translation"):
+        plain["cfg"]["model"] = _with_attributes(flags)
     return plain
 
 
 def _with_attributes(flags: dict[str, Any]) -> dict[str, Any]:
     """CTranslate2's converter takes these for a Namespace. Of the types that torch allows, only this can act as one.
 
-    fairseq reads the items, and the converter the attributes, which name the stock task so that it needs no plugin.
+    The attributes name the stock task, so that the converter needs no plugin.
     """
     both = OrderedDict(flags)
-    vars(both).update({name: value for name, value in flags.items() if not hasattr(both, name)})
-    if flags.get("task") == "ccl_translation":
-        vars(both)["task"] = "translation"
+    vars(both).update({name: value for name, value in flags.items() if not hasattr(both, name)}, task="translation")
     return both
 
 

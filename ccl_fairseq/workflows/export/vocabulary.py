@@ -16,6 +16,7 @@ from ..model_folder import language_tag
 from .exported_folder import TextFacts
 
 _WORD_START, _GOES_ON = "\u2581", "@@"  # SentencePiece's mark, and subword-nmt's
+_REMEMBERED_WORDS = 100_000
 
 
 def never_written(facts: TextFacts) -> list[str]:
@@ -47,7 +48,7 @@ class Vocabulary:
             except RuntimeError:
                 raise CCLError(f"{subword_model} is damaged, or is not a SentencePiece model; restore it.") from None
             self._split = processor.encode_as_pieces
-        self.knows = functools.cache(self._knows)
+        self.knows = functools.lru_cache(_REMEMBERED_WORDS)(self._knows)
 
     def encode(self, text: str) -> list[str]:
         return [piece if piece in self._symbols else self._unknown for piece in self._split(text)]
@@ -57,8 +58,8 @@ class Vocabulary:
             return "".join(piece[:-2] if piece.endswith(_GOES_ON) else f"{piece} " for piece in pieces)
         return "".join(pieces).replace(_WORD_START, " ")
 
-    def _knows(self, character: str) -> bool:
-        return character != _WORD_START and self._unknown not in self.encode(character)
+    def _knows(self, text: str) -> bool:
+        return _WORD_START not in text and self._unknown not in self.encode(text)
 
     def _in_a_known_form(self, piece: str) -> str:
         """Training may have had a character only inside words, or only at their end."""

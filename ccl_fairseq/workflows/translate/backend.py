@@ -13,13 +13,14 @@ Pairs = Sequence[Sequence[str]]  # [source, target] for each direction; empty if
 class TextBackend(Protocol):
     pairs: Pairs
 
-    def knows(self, character: str) -> bool: ...
+    def knows(self, text: str) -> bool:
+        """Whether it can read this word or character."""
 
     def fits(self, sentence: str) -> bool:
         """Whether it is short enough to translate in one piece."""
 
     def translate(self, sentences: Sequence[str], source: str | None, target: str | None) -> list[str]:
-        """Each is clean, not empty, of known characters and short enough."""
+        """Each is clean, not empty, known and short enough."""
 
 
 @runtime_checkable

@@ -26,8 +26,8 @@ class SubwordBackend:
         if self._vocabulary.is_of_tokenised_text:
             note("This model was trained on tokenised text; tokenise its input in the same way.")
 
-    def knows(self, character: str) -> bool:
-        return self._vocabulary.knows(character)
+    def knows(self, text: str) -> bool:
+        return self._vocabulary.knows(text)
 
     def fits(self, sentence: str) -> bool:
         return len(self._vocabulary.encode(sentence)) <= self._longest

@@ -87,7 +87,8 @@ class Translator:
         def fits(text: str) -> bool:
             return backend.fits(Readable(text, backend.knows).text)
 
-        split = []
+        split: list[int] = []
+        lacking: dict[int, list[str]] = {}
         for start in range(0, len(lines), _LINES_AT_ONCE):
             rows = [
                 [Readable(part, backend.knows) for part in split_line(line, fits)]
@@ -95,11 +96,19 @@ class Translator:
             ]
             sentences = list(dict.fromkeys(part.text for parts in rows for part in parts if part.text))
             found = dict(zip(sentences, backend.translate(sentences, *self._languages), strict=True))
-            split += [number for number, parts in enumerate(rows, start + 1) if len(parts) > 1]
+            for number, parts in enumerate(rows, start + 1):
+                split += [number] * (len(parts) > 1)
+                if characters := [character for part in parts for character in part.lacking]:
+                    lacking[number] = characters
             yield from (join_parts(part.restore(found.get(part.text, "")) for part in parts) for parts in rows)
         if split:
             note(f"{_lines(split)} longer than the model's training sentences, and translated in parts.")
-        _note_lacks(backend, lines)
+        if lacking:
+            commonest = (each for each, _ in Counter(itertools.chain(*lacking.values())).most_common())
+            note(
+                f"{_lines(list(lacking))} written with characters that the model's training text lacked: "
+                f"{quoted(' '.join(commonest))}. They were read as the nearest that it has, or else copied."
+            )
 
     def _translate_recordings(self, backend: SpeechBackend, names: list[str]) -> Iterator[str]:
         from .recordings import find_recording, read_parts
@@ -136,17 +145,6 @@ def _choose_languages(pairs: Pairs, source: str | None, target: str | None) -> t
     if len({theirs for _, theirs in fitting}) > 1:
         raise CCLError(f"The model translates {known}; choose the target with -t.")
     return fitting[0] if len(fitting) == 1 else (None, fitting[0][1])
-
-
-def _note_lacks(backend: TextBackend, lines: list[str]) -> None:
-    counts = Counter(itertools.chain.from_iterable(lines))
-    if lacking := [character for character, _ in counts.most_common() if not backend.knows(character)]:
-        unknown = set(lacking)
-        numbers = [number for number, line in enumerate(lines, 1) if not unknown.isdisjoint(line)]
-        note(
-            f"{_lines(numbers)} written with characters that the model's training text lacked: "
-            f"{quoted(' '.join(lacking))}. They were read as the nearest that it has, or else copied."
-        )
 
 
 def _lines(numbers: list[int]) -> str:

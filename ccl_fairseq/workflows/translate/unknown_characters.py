@@ -38,6 +38,7 @@ class Readable:
         self._spellings: dict[str, list[str]] = defaultdict(list)  # the user's, by the model's
         self._held: list[_Held] = []
         self._kept = ""
+        self.lacking: list[str] = []
         for word in sentence.split():
             self._read(word)
         self.text = " ".join(self._kept.split()) if _letters(self._kept) else ""
@@ -65,9 +66,10 @@ class Readable:
 
     def _read(self, word: str) -> None:
         space = " " if self._kept else ""
-        if all(map(self._knows, word)):
+        if self._knows(word):
             self._kept += space + word
             return
+        self.lacking += itertools.filterfalse(self._knows, word)
         units = list(self._respelled_units(word))
         runs = [list(run) for _, run in itertools.groupby(units, lambda unit: unit[1] is None)]
         texts = ["".join(plain or "" for _, plain in run) for run in runs]
@@ -76,7 +78,7 @@ class Readable:
         # Such as (Łódź), 10€, a@b.org and #tag, which mean nothing in parts.
         if lacks and (not has_letters or (not _UNSPACED.search(word) and (has_letters > 1 or word[0] in "@#"))):
             body = word.rstrip(".,;:!?")
-            if not (body and self._kept[-1:].isalnum() and all(map(self._knows, word[len(body) :]))):
+            if not (body and self._kept[-1:].isalnum() and self._knows(word[len(body) :])):
                 body = word
             self._held.append(_Held(body, len(self._kept)))
             self._kept += word[len(body) :]
@@ -97,9 +99,16 @@ class Readable:
         plain: str | None = ""
         for unit in _units(word):
             if plain is not None or unicodedata.category(unit[0]) not in _ACCENT_OR_INVISIBLE:  # or part of an emoji
-                letters = [next((form for form in _forms(each) if all(map(self._knows, form))), None) for each in unit]
-                plain = None if None in letters else "".join(filter(None, letters))
+                plain = self._respelled(unit)
             yield unit, plain
+
+    def _respelled(self, unit: str) -> str | None:
+        if self._knows(unit):  # subword-nmt may know a letter only inside longer pieces
+            return unit
+        letters = [next(filter(self._knows, _forms(character)), None) for character in unit]
+        if None not in letters:
+            return "".join(filter(None, letters))
+        return unit.lower() if self._knows(unit.lower()) else None
 
 
 def _forms(character: str) -> Iterator[str]:
