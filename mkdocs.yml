@@ -53,6 +53,7 @@ nav:
   - How-to:
       - Text: data.md
       - Training with fairseq: training.md
+      - Translating and exporting: translating.md
       - Images: images.md
       - Speech: speech.md
       - Scoring: scoring.md

@@ -54,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     args, others = parser.parse_known_args(argv)
     if "trainer_flags" in args:
         args.trainer_flags = others
+    elif "later_inputs" in args and not any(word.startswith("-") and word != "-" for word in others):
+        args.later_inputs = others
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     # What is printed may be read back, whatever the locale.

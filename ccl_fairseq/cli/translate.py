@@ -32,7 +32,8 @@ def add_parser(commands: Any) -> None:
     add("-t", "--target-lang", metavar="LANG", help="the language to translate into (default: the model's only one)")
     add("--beam", type=int, default=5, metavar="N", help="search with N beams; 1 is greedy (default: %(default)s)")
     add("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
-    parser.set_defaults(run=_run)
+    # argparse leaves over the files that follow a flag, as in MODEL -t de FILE.
+    parser.set_defaults(run=_run, later_inputs=[])
 
 
 def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
@@ -45,7 +46,7 @@ def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
 def _run(args: argparse.Namespace) -> None:
     from ..workflows.translate import Translator
 
-    inputs = args.inputs or [STANDARD_INPUT]
+    inputs = [*args.inputs, *map(Path, args.later_inputs)] or [STANDARD_INPUT]
     if args.out:
         _check_output(args.out, [args.model, *inputs])
     translator = Translator(

@@ -44,7 +44,7 @@ def run(data, tmp_path):
 def test_each_line_gets_the_models_own_translation(flags, corpus, data, tmp_path, capsys):
     model, task = write_checkpoint(tmp_path / "model.pt", data, **flags)
     lines = sentences(corpus)
-    ccl("translate", tmp_path / "model.pt", corpus / "test.en", "--beam", 1)
+    ccl("translate", tmp_path / "model.pt", "--beam", 1, corpus / "test.en")
     printed = capsys.readouterr()
     assert printed.out.splitlines()[: len(lines)] == [greedily(model, task, line, encoder(data)) for line in lines]
     assert ("so fairseq translates" in printed.err) == (flags is not PRE_NORM)
@@ -180,6 +180,7 @@ def test_a_recording_reaches_the_model_as_in_training(kind, model, mustc, reques
 
     seen, search = [], FairseqSearch.search
     monkeypatch.setattr(FairseqSearch, "search", lambda self, batch, _: seen.append(batch) or search(self, batch, 3))
+    capsys.readouterr()
     ccl("translate", tmp_path, tmp_path / "a.wav")
     torch.testing.assert_close(seen[0]["src_tokens"][0], task.dataset("dev_st")[0].source, atol=1e-4, rtol=0)
     (line,) = capsys.readouterr().out.splitlines()

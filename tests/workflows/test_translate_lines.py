@@ -31,7 +31,8 @@ class Copier:
 @pytest.mark.parametrize(
     ("sentence", "read", "translation", "restored"),
     [
-        ("I met Zoë.", "I met Zoe.", "Ich traf Zoe.", "Ich traf Zoë."),
+        ("a nice café.", "a nice cafe.", "ein nettes cafe.", "ein nettes café."),
+        ("Zoë and I run", "and I run", "und ich rennen", "Zoë und ich rennen"),
         ("Quentin runs", "quentin runs", "quentin rennt", "Quentin rennt"),
         ("It’s “ﬁne”…", 'It\'s "fine"...', "Gut so...", "Gut so..."),
         ("soft\u00adly go\u200b", "softly go", "geh leise", "geh leise"),

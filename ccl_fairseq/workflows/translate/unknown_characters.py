@@ -1,7 +1,8 @@
 """Characters that the model's training text lacked.
 
 One with a near equivalent is respelled for the model, and a word that comes through gets its spelling back. Any other
-is held back, a letter with its whole word, and copied to about the same place in the translation.
+is held back, a letter with its whole word, and copied to about the same place in the translation. So is a name that
+would lose an accent, because a small model turns a name that it has never seen into some other word.
 """
 
 import itertools
@@ -106,9 +107,11 @@ class Readable:
         if self._knows(unit):  # subword-nmt may know a letter only inside longer pieces
             return unit
         letters = [next(filter(self._knows, _forms(character)), None) for character in unit]
-        if None not in letters:
-            return "".join(filter(None, letters))
-        return unit.lower() if self._knows(unit.lower()) else None
+        if None in letters:
+            return unit.lower() if self._knows(unit.lower()) else None
+        plain = "".join(filter(None, letters))
+        is_name = unit[0].isupper() and plain.lower() != unicodedata.normalize("NFKC", unit).lower()
+        return None if is_name else plain
 
 
 def _forms(character: str) -> Iterator[str]:
