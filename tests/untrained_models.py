@@ -74,12 +74,17 @@ def greedily(model, task, text, encode):
     """The plainest search, with the limit and the symbols that `ccl translate` allows."""
     dictionary, source = task.target_dictionary, encode([text])[0]
     limit, tokens = 2 * (len(source) + len(source) % 2) + 10, [2]
-    barred = [0, 1, 3, *(index for index, each in enumerate(dictionary.symbols) if each.startswith(("<2", "madeup")))]
+    barred = [
+        0,
+        1,
+        3,
+        *(index for index, each in enumerate(dictionary.symbols) if each.startswith(("<2", "madeup", "<extra"))),
+    ]
     while len(tokens) <= limit:
         logits = model(torch.tensor([[*source, 2]]), torch.tensor([len(source) + 1]), torch.tensor([tokens]))[0][0, -1]
         logits[barred + [2] * (len(tokens) == 1)] = -torch.inf
         if (best := int(logits.argmax())) == 2:
             break
         tokens.append(best)
-    joining = "sentencepiece" if "\u2581" in dictionary.indices else "subword_nmt"
+    joining = "sentencepiece" if "\u2581" in "".join(dictionary.symbols) else "subword_nmt"
     return " ".join(dictionary.string(tokens[1:], joining).split())

@@ -66,7 +66,7 @@ def override_model_flags() -> None:
     @functools.wraps(original)
     def load_checkpoint_to_cpu(path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
         state = original(path, arg_overrides, *args, **kwargs)
-        if isinstance((cfg := state.get("cfg") or {}).get("model"), OrderedDict):
+        if (cfg := state.get("cfg")) and isinstance(cfg.get("model"), OrderedDict):
             with open_dict(cfg):
                 cfg["model"] = dict(cfg.pop("model"))
             overwrite_args_by_name(cfg, arg_overrides or {})

@@ -93,6 +93,15 @@ def test_a_released_checkpoint_and_a_stock_one_translate(corpus, data, baseline_
         assert Translator(model, data=given, beam=1).translate([text]) == [expected]
 
 
+def test_t5s_subwords_come_after_their_prefix(corpus, request, tmp_path):
+    pytest.importorskip("transformers")
+    _, data = request.getfixturevalue("t5")
+    model, task = write_checkpoint(tmp_path / "model.pt", data, **PRE_NORM)
+    task.load_dataset("test")
+    expected = greedily(model, task, "", lambda _: [task.dataset("test").src[0][:-1].tolist()])
+    assert Translator(tmp_path / "model.pt", beam=1).translate(sentences(corpus)[:1]) == [expected]
+
+
 def test_data_that_moved_with_its_run_is_found(run, data, tmp_path):
     write_checkpoint(
         tmp_path / "first/run/checkpoint_best.pt", shutil.copytree(data, tmp_path / "first/bin"), **PRE_NORM
@@ -129,6 +138,7 @@ def test_a_conversion_is_made_again_when_it_must_be(corpus, data, tmp_path, cach
     second = greedily(*write_checkpoint(path, data, seed=1), text, encoder(data))
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert translated() == second != first
+    shutil.rmtree(cache)
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(lambda _: translated(), range(2))) == [second] * 2
 

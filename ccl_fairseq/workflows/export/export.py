@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from ...data.folder import TOKENIZER_FILE
 from ...errors import CCLError
 from ...files import atomic_folder, recover_folder
 from .card import write_card
@@ -32,6 +33,8 @@ def export_model(
     try:
         if loaded.is_speech:
             raise NotConvertible("speech as its input")
+        if loaded.subword_model.name == TOKENIZER_FILE:
+            raise NotConvertible("T5's subwords")
         record = training_record(loaded.data)
         facts = TextFacts.of(loaded.task, loaded.model, loaded.data).with_record(record)
         plain = PlainTransformer.from_fairseq(loaded.model, facts.positions)

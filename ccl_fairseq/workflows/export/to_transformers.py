@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...data.folder import BPE_CODES, SUBWORD_MODEL
+from ...data.folder import BPE_CODES
 from ...data.subwords import BEGIN_ID, END_ID, FIRST_ID, PAD_ID, UNKNOWN_ID
 from ...huggingface import import_transformers, loading
 from .exported_folder import TextFacts
@@ -28,9 +28,7 @@ def write_transformers(model: PlainTransformer, facts: TextFacts, subword_model:
         raise NotConvertible("--layernorm-embedding")
     if model.is_pre_norm and (model.has_learned_positions or not model.has("decoder.layer_norm")):
         raise NotConvertible("pre-norm layers with learned positions or without a final norm")
-    write_tokenizer = {SUBWORD_MODEL: _write_marian_tokenizer, BPE_CODES: _write_bpe_tokenizer}.get(subword_model.name)
-    if write_tokenizer is None:
-        raise NotConvertible("T5's subwords")
+    write_tokenizer = _write_bpe_tokenizer if subword_model.name == BPE_CODES else _write_marian_tokenizer
     size = write_tokenizer(transformers, facts, subword_model, folder)
     converted = _convert(transformers, model, size)
     unwritten, symbols = set(never_written(facts)), facts.target_symbols

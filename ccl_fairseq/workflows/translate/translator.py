@@ -75,7 +75,7 @@ class Translator:
         """Gives one line for each, in order. `progress` shows a bar on a terminal."""
         if isinstance(lines, str):
             raise CCLError("translate takes a list of lines; for one, call translate([line]).")
-        texts, backend = list(map(os.fspath, lines)), self._backend
+        texts, backend = [os.fspath(line) for line in lines], self._backend
         if isinstance(backend, SpeechBackend):
             translations = self._translate_recordings(backend, texts)
         else:
