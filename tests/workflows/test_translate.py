@@ -97,6 +97,7 @@ def test_t5s_subwords_come_after_their_prefix(corpus, request, tmp_path):
     pytest.importorskip("transformers")
     _, data = request.getfixturevalue("t5")
     model, task = write_checkpoint(tmp_path / "model.pt", data, **PRE_NORM)
+    task.cfg.dataset_impl = "mmap"
     task.load_dataset("test")
     expected = greedily(model, task, "", lambda _: [task.dataset("test").src[0][:-1].tolist()])
     assert Translator(tmp_path / "model.pt", beam=1).translate(sentences(corpus)[:1]) == [expected]
