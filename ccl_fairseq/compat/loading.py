@@ -66,6 +66,18 @@ def watch_training(make_watcher: Callable[[Any], TrainingWatcher]) -> None:
     Trainer.state_dict = state_dict
 
 
+def before_optimizer(prepare: Callable[[Any], None]) -> None:
+    """`prepare` gets the trainer each time that it is about to build its optimiser."""
+    original = Trainer._build_optimizer
+
+    @functools.wraps(original)
+    def _build_optimizer(trainer: Any) -> None:
+        prepare(trainer)
+        original(trainer)
+
+    Trainer._build_optimizer = _build_optimizer
+
+
 def watch_inference(check: Callable[[Path, dict[str, Any], Any, RuntimeError | None], None]) -> None:
     """`check` gets each checkpoint's path and contents, the task, and the error if the weights did not load.
 

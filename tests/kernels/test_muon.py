@@ -1,0 +1,43 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from ccl_fairseq.kernels.muon import Muon, hidden_matrices
+
+
+def toy_model():
+    torch.manual_seed(0)
+    layers = {"embed": nn.Embedding(9, 8), "up": nn.Linear(8, 16), "down": nn.Linear(16, 8), "same": nn.Linear(8, 8)}
+    return nn.ModuleDict({**layers, "idle": nn.Linear(8, 8), "output_projection": nn.Linear(8, 9)})
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has Muon from 2.9 on")
+def test_it_steps_as_the_muon_and_adamw_of_torch():
+    start = toy_model()
+    ours, theirs = copy.deepcopy(start), copy.deepcopy(start)
+    matrices = hidden_matrices(theirs)
+    assert list(map(id, matrices)) == [id(theirs[name].weight) for name in ("up", "down", "same", "idle")]
+    others, options = set(theirs.parameters()) - set(matrices), {"lr": 0.01, "weight_decay": 0.5}
+    optimizers = [
+        Muon(ours.parameters(), hidden_matrices(ours), **options),
+        torch.optim.Muon(matrices, adjust_lr_fn="match_rms_adamw", **options),
+        torch.optim.AdamW(list(others), betas=(0.9, 0.98), **options),
+    ]
+    for _ in range(4):
+        for (name, one), other in zip(ours.named_parameters(), theirs.parameters(), strict=True):
+            one.grad = None if name.startswith("idle") else torch.randn_like(one)
+            other.grad = copy.deepcopy(one.grad)
+        for optimizer in optimizers:
+            optimizer.step()
+    for before, one, other in zip(start.parameters(), ours.parameters(), theirs.parameters(), strict=True):
+        assert (one - other).norm() <= (1e-4 if other in others else 0.05) * (
+            other - before
+        ).norm()  # theirs is in bf16
+
+
+def test_a_layer_that_is_tied_to_an_embedding_is_left_to_adam():
+    model = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 9))
+    model[1].weight = model[0].weight
+    assert hidden_matrices(model) == []
