@@ -7,23 +7,29 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import from_mapping
+from ..data.speech.table import TableLayout
 from ..errors import CCLError
 from ..files import write_text_atomically
 from ..huggingface import require_extra
 from ..llm.options import DTYPE_HELP, DTYPES, DecodingOptions
-from .finetune import either_spelling
+from .finetune import add_table_flags, either_spelling
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "generate",
-        help="answer prompts or translate with a language model",
+        help="answer prompts or translate with a language model or a pretrained translator",
         description="Give a line for each input, in order, which ccl score reads. The prompts are ccl finetune's.",
     )
     add, defaults = either_spelling(parser), DecodingOptions()
     add("model", required=True, help="a model's name on the Hugging Face hub, its folder, or a checkpoint")
     inputs = parser.add_mutually_exclusive_group(required=True)
-    inputs.add_argument("--data", type=Path, help="records (.json, .jsonl), or an input a line; - is standard input")
+    inputs.add_argument(
+        "--data",
+        type=Path,
+        help="records (.json, .jsonl), or an input a line; - is standard input. For Whisper, a table of "
+        "clips or an audio file",
+    )
     inputs.add_argument("--prompt", action="append", metavar="TEXT", help="an input; repeat it for several")
     add("language_pair", "-l", metavar="SRC-TGT", help="translate, such as en-zh")
     add("out", type=Path, metavar="FILE", help="write the answers here (default: standard output)")
@@ -53,21 +59,18 @@ def add_parser(commands: Any) -> None:
     )
     add("seed", type=int, default=defaults.seed, help="the seed of sampling (default: %(default)s)")
     add("dtype", choices=DTYPES, help=DTYPE_HELP)
+    add_table_flags(add)
     parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> None:
     options = from_mapping(DecodingOptions, vars(args))
     require_extra("ccl generate", "llm")
-    from ..llm.generate import from_texts, generate, read_inputs
-    from ..llm.records.reading import parse_direction
+    from ..llm.generate import generate, inputs_for
 
     _check_outputs(args)
-    direction = parse_direction(args.language_pair)
-    if args.data:
-        examples = read_inputs(args.data, direction)
-    else:
-        examples = from_texts([unicodedata.normalize("NFC", prompt) for prompt in args.prompt], direction)
+    source = args.data or [unicodedata.normalize("NFC", prompt) for prompt in args.prompt]
+    examples = inputs_for(args.model, source, args.language_pair, from_mapping(TableLayout, vars(args)))
     lacking = [example.record for example in examples if example.response is None]
     if args.references and lacking:
         raise CCLError(f"--references writes each record's own response, and input {lacking[0]} has none.")

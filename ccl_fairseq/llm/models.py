@@ -1,5 +1,7 @@
 """Loading a language model and its tokeniser."""
 
+import copy
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -36,17 +38,34 @@ def load_config(name: str) -> Any:
     return config
 
 
-def load_model(name: str, dtype: torch.dtype | str) -> Any:
-    """A causal or an encoder-decoder model. A LoRA checkpoint comes merged into its base."""
+def load_model(name: str, dtype: torch.dtype | str, **settings: Any) -> Any:
+    """A causal or an encoder-decoder model, with `settings` in its configuration. LoRA comes merged into its base."""
     with loading(_FLAG, name) as transformers:
         if base := _base_of_adapter(name):
-            from peft import PeftModel
+            from peft import PeftConfig, PeftModel
 
             check_base(name, base)
-            return PeftModel.from_pretrained(load_model(base, dtype), name).merge_and_unload().requires_grad_()
-        causal = not load_config(name).is_encoder_decoder
-        kind = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
-        return kind.from_pretrained(name, dtype=dtype)
+            model = load_model(base, dtype, **settings)
+            new_tokens = getattr(PeftConfig.from_pretrained(name), "trainable_token_indices", None)
+            make_room(model, new_tokens if isinstance(new_tokens, list) else ())
+            return PeftModel.from_pretrained(model, name).merge_and_unload().requires_grad_()
+        config = load_config(name)
+        kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+        if config.model_type == "whisper":
+            kind = transformers.AutoModelForSpeechSeq2Seq
+        return kind.from_pretrained(name, dtype=dtype, **settings)
+
+
+def make_room(model: Any, tokens: Iterable[int]) -> None:
+    """In the embeddings, for these ids. The caller fills their rows."""
+    size = max(tokens, default=-1) + 1
+    if not size or size <= len(model.get_input_embeddings().weight):
+        return
+    model.resize_token_embeddings(size, mean_resizing=False)
+    # That makes one layer of the encoder's and the decoder's, and peft would then adapt it under one name only.
+    layer = model.get_input_embeddings()
+    for name in [name for name, module in model.named_modules(remove_duplicate=False) if module is layer][1:]:
+        model.set_submodule(name, copy.copy(layer))
 
 
 def load_for_inference(name: str, dtype: str | None = None) -> tuple[Any, Any]:
@@ -70,7 +89,7 @@ def check_token_ids(highest: int, config: Any, name: str) -> None:
 
 def highest_token(dataset: Any) -> int:
     rows = (dataset[index] for index in range(len(dataset)))
-    return max(int(row[key].max(initial=0)) for row in rows for key in ("input_ids", "labels"))
+    return max(int(row[key].max(initial=0)) for row in rows for key in ("input_ids", "labels") if key in row)
 
 
 def forget_decoding_defaults(model: Any) -> None:
@@ -85,7 +104,8 @@ def holds_model(folder: Path) -> bool:
 
 
 def context_length(config: Any) -> int | None:
-    return getattr(config.get_text_config(), "max_position_embeddings", None)
+    name = "max_target_positions" if config.model_type == "whisper" else "max_position_embeddings"
+    return getattr(config.get_text_config(), name, None)
 
 
 def choose_max_length(given: int | None, config: Any, name: str) -> int:

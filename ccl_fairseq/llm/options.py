@@ -1,9 +1,10 @@
 """The options of `ccl finetune` and `ccl generate`. Light to import, for --help."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..data.speech.table import TableLayout
 from ..errors import CCLError
 
 DEFAULT_MAX_LENGTH = 512
@@ -26,6 +27,9 @@ class FinetuneOptions:
     lora_alpha: float | None = None
     lora_dropout: float | None = None
     save_dtype: str | None = None
+    add_language: list[str] | None = field(default=None, kw_only=True)
+    dropout: float | None = field(default=None, kw_only=True)
+    layout: TableLayout = field(default=TableLayout(), kw_only=True)
 
     def __post_init__(self) -> None:
         _check_positive(self, "max_length", "lora_rank", "lora_alpha")
@@ -34,8 +38,9 @@ class FinetuneOptions:
         check_range("lora_alpha", self.lora_alpha, 0, 1e6)
         if self.lora_rank is None and (self.lora_alpha, self.lora_dropout) != (None, None):
             raise CCLError("--lora_alpha and --lora_dropout need --lora_rank, which turns LoRA on.")
-        if not 0 <= (self.lora_dropout or 0) < 1:
-            raise CCLError(f"--lora_dropout must be at least 0 and under 1, not {self.lora_dropout}.")
+        for name in ("lora_dropout", "dropout"):
+            if not 0 <= (getattr(self, name) or 0) < 1:
+                raise CCLError(f"--{name} must be at least 0 and under 1, not {getattr(self, name)}.")
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import CCLError
 from ..files.json_values import read_json_object
 from .digests import has_vocabulary, template_digest, vocabulary_digest, weights_digest
-from .records.reading import Example, Translation
+from .records.reading import Conversation, Direction, Example, Speech
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,9 @@ def description_file(model: str | Path) -> Path | None:
     return next((place / FILE_NAME for place in places if (place / FILE_NAME).is_file()), None)
 
 
-def describe_tuning(tokenizer: Any, examples: Iterable[Example], base_of_adapters: str | None) -> dict[str, Any]:
+def describe_tuning(
+    tokenizer: Any, examples: Iterable[Example | Speech], base_of_adapters: str | None
+) -> dict[str, Any]:
     return {
         "vocabulary": vocabulary_digest(tokenizer),
         "template": template_digest(tokenizer),
@@ -67,11 +69,21 @@ def warn_of_other_template(model: str, tokenizer: Any) -> None:
         logger.warning("%s was tuned with another chat template than it now holds, so its prompts differ.", model)
 
 
-def warn_of_other_tasks(model: str, examples: Iterable[Example]) -> None:
+def warn_of_other_tasks(model: str, examples: Iterable[Example | Speech]) -> None:
     """No refusal, because a direction that was not trained is a fair thing to measure."""
     tuned = _tuned_with(model).get("tasks")
     if tuned and (untrained := sorted(_tasks(examples) - set(tuned))):
         logger.warning("%s was tuned on %s, and not on %s; check -l.", model, ", ".join(tuned), ", ".join(untrained))
+
+
+def was_tuned_on_prompts(model: str | Path) -> bool:
+    """And not in a translator's own form, which the first release did not have."""
+    return description_file(model) is not None and "translator" not in _tuned_with(model)
+
+
+def translator_directions(model: str | Path) -> list[Direction]:
+    """Those that it was tuned in, in its own codes."""
+    return [(source, target) for source, target in _tuned_with(model).get("translator", {}).get("directions", ())]
 
 
 def _tuned_with(model: str | Path) -> dict[str, Any]:
@@ -79,8 +91,8 @@ def _tuned_with(model: str | Path) -> dict[str, Any]:
     return read_description(path).get(TUNED_WITH, {}) if path else {}
 
 
-def _tasks(examples: Iterable[Example]) -> set[str]:
+def _tasks(examples: Iterable[Example | Speech]) -> set[str]:
     return {
-        f"{each.source_language} to {each.target_language}" if isinstance(each, Translation) else "instructions"
+        "instructions" if isinstance(each, Conversation) else f"{each.source_language} to {each.target_language}"
         for each in examples
     }

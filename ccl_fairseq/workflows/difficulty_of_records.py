@@ -1,6 +1,5 @@
 """A file of records and a language model, for `ccl difficulty`."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,9 +15,6 @@ from ..evaluation.difficulty.scoring import Sentences
 from ..evaluation.options import SplitOptions
 from ..llm.models import check_token_ids, choose_max_length, highest_token, load_for_inference
 from ..llm.provenance import description_file, read_description, warn_of_other_tasks
-from ..llm.records.dataset import EncodedDataset, pad_batch, padding_token
-from ..llm.records.encoding import Encoder
-from ..llm.records.prompts import choose_template
 from ..llm.records.reading import Example, Translation, parse_direction, read_examples
 from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
 from ..llm.trainer.ccl_trainer import read_state
@@ -26,6 +22,9 @@ from ..llm.trainer.checkpoints import last_checkpoint
 from ..llm.trainer.loss import TwoViewLoss
 from ..llm.trainer.second_view import second_view_of
 from ..llm.trainer.settings import TrainerSettings
+from ..llm.translators.reading import read_pairs
+from ..llm.translators.recognition import family_for, load_family, unless_prompted
+from ..llm.tuning.forms import OwnForm, Prompts
 
 _GPU_BATCH = 8  # on a CPU, padding costs more than batching saves
 
@@ -43,15 +42,23 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
     chosen_view = settings.make_view()
     if chosen_view.acts_on in ("frames", "ciphertexts"):
         raise CCLError(f"The view {settings.ccl_view} acts on {chosen_view.acts_on}, which records do not have.")
-    records = read_examples(options.data, parse_direction(options.language_pair), for_training=True)
+    family = unless_prompted(load_family(name))
+    records: list[Any]
+    if family is None:
+        records = read_examples(options.data, parse_direction(options.language_pair), for_training=True)
+    elif family.reads_speech:
+        raise CCLError(f"{name} reads speech, and ccl difficulty scores only a transformers model's text.")
+    else:
+        records = read_pairs(family, options.data, options.language_pair, for_training=True)
+    family = family_for(records, family)
     examples = _of_split(records, options.split, set(description.get("held_out_records", ())))
 
     model, tokenizer = load_for_inference(name, options.dtype)
     warn_of_other_tasks(name, examples)
     model.config.use_cache, causal = False, not model.config.is_encoder_decoder
-    choose_template(tokenizer, "auto")
+    form = OwnForm(family) if family else Prompts(model.config, tokenizer, "auto")
     max_length = choose_max_length(options.max_length, model.config, name)
-    dataset = EncodedDataset(options.data, examples, Encoder(tokenizer, causal), max_length, options.split)
+    dataset = form.dataset(options.data, examples, max_length, options.split)
     check_token_ids(highest_token(dataset), model.config, name)
     key = {"train": "set of training data", "valid": "set of validation data"}.get(options.split)
     if key in description["run"] and description["run"][key] != dataset.digest():
@@ -60,7 +67,7 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
             "or score the whole of this file with another --split, such as test."
         )
 
-    collate = NumberingCollator(functools.partial(pad_batch, padding=padding_token(tokenizer)))
+    collate = NumberingCollator(form.collate)
     numbered, size = NumberedDataset(dataset), _GPU_BATCH if model.device.type == "cuda" else 1
 
     def batches() -> Iterator[Batch]:

@@ -1,3 +1,4 @@
+import functools
 import logging
 
 import pytest
@@ -9,3 +10,11 @@ pytest.importorskip("peft")
 def package_log_as_it_was():
     yield
     logging.getLogger("ccl_fairseq").setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """From a family's name to its tiny model's folder, which tests must not change."""
+    from translator_runs import write_translator
+
+    return functools.cache(lambda name: write_translator(tmp_path_factory.mktemp(name), name))

@@ -153,11 +153,25 @@ def test_the_seq2seq_trainer_generates_when_it_evaluates(tmp_path):
         DataCollatorForSeq2Seq(tiny_tokenizer("t5"), model),
         data,
         data,
-        compute_metrics=lambda output: {"dimensions": output.predictions.ndim},
+        compute_metrics=lambda output: {"dimensions": output.predictions.ndim, "bleu": 7.5, "chrf": 30},
         ccl_view="dropout",
     )
     trainer.train()
     assert logged(trainer, "eval_dimensions") == [2, 2, 2] and min(column(tmp_path, "valid_cl")) > 0
+    assert column(tmp_path, "valid_bleu") == [7.5] * 3 and column(tmp_path, "valid_chrf") == [30] * 3
+
+
+@pytest.mark.parametrize("for_flash_attention", [False, True])
+def test_packed_examples_keep_their_own_weights(for_flash_attention, tmp_path):
+    pack = DataCollatorWithFlattening(
+        return_position_ids=not for_flash_attention, return_flash_attn_kwargs=for_flash_attention
+    )
+    settings = {"train": 9, "max_steps": 4, "ccl_prescore": "yes"}  # the last batch has one example
+    padded = trained(tmp_path / "padded", tiny_model(), **settings)
+    packed = trained(tmp_path / "packed", tiny_model(), **settings, **collator(pack))
+    assert_same_weights(packed, padded)
+    weights = column(tmp_path / "packed", "weight_quantiles")[0]
+    assert weights == pytest.approx(column(tmp_path / "padded", "weight_quantiles")[0]) and weights[0] < weights[-1]
 
 
 class Stream(torch.utils.data.IterableDataset):
@@ -182,7 +196,7 @@ def collator(collate):
         ({"train": 3, "dataloader_drop_last": True, "max_steps": 2}, "gives no batch"),
         ({"valid": Stream()}, "Iterable data"),
         ({"keywords": {"compute_loss_func": print}}, "compute_loss_func"),
-        (collator(DataCollatorWithFlattening()), "packs examples into one row"),
+        (collator(lambda rows: DataCollatorWithFlattening()(rows[::-1])), "in a way that cannot be undone"),
         (
             {"train": [{"input_ids": [1, 8, 9]}]} | collator(DataCollatorForLanguageModeling(tiny_tokenizer(), False)),
             "No example has a prompt token",

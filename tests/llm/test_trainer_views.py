@@ -76,6 +76,9 @@ def test_frame_masking_reaches_whispers_frames(tmp_path):
     clips = [{"input_features": 1 + torch.rand(5, 12), "labels": [3, 4, 5]} for _ in range(4)]
     keywords = {"data_collator": default_data_collator, "processing_class": None}
     settings = {"train": clips, "valid": None, "max_steps": 1, "keywords": keywords}
+    for view in ("substitution", "dropout"):
+        with pytest.raises(CCLError, match="use --ccl-view framemask"):
+            trained(tmp_path, model, ccl_view=view, **settings)
     trainer = make_trainer(tmp_path, model, ccl_view="framemask", ccl_schedule="off", **settings)
     trainer.train()
     first, second = seen[-1].chunk(2)

@@ -14,7 +14,7 @@ from ..scores.table import number
 from . import plots
 from .page import Plot, Section, Table
 
-_LABELS = {"bleu": "BLEU", "loss": "loss", "nll_loss": "NLL", "accuracy": "accuracy"}
+_LABELS = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss", "nll_loss": "NLL", "accuracy": "accuracy"}
 _UNITS = (("Hours", 3600), ("Minutes", 60), ("Seconds", 1))
 _SHOWN_SETTINGS = (
     "criterion",

@@ -92,12 +92,19 @@ def _evaluations(state: Path) -> list[Row]:
     advice = f"{state} is not as the Trainer writes it; if the run is saving now, try again."
     try:
         log = read_json_object(state)["log_history"]
-        pairs = [(entry["step"], entry["eval_loss"]) for entry in log if "eval_loss" in entry]
+        rows = [
+            (entry["step"], {key: entry[f"eval_{key}"] for key in VALIDATION_SCORES if f"eval_{key}" in entry})
+            for entry in log
+            if "eval_loss" in entry
+        ]
     except CCLError as error:
         raise CCLError(f"{error} {advice}") from None
     except (KeyError, TypeError):
         raise CCLError(advice) from None
-    if not all(is_number(step) and (is_number(loss) or isinstance(loss, float)) for step, loss in pairs):
+    if not all(is_number(step) and (is_number(row["loss"]) or isinstance(row["loss"], float)) for step, row in rows):
         raise CCLError(advice)
-    # A loss of NaN would pass for the best.
-    return [{"num_updates": step, "valid_loss": loss if is_number(loss) else None} for step, loss in pairs]
+    # A score of NaN would pass for the best.
+    return [
+        {"num_updates": step, **{f"valid_{key}": score if is_number(score) else None for key, score in row.items()}}
+        for step, row in rows
+    ]

@@ -11,6 +11,7 @@ import torch
 from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM
 
+from ...errors import CCLError
 from ..models import load_for_inference
 from ..records.prompts import choose_template
 from .catalogue import Benchmark
@@ -27,6 +28,8 @@ logging.getLogger("lm_eval").setLevel(logging.ERROR)
 class HarnessModel(HFLM):
     def __init__(self, name: str, batch_size: int, dtype: str | None = None) -> None:
         model, tokenizer = load_for_inference(name, dtype)
+        if model.main_input_name != "input_ids":
+            raise CCLError(f"{name} reads speech, and the benchmarks are text; give a language model.")
         self.is_chat_model = tokenizer.chat_template is not None
         choose_template(tokenizer, "auto")
         super().__init__(model, tokenizer=tokenizer, batch_size=batch_size)

@@ -5,7 +5,7 @@ import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,16 +15,25 @@ from torch.utils.data import Dataset
 from ...errors import CCLError
 from ...evaluation.scores.hypotheses import listed
 from ..trainer.batches import IGNORED
-from .encoding import Encoded, Encoder
-from .reading import Example, Translation, blaming
+from .encoding import Encoded
+from .reading import Conversation, Example, Speech, blaming
 
 logger = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE = 0.1
+AnyExample = TypeVar("AnyExample", bound=Example | Speech)
+
+
+class Encodes(Protocol):
+    unknown_token: int | None
+
+    def for_training(self, example: Any, max_length: int, /) -> Encoded: ...
 
 
 class EncodedDataset(Dataset[dict[str, Any]]):
-    def __init__(self, path: Path, examples: list[Example], encoder: Encoder, max_length: int, name: str) -> None:
+    def __init__(
+        self, path: Path, examples: Sequence[Example | Speech], encoder: Encodes, max_length: int, name: str
+    ) -> None:
         self.records = [example.record for example in examples]
         self._encoded: list[Encoded] = []
         for example in examples:
@@ -47,7 +56,7 @@ class EncodedDataset(Dataset[dict[str, Any]]):
                 digest.update(column.tobytes())
         return digest.hexdigest()
 
-    def _report(self, name: str, max_length: int, examples: list[Example]) -> None:
+    def _report(self, name: str, max_length: int, examples: Sequence[Example | Speech]) -> None:
         targets = sum(int((encoded.columns["labels"] != IGNORED).sum()) for encoded in self._encoded)
         logger.info(
             "%s: %d examples of %d records, with %d response tokens.", name, len(self), len({*self.records}), targets
@@ -71,12 +80,12 @@ class EncodedDataset(Dataset[dict[str, Any]]):
             )
 
 
-def hold_out(path: Path, examples: list[Example]) -> tuple[list[Example], list[Example]]:
+def hold_out(path: Path, examples: Sequence[AnyExample]) -> tuple[list[AnyExample], list[AnyExample]]:
     """A tenth of the records, whatever the run's seed, so that runs on one file can be compared.
 
     A translation pair's two directions stay on one side.
     """
-    records = range(1, examples[-1].record + 1)
+    records = {example.record for example in examples}
     if len(records) < 2:
         raise CCLError(f"{path} has one record, so none can be held out for validation; give --valid.")
     shuffled = sorted(records, key=lambda record: hashlib.sha256(b"%d" % record).digest())
@@ -99,8 +108,8 @@ def pad_batch(examples: Sequence[dict[str, Any]], padding: int) -> dict[str, Ten
     }
 
 
-def _has_empty_text(example: Example) -> bool:
-    if isinstance(example, Translation):
-        return not (example.source.strip() and (example.response or "").strip())
+def _has_empty_text(example: Example | Speech) -> bool:
+    if not isinstance(example, Conversation):
+        return not (str(example.source).strip() and (example.response or "").strip())
     turns = (message for message in example.messages if message["role"] != "system")
     return not all(message["content"].strip() or "input" in message for message in turns)

@@ -35,8 +35,7 @@ class Encoder:
                 "prompt cannot be told from its response; tokenise in a script of your own, and use CCLTrainer."
             )
         self.prompter = Prompter(tokenizer)
-        # GPT-2 calls its end of text the unknown token, though it can spell anything.
-        self.unknown_token = None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
+        self.unknown_token = unknown_token(tokenizer)
         self._tokenizer, self._causal = tokenizer, causal
         self._special, self._starts_with_bos = special_tokens(tokenizer), starts_with_bos(tokenizer)
 
@@ -93,6 +92,11 @@ class Encoder:
             else:
                 tokens.append((token, part))
         return Tokens(*np.array(tokens, np.int32).reshape(-1, 2).T.copy())
+
+
+def unknown_token(tokenizer: Any) -> int | None:
+    """GPT-2 calls its end of text the unknown token, though it can spell anything."""
+    return None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
 
 
 def _cut_text(prompt: Tokens, length: int) -> Tokens:

@@ -3,11 +3,12 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...data.speech.clip import Clip
 from ...errors import CCLError, note_unused, quoted
 from ...evaluation.scores.languages import parse_pair
 from ...files.json_values import as_text, read_json_values
@@ -26,7 +27,8 @@ from .conversations import (
 from .conversations import Message as Message
 from .keys import Keys, is_empty
 
-Direction = tuple[str, str]  # the English names of the source and target languages
+Direction = tuple[str, str]  # the source and target languages: their English names, or a translator's own codes
+Naming = Callable[[str], str | None]  # from a record's key to one of those
 
 # The key that tells a record's kind, in the order in which they count.
 _KINDS = ("translation", MESSAGES[0], *INSTRUCTION, *MESSAGES[1:])
@@ -55,22 +57,40 @@ class Translation(NamedTuple):
         return self._replace(response=None)
 
 
+class Speech(NamedTuple):
+    record: int
+    source_language: str
+    target_language: str
+    source: Clip
+    response: str | None = None
+
+
 Example = Conversation | Translation
 
 
 def read_examples(path: Path, direction: Direction | None, *, for_training: bool) -> list[Example]:
     """In training a record needs its response, and without a direction a translation pair gives both."""
+    examples = read_records(path, direction, for_training, _language_name)
+    if direction:
+        check_direction_is_used(path, examples)
+    return examples
+
+
+def read_records(path: Path, direction: Direction | None, for_training: bool, name_of: Naming) -> list[Example]:
     examples: list[Example] = []
     unused: dict[str, None] = {}
     for number, record in enumerate(read_json(path), 1):
         with blaming(path, number):
-            examples += _examples(number, record, direction, for_training, unused)
+            examples += _examples(number, record, direction, for_training, unused, name_of)
     if not examples:
         raise CCLError(f"{path} holds no record.")
-    if direction and not any(isinstance(example, Translation) for example in examples):
-        raise CCLError(f'-l chooses the direction of "translation" records, and {path} has none; drop -l.')
     note_unused(path, "key", unused)
     return examples
+
+
+def check_direction_is_used(path: Path, examples: list[Example]) -> None:
+    if not any(isinstance(example, Translation) for example in examples):
+        raise CCLError(f'-l chooses the direction of "translation" records, and {path} has none; drop -l.')
 
 
 def parse_direction(pair: str | None) -> Direction | None:
@@ -97,7 +117,7 @@ def read_json(path: Path) -> Iterator[Any]:
 
 
 def _examples(
-    number: int, record: Any, direction: Direction | None, for_training: bool, unused: dict[str, None]
+    number: int, record: Any, direction: Direction | None, for_training: bool, unused: dict[str, None], name_of: Naming
 ) -> list[Example]:
     """The keys that are not read are added to `unused`."""
     if not isinstance(record, dict):
@@ -109,7 +129,7 @@ def _examples(
     kind = next((name for name in kinds if not is_empty(keys.peek(name))), kinds[-1])
     examples: list[Example]
     if kind == "translation":
-        pairs = list(_translations(number, keys.take(kind), direction, for_training))
+        pairs = list(_translations(number, keys.take(kind), direction, for_training, name_of))
         examples, texts = [*pairs], [pairs[0].source, pairs[0].response or ""]
     else:
         messages = chat_messages(keys, unused) if kind in MESSAGES else alpaca_messages(keys)
@@ -135,12 +155,14 @@ def _check_one_kind(keys: Keys, kind: str, texts: list[str]) -> None:
             raise CCLError(f'it has "{kind}", so its {quoted(name)} would be lost; move that text there, or remove it')
 
 
-def _translations(number: int, texts: Any, direction: Direction | None, for_training: bool) -> Iterator[Translation]:
+def _translations(
+    number: int, texts: Any, direction: Direction | None, for_training: bool, name_of: Naming
+) -> Iterator[Translation]:
     if not isinstance(texts, dict):
         raise CCLError('"translation" must map languages to sentences, as {"zh": "...", "en": "..."} does')
     sentences: dict[str, str] = {}
     for code, text in texts.items():
-        name = _language_name(code)
+        name = name_of(code)
         if name is None or name in sentences:
             raise CCLError(f"{shown(code)} is not the ISO code of one more language, such as en or zh")
         if text is not None:

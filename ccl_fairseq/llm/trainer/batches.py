@@ -1,11 +1,12 @@
 """Batches that know their examples' ids, from any dataset and collator; and where their prompts and targets are."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from ...errors import CCLError
@@ -14,6 +15,9 @@ IGNORED = -100
 IDS = "ccl_ids"
 # An optional column as long as input_ids: true on the user's own text, and false on its template.
 TEXT_MASK = "ccl_text_mask"
+
+# What a collator that packs says of its one row.
+_OF_PACKING = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx")
 
 Batch = dict[str, Any]
 
@@ -48,7 +52,7 @@ class NumberingCollator:
         if not isinstance(batch.get("labels"), Tensor) or batch["labels"].dim() != 2:
             raise CCLError("CCL needs a target for each position; make the collator give labels [examples, positions].")
         if len(batch["labels"]) != len(ids) or "cu_seq_lens_q" in batch:
-            raise CCLError("The collator packs examples into one row, and each needs its own weight; pad them instead.")
+            batch = _unpacked(batch, examples)
         if isinstance(examples[0], Mapping) and TEXT_MASK in examples[0]:
             batch[TEXT_MASK] = _padded_like_input([example[TEXT_MASK] for example in examples], batch)
         return batch
@@ -80,6 +84,35 @@ def _present(batch: Batch) -> Tensor:
             "CCL finds the padding in an attention_mask [examples, positions], and this one has another shape."
         )
     return torch.ones_like(batch["input_ids"], dtype=torch.bool) if mask is None else mask.bool()
+
+
+def _unpacked(batch: Batch, examples: Sequence[Any]) -> Batch:
+    """From a collator's one row to a padded row for each example, which then has its own weight, view and score."""
+    own = [torch.as_tensor(each.get("input_ids", []) if isinstance(each, Mapping) else []).long() for each in examples]
+    lengths, joined, row = [len(each) for each in own], torch.cat(own), batch.get("input_ids")
+    shape, end = batch["labels"].shape, len(joined)
+    is_joined = (
+        isinstance(row, Tensor)
+        and row.shape == _present(batch).shape == shape
+        and row[:, :end].tolist() == [joined.tolist()]
+    )
+    # A row of the dataset may itself be packed, and its parts must not come to see each other.
+    positions = batch.get("position_ids", torch.arange(end)[None])[0, :end]
+    if not is_joined or (batch["labels"][0, end:] != IGNORED).any() or _restarts_within(positions, lengths):
+        raise CCLError(
+            "The collator packs examples in a way that cannot be undone, and each needs its own weight; "
+            "pad them, or join them whole and in order as DataCollatorWithFlattening does."
+        )
+    kept = {key: value for key, value in batch.items() if key not in _OF_PACKING}
+    for key, value in {**kept, "attention_mask": torch.ones(shape, dtype=torch.long)}.items():
+        if isinstance(value, Tensor) and value.shape[:2] == shape:
+            rows = list(value[0, :end].split(lengths))
+            kept[key] = pad_sequence(rows, batch_first=True, padding_value=IGNORED if key == "labels" else 0)
+    return kept
+
+
+def _restarts_within(positions: Tensor, lengths: list[int]) -> bool:
+    return any((part.diff() != 1).any() for part in positions.split(lengths))
 
 
 def _without_text_mask(example: Any) -> Any:

@@ -34,6 +34,7 @@ class ResumingTrainer(Trainer):
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         check_parallelism(self)
+        _freeze_unsaved_weights(self.model)
         with holding_output_folder(self.args):
             recover_checkpoints(self.args)
             self.resumed_checkpoint = choose_checkpoint(Path(self.args.output_dir), resume_from_checkpoint)
@@ -96,6 +97,15 @@ def recover_checkpoints(args: Any) -> None:
     if args.should_save:
         settle_replacements(Path(args.output_dir))
     args.distributed_state.wait_for_everyone()
+
+
+def _freeze_unsaved_weights(model: Any) -> None:
+    """transformers loads Marian's table of positions as trainable, and leaves it out of what it saves."""
+    unsaved = getattr(model, "_keys_to_ignore_on_save", None) or ()
+    for name, weight in model.named_parameters():
+        if name in unsaved and weight.requires_grad:
+            weight.requires_grad_(False)
+            logger.info("%s stays as it is, since the model would be saved without it.", name)
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase
 
-from ...core.alpha import infer_alpha
 from ...core.engine import Engine
-from ...core.history import FILE_NAME, History
+from ...core.history import FILE_NAME, VALIDATION_SCORES, History
 from ...core.host import Host, Scores, Setup
 from ...core.plan import RunLength
 from ...errors import CCLError
@@ -24,7 +24,6 @@ from .frozen_weights import check_frozen_weights, sample_frozen_weights
 from .loss import TwoViewLoss
 from .scoring import Scorer, Survey
 from .second_view import second_view_of
-from .settings import PAPER_ALPHAS
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +51,7 @@ class Run(Host):
             check_frozen_weights(self._frozen, saved.get("frozen_weights", {}))
             self._check_difficulty_file(saved["curriculum"]["fixed"])
         self._target_tokens = saved["target_tokens"] if saved else self._survey.target.double().mean().item()
-        alpha = settings.ccl_alpha
-        if alpha is None:
-            alpha = infer_alpha(*PAPER_ALPHAS[settings.ccl_alpha_from], self._target_tokens)
+        alpha = settings.choose_alpha(self._target_tokens)
         self._loss.fuse_if_possible(self._scorer.first_batch(trainer.train_dataset), args.torch_compile)
         self._check_dropout()
 
@@ -91,8 +88,10 @@ class Run(Host):
         self.engine.after_update(math.ceil(epoch), epoch.is_integer())
 
     def after_evaluation(self, metrics: dict[str, float]) -> None:
-        if (loss := metrics.get(f"{self._valid_name}_loss")) is not None:
-            self.engine.after_validation({"loss": loss})
+        """With those that the user's compute_metrics gives, such as `bleu`."""
+        named = {name: metrics.get(f"{self._valid_name}_{name}") for name in VALIDATION_SCORES}
+        if scores := {name: score for name, score in named.items() if isinstance(score, Real)}:
+            self.engine.after_validation(scores)
 
     def after_epoch(self) -> None:
         """A callback may have stopped it midway. The best model is not loaded yet, so this is the time to probe."""
@@ -154,7 +153,7 @@ class Run(Host):
             return
         if "input_ids" not in (first := self._scorer.batch(self._trainer.train_dataset, 0, 1)):
             raise CCLError(
-                'This view changes text, and the batch has no input_ids; for speech use ccl_view="framemask".'
+                "This view changes text, and the batch has no input_ids; for speech use --ccl-view framemask."
             )
         if not survey.replaceable.any():
             raise CCLError(
@@ -183,8 +182,9 @@ class Run(Host):
         modules = self._trainer.model.named_modules()
         in_adapter = any("lora_dropout" in name and getattr(module, "p", 0) for name, module in modules)
         if not in_adapter and not self.views_differ():
+            view = "substitution" if self._trainer.model.main_input_name == "input_ids" else "framemask"
             raise CCLError(
-                "The model has no dropout, so the two views would be the same; use --ccl-view substitution, "
+                f"The model has no dropout, so the two views would be the same; use --ccl-view {view}, "
                 "or give the model or its LoRA adapter some dropout."
             )
 

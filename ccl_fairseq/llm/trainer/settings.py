@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any, get_args, get_type_hints
 
 from ...core import views
+from ...core.alpha import infer_alpha
 from ...core.settings import CCLSettings, check_choice, flag, setting
 from ...errors import CCLError
 
@@ -15,6 +16,8 @@ logger = logging.getLogger(__name__)
 VIEWS = ("substitution", "dropout")  # those of the package that suit text
 # Table 6: alpha, and the batch size that it was used with.
 PAPER_ALPHAS = {"alpaca-7b": (1.2e-4, 128), "alpaca-13b": (1.5e-4, 128), "alma": (1e-4, 8)}
+# For a pretrained translator, under ccl_alpha_from="translator". The paper tunes none.
+TRANSLATOR_ALPHA = 1.0
 # For each declared type, what a keyword may hold, and its name.
 _KINDS: dict[type, tuple[Any, str]] = {
     bool: (Integral, "True or False"),
@@ -28,7 +31,9 @@ _KINDS: dict[type, tuple[Any, str]] = {
 class TrainerSettings(CCLSettings):
     ccl_alpha: float | None = setting(None, "weight of the CL loss, in R-Drop's units (default: see ccl_alpha_from)")
     ccl_alpha_from: str = setting(
-        "alpaca-7b", "the paper's experiment that the default alpha is inferred from: alpaca-7b, alpaca-13b or alma"
+        "alpaca-7b",
+        "the paper's experiment that the default alpha is inferred from: alpaca-7b, alpaca-13b or alma; "
+        "or translator, for our value for pretrained translators",
     )
     ccl_view: str = setting("substitution", "how the second view differs: substitution, dropout, framemask or your own")
     ccl_substitution_prob: float = setting(0.01, "chance that a token of the prompt is replaced in the second view")
@@ -36,7 +41,7 @@ class TrainerSettings(CCLSettings):
     def check(self) -> None:
         self._check_types()
         super().check()
-        check_choice("ccl_alpha_from", self.ccl_alpha_from, PAPER_ALPHAS)
+        check_choice("ccl_alpha_from", self.ccl_alpha_from, [*PAPER_ALPHAS, "translator"])
         if not 0 < self.ccl_substitution_prob < 1:
             raise CCLError(f"--ccl-substitution-prob must lie between 0 and 1, not {self.ccl_substitution_prob}.")
         if self.ccl_strength is not None and self.ccl_substitution_prob != TrainerSettings.ccl_substitution_prob:
@@ -54,7 +59,7 @@ class TrainerSettings(CCLSettings):
     def warn_of_idle_settings(self) -> None:
         if self.ccl_view != "substitution" and self.ccl_substitution_prob != TrainerSettings.ccl_substitution_prob:
             logger.warning("--ccl-substitution-prob has no effect under --ccl-view %s.", self.ccl_view)
-        if self.ccl_alpha is not None and self.ccl_alpha_from != TrainerSettings.ccl_alpha_from:
+        if self.ccl_alpha is not None and self.ccl_alpha_from not in (TrainerSettings.ccl_alpha_from, "translator"):
             logger.warning("--ccl-alpha-from has no effect beside --ccl-alpha.")
 
     def _check_types(self) -> None:
@@ -67,6 +72,15 @@ class TrainerSettings(CCLSettings):
             is_number_for_path = name == "ccl_t_max" and isinstance(value, Real)
             if not (isinstance(value, accepted) or is_number_for_path) or (declared[0] is int and value % 1):
                 raise CCLError(f"{flag(name)} must be {kind}, not {value!r}.")
+
+    def choose_alpha(self, target_tokens: float) -> float:
+        """`target_tokens` is the mean over the training set."""
+        if self.ccl_alpha is not None:
+            return self.ccl_alpha
+        if self.ccl_alpha_from != "translator":
+            return infer_alpha(*PAPER_ALPHAS[self.ccl_alpha_from], target_tokens)
+        logger.info("Alpha is %g, the default for a pretrained translator. --ccl-alpha sets another.", TRANSLATOR_ALPHA)
+        return TRANSLATOR_ALPHA
 
     def make_view(self) -> views.View:
         default = self.ccl_substitution_prob if self.ccl_view == "substitution" else None

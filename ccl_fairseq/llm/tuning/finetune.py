@@ -20,29 +20,26 @@ from ..models import (
     choose_max_length,
     forget_decoding_defaults,
     highest_token,
-    load_config,
     load_model,
-    load_tokenizer,
 )
 from ..options import FinetuneOptions
 from ..provenance import check_base, check_tokenizer, describe_tuning
-from ..records.dataset import EncodedDataset, hold_out, pad_batch, padding_token
-from ..records.encoding import Encoder
-from ..records.prompts import Prompter, choose_template
-from ..records.reading import Example, parse_direction, read_examples
-from ..trainer.ccl_trainer import CCLTrainer, show_log
+from ..records.dataset import EncodedDataset, hold_out
+from ..trainer.ccl_trainer import CCLTrainer
 from ..trainer.checkpoints import saved_update
 from ..trainer.folder_lock import holding_output_folder
 from ..trainer.resuming import ResumingTrainer, recover_checkpoints
 from ..trainer.settings import TrainerSettings
-from .arguments import parse_training_flags
+from ..translators.validation import METRICS, ValidatingTrainer, Validation
+from .forms import Form, Prompts
 from .output_folder import check_is_ours, checkpoint_to_resume, write_description
+from .request import read_request
 from .saving import discard_draft, is_saved, save_model
 
 logger = logging.getLogger(__name__)
 
 # Resuming with another value of these would give a run that is neither.
-_FIXED_OPTIONS = ("dtype", "single_view", "lora_rank", "lora_alpha", "lora_dropout")
+_FIXED_OPTIONS = ("dtype", "single_view", "lora_rank", "lora_alpha", "lora_dropout", "add_language", "dropout")
 # The plugin's path is left out: no stored file may name code to run.
 _FIXED_FLAGS = (
     "seed",
@@ -61,11 +58,12 @@ _FIXED_FLAGS = (
 class _Data(NamedTuple):
     train: EncodedDataset
     valid: EncodedDataset
-    training_examples: list[Example]
+    training_examples: Sequence[Any]
+    validation: Validation | None
     records_in_file: int
 
 
-class _BaselineTrainer(ResumingTrainer):
+class _BaselineTrainer(ResumingTrainer, ValidatingTrainer):
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         """The Trainer would go on with a new optimiser, and start the learning rate's schedule again."""
         goes_on = self.state.global_step < self.state.max_steps
@@ -77,7 +75,7 @@ class _BaselineTrainer(ResumingTrainer):
         super()._load_optimizer_and_scheduler(checkpoint)
 
 
-class _RecordTrainer(CCLTrainer):
+class _RecordTrainer(CCLTrainer, ValidatingTrainer):
     def __init__(self, records_in_file: int, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._records_in_file = records_in_file
@@ -89,45 +87,50 @@ class _RecordTrainer(CCLTrainer):
 
 
 def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
-    args = parse_training_flags(flags, options.single_view)
-    show_log(args.should_log)
+    tune(options, *read_request(options, flags))
+
+
+def tune(
+    options: FinetuneOptions, args: Any, form: Form, examples: Sequence[Any], valid: Sequence[Any] | None
+) -> dict[str, float]:
+    """Returns the saved model's validation."""
     if args.disable_tqdm:
         disable_progress_bar()  # those for loading and saving weights
-    config, tokenizer = load_config(options.model), load_tokenizer(options.model)
-    choose_template(tokenizer, options.template)
-    encoder = Encoder(tokenizer, not config.is_encoder_decoder)
-    max_length = choose_max_length(options.max_length, config, options.model)
-    data = _read_datasets(options, encoder, max_length)
+    data = _encode(options, form, examples, valid)
     _check_batches(args, data.train, data.valid)
-    check_token_ids(max(map(highest_token, (data.train, data.valid))), config, options.model)
+    if isinstance(form, Prompts):
+        check_token_ids(max(map(highest_token, (data.train, data.valid))), form.config, options.model)
+    else:  # the model is yet to be given its new tokens
+        check_token_ids(form.tokenizer.vocab_size - 1, form.config, options.model)
     check_is_ours(Path(args.output_dir))  # before the lock leaves a file there
     with holding_output_folder(args):
         recover_checkpoints(args)
-        trainer = _tune(options, args, tokenizer, encoder.prompter, data)
+        trainer, scores = _train(options, args, form, data)
     logger.info("The model is in %s.", args.output_dir)
     trainer.accelerator.end_training()
+    return scores
 
 
-def _tune(options: FinetuneOptions, args: Any, tokenizer: Any, prompter: Prompter, data: _Data) -> Any:
+def _train(options: FinetuneOptions, args: Any, form: Form, data: _Data) -> tuple[Any, dict[str, float]]:
     folder, run = Path(args.output_dir), _describe(options, args, data.train, data.valid)
     checkpoint = checkpoint_to_resume(folder, run, args.resume_from_checkpoint)
     was_saved = checkpoint is not None and is_saved(folder, checkpoint, options.save_dtype)
     if checkpoint:
-        check_tokenizer(checkpoint, tokenizer)
+        check_tokenizer(checkpoint, form.tokenizer)
         check_base(checkpoint, options.model)
         logger.info("Resuming from %s.", checkpoint)
         args.eval_on_start = False
-    collate, trainer = functools.partial(pad_batch, padding=padding_token(tokenizer)), None
+    trainer = None
     try:
-        model = _build_model(options, args, prompter)
+        model = _build_model(options, args, form)
         kind = _BaselineTrainer if options.single_view else functools.partial(_RecordTrainer, data.records_in_file)
-        trainer = kind(model, args, collate, data.train, data.valid, processing_class=tokenizer)
+        trainer = kind(model, args, form.collate, data.train, data.valid, processing_class=form.processor)
+        trainer.validation = data.validation if data.validation and _can_translate(trainer) else None
         trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
         if args.should_save:
             discard_draft(folder)
-            tuned_with = describe_tuning(
-                tokenizer, data.training_examples, options.model if options.lora_rank else None
-            )
+            examples, base = data.training_examples, options.model if options.lora_rank else None
+            tuned_with = describe_tuning(form.tokenizer, examples, base) | form.description(examples)
             write_description(folder, run, [] if options.valid else sorted({*data.valid.records}), tuned_with)
         trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     except (ImportError, TypeError, ValueError) as error:
@@ -136,26 +139,35 @@ def _tune(options: FinetuneOptions, args: Any, tokenizer: Any, prompter: Prompte
             raise
         raise CCLError(f"The Trainer cannot start: {' '.join(str(error).split())}") from None
 
-    _report_validation(trainer)
+    scores = _report_validation(trainer)
     if not was_saved or saved_update(folder) != trainer.state.global_step:
         model.config.use_cache = True  # the Trainer turned it off
         save_model(trainer, getattr(torch, options.dtype), getattr(torch, options.save_dtype or options.dtype))
-    return trainer
+    return trainer, scores
 
 
-def _read_datasets(options: FinetuneOptions, encoder: Encoder, max_length: int) -> _Data:
-    direction = parse_direction(options.language_pair)
-    examples = read_examples(options.data, direction, for_training=True)
-    if options.valid is None:
-        (train, valid), name = hold_out(options.data, examples), "Validation (held out)"
+def _encode(options: FinetuneOptions, form: Form, examples: Sequence[Any], valid: Sequence[Any] | None) -> _Data:
+    max_length = choose_max_length(options.max_length, form.config, options.model)
+    train, valid_file = form.usable(options.data, examples), options.valid or options.data
+    if valid is None:
+        (train, valid), name = hold_out(options.data, train), "Validation (held out)"
     else:
-        train, valid, name = examples, read_examples(options.valid, direction, for_training=True), "Validation"
+        valid, name = form.usable(valid_file, valid), "Validation"
     return _Data(
-        EncodedDataset(options.data, train, encoder, max_length, "Training"),
-        EncodedDataset(options.valid or options.data, valid, encoder, max_length, name),
+        form.dataset(options.data, train, max_length, "Training"),
+        form.dataset(valid_file, valid, max_length, name),
         train,
+        form.validation(valid, max_length),
         examples[-1].record,
     )
+
+
+def _can_translate(trainer: Any) -> bool:
+    if not (trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled):
+        return True
+    if (trainer.args.metric_for_best_model or "").removeprefix("eval_") in METRICS:
+        raise CCLError("A sharded model is not validated by BLEU or chrF; use --metric_for_best_model loss.")
+    return False
 
 
 def _check_batches(args: Any, train: EncodedDataset, valid: EncodedDataset) -> None:
@@ -169,21 +181,25 @@ def _check_batches(args: Any, train: EncodedDataset, valid: EncodedDataset) -> N
             )
 
 
-def _build_model(options: FinetuneOptions, args: Any, prompter: Prompter) -> Any:
+def _build_model(options: FinetuneOptions, args: Any, form: Form) -> Any:
     set_seed(args.seed)  # LoRA's weights are drawn here
-    model = load_model(options.model, getattr(torch, options.dtype))
+    name = "dropout_rate" if hasattr(form.config, "dropout_rate") else "dropout"
+    settings = {} if options.dropout is None else {name: options.dropout}
+    model = load_model(options.model, getattr(torch, options.dtype), **settings)
     try:
         model.generation_config.validate(strict=True)
     except ValueError:
         logger.warning("transformers would refuse to save the model's own decoding defaults, so they are dropped.")
         forget_decoding_defaults(model)
-    model.generation_config.eos_token_id = prompter.stop_tokens(model.generation_config)
+    new_tokens = form.prepare(model)
     if options.lora_rank is None:
         return model
     from peft import LoraConfig, get_peft_model
 
+    task = "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM"
     lora = LoraConfig(
-        task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
+        task_type=task if model.main_input_name == "input_ids" else None,  # peft's tasks all pass input_ids on
+        trainable_token_indices=new_tokens or None,
         target_modules="all-linear",
         r=options.lora_rank,
         lora_alpha=options.lora_alpha or 2 * options.lora_rank,
@@ -208,19 +224,25 @@ def _stable_name(model: str) -> str:
     return str(Path(model).resolve()) if Path(model).exists() else model
 
 
-def _report_validation(trainer: Any) -> None:
-    def losses() -> dict[int, float]:
-        return {entry["step"]: entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry}
+def _report_validation(trainer: Any) -> dict[str, float]:
+    def validations() -> dict[int, dict[str, float]]:
+        return {entry["step"]: entry for entry in trainer.state.log_history if "eval_loss" in entry}
 
     state = trainer.state
-    if state.global_step not in losses():
-        trainer.evaluate()
     has_best = trainer.args.load_best_model_at_end and state.best_model_checkpoint is not None
+    if not has_best and state.global_step not in validations():
+        trainer.evaluate()
     last = state.best_global_step if has_best else state.global_step
-    if not math.isfinite(losses()[last]):
+    first, kept = validations().get(0), validations()[last]
+    if not math.isfinite(kept["eval_loss"]):
         raise CCLError(
-            f"The validation loss is {losses()[last]} after {last} updates, so no model was saved; "
+            f"The validation loss is {kept['eval_loss']} after {last} updates, so no model was saved; "
             "lower --learning_rate, and give another --output_dir."
         )
-    before = f"{losses()[0]:.4f} before tuning, and " if 0 in losses() else ""
-    logger.info("The validation loss is %s%.4f after %d updates.", before, losses()[last], last)
+    scores = {"num_updates": last}
+    for name, label, digits in (("loss", "loss", 4), ("bleu", "BLEU", 2), ("chrf", "chrF", 2)):
+        if (key := f"eval_{name}") in kept:
+            before = f"{first[key]:.{digits}f} before tuning, and " if first else ""
+            logger.info("The validation %s is %s%.*f after %d updates.", label, before, digits, kept[key], last)
+            scores[f"valid_{name}"] = kept[key]
+    return scores

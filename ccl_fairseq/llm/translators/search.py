@@ -1,0 +1,132 @@
+"""A translator's output for pairs, in their order."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from tqdm.auto import tqdm
+from transformers import GenerationMixin
+
+from ...errors import CCLError
+from ...evaluation.scores.hypotheses import listed
+from ..models import check_token_ids, context_length, forget_decoding_defaults
+from ..options import DecodingOptions
+from ..records.dataset import padding_token
+from ..records.encoding import Array
+from ..records.reading import Speech, Translation, blaming
+from .encoding import Pair, PairEncoder, pad_pairs
+from .family import Family, Frame
+
+logger = logging.getLogger(__name__)
+
+Input = tuple[int, dict[str, Array]]  # a pair's index, and its source or a part of its clip
+
+
+class Output(NamedTuple):
+    texts: list[str]
+    unfinished: list[int]  # the records whose search reached its limit
+
+
+class Search:
+    """`max_length` cuts long sources, as training does. Without it, one that the model cannot take is refused."""
+
+    def __init__(self, model: Any, family: Family, options: DecodingOptions, max_length: int | None = None) -> None:
+        self._model, self._family, self._options, self._max_length = model, family, options, max_length
+        self._encoder, self._positions = PairEncoder(family), context_length(model.config)
+
+    def __call__(self, pairs: Sequence[Pair], origin: Path | str) -> Output:
+        """An empty source keeps its place, with an empty translation."""
+        parts: list[list[str]] = [[] for _ in pairs]
+        unfinished = set()
+        with _plain_decoding(self._model), tqdm(None, "Translating", len(pairs), leave=False, disable=None) as bar:
+            for direction in dict.fromkeys(pair[1:3] for pair in pairs):
+                chosen = {index: pair for index, pair in enumerate(pairs) if pair[1:3] == direction}
+                inputs = self._clips(chosen) if self._family.reads_speech else self._sentences(chosen, origin)
+                while batch := list(itertools.islice(inputs, self._options.batch_size)):
+                    indices, sources = zip(*batch, strict=True)
+                    for index, tokens in zip(
+                        indices, self._tokens(sources, self._family.frame(*direction)), strict=True
+                    ):
+                        text, is_finished = self._text(tokens)
+                        parts[index].append(text)
+                        unfinished |= set() if is_finished else {pairs[index].record}
+                    bar.update(len(batch))
+        return Output([" ".join(filter(None, each)) for each in parts], sorted(unfinished))
+
+    def _sentences(self, pairs: dict[int, Pair], origin: Path | str) -> Iterator[Input]:
+        inputs = []
+        for index, pair in pairs.items():
+            if isinstance(pair, Translation) and pair.source.strip():
+                with blaming(origin, pair.record):
+                    columns, _ = self._encoder.source(pair, self._max_length)
+                    if self._positions is not None and (length := len(columns["input_ids"])) > self._positions:
+                        raise CCLError(f"its {length} tokens exceed the model's {self._positions}; split it up")
+                check_token_ids(int(columns["input_ids"].max()), self._model.config, self._family.name)
+                inputs.append((index, columns))
+        return iter(sorted(inputs, key=lambda each: -len(each[1]["input_ids"])))  # little padding
+
+    def _clips(self, pairs: dict[int, Pair]) -> Iterator[Input]:
+        from .speech import features, read_signal, windows
+
+        extractor, long = self._family.processor.feature_extractor, []
+        for index, pair in pairs.items():
+            assert isinstance(pair, Speech)
+            parts = list(windows(read_signal(pair.source, extractor), extractor))
+            long += [pair.record] * (len(parts) > 1)
+            yield from ((index, features(part, extractor)) for part in parts)
+        if long:
+            logger.warning(
+                "%d clips are over the model's %d seconds, so each was translated in parts, divided at pauses "
+                "(input %s).",
+                *(len(long), extractor.chunk_length, listed(long)),
+            )
+
+    def _tokens(self, sources: Sequence[dict[str, Array]], frame: Frame) -> list[list[int]]:
+        model, options, tokenizer = self._model, self._options, self._family.tokenizer
+        inputs: dict[str, Any] = pad_pairs(sources, padding_token(tokenizer))
+        start, forced = [frame.decoder_start, *frame.before_target], {}
+        if self._family.reads_speech:
+            inputs = {"input_features": inputs["input_features"].to(model.dtype)}
+            inputs["decoder_input_ids"] = torch.tensor([start] * len(sources))
+        elif frame.before_target:  # as a generated token, which counts in a beam's length
+            forced = {"forced_bos_token_id": frame.before_target[0]}
+        room = options.max_new_tokens + len(start)
+        sampling = {"temperature": options.temperature, "top_k": 0} if options.temperature else {}
+        # Whisper's own generate would look for timestamps and languages.
+        output = GenerationMixin.generate(
+            model,
+            **{key: value.to(model.device) for key, value in inputs.items()},
+            max_length=min(room, self._positions or room),
+            num_beams=options.beam,
+            do_sample=bool(sampling),
+            use_cache=True,
+            decoder_start_token_id=frame.decoder_start,
+            eos_token_id=tokenizer.eos_token_id,
+            pad_token_id=padding_token(tokenizer),
+            **forced,
+            **sampling,
+        )
+        return output[:, len(start) :].tolist()
+
+    def _text(self, tokens: list[int]) -> tuple[str, bool]:
+        tokenizer, languages = self._family.tokenizer, {*self._family.language_ids.values()}
+        words = list(itertools.takewhile(tokenizer.eos_token_id.__ne__, tokens))
+        text = tokenizer.decode([token for token in words if token not in languages], skip_special_tokens=True)
+        return " ".join(text.splitlines()).strip(), len(words) < len(tokens)
+
+
+@contextmanager
+def _plain_decoding(model: Any) -> Iterator[None]:
+    """A model in training is saved with its own defaults. A forced end would hide that a translation was cut off."""
+    own = model.generation_config
+    forget_decoding_defaults(model)
+    plain = model.generation_config
+    plain.forced_eos_token_id = plain.forced_bos_token_id = None
+    try:
+        yield
+    finally:
+        model.generation_config = own

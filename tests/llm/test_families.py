@@ -1,0 +1,159 @@
+"""Each family of translators against its own documented usage, and the languages' codes."""
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModelForSeq2SeqLM, AutoModelForSpeechSeq2Seq, AutoProcessor, AutoTokenizer, GenerationMixin
+from translator_runs import PAIRS, tone
+
+from ccl_fairseq.errors import CCLError
+from ccl_fairseq.llm.options import DecodingOptions
+from ccl_fairseq.llm.records.reading import Speech, Translation
+from ccl_fairseq.llm.trainer.batches import TEXT_MASK
+from ccl_fairseq.llm.translators import is_translator, load_translator
+from ccl_fairseq.llm.translators.encoding import PairEncoder
+from ccl_fairseq.llm.translators.languages import split_pair
+from ccl_fairseq.llm.translators.reading import whole_clip
+from ccl_fairseq.llm.translators.recognition import load_family
+from ccl_fairseq.llm.translators.speech import windows
+from ccl_fairseq.llm.tuning.forms import OwnForm
+
+# For English to German: the tokeniser's languages, what is typed before a source, and generate's first token.
+DOCUMENTED = {
+    "marian": ({}, "", {}),
+    "marian_multi": ({}, ">>deu<< ", {}),
+    "m2m100": ({"src_lang": "en", "tgt_lang": "de"}, "", {"forced_bos_token_id": "__de__"}),
+    "nllb": ({"src_lang": "eng_Latn", "tgt_lang": "deu_Latn"}, "", {"forced_bos_token_id": "deu_Latn"}),
+    "mbart": ({"src_lang": "en_XX", "tgt_lang": "de_DE"}, "", {"decoder_start_token_id": "de_DE"}),
+    "mbart50": ({"src_lang": "en_XX", "tgt_lang": "de_DE"}, "", {"forced_bos_token_id": "de_DE"}),
+    "t5": ({}, "translate English to German: ", {}),
+}
+SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
+
+
+def our_batch(family, pairs, max_length=40):
+    form = OwnForm(family)
+    dataset = form.dataset("pairs", pairs, max_length, "Training")
+    return form.collate([dataset[index] for index in range(len(pairs))])
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_inputs_labels_loss_and_search_equal_the_documented_usage(name, published, monkeypatch):
+    (languages, prefix, first), folder = DOCUMENTED[name], published(name)
+    tokenizer = AutoTokenizer.from_pretrained(folder, **languages)
+    theirs = tokenizer([prefix + text for text in SOURCES], text_target=TARGETS, padding=True, return_tensors="pt")
+    theirs["labels"] = theirs.labels.masked_fill(theirs.labels == tokenizer.pad_token_id, -100)
+    family = load_family(str(folder))
+    ours = our_batch(family, [Translation(1, *family.direction("en", "de"), *pair) for pair in PAIRS], 64)
+    assert {key: ours[key].tolist() for key in theirs} == {key: value.tolist() for key, value in theirs.items()}
+    model = AutoModelForSeq2SeqLM.from_pretrained(folder)
+    assert model(**ours).loss.item() == pytest.approx(model(**theirs).loss.item())
+
+    del theirs["labels"]
+    settings = {key: tokenizer.convert_tokens_to_ids(token) for key, token in first.items()}
+    model.generation_config.forced_eos_token_id = None
+    length = 6 + ("forced_bos_token_id" in first)
+    output = model.generate(**theirs, **settings, num_beams=2, max_new_tokens=length)
+    ours, stock = [], GenerationMixin.generate
+    monkeypatch.setattr(GenerationMixin, "generate", lambda *args, **kw: ours.append(stock(*args, **kw)) or ours[-1])
+    translator = load_translator(folder, "en", "de", DecodingOptions(beam=2, max_new_tokens=6))
+    assert translator.translate([*SOURCES, " "])[3:] == [""] and is_translator(folder)
+    assert sorted(ours[0].tolist()) == sorted(output.tolist())  # as ids, since these models write no words
+
+
+@pytest.mark.parametrize(
+    ("pair", "language", "task"),
+    [("de-en", "de", "translate"), ("de-de", "de", "transcribe"), ("qu-es", "es", "transcribe")],
+)
+def test_whisper_equals_its_documented_usage(pair, language, task, published, tmp_path):
+    folder, signal = published("whisper"), tone(440, 0.5)
+    soundfile.write(tmp_path / "a.wav", signal, 16_000, "FLOAT")
+    processor = AutoProcessor.from_pretrained(folder, language=language, task=task)
+    features = processor(signal, sampling_rate=16_000, return_tensors="pt").input_features
+    labels = processor.tokenizer(TARGETS[0], return_tensors="pt").input_ids[:, 1:]  # the model adds the start
+    family = load_family(str(folder))
+    ours = our_batch(
+        family, [Speech(1, *family.direction(*split_pair(pair)), whole_clip(tmp_path / "a.wav"), TARGETS[0])]
+    )
+    assert torch.equal(ours["input_features"], features) and torch.equal(ours["labels"], labels)
+    assert ours["attention_mask"].tolist() == [[1] * 50 + [0] * 50]
+    model = AutoModelForSpeechSeq2Seq.from_pretrained(folder)
+    assert model(**ours).loss.item() == pytest.approx(model(features, labels=labels).loss.item())
+    output = model.generate(features, language=language, task=task, max_new_tokens=5)
+    translator = load_translator(folder, *split_pair(pair), DecodingOptions(max_new_tokens=5))
+    assert translator.translate_clips([tmp_path / "a.wav"]) == [
+        processor.decode(output[0], skip_special_tokens=True).strip()
+    ]
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_a_text_stays_text_and_its_frame_is_never_cut(name, published):
+    family = load_family(str(published(name)))
+    encoder, direction = PairEncoder(family), family.direction("en", "de")
+    whole = encoder.for_training(Translation(1, *direction, *PAIRS[1]), 64).columns
+    marks = whole["input_ids"][~whole[TEXT_MASK]].tolist()
+    text = ">>nld<< a </s> deu_Latn de_DE __de__ <pad> " * 2
+    cut = encoder.for_training(Translation(1, *direction, text, text), 25)
+    ids, is_text = cut.columns["input_ids"], cut.columns[TEXT_MASK]
+    assert len(ids) == len(cut.columns["labels"]) == 25 and cut.prompt_tokens_cut > 0 < cut.response_tokens_cut
+    assert ids[~is_text].tolist() == marks and cut.columns["labels"][-1] == whole["labels"][-1]
+    forbidden = {family.tokenizer.eos_token_id, family.tokenizer.pad_token_id, *family.language_ids.values()}
+    assert not forbidden & {*ids[is_text].tolist()}
+
+
+@pytest.mark.parametrize(
+    ("name", "pair", "codes"),
+    [
+        ("nllb", "de-en", "deu_Latn eng_Latn"),
+        ("nllb", "zh-ar", "zho_Hans arb_Arab"),
+        ("nllb", "zh-TW-zho_Hans", "zho_Hant zho_Hans"),
+        ("nllb", "SW-FA", "swh_Latn pes_Arab"),
+        ("mbart50", "deu_Latn-pt_BR", "de_DE pt_XX"),
+        ("m2m100", "zho_Hant-tgl", "zh tl"),
+        ("marian", "eng-de_DE", "en de"),
+        ("marian_multi", "en-nl", "en nld"),
+        ("t5", "deu-zh_CN", "German Chinese"),
+        ("whisper", "jv-eng", "jw en"),
+    ],
+)
+def test_a_language_is_found_under_the_models_own_code(name, pair, codes, published):
+    family = load_family(str(published(name)))
+    assert family.direction(*split_pair(pair)) == family.direction(*codes.split()) == tuple(codes.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "pair", "message"),
+    [
+        ("nllb", "es-qu", r"no target language 'qu'; the nearest are quy_Latn.*--add_language\.$"),
+        ("nllb", "deu_Cyrl-en", r"nearest are deu_Latn \(German\)"),
+        ("mbart", "zh_TW-en", "nearest are zh_CN"),
+        ("marian", "de-en", r"no source language 'de'; the nearest are en \(English\)\."),
+        ("marian_multi", "en-fr", "nearest are (nld|deu)"),
+        ("t5", "es-hch", "no target language 'hch'"),
+        ("t5", "en-eng", "one language"),
+        ("whisper", "qu-en", "no source language 'qu'"),
+    ],
+)
+def test_a_language_that_the_model_lacks_is_refused(name, pair, message, published):
+    with pytest.raises(CCLError, match=message):
+        load_translator(published(name), *split_pair(pair))
+
+
+def test_what_is_no_translator(tmp_path):
+    from llm_runs import write_tiny_model
+
+    (tmp_path / "checkpoint_best.pt").touch()
+    assert not any(map(is_translator, (tmp_path, tmp_path / "checkpoint_best.pt", write_tiny_model(tmp_path / "llm"))))
+
+
+@given(st.integers(0, 500), st.integers(0, 99))
+def test_a_long_clips_parts_fit_the_window_and_lose_nothing(length, seed):
+    extractor = type("Extractor", (), {"n_samples": 90, "sampling_rate": 40})
+    signal = 1 + np.random.default_rng(seed).random(length)
+    signal[70:78] = 0
+    parts = list(windows(signal, extractor))
+    assert all(0 < len(part) <= 90 for part in parts) and np.array_equal(np.concatenate([[], *parts]), signal)
+    assert length <= 90 or parts[0][-1] == parts[1][0] == 0
