@@ -58,6 +58,7 @@ nav:
       - Scoring: scoring.md
       - Reports and difficulty: report.md
       - Tuning language models: llm.md
+      - Pretrained translators: pretrained.md
       - CCLTrainer: trainer.md
       - Benchmarking language models: benchmarks.md
   - Extending:

@@ -43,7 +43,7 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
     if chosen_view.acts_on in ("frames", "ciphertexts"):
         raise CCLError(f"The view {settings.ccl_view} acts on {chosen_view.acts_on}, which records do not have.")
     family = unless_prompted(load_family(name))
-    records: list[Any]
+    records: Sequence[Any]
     if family is None:
         records = read_examples(options.data, parse_direction(options.language_pair), for_training=True)
     elif family.reads_speech:
@@ -90,14 +90,14 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
     return Sentences(dataset.records, records[-1].record, columns, score, _curriculum(name) if trained_on else None)
 
 
-def _of_split(examples: list[Example], split: str, held_out: set[int]) -> list[Example]:
+def _of_split(examples: Sequence[Example], split: str, held_out: set[int]) -> Sequence[Example]:
     """A run that held records out of its file has two splits in it. Otherwise a file is one split."""
     if not held_out or split not in ("train", "valid"):
         return examples
     return [example for example in examples if (example.record in held_out) == (split == "valid")] or examples
 
 
-def _texts(examples: list[Example]) -> dict[str, list[str]]:
+def _texts(examples: Sequence[Example]) -> dict[str, list[str]]:
     def prompt(example: Example) -> str:
         if isinstance(example, Translation):
             return example.source

@@ -115,7 +115,8 @@ class Search:
     def _text(self, tokens: list[int]) -> tuple[str, bool]:
         tokenizer, languages = self._family.tokenizer, {*self._family.language_ids.values()}
         words = list(itertools.takewhile(tokenizer.eos_token_id.__ne__, tokens))
-        text = tokenizer.decode([token for token in words if token not in languages], skip_special_tokens=True)
+        quiet = {"clean_up_tokenization_spaces": False} if self._family.reads_speech else {}  # or it warns of that
+        text = tokenizer.decode([token for token in words if token not in languages], skip_special_tokens=True, **quiet)
         return " ".join(text.splitlines()).strip(), len(words) < len(tokens)
 
 
