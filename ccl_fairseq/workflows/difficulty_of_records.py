@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
@@ -43,13 +43,12 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
     if chosen_view.acts_on in ("frames", "ciphertexts"):
         raise CCLError(f"The view {settings.ccl_view} acts on {chosen_view.acts_on}, which records do not have.")
     family = unless_prompted(load_family(name))
-    records: Sequence[Any]
     if family is None:
         records = read_examples(options.data, parse_direction(options.language_pair), for_training=True)
     elif family.reads_speech:
         raise CCLError(f"{name} reads speech, and ccl difficulty scores only a transformers model's text.")
     else:
-        records = read_pairs(family, options.data, options.language_pair, for_training=True)
+        records = cast(list[Example], read_pairs(family, options.data, options.language_pair, for_training=True))
     family = family_for(records, family)
     examples = _of_split(records, options.split, set(description.get("held_out_records", ())))
 
