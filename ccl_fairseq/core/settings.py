@@ -162,7 +162,7 @@ class CCLSettings:
         """A recipe does so only on request, and one view has no CL loss to weigh by."""
         if self.ccl_schedule is not None or self.ccl_t_max is not None:
             return self.ccl_schedule != "off"
-        return self.ccl_recipe is None and not self._has_one_view
+        return self.ccl_recipe is None and not self.has_one_view
 
     @property
     def has_stages(self) -> bool:
@@ -170,7 +170,7 @@ class CCLSettings:
         return any((*given, self.ccl_recipe, self.ccl_average, self.ccl_drop_implausible))
 
     @property
-    def _has_one_view(self) -> bool:
+    def has_one_view(self) -> bool:
         return (views := self.curve("views")) is not None and views.values == {1}
 
     @property
@@ -211,7 +211,7 @@ class CCLSettings:
                 raise CCLError(f"The values of {flag('ccl_' + name)} must lie between 0 and {most:,}, not {curve}.")
         if (views := self.curve("views")) and not views.values <= {1, 2}:
             raise CCLError(f"The values of --ccl-views must be 1 or 2, not {views}.")
-        if self._has_one_view and self.weighs_sentences:
+        if self.has_one_view and self.weighs_sentences:
             raise CCLError("--ccl-views 1 has no CL loss for a schedule to weigh by; use --ccl-schedule off.")
         if self.ccl_average is not None and not 0 <= self.ccl_average <= 1:
             raise CCLError(f"--ccl-average is a share of the updates, such as 0.05, not {self.ccl_average}.")

@@ -8,6 +8,7 @@ from pages import code_blocks
 
 from ccl_fairseq.core import View, register_view
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.llm.trainer import loss
 from ccl_fairseq.llm.trainer.batches import IDS
 from ccl_fairseq.llm.trainer.second_view import Substitution
 
@@ -109,3 +110,22 @@ def test_each_draw_of_a_probe_is_another():
 def test_refusals(settings, cause, tmp_path):
     with pytest.raises(CCLError, match=cause):
         trained(tmp_path, tiny_model(), **settings)
+
+
+@pytest.mark.parametrize("kind", ["llama", "t5", "marian"])
+def test_simcut_under_stages_cuts_off_both_sides_and_resumes_exactly(kind, tmp_path, monkeypatch):
+    settings = {"ccl_recipe": "staged", "ccl_view": "cutoff", "ccl_strength": 0.5, "ccl_divergence": "simcut"}
+    settings |= {"ccl_views": "1,2@0.25", "max_steps": 4, "save_strategy": "steps", "save_steps": 2}
+    cut_layers, original = set(), loss.cutting_off
+    monkeypatch.setattr(loss, "cutting_off", lambda layers, rates: cut_layers.update(layers) or original(layers, rates))
+    whole = trained(tmp_path / "whole", steady(kind), **settings)
+    stacks = [whole.model] if kind == "llama" else [whole.model.get_encoder(), whole.model.get_decoder()]
+    assert cut_layers == {stack.get_input_embeddings() for stack in stacks}
+    assert [each > 0 for each in logged(whole, "cl_loss")] == [False, True, True, True]
+    resumed = trained(tmp_path / "resumed", steady(kind), resume=tmp_path / "whole/checkpoint-2", **settings)
+    assert_same_weights(whole, resumed, 0)
+
+
+def test_a_part_that_only_fairseq_has_is_refused(tmp_path):
+    with pytest.raises(CCLError, match="--ccl-reversed cannot be used here: only fairseq has it"):
+        trained(tmp_path, tiny_model(), ccl_reversed=0.5)

@@ -1,7 +1,8 @@
 """Eq. 6 for a transformers model: both views in one forward pass, and the loss on the response tokens."""
 
+import functools
 import math
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -12,10 +13,11 @@ from ...core.batch_plan import BatchPlan
 from ...core.consistency_loss import ConsistencyLoss
 from ...core.inputs import stacked
 from ...core.loss import ROUNDING_CL, SentenceLosses
+from ...core.noise import cutoff_rates, cutting_off
 from ...core.views import DropoutView
 from .batches import IDS, IGNORED, TEXT_MASK, Batch, next_labels
 from .head import fused_loss_of
-from .second_view import SecondView
+from .second_view import SecondView, ordinary_types
 from .settings import TrainerSettings
 
 
@@ -28,8 +30,14 @@ class TwoViewLoss:
     """`substitution` is any second view. With none the views are the same input, and differ by their dropout."""
 
     def __init__(
-        self, model: Any, settings: TrainerSettings, substitution: SecondView | None, smoothing: float
+        self,
+        model: Any,
+        settings: TrainerSettings,
+        substitution: SecondView | None,
+        smoothing: float,
+        tokenizer: Any = None,
     ) -> None:
+        self._tokenizer = tokenizer
         self._model, self._settings, self._second = model, settings, substitution
         self._options: dict[str, Any] = {"label_smoothing": smoothing, "divergence": settings.ccl_divergence}
         self._causal = not model.config.is_encoder_decoder
@@ -56,10 +64,25 @@ class TwoViewLoss:
         if plan.views == 2:
             (second.view if second else DropoutView()).check_noise(plan)
             inputs = stacked(inputs, inputs | (second.changed_inputs(batch, plan) if second else {}))
-        with second.embeddings(batch, plan) if second else nullcontext():
+        with second.embeddings(batch, plan) if second else nullcontext(), self._cutoff(plan):
             target = next_labels(batch, self._causal)
             losses = self._loss.of_model(lambda: wrapped(**inputs, return_dict=True).logits, target, plan)
         return losses.total, self._scores(losses.sentences)
+
+    def _cutoff(self, plan: BatchPlan) -> AbstractContextManager[None]:
+        rates = cutoff_rates(plan, self._second.view if self._second else None)
+        if rates is None:
+            return nullcontext()
+        stacks = [self._model] if self._causal else [self._model.get_encoder(), self._model.get_decoder()]
+        reads_text = (
+            stack for stack in stacks if not isinstance(stack.get_input_embeddings(), torch.nn.Conv1d)
+        )  # Whisper
+        layers = {stack.get_input_embeddings(): self._is_ordinary.to(rates.device) for stack in reads_text}
+        return cutting_off(layers, rates.flatten())
+
+    @functools.cached_property
+    def _is_ordinary(self) -> Tensor:
+        return ordinary_types(self._model, self._tokenizer)
 
     def _scores(self, scores: SentenceLosses) -> SentenceLosses:
         """An example with no target has no score. Nor has one under LoRA's dropout while the adapter is still 0."""

@@ -37,7 +37,9 @@ class Run(Host):
         self._valid_name, self._valid = first_validation_set(trainer.eval_dataset)
         self._sums = torch.zeros(3, device=args.device)  # of the CL loss, the NLL and the tokens since the last log
         self._second = second_view_of(trainer.model, _tokenizer(trainer), settings.make_view(), args.seed)
-        self._loss = TwoViewLoss(trainer.model, settings, self._second, args.label_smoothing_factor)
+        self._loss = TwoViewLoss(
+            trainer.model, settings, self._second, args.label_smoothing_factor, _tokenizer(trainer)
+        )
         self._scorer = Scorer(trainer, self._loss)
 
         record = saved.get("data") if saved and trainer.check_resumed_data else None  # the first release kept none
@@ -53,7 +55,8 @@ class Run(Host):
         self._target_tokens = saved["target_tokens"] if saved else self._survey.target.double().mean().item()
         alpha = settings.choose_alpha(self._target_tokens)
         self._loss.fuse_if_possible(self._scorer.first_batch(trainer.train_dataset), args.torch_compile)
-        self._check_dropout()
+        if not settings.has_one_view:
+            self._check_dropout()
 
         writes = args.should_save and trainer.state.global_step < trainer.state.max_steps  # a finished run's file stays
         setup = Setup(
@@ -67,6 +70,7 @@ class Run(Host):
             group=self._group,
             description={"criterion": f"ccl_{settings.ccl_view}"},
             sorter=FastSorter(),
+            obstacle_to=lambda part: None if part == "cutoff" else "only fairseq has it, and not the Trainer",
         )
         if saved and (earlier := saved.get("view", settings.ccl_view)) != settings.ccl_view:
             logger.warning("The checkpoint's difficulties come from the view %s, not %s.", earlier, settings.ccl_view)

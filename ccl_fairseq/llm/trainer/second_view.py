@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...core.batch_plan import BatchPlan
 from ...core.inputs import changed_speech, changing_embeddings
-from ...core.views import Source, SubstitutionView, View
+from ...core.views import CutoffView, Source, SubstitutionView, View
 from ...errors import CCLError
 from ..records.prompts import as_ids, special_tokens
 from .batches import IDS, TEXT_MASK, Batch, prompt_mask
@@ -27,7 +27,7 @@ class SecondView:
         self._causal = not model.config.is_encoder_decoder
         self.reads_text = view.acts_on != "frames"
         if self.reads_text:
-            self._is_ordinary = _ordinary_types(model, tokenizer)
+            self._is_ordinary = ordinary_types(model, tokenizer)
             self._ordinary = self._is_ordinary.nonzero()[:, 0]
 
     def replaceable(self, batch: Batch) -> Tensor:
@@ -43,7 +43,7 @@ class SecondView:
 
     def embeddings(self, batch: Batch, plan: BatchPlan) -> AbstractContextManager[None]:
         """Run the model on both views within this."""
-        if self.view.acts_on != "embeddings":
+        if self.view.acts_on != "embeddings" or isinstance(self.view, CutoffView):
             return nullcontext()
         layer = (self._model if self._causal else self._model.get_encoder()).get_input_embeddings()
         rows = len(plan.ids) + torch.arange(len(plan.ids), device=plan.ids.device)
@@ -82,7 +82,7 @@ def second_view_of(model: Any, tokenizer: Any, view: View, seed: int) -> SecondV
     return None if view.acts_on is None else SecondView(model, tokenizer, view, seed)
 
 
-def _ordinary_types(model: Any, tokenizer: Any) -> Tensor:
+def ordinary_types(model: Any, tokenizer: Any) -> Tensor:
     """Not the special tokens, nor the spare rows that an embedding is padded with."""
     config = model.config.get_text_config()
     ordinary = torch.ones(max(config.vocab_size, model.get_input_embeddings().weight.shape[0]), dtype=torch.bool)

@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 from ...core import views
 from ...core.alpha import infer_alpha
-from ...core.settings import CCLSettings, check_choice, flag, setting
+from ...core.settings import CURVES, CCLSettings, check_choice, flag, setting
 from ...errors import CCLError
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,9 @@ class TrainerSettings(CCLSettings):
         "the paper's experiment that the default alpha is inferred from: alpaca-7b, alpaca-13b or alma; "
         "or translator, for our value for pretrained translators",
     )
-    ccl_view: str = setting("substitution", "how the second view differs: substitution, dropout, framemask or your own")
+    ccl_view: str = setting(
+        "substitution", "how the second view differs: substitution, dropout, cutoff, framemask or your own"
+    )
     ccl_substitution_prob: float = setting(0.01, "chance that a token of the prompt is replaced in the second view")
 
     def check(self) -> None:
@@ -46,12 +48,10 @@ class TrainerSettings(CCLSettings):
             raise CCLError(f"--ccl-substitution-prob must lie between 0 and 1, not {self.ccl_substitution_prob}.")
         if self.ccl_strength is not None and self.ccl_substitution_prob != TrainerSettings.ccl_substitution_prob:
             raise CCLError("--ccl-strength would replace --ccl-substitution-prob; drop one.")
-        if self.ccl_view in ("substitution", "framemask") and (self.ccl_strength or 0) > 1:
-            raise CCLError(f"--ccl-strength is a share under {self.ccl_view}, so at most 1, not {self.ccl_strength}.")
-        if self.make_view().acts_on == "ciphertexts":
+        if (needs := self.make_view().acts_on) in ("ciphertexts", "subwords"):
             raise CCLError(
-                f"--ccl-view must be one of {', '.join(VIEWS)}, framemask or your own: "
-                f"{self.ccl_view} needs ciphertexts, which only fairseq's data has."
+                f"--ccl-view must be one of {', '.join(VIEWS)}, cutoff, framemask or your own: "
+                f"{self.ccl_view} needs the {needs} that only fairseq's data has."
             )
         if self.measure in ("objects", "frames"):
             raise CCLError(f"Text has no {self.measure} to measure; give your own counts as --ccl-difficulty-file.")
@@ -69,8 +69,8 @@ class TrainerSettings(CCLSettings):
             if value is None and (type(None) in declared or declared[0] is bool):
                 continue
             accepted, kind = _KINDS[declared[0]]
-            is_number_for_path = name == "ccl_t_max" and isinstance(value, Real)
-            if not (isinstance(value, accepted) or is_number_for_path) or (declared[0] is int and value % 1):
+            takes_a_number_too = name.removeprefix("ccl_") in ("t_max", *CURVES) and isinstance(value, Real)
+            if not (isinstance(value, accepted) or takes_a_number_too) or (declared[0] is int and value % 1):
                 raise CCLError(f"{flag(name)} must be {kind}, not {value!r}.")
 
     def choose_alpha(self, target_tokens: float) -> float:
