@@ -12,7 +12,6 @@ from ..evaluation.options import SplitOptions
 from ..huggingface import require_extra
 from ..llm.options import DTYPE_HELP, DTYPES
 from .finetune import either_spelling
-from .repeats import GivenFlags
 from .score import print_notes
 
 _GIVEN_ONCE = ("split", "data", "out", "criterion", "image_features", "user_dir", "ccl_plugin", "language_pair")
@@ -38,14 +37,14 @@ def add_parser(commands: Any) -> None:
     add("language_pair", "-l", metavar="SRC-TGT", help="for a language model, as in ccl finetune")
     add("max_length", type=int, metavar="N", help="for a language model, truncate an example to N tokens")
     add("dtype", choices=DTYPES, help=f"for a language model, the {DTYPE_HELP}")
-    parser.set_defaults(run=_run, given=GivenFlags(parser, *_GIVEN_ONCE))
+    parser.refuse_repeats(*_GIVEN_ONCE)
+    parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> None:
     from ..evaluation.difficulty.scoring import write_difficulties
     from ..evaluation.difficulty.table import check_replaceable
 
-    args.given.refuse_lost_values(args, *_GIVEN_ONCE)
     if args.ccl_plugin is not None:
         load_plugin(args.ccl_plugin)
     if args.draws < 1:

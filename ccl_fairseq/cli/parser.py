@@ -1,20 +1,33 @@
-"""argparse, but a value that a repeated flag replaces is named."""
+"""argparse keeps the last of a repeated flag. Here the others are named, refused or joined, and never just lost."""
 
 import argparse
 from typing import Any
 
-from ..errors import note
+from ..errors import CCLError, note
+
+
+def values_given(args: argparse.Namespace, name: str) -> list[Any]:
+    """Each different value that the command line has for a flag, in order. Empty if it was left at its default."""
+    return getattr(args, "_given", {}).get(name, [])
 
 
 class _StoreAction(argparse.Action):
-    """The last value still counts, since scripts override their own flags that way."""
-
-    _given: Any = None
+    on_repeat = "note"  # the last value counts, since scripts override their own flags that way
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
-        if flag and self._given not in (None, values):
-            note(f"{flag} is given more than once; {values} is used, and {self._given} is not.")
-        self._given = values
+        given = vars(namespace).setdefault("_given", {}).setdefault(self.dest, [])
+        if self.on_repeat != "note" and values == "":
+            raise CCLError(f"{flag} is empty; give it a value, or drop it.")
+        if given and self.on_repeat == "refuse":
+            takes_several = isinstance(values, list)
+            earlier, kept = (getattr(namespace, self.dest), values) if takes_several else (given, [values])
+            if lost := [value for value in earlier if value not in kept]:
+                remedy = "list all its values after one" if takes_several else "it takes one value, so give it once"
+                raise CCLError(f"{flag} is given twice, and {lost[0]} would be ignored; {remedy}.")
+        if given and self.on_repeat == "note" and (last := getattr(namespace, self.dest)) != values:
+            note(f"{flag} is given more than once; {values} is used, and {last} is not.")
+        if values not in given:
+            given.append(values)
         setattr(namespace, self.dest, values)
 
 
@@ -22,3 +35,16 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.register("action", None, _StoreAction)
+
+    def refuse_repeats(self, *names: str) -> None:
+        """For flags that name inputs and outputs."""
+        self._on_repeat("refuse", names)
+
+    def join_repeats(self, *names: str) -> None:
+        """For flags of which the command uses all the `values_given`."""
+        self._on_repeat("join", names)
+
+    def _on_repeat(self, policy: str, names: tuple[str, ...]) -> None:
+        for action in self._actions:
+            if isinstance(action, _StoreAction) and action.dest in names:
+                action.on_repeat = policy

@@ -7,14 +7,16 @@ from typing import Any
 from ..core.settings import flag, from_mapping
 from ..data.cipher import ALPHABETS
 from ..data.folder import TOKENIZER_FILE, read_manifest, subword_model_in
-from ..data.options import TextOptions
+from ..data.options import Layout, TextOptions
 from ..errors import CCLError
+from .corpora import CORPUS_HELP, add_layout, layout_of
+from .parser import Parser, values_given
 from .prepare import add_output, print_filtered
-from .repeats import GivenFlags
 
 _FAIRSEQ_MAX_POSITIONS = 1024
 _CHARACTERS_SHOWN = 10
-_GIVEN_ONCE = ("train", "valid", "test", "out", "tokenizer", "vocabulary_from", "cipher_keys")
+_SPLITS = ("train", "valid", "test")
+_GIVEN_ONCE = ("out", "tokenizer", "vocabulary_from", "cipher_keys")
 _OF_SENTENCEPIECE = ("vocab_size", "character_coverage")
 
 
@@ -29,16 +31,18 @@ def _add_text(kinds: Any) -> None:
         "text",
         help="parallel text",
         description="Learn a joint subword model and write a folder that stock fairseq reads. "
-        "PREFIX stands for the UTF-8 files PREFIX.SOURCE and PREFIX.TARGET, plain or .gz, one sentence a line. "
+        f"{CORPUS_HELP} Repeat a flag to join several. "
         "PREFIX.images, if it is there, names each sentence's image.",
     )
     add = text.add_argument
-    add("--train", required=True, metavar="PREFIX", help="training text; empty and overlong pairs are filtered")
-    add("--valid", required=True, metavar="PREFIX", help="validation text; never filtered")
-    add("--test", metavar="PREFIX", help="test text; never filtered")
-    add("-s", "--source-lang", required=True, metavar="SOURCE", help="the source files' ending, such as en")
-    add("-t", "--target-lang", required=True, metavar="TARGET", help="the target files' ending, such as de")
+    add("--train", required=True, metavar="CORPUS", help="training text; empty and overlong pairs are filtered")
+    add("--valid", required=True, metavar="CORPUS", help="validation text; never filtered")
+    add("--test", metavar="CORPUS", help="test text; never filtered")
+    add("-s", "--source-lang", required=True, metavar="SOURCE", help="the language to translate from, such as en")
+    add("-t", "--target-lang", required=True, metavar="TARGET", help="the language to translate into, such as de")
+    add_layout(text)
     _add_options(text)
+    text.join_repeats(*_SPLITS)
     text.set_defaults(run=_run_text)
 
 
@@ -62,7 +66,7 @@ def _add_multi30k(kinds: Any) -> None:
     parser.set_defaults(run=_run_multi30k, source_lang="en", target_lang="de")
 
 
-def _add_options(parser: argparse.ArgumentParser) -> None:
+def _add_options(parser: Parser) -> None:
     add = parser.add_argument
     add_output(parser)
     add(
@@ -113,12 +117,12 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
         choices=ALPHABETS,
         help="the letters to shift: latin is a to z, and corpus is the training source's (default: corpus)",
     )
-    parser.set_defaults(**vars(TextOptions("", "")), given=GivenFlags(parser, *_GIVEN_ONCE, *_OF_SENTENCEPIECE))
+    parser.refuse_repeats(*_GIVEN_ONCE)
+    parser.set_defaults(**vars(TextOptions("", "")))
 
 
 def _run_text(args: argparse.Namespace) -> None:
-    splits = ("train", "valid", "test")
-    _prepare({split: prefix for split in splits if (prefix := getattr(args, split)) is not None}, None, args)
+    _prepare({split: names for split in _SPLITS if (names := values_given(args, split))}, None, args, layout_of(args))
 
 
 def _run_multi30k(args: argparse.Namespace) -> None:
@@ -130,14 +134,18 @@ def _run_multi30k(args: argparse.Namespace) -> None:
         print(f"{args.root} has no {args.source_lang}-{args.target_lang} text for {', '.join(found.absent)}.")
 
 
-def _prepare(prefixes: dict[str, str | Path], image_lists: dict[str, Path] | None, args: argparse.Namespace) -> None:
+def _prepare(
+    prefixes: dict[str, Any],
+    image_lists: dict[str, Path] | None,
+    args: argparse.Namespace,
+    layout: Layout | None = None,
+) -> None:
     from ..data.prepare_text import prepare_text
 
     options = from_mapping(TextOptions, vars(args))
     options.check()
-    args.given.refuse_lost_values(args, *_GIVEN_ONCE)
     _refuse_idle_settings(args)
-    for split, report in prepare_text(prefixes, args.out, options, image_lists).items():
+    for split, report in prepare_text(prefixes, args.out, options, image_lists, layout=layout).items():
         images = " with their images" * report.has_images
         print(f"{split}: kept {report.kept:,} of {report.lines:,} pairs{images}, {report.subwords:,} subwords")
         print_filtered(report.filtered, args.out)
@@ -168,7 +176,7 @@ def _refuse_idle_settings(args: argparse.Namespace) -> None:
     """`TextOptions.check` cannot tell a setting that was given its default value from one that was left out."""
     for other in ("bpe_merges", "tokenizer", "vocabulary_from"):
         for name in _OF_SENTENCEPIECE:
-            if getattr(args, other) and name in args.given:
+            if getattr(args, other) and values_given(args, name):
                 raise CCLError(f"{flag(other)} would ignore {flag(name)}; drop one.")
 
 

@@ -36,11 +36,12 @@ class Corpus:
         lines = first.lines if first.lines == second.lines else first.last_text_line
         return cls(source, target, lines, first.characters + second.characters)
 
-    def pairs(self, activity: str) -> Iterator[tuple[str, str]]:
+    def pairs(self, activity: str | None) -> Iterator[tuple[str, str]]:
+        """`activity` labels the progress bar, if there is to be one."""
         pairs = zip(
             *(itertools.islice(_sentences(side), self.lines) for side in (self.source, self.target)), strict=True
         )
-        yield from tqdm(pairs, activity, self.lines, unit=" pairs", mininterval=1)
+        yield from tqdm(pairs, activity, self.lines, unit=" pairs", mininterval=1, delay=1, disable=not activity)
 
     def source_characters(self) -> Counter[str]:
         counts: Counter[str] = Counter()

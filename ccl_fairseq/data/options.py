@@ -10,6 +10,14 @@ from .cipher import ALPHABETS
 
 
 @dataclass(frozen=True)
+class Layout:
+    """What a user may say of their tables and records."""
+
+    columns: tuple[str, str] | None = None  # the source's and the target's, as names or as numbers from 1
+    literal_quotes: bool = False
+
+
+@dataclass(frozen=True)
 class TextOptions:
     source_lang: str
     target_lang: str

@@ -1,8 +1,9 @@
 """From parallel text to a folder that stock fairseq reads."""
 
 import itertools
+import os
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -20,7 +21,8 @@ from .corpus import Corpus, find_file
 from .earlier_vocabulary import EarlierVocabulary
 from .folder import FILTERED_LINES, KEPT_LINES, check_destination, write_manifest
 from .images.names import image_list, read_image_names
-from .options import TextOptions
+from .options import Layout, TextOptions
+from .pairs import Corpora, Direction, is_prefix
 from .references import describe_references, keep_references
 from .sentence_pieces import learn_sentence_pieces
 from .subwords import END_ID, FIRST_ID, UNKNOWN_ID, Subwords
@@ -45,18 +47,27 @@ class SplitReport:
 
 
 def prepare_text(
-    prefixes: dict[str, str | Path], out: Path, options: TextOptions, image_lists: dict[str, Path] | None = None
+    prefixes: Mapping[str, str | Path | Sequence[str | Path]],
+    out: Path,
+    options: TextOptions,
+    image_lists: dict[str, Path] | None = None,
+    *,
+    layout: Layout | None = None,
+    tags: Sequence[str] = (),
+    may_shrink: bool = False,
 ) -> dict[str, SplitReport]:
-    """`prefixes` maps each split's name to its prefix. Only the split named `train` is filtered.
+    """`prefixes` maps each split's name to a prefix or a file of pairs, or to several. Only `train` is filtered.
 
-    `image_lists` takes the place of the PREFIX.images files.
+    `image_lists` takes the place of the PREFIX.images files. `tags` are words that start the sources, and each
+    becomes one subword. With `may_shrink`, a text that is too small for the vocabulary's size gets a smaller one.
     """
     options.check()
     check_destination(out, options.overwrite)
     earlier = EarlierVocabulary(Path(options.vocabulary_from)) if options.vocabulary_from else None
     langs = (options.source_lang, options.target_lang)
-    corpora = {split: Corpus.open(prefix, *langs) for split, prefix in prefixes.items()}
-    image_lists = _find_image_lists(prefixes) if image_lists is None else image_lists
+    names = {split: [each] if isinstance(each, str | os.PathLike) else each for split, each in prefixes.items()}
+    corpora = {split: _open(each, langs, layout) for split, each in names.items()}
+    image_lists = _find_image_lists(names) if image_lists is None else image_lists
     for split, path in image_lists.items():
         deque(read_image_names(path, corpora[split].lines), maxlen=0)  # so that a fault shows at once
     if options.tokenizer and options.source_prefix is None:
@@ -68,7 +79,7 @@ def prepare_text(
     ciphers = [] if alphabet is None else [Cipher(alphabet, key) for key in options.cipher_keys]
 
     with atomic_folder(out) as folder:
-        subwords = earlier.subwords if earlier else _learn(corpora["train"], ciphers, options)
+        subwords = earlier.subwords if earlier else _learn(corpora["train"], ciphers, options, tags, may_shrink)
         (folder / subwords.file_name).write_bytes(subwords.model)
         reports = {split: SplitReport(corpus.lines) for split, corpus in corpora.items()}
         for split, corpus in corpora.items():
@@ -77,7 +88,7 @@ def prepare_text(
                 texts = earlier.counting_lacks(texts, reports[split].lacking)
             rows = _encode(texts if split == "train" else keep_references(texts, folder, split, langs), subwords)
             if split == "train":
-                rows = _filter(rows, folder, options, reports[split])
+                rows = _filter(rows, corpus, folder, options, reports[split])
             if options.source_prefix:
                 rows = _prefixed(rows, subwords.encode([options.source_prefix])[0])
             source, *views = source_names(split, *langs, options.cipher_keys)
@@ -91,29 +102,45 @@ def prepare_text(
         manifest["splits"] = {split: asdict(report) for split, report in reports.items()}
         held_out = (split for split in corpora if split != "train")
         manifest["references"] = {split: describe_references(folder, split, langs) for split in held_out}
+        if tags:
+            manifest["tags"] = list(tags)
         if alphabet is not None:
             manifest["cipher"] = describe_views(folder, list(corpora), options, alphabet)
         write_manifest(folder, manifest)
     return reports
 
 
-def _find_image_lists(prefixes: dict[str, str | Path]) -> dict[str, Path]:
-    found = {split: find_file(prefix, "images") for split, prefix in prefixes.items()}
-    return {split: path for split, path in found.items() if path and not path.is_dir()}
+def _open(names: Sequence[str | Path], langs: Direction, layout: Layout | None) -> Corpus | Corpora:
+    is_parallel = len(names) == 1 and is_prefix(names[0], [langs]) and find_file(names[0], langs[0])
+    return Corpus.open(names[0], *langs) if is_parallel else Corpora(names, langs, layout)
 
 
-def _texts(corpus: Corpus, ciphers: Sequence[Cipher], activity: str) -> Iterator[tuple[str, ...]]:
+def _find_image_lists(names: Mapping[str, Sequence[str | Path]]) -> dict[str, Path]:
+    found = {}
+    for split, prefixes in names.items():
+        for path in (path for prefix in prefixes if (path := find_file(prefix, "images")) and not path.is_dir()):
+            if len(prefixes) > 1:
+                raise CCLError(f"{path} names the images of only one of the corpora for {split}; join their files.")
+            found[split] = path
+    return found
+
+
+def _texts(corpus: Corpus | Corpora, ciphers: Sequence[Cipher], activity: str) -> Iterator[tuple[str, ...]]:
     return ((source, target, *(cipher(source) for cipher in ciphers)) for source, target in corpus.pairs(activity))
 
 
-def _learn(train: Corpus, ciphers: Sequence[Cipher], options: TextOptions) -> Subwords:
+def _learn(
+    train: Corpus | Corpora, ciphers: Sequence[Cipher], options: TextOptions, tags: Sequence[str], may_shrink: bool
+) -> Subwords:
     if options.tokenizer:
         return read_t5_subwords(options.tokenizer)
     sentences = itertools.chain.from_iterable(_texts(train, ciphers, "Learning subwords"))
     if options.bpe_merges:
         return learn_bpe_subwords(sentences, options.bpe_merges)
     characters = train.characters * (2 + len(ciphers)) // 2  # a view is about as long as a side
-    return learn_sentence_pieces(sentences, characters, options.vocab_size, options.character_coverage)
+    return learn_sentence_pieces(
+        sentences, characters, options.vocab_size, options.character_coverage, tags=tags, may_shrink=may_shrink
+    )
 
 
 def _encode(texts: Iterator[tuple[str, ...]], subwords: Subwords) -> Iterator[Row]:
@@ -131,14 +158,21 @@ def _next_batch(texts: Iterator[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
             return
 
 
-def _filter(rows: Iterator[Row], folder: Path, options: TextOptions, report: SplitReport) -> Iterator[Row]:
+def _filter(
+    rows: Iterator[Row], corpus: Corpus | Corpora, folder: Path, options: TextOptions, report: SplitReport
+) -> Iterator[Row]:
     reasons: Counter[str] = Counter()
-    with (folder / KEPT_LINES).open("w") as kept, (folder / FILTERED_LINES).open("w") as filtered:
-        filtered.write("line\treason\n")
-        for number, row in enumerate(rows, 1):
+    # In a table, or in a second corpus, a pair's number is not its line in a file.
+    places = (f"\t{place}" for place in corpus.places()) if isinstance(corpus, Corpora) else itertools.repeat("")
+    with (
+        (folder / KEPT_LINES).open("w") as kept,
+        (folder / FILTERED_LINES).open("w", encoding="utf-8", errors="replace") as filtered,
+    ):
+        filtered.write("line\treason" + "\tplace" * isinstance(corpus, Corpora) + "\n")
+        for number, (row, place) in enumerate(zip(rows, places, strict=False), 1):
             if reason := options.reason_to_filter(len(row[0]), len(row[1])):
                 reasons[reason] += 1
-                filtered.write(f"{number}\t{reason}\n")
+                filtered.write(f"{number}\t{reason}{place}\n")
             else:
                 kept.write(f"{number}\n")
                 yield row

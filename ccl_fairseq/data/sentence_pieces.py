@@ -3,7 +3,7 @@
 import io
 import random
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import sentencepiece
@@ -19,9 +19,18 @@ _LONGEST_SENTENCE_BYTES = 20_000
 
 
 def learn_sentence_pieces(
-    sentences: Iterable[str], characters: int, vocab_size: int, character_coverage: float, model_type: str = "bpe"
+    sentences: Iterable[str],
+    characters: int,
+    vocab_size: int,
+    character_coverage: float,
+    model_type: str = "bpe",
+    *,
+    tags: Sequence[str] = (),
+    may_shrink: bool = False,
 ) -> Subwords:
     """A model for raw text. `characters` is the size of that text, and sets the share that is sampled."""
+    # Only where they are needed, since the model's bytes record each setting that was given.
+    more = ({"user_defined_symbols": list(tags)} if tags else {}) | ({"hard_vocab_limit": False} if may_shrink else {})
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -38,6 +47,7 @@ def learn_sentence_pieces(
             eos_id=END_ID,
             unk_id=UNKNOWN_ID,
             minloglevel=2,
+            **more,
         )
     except RuntimeError as error:
         raise CCLError(_explain(str(error), vocab_size)) from None

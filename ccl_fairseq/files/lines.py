@@ -89,6 +89,12 @@ def read_whole(path: Path, most_bytes: int) -> str:
     return "".join(blocks).removeprefix("\ufeff")
 
 
+def read_blocks(path: Path) -> Iterator[bytes]:
+    """For XML, which names its own encoding."""
+    with _opened(path, None) as file:
+        yield from iter(functools.partial(file.buffer.read, _BLOCK_BYTES), b"")
+
+
 def _name(path: Path) -> str:
     return "Standard input" if path == STANDARD_INPUT else str(path)
 

@@ -66,12 +66,8 @@ class Table:
 def find_table(path: Path, needed: Collection[str]) -> Table | None:
     """Its header is the first line that has the needed columns under some delimiter. None if none near the top has."""
     top = first_lines(path)
-    csv.field_size_limit(MAX_ROW_CHARACTERS)
     for (number, line), delimiter in itertools.product(enumerate(top, 1), DELIMITERS):
-        cells = next(csv.reader([_unpadded(line.replace("\r", " "), delimiter)], delimiter=delimiter))
-        header = [name.strip() for name in cells]
-        while header and not header[-1]:
-            header.pop()
+        header = cells_in(line, delimiter)
         if not {*map(bare, needed)} <= {*map(bare, set(header))}:
             continue
         table = Table(path, delimiter, header, number)
@@ -79,11 +75,29 @@ def find_table(path: Path, needed: Collection[str]) -> Table | None:
             raise CCLError(f"{path}, line {number}, has over {MAX_COLUMNS:,} columns, the limit; remove some.")
         if twice := [name for name, count in Counter(table.columns).items() if name and count > 1]:
             raise CCLError(f"{path} has two columns called {twice[0]}; rename one.")
-        if any(above.strip(f'{DELIMITERS} "') and not _DELIMITER_HINT.fullmatch(above) for above in top[: number - 1]):
-            note(f"{path}: the header is line {number}, and what is above it is not used.")
+        note_lines_above(path, top, number)
         if all(table.position(name) is not None for name in needed):
             return table
     return None
+
+
+def cells_in(line: str, delimiter: str) -> list[str]:
+    """Of a line taken alone: stripped, and without the empty ones at its end."""
+    csv.field_size_limit(MAX_ROW_CHARACTERS)
+    unpadded = _unpadded(line.replace("\r", " "), delimiter)
+    cells = [cell.strip() for cell in next(csv.reader([unpadded], delimiter=delimiter))]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def without_hint(top: list[str]) -> list[str]:
+    return ["" if _DELIMITER_HINT.fullmatch(line) else line for line in top]
+
+
+def note_lines_above(path: Path, top: list[str], header_line: int) -> None:
+    if any(above.strip(f'{DELIMITERS} "') for above in without_hint(top[: header_line - 1])):
+        note(f"{path}: the header is line {header_line}, and what is above it is not used.")
 
 
 def read_header(path: Path, needed: Collection[str]) -> tuple[str, list[str]] | None:

@@ -199,8 +199,8 @@ def test_only_a_line_feed_ends_a_line(tmp_path_factory, lines, end):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--train", "more"], "--train is given twice, and .*train would be ignored"),
-        (["--test", "a", "--test", "b"], "--test is given twice, and a would"),
+        (["--out", "other"], "--out is given twice, and .*out would be ignored"),
+        (["--test", ""], "--test is empty"),
         (["--cipher-keys", 1, "--cipher-keys", 2], "list all its values after one"),
         (["--tokenizer", ""], "--tokenizer is empty"),
         (["--vocab-size", 10_000, "--bpe-merges", 5], "--bpe-merges would ignore --vocab-size"),
