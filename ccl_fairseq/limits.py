@@ -7,6 +7,9 @@ MAX_ROW_CHARACTERS = 3 * MAX_TEXT_CHARACTERS
 MAX_COLUMNS = 1_000
 MAX_LINES_ABOVE_HEADER = 20
 
+# ccl train holds its pairs in memory. WMT14 English-German has 4.5 million.
+MAX_PAIRS_IN_MEMORY = 20_000_000
+
 # A JSON file is parsed from memory. Alpaca's 52,000 records take 23 MB.
 MAX_JSON_BYTES = 2_000_000_000
 # Lists and objects inside each other, in JSON and YAML. SQuAD's format, the deepest that we read, has 9.

@@ -22,6 +22,7 @@ from . import (
     prepare_text,
     report,
     score,
+    train,
 )
 from .parser import Parser
 
@@ -30,10 +31,11 @@ def make_parser() -> Parser:
     parser = Parser(
         prog="ccl",
         description="Tools for Curriculum Consistency Learning. "
-        "To train, run: fairseq-train DATA --user-dir ccl_fairseq --task ccl_translation --criterion ccl_rdrop ...",
+        "To train a translator, run: ccl train pairs.tsv -s en -t de --out model",
     )
     parser.add_argument("--version", action="version", version=f"ccl-fairseq {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    train.add_parser(commands)
     prepare = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")
     kinds = prepare.add_subparsers(required=True, metavar="KIND")
     prepare_text.add_parsers(kinds)

@@ -19,7 +19,7 @@ def add_parser(commands: Any) -> None:
         description="Show how runs train and what their curriculum does. They may still be running.",
     )
     add, files = parser.add_argument, {"type": Path, "nargs": "+", "default": []}
-    add("runs", type=Path, nargs="+", metavar="RUN", help="a save folder, or for a baseline what fairseq-train printed")
+    add("runs", type=Path, nargs="+", metavar="RUN", help="a model's or a save folder, or what fairseq-train printed")
     add("--out", required=True, type=Path, metavar="FILE.html", help="the web page to write, which needs no network")
     add("--pdf", type=Path, metavar="FOLDER", help="also write each figure there, for a paper")
     add(
@@ -68,9 +68,14 @@ def _run(args: argparse.Namespace) -> None:
             raise CCLError(f"{flag(name)} is for scoring translations; give those as --hyp or --stages, or drop it.")
     from ..evaluation.report.build import build_report
     from ..evaluation.report.page import write_page, write_pdfs
+    from ..workflows.model_folder import ModelFolder
+    from ..workflows.train.outcome import model_section
 
+    models = {path: folder for path in args.runs if (folder := ModelFolder(path)).exists()}
+    opening = [model_section(folder) for folder in models.values() if "scores" in folder.read_record()]
+    args.runs = [models[path].run if path in models else path for path in args.runs]
     scoring = scoring_options(args) if args.ref else None
-    sections = build_report(from_mapping(ReportOptions, vars(args)), scoring)
+    sections = build_report(from_mapping(ReportOptions, vars(args)), scoring, opening)
     if args.sentences != ReportOptions.sentences and not any(section.lists for section in sections):
         note("--sentences is not used, since there is no table from ccl difficulty to list them from.")
     write_page(sections, args.out)

@@ -16,6 +16,8 @@ from .names import bare
 
 DELIMITERS = "\t,;|"
 _DELIMITER_HINT = re.compile(r'"?sep=.?"?[\t,;| ]*', re.IGNORECASE)  # Excel's first line
+# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
+FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
@@ -146,6 +148,12 @@ def read_rows(
         if "field limit" in str(error):
             fault = f"has a cell of over {MAX_TEXT_CHARACTERS:,} characters, the limit, or an unclosed quotation mark"
         raise CCLError(f"{path}, line {start}, {fault}{advice}.") from None
+
+
+def text_cell(text: str) -> str:
+    """A user's text, for a table that we write."""
+    text = " ".join(text.replace("\0", " ").split())  # a row is one line, for sort and cut
+    return "'" + text if FORMULA.match(text) else text
 
 
 def _lines(path: Path, compose: bool = True) -> Iterator[str]:

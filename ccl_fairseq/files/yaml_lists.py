@@ -1,6 +1,6 @@
-"""A long YAML list of flat mappings, item by item: parsed whole, MuST-C's training list would take over a gigabyte."""
+"""Flat YAML mappings. A list of them comes item by item: whole, MuST-C's training list would take over a gigabyte."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,11 @@ class _Items(Composer, BaseResolver):
             elif isinstance(event, yaml.MappingStartEvent) or (isinstance(event, yaml.ScalarEvent) and event.value):
                 raise CCLError(f"{self._path}, line {_line(event)}, does not start a YAML list item.")
 
+    def documents(self) -> Iterator[Any]:
+        while not self.check_event(yaml.StreamEndEvent):
+            if isinstance(self.get_event(), yaml.DocumentStartEvent):
+                yield self.compose_node(None, 0)
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._depth += 1
         if self._depth > MAX_NESTING:
@@ -57,11 +62,24 @@ class _Items(Composer, BaseResolver):
 
 def read_yaml_mappings(path: Path) -> Iterator[dict[str, str | None]]:
     """Every value stays a text, so a speaker called "no" or "007" keeps their name. A list or a mapping is None."""
+    return _mappings(path, _Items(path), "a list item of names and values, such as - {name: value}")
+
+
+def read_yaml_mapping(path: Path) -> dict[str, str | None]:
+    """A file of settings, with values as above."""
+    documents = (node for node in _Items(path).documents() if node.value != "")
+    first, *others = [*_mappings(path, documents, "a line such as name: value")] or [{}]
+    if others:
+        raise CCLError(f"{path} holds several YAML documents; keep one.")
+    return first
+
+
+def _mappings(path: Path, nodes: Iterable[Any], expected: str) -> Iterator[dict[str, str | None]]:
     try:
-        for node in _Items(path):
+        for node in nodes:
             place = f"{path}, line {_line(node)},"
             if not isinstance(node, yaml.MappingNode) or not all(_is_text(key) for key, _ in node.value):
-                raise CCLError(f"{place} is not a list item of names and values, such as - {{name: value}}.")
+                raise CCLError(f"{place} is not {expected}.")
             item: dict[str, str | None] = {}
             for key, value in node.value:
                 text = value.value if _is_text(value) else None

@@ -24,7 +24,8 @@ class ModelFolder:
 
     The record holds `pairs` ([source, target] for each), `tagged` (whether sources start with a `language_tag`),
     `choices` (the settings), `counts` (pairs, by split) and, once the model is scored, `scores`
-    (by "source-target" and then by split: bleu, chrf and their signatures).
+    (by "source-target" and then by split: bleu, chrf and their signatures). For `ccl train` itself it holds
+    `request` (what a resuming command must repeat), `held_out`, `findings` and `back_translated`.
     """
 
     path: Path
@@ -43,6 +44,41 @@ class ModelFolder:
     def checkpoint(self) -> Path:
         """The finished model, which exists only once training has ended."""
         return self.path / "model.pt"
+
+    @property
+    def corpus(self) -> Path:
+        """The splits as parallel files, with the place that each pair came from."""
+        return self.path / "corpus"
+
+    @property
+    def findings(self) -> Path:
+        return self.path / "findings.tsv"
+
+    @property
+    def choices(self) -> Path:
+        return self.path / "choices.yaml"
+
+    @property
+    def pilot(self) -> Path:
+        """The save folder of the run from which the paper's method takes T_max."""
+        return self.path / "pilot"
+
+    @property
+    def reverse(self) -> Path:
+        """The folder of the model that back-translates."""
+        return self.path / "reverse"
+
+    @property
+    def translations(self) -> Path:
+        return self.path / "translations"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    def translated(self, split: str, pair: str) -> list[Path]:
+        """A scored set's sources, references and translations."""
+        return [self.translations / f"{split}.{pair}.{side}" for side in ("src", "ref", "hyp")]
 
     def exists(self) -> bool:
         return (self.path / RECORD).is_file()

@@ -45,7 +45,8 @@ FORMS = {
     "half named.tsv": joined([("English", "Ours"), *PAIRS]),
     "bare.csv": table(PAIRS, ","),
     "semicolons.csv": "sep=;\n" + table(PAIRS, ";"),
-    "titled.csv": "\ufeffMy corpus, 2024\n\n" + table([("eng_Latn", "deu_Latn"), *PAIRS, ("eng_Latn", "deu_Latn")], ","),
+    "titled.csv": "\ufeffMy corpus, 2024\n\n"
+    + table([("eng_Latn", "deu_Latn"), *PAIRS, ("eng_Latn", "deu_Latn")], ","),
     "lines.jsonl": "".join(json.dumps({"id": 1, "target": de, "source": en}) + "\n" for en, de in PAIRS),
     "array.json": json.dumps([{"translation": {"de": de, "en": en}} for en, de in PAIRS]),
     "memory.tmx": tmx(ESCAPED).replace("A dog", '<bpt i="1">&lt;b&gt;</bpt>A <hi>dog</hi><ept i="1">&lt;/b&gt;</ept>'),

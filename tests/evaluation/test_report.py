@@ -48,7 +48,7 @@ def test_real_runs_give_an_offline_page_and_pdf_figures(default_run, tmp_path, r
     page = report(folder, tmp_path / "train.log", "--pdf", tmp_path / "figures", "--metric", "loss")
     assert all(link.startswith(("#", "data:")) for link in page.links) and "script" not in page.tags
     best = min(history(folder), key=lambda row: row["valid_loss"])
-    assert [row[1:3] for row in page.table("Updates to reach")[1:]] == [
+    assert [row[1:3] for row in page.table("Each run's best")[1:]] == [
         [f"{best['valid_loss']:.4g}", str(best["num_updates"])]
     ] * 2
     assert [float(row[5]) for row in page.table("The readings")[1:]] == [row["competence"] for row in history(folder)]
@@ -147,7 +147,7 @@ def test_sentences_and_translations_by_difficulty_stay_text(tmp_path, report):
     scoring = ["--hyp", *systems, "--stages", *systems, "--ref", tmp_path / "ref", "-l", "en-de"]
     page = report(run, other, *scoring, "--sentences", 2)
 
-    assert not {"script", "b"} & page.tags and run.name in page.plots["By update (the paper's Figure 2)"]
+    assert not {"script", "b"} & page.tags and run.name in page.plots["By update"]
     assert page.sentences["The hardest, by CL loss"] == ["=1+1", MARKUP, "=1+1", references[13]]
     assert page.sentences["The easiest, by CL loss"][1::2] == references[:2]
     assert page.sentences["The hardest sentences' translations (Table 9)"][:4] == ["=1+1", MARKUP, MARKUP[2:], MARKUP]

@@ -2,7 +2,6 @@
 
 import csv
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from ...errors import CCLError
 from ...files import atomic_file
 from ...files.numerals import Numerals
-from ...files.tables import Table, find_table
+from ...files.tables import FORMULA, Table, find_table, text_cell
 
 FORMAT = 1
 LOSSES = ("cl", "cl_per_token", "run_mean_cl", "nll_per_token")
@@ -23,8 +22,6 @@ TEXTS = ("name", "source", "target")
 OWN_COLUMNS = ("line", *LOSSES, "tokens", "length", "frames", "objects", *TEXTS, "format")
 _NEEDED = ("line", "cl")
 _COUNTS = ("line", "tokens", "length", "frames", "objects", "format")
-# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
 _MISSING = ("", "na", "n/a", "#n/a", "#nv", "nan", "null", "none", "-", "\u2013", "\u2014")
 
 
@@ -50,7 +47,7 @@ class DifficultyTable:
 
     def text(self, name: str, row: int) -> str:
         cell = self.cells[name][row] if name in self.cells else ""
-        return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+        return cell.removeprefix("'") if FORMULA.match(cell) else cell
 
     def number(self, name: str, row: int) -> float:
         cell = self.cells[name][row].strip()
@@ -91,8 +88,7 @@ def write_table(path: Path, columns: Mapping[str, Sequence[Any]]) -> None:
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        text = " ".join(value.replace("\0", " ").split())  # a row is one line, for sort and cut
-        return "'" + text if _FORMULA.match(text) else text
+        return text_cell(value)
     if not math.isfinite(value):
         return ""
     return str(int(value)) if value == int(value) else f"{value:.6g}"

@@ -51,6 +51,8 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     lists: list[Cases] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list, kw_only=True)  # they stand first
+    next_steps: list[str] = field(default_factory=list, kw_only=True)
 
 
 def write_page(sections: Sequence[Section], out: Path) -> None:

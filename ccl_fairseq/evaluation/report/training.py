@@ -14,7 +14,7 @@ from ..scores.table import number
 from . import plots
 from .page import Plot, Section, Table
 
-_LABELS = {"bleu": "BLEU", "loss": "loss", "nll_loss": "NLL", "accuracy": "accuracy"}
+LABELS = {"bleu": "BLEU", "loss": "loss", "nll_loss": "NLL", "accuracy": "accuracy"}
 _UNITS = (("Hours", 3600), ("Minutes", 60), ("Seconds", 1))
 _SHOWN_SETTINGS = (
     "criterion",
@@ -32,16 +32,16 @@ _SHOWN_SETTINGS = (
 def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | None) -> Section:
     section = Section("Validation", warnings=[f"{run.name} {WHY_EMPTY}" for run in runs if run.is_empty])
     runs = [run for run in runs if not run.is_empty]
-    metric = _choose_metric(runs, metric)
+    metric = choose_metric(runs, metric)
     if metric is None:
         section.summary = "No run has a validation score yet."
         return section
-    label, key = f"Validation {_LABELS[metric]}", f"valid_{metric}"
+    label, key = f"Validation {LABELS[metric]}", f"valid_{metric}"
     scored = {run.name: rows for run in runs if (rows := run.scored(metric))}
     section.notes += [f"{run.name} has no {label.lower()} yet." for run in runs if run.name not in scored]
     by_update = {name: (_column(rows, "num_updates"), _column(rows, key)) for name, rows in scored.items()}
     figure = plots.lines(by_update, "Updates", label)
-    section.plots.append(Plot("validation-by-update", "By update (the paper's Figure 2)", figure))
+    section.plots.append(Plot("validation-by-update", "By update", figure))
 
     timed = {name: rows for name, rows in scored.items() if "elapsed_seconds" in rows[-1]}
     longest = max((rows[-1]["elapsed_seconds"] for rows in timed.values()), default=0)
@@ -57,9 +57,12 @@ def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | N
     section.notes += [f"{name} kept no clock, so it has no curve by time." for name in scored if name not in timed]
 
     cells = [_speed_row(run, vanilla or _twin(run, runs), metric, seconds) for run in runs if run.name in scored]
-    headers = ["Run", f"Best {_LABELS[metric]}", "At update", "Vanilla CL", "Updates to reach it", unit, "Speed-up"]
-    section.tables.append(Table("Updates to reach the vanilla CL run's best (Table 4)", headers, cells))
-    if not all(row[3] for row in cells):
+    headers = ["Run", f"Best {LABELS[metric]}", "At update", "Vanilla CL", "Updates to reach it", unit, "Speed-up"]
+    if len(cells) > 1 and any(row[3] for row in cells):
+        section.tables.append(Table("Updates to reach the vanilla CL run's best", headers, cells))
+    else:
+        section.tables.append(Table("Each run's best", headers[:3], [row[:3] for row in cells]))
+    if len(cells) > 1 and not all(row[3] for row in cells):
         section.notes.append(
             "A run is compared with the one given run that has --ccl-schedule off and its criterion and alpha, "
             "and among several its seed; where there is none, name one with --vanilla."
@@ -67,7 +70,7 @@ def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | N
     return section
 
 
-def _choose_metric(runs: Sequence[Run], given: str | None) -> str | None:
+def choose_metric(runs: Sequence[Run], given: str | None) -> str | None:
     """The first that every validated run has."""
     having = {name: sum(bool(run.scored(name)) for run in runs) for name in VALIDATION_SCORES}
     if given is not None and not having[given]:

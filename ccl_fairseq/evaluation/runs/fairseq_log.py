@@ -1,7 +1,7 @@
 """The validations in what fairseq-train printed, which is all that a run without the plugin leaves."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,8 @@ def read_logged_validations(logs: Iterable[Path]) -> list[Row]:
     scores: dict[int, Row] = {}
     clock = {0: 0.0}
     first_subset, last_wall, earlier_seconds = None, 0.0, 0.0
-    for subset, values in (entry for log in logs for entry in _entries(log)):
+    lines = (line for log in logs for line in read_lines(log, any_line_end=True))
+    for subset, values in filter(None, map(entry_in, lines)):
         update = int(values["num_updates"])
         if subset is not None:
             first_subset = first_subset or subset
@@ -41,21 +42,19 @@ def read_logged_validations(logs: Iterable[Path]) -> list[Row]:
     return sorted(timed, key=lambda row: row["num_updates"])
 
 
-def _entries(log: Path) -> Iterator[tuple[str | None, dict[str, float]]]:
-    """The validation subset, or None in training, and the line's numbers."""
-    for line in read_lines(log, any_line_end=True):
-        if len(line) > _LONGEST_ENTRY:
-            continue
-        if found := _JSON_LINE.search(line):
-            subset, texts = _from_json(found[0])
-        elif found := _SIMPLE_LINE.search(line):
-            subset, texts = found[1], dict(_SIMPLE_VALUE.findall(found[2]))
-        else:
-            continue
-        numbers = {key: as_number(text) for key, text in texts.items()}
-        values = {key: number for key, number in numbers.items() if number is not None and is_number(number)}
-        if values.get("num_updates", -1) >= 0:
-            yield subset, values
+def entry_in(line: str) -> tuple[str | None, dict[str, float]] | None:
+    """The validation subset, or None in training, and the line's numbers. None for any other line."""
+    if len(line) > _LONGEST_ENTRY:
+        return None
+    if found := _JSON_LINE.search(line):
+        subset, texts = _from_json(found[0])
+    elif found := _SIMPLE_LINE.search(line):
+        subset, texts = found[1], dict(_SIMPLE_VALUE.findall(found[2]))
+    else:
+        return None
+    numbers = {key: as_number(text) for key, text in texts.items()}
+    values = {key: number for key, number in numbers.items() if number is not None and is_number(number)}
+    return (subset, values) if values.get("num_updates", -1) >= 0 else None
 
 
 def _from_json(text: str) -> tuple[str | None, dict[str, str]]:

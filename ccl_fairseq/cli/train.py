@@ -1,0 +1,99 @@
+"""`ccl train`."""
+
+import argparse
+import shlex
+import time
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from ..core.settings import flag
+from ..errors import CCLError, note
+from ..workflows.train.choices import Choices, Overrides, gather_overrides
+from .corpora import CORPUS_HELP, add_layout, layout_of
+from .parser import Parser, values_given
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "train",
+        help="from sentence pairs to a translator",
+        description=f"Prepare, train, score and report. Run the same command again to resume. {CORPUS_HELP}",
+        allow_abbrev=False,
+    )
+    add_corpora(parser)
+    add = parser.add_argument
+    add("--out", required=True, type=Path, metavar="FOLDER", help="the model's folder")
+    add("--overwrite", action="store_true", help="start anew in a folder that holds another run")
+    add("--from", dest="start", type=Path, metavar="MODEL", help="go on from a model of ccl train, in its vocabulary")
+    add("--monolingual", type=Path, metavar="FILE", help="target-language text to back-translate; repeatable")
+    add_choices(parser)
+    parser.join_repeats("monolingual")
+    parser.refuse_repeats("out", "start")
+    parser.set_defaults(run=_run)
+
+
+def add_corpora(parser: Parser) -> None:
+    """The input of every command that trains on pairs."""
+    add = parser.add_argument
+    add("corpora", nargs="*", default=[], metavar="CORPUS", help="the training pairs")
+    add("--train", metavar="CORPUS", help="the same; repeatable")
+    add("--valid", metavar="CORPUS", help="validation pairs; repeatable (default: held out of the training pairs)")
+    add("--test", metavar="CORPUS", help="test pairs; repeatable (default: held out of the training pairs)")
+    several = "or several with commas between"
+    add("-s", "--source-lang", required=True, metavar="SOURCE", help=f"the language to translate from, {several}")
+    add("-t", "--target-lang", required=True, metavar="TARGET", help=f"the language to translate into, {several}")
+    add_layout(parser)
+    add("--keep-all", action="store_true", help="train on duplicates and untranslated copies too")
+    parser.join_repeats("train", "valid", "test", "source_lang", "target_lang")
+
+
+def corpora_of(args: argparse.Namespace) -> Any:
+    names = {split: values_given(args, split) for split in ("train", "valid", "test")}
+    names["train"] = list(dict.fromkeys([*args.corpora, *names["train"]]))
+    if not names["train"]:
+        raise CCLError("There is nothing to train on; name a file of pairs, as in: ccl train pairs.tsv -s en -t de ...")
+    sources, targets = (
+        list(dict.fromkeys(lang.strip() for given in values_given(args, side) for lang in given.split(",")))
+        for side in ("source_lang", "target_lang")
+    )
+    layout = layout_of(args)
+    from ..workflows.train.corpora import Corpora
+
+    return Corpora({split: given for split, given in names.items() if given}, sources, targets, layout, args.keep_all)
+
+
+def add_choices(parser: Parser) -> None:
+    group = parser.add_argument_group("choices", "Each is chosen from the corpus and the hardware, unless you give it.")
+    group.add_argument("--config", type=Path, metavar="FILE", help="a YAML file of choices, which the flags override")
+    for choice in fields(Choices):
+        about = choice.metadata
+        metavar = {int: "N", float: "X", str: None if about.get("words") else "TEXT"}[about["kind"]]
+        description = f"{about['help']} (default: chosen)"
+        group.add_argument(flag(choice.name), choices=about.get("words") or None, metavar=metavar, help=description)
+    parser.refuse_repeats("config")
+
+
+def overrides_of(args: argparse.Namespace) -> Overrides:
+    flags = {choice.name: getattr(args, choice.name) for choice in fields(Choices) if values_given(args, choice.name)}
+    return gather_overrides(flags, args.config)
+
+
+def _run(args: argparse.Namespace) -> None:
+    started, overrides = time.monotonic(), overrides_of(args)
+    from ..workflows.model_folder import ModelFolder
+    from ..workflows.train.corpora import open_start
+
+    start = open_start(args.start) if args.start else None
+    splits = corpora_of(args).read(start)
+    from ..workflows.train.job import Job
+
+    folder = ModelFolder(args.out)
+    try:
+        record = Job(splits, folder, overrides, start, values_given(args, "monolingual"), args.overwrite, started).run()
+    except KeyboardInterrupt:
+        note("Stopped. Run the same command to resume.")
+        raise
+    languages = " -s {} -t {}".format(*record["pairs"][0]) if record["tagged"] else ""
+    print(f"Done in {(time.monotonic() - started) / 60:.1f} minutes. The report is {folder.report}.")
+    print(f"To translate: ccl translate {shlex.quote(str(args.out))} FILE{languages}")

@@ -1,0 +1,123 @@
+"""The settings of a run, declared once for the flags, the YAML file and the record. Light to import, for --help."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...core.settings import check_choice, flag
+from ...errors import CCLError, quoted
+from ...files import write_text_atomically
+from ...files.names import bare, misspelling_of
+from ...files.yaml_lists import read_yaml_mapping
+
+Overrides = dict[str, Any]  # the choices that the user made
+ARCHITECTURE = ("vocab_size", "encoder_layers", "decoder_layers", "width", "ffn_width", "heads")
+LENGTHS = ("minutes", "epochs", "updates")
+
+
+def _number(kind: type, least: float, most: float, description: str) -> Any:
+    return field(metadata={"kind": kind, "range": (least, most), "help": description})
+
+
+def _word(description: str, *words: str) -> Any:
+    return field(metadata={"kind": str, "words": words, "help": description})
+
+
+@dataclass(frozen=True)
+class Choices:
+    method: str = _word(
+        "staged is our curriculum, rdrop two views with none, ccl the paper's, and baseline one view",
+        *("staged", "rdrop", "ccl", "baseline"),
+    )
+    minutes: float | None = _number(float, 0.1, 1e6, "fit the whole command into this time")
+    epochs: float | None = _number(float, 0.001, 1e5, "about this many passes over the corpus, or fewer for --minutes")
+    updates: int | None = _number(int, 1, 1e9, "exactly this many updates, with no measuring of the speed")
+    vocab_size: int = _number(int, 5, 1e6, "subwords for all the languages together; fewer if the text is too small")
+    max_length: int = _number(int, 1, 1000, "leave out training pairs with more subwords than this on a side")
+    encoder_layers: int = _number(int, 1, 100, "the encoder's layers")
+    decoder_layers: int = _number(int, 1, 100, "the decoder's layers")
+    width: int = _number(int, 4, 16_384, "the size of the embeddings")
+    ffn_width: int = _number(int, 1, 65_536, "the size of the feed-forward layers")
+    heads: int = _number(int, 1, 256, "attention heads")
+    dropout: float = _number(float, 0, 0.9, "the dropout, which also makes the two views differ")
+    alpha: float = _number(float, 0, 100, "the factor on the penalty for disagreement between the views")
+    label_smoothing: float = _number(float, 0, 0.9, "the label smoothing")
+    lr: float = _number(float, 1e-9, 1, "the highest learning rate, which then falls linearly to 0")
+    warmup: float = _number(float, 0, 0.9, "the share of the updates in which the rate rises")
+    average: float = _number(float, 0, 1, "the share of the updates that the average of the weights reaches back")
+    batch_tokens: int = _number(int, 16, 1e7, "subwords in an update, over all processes")
+    validations: int = _number(int, 1, 10_000, "how often to validate and save; less often if --minutes is short")
+    beam: int = _number(int, 1, 100, "the beam for the final scores and for back-translation")
+    seed: int = _number(int, 0, 1e9, "the seed of training; the held-out pairs do not depend on it")
+    device: str = _word("where to train", "cpu", "cuda")
+    processes: int = _number(int, 1, 256, "GPUs to use, or processes on a CPU")
+    threads: int = _number(int, 1, 1024, "threads of each process; the one choice that a resumed run may change")
+    precision: str = _word("the arithmetic of training", "fp32", "bf16", "fp16")
+    fairseq_flags: str = _word("more flags for fairseq-train, in quotation marks, as in '--clip-norm 1'")
+
+    def check(self) -> None:
+        """Of the values together. `checked` looks at each alone."""
+        if self.width % self.heads or self.width % 2:
+            raise CCLError(f"--width must be even and a multiple of --heads, not {self.width} for {self.heads} heads.")
+        if not self.dropout and self.method != "baseline":
+            raise CCLError("Without dropout the two views are the same; raise --dropout, or use --method baseline.")
+        if self.precision == "fp16" and self.device == "cpu":
+            raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
+
+
+def checked(name: str, text: object) -> Any:
+    """A choice's value, from a flag or a file."""
+    about = next(each.metadata for each in fields(Choices) if each.name == name)
+    if about["kind"] is str:
+        if about["words"]:
+            check_choice(name, text := str(text).lower(), about["words"])
+        try:
+            return shlex.join(shlex.split(str(text)))
+        except ValueError:
+            raise CCLError(f"{flag(name)} has a quotation mark that is not closed.") from None
+    (least, most), kind = about["range"], about["kind"]
+    try:
+        if least <= (value := float(str(text))) <= most and value == kind(value):
+            return kind(value)
+    except ValueError:
+        pass
+    sort = "a whole number" if kind is int else "a number"
+    raise CCLError(f"{flag(name)} must be {sort} from {least:g} to {most:,.10g}, not {quoted(str(text))}.")
+
+
+def gather_overrides(flags: Mapping[str, Any], config: Path | None = None) -> Overrides:
+    """The flags win over the file, and a length among them replaces the file's, in whatever unit that is."""
+    given = {name: checked(name, value) for name, value in flags.items()}
+    in_file = _read_choices(config) if config else {}
+    if given.keys() & set(LENGTHS):
+        in_file = {name: value for name, value in in_file.items() if name not in LENGTHS}
+    overrides = in_file | given
+    if "updates" in overrides and (other := overrides.keys() & {"minutes", "epochs"}):
+        raise CCLError(f"--updates fixes the run's length, and would ignore {flag(min(other))}; drop one.")
+    return overrides
+
+
+def write_choices(path: Path, choices: Choices) -> None:
+    """As a file for --config, by which another run is exactly as long."""
+    values = {name: value for name, value in asdict(choices).items() if name not in ("minutes", "epochs")}
+    write_text_atomically(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+
+
+def _read_choices(path: Path) -> Overrides:
+    names, overrides = {bare(each.name): each.name for each in fields(Choices)}, Overrides()
+    for key, text in read_yaml_mapping(path).items():
+        if (name := names.get(bare(key))) is None:
+            meant = misspelling_of(key, names.values())
+            remedy = f"write {meant}" if meant else f"it takes {', '.join(names.values())}"
+            raise CCLError(f"{path} has the key {quoted(key)}, which is no choice of ccl train; {remedy}.")
+        if text is None or name in overrides:
+            raise CCLError(f"{path} has several values for {name}; give one.")
+        try:
+            overrides[name] = checked(name, text)
+        except CCLError as error:
+            raise CCLError(f"In {path}, {error}") from None
+    return overrides

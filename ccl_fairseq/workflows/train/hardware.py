@@ -1,0 +1,29 @@
+"""What there is to train on."""
+
+from typing import NamedTuple
+
+import torch
+
+from ...errors import CCLError
+from .choices import Choices
+
+
+class Hardware(NamedTuple):
+    cores: int
+    gpus: int = 0
+    has_bf16: bool = False  # on every GPU
+
+    @classmethod
+    def here(cls) -> "Hardware":
+        """torch's count of threads follows OMP_NUM_THREADS, and its count of GPUs CUDA_VISIBLE_DEVICES."""
+        gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+        has_bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus)
+        return cls(torch.get_num_threads(), len(gpus), has_bf16)
+
+    def check(self, choices: Choices) -> None:
+        """fairseq would turn to the CPU and say nothing."""
+        if choices.device == "cuda" and self.gpus < choices.processes:
+            raise CCLError(
+                f"This run is for {choices.processes} GPU(s) and torch sees {self.gpus}; "
+                "run it where they are, or start it anew with --device cpu or fewer --processes."
+            )

@@ -1,0 +1,104 @@
+"""What a model's folder says in plain words, for the terminal and for the report's opening."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...data.digests import evenly_spaced
+from ...evaluation.options import ReportOptions
+from ...evaluation.report.build import build_report
+from ...evaluation.report.page import Case, Cases, Section, Table, write_page
+from ...evaluation.report.summary import next_steps
+from ...evaluation.runs.reading import read_run
+from ...files import read_lines
+from ..model_folder import ModelFolder
+from .splits import IN_TRAINING
+
+_SAMPLES = 6
+_SETS = {"train": "training", "valid": "validation", "test": "test", "monolingual": "monolingual"}
+_SMALL_CORPUS = 100_000
+
+
+def corpus_in_words(record: dict[str, Any]) -> Iterator[str]:
+    counts, synthetic = record["counts"], record.get("back_translated")
+    sizes = ", ".join(f"{count:,} for {_SETS[split]}" for split, count in counts.items())
+    yield f"Pairs: {sizes}." + (f" {synthetic:,} were back-translated, and so are synthetic." if synthetic else "")
+    if held_out := record["held_out"]:
+        yield f"The {' and '.join(map(_SETS.__getitem__, held_out))} pairs were held out, and share no source with training."
+    for each in record["findings"]:
+        action = "Left out" if each["left_out"] else "Kept"
+        yield f"{action} {each['count']:,} of the {_SETS[each['split']]} lines: {each['what']}."
+
+
+def scores_in_words(record: dict[str, Any]) -> Iterator[str]:
+    for name, by_split in record["scores"].items():
+        split, scores = _headline(by_split)
+        yield (
+            f"{name}: BLEU {scores['bleu']:.1f} and chrF {scores['chrf']:.1f} on {scores['sentences']:,} "
+            f"{_SETS[split]} sentences. Copying the source would score chrF {scores['chrf_of_copying']:.1f}."
+        )
+
+
+def model_section(folder: ModelFolder) -> Section:
+    """Of a model that has been scored."""
+    record = folder.read_record()
+    choices = record["choices"]
+    section = Section(f"The model {folder.path.resolve().name}", answers=list(scores_in_words(record)))
+    section.answers.append(
+        "Both scores run from 0 to 100, and say how closely the translations match yours: BLEU by whole words, and "
+        "chrF by letters, which is fairer to languages with long words. Expect lower scores on text of another kind."
+    )
+    section.warnings += [
+        f"{each['count']:,} of the {record['counts'][each['split']]:,} {_SETS[each['split']]} sentences are also in "
+        f"training, which flatters their score. {folder.findings.name} lists them."
+        for each in record["findings"]
+        if each["what"] == IN_TRAINING
+    ]
+    section.next_steps = list(_advice(folder, record))
+    rows, signatures = [], {}
+    for name, by_split in record["scores"].items():
+        for split, scores in by_split.items():
+            rows.append(
+                [name, _SETS[split], f"{scores['sentences']:,}", f"{scores['bleu']:.1f}", f"{scores['chrf']:.1f}"]
+            )
+            signatures |= {scores["bleu_signature"]: "BLEU", scores["chrf_signature"]: "chrF"}
+        section.lists.append(_samples(folder, name, _headline(by_split)[0], folded=bool(section.lists)))
+    section.tables.append(Table("All the scores", ["Languages", "Set", "Sentences", "BLEU", "chrF"], rows, folded=True))
+    chosen = [[name, str(value)] for name, value in choices.items() if value not in (None, "")]
+    section.tables.append(Table("The choices", ["Choice", "Value"], chosen, folded=True))
+    section.notes += [" ".join(corpus_in_words(record)), *(f"{label}: {text}" for text, label in signatures.items())]
+    return section
+
+
+def write_report(folder: ModelFolder) -> None:
+    sections = build_report(ReportOptions([folder.run]), None, [model_section(folder)])
+    if folder.read_record()["choices"]["method"] != "ccl":  # the warnings are about the paper's curriculum
+        for section in sections[1:]:
+            section.warnings.clear()
+    write_page(sections, folder.report)
+
+
+def _headline(by_split: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    split = "test" if "test" in by_split else "valid"
+    return split, by_split[split]
+
+
+def _samples(folder: ModelFolder, name: str, split: str, folded: bool) -> Cases:
+    """Evenly spaced, so that they flatter nothing."""
+    rows = list(zip(*map(read_lines, folder.translated(split, name)), strict=False))
+    labels = ("Source", "Your translation", "The model's")
+    cases = [Case("", list(zip(labels, rows[row], strict=True))) for row in evenly_spaced(len(rows), _SAMPLES)]
+    return Cases(f"Some {_SETS[split]} sentences, {name}", cases, folded)
+
+
+def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
+    for name, by_split in record["scores"].items():
+        if (scores := _headline(by_split)[1])["chrf"] <= scores["chrf_of_copying"]:
+            yield (
+                f"For {name} the model does no better than copying the source. Train for longer, and check in "
+                f"{folder.corpus.name}/ that the two sides' lines match."
+            )
+    # The rate falls to 0, so a curve that flattens says nothing: a longer run gains as long as nothing got worse.
+    yield from next_steps(read_run(folder.run, "The run"), longer="a higher --minutes or --epochs", rate_ends=True)
+    if (pairs := record["counts"]["train"]) < _SMALL_CORPUS:
+        more = "" if record.get("back_translated") else ", or text in the target language with --monolingual"
+        yield f"{pairs:,} pairs are few for translation, so more text is likely to help most. Add other corpora{more}."
