@@ -23,7 +23,8 @@ def corpus_in_words(record: dict[str, Any]) -> Iterator[str]:
     sizes = ", ".join(f"{count:,} for {_SETS[split]}" for split, count in counts.items())
     yield f"Pairs: {sizes}." + (f" {synthetic:,} were back-translated, and so are synthetic." if synthetic else "")
     if held_out := record["held_out"]:
-        yield f"The {' and '.join(map(_SETS.__getitem__, held_out))} pairs were held out, and share no source with training."
+        names = " and ".join(_SETS[split] for split in held_out)
+        yield f"The {names} pairs were held out, and share no source with training."
     for each in record["findings"]:
         action = "Left out" if each["left_out"] else "Kept"
         yield f"{action} {each['count']:,} of the {_SETS[each['split']]} lines: {each['what']}."
