@@ -32,8 +32,9 @@ def recipe(script, *args, code=0, **variables):
 
 def test_the_demo_learns_its_task(tmp_path):
     printed = recipe("demo/run.sh", tmp_path / "my demo")
-    assert float(re.search(r"BLEU\|\S+ = ([\d.]+)", printed)[1]) > 90
-    assert any(row["mean_weight"] != 1 for row in history(tmp_path / "my demo" / "run"))
+    assert float(re.search(r"en-xx: BLEU ([\d.]+)", printed)[1]) > 90
+    ours, theirs = ((tmp_path / "my demo" / name).read_text().splitlines() for name in ("test.xx", "corpus/test.xx"))
+    assert sum(line == reference for line, reference in zip(ours, theirs, strict=True)) > 80
 
 
 def table_rows(path):

@@ -27,8 +27,10 @@ def score_model(folder: ModelFolder, splits: Splits, choices: Choices) -> dict[s
         name, translator = "-".join(direction), open_translator(folder, direction, choices)
         for split in HELD_OUT:
             if pairs := [pair for pair in splits.pairs[split] if pair.direction == direction]:
-                translations = translator.translate([pair.source for pair in pairs])
-                scores.setdefault(name, {})[split] = score(pairs, translations, folder.translated(split, name))
+                files = folder.translated(split, name)
+                print(f"Translating {files[0]}.", flush=True)  # the translator's notes name its lines
+                translations = translator.translate([pair.source for pair in pairs], progress=True)
+                scores.setdefault(name, {})[split] = score(pairs, translations, files)
     return scores
 
 

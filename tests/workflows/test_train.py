@@ -1,0 +1,177 @@
+"""`ccl train` from end to end, on toy models. The demo's test shows that it learns."""
+
+import contextlib
+import csv
+import io
+import json
+import shlex
+import shutil
+import subprocess
+import sysconfig
+
+import pytest
+import sentencepiece
+import torch
+from fairseq_runs import ccl, ccl_refusal, checkpoint, history
+from report_files import Page
+from sacrebleu import CHRF
+from warm_commands import warm_commands
+
+from ccl_fairseq.data.synthetic import synthetic_pairs
+from ccl_fairseq.workflows.model_folder import ModelFolder
+from ccl_fairseq.workflows.train import job, running
+
+pytest.importorskip("ctranslate2")
+
+TOY = shlex.split(
+    "--encoder-layers 1 --decoder-layers 1 --width 16 --ffn-width 16 --heads 2 --batch-tokens 128 --beam 1 "
+    "--device cpu --validations 2 --lr 0.02"
+)
+PAIRS = synthetic_pairs(120)
+MARKUP = "=<script>alert(1)</script>"
+
+
+def write_table(path, rows):
+    path.write_text("".join("\t".join(row) + "\n" for row in rows))
+    return path
+
+
+def weights(folder):
+    model = checkpoint(folder, "model.pt")["model"]
+    return {name: value for name, value in model.items() if not name.endswith(("_float_tensor", "_weight", "_bias"))}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def warm_fairseq(tmp_path_factory):
+    with warm_commands(tmp_path_factory.mktemp("commands")) as folder, pytest.MonkeyPatch.context() as patch:
+        paths = {**sysconfig.get_paths(), "scripts": str(folder)}
+        patch.setattr(sysconfig, "get_path", lambda name, *_, **__: paths[name])
+        patch.setenv("PATH", str(folder), prepend=":")
+        yield
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr(job, "write_report", lambda folder: None)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """The folder, the command without its --out, and what that printed."""
+    work = tmp_path_factory.mktemp("trained")
+    faults = [PAIRS[0], (MARKUP, MARKUP), ("long " * 300, "longa")]
+    table = write_table(work / "pairs.tsv", [("en", "xx"), *PAIRS[:80], *faults])
+    test = write_table(work / "test.tsv", [(MARKUP, "la"), *PAIRS[75:85]])
+    command = ["train", table, "--test", test, "-s", "en", "-t", "xx", *TOY, "--updates", 12]
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        ccl(*command, "--out", work / "my model")
+    return ModelFolder(work / "my model"), command, printed.getvalue()
+
+
+def test_the_folder_accounts_for_every_pair_and_holds_true_scores(trained):
+    folder, _, printed = trained
+    record = folder.read_record()
+    with folder.findings.open() as file:
+        findings = list(csv.DictReader(file, delimiter="\t"))
+    left_out = [(row["line"], row["source"][:5]) for row in findings if row["action"] == "left out"]
+    assert left_out == [("82", PAIRS[0][0][:5]), ("83", "'=<sc"), ("84", "long ")]
+    assert record["counts"] == {"train": 72, "valid": 8, "test": 11} and record["choices"]["vocab_size"] < 1_000
+    _, references, translations = (path.read_text().split("\n")[:-1] for path in folder.translated("test", "en-xx"))
+    chrf = CHRF().corpus_score(translations, [references]).score
+    assert record["scores"]["en-xx"]["test"]["chrf"] == round(chrf, 2) > 0 and f"chrF {chrf:.1f} on 11 test" in printed
+    assert history(folder.run)[-1]["finished"] and "last_optimizer_state" not in checkpoint(folder.path, "model.pt")
+
+
+def test_the_report_opens_with_the_answer(trained, tmp_path):
+    ccl("report", trained[0].path, "--out", tmp_path / "again.html")
+    for page in map(Page, (trained[0].report, tmp_path / "again.html")):
+        assert page.paragraphs[0].startswith("en-xx: BLEU ") and "script" not in page.tags
+        assert any("test sentences are also in training" in paragraph for paragraph in page.paragraphs)
+        assert page.sentences["Some test sentences, en-xx"][:2] == [MARKUP, "la"]
+        assert all(all(row) for row in page.table("Each run's best"))
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_stopped_run_resumes_exactly_and_a_changed_command_is_refused(trained, tmp_path, monkeypatch, capsys):
+    folder, command, _ = trained
+    run_fairseq, command = running.run_fairseq, [*command, "--out", tmp_path / "model"]
+
+    def stop_halfway(training, watch):
+        run_fairseq(training, watch, ["--stop-time-hours", "1e-9"])
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(running, "run_fairseq", stop_halfway)
+        ccl(*command)
+    assert history(tmp_path / "model" / "run")[-1]["num_updates"] < 12 and not (tmp_path / "model/model.pt").exists()
+    assert "differs in --seed" in ccl_refusal(*command, "--seed", 2)
+    assert "differs in the pairs" in ccl_refusal(*command, "--keep-all")
+    ccl(*command)
+    torch.testing.assert_close(weights(tmp_path / "model"), weights(folder.path), rtol=0, atol=0)
+    ccl(*command)
+    assert capsys.readouterr().out.count("is trained already") == 1
+
+
+def test_the_printed_command_trains_the_same_model(trained, tmp_path):
+    folder, _, printed = trained
+    (line,) = [line for line in printed.splitlines() if "fairseq-train" in line]
+    subprocess.run(f"{line} --save-dir {shlex.quote(str(tmp_path))}", shell=True, check=True, capture_output=True)
+    shutil.copy(tmp_path / "checkpoint_last.pt", tmp_path / "model.pt")
+    torch.testing.assert_close(weights(tmp_path), weights(folder.path), rtol=0, atol=0)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_model_goes_on_in_its_vocabulary_and_is_tested_on_what_it_has_not_seen(trained, tmp_path):
+    earlier, later = trained[0], ModelFolder(tmp_path / "later")
+    command = ["train", write_table(tmp_path / "more.tsv", PAIRS), "-s", "en", "-t", "xx", "--from", earlier.path]
+    assert "has --width 16" in ccl_refusal(*command, "--width", 32, "--out", later.path)
+    ccl(*command, "--updates", 2, "--lr", 1e-6, "--beam", 1, "--device", "cpu", "--out", later.path)
+    torch.testing.assert_close(weights(later.path), weights(earlier.path), rtol=0, atol=1e-4)
+    seen, tested = (
+        set(path.read_text().splitlines()) for path in (earlier.corpus / "train.en", later.corpus / "test.en")
+    )
+    assert len(tested) == 12 and not tested & seen
+
+
+@pytest.mark.usefixtures("no_report")
+def test_several_directions_train_as_one_model_on_two_processes(tmp_path):
+    rows = [("en", "xx", "yy"), *((en, xx, xx.upper()) for en, xx in PAIRS[:40])]
+    folder, flags = ModelFolder(tmp_path / "model"), [*TOY, "--updates", 4, "--processes", 2]
+    ccl("train", write_table(tmp_path / "a.tsv", rows), "-s", "en", "-t", "xx,yy", *flags, "--out", folder.path)
+    record = folder.read_record()
+    assert record["tagged"] and {name: each["test"]["sentences"] for name, each in record["scores"].items()} == {
+        "en-xx": 4,
+        "en-yy": 4,
+    }
+    assert json.loads((folder.data / "ccl_data.json").read_text())["tags"] == ["<2xx>", "<2yy>"]
+    subwords = sentencepiece.SentencePieceProcessor(str(folder.data / "sentencepiece.bpe.model"))
+    assert "<2yy>" in subwords.encode((folder.corpus / "train.src").read_text().splitlines()[1], out_type=str)
+    stages = history(folder.run)[-1]["settings"]["stages"]
+    assert "subword_dropout" in str(stages) and "reversed" not in str(stages)
+    assert "training on 2 devices" in (folder.run / "train.log").read_text()
+
+
+@pytest.mark.usefixtures("no_report")
+def test_monolingual_text_is_translated_back_by_a_reverse_model(tmp_path):
+    folder = ModelFolder(tmp_path / "model")
+    (tmp_path / "text.xx").write_text("".join(f"{target}\n" for _, target in PAIRS[40:50]))
+    flags = [*TOY, "--updates", 10, "--method", "baseline", "--monolingual", tmp_path / "text.xx"]
+    ccl("train", write_table(tmp_path / "a.tsv", PAIRS[:40]), "-s", "en", "-t", "xx", *flags, "--out", folder.path)
+    ccl("translate", folder.reverse, tmp_path / "text.xx", "--beam", 1, "--out", tmp_path / "text.en")
+    assert folder.read_record()["back_translated"] == 10
+    for lang in ("en", "xx"):
+        assert (folder.corpus / f"train.{lang}").read_text().endswith((tmp_path / f"text.{lang}").read_text())
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_timed_run_saves_its_length_and_the_papers_method_gets_its_pilot(tmp_path):
+    folder, table = ModelFolder(tmp_path / "model"), write_table(tmp_path / "a.tsv", PAIRS[:40])
+    command = ["train", table, "-s", "en", "-t", "xx", *TOY, "--out", folder.path]
+    assert (
+        "failed with: " in (refusal := ccl_refusal(*command, "--fairseq-flags", "--no-such 1"))
+        and "--no-such" in refusal
+    )
+    ccl(*command, "--minutes", 60, "--epochs", 4, "--method", "ccl")
+    updates = folder.read_record()["choices"]["updates"]
+    assert history(folder.pilot)[-1]["num_updates"] == history(folder.run)[-1]["num_updates"] == updates
+    assert history(folder.run)[-1]["settings"]["schedule"] == "gap" and not (folder.path / "trial").exists()
