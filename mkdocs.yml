@@ -51,6 +51,7 @@ nav:
   - Installing: install.md
   - Tutorial: tutorial.md
   - How-to:
+      - From pairs to a translator: train.md
       - Text: data.md
       - Training with fairseq: training.md
       - Translating and exporting: translating.md

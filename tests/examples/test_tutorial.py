@@ -14,9 +14,8 @@ pytestmark = pytest.mark.skipif(
     reason="`--user-dir ccl_fairseq` needs the package in site-packages; `make test` puts it there",
 )
 
-SHRINK = "sed -i '201,$d' corpus/train.* && sed -i '5,$d' corpus/valid.* corpus/test.*\n"
-# An untrained model would write 200 tokens for each sentence.
-SHORT_OUTPUT = 'fairseq-generate() { command fairseq-generate "$@" --max-len-b 8; }\n'
+SHRINK = "sed -i '201,$d' corpus/train.* pairs.tsv && sed -i '5,$d' corpus/valid.* corpus/test.*\n"
+SHORT_RUN = 'ccl() { if [ "$1" = train ]; then set -- "$@" --updates 2 --beam 1; fi; command ccl "$@"; }\n'
 
 
 @pytest.mark.usefixtures("warm")
@@ -24,7 +23,7 @@ def test_the_tutorial_runs(tmp_path):
     page = (REPOSITORY / "docs" / "tutorial.md").read_text()
     make_corpus, *steps = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     result = subprocess.run(
-        ["bash", "-euo", "pipefail", "-c", "".join([make_corpus, SHRINK, SHORT_OUTPUT, *steps])],
+        ["bash", "-euo", "pipefail", "-c", "".join([make_corpus, SHRINK, SHORT_RUN, *steps])],
         cwd=tmp_path,
         env={**os.environ, "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])},
         capture_output=True,
@@ -32,8 +31,8 @@ def test_the_tutorial_runs(tmp_path):
     )
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
 
-    first_pair, log, _ = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
-    assert first_pair in result.stdout
+    first_pair, _, log = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
+    assert first_pair in result.stdout and "en-xx: BLEU" in result.stdout and (tmp_path / "exported").is_dir()
     assert re.search(re.sub(r"-?[\d.]+", r"-?[\\d.]+", log.splitlines()[0]), result.stdout)
     rows = history(tmp_path / "run")
     assert [row["epoch"] for row in rows] == [1, 2, 3, 4, 5, 6]

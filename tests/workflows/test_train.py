@@ -78,7 +78,8 @@ def test_the_folder_accounts_for_every_pair_and_holds_true_scores(trained):
     assert record["counts"] == {"train": 72, "valid": 8, "test": 11} and record["choices"]["vocab_size"] < 1_000
     _, references, translations = (path.read_text().split("\n")[:-1] for path in folder.translated("test", "en-xx"))
     chrf = CHRF().corpus_score(translations, [references]).score
-    assert record["scores"]["en-xx"]["test"]["chrf"] == round(chrf, 2) > 0 and f"chrF {chrf:.1f} on 11 test" in printed
+    assert record["scores"]["en-xx"]["test"]["chrf"] == pytest.approx(chrf)
+    assert chrf > 0 and f"chrF {chrf:.1f} on 11 test" in printed
     assert history(folder.run)[-1]["finished"] and "last_optimizer_state" not in checkpoint(folder.path, "model.pt")
 
 

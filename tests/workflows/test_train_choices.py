@@ -105,7 +105,7 @@ def test_the_schedule_fills_its_minutes_and_no_more(minutes, update, validation,
 
 
 def test_too_few_minutes_are_refused():
-    with pytest.raises(CCLError, match="no time to train in 0.5 minutes; give --minutes 2"):
+    with pytest.raises(CCLError, match="no time to train; give at least 4 times as many --minutes"):
         fit(choose(SMALL, CPU, {"minutes": 0.5}), Speed(8, 0.2, 3), 20, 1_000, 2)
 
 

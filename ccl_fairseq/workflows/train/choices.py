@@ -103,7 +103,9 @@ def gather_overrides(flags: Mapping[str, Any], config: Path | None = None) -> Ov
 
 def write_choices(path: Path, choices: Choices) -> None:
     """As a file for --config, by which another run is exactly as long."""
-    values = {name: value for name, value in asdict(choices).items() if name not in ("minutes", "epochs")}
+    values = {
+        name: checked(name, value) for name, value in asdict(choices).items() if name not in ("minutes", "epochs")
+    }
     write_text_atomically(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
 

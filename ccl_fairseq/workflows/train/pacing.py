@@ -56,8 +56,8 @@ def fit(choices: Choices, speed: Speed, spent: float, most: int, scored: float) 
     if updates < min(_FEWEST_UPDATES, most):
         needed = choices.minutes + runs * (_FEWEST_UPDATES - updates) * speed.update / 60
         raise CCLError(
-            f"Preparing, starting and scoring leave no time to train in {choices.minutes:g} minutes; "
-            f"give --minutes {math.ceil(2 * needed)} or more."
+            "Preparing, starting and scoring leave no time to train; "
+            f"give at least {math.ceil(2 * needed / choices.minutes)} times as many --minutes."
         )
     return replace(choices, updates=min(updates, most), validations=validations)
 

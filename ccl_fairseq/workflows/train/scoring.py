@@ -43,7 +43,7 @@ def score(pairs: Sequence[Pair], translations: Sequence[str], files: Sequence[Pa
     options = ScoreOptions([files[1]], f"und-{lang}", tokenize=guess_tokenizer(lang, files[1].name, references))
     result: dict[str, Any] = {"sentences": len(pairs)}
     for column in Translations([files[2]], options).scores().columns:
-        result |= {column.key: round(column.measures[0].score, 2), f"{column.key}_signature": column.signature}
+        result |= {column.key: column.measures[0].score, f"{column.key}_signature": column.signature}
     # For scale: between related languages, leaving a sentence as it is scores well.
-    result["chrf_of_copying"] = round(Translations([files[0]], options).scores().columns[1].measures[0].score, 2)
+    result["chrf_of_copying"] = Translations([files[0]], options).scores().columns[1].measures[0].score
     return result
