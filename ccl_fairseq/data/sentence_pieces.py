@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 
@@ -30,7 +31,8 @@ def learn_sentence_pieces(
 ) -> Subwords:
     """A model for raw text. `characters` is the size of that text, and sets the share that is sampled."""
     # Only where they are needed, since the model's bytes record each setting that was given.
-    more = ({"user_defined_symbols": list(tags)} if tags else {}) | ({"hard_vocab_limit": False} if may_shrink else {})
+    more: dict[str, Any] = {"user_defined_symbols": list(tags)} if tags else {}
+    more |= {"hard_vocab_limit": False} if may_shrink else {}
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(

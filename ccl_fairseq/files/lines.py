@@ -92,7 +92,8 @@ def read_whole(path: Path, most_bytes: int) -> str:
 def read_blocks(path: Path) -> Iterator[bytes]:
     """For XML, which names its own encoding."""
     with _opened(path, None) as file:
-        yield from iter(functools.partial(file.buffer.read, _BLOCK_BYTES), b"")
+        while block := file.buffer.read(_BLOCK_BYTES):
+            yield block
 
 
 def _name(path: Path) -> str:

@@ -55,7 +55,7 @@ def model_section(folder: ModelFolder) -> Section:
         if each["what"] == IN_TRAINING
     ]
     section.next_steps = list(_advice(folder, record))
-    rows, signatures = [], {}
+    rows, signatures = [], dict[str, str]()
     for name, by_split in record["scores"].items():
         for split, scores in by_split.items():
             rows.append(
