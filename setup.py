@@ -5,6 +5,7 @@ import os
 from setuptools import setup
 
 LIBRARIES = [
+    "babel",
     "ctranslate2>=4.5",
     "h5py>=3.5",
     "jinja2>=3",

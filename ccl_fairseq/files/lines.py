@@ -89,6 +89,13 @@ def read_whole(path: Path, most_bytes: int) -> str:
     return "".join(blocks).removeprefix("\ufeff")
 
 
+def read_blocks(path: Path) -> Iterator[bytes]:
+    """For XML, which names its own encoding."""
+    with _opened(path, None) as file:
+        while block := file.buffer.read(_BLOCK_BYTES):
+            yield block
+
+
 def _name(path: Path) -> str:
     return "Standard input" if path == STANDARD_INPUT else str(path)
 

@@ -1,7 +1,6 @@
 """Validation BLEU as `ccl score` gives it, for a folder that `ccl prepare` wrote."""
 
 import logging
-import re
 import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,13 +14,12 @@ from torch import Tensor
 from ..data.folder import BPE_CODES, read_manifest, subword_model_in
 from ..data.references import read_references
 from ..errors import CCLError
-from ..evaluation.scores.languages import choose_tokenizer, parse_pair
+from ..evaluation.scores.languages import guess_tokenizer, language_of
 
 logger = logging.getLogger(__name__)
 
 _NEVER_MATCHED = "UNKNOWNTOKENINREF"  # as in fairseq
 _BPE_NAMES = ("subword_nmt", "@@ ", "@@")
-_HAN, _KANA = re.compile("[\u3400-\u9fff]"), re.compile("[\u3040-\u30ff]")
 
 
 class ValidationBleu:
@@ -30,7 +28,7 @@ class ValidationBleu:
     def __init__(self, split: str, references: list[str], lang: str, dictionary: Dictionary, joining: str) -> None:
         self._lang, self._dictionary, self._joining = lang, dictionary, joining
         self._references = self._natural(references)
-        self.tokenizer = _tokenizer(lang, split, self._references)
+        self.tokenizer = guess_tokenizer(lang, split, self._references)
         try:
             self._bleu = BLEU(force=True, tokenize=self.tokenizer)
         except RuntimeError:
@@ -78,7 +76,7 @@ def find_scorer(task: Any, split: str) -> ValidationBleu | None:
             split,
             sum(_NEVER_MATCHED in line for line in references),
         )
-    scorer = ValidationBleu(split, references, _language(cfg.target_lang), dictionary, joinings[0])
+    scorer = ValidationBleu(split, references, language_of(cfg.target_lang), dictionary, joinings[0])
     logger.info("BLEU on %s is computed as by ccl score, with the %s tokeniser.", split, scorer.tokenizer)
     return scorer
 
@@ -91,21 +89,3 @@ def _flag_for_another_score(cfg: Any, joinings: tuple[str, ...]) -> str | None:
     if cfg.eval_bleu_remove_bpe not in (None, *joinings):
         return f"--eval-bleu-remove-bpe {cfg.eval_bleu_remove_bpe!r}, which does not join this folder's subwords"
     return None
-
-
-def _language(code: str) -> str:
-    """A file's ending need not be a language that `ccl score` knows."""
-    try:
-        return parse_pair(f"en-{code}")[1]
-    except CCLError:
-        return code
-
-
-def _tokenizer(lang: str, split: str, references: list[str]) -> str:
-    try:
-        return choose_tokenizer(lang, split, references)
-    except CCLError:  # ccl score would ask for another -l, which training does not have
-        text = "".join(references)
-        guess = "ja" if 20 * len(_KANA.findall(text)) > len(text) else "zh" if _HAN.search(text) else "th"
-        logger.warning("%s has a script without spaces, so it is scored as %s and not as %s.", split, guess, lang)
-        return choose_tokenizer(guess, split, references)

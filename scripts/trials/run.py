@@ -35,7 +35,7 @@ DECODING = "--beam 5 --max-len-a 1.5 --max-len-b 10 --max-tokens 2048"
 
 @exit_on_error()
 def main() -> None:
-    parser = argparse.ArgumentParser("python scripts/trials", description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser("python scripts/trials/run.py", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("corpus", choices=TRIALS)
     add("root", type=Path, help="the Multi30K repository, or the folder of AmericasNLP's language pairs")
