@@ -69,7 +69,8 @@ class Muon(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         for group in self.param_groups:
-            by_shape, others = defaultdict(list), []
+            by_shape: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
+            others: list[Tensor] = []
             for parameter in (each for each in group["params"] if each.grad is not None):
                 (by_shape[tuple(sorted(parameter.shape))] if parameter in self._matrices else others).append(parameter)
             for matrices in by_shape.values():

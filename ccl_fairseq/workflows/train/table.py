@@ -53,7 +53,14 @@ ROWS = {
 # fmt: on
 # The time that a run takes at most if the user gives no length, from so many megabytes on.
 MINUTES = {0: 30, 15: 240, 200: 1_440}
-EVERY_ROW = {"max_length": 250, "label_smoothing": 0.1, "warmup": 0.1, "average": 0.05, "validations": 10, "beam": 5}
+EVERY_ROW: Overrides = {
+    "max_length": 250,
+    "label_smoothing": 0.1,
+    "warmup": 0.1,
+    "average": 0.05,
+    "validations": 10,
+    "beam": 5,
+}
 EVERY_ROW |= {"optimizer": "muon", "weight_decay": 0.05}
 PRECISION_ON_CPU = "fp32"
 # Processes each repeat the optimiser's step and wait for the slowest batch, and threads share only the products.
