@@ -54,6 +54,7 @@ nav:
       - From pairs to a translator: train.md
       - Text: data.md
       - Training with fairseq: training.md
+      - The staged curriculum: stages.md
       - Translating and exporting: translating.md
       - Images: images.md
       - Speech: speech.md
@@ -70,6 +71,7 @@ nav:
       - Contributing: CONTRIBUTING.md
   - Recipes:
       - IWSLT14: examples/iwslt14/README.md
+      - WMT14: examples/wmt14/README.md
       - Multi30K: examples/multi30k/README.md
       - MuST-C: examples/mustc/README.md
       - Alpaca: examples/alpaca/README.md

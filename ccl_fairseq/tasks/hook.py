@@ -54,8 +54,7 @@ class CurriculumHook(_Task):
     def fixed_difficulty(self, settings: CCLSettings, dataset: Any) -> Tensor:
         """A score for each training sentence, under a measure that does not depend on the model."""
         if settings.ccl_difficulty_file:
-            data = getattr(self._ccl_host.cfg.task, "data", None)
-            folder = Path(data) if data and self._ccl_host.train_subset in ("train", "train_st") else None
+            folder = self._ccl_host.data_folder
             return torch.from_numpy(read_scaled_difficulties(Path(settings.ccl_difficulty_file), len(dataset), folder))
         if settings.measure == "length" and (lengths := getattr(dataset, "src_sizes", None)) is not None:
             return torch.tensor(lengths)

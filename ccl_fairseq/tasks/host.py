@@ -38,6 +38,12 @@ class Host:
         return str(self.cfg.dataset.train_subset)
 
     @property
+    def data_folder(self) -> Path | None:
+        """If the training set is the one that `ccl prepare` would have written there."""
+        data = getattr(self.cfg.task, "data", None)
+        return Path(data) if data and self.train_subset in ("train", "train_st") else None
+
+    @property
     def valid_subset(self) -> str | None:
         """The first one, which is the one that fairseq selects checkpoints on."""
         return None if self.cfg.dataset.disable_validation else str(self.cfg.dataset.valid_subset.split(",")[0])

@@ -17,15 +17,20 @@ from ..core.batch_plan import BatchPlan
 from ..core.engine import Engine
 from ..core.history import VALIDATION_SCORES
 from ..core.host import Scores, Setup
+from ..core.plausibility import Sieve
 from ..core.progress import check_state
 from ..criterions import ConsistencyCriterion
+from ..data.folder import rows_in_corpus
 from ..datasets.checks import check_ids, mean_target_length
 from ..errors import CCLError
+from ..files import write_text_atomically
 from ..kernels.sorting import FastSorter
 from .host import STATE_KEY, Host
 from .scoring import Scorer
 
 logger = logging.getLogger(__name__)
+
+IMPLAUSIBLE = "ccl_implausible.tsv"
 
 
 class Run(engine_host.Host):
@@ -90,6 +95,8 @@ class Run(engine_host.Host):
             self._average.update(self.engine.num_updates + 1)
         may_save = self._host.may_save_unvalidated(self.engine.num_updates + 1)
         self.engine.after_update(self._batches.epoch, self._batches.end_of_epoch(), may_save)
+        if self.engine.sieve is not None and self.engine.sieve.is_due(self.engine.num_updates) and self._host.rank == 0:
+            self._list_implausible(self.engine.sieve)
         for key, value in self.engine.logged_values().items():
             metrics.log_scalar(key, value, weight=0, priority=350, round=4)
 
@@ -140,6 +147,17 @@ class Run(engine_host.Host):
 
     def is_last_epoch(self, epoch: int) -> bool:
         return self._host.is_at_limit(0, epoch)
+
+    def _list_implausible(self, sieve: Sieve) -> None:
+        _, places = rows_in_corpus(self._host.data_folder, "train", len(sieve.kept))
+        ids = (~sieve.kept).nonzero()[:, 0]
+        rows = (
+            f"1\t{places[id] + 1}\t{gain:.3f}\n"
+            for id, gain in zip(ids.tolist(), sieve.gains[ids].tolist(), strict=True)
+        )
+        write_text_atomically(
+            Path(self._host.cfg.checkpoint.save_dir, IMPLAUSIBLE), "".join(["format\tline\tgain\n", *rows])
+        )
 
     def _checked(self, state: dict[str, Any] | None, num_updates: int) -> dict[str, Any]:
         remedy = "start a new run from its model with --finetune-from-model and a new --save-dir"

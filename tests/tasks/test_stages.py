@@ -79,6 +79,19 @@ def test_the_average_is_what_is_validated_and_saved_and_it_leaves_training_alone
     )
 
 
+def test_implausible_pairs_are_listed_and_cost_nothing(data, tmp_path):
+    source = """
+from ccl_fairseq.tasks.run import Run
+import torch
+Run.source_gains = lambda run, turn: [(torch.arange(102), 2.0 * (torch.arange(102) % 3 > 0))]
+"""
+    (tmp_path / "gains.py").write_text(source)
+    flags = ["--ccl-drop-implausible", "--ccl-schedule", "off", "--ccl-plugin", tmp_path / "gains.py", "--max-epoch", 2]
+    sentences = train(data, tmp_path, *flags).ok().column("train_inner", "bsz")
+    listed = [line.split("\t") for line in (tmp_path / "ccl_implausible.tsv").read_text().splitlines()[1:]]
+    assert [int(line) for _, line, _ in listed] == list(range(1, 103, 3)) and sum(sentences[7:]) == 102 - len(listed)
+
+
 def test_simcut_needs_no_dropout_and_an_rnn_takes_the_stages(data, tmp_path):
     simcut = ["--ccl-view", "cutoff", "--ccl-divergence", "simcut", "--dropout", 0, "--ccl-views", "2,1@0.5"]
     rnn = [*ANY_TINY[:6], *ANY_TINY[14:], "--arch", "lstm", "--encoder-embed-dim", 8, "--decoder-embed-dim", 8]
