@@ -13,6 +13,7 @@ from ..files.signals import exit_on_termination
 from . import (
     average,
     benchmark,
+    compare,
     difficulty,
     encipher,
     export,
@@ -38,6 +39,7 @@ def make_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"ccl-fairseq {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     train.add_parser(commands)
+    compare.add_parser(commands)
     translate.add_parser(commands)
     export.add_parser(commands)
     prepare = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")

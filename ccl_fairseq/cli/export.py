@@ -15,7 +15,7 @@ def add_parser(commands: Any) -> None:
         description="Write a folder that works without fairseq and without this package: the weights, the tokeniser "
         "and a model card.",
     )
-    add_model(parser, "a folder of ccl train, or a fairseq checkpoint or save folder")
+    add_model(parser, "a folder of ccl train, a fairseq checkpoint or save folder, or a pretrained translator")
     parser.add_argument("--to", required=True, choices=FORMS, help="the library that is to run it")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the folder to write")
     parser.add_argument("--overwrite", action="store_true", help="replace a folder that ccl export wrote")

@@ -8,7 +8,7 @@ from ..core.settings import flag, from_mapping
 from ..data.cipher import ALPHABETS
 from ..data.folder import TOKENIZER_FILE, read_manifest, subword_model_in
 from ..data.options import Layout, TextOptions
-from ..errors import CCLError
+from ..errors import CCLError, require_fairseq
 from .corpora import CORPUS_HELP, add_layout, layout_of
 from .parser import Parser, values_given
 from .prepare import add_output, print_filtered
@@ -140,6 +140,7 @@ def _prepare(
     args: argparse.Namespace,
     layout: Layout | None = None,
 ) -> None:
+    require_fairseq()
     from ..data.prepare_text import prepare_text
 
     options = from_mapping(TextOptions, vars(args))

@@ -3,15 +3,17 @@
 import argparse
 import shlex
 import time
+from collections.abc import Collection
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from ..core.settings import flag
 from ..errors import CCLError, note
-from ..workflows.train.choices import Choices, Overrides, gather_overrides
+from ..workflows.train.choices import ABOUT, OF_FAIRSEQ, Choices, Overrides, gather_overrides
 from .corpora import CORPUS_HELP, add_layout, layout_of
 from .parser import Parser, values_given
+from .start import add_start, read_input
 
 
 def add_parser(commands: Any) -> None:
@@ -25,26 +27,25 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="FOLDER", help="the model's folder")
     add("--overwrite", action="store_true", help="start anew in a folder that holds another run")
-    add("--from", dest="start", type=Path, metavar="MODEL", help="go on from a model of ccl train, in its vocabulary")
-    add("--monolingual", type=Path, metavar="FILE", help="target-language text to back-translate; repeatable")
+    add_start(parser)
     add_choices(parser)
-    parser.join_repeats("monolingual")
-    parser.refuse_repeats("out", "start")
+    parser.refuse_repeats("out")
     parser.set_defaults(run=_run)
 
 
-def add_corpora(parser: Parser) -> None:
+def add_corpora(parser: Parser, *, with_splits: bool = True) -> None:
     """The input of every command that trains on pairs."""
     add = parser.add_argument
     add("corpora", nargs="*", default=[], metavar="CORPUS", help="the training pairs")
     add("--train", metavar="CORPUS", help="the same; repeatable")
-    add("--valid", metavar="CORPUS", help="validation pairs; repeatable (default: held out of the training pairs)")
-    add("--test", metavar="CORPUS", help="test pairs; repeatable (default: held out of the training pairs)")
+    if with_splits:
+        add("--valid", metavar="CORPUS", help="validation pairs; repeatable (default: held out of the training pairs)")
+        add("--test", metavar="CORPUS", help="test pairs; repeatable (default: held out of the training pairs)")
+        add("--keep-all", action="store_true", help="train on duplicates and untranslated copies too")
     several = "or several with commas between"
     add("-s", "--source-lang", required=True, metavar="SOURCE", help=f"the language to translate from, {several}")
     add("-t", "--target-lang", required=True, metavar="TARGET", help=f"the language to translate into, {several}")
     add_layout(parser)
-    add("--keep-all", action="store_true", help="train on duplicates and untranslated copies too")
     parser.join_repeats("train", "valid", "test", "source_lang", "target_lang")
 
 
@@ -63,10 +64,10 @@ def corpora_of(args: argparse.Namespace) -> Any:
     return Corpora({split: given for split, given in names.items() if given}, sources, targets, layout, args.keep_all)
 
 
-def add_choices(parser: Parser) -> None:
+def add_choices(parser: Parser, without: Collection[str] = ()) -> None:
     group = parser.add_argument_group("choices", "Each is chosen from the corpus and the hardware, unless you give it.")
     group.add_argument("--config", type=Path, metavar="FILE", help="a YAML file of choices, which the flags override")
-    for choice in fields(Choices):
+    for choice in (choice for choice in fields(Choices) if choice.name not in without):
         about = choice.metadata
         metavar = {int: "N", float: "X", str: None if about.get("words") else "TEXT"}[about["kind"]]
         description = f"{about['help']} (default: chosen)"
@@ -75,17 +76,16 @@ def add_choices(parser: Parser) -> None:
 
 
 def overrides_of(args: argparse.Namespace) -> Overrides:
-    flags = {choice.name: getattr(args, choice.name) for choice in fields(Choices) if values_given(args, choice.name)}
-    return gather_overrides(flags, args.config)
+    flags = {name: getattr(args, name) for name in ABOUT if values_given(args, name)}
+    if "add_language" in flags:
+        flags["add_language"] = ",".join(values_given(args, "add_language"))
+    return gather_overrides(flags, args.config, ABOUT if "start" in args else OF_FAIRSEQ)
 
 
 def _run(args: argparse.Namespace) -> None:
     started, overrides = time.monotonic(), overrides_of(args)
+    start, splits = read_input(args, corpora_of(args))
     from ..workflows.model_folder import ModelFolder
-    from ..workflows.train.corpora import open_start
-
-    start = open_start(args.start) if args.start else None
-    splits = corpora_of(args).read(start)
     from ..workflows.train.job import Job
 
     folder = ModelFolder(args.out)
@@ -94,6 +94,6 @@ def _run(args: argparse.Namespace) -> None:
     except KeyboardInterrupt:
         note("Stopped. Run the same command to resume.")
         raise
-    languages = " -s {} -t {}".format(*record["pairs"][0]) if record["tagged"] else ""
+    languages = " -s {} -t {}".format(*record["pairs"][0]) if record["tagged"] or record["pairs"][1:] else ""
     print(f"Done in {(time.monotonic() - started) / 60:.1f} minutes. The report is {folder.report}.")
     print(f"To translate: ccl translate {shlex.quote(str(args.out))} FILE{languages}")

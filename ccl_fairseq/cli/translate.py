@@ -19,7 +19,9 @@ def add_parser(commands: Any) -> None:
         description="Give one line for each line of text, or for each audio file, in order.",
     )
     add = parser.add_argument
-    add_model(parser, "a folder of ccl train or ccl export, or a fairseq checkpoint or save folder")
+    add_model(
+        parser, "a folder of ccl train or ccl export, a fairseq checkpoint or save folder, or a pretrained translator"
+    )
     add(
         "inputs",
         type=Path,

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 from ..errors import CCLError, note
 from ..limits import GZIP_BYTES_AT_ANY_RATIO, MAX_GZIP_RATIO, MAX_TEXT_CHARACTERS
@@ -92,7 +92,7 @@ def read_whole(path: Path, most_bytes: int) -> str:
 def read_blocks(path: Path) -> Iterator[bytes]:
     """For XML, which names its own encoding."""
     with _opened(path, None) as file:
-        while block := file.buffer.read(_BLOCK_BYTES):
+        while block := cast(BinaryIO, file.buffer).read(_BLOCK_BYTES):
             yield block
 
 

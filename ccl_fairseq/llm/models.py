@@ -53,7 +53,19 @@ def load_model(name: str, dtype: torch.dtype | str, **settings: Any) -> Any:
         kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
         if config.model_type == "whisper":
             kind = transformers.AutoModelForSpeechSeq2Seq
-        return kind.from_pretrained(name, dtype=dtype, **settings)
+        model = kind.from_pretrained(name, dtype=dtype, **settings)
+    if config.model_type == "marian":
+        _keep_stored_positions(model)
+    return model
+
+
+def _keep_stored_positions(model: Any) -> None:
+    """Marian is saved without its tables of positions, and makes its own on loading. `ccl export` stores others."""
+    tables = [side.embed_positions for side in (model.model.encoder, model.model.decoder)]
+    if not all(table.weight.allclose(table.create_weight(), atol=1e-2) for table in tables):
+        model._keys_to_ignore_on_save = None
+        for table in tables:
+            table.requires_grad_(False)
 
 
 def make_room(model: Any, tokens: Iterable[int]) -> None:
@@ -68,14 +80,16 @@ def make_room(model: Any, tokens: Iterable[int]) -> None:
         model.set_submodule(name, copy.copy(layer))
 
 
-def load_for_inference(name: str, dtype: str | None = None) -> tuple[Any, Any]:
-    on_gpu, config, tokenizer = torch.cuda.is_available(), load_config(name), load_tokenizer(name)
+def load_for_inference(name: str, dtype: str | None = None, device: str = "auto") -> tuple[Any, Any]:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    on_gpu, config, tokenizer = device != "cpu", load_config(name), load_tokenizer(name)
     check_token_ids(tokenizer.vocab_size - 1, config, name)  # an added token that no text uses may lie beyond
     warn_of_other_template(name, tokenizer)
     model = load_model(name, getattr(torch, dtype) if dtype else "auto" if on_gpu else torch.float32)
     model.config.use_cache = True  # the Trainer turns it off, and its checkpoints say so
     forget_decoding_defaults(model)
-    return model.to("cuda" if on_gpu else "cpu").eval(), tokenizer
+    return model.to(device).eval(), tokenizer
 
 
 def check_token_ids(highest: int, config: Any, name: str) -> None:

@@ -26,24 +26,39 @@ class ModelFolder:
     `choices` (the settings), `counts` (pairs, by split) and, once the model is scored, `scores`
     (by "source-target" and then by split: bleu, chrf and their signatures). For `ccl train` itself it holds
     `request` (what a resuming command must repeat), `held_out`, `findings` and `back_translated`.
+    That of a tuned model also holds `pretrained` (its base's `name` and `family`) and `scores_before`.
     """
 
     path: Path
 
     @property
     def data(self) -> Path:
-        """A prepared folder."""
+        """A prepared folder, or the pairs that a pretrained model is given."""
         return self.path / "data"
 
     @property
     def run(self) -> Path:
-        """fairseq-train's save folder."""
+        """fairseq-train's or the Trainer's save folder."""
         return self.path / "run"
 
     @property
     def checkpoint(self) -> Path:
         """The finished model, which exists only once training has ended."""
         return self.path / "model.pt"
+
+    @property
+    def tuned(self) -> Path:
+        """In the checkpoint's place, for a pretrained model: a folder that transformers loads."""
+        return self.path / "model"
+
+    @property
+    def is_trained(self) -> bool:
+        return self.checkpoint.is_file() or self.tuned.is_dir()
+
+    @property
+    def before(self) -> "ModelFolder":
+        """For a pretrained model's translations before it was tuned."""
+        return ModelFolder(self.path / "before")
 
     @property
     def corpus(self) -> Path:

@@ -6,18 +6,19 @@ Flags that it does not know, such as --fp16, go to fairseq-train.
 import argparse
 import os
 import sysconfig
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
+from arms import ARMS, plan_for, varied_flags
 from curves import write_plots
-from plan import ARMS, Plan, Result, varied_flags
-from results import read_results, write_result
 from running import Runner
 from scales import SCALES
 from tables import tables
 
 from ccl_fairseq.errors import CCLError, exit_on_error
 from ccl_fairseq.files import write_text_atomically
+from ccl_fairseq.workflows.compare.results import read_results
+from ccl_fairseq.workflows.compare.scheduling import run_all
+from ccl_fairseq.workflows.compare.tables import under_titles
 
 
 @exit_on_error()
@@ -43,41 +44,19 @@ def main() -> None:
     runner = Runner(scale, args.work, flags, max(1, len(os.sched_getaffinity(0)) // args.jobs), args.comet)
     runner.prepare(args.corpus)
     results = read_results(folder)
-    plan = Plan(scale, args.seeds, results)
+    plan = plan_for(scale, args.seeds, results)
     for job in (job for arm in ARMS for job in plan.candidates(arm) + plan.finals(arm) if job.name in results):
         if not runner.description(job).items() <= results[job.name].items():
             raise CCLError(f"{folder / job.name}.json is from other flags or text; give another --results.")
         if args.comet and "test" in results[job.name] and "comet" not in results[job.name]["test"]["best"]:
             raise CCLError(f"{folder / job.name}.json has no COMET; give another --results to score the runs again.")
-    failed = run_all(plan, args.arms, runner, args.jobs, results, folder)
-    text = "\n".join(f"## {title}\n\n{table}\n" for title, table in tables(plan).items())
+    failed = run_all(plan, args.arms, runner.run, args.jobs, folder)
+    text = under_titles(tables(plan, scale))
     write_text_atomically(args.work / "tables.md", text)
     write_plots(plan, folder)
     print(f"\n{text}\nThese tables are in {args.work / 'tables.md'}, and the plots in {folder}.")
     if failed:
         raise CCLError(f"These runs failed, as told above: {', '.join(failed)}.")
-
-
-def run_all(plan: Plan, arms: list[str], runner: Runner, jobs: int, results: dict[str, Result], out: Path) -> list[str]:
-    """Until nothing is due. A run that fails holds up only those that need it."""
-    running: dict[Future[Result], str] = {}
-    failed: list[str] = []
-    with ThreadPoolExecutor(jobs) as pool:
-        while True:
-            for job in plan.due(arms):
-                if len(running) < jobs and job.name not in (*running.values(), *failed):
-                    print(f"Running {job.name}.", flush=True)
-                    running[pool.submit(runner.run, job, results[job.pilot] if job.pilot else None)] = job.name
-            if not running:
-                return failed
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                name = running.pop(future)
-                try:
-                    results[name] = future.result()
-                    write_result(out, name, results[name])
-                except CCLError as error:
-                    print(f"{name}: {error}", flush=True)
-                    failed.append(name)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """The study's plots: the main arms' curves, each the mean of its seeds."""
 
-from collections import defaultdict
 from pathlib import Path
-from statistics import mean
 
-from plan import ARMS, Plan
+from arms import ARMS
 
-from ccl_fairseq.evaluation.report.plots import Series, lines, render
+from ccl_fairseq.evaluation.report.plots import lines, render
 from ccl_fairseq.files import atomic_file
+from ccl_fairseq.workflows.compare.plan import Plan
+from ccl_fairseq.workflows.compare.tables import mean_curve
 
 # A file's name, the rows and key that it shows, its label, and the share of the run that it leaves out.
 _PLOTS = (
@@ -20,16 +20,7 @@ _PLOTS = (
 
 def write_plots(plan: Plan, folder: Path) -> None:
     for name, rows, key, label, skipped in _PLOTS:
-        curves = {ARMS[arm].label: _curve(plan, arm, rows, key, skipped) for arm in ARMS if not ARMS[arm].one_seed}
+        curves = {ARMS[arm].label: mean_curve(plan, arm, rows, key, skipped) for arm in ARMS if not ARMS[arm].one_seed}
         if any(updates for updates, _ in curves.values()):
             with atomic_file(folder / f"{name}.svg") as draft:
                 draft.write_bytes(render(lines(curves, "Updates", label), "svg"))
-
-
-def _curve(plan: Plan, arm: str, rows: str, key: str, skipped: float) -> Series:
-    values = defaultdict(list)
-    for run in plan.tested(arm).values():
-        for row in run[rows]:
-            if row.get(key) is not None and row["num_updates"] >= skipped * run[rows][-1]["num_updates"]:
-                values[row["num_updates"]].append(row[key])
-    return sorted(values), [mean(values[update]) for update in sorted(values)]

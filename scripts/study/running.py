@@ -7,13 +7,17 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from plan import ARMS, Job, Result
-from results import CHECKPOINTS, FORMAT, sentence_counts, training_record
+from arms import CHECKPOINTS, FLAGS
 from scales import Scale
 
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.evaluation.difficulty.table import read_table
-from ccl_fairseq.files import atomic_file, write_text_atomically
+from ccl_fairseq.evaluation.scores.hypotheses import read_hypotheses
+from ccl_fairseq.evaluation.scores.text import Text
+from ccl_fairseq.files import atomic_file, read_lines, write_text_atomically
+from ccl_fairseq.workflows.compare.plan import Job, Result
+from ccl_fairseq.workflows.compare.results import FORMAT, training_record, write_pilot
+from ccl_fairseq.workflows.compare.significance import bleu_counts
 
 _AVERAGED = "5"  # epochs, as in CipherDAug
 _CIPHER = ["--cipher-keys", "1", "--cipher-alphabet", "latin"]
@@ -42,7 +46,7 @@ class Runner:
     def description(self, job: Job) -> Result:
         """What two runs of one name must share."""
         settings = [word for flag, value in job.settings.items() for word in (f"--{flag}", str(value))]
-        flags = [*ARMS[job.arm].flags.split(), *self.scale.train.split(), *settings, "--seed", str(job.seed)]
+        flags = [*FLAGS[job.arm], *self.scale.train.split(), *settings, "--seed", str(job.seed)]
         text = hashlib.sha256(b"".join(path.read_bytes() for path in sorted((self.work / "text").iterdir())))
         return {"format": FORMAT, "flags": [*flags, *self.extra_flags], "pilot": job.pilot, "text": text.hexdigest()}
 
@@ -62,9 +66,7 @@ class Runner:
         folder.mkdir(parents=True, exist_ok=True)
         write_text_atomically(begun_with, " ".join(flags))
         if pilot is not None:
-            # From the result file, which outlives the pilot's own folder.
-            write_text_atomically(folder / "pilot.jsonl", "".join(json.dumps(row) + "\n" for row in pilot["history"]))
-            flags = [*flags, "--ccl-t-max", str(folder / "pilot.jsonl")]
+            flags = [*flags, "--ccl-t-max", str(write_pilot(folder, pilot))]
         command = ["fairseq-train", str(data), "--user-dir", "ccl_fairseq", *flags, "--log-format", "simple"]
         self._call([*command, "--save-dir", folder], folder / "train.log")
         trained.touch()
@@ -86,11 +88,18 @@ class Runner:
             self._call([*score, translations], log, scores)
             (figures,) = json.loads(scores.read_text())
             record[name] = {key: value for key, value in figures.items() if key not in ("system", "notes")}
-            record[name]["counts"] = sentence_counts(translations, reference, scale.target, scale.compound_split)
+            record[name]["counts"] = self._counts(translations, reference)
         if with_difficulty:
             self._call(["ccl", "difficulty", folder / "checkpoint_best.pt", "--split", "test", "--data", data], log)
             record["cl"] = read_table(folder / "difficulty.test.tsv").numbers("cl").round(3).tolist()
         return record
+
+    def _counts(self, translations: Path, reference: Path) -> Result:
+        references = Text(str(reference), self.scale.target, list(read_lines(reference)))
+        system = Text(str(translations), self.scale.target, read_hypotheses(translations, len(references.lines)))
+        if self.scale.compound_split:
+            return bleu_counts(system.compound_split, references.compound_split, "none")
+        return bleu_counts(system.natural, references.natural, "13a")
 
     def _call(self, command: list[str | Path], log: Path, out: Path | None = None) -> None:
         """What it prints goes to `out`, which is then never made again, or else to the log."""

@@ -9,8 +9,7 @@ from ccl_fairseq.cli import main as ccl
 from ccl_fairseq.data.corpus import Corpus
 from ccl_fairseq.data.multi30k import find_multi30k
 from ccl_fairseq.files import atomic_folder
-
-Settings = dict[str, float | str]  # flags, without their dashes
+from ccl_fairseq.workflows.compare.plan import Settings
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Scale:
     train: str
     generate: str
     compound_split: bool
-    candidates: dict[str, list[Settings]]
+    candidates: dict[str, list[Settings]]  # flags, without their dashes
 
 
 def _a_third_of_multi30k(root: Path, out: Path) -> None:

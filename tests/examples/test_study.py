@@ -11,19 +11,20 @@ import pytest
 from fairseq_runs import REPOSITORY, TINY, history
 from iwslt_release import write_release_with_a_gap
 
+from ccl_fairseq.workflows.compare.results import read_results
+from ccl_fairseq.workflows.compare.significance import p_over_sentences, score_of
+
 STUDY = REPOSITORY / "scripts" / "study"
 sys.path.append(str(STUDY))
 
-from plan import ARMS, Plan  # noqa: E402
-from results import CHECKPOINTS, read_results  # noqa: E402
+from arms import ARMS, CHECKPOINTS, plan_for  # noqa: E402
 from scales import SCALES  # noqa: E402
-from significance import bleu, p_over_sentences  # noqa: E402
 from tables import tables  # noqa: E402
 
 
 def test_only_settings_chosen_on_validation_see_the_test_set():
     results, order = {}, []
-    plan = Plan(SCALES["multi30k"], 3, results)
+    plan = plan_for(SCALES["multi30k"], 3, results)
     while job := next(plan.due(ARMS), None):
         assert job.pilot is None or "test" in results[job.pilot]
         # The winner comes out lower when it is trained again, as on another machine.
@@ -51,8 +52,8 @@ def test_the_test_over_sentences_is_two_sided():
 def test_the_docs_hold_the_tables_of_the_committed_results():
     results = read_results(REPOSITORY / "docs" / "results" / "multi30k")
     for system in (result["test"][name] for result in results.values() if "test" in result for name in CHECKPOINTS):
-        assert bleu(system) == pytest.approx(system["bleu"])
-    found = tables(Plan(SCALES["multi30k"], 3, results))
+        assert score_of(system) == pytest.approx(system["bleu"])
+    found = tables(plan_for(SCALES["multi30k"], 3, results), SCALES["multi30k"])
     text = (REPOSITORY / "docs" / "results.md").read_text()
     assert found and [title for title, table in found.items() if table not in text] == []
 
@@ -75,7 +76,7 @@ def test_a_toy_study_goes_on_from_its_result_files(corpus, tmp_path, monkeypatch
     (pilot,), (run,) = ((tmp_path / work / "runs").iterdir() for work in ("first work", "second work"))
     assert history(run)[0]["settings"]["t_max"] == history(pilot)[3]["gap"]
     best = json.loads((results / f"{run.name}.json").read_text())["test"]["best"]
-    assert bleu(best) == pytest.approx(best["bleu_compound_split"]) and f"| {bleu(best):.2f} " in printed
+    assert score_of(best) == pytest.approx(best["bleu_compound_split"]) and f"| {score_of(best):.2f} " in printed
     with pytest.raises(SystemExit, match="other flags or text"):
         study("second work", "--lr", 1)
     with pytest.raises(SystemExit, match="has no COMET"):

@@ -8,7 +8,7 @@ from ..runs.reading import read_runs, short_names
 from .page import Section
 from .sentences import sentence_section
 from .summary import summary_section
-from .training import choose_metric, curriculum_section, validation_section
+from .training import choose_metric, curriculum_sections, validation_section
 from .translations import stage_section, system_section
 
 
@@ -25,7 +25,7 @@ def build_report(
     vanilla = None if options.vanilla is None else runs[places.index(options.vanilla.resolve())]
     sections = list(opening) or [summary_section(runs, choose_metric(runs, options.metric))]
     sections += [validation_section(runs, options.metric, vanilla)]
-    sections += [curriculum_section(run) for run in runs if run.history]
+    sections += curriculum_sections(runs)
 
     files = options.difficulty or [table for path in paths for table in sorted(path.glob("difficulty.*.tsv"))]
     names, tables = short_names(files), [read_table(path) for path in files]

@@ -40,7 +40,9 @@ _WIDTH, _HEIGHT, _LEGEND_ROW = 3.6, 2.3, 0.17  # inches
 _LEGEND_CHARACTERS = 52  # that fit into a row
 
 
-def lines(series: Mapping[str, Series], x: str, y: str, level: tuple[str, float] | None = None) -> Figure:
+def lines(
+    series: Mapping[str, Series], x: str, y: str, level: tuple[str, float] | None = None, from_zero: bool = False
+) -> Figure:
     """`level` is a named horizontal line."""
     with _axes(x, y) as (axes, legend):
         for (name, values), (dash, colour) in zip(series.items(), _looks(), strict=False):
@@ -48,6 +50,9 @@ def lines(series: Mapping[str, Series], x: str, y: str, level: tuple[str, float]
                 legend[name] = _line(axes, values, colour, dash)
         if level is not None:
             legend[level[0]] = axes.axhline(level[1], color="#777777", linewidth=0.8, linestyle="--")
+        if from_zero:
+            axes.update_datalim([(0, 0)])
+            axes.autoscale_view()
     return _figure_of(axes)
 
 

@@ -1,6 +1,6 @@
 """The sections on training: all runs' validation scores together, and each run's curriculum."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -13,6 +13,7 @@ from ..runs.reading import WHY_EMPTY, Run
 from ..scores.table import number
 from . import plots
 from .page import Plot, Section, Table
+from .stages import stage_notes, stage_plots, stage_table
 
 LABELS = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss", "nll_loss": "NLL", "accuracy": "accuracy"}
 _UNITS = (("Hours", 3600), ("Minutes", 60), ("Seconds", 1))
@@ -111,12 +112,25 @@ def _status(run: Run) -> str:
     return " (unfinished)" if run.history and run.history[-1].get("finished") is False else ""
 
 
+def curriculum_sections(runs: Sequence[Run]) -> list[Section]:
+    """A baseline has nothing to show, with or without a history."""
+    drawn = (run for run in runs if run.history)
+    return [
+        curriculum_section(run)
+        for run in drawn
+        if not run.stages or run.stages.has_two_views or len(run.stages.curves) > 1
+    ]
+
+
 def curriculum_section(run: Run) -> Section:
     rows, settings = run.history, run.settings
     epochs = _column(rows, "epoch")
     by_epoch = None not in epochs and len(set(epochs)) == len(rows)
     x, steps = ("Epoch", epochs) if by_epoch else ("Updates", _column(rows, "num_updates"))
     shown = {key: value for key in _SHOWN_SETTINGS if (value := settings.get(key)) is not None}
+    only_stages = run.stages is not None and not run.has_curriculum
+    if only_stages:  # the other settings are about weights, of which it has none
+        shown = {key: shown[key] for key in ("criterion", "alpha", "seed") if key in shown}
     summary = [f"{key} {number(value) if isinstance(value, float) else value}" for key, value in shown.items()]
     summary += ["shuffled weights"] * bool(settings.get("shuffle_weights"))
     section = Section(f"Curriculum of {run.name}{_status(run)}", ", ".join(summary), warnings(run))
@@ -124,12 +138,41 @@ def curriculum_section(run: Run) -> Section:
     def add(name: str, caption: str, figure: Figure) -> None:
         section.plots.append(Plot(f"{run.name}-{name}", caption, figure))
 
-    losses = {"train": (steps, _column(rows, "train_cl")), "valid": (steps, _column(rows, "valid_cl"))}
-    add("cl-loss", "Mean CL loss of a sentence", plots.lines(losses, x, "CL loss"))
-    gaps = list(map(gap_of, rows))
-    if any(value is not None for value in gaps):
+    if stages := run.stages:
+        length = int(stages.updates or rows[-1]["num_updates"])
+        section.plots += stage_plots(run.name, stages, length)
+        section.tables.append(stage_table(stages, length))
+        section.notes += stage_notes(stages)
+    losses = {name: _measured(steps, _column(rows, f"{name}_cl")) for name in ("train", "valid")}
+    if any(values for _, values in losses.values()):
+        add("cl-loss", "Mean CL loss of a sentence", plots.lines(losses, x, "CL loss"))
+        if only_stages:
+            section.notes.append(
+                "The CL loss is how far the two views disagree. In training it is measured under the stages' noise, "
+                "and on the validation set without it, so the two curves are not to be compared."
+            )
+    if not only_stages:
+        _add_weighing(run, steps, x, add)
+
+    readings = [{**row, "gap": gap_of(row)} for row in rows]
+    if only_stages:  # it measures the validation set in each tenth of the run only
+        readings = [row for row in readings if row["valid_cl"] is not None]
+    keys = ("epoch", "num_updates", "train_cl", "valid_cl", "gap", "competence", "mean_weight")[
+        : 4 if only_stages else None
+    ]
+    filled = [key for key in keys if any(row.get(key) is not None for row in readings)]
+    if readings:
+        cells = [[number(row.get(key)) for key in filled] for row in readings]
+        section.tables.append(Table("The readings", filled, cells, folded=True))
+    return section
+
+
+def _add_weighing(run: Run, steps: list[float], x: str, add: Callable[[str, str, Figure], None]) -> None:
+    """The plots of the paper's curriculum, as far as the run has its parts."""
+    rows, settings = run.history, run.settings
+    if (gaps := _measured(steps, list(map(gap_of, rows))))[0]:
         t_max = ("T_max", settings["t_max"]) if settings.get("t_max") else None
-        add("gap", "The gap, valid minus train", plots.lines({"gap": (steps, gaps)}, x, "Gap", t_max))
+        add("gap", "The gap, valid minus train", plots.lines({"gap": gaps}, x, "Gap", t_max))
     competence = {"competence": (steps, _column(rows, "competence"))} if run.has_curriculum else {}
     if spread := _spread(rows, steps, "difficulty_quantiles"):
         caption = "Difficulty and competence" if run.has_curriculum else "Spread of difficulty"
@@ -140,10 +183,11 @@ def curriculum_section(run: Run) -> Section:
         mean = (steps, _column(rows, "mean_weight"))
         add("weight", "Spread of weight", plots.spread(*spread, x, "Weight", {"mean": mean}))
 
-    keys = ("epoch", "num_updates", "train_cl", "valid_cl", "gap", "competence", "mean_weight")
-    cells = [[number({**row, "gap": gap_of(row)}.get(key)) for key in keys] for row in rows]
-    section.tables.append(Table("The readings", list(keys), cells, folded=True))
-    return section
+
+def _measured(steps: list[float], values: list[float | None]) -> plots.Series:
+    """A value between two missing ones would not be drawn."""
+    kept = [index for index, value in enumerate(values) if value is not None]
+    return [steps[index] for index in kept], [values[index] for index in kept]
 
 
 def _spread(rows: list[Row], steps: list[float], key: str) -> tuple[list[float], list[list[float]]] | None:

@@ -15,6 +15,8 @@ _SQUASHED = 0.2  # a difficulty that 95% of the sentences stay under
 
 
 def warnings(run: Run) -> list[str]:
+    if run.stages and not run.has_curriculum:  # it has no use for a gap, and its noise is in the training loss alone
+        return []
     active = in_force(run)
     found = list(_of_gap(run, active or run.history))
     if run.has_curriculum:

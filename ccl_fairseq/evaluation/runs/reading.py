@@ -3,13 +3,17 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...core.history import FILE_NAME, VALIDATION_FILE, VALIDATION_SCORES, Row, read_history, read_validations
 from ...errors import CCLError
 from ...files.json_values import is_number, read_json_object
 from .fairseq_log import read_logged_validations
+
+if TYPE_CHECKING:
+    from ...core.stages import Stages
 
 WHY_EMPTY = (
     f"holds no {FILE_NAME} and no validation score. A run writes them at the end of its first epoch. "
@@ -38,10 +42,26 @@ class Run:
     def has_curriculum(self) -> bool:
         return any(row["competence"] is not None for row in self.history)
 
+    @cached_property
+    def stages(self) -> "Stages | None":
+        """None unless it has a curve. A running average of the weights alone is no stage."""
+        if not (state := self.settings.get("stages")):
+            return None
+        from ...core.stages import Stages  # imports torch
+
+        try:
+            stages = Stages.from_state_dict(state)
+            stages.values_at(1)
+        except (AttributeError, CCLError, TypeError):
+            raise CCLError(
+                f"The history of {self.name} has wrong stages; give the file as training wrote it."
+            ) from None
+        return stages if stages.curves else None
+
     @property
     def is_vanilla(self) -> bool:
         """The paper's vanilla CL: two views, and no curriculum."""
-        return bool(self.history) and not self.has_curriculum
+        return bool(self.history) and not self.has_curriculum and not self.stages
 
     def scored(self, metric: str) -> list[Row]:
         return [row for row in self.validations if row.get(f"valid_{metric}") is not None]

@@ -47,6 +47,7 @@ class Family:
     token_form: ClassVar[str] = "{}"  # a language's token, from its code
     code_pattern: ClassVar[str] = r"[a-z]{2,3}(?:_[A-Za-z]+)?"
     reads_speech: ClassVar[bool] = False
+    starts_from_language: ClassVar[bool] = False  # its decoder's first token is the target language's
     takes_prompts: ClassVar[bool] = False  # it is a general language model too
 
     def frame(self, source: str, target: str) -> Frame:

@@ -17,13 +17,14 @@ from ..models import check_token_ids, context_length, forget_decoding_defaults
 from ..options import DecodingOptions
 from ..records.dataset import padding_token
 from ..records.encoding import Array
-from ..records.reading import Speech, Translation, blaming
+from ..records.reading import Direction, Speech, Translation, blaming
 from .encoding import Pair, PairEncoder, pad_pairs
 from .family import Family, Frame
 
 logger = logging.getLogger(__name__)
 
 Input = tuple[int, dict[str, Array]]  # a pair's index, and its source or a part of its clip
+_SPARE_TOKENS = 10
 
 
 class Output(NamedTuple):
@@ -32,30 +33,48 @@ class Output(NamedTuple):
 
 
 class Search:
-    """`max_length` cuts long sources, as training does. Without it, one that the model cannot take is refused."""
+    """`max_length` cuts long sources, as training does. Without it, one that the model cannot take is refused.
 
-    def __init__(self, model: Any, family: Family, options: DecodingOptions, max_length: int | None = None) -> None:
-        self._model, self._family, self._options, self._max_length = model, family, options, max_length
+    `most_growth` ends a translation at about so many times its batch's longest source.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        family: Family,
+        options: DecodingOptions,
+        max_length: int | None = None,
+        most_growth: int | None = None,
+    ) -> None:
+        self._model, self.family, self._options = model, family, options
+        self._max_length, self._most_growth = max_length, most_growth
         self._encoder, self._positions = PairEncoder(family), context_length(model.config)
 
     def __call__(self, pairs: Sequence[Pair], origin: Path | str) -> Output:
         """An empty source keeps its place, with an empty translation."""
         parts: list[list[str]] = [[] for _ in pairs]
         unfinished = set()
-        with _plain_decoding(self._model), tqdm(None, "Translating", len(pairs), leave=False, disable=None) as bar:
+        with tqdm(None, "Translating", len(pairs), leave=False, disable=None) as bar:
             for direction in dict.fromkeys(pair[1:3] for pair in pairs):
                 chosen = {index: pair for index, pair in enumerate(pairs) if pair[1:3] == direction}
-                inputs = self._clips(chosen) if self._family.reads_speech else self._sentences(chosen, origin)
-                while batch := list(itertools.islice(inputs, self._options.batch_size)):
-                    indices, sources = zip(*batch, strict=True)
-                    for index, tokens in zip(
-                        indices, self._tokens(sources, self._family.frame(*direction)), strict=True
-                    ):
-                        text, is_finished = self._text(tokens)
-                        parts[index].append(text)
-                        unfinished |= set() if is_finished else {pairs[index].record}
-                    bar.update(len(batch))
+                inputs = self._clips(chosen) if self.family.reads_speech else self._sentences(chosen, origin)
+                for index, text, is_finished in self.of_inputs(inputs, direction):
+                    parts[index].append(text)
+                    unfinished |= set() if is_finished else {pairs[index].record}
+                    bar.update()
         return Output([" ".join(filter(None, each)) for each in parts], sorted(unfinished))
+
+    def of_inputs(self, inputs: Iterator[Input], direction: Direction) -> Iterator[tuple[int, str, bool]]:
+        """Each one's index and translation, and whether that came to its end."""
+        frame = self.family.frame(*direction)
+        while batch := list(itertools.islice(inputs, self._options.batch_size)):
+            indices, sources = zip(*batch, strict=True)
+            room = self._options.max_new_tokens
+            if self._most_growth and not self.family.reads_speech:
+                room = min(room, self._most_growth * max(len(each["input_ids"]) for each in sources) + _SPARE_TOKENS)
+            room += 1 + len(frame.before_target)
+            found = self._tokens(sources, frame, min(room, self._positions or room))
+            yield from ((index, *self._text(tokens)) for index, tokens in zip(indices, found, strict=True))
 
     def _sentences(self, pairs: dict[int, Pair], origin: Path | str) -> Iterator[Input]:
         inputs = []
@@ -65,14 +84,14 @@ class Search:
                     columns, _ = self._encoder.source(pair, self._max_length)
                     if self._positions is not None and (length := len(columns["input_ids"])) > self._positions:
                         raise CCLError(f"its {length} tokens exceed the model's {self._positions}; split it up")
-                check_token_ids(int(columns["input_ids"].max()), self._model.config, self._family.name)
+                check_token_ids(int(columns["input_ids"].max()), self._model.config, self.family.name)
                 inputs.append((index, columns))
         return iter(sorted(inputs, key=lambda each: -len(each[1]["input_ids"])))  # little padding
 
     def _clips(self, pairs: dict[int, Pair]) -> Iterator[Input]:
         from .speech import features, read_signal, windows
 
-        extractor, long = self._family.processor.feature_extractor, []
+        extractor, long = self.family.processor.feature_extractor, []
         for index, pair in pairs.items():
             assert isinstance(pair, Speech)
             parts = list(windows(read_signal(pair.source, extractor), extractor))
@@ -85,37 +104,38 @@ class Search:
                 *(len(long), extractor.chunk_length, listed(long)),
             )
 
-    def _tokens(self, sources: Sequence[dict[str, Array]], frame: Frame) -> list[list[int]]:
-        model, options, tokenizer = self._model, self._options, self._family.tokenizer
+    def _tokens(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[list[int]]:
+        """Those after the forced ones. `longest` counts the decoder's start and the forced ones too."""
+        model, options, tokenizer = self._model, self._options, self.family.tokenizer
         inputs: dict[str, Any] = pad_pairs(sources, padding_token(tokenizer))
         start, forced = [frame.decoder_start, *frame.before_target], {}
-        if self._family.reads_speech:
+        if self.family.reads_speech:
             inputs = {"input_features": inputs["input_features"].to(model.dtype)}
             inputs["decoder_input_ids"] = torch.tensor([start] * len(sources))
         elif frame.before_target:  # as a generated token, which counts in a beam's length
             forced = {"forced_bos_token_id": frame.before_target[0]}
-        room = options.max_new_tokens + len(start)
         sampling = {"temperature": options.temperature, "top_k": 0} if options.temperature else {}
-        # Whisper's own generate would look for timestamps and languages.
-        output = GenerationMixin.generate(
-            model,
-            **{key: value.to(model.device) for key, value in inputs.items()},
-            max_length=min(room, self._positions or room),
-            num_beams=options.beam,
-            do_sample=bool(sampling),
-            use_cache=True,
-            decoder_start_token_id=frame.decoder_start,
-            eos_token_id=tokenizer.eos_token_id,
-            pad_token_id=padding_token(tokenizer),
-            **forced,
-            **sampling,
-        )
+        with _plain_decoding(model):
+            # Whisper's own generate would look for timestamps and languages.
+            output = GenerationMixin.generate(
+                model,
+                **{key: value.to(model.device) for key, value in inputs.items()},
+                max_length=longest,
+                num_beams=options.beam,
+                do_sample=bool(sampling),
+                use_cache=True,
+                decoder_start_token_id=frame.decoder_start,
+                eos_token_id=tokenizer.eos_token_id,
+                pad_token_id=padding_token(tokenizer),
+                **forced,
+                **sampling,
+            )
         return output[:, len(start) :].tolist()
 
     def _text(self, tokens: list[int]) -> tuple[str, bool]:
-        tokenizer, languages = self._family.tokenizer, {*self._family.language_ids.values()}
+        tokenizer, languages = self.family.tokenizer, {*self.family.language_ids.values()}
         words = list(itertools.takewhile(tokenizer.eos_token_id.__ne__, tokens))
-        quiet = {"clean_up_tokenization_spaces": False} if self._family.reads_speech else {}  # or it warns of that
+        quiet = {"clean_up_tokenization_spaces": False} if self.family.reads_speech else {}  # or it warns of that
         text = tokenizer.decode([token for token in words if token not in languages], skip_special_tokens=True, **quiet)
         return " ".join(text.splitlines()).strip(), len(words) < len(tokens)
 

@@ -91,7 +91,12 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
 
 
 def tune(
-    options: FinetuneOptions, args: Any, form: Form, examples: Sequence[Any], valid: Sequence[Any] | None
+    options: FinetuneOptions,
+    args: Any,
+    form: Form,
+    examples: Sequence[Any],
+    valid: Sequence[Any] | None,
+    callbacks: Sequence[Any] = (),
 ) -> dict[str, float]:
     """Returns the saved model's validation."""
     if args.disable_tqdm:
@@ -105,13 +110,15 @@ def tune(
     check_is_ours(Path(args.output_dir))  # before the lock leaves a file there
     with holding_output_folder(args):
         recover_checkpoints(args)
-        trainer, scores = _train(options, args, form, data)
+        trainer, scores = _train(options, args, form, data, callbacks)
     logger.info("The model is in %s.", args.output_dir)
     trainer.accelerator.end_training()
     return scores
 
 
-def _train(options: FinetuneOptions, args: Any, form: Form, data: _Data) -> tuple[Any, dict[str, float]]:
+def _train(
+    options: FinetuneOptions, args: Any, form: Form, data: _Data, callbacks: Sequence[Any]
+) -> tuple[Any, dict[str, float]]:
     folder, run = Path(args.output_dir), _describe(options, args, data.train, data.valid)
     checkpoint = checkpoint_to_resume(folder, run, args.resume_from_checkpoint)
     was_saved = checkpoint is not None and is_saved(folder, checkpoint, options.save_dtype)
@@ -124,7 +131,9 @@ def _train(options: FinetuneOptions, args: Any, form: Form, data: _Data) -> tupl
     try:
         model = _build_model(options, args, form)
         kind = _BaselineTrainer if options.single_view else functools.partial(_RecordTrainer, data.records_in_file)
-        trainer = kind(model, args, form.collate, data.train, data.valid, processing_class=form.processor)
+        trainer = kind(
+            model, args, form.collate, data.train, data.valid, processing_class=form.processor, callbacks=[*callbacks]
+        )
         trainer.validation = data.validation if data.validation and _can_translate(trainer) else None
         trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
         if args.should_save:

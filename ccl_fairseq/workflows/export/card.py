@@ -21,18 +21,11 @@ def write_card(
 ) -> None:
     """`record` is that of `ccl train`, and may be empty."""
     splits = (read_manifest(loaded.data) or {}).get("splits", {})
-    languages = list(dict.fromkeys(lang for pair in facts.pairs for lang in pair))
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"text": _as_text, "tag": language_tag, "repr": repr}
-    card = environment.get_template("card.jinja").render(
-        metadata=yaml.safe_dump({"language": languages, "library_name": form, "pipeline_tag": "translation"}),
-        version=__version__,
-        form=form,
+    render_card(
+        folder,
+        "card.jinja",
+        form,
+        facts.pairs,
         facts=facts,
         model=model,
         layers=list(map(model.layers, SIDES)),
@@ -43,6 +36,22 @@ def write_card(
         unwritten=[[symbol] for symbol in never_written(facts)],
         counts=record.get("counts") or {split: report["kept"] for split, report in splits.items()},
         scores=record.get("scores"),
+    )
+
+
+def render_card(folder: Path, template: str, form: str, pairs: list[list[str]], **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"text": _as_text, "tag": language_tag, "repr": repr}
+    languages = list(dict.fromkeys(lang for pair in pairs for lang in pair))
+    task = "automatic-speech-recognition" if values.get("reads_speech") else "translation"
+    metadata = yaml.safe_dump({"language": languages, "library_name": form, "pipeline_tag": task})
+    card = environment.get_template(template).render(
+        metadata=metadata, version=__version__, form=form, pairs=pairs, **values
     )
     (folder / "README.md").write_text(card, encoding="utf-8")
 

@@ -4,11 +4,12 @@ import shutil
 from pathlib import Path
 
 from ...data.folder import TOKENIZER_FILE
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ...files import atomic_folder, recover_folder
+from ...huggingface import require_extra
 from .card import write_card
 from .exported_folder import FORMS, RECORD, TextFacts, read_record, write_record
-from .finding import find_checkpoint, is_exported, training_record
+from .finding import find_checkpoint, find_pretrained, is_exported, training_record
 from .loading import load_checkpoint
 from .plain_transformer import NotConvertible, PlainTransformer
 from .to_ctranslate2 import write_ctranslate2
@@ -29,6 +30,13 @@ def export_model(
     if is_exported(model):
         raise CCLError(f"{model} is an exported model already; give the folder or checkpoint that it was made from.")
     _check_destination(out, overwrite)
+    if pretrained := find_pretrained(model):
+        require_extra("A pretrained model", "llm")
+        from .pretrained import export_pretrained
+
+        if data or user_dir:
+            note(f"{model} is a pretrained model, which uses neither --data nor --user-dir.")
+        return export_pretrained(pretrained, form, out)
     loaded = load_checkpoint(find_checkpoint(model, data, user_dir))
     try:
         if loaded.is_speech:

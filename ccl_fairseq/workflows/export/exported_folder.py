@@ -12,6 +12,7 @@ from ...files.json_values import read_json_object
 FORMAT = 1
 RECORD = "ccl_export.json"
 FORMS = ("transformers", "ctranslate2")
+TOKENIZER = "tokenizer"  # a pretrained model's, beside CTranslate2's files, since each has a config.json
 
 _LONGEST_IF_UNRECORDED = 250  # ccl prepare's --max-length
 _NEVER_SPLIT = 32
@@ -48,7 +49,15 @@ class TextFacts:
         return TextFacts(**vars(self) | {key: record[key] for key in ("pairs", "tagged") if key in record})
 
 
-def write_record(folder: Path, form: str, facts: TextFacts) -> None:
+@dataclass(frozen=True)
+class PretrainedFacts:
+    """Its own tokeniser and configuration say the rest."""
+
+    family: str
+    pairs: list[list[str]]  # empty unless ccl train tuned it
+
+
+def write_record(folder: Path, form: str, facts: TextFacts | PretrainedFacts) -> None:
     """Call it last: it lists the folder's files."""
     record = {"format": FORMAT, "form": form, "files": sorted(path.name for path in folder.iterdir()), **asdict(facts)}
     (folder / RECORD).write_text(json.dumps(record, ensure_ascii=False) + "\n", encoding="utf-8")
@@ -61,7 +70,8 @@ def read_record(folder: Path) -> dict[str, Any]:
             f"{folder / RECORD} has format {record.get('format')!r} and this release reads {FORMAT}; "
             "upgrade ccl-fairseq."
         )
-    if lacking := {"form", "files", *(each.name for each in fields(TextFacts))} - record.keys():
+    facts = fields(PretrainedFacts if "family" in record else TextFacts)
+    if lacking := {"form", "files", *(each.name for each in facts)} - record.keys():
         raise CCLError(f"{folder / RECORD} lacks {min(lacking)!r}; export the model again.")
     return record
 

@@ -1,6 +1,7 @@
 """What a user's MODEL stands for. Nothing here opens a checkpoint."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from ..model_folder import ModelFolder
 from .exported_folder import RECORD
 
 _IN_A_SAVE_FOLDER = ("checkpoint_best.pt", "checkpoint_last.pt")
+_OF_TRANSFORMERS = ("config.json", "adapter_config.json")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,27 @@ class Checkpoint:
     path: Path
     data: Path | None = None  # None for the prepared folder that the checkpoint names
     user_dir: Path | None = None
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A model that transformers loads by this name or folder. `record` is that of `ccl train`, if that tuned it."""
+
+    name: str
+    record: dict[str, Any] = field(default_factory=dict)
+
+
+def find_pretrained(model: Path) -> Pretrained | None:
+    """None for a model of fairseq's, and for a path that is neither."""
+    if (folder := ModelFolder(model)).exists():
+        if "pretrained" not in (record := folder.read_record()):
+            return None
+        if not folder.is_trained:
+            raise CCLError(f"The training of {model} has not ended; run the same command to finish it.")
+        return Pretrained(str(folder.tuned), record)
+    # A mistyped path must not be sent to the hub.
+    is_name = _HUB_NAME.fullmatch(str(model)) and not model.parent.exists() and model.suffix != ".pt"
+    return Pretrained(str(model)) if is_name or any((model / name).is_file() for name in _OF_TRANSFORMERS) else None
 
 
 def is_exported(model: Path) -> bool:
@@ -41,7 +65,9 @@ def training_record(data: Path) -> dict[str, Any]:
 
 def _checkpoint_in(model: Path) -> Path:
     if not model.exists():
-        raise CCLError(f"{model} does not exist; give a model's folder or a checkpoint.")
+        raise CCLError(
+            f"{model} does not exist; give a model's folder, a checkpoint, or a name on the hub as OWNER/NAME."
+        )
     if not model.is_dir():
         return model
     if (folder := ModelFolder(model)).exists():

@@ -19,6 +19,8 @@ _BATCH_SENTENCES = 256
 
 def read_monolingual(paths: Iterable[Path], splits: Splits) -> tuple[list[Pair], list[Finding]]:
     """Pairs that have no source yet, and the lines that are left out."""
+    if splits.clips:
+        raise CCLError("--monolingual would need speech to be made from text; drop it.")
     if len({target for _, target in splits.directions}) > 1:
         raise CCLError("--monolingual is text in the target language, and this model has several; train them apart.")
     direction, most = splits.directions[0], MOST_BACK_TRANSLATIONS * len(splits.pairs["train"])

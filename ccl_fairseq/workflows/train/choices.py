@@ -1,10 +1,10 @@
 """The settings of a run, declared once for the flags, the YAML file and the record. Light to import, for --help."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
@@ -73,9 +73,44 @@ class Choices:
             raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
 
 
+@dataclass(frozen=True)
+class TuningChoices:
+    """For a pretrained model. Those with no help of their own are as in `Choices`."""
+
+    method: str
+    minutes: float | None
+    epochs: float | None
+    updates: int | None
+    max_length: int
+    dropout: float | None  # None is the model's own
+    alpha: float
+    label_smoothing: float
+    weight_decay: float
+    lr: float
+    warmup: float
+    validations: int
+    beam: int
+    seed: int
+    device: str
+    threads: int
+    precision: str
+    batch_size: int = _number(int, 1, 100_000, "sentences or clips in an update")
+    lora_rank: int | None = _number(int, 1, 16_384, "tune LoRA adapters of this rank, and merge them at the end")
+    add_language: str = _word("languages that the model lacks, with commas between, each as CODE or CODE=LIKE")
+
+    @property
+    def new_languages(self) -> list[str]:
+        return " ".join(shlex.split(self.add_language)).replace(",", " ").split()
+
+
+AnyChoices = TypeVar("AnyChoices", Choices, TuningChoices)
+ABOUT = {each.name: each.metadata for kind in (Choices, TuningChoices) for each in fields(kind) if each.metadata}
+OF_FAIRSEQ, OF_TUNING = ([each.name for each in fields(kind)] for kind in (Choices, TuningChoices))
+
+
 def checked(name: str, text: object) -> Any:
     """A choice's value, from a flag or a file."""
-    about = next(each.metadata for each in fields(Choices) if each.name == name)
+    about = ABOUT[name]
     if about["kind"] is str:
         if about["words"]:
             check_choice(name, text := str(text).lower(), about["words"])
@@ -93,10 +128,12 @@ def checked(name: str, text: object) -> Any:
     raise CCLError(f"{flag(name)} must be {sort} from {least:g} to {most:,.10g}, not {quoted(str(text))}.")
 
 
-def gather_overrides(flags: Mapping[str, Any], config: Path | None = None) -> Overrides:
+def gather_overrides(
+    flags: Mapping[str, Any], config: Path | None = None, known: Collection[str] = OF_FAIRSEQ
+) -> Overrides:
     """The flags win over the file, and a length among them replaces the file's, in whatever unit that is."""
     given = {name: checked(name, value) for name, value in flags.items()}
-    in_file = _read_choices(config) if config else {}
+    in_file = _read_choices(config, known) if config else {}
     if given.keys() & set(LENGTHS):
         in_file = {name: value for name, value in in_file.items() if name not in LENGTHS}
     overrides = in_file | given
@@ -105,16 +142,15 @@ def gather_overrides(flags: Mapping[str, Any], config: Path | None = None) -> Ov
     return overrides
 
 
-def write_choices(path: Path, choices: Choices) -> None:
+def write_choices(path: Path, choices: Choices | TuningChoices) -> None:
     """As a file for --config, by which another run is exactly as long."""
-    values = {
-        name: checked(name, value) for name, value in asdict(choices).items() if name not in ("minutes", "epochs")
-    }
+    chosen = asdict(choices) | {"minutes": None, "epochs": None}
+    values = {name: checked(name, value) for name, value in chosen.items() if value is not None}
     write_text_atomically(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
 
-def _read_choices(path: Path) -> Overrides:
-    names, overrides = {bare(each.name): each.name for each in fields(Choices)}, Overrides()
+def _read_choices(path: Path, known: Collection[str]) -> Overrides:
+    names, overrides = {bare(name): name for name in known}, Overrides()
     for key, text in read_yaml_mapping(path).items():
         if (name := names.get(bare(key))) is None:
             meant = misspelling_of(key, names.values())

@@ -1,15 +1,20 @@
 """From what a user names to splits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...data.folder import read_manifest
 from ...data.options import Layout, TextOptions
 from ...data.pairs import Direction
-from ...errors import CCLError, note
+from ...data.speech.table import TableLayout
+from ...errors import CCLError, note, require_fairseq
 from ...files import read_lines
+from ...huggingface import require_extra
+from ..export.finding import find_pretrained
 from ..model_folder import ModelFolder
+from .base_model import BaseModel, open_base, prepared_file, read_prepared
+from .clips import read_clips
 from .splits import Splits, make_splits, read_corpora, sentence_key
 
 
@@ -22,21 +27,30 @@ class Corpora:
     target_langs: Sequence[str]
     layout: Layout = field(default_factory=Layout)
     keep_all: bool = False
+    table: TableLayout = field(default_factory=TableLayout)  # for speech
 
-    def directions(self) -> list[Direction]:
+    def directions(self, of_speech: bool = False) -> list[Direction]:
         every = [(source, target) for source in self.source_langs for target in self.target_langs]
         directions = [(source, target) for source, target in every if source != target] or every
-        for direction in directions:
-            TextOptions(*direction).check()
+        for source, target in directions:
+            # Speech may be written down in its own language.
+            TextOptions(source, f"{target}_written" if of_speech and source == target else target).check()
         if self.layout.columns and len(directions) > 1:
             raise CCLError("--columns names one source and one target; for several, name the columns by language.")
         return directions
 
-    def read(self, start: ModelFolder | None = None) -> Splits:
-        directions = self.directions()
-        given = {split: read_corpora(names, directions, self.layout) for split, names in self.names.items()}
-        holds_out = len(given) < 3
-        splits = make_splits(given, keep_all=self.keep_all, seen=_trained_sources(start) if start and holds_out else ())
+    def read(self, start: ModelFolder | BaseModel | None = None) -> Splits:
+        of_speech = isinstance(start, BaseModel) and start.reads_speech
+        directions, clips = self.directions(of_speech), {}
+        if of_speech:
+            given, clips = read_clips(self.names, directions, self.layout, self.table)
+        elif self.table != TableLayout():
+            raise CCLError("The flags for a speech table are for Whisper, and this model reads text; drop them.")
+        else:
+            given = {split: read_corpora(names, directions, self.layout) for split, names in self.names.items()}
+        earlier = start.earlier if isinstance(start, BaseModel) else start
+        seen = _trained_sources(earlier) if earlier and len(given) < 3 else ()
+        splits = replace(make_splits(given, keep_all=self.keep_all, seen=seen), clips=clips)
         for langs, found in zip(
             (self.source_langs, self.target_langs), zip(*splits.directions, strict=True), strict=True
         ):
@@ -45,20 +59,32 @@ class Corpora:
         return splits
 
 
-def open_start(path: Path) -> ModelFolder:
-    """The model of --from."""
+def open_start(path: Path | None) -> ModelFolder | BaseModel | None:
+    """The model of --from. It also checks that the libraries for that kind of model are there."""
+    if path is None:
+        require_fairseq()
+        return None
     model = ModelFolder(path)
-    if not model.exists() or not model.checkpoint.is_file():
-        fault = "has not finished training" if model.exists() else "is none"
-        raise CCLError(f"--from takes a folder that ccl train has finished, and {path} {fault}.")
+    if pretrained := find_pretrained(path):
+        require_extra("A pretrained model", "llm")
+        return open_base(pretrained, model if model.exists() else None)
+    if not model.exists() or not model.is_trained:
+        fault = "has not finished training" if model.exists() else "is neither"
+        raise CCLError(
+            "--from takes a folder that ccl train has finished, or a pretrained translator's folder or OWNER/NAME, "
+            f"and {path} {fault}."
+        )
+    require_fairseq()
     return model
 
 
 def _trained_sources(model: ModelFolder) -> set[str]:
     """Their keys. A model that goes on from this one must not be tested on them."""
     langs = read_manifest(model.data) or {}
-    path = model.corpus / f"train.{langs.get('source_lang')}"
+    path = prepared_file(model, "train") if model.tuned.is_dir() else model.corpus / f"train.{langs.get('source_lang')}"
     if not path.is_file():
         note(f"{path} is gone, so the held-out pairs may be ones that {model.path} was trained on.")
         return set()
+    if model.tuned.is_dir():
+        return {sentence_key(pair[0]) for pairs in read_prepared(model, "train").values() for pair in pairs}
     return {sentence_key(line.partition(" ")[2] if langs.get("tags") else line) for line in read_lines(path)}

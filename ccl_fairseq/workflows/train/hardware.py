@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from ...errors import CCLError
-from .choices import Choices
+from .choices import Choices, TuningChoices
 
 
 class Hardware(NamedTuple):
@@ -20,10 +20,11 @@ class Hardware(NamedTuple):
         has_bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus)
         return cls(torch.get_num_threads(), len(gpus), has_bf16)
 
-    def check(self, choices: Choices) -> None:
+    def check(self, choices: Choices | TuningChoices) -> None:
         """fairseq would turn to the CPU and say nothing."""
-        if choices.device == "cuda" and self.gpus < choices.processes:
+        processes = choices.processes if isinstance(choices, Choices) else 1
+        if choices.device == "cuda" and self.gpus < processes:
             raise CCLError(
-                f"This run is for {choices.processes} GPU(s) and torch sees {self.gpus}; "
+                f"This run is for {processes} GPU(s) and torch sees {self.gpus}; "
                 "run it where they are, or start it anew with --device cpu or fewer --processes."
             )

@@ -33,10 +33,19 @@ def corpus_in_words(record: dict[str, Any]) -> Iterator[str]:
 def scores_in_words(record: dict[str, Any]) -> Iterator[str]:
     for name, by_split in record["scores"].items():
         split, scores = _headline(by_split)
-        yield (
+        words = (
             f"{name}: BLEU {scores['bleu']:.1f} and chrF {scores['chrf']:.1f} on {scores['sentences']:,} "
-            f"{_SETS[split]} sentences. Copying the source would score chrF {scores['chrf_of_copying']:.1f}."
+            f"{_SETS[split]} sentences."
         )
+        if before := _before(record, name, split):
+            words += f" Before tuning they were {before['bleu']:.1f} and {before['chrf']:.1f}."
+        elif "chrf_of_copying" in scores:
+            words += f" Copying the source would score chrF {scores['chrf_of_copying']:.1f}."
+        yield words
+
+
+def _before(record: dict[str, Any], name: str, split: str) -> dict[str, Any] | None:
+    return record.get("scores_before", {}).get(name, {}).get(split)
 
 
 def model_section(folder: ModelFolder) -> Section:
@@ -48,19 +57,17 @@ def model_section(folder: ModelFolder) -> Section:
         "Both scores run from 0 to 100, and say how closely the translations match yours: BLEU by whole words, and "
         "chrF by letters, which is fairer to languages with long words. Expect lower scores on text of another kind."
     )
-    section.warnings += [
-        f"{each['count']:,} of the {record['counts'][each['split']]:,} {_SETS[each['split']]} sentences are also in "
-        f"training, which flatters their score. {folder.findings.name} lists them."
-        for each in record["findings"]
-        if each["what"] == IN_TRAINING
-    ]
+    section.warnings += leak_warnings(folder, record)
+    if base := record.get("pretrained"):
+        section.notes.append(f"It was tuned from {base['name']}, a model of the {base['family']} family.")
     section.next_steps = list(_advice(folder, record))
     rows, signatures = [], dict[str, str]()
     for name, by_split in record["scores"].items():
         for split, scores in by_split.items():
-            rows.append(
-                [name, _SETS[split], f"{scores['sentences']:,}", f"{scores['bleu']:.1f}", f"{scores['chrf']:.1f}"]
-            )
+            for label, each in ((", before tuning", _before(record, name, split)), ("", scores)):
+                if each:
+                    figures = [f"{each['sentences']:,}", f"{each['bleu']:.1f}", f"{each['chrf']:.1f}"]
+                    rows.append([name, _SETS[split] + label, *figures])
             signatures |= {scores["bleu_signature"]: "BLEU", scores["chrf_signature"]: "chrF"}
         section.lists.append(_samples(folder, name, _headline(by_split)[0], folded=bool(section.lists)))
     section.tables.append(Table("All the scores", ["Languages", "Set", "Sentences", "BLEU", "chrF"], rows, folded=True))
@@ -68,6 +75,15 @@ def model_section(folder: ModelFolder) -> Section:
     section.tables.append(Table("The choices", ["Choice", "Value"], chosen, folded=True))
     section.notes += [" ".join(corpus_in_words(record)), *(f"{label}: {text}" for text, label in signatures.items())]
     return section
+
+
+def leak_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
+    return [
+        f"{each['count']:,} of the {record['counts'][each['split']]:,} {_SETS[each['split']]} sentences are also in "
+        f"training, which flatters their score. {folder.findings.name} lists them."
+        for each in record["findings"]
+        if each["what"] == IN_TRAINING
+    ]
 
 
 def write_report(folder: ModelFolder) -> None:
@@ -85,15 +101,19 @@ def _headline(by_split: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 def _samples(folder: ModelFolder, name: str, split: str, folded: bool) -> Cases:
     """Evenly spaced, so that they flatter nothing."""
-    rows = list(zip(*map(read_lines, folder.translated(split, name)), strict=False))
-    labels = ("Source", "Your translation", "The model's")
-    cases = [Case("", list(zip(labels, rows[row], strict=True))) for row in evenly_spaced(len(rows), _SAMPLES)]
+    files, before = folder.translated(split, name), folder.before.translated(split, name)[-1]
+    rows = list(zip(*map(read_lines, files + [before] * before.exists()), strict=False))
+    labels = ("Source", "Your translation", "The model's", "Before tuning")
+    cases = [Case("", list(zip(labels, rows[row], strict=False))) for row in evenly_spaced(len(rows), _SAMPLES)]
     return Cases(f"Some {_SETS[split]} sentences, {name}", cases, folded)
 
 
 def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
     for name, by_split in record["scores"].items():
-        if (scores := _headline(by_split)[1])["chrf"] <= scores["chrf_of_copying"]:
+        split, scores = _headline(by_split)
+        if (before := _before(record, name, split)) and scores["chrf"] <= before["chrf"]:
+            yield f"For {name} tuning did not raise chrF. Try another --lr, or keep the model as it was."
+        elif scores["chrf"] <= scores.get("chrf_of_copying", -1):
             yield (
                 f"For {name} the model does no better than copying the source. Train for longer, and check in "
                 f"{folder.corpus.name}/ that the two sides' lines match."
@@ -101,5 +121,8 @@ def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
     # The rate falls to 0, so a curve that flattens says nothing: a longer run gains as long as nothing got worse.
     yield from next_steps(read_run(folder.run, "The run"), longer="a higher --minutes or --epochs", rate_ends=True)
     if (pairs := record["counts"]["train"]) < _SMALL_CORPUS:
-        more = "" if record.get("back_translated") else ", or text in the target language with --monolingual"
+        is_speech = record.get("pretrained", {}).get("reads_speech")
+        more = (
+            "" if record.get("back_translated") or is_speech else ", or text in the target language with --monolingual"
+        )
         yield f"{pairs:,} pairs are few for translation, so more text is likely to help most. Add other corpora{more}."

@@ -3,19 +3,21 @@
 import math
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import CCLError
-from .choices import Choices
+from .choices import AnyChoices, Choices
 from .command import Training
-from .running import run_fairseq
+from .running import Watcher, run_fairseq
 from .table import TIME_OF_TRIAL, TIME_OF_VALIDATIONS, TIME_PLANNED
 
 _TRIAL_SECONDS = (3, 30)  # at least and at most
 _COLD_UPDATES, _FEWEST_TIMED = 2, 4  # the first ones compile and allocate
 _FEWEST_UPDATES = 10
+_NO_LIMIT = 10**6  # updates
 _PADDING = 1.15  # a batch is measured by the longer side of its longest pair
 
 
@@ -25,31 +27,27 @@ class Speed(NamedTuple):
     start: float
     update: float
     validation: float  # of an untrained model, whose translations are the longest
+    updates: int = 0  # how many the trial made
 
 
-def set_length(training: Training, started: float) -> Choices:
-    """`started` is the `time.monotonic` from which the minutes count."""
-    choices, splits = training.choices, training.manifest["splits"]
-    if choices.updates is not None:
-        return choices
-    most = math.ceil(choices.epochs * updates_per_epoch(splits["train"], choices)) if choices.epochs else 10**6
-    if choices.minutes is None:
-        return replace(choices, updates=most)
-    speed = measure_speed(replace(training, choices=replace(choices, updates=most)), 60 * choices.minutes)
-    scored = sum(report["subwords"] for split, report in splits.items() if split != "train")
-    return fit(choices, speed, time.monotonic() - started, most, scored / max(1, splits["valid"]["subwords"]))
+# Trains for at most so many seconds, reports each update, and then validates once.
+Trial = Callable[[Watcher, float], None]
+
+
+def most_updates(choices: AnyChoices, in_epoch: int) -> int:
+    """Whatever the minutes allow."""
+    return choices.updates or (math.ceil(choices.epochs * in_epoch) if choices.epochs else _NO_LIMIT)
 
 
 def updates_per_epoch(report: Mapping[str, Any], choices: Choices) -> int:
     return math.ceil(_PADDING * (report["subwords"] / 2 + report["kept"]) / choices.batch_tokens)
 
 
-def fit(choices: Choices, speed: Speed, spent: float, most: int, scored: float) -> Choices:
-    """`scored` is the size of the sets that are scored at the end, in validation sets."""
+def fit(choices: AnyChoices, speed: Speed, spent: float, most: int, scored: float) -> AnyChoices:
+    """`scored` is the cost of the scoring at the end, in validations."""
     assert choices.minutes is not None
     runs = 2 if choices.method == "ccl" else 1  # with its pilot
-    # CTranslate2 searches a beam in about the time of fairseq's greedy search. The report loads as slowly as fairseq.
-    ending = speed.start + scored * speed.validation
+    ending = speed.start + scored * speed.validation  # the report loads about as slowly as a run starts
     seconds = (TIME_PLANNED * 60 * choices.minutes - spent - ending) / runs - speed.start
     validations = max(1, min(choices.validations, int(TIME_OF_VALIDATIONS * seconds / speed.validation)))
     updates = int((seconds - validations * speed.validation) / speed.update)
@@ -63,18 +61,37 @@ def fit(choices: Choices, speed: Speed, spent: float, most: int, scored: float) 
 
 
 def measure_speed(training: Training, budget: float) -> Speed:
+    """For a run that may take so many seconds."""
+    return time_fairseq(training, trial_seconds(budget))
+
+
+def time_fairseq(training: Training, seconds: float) -> Speed:
     """Run the first seconds of the training, and one validation, in a folder that is then removed."""
-    method = "rdrop" if training.choices.method == "ccl" else training.choices.method
-    choices = replace(training.choices, method=method, validations=1)
-    trial = replace(training, save_dir=training.save_dir.with_name("trial"), choices=choices)
-    seconds = min(max(TIME_OF_TRIAL * budget, _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
+    trial = replace(training, save_dir=training.save_dir.with_name("trial"), choices=for_trial(training.choices))
+
+    def run(watch: Watcher, seconds: float) -> None:
+        run_fairseq(trial, watch, ["--no-save", "--log-interval", "1", "--stop-time-hours", f"{seconds / 3600:.6f}"])
+
+    return time_trial(run, trial.save_dir, trial.updates, seconds)
+
+
+def for_trial(choices: AnyChoices) -> AnyChoices:
+    """The paper's method has no pilot yet, and is as fast as that."""
+    return replace(choices, method="rdrop" if choices.method == "ccl" else choices.method, validations=1)
+
+
+def trial_seconds(budget: float) -> float:
+    return min(max(TIME_OF_TRIAL * budget, _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
+
+
+def time_trial(trial: Trial, save_dir: Path, updates: int, seconds: float) -> Speed:
     print("Measuring the speed.", flush=True)
-    while (speed := _timed(trial, seconds)) is None:
+    while (speed := _timed(trial, save_dir, updates, seconds)) is None:
         seconds *= 3
     return speed
 
 
-def _timed(trial: Training, seconds: float) -> Speed | None:
+def _timed(trial: Trial, save_dir: Path, updates: int, seconds: float) -> Speed | None:
     """None if too few updates fitted."""
     started, validated = time.monotonic(), 0.0
     times: dict[float, float] = {}
@@ -83,18 +100,19 @@ def _timed(trial: Training, seconds: float) -> Speed | None:
         nonlocal validated
         if is_validation:
             validated = time.monotonic()
-        else:
+        elif values["num_updates"]:
             times.setdefault(values["num_updates"], time.monotonic())
 
-    shutil.rmtree(trial.save_dir, ignore_errors=True)
-    run_fairseq(trial, watch, ["--no-save", "--log-interval", "1", "--stop-time-hours", f"{seconds / 3600:.6f}"])
-    shutil.rmtree(trial.save_dir)
+    shutil.rmtree(save_dir, ignore_errors=True)
+    trial(watch, seconds)
+    shutil.rmtree(save_dir)
     if not times or not validated:
         raise CCLError(
             "fairseq-train logged no update or no validation to time; give --updates, or fewer flags of its."
         )
     ends = list(times.values())
-    if len(ends) <= _COLD_UPDATES + _FEWEST_TIMED and len(ends) < trial.updates:
+    if len(ends) <= _COLD_UPDATES + _FEWEST_TIMED and len(ends) < updates:
         return None
-    warm = ends[_COLD_UPDATES:] if len(ends) > _COLD_UPDATES + 1 else [started, *ends]
-    return Speed(ends[0] - started, (warm[-1] - warm[0]) / (len(warm) - 1), validated - ends[-1])
+    # A run's last update also measures the validation set's CL loss.
+    warm = ends[_COLD_UPDATES:-1] if len(ends) > _COLD_UPDATES + 2 else [started, *ends]
+    return Speed(ends[0] - started, (warm[-1] - warm[0]) / (len(warm) - 1), validated - ends[-1], len(ends))

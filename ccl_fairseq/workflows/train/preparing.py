@@ -45,15 +45,7 @@ def prepare(
     splits: Splits, folder: ModelFolder, choices: Choices, tags: Sequence[str], start: ModelFolder | None = None
 ) -> dict[str, Any]:
     """Gives the record's `counts` and `findings`."""
-    langs = _SEVERAL if tags else splits.directions[0]
-    parts = {split: pairs for split, pairs in splits.pairs.items() if pairs}
-    with atomic_folder(folder.corpus) as draft:
-        for split, pairs in parts.items():
-            tagged = (f"{language_tag(pair.direction[1])} {pair.source}" for pair in pairs)
-            _write_lines(draft / f"{split}.{langs[0]}", tagged if tags else (pair.source for pair in pairs))
-            _write_lines(draft / f"{split}.{langs[1]}", (pair.target for pair in pairs))
-            _write_table(draft / f"{split}-origins.tsv", ["file", "line"], ((each.file, each.line) for each in pairs))
-
+    langs, parts = write_corpus(splits, folder, bool(tags))
     subwords: dict[str, Any] = {"vocabulary_from": str(start.data)} if start else {"vocab_size": choices.vocab_size}
     options = TextOptions(*langs, max_length=choices.max_length, overwrite=True, **subwords)
     prefixes = {split: folder.corpus / split for split in parts}
@@ -65,10 +57,28 @@ def prepare(
         )
     _, *filtered = (line.split("\t") for line in read_lines(folder.data / FILTERED_LINES))
     findings = splits.findings + [Finding(parts["train"][int(row) - 1], "train", why, True) for row, why in filtered]
+    return account_for(folder, {split: report.kept for split, report in reports.items()}, findings)
+
+
+def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[Direction, dict[str, list[Pair]]]:
+    """Gives the files' endings, and the splits that have any."""
+    langs = _SEVERAL if with_tags or splits.clips else splits.directions[0]
+    parts = {split: pairs for split, pairs in splits.pairs.items() if pairs}
+    with atomic_folder(folder.corpus) as draft:
+        for split, pairs in parts.items():
+            tagged = (f"{language_tag(pair.direction[1])} {pair.source}" for pair in pairs)
+            _write_lines(draft / f"{split}.{langs[0]}", tagged if with_tags else (pair.source for pair in pairs))
+            _write_lines(draft / f"{split}.{langs[1]}", (pair.target for pair in pairs))
+            _write_table(draft / f"{split}-origins.tsv", ["file", "line"], ((each.file, each.line) for each in pairs))
+    return langs, parts
+
+
+def account_for(folder: ModelFolder, kept: dict[str, int], findings: Sequence[Finding]) -> dict[str, Any]:
+    """Lists the findings, and gives the record's `counts` and `findings`."""
     _write_findings(folder.findings, findings)
     counts = Counter((each.split, each.what, each.is_left_out) for each in findings)
     return {
-        "counts": {split: report.kept for split, report in reports.items()},
+        "counts": kept,
         "findings": [
             dict(zip(("split", "what", "left_out", "count"), (*key, n), strict=True)) for key, n in counts.items()
         ],

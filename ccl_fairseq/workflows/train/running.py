@@ -9,8 +9,8 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tqdm import tqdm
@@ -26,35 +26,42 @@ _PR_SET_PDEATHSIG = 1
 Watcher = Callable[[bool, dict[str, float]], None]  # gets whether a logged entry is a validation's, and its numbers
 
 
-def train(training: Training, label: str = "Training") -> Path:
+def train(training: Training, label: str = "Training", watch: Watcher | None = None) -> Path:
     """Start or resume the run, under a progress bar. Gives its last checkpoint."""
     has_begun = (training.save_dir / LAST_CHECKPOINT).exists() and (training.save_dir / VALIDATION_FILE).exists()
     saved = (read_validations(training.save_dir) if has_begun else [])[-1:]
     print(f"{'Resuming' if has_begun else label} with this command, whose log is {training.save_dir / LOG}:")
     print(as_typed(training), flush=True)
+    with progress_bar(label, saved[0]["num_updates"] if saved else 0, training.updates, watch) as show:
+        run_fairseq(training, show)
+    return training.save_dir / LAST_CHECKPOINT
+
+
+@contextmanager
+def progress_bar(label: str, reached: int, updates: int, watch: Watcher | None) -> Iterator[Watcher]:
     with tqdm(
         desc=label,
-        total=training.updates,
-        initial=saved[0]["num_updates"] if saved else 0,
+        total=updates,
+        initial=reached,
         smoothing=0,  # so that the time left counts the validations
         miniters=1,
         mininterval=0.5 if sys.stderr.isatty() else 30,
         bar_format="{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,} updates, {remaining} left{postfix}",
         dynamic_ncols=True,
     ) as bar:
-        reached = bar.n
 
         def show(is_validation: bool, values: dict[str, float]) -> None:
             nonlocal reached
+            if watch:
+                watch(is_validation, values)
             if is_validation and "bleu" in values:
                 bar.set_postfix_str(f"validation BLEU {values['bleu']:.1f}", refresh=False)
             reached = int(values["num_updates"])
             bar.update(reached - bar.n)
 
-        run_fairseq(training, show)
-    if reached < training.updates:
-        print(f"Training stopped at update {reached:,} of {training.updates:,}.")
-    return training.save_dir / LAST_CHECKPOINT
+        yield show
+    if reached < updates:
+        print(f"Training stopped at update {reached:,} of {updates:,}.")
 
 
 def as_typed(training: Training) -> str:
@@ -78,7 +85,7 @@ def run_fairseq(training: Training, watch: Watcher, more_flags: Sequence[str] = 
         output = stack.enter_context(os.fdopen(reader, encoding="utf-8", errors="replace"))
         with os.fdopen(writer, "w") as pipe:
             processes = [
-                subprocess.Popen(words, stdout=pipe, stderr=pipe, env=environment, preexec_fn=_end_with_parent)
+                subprocess.Popen(words, stdout=pipe, stderr=pipe, env=environment, preexec_fn=end_with_parent)
                 for words in commands
             ]
         for process in processes:
@@ -103,7 +110,7 @@ def _commands(training: Training, program: str, more_flags: Sequence[str], scrat
     return [[*words, "--distributed-rank", str(rank)] for rank in range(choices.processes)]
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
     """Or after `kill -9` it would train on unseen, and keep the folder from the command that resumes."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 

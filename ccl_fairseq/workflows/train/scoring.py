@@ -1,40 +1,62 @@
 """Translating the held-out sets with the finished model, and scoring each direction by itself."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...data.pairs import Direction, Pair
+from ...errors import note
 from ...evaluation.options import ScoreOptions
 from ...evaluation.scores.languages import guess_tokenizer, language_of
 from ...evaluation.scores.score import Translations
 from ...files import write_text_atomically
 from ..model_folder import ModelFolder
 from ..translate import Translator
-from .choices import Choices
+from .base_model import BaseModel
+from .choices import Choices, TuningChoices
 from .splits import HELD_OUT, Splits
 
 
-def open_translator(folder: ModelFolder, direction: Direction, choices: Choices) -> Translator:
-    return Translator(folder.path, source=direction[0], target=direction[1], beam=choices.beam, device=choices.device)
+def open_translator(model: Path | str, direction: Direction, choices: Choices | TuningChoices) -> Translator:
+    return Translator(model, source=direction[0], target=direction[1], beam=choices.beam, device=choices.device)
 
 
-def score_model(folder: ModelFolder, splits: Splits, choices: Choices) -> dict[str, dict[str, Any]]:
-    """Gives the record's `scores`, and leaves the three sides of each set in the folder."""
+def score_model(
+    folder: ModelFolder, splits: Splits, choices: Choices | TuningChoices, model: str | None = None
+) -> dict[str, dict[str, Any]]:
+    """Gives the record's `scores`, and leaves the three sides of each set in the folder, whose model is the default."""
     scores: dict[str, dict[str, Any]] = {}
-    folder.translations.mkdir(exist_ok=True)
-    for direction in splits.directions:
-        name, translator = "-".join(direction), open_translator(folder, direction, choices)
+    folder.translations.mkdir(parents=True, exist_ok=True)
+    for direction in sorted({pair.direction for split in HELD_OUT for pair in splits.pairs[split]}):
+        name, translator = "-".join(direction), open_translator(model or folder.path, direction, choices)
         for split in HELD_OUT:
             if pairs := [pair for pair in splits.pairs[split] if pair.direction == direction]:
                 files = folder.translated(split, name)
                 print(f"Translating {files[0]}.", flush=True)  # the translator's notes name its lines
-                translations = translator.translate([pair.source for pair in pairs], progress=True)
-                scores.setdefault(name, {})[split] = score(pairs, translations, files)
+                sources = [splits.clips.get(pair.source, pair.source) for pair in pairs]
+                translations = translator.translate(sources, progress=True)
+                scores.setdefault(name, {})[split] = score(pairs, translations, files, of_speech=bool(splits.clips))
     return scores
 
 
-def score(pairs: Sequence[Pair], translations: Sequence[str], files: Sequence[Path]) -> dict[str, Any]:
+def score_base(folder: ModelFolder, splits: Splits, choices: TuningChoices, base: BaseModel) -> dict[str, Any]:
+    """As `score_model`, before tuning: on the test set, in the directions that the model has already."""
+    known = base.known_among(splits.directions)
+    if len(known) < len(splits.directions):
+        note("The model cannot be asked for a language that it lacks, so that has no score before tuning.")
+    split = "test" if splits.pairs["test"] else "valid"
+    return score_model(folder, only(splits, split, known), choices, base.name)
+
+
+def only(splits: Splits, split: str, directions: Collection[Direction] | None = None) -> Splits:
+    """With the other splits empty."""
+    pairs = [pair for pair in splits.pairs[split] if directions is None or pair.direction in directions]
+    return Splits({name: [] for name in splits.pairs} | {split: pairs}, clips=splits.clips)
+
+
+def score(
+    pairs: Sequence[Pair], translations: Sequence[str], files: Sequence[Path], of_speech: bool = False
+) -> dict[str, Any]:
     """As `ccl score` would on the `files`, which get the sources, the references and the translations."""
     sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
     for path, lines in zip(files, (sources, references, translations), strict=True):
@@ -44,6 +66,6 @@ def score(pairs: Sequence[Pair], translations: Sequence[str], files: Sequence[Pa
     result: dict[str, Any] = {"sentences": len(pairs)}
     for column in Translations([files[2]], options).scores().columns:
         result |= {column.key: column.measures[0].score, f"{column.key}_signature": column.signature}
-    # For scale: between related languages, leaving a sentence as it is scores well.
-    result["chrf_of_copying"] = Translations([files[0]], options).scores().columns[1].measures[0].score
+    if not of_speech:  # for scale: between related languages, leaving a sentence as it is scores well
+        result["chrf_of_copying"] = Translations([files[0]], options).scores().columns[1].measures[0].score
     return result

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from ...data.digests import digest_of_texts
 from ...data.options import Layout
 from ...data.pairs import Direction, Pair, read_pairs
+from ...data.speech.clip import Clip
 from ...errors import CCLError
 from ...limits import MAX_PAIRS_IN_MEMORY
 from .table import held_out_pairs
@@ -37,6 +38,7 @@ class Splits:
     pairs: dict[str, list[Pair]]
     findings: list[Finding] = field(default_factory=list)
     held_out: tuple[str, ...] = ()  # the splits that were taken from the training pairs
+    clips: dict[str, Clip] = field(default_factory=dict)  # for speech, by the name that stands as a pair's source
 
     @property
     def directions(self) -> list[Direction]:

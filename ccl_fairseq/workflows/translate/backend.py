@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ...data.speech.features import Signal
 
 Pairs = Sequence[Sequence[str]]  # [source, target] for each direction; empty if the model does not say
+Languages = tuple[str | None, str | None]  # the source and the target, as far as the user names them
 
 
 class TextBackend(Protocol):

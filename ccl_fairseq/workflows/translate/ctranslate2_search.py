@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import ctranslate2
 
@@ -14,19 +16,9 @@ from .subword_backend import Batch, Pieces
 
 class CTranslate2Search:
     def __init__(self, folder: Path, facts: TextFacts, beam: int, device: str) -> None:
-        kind, _, index = device.partition(":")
-        if kind == "auto":
-            kind = "cuda" if ctranslate2.get_cuda_device_count() else "cpu"
-        self._remedy = "pass --device cpu" if kind == "cuda" else "export it again"
         self._options = {"beam_size": beam, "suppress_sequences": [[symbol] for symbol in never_written(facts)]}
-        try:
-            # The matrices are small, so a batch for each core is faster than all cores on one batch.
-            workers = _cores() if kind == "cpu" else 1
-            self._model = ctranslate2.Translator(
-                str(folder), kind, device_index=int(index or 0), inter_threads=workers, intra_threads=1
-            )
-        except (RuntimeError, ValueError) as error:
-            raise CCLError(f"CTranslate2 cannot load the model on {kind} ({error}); {self._remedy}.") from None
+        # The matrices are small, so a batch for each core is faster than all cores on one batch.
+        self._model = load_converted(ctranslate2.Translator, folder, device, batch_for_each_core=True)
 
     def __call__(self, batches: Sequence[Batch]) -> Iterator[list[Pieces]]:
         running = [
@@ -35,10 +27,28 @@ class CTranslate2Search:
             )
             for sources, limit in batches
         ]
-        try:
+        with explaining_faults("run the model", self._model.device):  # it opens CUDA's libraries only now
             yield from ([each.result().hypotheses[0] for each in batch] for batch in running)
-        except RuntimeError as error:  # it opens CUDA's libraries only now
-            raise CCLError(f"CTranslate2 cannot run the model ({error}); {self._remedy}.") from None
+
+
+def load_converted(runner: Any, folder: Path, device: str, batch_for_each_core: bool = False) -> Any:
+    """`runner` is CTranslate2's class for the model."""
+    kind, _, index = device.partition(":")
+    if kind == "auto":
+        kind = "cuda" if ctranslate2.get_cuda_device_count() else "cpu"
+    cores = _cores() if kind == "cpu" else 1
+    workers, threads = (cores, 1) if batch_for_each_core else (1, cores)
+    with explaining_faults(f"load the model on {kind}", kind):
+        return runner(str(folder), kind, device_index=int(index or 0), inter_threads=workers, intra_threads=threads)
+
+
+@contextmanager
+def explaining_faults(action: str, device: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        remedy = "pass --device cpu" if device == "cuda" else "export it again"
+        raise CCLError(f"CTranslate2 cannot {action} ({error}); {remedy}.") from None
 
 
 def _cores() -> int:

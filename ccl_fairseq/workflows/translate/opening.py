@@ -7,25 +7,33 @@ from typing import Any
 
 from ...data.folder import SUBWORD_MODEL, subword_model_in
 from ...errors import CCLError, note
-from ..export.exported_folder import TextFacts, facts_in, read_record, write_record
-from ..export.finding import Checkpoint, find_checkpoint, is_exported, training_record
+from ...huggingface import require_extra
+from ..export.exported_folder import TOKENIZER, TextFacts, facts_in, read_record, write_record
+from ..export.finding import Checkpoint, Pretrained, find_checkpoint, find_pretrained, is_exported, training_record
 from ..export.loading import load_checkpoint
 from . import conversions
-from .backend import SpeechBackend, TextBackend
+from .backend import Languages, SpeechBackend, TextBackend
 from .ctranslate2_search import CTranslate2Search
 from .subword_backend import SubwordBackend
 
 
 def open_backend(
-    model: Path, data: Path | None, user_dir: Path | None, beam: int, device: str
+    model: Path, data: Path | None, user_dir: Path | None, beam: int, device: str, languages: Languages
 ) -> TextBackend | SpeechBackend:
-    if not is_exported(model):
+    pretrained = find_pretrained(model)
+    if not is_exported(model) and not pretrained:
         return _open_checkpoint(find_checkpoint(model, data, user_dir), beam, device)
     if data or user_dir:
-        note(f"{model} is an exported model, which uses neither --data nor --user-dir.")
+        note(f"{model} is an exported or a pretrained model, which uses neither --data nor --user-dir.")
+    if pretrained and not is_exported(model):
+        return _open_pretrained(pretrained, None, beam, device, languages)
     record = read_record(model)
     if lost := next((name for name in record["files"] if name != "README.md" and not (model / name).exists()), None):
         raise CCLError(f"{model} lacks {lost}; copy the whole folder, or export the model again.")
+    if "family" in record:
+        converted = model if record["form"] == "ctranslate2" else None
+        pretrained = Pretrained(str(model / TOKENIZER if converted else model), record)
+        return _open_pretrained(pretrained, converted, beam, device, languages)
     if record["form"] == "ctranslate2":
         return _open_converted(model, {}, beam, device)
     with tempfile.TemporaryDirectory() as scratch:
@@ -40,6 +48,15 @@ def open_backend(
             _write_converted(folder, read_transformers(model, facts), facts, _subword_model(model))
             conversions.keep(entry, folder, model)
         return _open_converted(folder, {}, beam, device)
+
+
+def _open_pretrained(
+    model: Pretrained, converted: Path | None, beam: int, device: str, languages: Languages
+) -> TextBackend | SpeechBackend:
+    require_extra("A pretrained model", "llm")
+    from .pretrained import open_pretrained
+
+    return open_pretrained(model, converted, beam, device, languages)
 
 
 def _open_checkpoint(checkpoint: Checkpoint, beam: int, device: str) -> TextBackend | SpeechBackend:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ...data.speech.clip import Clip
 from ...errors import CCLError, note, quoted
 from ...limits import MAX_BEAM, MAX_TEXT_CHARACTERS
-from .backend import Pairs, SpeechBackend, TextBackend
+from .backend import Languages, Pairs, SpeechBackend, TextBackend
 from .opening import open_backend
 from .splitting import join_parts, split_line
 from .unknown_characters import Readable
@@ -27,7 +28,8 @@ class Translator:
     """Translates text, or recordings with a speech model, as `ccl translate` does.
 
     Args:
-        model: A folder of `ccl train` or of `ccl export`, or a fairseq checkpoint or save folder.
+        model: A folder of `ccl train` or of `ccl export`, a fairseq checkpoint or save folder, or a pretrained
+            translator's folder or name on the Hugging Face hub.
         data: The checkpoint's prepared folder, if that has moved.
         source: The language to translate from.
         target: The language to translate into, which a model of several targets needs.
@@ -63,7 +65,7 @@ class Translator:
         if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", device):
             raise CCLError(f"--device takes auto, cpu, cuda or cuda:N, and not {quoted(device)}.")
         folders = (None if path is None else Path(path) for path in (data, user_dir))
-        self._backend = open_backend(Path(model), next(folders), next(folders), beam, device)
+        self._backend = open_backend(Path(model), next(folders), next(folders), beam, device, (source, target))
         self._languages = _choose_languages(self._backend.pairs, source, target)
 
     @property
@@ -71,16 +73,16 @@ class Translator:
         """Whether this is a speech model, whose lines name audio files."""
         return isinstance(self._backend, SpeechBackend)
 
-    def translate(self, lines: Iterable[PathLike], *, progress: bool = False) -> list[str]:
+    def translate(self, lines: Iterable[PathLike | Clip], *, progress: bool = False) -> list[str]:
         """Gives one line for each, in order. `progress` shows a bar on a terminal."""
         if isinstance(lines, str):
             raise CCLError("translate takes a list of lines; for one, call translate([line]).")
-        texts, backend = [os.fspath(line) for line in lines], self._backend
+        inputs, backend = [line if isinstance(line, Clip) else os.fspath(line) for line in lines], self._backend
         if isinstance(backend, SpeechBackend):
-            translations = self._translate_recordings(backend, texts)
+            translations = self._translate_recordings(backend, inputs)
         else:
-            translations = self._translate_text(backend, list(map(_clean, texts, itertools.count(1))))
-        bar = tqdm(translations, "Translating", len(texts), unit=" lines", delay=1, disable=None if progress else True)
+            translations = self._translate_text(backend, list(map(_clean, inputs, itertools.count(1))))
+        bar = tqdm(translations, "Translating", len(inputs), unit=" lines", delay=1, disable=None if progress else True)
         return [unicodedata.normalize("NFC", translation) for translation in bar]
 
     def _translate_text(self, backend: TextBackend, lines: list[str]) -> Iterator[str]:
@@ -110,10 +112,13 @@ class Translator:
                 f"{quoted(' '.join(commonest))}. They were read as the nearest that it has, or else copied."
             )
 
-    def _translate_recordings(self, backend: SpeechBackend, names: list[str]) -> Iterator[str]:
+    def _translate_recordings(self, backend: SpeechBackend, names: list[str | Clip]) -> Iterator[str]:
         from .recordings import find_recording, read_parts
 
-        clips = [find_recording(name, number) if name.strip() else None for number, name in enumerate(names, 1)]
+        clips = [
+            name if isinstance(name, Clip) else find_recording(name, number) if name.strip() else None
+            for number, name in enumerate(names, 1)
+        ]
         for start in range(0, len(clips), _RECORDINGS_AT_ONCE):
             some = clips[start : start + _RECORDINGS_AT_ONCE]
             rows = [read_parts(clip, backend.longest_seconds) if clip else [] for clip in some]
@@ -124,8 +129,10 @@ class Translator:
                 yield join_parts(itertools.islice(found, len(parts)))
 
 
-def _clean(line: str, number: int) -> str:
+def _clean(line: str | Clip, number: int) -> str:
     """As `ccl prepare` cleans a corpus."""
+    if isinstance(line, Clip):
+        raise CCLError(f"Input {number} is audio, and this model translates text; give a speech model.")
     if len(line) > MAX_TEXT_CHARACTERS:
         raise CCLError(f"Line {number} has over {MAX_TEXT_CHARACTERS:,} characters, the limit; split it.")
     if _SURROGATE.search(line):
@@ -133,7 +140,7 @@ def _clean(line: str, number: int) -> str:
     return " ".join(unicodedata.normalize("NFC", line.removeprefix("\ufeff")).split())
 
 
-def _choose_languages(pairs: Pairs, source: str | None, target: str | None) -> tuple[str | None, str | None]:
+def _choose_languages(pairs: Pairs, source: str | None, target: str | None) -> Languages:
     if not pairs:
         if source or target:
             note("The model does not record its languages, so -s and -t are not checked.")

@@ -20,6 +20,7 @@ class MBart(_RegionalCodes):
     """The language comes last on both sides, and the decoder starts from the target's."""
 
     title, tokenizer_class = "mBART", "MBartTokenizer"
+    starts_from_language = True
 
     def frame(self, source: str, target: str) -> Frame:
         end, ids = self.tokenizer.eos_token_id, self.language_ids

@@ -1,0 +1,45 @@
+"""What `ccl train` and `ccl compare` share: the model that they start from, and reading its input."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..core.settings import flag
+from ..data.speech.table import TableLayout
+from ..workflows.train.choices import ABOUT
+from .parser import Parser
+
+
+def add_start(parser: Parser) -> None:
+    parser.add_argument(
+        "--from",
+        dest="start",
+        type=Path,
+        metavar="MODEL",
+        help="go on from a model of ccl train, or tune a pretrained translator: its folder, or its name on the hub",
+    )
+    parser.add_argument(
+        "--monolingual", type=Path, metavar="FILE", help="target-language text to back-translate; repeatable"
+    )
+    add = parser.add_argument_group(
+        "for a pretrained model", "Whisper takes tables of clips as its corpora."
+    ).add_argument
+    add("--batch-size", metavar="N", help=f"{ABOUT['batch_size']['help']} (default: chosen)")
+    for name, metavar in (("lora_rank", "N"), ("add_language", "CODE")):  # also as ccl finetune spells them
+        add(flag(name), f"--{name}", metavar=metavar, help=ABOUT[name]["help"])
+    for name, content in (("audio_column", "file names"), ("text_column", "translations")):
+        description = f"a speech table's column of {content} (default: %(default)s)"
+        add(flag(name), default=getattr(TableLayout, name), metavar="NAME", help=description)
+    add("--audio-root", type=Path, metavar="FOLDER", help="where its file names start (default: the table's folder)")
+    parser.join_repeats("monolingual", "add_language")
+    parser.refuse_repeats("start")
+
+
+def read_input(args: argparse.Namespace, corpora: Any) -> tuple[Any, Any]:
+    """The model of --from, and the splits."""
+    from ..workflows.train.corpora import open_start
+
+    start = open_start(args.start)
+    table = TableLayout(args.audio_column, args.text_column, audio_root=args.audio_root)
+    return start, replace(corpora, table=table).read(start)

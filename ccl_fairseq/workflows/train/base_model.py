@@ -1,0 +1,76 @@
+"""The pretrained translator that a run starts from, and the pairs as it is given them. Light to import."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...data.pairs import Direction, Pair
+from ...errors import CCLError
+from ...files import atomic_folder, read_lines
+from ..export.exported_folder import read_record
+from ..export.finding import Pretrained, is_exported
+from ..model_folder import ModelFolder
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    name: str  # as transformers loads it
+    family: str
+    reads_speech: bool
+    earlier: ModelFolder | None = None  # the folder of `ccl train` that holds it
+
+    @property
+    def path(self) -> Path:
+        return self.earlier.path if self.earlier else Path(self.name)
+
+    @property
+    def title(self) -> str:
+        """For a report or a card, which must not name the user's folders."""
+        return self.path.resolve().name if self.path.exists() else self.name
+
+    def known_among(self, directions: Iterable[Direction]) -> list[Direction]:
+        """Those that it has before any language is added."""
+        from ...llm.translators.training import family_to_tune
+
+        family, known = family_to_tune(self.name), []
+        for direction in directions:
+            with suppress(CCLError):
+                family.direction(*direction)
+                known.append(direction)
+        return known
+
+
+def open_base(model: Pretrained, earlier: ModelFolder | None) -> BaseModel:
+    from ...llm.translators.training import family_to_tune
+
+    if is_exported(path := Path(model.name)):
+        record = read_record(path)
+        if record["form"] != "transformers" or record.get("tagged"):
+            raise CCLError(f"{path} is an export that cannot be tuned; give the folder that it was made from.")
+    family = family_to_tune(model.name)
+    return BaseModel(model.name, family.title, family.reads_speech, earlier)
+
+
+def prepared_file(folder: ModelFolder, split: str) -> Path:
+    return folder.data / f"{split}.jsonl"
+
+
+def write_prepared(folder: ModelFolder, parts: Mapping[str, Sequence[Pair]]) -> None:
+    with atomic_folder(folder.data) as draft:
+        for split, pairs in parts.items():
+            with (draft / prepared_file(folder, split).name).open("w", encoding="utf-8") as file:
+                file.writelines(json.dumps([*pair.direction, *pair[:2]], ensure_ascii=False) + "\n" for pair in pairs)
+
+
+def read_prepared(folder: ModelFolder, split: str) -> dict[Direction, list[tuple[str, str]]]:
+    path, pairs = prepared_file(folder, split), defaultdict(list)
+    lines = list(read_lines(path))
+    try:
+        for source_lang, target_lang, source, target in map(json.loads, lines):
+            pairs[source_lang, target_lang].append((source, target))
+    except (TypeError, ValueError):
+        raise CCLError(f"{path} is not as ccl train wrote it; restore it, or start the run anew.") from None
+    return dict(pairs)

@@ -1,0 +1,87 @@
+"""A model that fairseq-train makes, as a `Kind`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...core.settings import flag
+from ...data.digests import digest_of_files
+from ...errors import CCLError, note
+from ...files import read_lines
+from ..average import average_checkpoints
+from ..model_folder import ModelFolder
+from . import running
+from .choices import OF_FAIRSEQ, Choices, Overrides
+from .command import Training
+from .hardware import Hardware
+from .pacing import Speed, time_fairseq, updates_per_epoch
+from .preparing import describe_text, prepare, tags_for
+from .splits import Splits
+from .table import choose
+
+
+@dataclass
+class FairseqKind:
+    start: ModelFolder | None
+    choices: type[Choices] = Choices
+
+    def choose(self, splits: Splits, overrides: Overrides) -> Choices:
+        if others := overrides.keys() - OF_FAIRSEQ:
+            raise CCLError(f"{flag(min(others))} is for a pretrained model; name one with --from, or drop that choice.")
+        earlier = self.start.read_record() if self.start else None
+        if earlier and (new := [each for each in splits.directions if list(each) not in earlier["pairs"]]):
+            note(f"The model of --from was not trained on {'-'.join(new[0])}, so its subwords may suit that badly.")
+        text = describe_text(splits.pairs["train"])
+        return choose(text, Hardware.here(), overrides, Choices(**earlier["choices"]) if earlier else None)
+
+    def digest(self) -> str:
+        return digest_of_files([self.start.checkpoint] if self.start else [])
+
+    def entries(self, splits: Splits) -> dict[str, Any]:
+        return {"tagged": bool(tags_for(splits.directions, self.start))}
+
+    def prepare(
+        self, splits: Splits, folder: ModelFolder, choices: Choices, overrides: Overrides
+    ) -> tuple[dict[str, Any], Choices]:
+        entries = prepare(splits, folder, choices, tags_for(splits.directions, self.start), self.start)
+        size = 4 + sum(1 for _ in read_lines(next(folder.data.glob("dict.*.txt"))))  # with fairseq's special symbols
+        if size < overrides.get("vocab_size", 0):
+            note(f"The text is too small for --vocab-size {choices.vocab_size}, so it has {size:,} subwords.")
+        return entries, replace(choices, vocab_size=size)
+
+    def in_words(self, choices: Choices) -> str:
+        layers = f"{choices.encoder_layers}+{choices.decoder_layers}"
+        return f"{choices.vocab_size:,} subwords, {layers} layers of width {choices.width}"
+
+    def updates_per_epoch(self, folder: ModelFolder, choices: Choices) -> int:
+        return updates_per_epoch(self._training(folder, choices).manifest["splits"]["train"], choices)
+
+    def measure_speed(self, folder: ModelFolder, choices: Choices, seconds: float) -> Speed:
+        return time_fairseq(self._training(folder, choices), seconds)
+
+    def cost_of_scoring(self, folder: ModelFolder, choices: Choices) -> float:
+        """CTranslate2 searches a beam in about the time of fairseq's greedy search."""
+        splits = self._training(folder, choices).manifest["splits"]
+        scored = sum(report["subwords"] for split, report in splits.items() if split != "train")
+        return scored / max(1, splits["valid"]["subwords"])
+
+    def train(
+        self,
+        folder: ModelFolder,
+        save_dir: Path,
+        choices: Choices,
+        label: str,
+        pilot: Path | None = None,
+        watch: running.Watcher | None = None,
+    ) -> None:
+        running.train(replace(self._training(folder, choices), save_dir=save_dir, pilot=pilot), label, watch)
+
+    def finish(self, folder: ModelFolder) -> None:
+        """The checkpoint's model is the running average already. This leaves out what only resuming needs."""
+        average_checkpoints([folder.run / running.LAST_CHECKPOINT], folder.checkpoint)
+
+    def validation_bleu(self, readings: list[float]) -> float:
+        return readings[-1]
+
+    def _training(self, folder: ModelFolder, choices: Choices) -> Training:
+        return Training(folder.data, folder.run, choices, self.start.checkpoint if self.start else None)

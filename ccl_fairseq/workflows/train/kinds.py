@@ -1,0 +1,70 @@
+"""The steps that differ between a model of fairseq's and a pretrained one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from ...data.speech.clip import Clip
+from ..model_folder import ModelFolder
+from .base_model import BaseModel
+from .choices import Overrides
+from .fairseq_kind import FairseqKind
+from .pacing import Speed
+from .running import Watcher
+from .splits import Splits
+
+ItsChoices = TypeVar("ItsChoices")
+
+
+class Kind(Protocol[ItsChoices]):
+    """A `folder` holds the prepared data. Each can be pickled, for a run in another process."""
+
+    choices: type[ItsChoices]
+
+    def choose(self, splits: Splits, overrides: Overrides) -> ItsChoices: ...
+
+    def digest(self) -> str:
+        """Of the model that it starts from."""
+
+    def entries(self, splits: Splits) -> dict[str, Any]:
+        """Its own, for a new record."""
+
+    def prepare(
+        self, splits: Splits, folder: ModelFolder, choices: ItsChoices, overrides: Overrides
+    ) -> tuple[dict[str, Any], ItsChoices]:
+        """Gives the record's `counts` and `findings`, and the choices as the data has settled them."""
+
+    def in_words(self, choices: ItsChoices) -> str: ...
+
+    def updates_per_epoch(self, folder: ModelFolder, choices: ItsChoices) -> int: ...
+
+    def measure_speed(self, folder: ModelFolder, choices: ItsChoices, seconds: float) -> Speed:
+        """On the run's first seconds."""
+
+    def cost_of_scoring(self, folder: ModelFolder, choices: ItsChoices) -> float:
+        """In validations."""
+
+    def train(
+        self,
+        folder: ModelFolder,
+        save_dir: Path,
+        choices: ItsChoices,
+        label: str,
+        pilot: Path | None = None,
+        watch: Watcher | None = None,
+    ) -> None:
+        """Start or resume. `pilot` is a save folder or its history."""
+
+    def finish(self, folder: ModelFolder) -> None:
+        """Write the finished model, from the folder's run."""
+
+    def validation_bleu(self, readings: list[float]) -> float:
+        """That of the model which `finish` keeps."""
+
+
+def kind_for(start: ModelFolder | BaseModel | None, clips: Mapping[str, Clip]) -> Kind[Any]:
+    if not isinstance(start, BaseModel):
+        return FairseqKind(start)
+    from .pretrained_kind import PretrainedKind  # imports the Trainer
+
+    return PretrainedKind(start, clips)

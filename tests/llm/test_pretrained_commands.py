@@ -1,0 +1,210 @@
+"""`ccl train`, `translate`, `export` and `compare` on a tiny model of each family."""
+
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import soundfile
+import torch
+from fairseq_runs import ccl, ccl_refusal, history
+from report_files import Page
+from safetensors.torch import load_file
+from translator_runs import PAIRS, tone, write_clips
+from untrained_models import cache, write_checkpoint  # noqa: F401
+
+from ccl_fairseq import Translator
+from ccl_fairseq.data.synthetic import synthetic_pairs
+from ccl_fairseq.workflows.compare import job as comparing
+from ccl_fairseq.workflows.model_folder import ModelFolder
+from ccl_fairseq.workflows.train import job, tuning
+
+SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
+QUICK = ["--beam", 1, "--device", "cpu", "--validations", 1]
+BY_HEART = [*QUICK, "--method", "baseline", "--updates", 60, "--lr", 0.015, "--dropout", 0]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr(job, "write_report", lambda folder: None)
+
+
+def corpus_of(rows, name="pairs.tsv"):
+    """The same rows for all three sets."""
+    Path(name).write_text("".join("\t".join(row) + "\n" for row in rows))
+    return [name, "--valid", name, "--test", name]
+
+
+def cards_function(folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.chdir(folder)
+        exec(re.search(r"```python\n(.*)```", Path("README.md").read_text(), re.DOTALL)[1], names := {})
+    return names["translate"]
+
+
+def weights(folder):
+    return load_file(Path(folder, "model", "model.safetensors"))
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("marian", "de"),
+        ("marian_multi", "de"),
+        ("m2m100", "de"),
+        ("nllb", "hch"),
+        ("mbart", "de"),
+        ("mbart50", "de"),
+        ("t5", "de"),
+    ],
+)
+def test_what_a_family_learns_survives_both_exports(name, target, published, monkeypatch):
+    adding = ["--add-language", "hch_Latn=deu_Latn"] * (target == "hch")
+    ccl(
+        "train",
+        *corpus_of(PAIRS),
+        "-s",
+        "en",
+        "-t",
+        target,
+        "--from",
+        published(name),
+        *BY_HEART,
+        *adding,
+        "--out",
+        "m",
+    )
+    record = ModelFolder(Path("m")).read_record()
+    assert record["scores"][f"en-{target}"]["test"]["chrf"] == 100
+    assert record["scores_before"] == {} if adding else record["scores_before"]["en-de"]["test"]["chrf"] < 30
+    assert not list(Path("m/run").rglob("*.safetensors"))
+    for form in ("transformers", "ctranslate2"):
+        ccl("export", "m", "--to", form, "--out", form)
+        assert Translator(form, beam=2).translate(["", *SOURCES]) == ["", *TARGETS]
+        assert cards_function(form, monkeypatch)(SOURCES[1]) == TARGETS[1]
+        assert not [path for path in Path(form).rglob("*.json") if str(published(name)) in path.read_text()]
+
+
+@pytest.mark.usefixtures("no_report")
+def test_whisper_learns_from_a_table_and_translates_files(published, monkeypatch, capsys):
+    table = write_clips(Path(), (0.5, 0.8, 0.3, 1.5))
+    Path("short.tsv").write_text("".join(table.read_text().splitlines(True)[:4]))
+    command = ["train", table, "--valid", "short.tsv", "--test", "short.tsv", "-s", "qu", "-t", "de"]
+    ccl(*command, "--from", published("whisper"), *BY_HEART, "--updates", 90, "--lr", 0.007, "--out", "m")
+    with Path("m/findings.tsv").open() as file:
+        (finding,) = [row for row in csv.DictReader(file, delimiter="\t") if row["action"] == "left out"]
+    assert finding["line"] == "5" and "over the model's 1 seconds" in finding["finding"]
+    for model in ("m", "transformers", "ctranslate2"):
+        if model != "m":
+            ccl("export", "m", "--to", model, "--out", model)
+            assert cards_function(model, monkeypatch)(tone(900, 0.8)) == TARGETS[1]
+        capsys.readouterr()
+        ccl("translate", model, "2.wav", "0.wav", "--beam", 1)
+        assert capsys.readouterr().out.splitlines() == [TARGETS[2], TARGETS[0]]
+    soundfile.write("silence.wav", tone(0, 0.5), 16_000)
+    assert Translator("m").translate(["silence.wav"]) == [""]
+    ccl(*command, "--from", "m", *QUICK, "--method", "staged", "--updates", 1, "--lora-rank", 2, "--out", "next")
+    assert history("next/run")[-1]["settings"]["criterion"] == "ccl_framemask"
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("lora", [[], ["--lora-rank", 2]])
+def test_an_exported_marian_keeps_its_table_of_positions(lora, data):
+    write_checkpoint(Path("ours.pt"), data)
+    ccl("export", "ours.pt", "--to", "transformers", "--out", "marian")
+    pairs = synthetic_pairs(2)
+    command = ["train", *corpus_of(pairs), "-s", "en", "-t", "xx", "--from", "marian", *QUICK, *lora]
+    ccl(*command, "--updates", 2, "--lr", 1e-3, "--weight-decay", 1, "--out", "m")
+    ccl("export", "m", "--to", "transformers", "--out", "again")
+    ccl("export", "m", "--to", "ctranslate2", "--out", "converted")
+    before, after = (load_file(f"{folder}/model.safetensors") for folder in ("marian", "again"))
+    assert before.keys() == after.keys()
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert "model.decoder.layers.0.fc1.weight" in changed and not [name for name in changed if "positions" in name]
+    ours, converted = (Translator(each, beam=1).translate([pairs[0][0]])[0] for each in ("m", "converted"))
+    assert ours and ours == converted
+
+
+def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, monkeypatch, capsys):
+    letters = "abcdefghijklmnopqrst"
+    rows = [("en", "de", "nl"), *((f"the {a}", f"der {a}", f"de {a}") for a in letters), ("a " * 70, "b", "c")]
+    corpus = [corpus_of(rows)[0], "-s", "en", "-t", "de,nl", *QUICK]
+    command = ["train", *corpus, "--from", published("nllb"), "--method", "staged", "--lora-rank", 2]
+    command += ["--updates", 4, "--validations", 2]
+    ccl(*command, "--out", "whole")
+    page, record = Page(Path("whole/report.html")), ModelFolder(Path("whole")).read_record()
+    assert "Before tuning they were" in page.paragraphs[0] and page.table("The stages")[1][0] == "Tokens cut off"
+    assert set(record["scores"]) == {"en-de", "en-nl"} and "--max-length" in record["findings"][0]["what"]
+
+    def stop(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(job, "write_report", lambda folder: None)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(tuning._Reporter, "on_save", stop)
+        ccl(*command, "--out", "stopped")
+    assert "has not ended" in ccl_refusal("translate", "stopped")
+    assert "differs in --lr" in ccl_refusal(*command, "--lr", 0.1, "--out", "stopped")
+    shutil.move("stopped", "moved")
+    ccl(*command, "--out", "moved")
+    assert "Resuming with" in capsys.readouterr().out
+    torch.testing.assert_close(weights("moved"), weights("whole"), rtol=0, atol=0)
+
+    corpus_of([*rows, *((f"a {a}", f"ein {a}", f"een {a}") for a in letters)])
+    ccl("train", *corpus, "--from", "whole", "--minutes", 60, "--epochs", 2, "--out", "later")
+    seen, tested = (
+        set(Path(path).read_text().splitlines()) for path in ("whole/corpus/train.src", "later/corpus/test.src")
+    )
+    assert tested and not tested & seen and history("later/run")[-1]["num_updates"] == 8
+    assert not Path("later/trial").exists()
+
+
+def test_a_comparison_tunes_each_arm_from_the_same_model(published, monkeypatch):
+    lengths = {"seconds": 1, "updates": {"baseline": 4, "rdrop": 2, "ccl": 2, "staged": 2}}
+    monkeypatch.setattr(comparing, "equal_lengths", lambda *_: lengths)
+    monkeypatch.setattr(comparing.Outcome, "write_report", lambda *_: None)
+    corpus = [*corpus_of(PAIRS)[:1], "--valid", corpus_of([("a cat " * 4, "eine Katze " * 4)], "valid.tsv")[0]]
+    command = ["compare", *corpus, "--test", "pairs.tsv", "-s", "en", "-t", "de", "--from", published("marian")]
+    ccl(*command, *QUICK, "--seeds", 1, "--out", "c")
+    results = {path.stem: json.loads(path.read_text()) for path in Path("c/results").iterdir()}
+    assert len(results) == 5 and all(result["test"]["final"]["chrf"] >= 0 for result in results.values())
+    assert not results["baseline_seed-1"]["history"] and results["baseline_seed-1"]["seconds"] > 0
+    gap = results["rdrop_seed-1"]["history"][-1]["gap"]
+    assert results["ccl_seed-1"]["history"][-1]["settings"]["t_max"] == pytest.approx(gap)
+    assert "| Before tuning" in Path("c/tables.md").read_text()
+    expected = Path("c/runs/staged_seed-1/translations/test.en-de.hyp").read_text().splitlines()
+    assert Translator("c/runs/staged_seed-1", beam=1).translate(SOURCES) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "cause"),
+    [
+        ("nllb", "-t hch", "has no target language 'hch'; the nearest are"),
+        ("marian", "-t fr", "has no target language 'fr'"),
+        ("marian", "-t de --width 64", "--width is not a choice for a pretrained model"),
+        ("marian", "-t de --batch-tokens 64", "give --batch-size"),
+        ("marian", "-t de --max-length 65", "has 64 positions"),
+        ("marian", "-t de --text-column de", "are for Whisper"),
+        ("whisper", "-t de", "must name the columns audio and tgt_text"),
+        (None, "-t de --lora-rank 2", "--lora-rank is for a pretrained model"),
+    ],
+)
+def test_a_wrong_command_is_refused_before_anything_is_written(name, flags, cause, published):
+    start = ["--from", published(name)] if name else []
+    assert cause in ccl_refusal("train", *corpus_of(PAIRS), "-s", "en", *flags.split(), *start, "--out", "m")
+    assert not Path("m").exists()
+
+
+def test_a_published_model_is_told_its_languages_and_loses_no_line(published):
+    assert "give -s and -t" in ccl_refusal("translate", published("nllb"))
+    lines = ["* * *", "the dog runs. " * 30, "a 😀"]
+    copied, long, with_symbol = Translator(published("marian"), beam=1).translate(lines)
+    assert copied == lines[0] and long and with_symbol.endswith("😀")
