@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from llm_runs import WORDS, write_records, write_tiny_model
+from translator_runs import PAIRS, write_translator
 
 from ccl_fairseq.cli import main
 from ccl_fairseq.data.synthetic import write_synthetic_corpus
@@ -43,10 +44,27 @@ def test_a_model_is_tuned_decoded_scored_and_reported(capsys, caplog):
     assert "ompetence" in Path("report.html").read_text()
 
 
+def test_a_pretrained_translator_is_trained_exported_and_run(capsys):
+    Path("marian").mkdir()
+    write_translator(Path("marian"), "marian")
+    Path("pairs.tsv").write_text("".join("\t".join(pair) + "\n" for pair in PAIRS))
+    corpora = "pairs.tsv --valid pairs.tsv --test pairs.tsv -s en -t de --from marian --beam 1 --validations 1"
+    ccl(f"train {corpora} --updates 2 --out model")
+    assert "Before tuning" in Path("model/report.html").read_text()
+    ccl(f"compare {corpora} --updates 2 --seeds 1 --arms baseline --out comparison")
+    assert "| Baseline" in Path("comparison/tables.md").read_text()
+    ccl("export model --to ctranslate2 --out exported")
+    capsys.readouterr()
+    ccl("translate exported model/translations/test.en-de.src --beam 1")
+    assert capsys.readouterr().out.count("\n") == len(PAIRS)
+
+
 @pytest.mark.parametrize(
     ("command", "paths"),
     [
         ("prepare text --train train --valid valid -s en -t xx --vocab-size 120 --out out", []),
+        ("train train -s en -t xx --out out", []),
+        ("compare train -s en -t xx --out out", []),
         ("average --out out", [CHECKPOINT]),
         ("difficulty --split test --out out", [CHECKPOINT]),
     ],

@@ -123,7 +123,7 @@ def _is_as_written(key: str, value: Any) -> bool:
     if key == "settings":
         return isinstance(value, dict) and is_number(value.get("t_max") or 0)
     if key in ("difficulty_quantiles", "weight_quantiles"):
-        return value is None or (
+        return value in (None, []) or (  # a run with one view scores no sentence
             isinstance(value, list) and len(value) == len(QUANTILES) and all(map(is_number, value))
         )
     if key in ("provisional", "finished", "curriculum_ended"):

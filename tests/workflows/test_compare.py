@@ -121,7 +121,7 @@ def test_a_toy_comparison_resumes_grows_and_keeps_no_text(tmp_path, monkeypatch,
     assert results["ccl_seed-1"]["history"][-1]["settings"]["schedule"] == "gap"
     assert [row[1] for row in page.table("Test scores")] == ["Updates", "14", "8", "8", "6"]
     assert [results[f"{arm}_seed-1"]["validations"][-1]["num_updates"] for arm in METHODS] == [14, 8, 8, 6]
-    assert len(page.table("Differences")) == 1 + 2 * 5 and "one seed cannot confirm" in page.paragraphs[0]
+    assert len(page.table("Differences")) == 1 + 2 * 5 and "one seed, so unconfirmed" in page.paragraphs[0]
     final = results["staged_seed-1"]["test"]["final"]
     assert [final[key] for key in ("bleu", "chrf")] == pytest.approx(
         [final["by_direction"]["en-xx"][key] for key in ("bleu", "chrf")]

@@ -94,7 +94,7 @@ class Outcome:
         for bleu, chrf in zip(*self._differences.values(), strict=True):
             if bleu.control == "baseline" or "baseline" not in self._trained:
                 arm, control = (METHODS[each].label for each in (bleu.arm, bleu.control))
-                yield f"{arm} against {control}: {_verdict(bleu, 'BLEU')}, and {_verdict(chrf, 'chrF')}."
+                yield f"{arm} against {control}: {_verdict(bleu, 'BLEU')} and {_verdict(chrf, 'chrF')}."
         if before := self._of_runs(UNTUNED, "chrf"):
             idle = [METHODS[arm].label for arm in self._trained if max(self._of_runs(arm, "chrf")) <= before[0]]
             yield from (f"{label} did not raise chrF above the model's before tuning." for label in idle)
@@ -134,9 +134,9 @@ class Outcome:
 
 def _verdict(difference: Difference, label: str) -> str:
     if len(difference.gains) == 1:
-        judgement = "which one seed cannot confirm"
+        judgement = "one seed, so unconfirmed"
     elif difference.p_seeds is not None and max(difference.p_seeds, difference.p_sentences) < _SIGNIFICANT:
-        judgement = "which is clear"
+        judgement = "a clear difference"
     else:
-        judgement = "which may be chance"
-    return f"{statistics.mean(difference.gains):+.1f} {label}, {judgement}"
+        judgement = "may be chance"
+    return f"{statistics.mean(difference.gains):+.1f} {label} ({judgement})"

@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from .finding import Pretrained
 
 _EXAMPLES = (("en", "de"), ("de", "en"), ("en", "en"))  # for the card of a model that has no direction of its own
 _LONGEST_IN_CARD = 256
+_OF_A_TOKENIZER = ("eos_token", "pad_token", "unk_token", "unk_token_id", "convert_ids_to_tokens")
 
 
 def export_pretrained(source: Pretrained, form: str, out: Path) -> None:
@@ -98,7 +100,19 @@ class _Converter(TransformersConverter):
         return self._model
 
     def load_tokenizer(self, *_: Any, **__: Any) -> Any:
-        return self._family.tokenizer
+        """It lists the subwords in the order of their ids, so each row of the embeddings must have exactly one."""
+        family, tokenizer = self._family, self._family.tokenizer
+        if family.reads_speech:
+            return tokenizer
+        tokens = {index: token for token, index in tokenizer.get_vocab().items()}
+        tokens |= {index: family.token_form.format(code) for code, index in family.language_ids.items()}
+        vocabulary = {tokens.get(index, f"madeupword{index}"): index for index in range(self._model.config.vocab_size)}
+        return SimpleNamespace(
+            get_vocab=lambda: vocabulary,
+            special_tokens_map={},
+            bos_token=tokenizer.bos_token or tokenizer.eos_token,
+            **{name: getattr(tokenizer, name) for name in _OF_A_TOKENIZER},
+        )
 
     def _load(self) -> Any:
         config, tokenizer = self._model.config, self._family.tokenizer
@@ -107,9 +121,7 @@ class _Converter(TransformersConverter):
             # that embedding, and a model of ours never had it.
             config.normalize_before = config.normalize_embedding = False
             with torch.no_grad():
-                spec = BartLoader()(self._model, tokenizer)
-            spec.config.bos_token = tokenizer.eos_token
-            return spec
+                return BartLoader()(self._model, self.load_tokenizer())
         if config.model_type != "mbart":
             return super()._load()
         config.normalize_before = True  # it reads keys that only older configurations have

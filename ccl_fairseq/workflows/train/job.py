@@ -119,6 +119,7 @@ class Job:
             folder.write_record({**record, "request": {}})  # so that nothing resumes from half of the old run
             _clear(folder)
         Hardware.here().check(self.kind.choices(**record["choices"]))
+        folder.path.mkdir(exist_ok=True)
         folder.write_record(record)
         return record
 

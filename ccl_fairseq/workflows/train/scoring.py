@@ -41,10 +41,10 @@ def score_model(
 
 def score_base(folder: ModelFolder, splits: Splits, choices: TuningChoices, base: BaseModel) -> dict[str, Any]:
     """As `score_model`, before tuning: on the test set, in the directions that the model has already."""
-    known = base.known_among(splits.directions)
-    if len(known) < len(splits.directions):
-        note("The model cannot be asked for a language that it lacks, so that has no score before tuning.")
     split = "test" if splits.pairs["test"] else "valid"
+    directions = {pair.direction for pair in splits.pairs[split]}
+    if len(known := base.known_among(directions)) < len(directions):
+        note("The model cannot be asked for a language that it lacks, so that has no score before tuning.")
     return score_model(folder, only(splits, split, known), choices, base.name)
 
 

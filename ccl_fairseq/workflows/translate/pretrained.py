@@ -157,6 +157,6 @@ class _ConvertedSearch(Search):
             ctranslate2.StorageView.from_array(features),
             [[frame.decoder_start, *frame.before_target]] * len(sources),
             beam_size=self._options.beam,
-            max_length=longest,
+            max_length=2 * (longest - 1 - len(frame.before_target)),  # it writes at most half of this
         )
         return [each.sequences_ids[0] for each in results]
