@@ -13,6 +13,7 @@ from ..files.signals import exit_on_termination
 from . import (
     average,
     benchmark,
+    clean,
     difficulty,
     encipher,
     export,
@@ -40,6 +41,7 @@ def make_parser() -> Parser:
     train.add_parser(commands)
     translate.add_parser(commands)
     export.add_parser(commands)
+    clean.add_parser(commands)
     prepare = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")
     kinds = prepare.add_subparsers(required=True, metavar="KIND")
     prepare_text.add_parsers(kinds)

@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import time
+from collections.abc import Collection
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -33,18 +34,19 @@ def add_parser(commands: Any) -> None:
     parser.set_defaults(run=_run)
 
 
-def add_corpora(parser: Parser) -> None:
+def add_corpora(parser: Parser, *, with_splits: bool = True) -> None:
     """The input of every command that trains on pairs."""
     add = parser.add_argument
     add("corpora", nargs="*", default=[], metavar="CORPUS", help="the training pairs")
     add("--train", metavar="CORPUS", help="the same; repeatable")
-    add("--valid", metavar="CORPUS", help="validation pairs; repeatable (default: held out of the training pairs)")
-    add("--test", metavar="CORPUS", help="test pairs; repeatable (default: held out of the training pairs)")
+    if with_splits:
+        add("--valid", metavar="CORPUS", help="validation pairs; repeatable (default: held out of the training pairs)")
+        add("--test", metavar="CORPUS", help="test pairs; repeatable (default: held out of the training pairs)")
+        add("--keep-all", action="store_true", help="train on duplicates and untranslated copies too")
     several = "or several with commas between"
     add("-s", "--source-lang", required=True, metavar="SOURCE", help=f"the language to translate from, {several}")
     add("-t", "--target-lang", required=True, metavar="TARGET", help=f"the language to translate into, {several}")
     add_layout(parser)
-    add("--keep-all", action="store_true", help="train on duplicates and untranslated copies too")
     parser.join_repeats("train", "valid", "test", "source_lang", "target_lang")
 
 
@@ -63,10 +65,10 @@ def corpora_of(args: argparse.Namespace) -> Any:
     return Corpora({split: given for split, given in names.items() if given}, sources, targets, layout, args.keep_all)
 
 
-def add_choices(parser: Parser) -> None:
+def add_choices(parser: Parser, without: Collection[str] = ()) -> None:
     group = parser.add_argument_group("choices", "Each is chosen from the corpus and the hardware, unless you give it.")
     group.add_argument("--config", type=Path, metavar="FILE", help="a YAML file of choices, which the flags override")
-    for choice in fields(Choices):
+    for choice in (choice for choice in fields(Choices) if choice.name not in without):
         about = choice.metadata
         metavar = {int: "N", float: "X", str: None if about.get("words") else "TEXT"}[about["kind"]]
         description = f"{about['help']} (default: chosen)"

@@ -43,6 +43,10 @@ class Corpus:
         )
         yield from tqdm(pairs, activity, self.lines, unit=" pairs", mininterval=1, delay=1, disable=not activity)
 
+    def pairs_as_written(self) -> Iterator[tuple[str, str]]:
+        source, target = (read_lines(side, compose=False) for side in (self.source, self.target))
+        return itertools.islice(zip(source, target, strict=False), self.lines)
+
     def source_characters(self) -> Counter[str]:
         counts: Counter[str] = Counter()
         for sentence in tqdm(_sentences(self.source), "Counting letters", self.lines, mininterval=1, delay=1):

@@ -48,30 +48,36 @@ def is_prefix(name: str | Path, directions: Sequence[Direction]) -> bool:
     return is_one_side or not Path(name).is_file() or any(find_file(name, lang) for lang in langs)
 
 
-def read_pairs(name: str | Path, directions: Sequence[Direction], layout: Layout | None = None) -> Iterator[Pair]:
-    """A corpus's pairs, in each of the directions that it holds. Every line or record gives at least one."""
+def read_pairs(
+    name: str | Path, directions: Sequence[Direction], layout: Layout | None = None, *, as_written: bool = False
+) -> Iterator[Pair]:
+    """A corpus's pairs, in each of the directions that it holds. Every line or record gives at least one.
+
+    Their texts are `tidy`, unless they are wanted `as_written`.
+    """
     if is_prefix(name, directions):
-        return _of_parallel_files(str(name), directions)
-    return _of_one_file(Path(name), Sides(tuple(directions), layout or Layout()))
+        return _of_parallel_files(str(name), directions, as_written)
+    return _of_one_file(Path(name), Sides(tuple(directions), layout or Layout()), as_written)
 
 
-def _of_parallel_files(prefix: str, directions: Sequence[Direction]) -> Iterator[Pair]:
+def _of_parallel_files(prefix: str, directions: Sequence[Direction], as_written: bool) -> Iterator[Pair]:
     held = [direction for direction in directions if all(find_file(prefix, lang) for lang in direction)]
     if not held and Path(prefix).suffix.lower() in (".tsv", ".csv", *_READERS) and not Path(prefix).is_file():
         raise CCLError(f"{prefix} is not a file; check its name. A corpus is read several times, so no pipe will do.")
     for direction in held or directions:
-        for line, texts in enumerate(Corpus.open(prefix, *direction).pairs(None), 1):
+        corpus = Corpus.open(prefix, *direction)
+        for line, texts in enumerate(corpus.pairs_as_written() if as_written else corpus.pairs(None), 1):
             yield Pair(*texts, direction, prefix, line)
 
 
-def _of_one_file(path: Path, sides: Sides) -> Iterator[Pair]:
+def _of_one_file(path: Path, sides: Sides, as_written: bool) -> Iterator[Pair]:
     ending, name = Path(path.name.lower().removesuffix(".gz")).suffix, str(path)
     if ending in _NOT_TEXT:
         raise CCLError(f"{path} is a {ending} file; unpack it, or save it as CSV in UTF-8.")
     with_letters: set[str] = set()
     present: set[str] = set()
     for line, texts in _READERS.get(ending, table_units)(path, sides):
-        texts = {lang: tidy(text) for lang, text in texts.items()}
+        texts = texts if as_written else {lang: tidy(text) for lang, text in texts.items()}
         with_letters.update(lang for lang in texts.keys() - with_letters if any(map(str.isalpha, texts[lang])))
         held = [direction for direction in sides.directions if texts.keys() >= set(direction)]
         present.update(*held)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from ...errors import CCLError, note, note_unused, quoted
 from ...files.tables import DELIMITERS, cells_in, first_lines, note_lines_above, read_rows, without_hint
@@ -34,7 +35,8 @@ def table_units(path: Path, sides: Sides) -> Iterator[Unit]:
         used = shape.columns.values()
         note_unused(path, "column", (name for index, name in enumerate(shape.header) if name and index not in used))
     literal = sides.layout.literal_quotes or (shape.delimiter == "\t" and _has_literal_quotes(path, shape))
-    rows = read_rows(path, shape.delimiter, shape.header_line + 1, literal_quotes=literal, advice=_QUOTES_ADVICE)
+    start = shape.header_line + 1
+    rows = read_rows(path, shape.delimiter, start, compose=False, literal_quotes=literal, advice=_QUOTES_ADVICE)
     for line, cells in rows:
         if _swallows_rows(cells, shape):
             raise CCLError(f"{path}, line {line}, has a quoted cell that runs on into the next row{_QUOTES_ADVICE}.")
@@ -44,7 +46,7 @@ def table_units(path: Path, sides: Sides) -> Iterator[Unit]:
                 f"put a sentence that holds {shape.delimiter!r} in quotation marks."
             )
         cells += [""] * (shape.width - len(cells))  # editors trim the tab before an empty last cell
-        if not shape.header or [cell.strip() for cell in cells[: shape.width]] != shape.header:
+        if not shape.header or [normalize("NFC", cell.strip()) for cell in cells[: shape.width]] != shape.header:
             yield line, {lang: cells[index] for lang, index in shape.columns.items()}
 
 

@@ -1,0 +1,1 @@
+"""`ccl clean`: taking misaligned and untranslated pairs out of a corpus."""

@@ -1,0 +1,200 @@
+"""`ccl clean`. One toy run on synthetic text learns; the corpora of most other tests are too small to train on."""
+
+import csv
+import gzip
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fairseq_runs import ccl, ccl_refusal
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ccl_fairseq.data.pairs import Pair
+from ccl_fairseq.data.synthetic import synthetic_pairs
+from ccl_fairseq.workflows.clean import job, judges, outputs
+from ccl_fairseq.workflows.clean.copies import copied_share
+from ccl_fairseq.workflows.clean.folds import make_folds
+from ccl_fairseq.workflows.clean.threshold import can_judge, find_threshold
+from ccl_fairseq.workflows.train.pacing import Speed
+
+TOY = shlex.split("--encoder-layers 1 --decoder-layers 1 --width 32 --ffn-width 32 --heads 2 --batch-tokens 400")
+TOY += shlex.split("--device cpu --validations 1 --lr 0.02 --dropout 0 -s en -t xx")
+PAIRS = synthetic_pairs(700)
+SPOILED = range(0, 600, 10)
+NOISY = [
+    (source, PAIRS[600 + row // 10][1] if row in SPOILED else target)
+    for row, (source, target) in enumerate(PAIRS[:600])
+]
+ODD = [
+    ("  Cafe\u0301\u00a0 au  lait ", '"Kafo"\u2028ﬁ'),
+    ("=1+1 is two", "=1+1 is two"),
+    ("", "sola"),
+    ("Paris", "Paris"),
+]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(judges, "DECOYS", 200)
+
+
+def write_corpus(prefix, pairs, langs=("en", "xx")):
+    for lang, side in zip(langs, zip(*pairs, strict=True), strict=True):
+        Path(f"{prefix}.{lang}").write_text("".join(f"{text}\n" for text in side))
+
+
+def kept(prefix="out", langs=("en", "xx")):
+    return list(zip(*(Path(f"{prefix}.{lang}").read_text().split("\n")[:-1] for lang in langs), strict=True))
+
+
+def removed():
+    with Path("out.removed.tsv").open(newline="") as file:
+        return list(csv.DictReader(file, dialect="excel-tab"))
+
+
+@pytest.mark.usefixtures("warm")
+def test_it_finds_the_misaligned_pairs_with_models_that_never_saw_them_and_resumes(monkeypatch, capsys):
+    pairs = [*NOISY, NOISY[0], NOISY[1], ("long " * 300, "longa " * 300)]
+    write_corpus("in", pairs)
+    command, gains_of, seen = ["clean", "in", "--out", "out", *TOY, "--updates", 150], judges.gains_of, []
+
+    def stop_at_the_second(texts, checkpoint, *more):
+        trained_on = (checkpoint.data.parent / "corpus/train.en").read_text().splitlines()
+        assert len(trained_on) > 290 and not {source for source, _ in texts} & set(trained_on)
+        seen.append(checkpoint.path.stat().st_mtime_ns)
+        if len(seen) == 2:
+            raise KeyboardInterrupt
+        return gains_of(texts, checkpoint, *more)
+
+    monkeypatch.setattr(judges, "gains_of", stop_at_the_second)
+    with pytest.raises(SystemExit):
+        ccl(*command)
+    assert not list(Path().glob("out.??")) and "differs in --seed" in ccl_refusal(*command, "--seed", 2)
+    ccl(*command)
+    assert len(seen) == 3 and seen[1] == seen[2]
+
+    found = {int(row["line"]) - 1 for row in removed()}
+    assert len(found & set(SPOILED)) >= 54 and len(found - {*SPOILED, 600, 602}) <= 3
+    assert (0 in found) == (600 in found) and {row["reason"] for row in removed()} == {"misaligned"}
+    assert kept() == [pair for row, pair in enumerate(pairs) if row not in found]
+    assert f"Removed {len(found)} misaligned" in capsys.readouterr().out
+
+    ccl(*command, "--threshold", 100)
+    assert len(seen) == 3 and len(removed()) == len(pairs) and all(float(row["score"]) < 100 for row in removed())
+
+
+@pytest.mark.usefixtures("warm")
+def test_minutes_leave_time_for_scoring_and_weak_models_remove_nothing(monkeypatch, capsys):
+    write_corpus("in", NOISY)
+    command = ["clean", "in", "--out", "out", *TOY]
+    monkeypatch.setattr(judges, "measure_speed", lambda *_: Speed(start=1, update=100, validation=1))
+    assert "times as many --minutes" in ccl_refusal(*command, "--minutes", 60)
+    ccl(*command, "--minutes", 210)
+    updates = judges.gather_overrides({}, Path("out.work/en-xx/choices.yaml"))["updates"]
+    assert 10 <= updates < 30  # with nothing to score, 60 would fit
+    assert "too weak" in capsys.readouterr().err and kept() == NOISY
+
+
+@pytest.mark.parametrize("form", ["in", "in.tsv", "in.jsonl"])
+def test_the_text_stays_as_it_was_and_each_pair_is_kept_or_listed(form, capsys):
+    write_corpus("in", ODD)
+    with Path("in.tsv").open("w", newline="") as file:
+        csv.writer(file, "excel-tab").writerows([("en", "xx"), *ODD])
+    Path("in.jsonl").write_text("".join(json.dumps({"en": source, "xx": target}) + "\n" for source, target in ODD))
+    ccl("clean", "--train", form, "-s", "en", "-t", "xx", "--out", "out")
+    assert kept() == [ODD[0], ODD[3]] and "No pair in en-xx is judged" in capsys.readouterr().err
+    first = 2 + form.endswith("tsv")
+    assert [list(row.values()) for row in removed()] == [
+        [form, str(first), "en-xx", "untranslated", "1.000", "'=1+1 is two", "'=1+1 is two"],
+        [form, str(first + 1), "en-xx", "empty", "", "", "sola"],
+    ]
+    ccl("clean", form, "-s", "en", "-t", "xx", "--out", "out", "--keep-copies")
+    assert kept() == [ODD[0], ODD[1], ODD[3]]
+
+
+def test_each_pair_of_languages_gets_its_own_files_and_a_line_break_becomes_a_space():
+    Path("in.csv").write_text('en,de,fr\n"two\nlines",zwei Zeilen,deux lignes\nthe end,the end,la fin\n')
+    ccl("clean", "in.csv", "-s", "en,de", "-t", "de,fr,en", "--out", "out")
+    assert kept("out.en-de", ("en", "de")) == [("two lines", "zwei Zeilen")] and not Path("out.de-en.de").exists()
+    assert kept("out.en-fr", ("en", "fr")) == [("two lines", "deux lignes"), ("the end", "la fin")]
+    assert [(row["line"], row["languages"]) for row in removed()] == [("4", "en-de")]
+
+
+def test_no_file_of_the_users_is_replaced():
+    write_corpus("in", PAIRS[:5])
+    for lang in ("en", "xx"):
+        Path(f"zipped.{lang}.gz").write_bytes(gzip.compress(Path(f"in.{lang}").read_bytes()))
+    Path("link.en").symlink_to("in.en")
+    Path("other.xx").write_text("mine")
+    Path("theirs.work/en-xx").mkdir(parents=True)
+    langs = ["-s", "en", "-t", "xx"]
+    for corpus, out in (("in", "./in"), ("zipped", "zipped"), ("in", "link")):
+        assert "place of the input" in ccl_refusal("clean", corpus, *langs, "--out", out, "--overwrite")
+    assert "other.xx exists" in ccl_refusal("clean", "in", *langs, "--out", "other")
+    assert "not made by ccl clean" in ccl_refusal("clean", "in", *langs, "--out", "theirs", "--overwrite")
+    assert "start of the files' names" in ccl_refusal("clean", "in", *langs, "--out", "folder/")
+    assert kept("in") == PAIRS[:5] and Path("other.xx").read_text() == "mine"
+    ccl("clean", "in", *langs, "--out", "other", "--overwrite")
+    assert kept("other") == PAIRS[:5]
+
+
+def test_a_failure_while_writing_leaves_the_earlier_outputs(monkeypatch):
+    write_corpus("in", ODD)
+    command = ["clean", "in", "-s", "en", "-t", "xx", "--out", "out"]
+    ccl(*command)
+    before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+    monkeypatch.setattr(outputs, "_row", lambda *_: Path("no/room").open())  # noqa: SIM115
+    assert "no/room" in ccl_refusal(*command, "--keep-copies")
+    assert before == {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+
+def test_an_input_that_changes_meanwhile_is_refused(monkeypatch):
+    write_corpus("in", PAIRS[:5])
+    monkeypatch.setattr(job.Judges, "score", lambda *_: write_corpus("in", PAIRS[:4]) or [])
+    assert "in changed while" in ccl_refusal("clean", "in", "-s", "en", "-t", "xx", "--out", "out")
+    assert not Path("out.en").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "share"),
+    [
+        ("Read the rest.", "read the rest", 1),
+        ("Click here to read the whole story", "Click here to read the whole Geschichte", 6 / 7),
+        ("THE COUNCIL VOTES TO CLOSE THE OLD BRIDGE", "THE COUNCIL VOTES TO CLOSE THE OLD BRIDGE", 1),
+        ("今天天气很好。", "今天天气很好", 1),
+        ("Angela Merkel", "Angela Merkel", None),
+        ("1,250.50 €", "1.250,50 €", None),
+        ("www.example.org/a", "www.example.org/a", None),
+        ("iPhone 15", "iPhone 15", None),
+        ("Ann, Bob, Cem, Dora, Eva and Finn", "Ann, Bob, Cem, Dora, Eva und Finn", None),
+        ("The song 'all you need is love'", "Das Lied 'all you need is love'", None),
+    ],
+)
+def test_copies_are_untranslated_and_names_and_numbers_are_not(source, target, share):
+    assert copied_share(source, target) == share
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), min_size=1, max_size=30), st.integers(0, 9))
+def test_the_folds_hold_every_pair_and_share_no_sentence(numbers, seed):
+    pairs = [Pair(f"s{a}" + "!" * (b % 2), f"t{b}", ("en", "xx"), "in", 1) for a, b in numbers]
+    first, second = make_folds(pairs, seed)
+    assert sorted(first + second) == list(range(len(pairs)))
+    for side in (0, 1):
+        assert not {numbers[row][side] for row in first} & {numbers[row][side] for row in second}
+
+
+@pytest.mark.parametrize("misaligned", [0, 100, 1_000, 5_000])
+def test_the_threshold_makes_nearly_the_fewest_errors_at_any_share_of_noise(misaligned):
+    random = np.random.default_rng(0)
+    wrong, good = random.normal(0, 0.3, misaligned), random.normal(2, 0.5, 10_000 - misaligned)
+    gains, decoys = np.concatenate([wrong, good, [np.nan]]), random.normal(0, 0.3, 3_000)
+
+    def errors(threshold):
+        return (wrong >= threshold).sum() + (good < threshold).sum()
+
+    assert can_judge(gains, decoys) and not can_judge(gains / 4, decoys)
+    assert errors(find_threshold(gains, decoys)) <= 1.2 * min(map(errors, np.linspace(-1, 2, 100))) + 5
