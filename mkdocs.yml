@@ -52,6 +52,7 @@ nav:
   - Tutorial: tutorial.md
   - How-to:
       - From pairs to a translator: train.md
+      - Cleaning a corpus: clean.md
       - Text: data.md
       - Training with fairseq: training.md
       - Translating and exporting: translating.md

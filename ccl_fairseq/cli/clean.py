@@ -25,7 +25,7 @@ def add_parser(commands: Any) -> None:
     add_corpora(parser, with_splits=False)
     add = parser.add_argument
     add("--out", required=True, metavar="PREFIX", help="for PREFIX.SOURCE, PREFIX.TARGET and PREFIX.removed.tsv")
-    add("--overwrite", action="store_true", help="replace those files, and start anew")
+    add("--overwrite", action="store_true", help="replace those files if they are from other pairs or flags")
     add("--threshold", type=float, metavar="GAIN", help="remove pairs that gain less (default: found from the corpus)")
     add("--keep-copies", action="store_true", help="keep untranslated pairs, as for two very close languages")
     add_choices(parser, without=_NO_CHOICES)

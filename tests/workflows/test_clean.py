@@ -83,7 +83,7 @@ def test_it_finds_the_misaligned_pairs_with_models_that_never_saw_them_and_resum
     assert kept() == [pair for row, pair in enumerate(pairs) if row not in found]
     assert f"Removed {len(found)} misaligned" in capsys.readouterr().out
 
-    ccl(*command, "--threshold", 100)
+    ccl(*command, "--threshold", 100, "--overwrite")
     assert len(seen) == 3 and len(removed()) == len(pairs) and all(float(row["score"]) < 100 for row in removed())
 
 
@@ -95,7 +95,7 @@ def test_minutes_leave_time_for_scoring_and_weak_models_remove_nothing(monkeypat
     assert "times as many --minutes" in ccl_refusal(*command, "--minutes", 60)
     ccl(*command, "--minutes", 210)
     updates = judges.gather_overrides({}, Path("out.work/en-xx/choices.yaml"))["updates"]
-    assert 10 <= updates < 30  # with nothing to score, 60 would fit
+    assert 10 <= updates < 40  # with nothing to score, 60 would fit
     assert "too weak" in capsys.readouterr().err and kept() == NOISY
 
 

@@ -51,11 +51,14 @@ class Cleaning:
             raise CCLError(f"No pair is in {absent[0]}; add its corpus, or drop it from -s or -t.")
         directions = list(sizes)
         self.outputs.check(directions, self._input_files())
-        self._check_place(directions)
+        request = {"the pairs": digest_of_texts("\t".join((*pair.direction, *pair[:2])) for pair in pairs)}
+        request |= {flag(name): value for name, value in self.overrides.items() if name != "threads"}
+        resumes = self._can_resume(request, directions)
         hold_folder(self.outputs.work)
         try:
-            self._resume_or_begin(pairs)
-            verdicts: dict[tuple[str, str, Direction], Verdict] = {}
+            if not resumes:
+                self._begin(request)
+            verdicts: dict[tuple[str, str, Direction], Verdict] = {}  # a repeated pair is judged once
             for direction, size in sizes.items():
                 different = {pair[:3]: pair for pair in pairs if pair.direction == direction}
                 found = self._judge(list(different.values()), size / len(pairs))
@@ -113,35 +116,29 @@ class Cleaning:
             else:
                 yield Path(name)
 
-    def _check_place(self, directions: Sequence[Direction]) -> None:
+    def _can_resume(self, request: Overrides, directions: Sequence[Direction]) -> bool:
+        """If not, it makes sure that starting anew loses nothing unasked."""
         work = self.outputs.work
         if (work / RECORD).is_file():
-            return
-        # A start that was killed leaves hidden files at most.
-        if work.exists() and (not work.is_dir() or any(work.glob("[!.]*"))):
-            raise CCLError(f"{work} exists and was not made by ccl clean; choose another --out.")
-        if not self.overwrite and (taken := next(filter(Path.exists, self.outputs.files(directions)), None)):
-            raise CCLError(f"{taken} exists; choose another --out, or give --overwrite to replace it.")
-
-    def _resume_or_begin(self, pairs: Sequence[Pair]) -> None:
-        work = self.outputs.work
-        request = {"the pairs": digest_of_texts("\t".join((*pair.direction, *pair[:2])) for pair in pairs)}
-        request |= {flag(name): value for name, value in self.overrides.items() if name != "threads"}
-        if (work / RECORD).is_file() and not self.overwrite:
             saved = read_json_object(work / RECORD)
-            if saved.get("format") != FORMAT:
-                raise CCLError(f"{work} is of another release; give --overwrite to start anew.")
-            then = saved.get("request", {})
-            changed = [name for name in {**request, **then} if then.get(name) != request.get(name)]
+            then = saved.get("request", {}) if saved.get("format") == FORMAT else {"the release": True}
+            changed = [name for name in {**then, **request} if then.get(name) != request.get(name)]
             if not changed:
-                return
-            if self.outputs.removed.exists() or any(work.glob("*/model-*/run/*.pt")):
+                return True
+            if then and not self.overwrite and any(work.glob("*/model-*/run/*.pt")):
                 raise CCLError(
                     f"{work} holds a run that differs in {changed[0]}; repeat its command to resume it, "
                     "choose another --out, or give --overwrite to start anew."
                 )
+        elif work.exists() and (not work.is_dir() or any(work.glob("[!.]*"))):  # a killed start leaves hidden files
+            raise CCLError(f"{work} exists and was not made by ccl clean; choose another --out.")
+        if not self.overwrite and (taken := next(filter(Path.exists, self.outputs.files(directions)), None)):
+            raise CCLError(f"{taken} exists; choose another --out, or give --overwrite to replace it.")
+        return False
+
+    def _begin(self, request: Overrides) -> None:
         self._write_record({})  # so that nothing resumes from half of the old run
-        for folder in filter(Path.is_dir, work.glob("[!.]*-*")):
+        for folder in filter(Path.is_dir, self.outputs.work.glob("[!.]*-*")):
             shutil.rmtree(folder)
         self._write_record(request)
 
