@@ -11,6 +11,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import torch
+
 from ..files import atomic_file
 from .processor import description
 
@@ -19,7 +21,9 @@ logger = logging.getLogger(__name__)
 # Fast math, which some compilers default to, would undo exp's rounding and lose the NaNs that fp16 training looks for.
 _FLAGS = ["-O3", "-march=native", "-fno-fast-math", "-fno-trapping-math", "-fopenmp", "-shared", "-fPIC"]
 _X86_FLAGS = ["-mprefer-vector-width=512"]
-_HEADER = Path(__file__).with_name("exp.h")
+_HEADERS = [Path(__file__).with_name(name) for name in ("exp.h", "real.h")]
+# The defines under which real.h reads each type.
+DTYPES = {torch.float32: (), torch.bfloat16: ("BF16",)}
 
 
 def load_library(source: Path, purpose: str, *defines: str) -> ctypes.CDLL | None:
@@ -27,14 +31,14 @@ def load_library(source: Path, purpose: str, *defines: str) -> ctypes.CDLL | Non
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *_X86_FLAGS * (platform.machine() == "x86_64")]
     command += [f"-D{name}" for name in defines]
     # A cluster's machines share a home folder, so the name holds the processor too.
-    key = repr((command, source.read_text(), _HEADER.read_text(), description(), platform.libc_ver()))
+    key = repr((command, [path.read_text() for path in (source, *_HEADERS)], description(), platform.libc_ver()))
     kept = _cache_folder() / f"{source.stem}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     with suppress(OSError):
         return ctypes.CDLL(str(kept))
     try:
         with tempfile.TemporaryDirectory() as folder:
             built = Path(folder, kept.name)
-            arguments = ["-I", _HEADER.parent, source, "-o", built, "-lm"]
+            arguments = ["-I", Path(__file__).parent, source, "-o", built, "-lm"]
             subprocess.run([*command, *map(str, arguments)], check=True, capture_output=True, text=True)
             _keep(built, kept)
             return ctypes.CDLL(str(built))

@@ -8,8 +8,8 @@ from torch.autograd.function import once_differentiable
 
 from ..core.loss import Objective, TokenLosses, working_dtype
 from . import products
-from .products import add_product, fastest_product, product, zeros_for_products
-from .row_work import Kernel, choose_kernel
+from .products import add_product, fastest_product, zeros_for_products
+from .row_work import Kernel, choose_kernel, native
 
 # A chunk is what one matrix product handles: on a CPU, 2 views x 128 tokens x 10,000 types = 10 MB.
 CPU_CHUNK_TOKENS = 128
@@ -23,6 +23,7 @@ class _Arrangement(NamedTuple):
     chunk: int
     count_correct: bool
     writes_narrow: bool  # whether the kernel itself rounds the logits' gradient
+    reads_narrow: bool  # whether it also takes the logits as a 16-bit product gives them, which saves three passes
     soft_cap: float | None
 
 
@@ -71,7 +72,9 @@ def fused_loss(
     if kernel != "triton" and not products.is_faster_in(narrow, hidden.device):
         narrow = working_dtype(hidden)
     chunk = chunk_tokens or _chunk_tokens(weight, narrow) * 2 // len(hidden)
-    arrangement = _Arrangement(row_work, narrow, chunk, count_correct, kernel == "triton", soft_cap)
+    is_bare = bias is None and low_rank is None and soft_cap is None and not count_correct
+    reads_narrow = is_bare and narrow is torch.bfloat16 and row_work is native.row_work and native.library(narrow)
+    arrangement = _Arrangement(row_work, narrow, chunk, count_correct, kernel == "triton", bool(reads_narrow), soft_cap)
     with torch.autocast(kind, enabled=False):
         total, (ce, nll, cl, correct) = _FusedLoss.apply(target, weights, objective, arrangement, *leaves)
     return TokenLosses(total, ce, nll, cl, correct.long() if count_correct else None)
@@ -82,21 +85,24 @@ def _chunk_tokens(weight: Tensor, narrow: torch.dtype) -> int:
     if not weight.is_cpu:
         return max(1, GPU_CHUNK_LOGITS // (2 * types))
     # Each chunk adds to the projection's whole gradient, which beside 16-bit products is no longer cheap.
-    return min(max(CPU_CHUNK_TOKENS, width), 4 * CPU_CHUNK_TOKENS) if narrow.itemsize == 2 else CPU_CHUNK_TOKENS
+    return min(max(2 * CPU_CHUNK_TOKENS, width), 4 * CPU_CHUNK_TOKENS) if narrow.itemsize == 2 else CPU_CHUNK_TOKENS
 
 
-def _logits(rows: Tensor, weight: Tensor, views: int) -> Tensor:
-    """[tokens, views, types], in at least fp32.
+def _logits(rows: Tensor, weight: Tensor, views: int, as_given: bool) -> Tensor:
+    """[tokens, views, types], in at least fp32 unless they are wanted as the product gives them.
 
     To round each view's logits by itself would put a floor under the CL loss. So where the product rounds, it is
     given the second view as its difference from the first: the two then share the first's rounding.
     """
-    if views == 1 or not products.rounds_its_sums(rows):
-        return fastest_product(rows, weight.T).view(-1, views, len(weight)).to(working_dtype(rows))
-    rows = rows.clone()
-    rows[1::2] -= rows[::2]
-    logits = product(rows, weight.T).view(-1, 2, len(weight)).float()
-    logits[:, 1] += logits[:, 0]
+    if as_difference := views == 2 and products.rounds_its_sums(rows):
+        rows = rows.clone()
+        rows[1::2] -= rows[::2]
+    logits = fastest_product(rows, weight.T).view(-1, views, len(weight))
+    if as_given:
+        return logits
+    logits = logits.to(working_dtype(rows))
+    if as_difference:
+        logits[:, 1] += logits[:, 0]
     return logits
 
 
@@ -110,7 +116,7 @@ class _Projection:
     def __init__(self, hidden: Tensor, weight: Tensor, narrow: torch.dtype, like: Tensor) -> None:
         self.hidden, self.weight = hidden.to(narrow), weight.to(narrow)
         self.grad_hidden = like.new_empty(hidden.shape) if hidden.requires_grad else None
-        self.grad_weight = zeros_for_products(like, *weight.T.shape).T if weight.requires_grad else None
+        self.grad_weight = zeros_for_products(self.weight, *weight.T.shape).T if weight.requires_grad else None
 
     def rows(self, span: slice) -> Tensor:
         """A token's two views are neighbours, so that a block of tokens is contiguous."""
@@ -150,7 +156,7 @@ class _FusedLoss(torch.autograd.Function):
         bias: Tensor | None,
         *factors: Tensor,  # the hidden states and the weight, and then any adapter's
     ) -> tuple[Tensor, Tensor]:
-        row_work, narrow, chunk, count_correct, writes_narrow, soft_cap = arrangement
+        row_work, narrow, chunk, count_correct, writes_narrow, reads_narrow, soft_cap = arrangement
         is_wanted = any(ctx.needs_input_grad[4:])
         ctx.dtypes = [None if tensor is None else tensor.dtype for tensor in (bias, *factors)]
         (views, tokens, _), types, wide = factors[0].shape, len(factors[1]), working_dtype(factors[0])
@@ -167,7 +173,7 @@ class _FusedLoss(torch.autograd.Function):
         for start in range(0, tokens, chunk):
             span = slice(start, start + chunk)
             rows = [term.rows(span) for term in terms]
-            logits = _logits(rows[0], terms[0].weight, views)
+            logits = _logits(rows[0], terms[0].weight, views, reads_narrow)
             if len(terms) == 2:
                 logits.view(-1, types).addmm_(rows[1].to(wide), terms[1].weight.to(wide).T)
             if bias is not None:
@@ -175,7 +181,8 @@ class _FusedLoss(torch.autograd.Function):
             slope = None if soft_cap is None else _cap(logits, soft_cap)
             if count_correct:
                 losses[3, span] = (logits.argmax(-1) == target[span, None]).expand(-1, 2).sum(1)
-            grad = None if not is_wanted else logits if narrow is wide else torch.empty_like(logits, dtype=narrow)
+            in_place = narrow is wide or reads_narrow
+            grad = None if not is_wanted else logits if in_place else torch.empty_like(logits, dtype=narrow)
             if writes_narrow or grad is None or grad is logits:
                 sums = row_work(logits, target[span], objective.of_tokens(span), grad, scale)
             else:

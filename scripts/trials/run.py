@@ -26,7 +26,7 @@ FORMAT = 1
 # Every arm has the same optimiser, decay and averaging. The last checkpoint is the one that is scored.
 EVERY_ARM = (
     "--task ccl_translation --criterion ccl_rdrop --ccl-schedule off --ccl-average 0.05 --arch transformer "
-    "--share-all-embeddings --label-smoothing 0.1 --optimizer adam --adam-betas (0.9,0.98) --lr 3e-3 "
+    "--share-all-embeddings --label-smoothing 0.1 --optimizer ccl_muon --lr 1e-2 --weight-decay 0.1 "
     "--lr-scheduler polynomial_decay --max-tokens 1024 --required-batch-size-multiple 1 --max-tokens-valid 4096 "
     "--validate-interval 10 --save-interval 10 --no-epoch-checkpoints --num-workers 0 --distributed-world-size 1"
 )

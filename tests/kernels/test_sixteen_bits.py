@@ -129,6 +129,17 @@ def test_rounding_leaves_the_cl_loss_its_gradient_and_the_order_of_sentences(dev
 
 
 @pytest.mark.usefixtures("with_bf16")
+@pytest.mark.parametrize(("views", "divergence"), [(1, "kl"), (2, "kl"), (2, "simcut")])
+def test_the_c_kernel_on_bf16_logits_equals_it_on_their_fp32_copy(views, divergence):
+    hidden, weight, bias, *rest = inputs(300, 32, 501, dtype=torch.bfloat16)
+    results = []
+    for no_bias in (None, torch.zeros_like(bias)):  # a bias is added to the copy
+        losses = fused_loss(hidden[:views], weight, no_bias, *rest, Objective(3, 0.1, divergence))
+        results.append((losses.ce, losses.cl, *torch.autograd.grad(losses.total, (hidden, weight))))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.usefixtures("with_bf16")
 def test_the_same_view_twice_has_no_cl_loss_and_the_inputs_stay_as_they_are():
     hidden, *rest = inputs(1, 32, 500, dtype=torch.bfloat16)
     same = hidden[[0, 0]].detach()

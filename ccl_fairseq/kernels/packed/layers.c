@@ -1,31 +1,10 @@
-/* What lies between a Transformer's matrix products. Tensors hold fp32 or, with -DBF16, bf16; all arithmetic is in fp32.
-   No result depends on the number of threads. */
+/* What lies between a Transformer's matrix products. No result depends on the number of threads. */
 
 #include <math.h>
 #include <stdbool.h>
 
 #include "exp.h"
-
-#ifdef BF16
-typedef uint16_t real;
-
-static inline float load(real value) {
-    uint32_t bits = (uint32_t)value << 16;
-    float wide;
-    memcpy(&wide, &bits, sizeof wide);
-    return wide;
-}
-
-static inline real store(float value) { /* to the nearest, and a tie to the even one */
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-#else
-typedef float real;
-#define load(value) (value)
-#define store(value) (value)
-#endif
+#include "real.h"
 
 /* Goes on from a state of numpy's SFC64 generator as numpy would, but faster. */
 void draw_bits(const uint64_t *state, uint64_t *restrict bits, int64_t count) {

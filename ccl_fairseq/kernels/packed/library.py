@@ -7,9 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..compiler import load_library
-
-DTYPES = {torch.float32: (), torch.bfloat16: ("BF16",)}
+from ..compiler import DTYPES, load_library
 
 
 @functools.cache

@@ -15,9 +15,10 @@ from fairseq.modules import FairseqDropout, MultiheadAttention
 from fairseq.modules.transformer_layer import TransformerDecoderLayerBase, TransformerEncoderLayerBase
 from torch import Tensor, nn
 
+from ..compiler import DTYPES
 from ..products import prefers_few_shapes
 from .attention import attend
-from .library import DTYPES, library
+from .library import library
 from .packing import Packing
 from .sublayers import close, dropout_rate, feed_forward, maybe, project
 

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "exp.h"
+#include "real.h"
 
 /* Sums are taken in fp32 over this many types, and then added in fp64. */
 #define SPAN 2048
@@ -85,15 +86,23 @@ two_views(float *restrict a, float *restrict b, float *restrict exp_a, float *re
     if (!simcut) b[target] -= on_target;
 }
 
-/* logits [tokens, views, types], target and alpha [tokens], sums [3, tokens], scratch [threads, 2, types].
-   The logits become their gradient, whether or not it is wanted. */
-void row_work(float *logits, const int64_t *target, const float *alpha, float *sums, float *scratch, int64_t tokens,
+/* logits [tokens, views, types], target and alpha [tokens], sums [3, tokens], scratch [threads, 4, types].
+   The logits become their gradient, whether or not it is wanted. In bf16 the second view comes as its difference
+   from the first. */
+void row_work(real *logits, const int64_t *target, const float *alpha, float *sums, float *scratch, int64_t tokens,
               int64_t views, int64_t types, int64_t threads, float on_target, float spread, bool simcut) {
 #pragma omp parallel for num_threads(threads)
     for (int64_t thread = 0; thread < threads; thread++) {
-        float *own = scratch + 2 * thread * types;
+        float *own = scratch + 4 * thread * types;
         for (int64_t token = tokens * thread / threads; token < tokens * (thread + 1) / threads; token++) {
-            float *rows = logits + views * token * types;
+            real *stored = logits + views * token * types;
+#ifdef BF16
+            float *rows = own + 2 * types;
+            for (int64_t i = 0; i < types; i++) rows[i] = load(stored[i]);
+            for (int64_t i = types; i < views * types; i++) rows[i] = load(stored[i]) + load(stored[i - types]);
+#else
+            float *rows = stored;
+#endif
             if (views == 1)
                 one_view(rows, types, target[token], on_target, spread, sums + token, tokens);
             else if (simcut)
@@ -102,6 +111,10 @@ void row_work(float *logits, const int64_t *target, const float *alpha, float *s
             else
                 two_views(rows, rows + types, own, own + types, types, target[token], on_target, spread, alpha[token],
                           false, sums + token, tokens);
+#ifdef BF16
+#pragma omp simd
+            for (int64_t i = 0; i < views * types; i++) stored[i] = store(rows[i]);
+#endif
         }
     }
 }

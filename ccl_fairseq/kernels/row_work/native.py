@@ -1,4 +1,4 @@
-"""The row work in C, for a CPU: fp32, and any divergence but Jensen-Shannon."""
+"""The row work in C, for a CPU: any divergence but Jensen-Shannon."""
 
 import ctypes
 import functools
@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from ...core.loss import Objective
-from ..compiler import load_library
+from ..compiler import DTYPES, load_library
 
 
 @functools.cache
-def library() -> ctypes.CDLL | None:
-    if (loaded := load_library(Path(__file__).with_suffix(".c"), "the loss")) is None:
+def library(dtype: torch.dtype = torch.float32) -> ctypes.CDLL | None:
+    if (loaded := load_library(Path(__file__).with_suffix(".c"), "the loss", *DTYPES[dtype])) is None:
         return None
     loaded.row_work.argtypes = [ctypes.c_void_p] * 5 + [ctypes.c_int64] * 4 + [ctypes.c_float] * 2 + [ctypes.c_bool]
     loaded.row_work.restype = None
@@ -21,14 +21,17 @@ def library() -> ctypes.CDLL | None:
 
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
-    """It works in the logits' memory, so `grad` must be the logits, and `scale` 1."""
+    """It works in the logits' memory, so `grad` must be the logits, and `scale` 1.
+
+    It also takes logits in bf16, with the second view as its difference from the first, and still sums in fp32.
+    """
     tokens, views, types = logits.shape
     target, threads = target.long().contiguous(), torch.get_num_threads()
     if not 0 <= target.min() <= target.max() < types:  # C would read outside the row
         raise IndexError(f"A target lies outside the {types} types.")
-    sums, scratch = logits.new_empty(3, tokens), logits.new_empty(threads, 2, types)
+    sums, scratch = (logits.new_empty(size, dtype=torch.float32) for size in ((3, tokens), (threads, 4, types)))
     alpha = torch.as_tensor(objective.alpha, dtype=torch.float32).expand(tokens).contiguous()
     pointers = (tensor.view(-1).data_ptr() for tensor in (logits, target, alpha, sums, scratch))
     constants = (*objective.target_shares(types), objective.divergence == "simcut")
-    library().row_work(*pointers, tokens, views, types, threads, *constants)  # type: ignore[union-attr]
+    library(logits.dtype).row_work(*pointers, tokens, views, types, threads, *constants)  # type: ignore[union-attr]
     return sums
