@@ -16,8 +16,8 @@ class Curve:
     Two points at one share make a step.
 
     Example:
-        >>> fading = Curve.parse("0.1,0@0.8")
-        >>> fading.at(0), fading.at(0.4), fading.at(1)
+        >>> fading = Curve.parse("0.1,0@0.5")
+        >>> fading.at(0), fading.at(0.25), fading.at(1)
         (0.1, 0.05, 0.0)
     """
 

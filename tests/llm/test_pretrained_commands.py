@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 import shutil
 from pathlib import Path
@@ -169,7 +170,10 @@ def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, mo
     seen, tested = (
         set(Path(path).read_text().splitlines()) for path in ("whole/data/train.jsonl", "later/data/test.jsonl")
     )
-    assert tested and not tested & seen and history("later/run")[-1]["num_updates"] == 8
+    assert tested and not tested & seen
+    record = ModelFolder(Path("later")).read_record()
+    batches = math.ceil(record["counts"]["train"] / record["choices"]["batch_size"])
+    assert history("later/run")[-1]["num_updates"] == 2 * batches
     assert not Path("later/trial").exists()
 
 

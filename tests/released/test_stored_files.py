@@ -1,13 +1,12 @@
 """What a released commit stored opens, resumes and is reported on; and its runs come out the same today."""
 
 import json
-import sys
 from importlib.metadata import packages_distributions
 
 import h5py
 import pytest
 import torch
-from fairseq_runs import PLUGIN, REPOSITORY, ccl, history, run
+from fairseq_runs import PLUGIN, ccl, history, run
 from released_runs import (
     BENCHMARK,
     END,
@@ -101,7 +100,7 @@ def test_histories_and_a_difficulty_table_are_reported_on(files):
     scoring = ["--hyp", "test.txt", "--ref", "corpus/test.xx", "-l", "en-xx", "--buckets", 2]
     runs = ["runs/text", "runs/speech", "trainer"]
     ccl("report", *runs, "--out", "report.html", *scoring)
-    assert [row[0] for row in Page(files / "report.html").table("Updates")[1:]] == runs
+    assert [row[0] for row in Page(files / "report.html").table("Each run's best")[1:]] == runs
     assert read_tsv(files / "runs/text/difficulty.test.tsv")[0]["source"] in (files / "report.html").read_text()
 
 
@@ -124,11 +123,10 @@ def test_benchmark_results_are_gone_on_from(files):
     assert after["gsm8k"] == before["gsm8k"] and after["alpaca_eval"]["items"] == 1
 
 
-def test_a_study_result_gives_its_run_and_its_score(files, monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path, str(REPOSITORY / "scripts" / "study")])
-    from results import as_run, read_results
-    from significance import bleu
+def test_a_study_result_gives_its_run_and_its_score(files):
+    from ccl_fairseq.workflows.compare.results import as_run, read_results
+    from ccl_fairseq.workflows.compare.significance import score_of
 
     ((name, result),) = read_results(files / "study").items()
     assert as_run(name, result).validations == read_validations(files / "runs/text")
-    assert 0 <= bleu(result["test"]["best"]) < 100 and len(result["test"]["best"]["counts"]["length"]) == 6
+    assert 0 <= score_of(result["test"]["best"]) < 100 and len(result["test"]["best"]["counts"]["length"]) == 6
