@@ -12,6 +12,8 @@ from . import processor
 
 # MKL's product slows by a third once its inner size is in the thousands.
 _SLAB_ROWS = 1024
+# oneDNN takes some 8 ms to generate the code for a new shape, which so few multiplications never repay.
+_FEW_MULTIPLICATIONS = 2**22
 
 
 @functools.cache
@@ -45,7 +47,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Equals `left @ right + bias` for matrices, without a gradient."""
     if _lacks_bf16(left):
         return product(left.float(), right.float(), None if bias is None else bias.float()).bfloat16()
-    if _suits_onednn(left):
+    if left.numel() * right.shape[1] > _FEW_MULTIPLICATIONS and _suits_onednn(left):
         return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
     return torch.mm(left, right) if bias is None else torch.addmm(bias, left, right)
 

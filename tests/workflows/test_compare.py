@@ -2,7 +2,6 @@
 
 import json
 import operator
-import os
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -114,7 +113,7 @@ def test_a_toy_comparison_resumes_grows_and_keeps_no_text(tmp_path, monkeypatch,
     shutil.rmtree("c/runs")
     Path("c/results/ccl_seed-1.json").unlink()
     ccl(*command)
-    assert sorted(os.listdir("c/runs")) == ["baseline_seed-1", "ccl_seed-1", "staged_seed-1"]
+    assert {run.name for run in Path("c/runs").iterdir()} == {"baseline_seed-1", "ccl_seed-1", "staged_seed-1"}
     assert "differs in --try" in ccl_refusal(*command, "--try", "alpha=1,2")
 
     results, page = read_results(Path("c/results")), Page(Path("c/report.html"))

@@ -35,16 +35,16 @@ class Row(NamedTuple):
 ROWS = {
     "cpu": [
         #   MB   work   method    vocab  enc dec width  ffn heads  batch   lr  dropout alpha epochs
-        Row(0,   0,     "staged", 1_000,  2,  2,  128,  256,  4,  1_024,  5e-3,  0.2,   1,   100),
-        Row(0.3, 0,     "staged", 2_000,  2,  2,  128,  256,  4,  1_024,  5e-3,  0.2,   1,   100),
-        Row(1,   0,     "staged", 4_000,  2,  2,  128,  256,  4,  1_024,  5e-3,  0.2,   1,   100),
-        Row(3,   240,   "staged", 6_000,  4,  4,  128,  256,  4,  2_048,  5e-3,  0.2,   1,   100),
+        Row(0,   0,     "staged", 1_000,  2,  2,  128,  256,  4,  1_024,  1e-2,  0.2,   1,   100),
+        Row(0.3, 0,     "staged", 2_000,  2,  2,  128,  256,  4,  1_024,  1e-2,  0.2,   1,   100),
+        Row(1,   0,     "staged", 4_000,  2,  2,  128,  256,  4,  1_024,  1e-2,  0.2,   1,   100),
+        Row(3,   240,   "staged", 6_000,  4,  4,  128,  256,  4,  2_048,  1e-2,  0.2,   1,   100),
         Row(15,  2_000, "staged", 8_000,  4,  3,  256,  1024, 4,  4_096,  2e-3,  0.1,   1,   60),
     ],
     "cuda": [
-        Row(0,   0,     "staged", 1_000,  2,  2,  128,  256,  4,  1_024,  5e-3,  0.2,   1,   100),
-        Row(0.3, 0,     "staged", 2_000,  4,  4,  128,  256,  4,  2_048,  5e-3,  0.2,   1,   200),
-        Row(1,   0,     "staged", 4_000,  4,  4,  128,  256,  4,  4_096,  5e-3,  0.2,   1,   200),
+        Row(0,   0,     "staged", 1_000,  2,  2,  128,  256,  4,  1_024,  1e-2,  0.2,   1,   100),
+        Row(0.3, 0,     "staged", 2_000,  4,  4,  128,  256,  4,  2_048,  1e-2,  0.2,   1,   200),
+        Row(1,   0,     "staged", 4_000,  4,  4,  128,  256,  4,  4_096,  1e-2,  0.2,   1,   200),
         Row(3,   0,     "staged", 6_000,  4,  4,  256,  1024, 4,  4_096,  2e-3,  0.3,   2,   150),
         Row(15,  60,    "staged", 10_000, 6,  6,  512,  1024, 4,  8_192,  1e-3,  0.3,   3,   100),
         Row(200, 480,   "rdrop",  32_000, 6,  6,  512,  2048, 8,  32_768, 1e-3,  0.1,   1,   30),
@@ -61,8 +61,7 @@ EVERY_ROW: Overrides = {
     "validations": 10,
     "beam": 5,
 }
-EVERY_ROW |= {"optimizer": "muon", "weight_decay": 0.05}
-PRECISION_ON_CPU = "fp32"
+EVERY_ROW |= {"optimizer": "muon", "weight_decay": 0.1}
 # Processes each repeat the optimiser's step and wait for the slowest batch, and threads share only the products.
 MOST_THREADS_OF_A_PROCESS = 16
 MOST_TOKENS_OF_A_STEP = 8_192  # a process sums the gradients of several steps for a larger batch
@@ -105,7 +104,7 @@ def choose(text: Text, hardware: Hardware, overrides: Overrides, earlier: Choice
     values |= EVERY_ROW | {"minutes": minutes, "updates": None, "seed": 1, "fairseq_flags": ""}
     values |= {"device": device, "processes": processes, "threads": max(1, hardware.cores // processes)}
     values["vocab_size"] += max(0, text.letters - LETTERS_IN_VOCABULARY)
-    values["precision"] = PRECISION_ON_CPU if device == "cpu" else "bf16" if hardware.has_bf16 else "fp16"
+    values["precision"] = hardware.precision_on(device)
     if earlier is not None:
         values |= FINE_TUNING | {"lr": FINE_TUNING_RATE * earlier.lr} | _architecture(earlier, overrides)
     if overrides.keys() & {"epochs", "updates"}:
