@@ -29,6 +29,7 @@ MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 MAX_BEAM = 100
 
 # Of ccl compare, where each is a whole run of each method. Usual values are 2 to 5.
+MAX_LENGTH_PENALTY = 10
 MAX_SEEDS = MAX_SETTINGS_TRIED = 100
 
 # Usual values are 0.1 to 10. Far beyond this the loss overflows.

@@ -33,6 +33,12 @@ def add_parser(commands: Any) -> None:
     add("-s", "--source-lang", metavar="LANG", help="the language to translate from (default: the model's)")
     add("-t", "--target-lang", metavar="LANG", help="the language to translate into (default: the model's only one)")
     add("--beam", type=int, default=5, metavar="N", help="search with N beams; 1 is greedy (default: %(default)s)")
+    add(
+        "--length-penalty",
+        type=float,
+        metavar="X",
+        help="a higher one gives longer translations (default: the one that ccl train chose, or else 1)",
+    )
     add("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     # argparse leaves over the files that follow a flag, as in MODEL -t de FILE.
     parser.set_defaults(run=_run, later_inputs=[])
@@ -57,6 +63,7 @@ def _run(args: argparse.Namespace) -> None:
         source=args.source_lang,
         target=args.target_lang,
         beam=args.beam,
+        length_penalty=args.length_penalty,
         device=args.device,
         user_dir=args.user_dir,
     )

@@ -9,6 +9,7 @@ import os
 import resource
 import subprocess
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,10 @@ from sacrebleu import BLEU, CHRF
 from ccl_fairseq.core.history import read_history, read_validations
 from ccl_fairseq.data.prepare_text import prepare_text
 from ccl_fairseq.errors import CCLError, exit_on_error
-from ccl_fairseq.evaluation.scores.hypotheses import read_hypotheses
-from ccl_fairseq.files import atomic_file, atomic_folder, read_lines, write_text_atomically
+from ccl_fairseq.files import atomic_folder, read_lines, write_text_atomically
 from ccl_fairseq.kernels.processor import description
+from ccl_fairseq.workflows.train.table import LENGTH_PENALTIES
+from ccl_fairseq.workflows.translate import Translator
 
 FORMAT = 1
 # Every arm has the same optimiser, decay and averaging. The last checkpoint is the one that is scored.
@@ -30,7 +32,6 @@ EVERY_ARM = (
     "--lr-scheduler polynomial_decay --max-tokens 1024 --required-batch-size-multiple 1 --max-tokens-valid 4096 "
     "--validate-interval 10 --save-interval 10 --no-epoch-checkpoints --num-workers 0 --distributed-world-size 1"
 )
-DECODING = "--beam 5 --max-len-a 1.5 --max-len-b 10 --max-tokens 2048"
 
 
 @exit_on_error()
@@ -64,13 +65,20 @@ def main() -> None:
         "processor": {key: description().get(key) for key in ("model name", "cpu family", "model")},
         "stages": read_history(run)[-1]["settings"]["stages"],
         "validations": [[row["num_updates"], row["valid_nll_loss"]] for row in read_validations(run)],
-        **{split: score(trial, work, run, split) for split in ("choose", "test")[: 1 + args.test]},
+        **scores(trial, work, run, ("choose", "test")[: 1 + args.test]),
     }
     path = (args.results or args.work / "results") / args.corpus / f"{args.name}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     lines = (f'"{key}":{json.dumps(value, separators=(",", ":"))}' for key, value in result.items())
     write_text_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")
-    print(path, result["cpu_seconds"], result["validations"][-1], result["choose"], result.get("test", ""))
+    print(
+        path,
+        result["cpu_seconds"],
+        result["validations"][-1],
+        result["length_penalty"],
+        result["choose"],
+        result.get("test", ""),
+    )
 
 
 def prepare(trial: Trial, root: Path, work: Path) -> None:
@@ -104,18 +112,18 @@ def train(data: Path, run: Path, flags: list[str]) -> float:
     return trained["seconds"]
 
 
-def score(trial: Trial, work: Path, run: Path, split: str) -> dict[str, Any]:
-    translations = run / f"{split}.txt"
-    if not translations.exists():
-        command = ["fairseq-generate", str(work / "bin"), "--user-dir=ccl_fairseq", f"--gen-subset={split}"]
-        command += [f"--path={run / 'checkpoint_last.pt'}", *DECODING.split()]
-        command += ["--post-process", "subword_nmt" if trial.is_tokenised else "sentencepiece"]
-        with atomic_file(translations) as draft, draft.open("wb") as out, (run / "generate.log").open("wb") as log:
-            subprocess.run(command, stdout=out, stderr=log, check=True)
-    references = list(read_lines(work / "text" / f"{split}.{trial.langs[1]}"))
-    hypotheses = read_hypotheses(translations, len(references))
+def scores(trial: Trial, work: Path, run: Path, splits: Sequence[str]) -> dict[str, Any]:
+    """By `ccl translate`, under the length penalty that `ccl train` would choose on the validation set."""
     metrics = {"bleu": BLEU(force=True, tokenize="none" if trial.is_tokenised else "13a"), "chrf": CHRF()}
-    return {name: round(metric.corpus_score(hypotheses, [references]).score, 2) for name, metric in metrics.items()}
+
+    def score(split: str, penalty: float) -> dict[str, float]:
+        sources, references = (list(read_lines(work / "text" / f"{split}.{lang}")) for lang in trial.langs)
+        found = Translator(run / "checkpoint_last.pt", length_penalty=penalty).translate(sources)
+        return {name: round(metric.corpus_score(found, [references]).score, 2) for name, metric in metrics.items()}
+
+    valid = {penalty: score("valid", penalty) for penalty in LENGTH_PENALTIES}
+    best = max(valid, key=lambda penalty: sum(valid[penalty].values()))
+    return {"valid": valid, "length_penalty": best, **{split: score(split, best) for split in splits}}
 
 
 if __name__ == "__main__":

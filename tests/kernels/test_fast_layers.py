@@ -16,6 +16,7 @@ def either_routine(request):
         pytest.skip("needs oneDNN")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(products, "onednn_is_faster", lambda: request.param)
+        patch.setattr(products, "_FEW_MULTIPLICATIONS", 0)
         yield
 
 

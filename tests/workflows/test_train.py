@@ -19,7 +19,9 @@ from warm_commands import warm_commands
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.workflows.model_folder import ModelFolder
-from ccl_fairseq.workflows.train import job, running
+from ccl_fairseq.workflows.train import job, running, scoring
+from ccl_fairseq.workflows.translate import Translator
+from ccl_fairseq.workflows.translate.ctranslate2_search import CTranslate2Search
 
 pytest.importorskip("ctranslate2")
 
@@ -81,6 +83,27 @@ def test_the_folder_accounts_for_every_pair_and_holds_true_scores(trained):
     assert record["scores"]["en-xx"]["test"]["chrf"] == pytest.approx(chrf)
     assert chrf > 0 and f"chrF {chrf:.1f} on 11 test" in printed
     assert history(folder.run)[-1]["finished"] and "last_optimizer_state" not in checkpoint(folder.path, "model.pt")
+
+
+@pytest.mark.usefixtures("no_report")
+def test_the_length_penalty_is_chosen_on_validation_and_stays_with_the_model(trained, tmp_path, monkeypatch):
+    folder = ModelFolder(shutil.copytree(trained[0].path, tmp_path / "model"))
+    record = folder.read_record()
+    record["choices"]["beam"] = 3
+    folder.write_record({key: value for key, value in record.items() if key != "scores"})
+    used, search = [], CTranslate2Search.__call__
+    monkeypatch.setattr(CTranslate2Search, "__call__", lambda *args: used.append(args[2]) or search(*args))
+    monkeypatch.setattr(scoring, "score", lambda *_, **__: {"bleu": -abs(used[-1] - 2), "chrf": 0})
+    monkeypatch.setattr(job, "scores_in_words", lambda record: [])
+    ccl(*trained[1], "--out", folder.path)
+    assert used == [1, 1.5, 2, 3, 2, 2] and "length_penalty: 2.0" in folder.choices.read_text()
+
+    folder.write_record(record | {"choices": folder.read_record()["choices"]})
+    ccl("export", folder.path, "--to", "ctranslate2", "--out", tmp_path / "exported")
+    for penalty in (None, 0):
+        Translator(tmp_path / "exported", length_penalty=penalty).translate([PAIRS[0][0]])
+    assert used[6:] == [2, 0] and '"length_penalty": 2.0' in (tmp_path / "exported/README.md").read_text()
+    assert "between 0 and 10" in ccl_refusal("translate", folder.path, "--length-penalty", "nan")
 
 
 def test_the_report_opens_with_the_answer(trained, tmp_path):

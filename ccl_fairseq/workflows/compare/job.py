@@ -17,7 +17,6 @@ from ..train.base_model import BaseModel
 from ..train.choices import Overrides
 from ..train.hardware import Hardware
 from ..train.job import Job, check_place, differences, remove_folders
-from ..train.scoring import only
 from ..train.splits import Splits
 from .arms import ARMS, METHODS, UNTUNED, Tries, options_for
 from .cost import equal_lengths
@@ -68,12 +67,12 @@ class Comparison:
             print(f"Each run trains for about {record['seconds'] / 60:.3g} minutes. In updates, that is {lengths}.")
             results = read_results(self.out / "results")
             plan = Plan(ARMS, options_for(self.tries), self.seeds, results, operator.itemgetter("valid_bleu"))
-            base, test = self.start if isinstance(self.start, BaseModel) else None, only(self.splits, "test")
+            base = self.start if isinstance(self.start, BaseModel) else None
             arms = [*self.arms, *[UNTUNED] * (base is not None and self._has_every_language(base))]
             if any(plan.due(arms)):
                 Hardware.here().check(choices)
             runs = self.out / "runs"
-            runner = Runner(job.kind, base, job.folder, runs, choices, record["updates"], test, self.jobs == 1)
+            runner = Runner(job.kind, base, job.folder, runs, choices, record["updates"], self.splits, self.jobs == 1)
             failed = run_all(plan, arms, runner, self.jobs, self.out / "results")
             outcome = Outcome(plan, record["seconds"], job.folder)
             write_text_atomically(self.out / TABLES, text := outcome.as_text())

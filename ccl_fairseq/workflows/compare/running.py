@@ -20,7 +20,8 @@ from ..model_folder import ModelFolder
 from ..train.base_model import BaseModel
 from ..train.choices import write_choices
 from ..train.kinds import Kind
-from ..train.scoring import score_base, score_model
+from ..train.length_penalty import with_length_penalty
+from ..train.scoring import only, score_base, score_model
 from ..train.splits import Splits
 from .arms import UNTUNED
 from .cost import Stopwatch
@@ -39,7 +40,7 @@ class Runner:
     runs: Path
     choices: Any  # that all runs share
     updates: Mapping[str, int]  # by arm
-    test: Splits
+    splits: Splits
     is_alone: bool  # and so may show its progress
 
     def __call__(self, job: Job, pilot: Result | None) -> Result:
@@ -52,6 +53,10 @@ class Runner:
                 stack.enter_context(redirect_stderr(log))
             found = self._untuned(folder) if job.arm == UNTUNED else self._trained(job, pilot, folder)
         return {"format": FORMAT, "arm": job.arm, "seed": job.seed, "text": self.test.digest(), **found}
+
+    @property
+    def test(self) -> Splits:
+        return only(self.splits, "test")
 
     @property
     def _directions(self) -> list[Direction]:
@@ -80,7 +85,10 @@ class Runner:
         result |= training_record(folder.run)
         result["valid_bleu"] = self.kind.validation_bleu([row["valid_bleu"] for row in result["validations"]])
         if job.is_final:
-            folder.write_record(record | {"scores": (scores := score_model(folder, self.test, choices))})
+            choices = with_length_penalty(folder, self.splits, choices)
+            scores, result["choices"] = score_model(folder, self.test, choices), asdict(choices)
+            write_choices(folder.choices, choices)
+            folder.write_record(record | {"choices": asdict(choices), "scores": scores})
             result["test"] = _tested(folder, scores, self._directions)
         return result
 

@@ -1,7 +1,7 @@
 """What a folder of `ccl export` holds for `ccl translate`. Other programs need none of it."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class TextFacts:
     prefix: str = ""  # T5's
     source_symbols: list[str] = field(default_factory=list)
     target_symbols: list[str] = field(default_factory=list)
+    length_penalty: float = 1.0  # the search divides a translation's log-probability by this power of its length
 
     @classmethod
     def of(cls, task: Any, model: Any, data: Path) -> "TextFacts":
@@ -46,7 +47,9 @@ class TextFacts:
 
     def with_record(self, record: dict[str, Any]) -> "TextFacts":
         """The record of `ccl train` knows the languages better than its prepared folder."""
-        return TextFacts(**vars(self) | {key: record[key] for key in ("pairs", "tagged") if key in record})
+        known = record | record.get("choices", {})
+        names = (name for name in ("pairs", "tagged", "length_penalty") if known.get(name) is not None)
+        return replace(self, **{name: known[name] for name in names})
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,10 @@ def find_checkpoint(model: Path, data: Path | None = None, user_dir: Path | None
 
 def training_record(data: Path) -> dict[str, Any]:
     """That of the `ccl train` folder which holds this prepared folder. Empty if none does."""
-    folder = ModelFolder(data.resolve().parent)
-    return folder.read_record() if folder.exists() and folder.data == data.resolve() else {}
+    for path in (data.absolute(), data.resolve()):  # a run of `ccl compare` has a link to the shared one
+        if (folder := ModelFolder(path.parent)).exists() and folder.data == path:
+            return folder.read_record()
+    return {}
 
 
 def _checkpoint_in(model: Path) -> Path:

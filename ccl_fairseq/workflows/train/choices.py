@@ -13,6 +13,7 @@ from ...errors import CCLError, quoted
 from ...files import write_text_atomically
 from ...files.names import bare, misspelling_of
 from ...files.yaml_lists import read_yaml_mapping
+from ...limits import MAX_LENGTH_PENALTY
 
 Overrides = dict[str, Any]  # the choices that the user made
 ARCHITECTURE = ("vocab_size", "encoder_layers", "decoder_layers", "width", "ffn_width", "heads")
@@ -56,6 +57,9 @@ class Choices:
     batch_tokens: int = _number(int, 16, 1e7, "subwords in an update, over all processes")
     validations: int = _number(int, 1, 10_000, "how often to validate and save; less often if --minutes is short")
     beam: int = _number(int, 1, 100, "the beam for the final scores and for back-translation")
+    length_penalty: float | None = _number(
+        float, 0, MAX_LENGTH_PENALTY, "a higher one gives longer translations; it is chosen on the validation set"
+    )
     seed: int = _number(int, 0, 1e9, "the seed of training; the held-out pairs do not depend on it")
     device: str = _word("where to train", "cpu", "cuda")
     processes: int = _number(int, 1, 256, "GPUs to use, or processes on a CPU")

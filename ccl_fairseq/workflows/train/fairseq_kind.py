@@ -17,7 +17,7 @@ from .hardware import Hardware
 from .pacing import Speed, time_fairseq, updates_per_epoch
 from .preparing import describe_text, prepare, tags_for
 from .splits import Splits
-from .table import choose
+from .table import LENGTH_PENALTIES, choose
 
 
 @dataclass
@@ -63,7 +63,7 @@ class FairseqKind:
         """CTranslate2 searches a beam in about the time of fairseq's greedy search."""
         splits = self._training(folder, choices).manifest["splits"]
         scored = sum(report["subwords"] for split, report in splits.items() if split != "train")
-        return scored / max(1, splits["valid"]["subwords"])
+        return scored / max(1, splits["valid"]["subwords"]) + len(LENGTH_PENALTIES) * (choices.length_penalty is None)
 
     def train(
         self,

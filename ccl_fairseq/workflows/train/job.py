@@ -21,6 +21,7 @@ from .base_model import BaseModel
 from .choices import Overrides, write_choices
 from .hardware import Hardware
 from .kinds import Kind, kind_for
+from .length_penalty import with_length_penalty
 from .outcome import corpus_in_words, scores_in_words, write_report
 from .pacing import fit, most_updates, trial_seconds
 from .running import LAST_CHECKPOINT
@@ -61,7 +62,9 @@ class Job:
             elif "scores" in self._record:
                 print(f"{self.folder.path} is trained already.")
             if "scores" not in self._record:
-                self._save(scores=score_model(self.folder, self.splits, self._choices))
+                choices = with_length_penalty(self.folder, self.splits, self._choices)
+                write_choices(self.folder.choices, choices)
+                self._save(choices=asdict(choices), scores=score_model(self.folder, self.splits, choices))
             write_report(self.folder)
         finally:
             release_folder(self.folder.path)

@@ -18,7 +18,10 @@ from .splits import HELD_OUT, Splits
 
 
 def open_translator(model: Path | str, direction: Direction, choices: Choices | TuningChoices) -> Translator:
-    return Translator(model, source=direction[0], target=direction[1], beam=choices.beam, device=choices.device)
+    (source, target), penalty = direction, choices.length_penalty if isinstance(choices, Choices) else None
+    return Translator(
+        model, source=source, target=target, beam=choices.beam, length_penalty=penalty, device=choices.device
+    )
 
 
 def score_model(

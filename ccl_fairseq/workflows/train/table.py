@@ -60,8 +60,10 @@ EVERY_ROW: Overrides = {
     "average": 0.05,
     "validations": 10,
     "beam": 5,
+    "length_penalty": None,
 }
 EVERY_ROW |= {"optimizer": "muon", "weight_decay": 0.1}
+LENGTH_PENALTIES = (1.0, 1.5, 2.0, 3.0)  # the finished model tries each on the validation set
 # Processes each repeat the optimiser's step and wait for the slowest batch, and threads share only the products.
 MOST_THREADS_OF_A_PROCESS = 16
 MOST_TOKENS_OF_A_STEP = 8_192  # a process sums the gradients of several steps for a larger batch

@@ -23,8 +23,8 @@ class FairseqSearch:
         self._task, self._model = loaded.task, loaded.model.to(self._device)
         self._generator = self._task.build_generator([self._model], Namespace(beam=beam, unkpen=math.inf))
 
-    def __call__(self, batches: Sequence[Batch]) -> Iterator[list[Pieces]]:
-        dictionary = self._task.source_dictionary
+    def __call__(self, batches: Sequence[Batch], length_penalty: float) -> Iterator[list[Pieces]]:
+        dictionary, self._generator.len_penalty = self._task.source_dictionary, length_penalty
         for sources, limit in batches:
             rows = [torch.tensor([*map(dictionary.index, pieces), dictionary.eos()]) for pieces in sources]
             dataset = self._task.build_dataset_for_inference(rows, list(map(len, rows)))

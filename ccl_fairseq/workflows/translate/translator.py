@@ -12,10 +12,11 @@ from tqdm import tqdm
 
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note, quoted
-from ...limits import MAX_BEAM, MAX_TEXT_CHARACTERS
+from ...limits import MAX_BEAM, MAX_LENGTH_PENALTY, MAX_TEXT_CHARACTERS
 from .backend import Languages, Pairs, SpeechBackend, TextBackend
 from .opening import open_backend
 from .splitting import join_parts, split_line
+from .subword_backend import SubwordBackend
 from .unknown_characters import Readable
 
 PathLike = str | os.PathLike[str]
@@ -34,6 +35,8 @@ class Translator:
         source: The language to translate from.
         target: The language to translate into, which a model of several targets needs.
         beam: How many partial translations the search keeps. 1 is greedy.
+        length_penalty: For a text model of fairseq's: a higher one gives longer translations. The default is the one
+            that `ccl train` chose, or else 1.
         device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
         user_dir: The fairseq plugin that defines the model's architecture or task, if it is your own.
 
@@ -57,16 +60,23 @@ class Translator:
         source: str | None = None,
         target: str | None = None,
         beam: int = 5,
+        length_penalty: float | None = None,
         device: str = "auto",
         user_dir: PathLike | None = None,
     ) -> None:
         if not 1 <= beam <= MAX_BEAM:
             raise CCLError(f"--beam must be between 1 and {MAX_BEAM}.")
+        if not 0 <= (length_penalty or 0) <= MAX_LENGTH_PENALTY:
+            raise CCLError(f"--length-penalty must be between 0 and {MAX_LENGTH_PENALTY}.")
         if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", device):
             raise CCLError(f"--device takes auto, cpu, cuda or cuda:N, and not {quoted(device)}.")
         folders = (None if path is None else Path(path) for path in (data, user_dir))
         self._backend = open_backend(Path(model), next(folders), next(folders), beam, device, (source, target))
         self._languages = _choose_languages(self._backend.pairs, source, target)
+        if length_penalty is not None:
+            if not isinstance(self._backend, SubwordBackend):
+                raise CCLError("--length-penalty is not for a pretrained or a speech model; drop it.")
+            self._backend.length_penalty = length_penalty
 
     @property
     def takes_audio(self) -> bool:
