@@ -54,7 +54,7 @@ def test_the_docs_hold_the_tables_of_the_committed_results():
     for system in (result["test"][name] for result in results.values() if "test" in result for name in CHECKPOINTS):
         assert score_of(system) == pytest.approx(system["bleu"])
     found = tables(plan_for(SCALES["multi30k"], 3, results), SCALES["multi30k"])
-    text = (REPOSITORY / "docs" / "results.md").read_text()
+    text = (REPOSITORY / "docs" / "study.md").read_text()
     assert found and [title for title, table in found.items() if table not in text] == []
 
 
