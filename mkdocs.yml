@@ -53,6 +53,7 @@ nav:
   - How-to:
       - From pairs to a translator: train.md
       - Cleaning a corpus: clean.md
+      - Does it help on your data?: compare.md
       - Text: data.md
       - Training with fairseq: training.md
       - The staged curriculum: stages.md
@@ -79,7 +80,8 @@ nav:
       - ALMA: examples/alma/README.md
   - Explanation:
       - The method: method.md
-      - Does CCL help?: results.md
+      - Results: results.md
+      - Does the paper's curriculum help?: study.md
       - Small runs of the recipes: small-runs.md
       - Performance: performance.md
       - Architecture: architecture.md
