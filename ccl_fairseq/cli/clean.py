@@ -11,7 +11,7 @@ from .corpora import CORPUS_HELP
 from .parser import values_given
 from .train import add_choices, add_corpora, corpora_of, overrides_of
 
-_NO_CHOICES = ("method", "alpha", "beam")  # its models have one view, and translate nothing
+_NO_CHOICES = ("method", "alpha", "beam", "length_penalty")  # its models have one view, and translate nothing
 
 
 def add_parser(commands: Any) -> None:
@@ -25,7 +25,11 @@ def add_parser(commands: Any) -> None:
     add_corpora(parser, with_splits=False)
     add = parser.add_argument
     add("--out", required=True, metavar="PREFIX", help="for PREFIX.SOURCE, PREFIX.TARGET and PREFIX.removed.tsv")
-    add("--overwrite", action="store_true", help="replace those files if they are from other pairs or flags")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace those files if edited, or from other pairs or flags",
+    )
     add("--threshold", type=float, metavar="GAIN", help="remove pairs that gain less (default: found from the corpus)")
     add("--keep-copies", action="store_true", help="keep untranslated pairs, as for two very close languages")
     add_choices(parser, without=_NO_CHOICES)

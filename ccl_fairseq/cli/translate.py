@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..data.speech.clip import Clip
 from ..errors import CCLError
 from ..files import STANDARD_INPUT, read_entries, read_lines, write_text_atomically
 
@@ -27,7 +28,7 @@ def add_parser(commands: Any) -> None:
         type=Path,
         nargs="*",
         metavar="FILE",
-        help="text; for a speech model, audio files or a list of them (default: standard input)",
+        help="text; for a speech model, audio files, or a list or a table of them (default: standard input)",
     )
     add("--out", type=Path, metavar="FILE", help="write the translations here (default: standard output)")
     add("-s", "--source-lang", metavar="LANG", help="the language to translate from (default: the model's)")
@@ -79,8 +80,12 @@ def _run(args: argparse.Namespace) -> None:
         print(text, end="")
 
 
-def _read(path: Path, takes_audio: bool) -> Iterator[str]:
-    if path.suffix.lower() not in _AUDIO:
+def _read(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
+    if takes_audio and path.suffix.lower() in (".tsv", ".csv"):
+        from ..data.speech.table import TableLayout, clips_to_translate
+
+        yield from clips_to_translate(path, TableLayout())
+    elif path.suffix.lower() not in _AUDIO:
         yield from read_entries(path) if takes_audio else read_lines(path)
     elif takes_audio:
         yield str(path)

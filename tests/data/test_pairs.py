@@ -152,3 +152,23 @@ def test_a_real_table_is_read_as_csv_reads_it():
     with gzip.open(path, "rt", encoding="utf-8") as file:
         _, *rows = csv.reader(file, delimiter="\t")
     assert [pair[:2] for pair in read_pairs(path, [("en", "pcm")])] == [tuple(map(tidy, row)) for row in rows]
+
+
+def test_another_region_is_not_taken_for_the_one_asked_for(tmp_path):
+    (path := tmp_path / "a.tsv").write_text(joined([("en-GB", "zh-CN"), ("Tea", "茶")]))
+    assert [pair[:2] for pair in read_pairs(path, [("en", "zh_cn")])] == [("Tea", "茶")]
+    with pytest.raises(CCLError, match="no header for en and zh-TW"):
+        list(read_pairs(path, [("en", "zh-TW")]))
+
+
+def test_a_glossary_does_not_lose_the_rows_above_one_that_looks_like_a_header(tmp_path):
+    (path := tmp_path / "a.tsv").write_text(joined([("Open", "Öffnen"), ("English", "Deutsch"), ("Save", "Sichern")]))
+    with pytest.raises(CCLError, match="line 2, looks like a header"):
+        list(read_pairs(path, EN_DE))
+    assert len(list(read_pairs(path, EN_DE, Layout(("1", "2"))))) == 3
+
+
+def test_a_line_break_in_a_translation_memory_parts_words(tmp_path):
+    unit = ("one<ph>&lt;br/&gt;</ph>two<ph>&lt;img/&gt;</ph>s", 'eins<ph type="lb"/>zwei')
+    (path := tmp_path / "a.tmx").write_text(tmx([unit]))
+    assert [pair[:2] for pair in read_pairs(path, EN_DE)] == [("one twos", "eins zwei")]

@@ -116,6 +116,9 @@ def test_whisper_learns_from_a_table_and_translates_files(published, monkeypatch
         capsys.readouterr()
         ccl("translate", model, "2.wav", "0.wav", "--beam", 1)
         assert capsys.readouterr().out.splitlines() == [TARGETS[2], TARGETS[0]]
+    Path("new.csv").write_text("audio,speaker\n1.wav,a\n")
+    ccl("translate", "m", "new.csv", "--beam", 1)
+    assert capsys.readouterr().out.splitlines() == [TARGETS[1]]
     soundfile.write("silence.wav", tone(0, 0.5), 16_000)
     assert Translator("m").translate(["silence.wav"]) == [""]
     ccl(*command, "--from", "m", *QUICK, "--method", "staged", "--updates", 1, "--lora-rank", 2, "--out", "next")

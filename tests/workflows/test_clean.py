@@ -140,6 +140,9 @@ def test_no_file_of_the_users_is_replaced():
     assert kept("in") == PAIRS[:5] and Path("other.xx").read_text() == "mine"
     ccl("clean", "in", *langs, "--out", "other", "--overwrite")
     assert kept("other") == PAIRS[:5]
+    ccl("clean", "in", *langs, "--out", "other")
+    Path("other.xx").write_text("edited")
+    assert "other.xx is not as ccl clean wrote it" in ccl_refusal("clean", "in", *langs, "--out", "other")
 
 
 def test_a_failure_while_writing_leaves_the_earlier_outputs(monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import operator
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -45,9 +46,15 @@ def test_each_arm_gets_the_updates_that_fill_the_same_time(one_view, rdrop, stag
         trials[choices.method] = min(choices.updates, int(seconds / costs[choices.method]))
         return Speed(1, costs[choices.method], 1, trials[choices.method])
 
-    kind = SimpleNamespace(measure_speed=measure_speed, updates_per_epoch=lambda *_: 10**4)
+    def with_stages_of(_, choices, epochs):
+        assert epochs == pytest.approx(seconds / costs["rdrop"] / 10**4)  # those of the real run
+        return choices
+
+    seconds = 1_200 if "minutes" in length else 5_000 * one_view
+    kind = SimpleNamespace(measure_speed=measure_speed, with_stages_of=with_stages_of)
+    kind.updates_per_epoch = lambda *_: 10**4
     found = cost.equal_lengths(kind, None, choose(Text(1, 50), Hardware(2), length))
-    assert found["seconds"] == pytest.approx(1_200 if "minutes" in length else 5_000 * one_view, abs=1e-3)
+    assert found["seconds"] == pytest.approx(seconds, abs=1e-3)
     assert all(abs(found["updates"][arm] * each - found["seconds"]) <= each for arm, each in costs.items())
     assert found["updates"]["ccl"] == found["updates"]["rdrop"] and len(set(trials.values())) == 1
 
@@ -83,6 +90,18 @@ def test_each_arm_chooses_before_it_is_tested_and_a_lost_run_holds_up_no_other(t
     assert len([each for each in order if not each.is_final]) == 2 + 4 + 4
     tested = {arm: sorted(plan.tested(arm)) for arm in METHODS}
     assert tested == {"baseline": [1, 2, 3], "rdrop": [1, 2], "ccl": [2], "staged": [1, 2, 3]}
+
+
+def test_an_arm_chooses_without_a_setting_that_fails(tmp_path):
+    def run(each, _):
+        if each.settings["lr"] == 1:
+            raise CCLError("It diverged.")
+        return {"seed": each.seed, "valid_bleu": each.settings["lr"]} | ({"test": {}} if each.is_final else {})
+
+    plan = replace(plan_of(["lr=0.1,0.2,1"], 2), failed=set())
+    assert run_all(plan, ["rdrop"], run, 1, tmp_path) == ["rdrop_lr-1.0_seed-1"]
+    assert plan.chosen("rdrop") == {"lr": 0.2} and sorted(plan.tested("rdrop")) == [1, 2]
+    assert not list(replace(plan, failed=set()).due(["rdrop"]))
 
 
 def test_the_counts_give_sacrebleus_scores_and_scipys_test():

@@ -20,6 +20,8 @@ class Copier:
     pairs = (("en", "xx"),)
     knows = staticmethod(KNOWN.issuperset)
 
+    by_sentence = False
+
     def fits(self, sentence):
         return len(sentence) <= 12
 
@@ -92,3 +94,11 @@ def test_a_recording_is_cut_in_a_pause():
     signal[80_000:84_000] = 0.01
     first, _ = cut_at_pauses(signal, 100_000)
     assert 80_000 < len(first) < 84_000
+
+
+@pytest.mark.parametrize(
+    ("line", "parts"),
+    [("Hello. It rains. Thank you.", 3), ("Hello. It rains.", 1), ("Pens, ink etc. and approx. ten cups.", 1)],
+)
+def test_a_pretrained_model_gets_a_paragraph_sentence_by_sentence(line, parts):
+    assert len(split_line(line, lambda _: True, by_sentence=True)) == parts

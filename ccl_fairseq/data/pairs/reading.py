@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ..corpus import Corpus, find_file
 from ..options import Layout
 from .records import record_units
@@ -56,6 +56,8 @@ def read_pairs(
     Their texts are `tidy`, unless they are wanted `as_written`.
     """
     if is_prefix(name, directions):
+        if Path(name).is_file() and Path(name).suffix.lower() in (".tsv", ".csv", *_READERS):
+            note(f"{name} is taken for the prefix of the parallel files beside it, and is not read; else rename those.")
         return _of_parallel_files(str(name), directions, as_written)
     return _of_one_file(Path(name), Sides(tuple(directions), layout or Layout()), as_written)
 

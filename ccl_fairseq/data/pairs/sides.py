@@ -55,9 +55,17 @@ class Sides:
         if bare(name) == bare(lang):
             return 3
         if (language := language_named(name)) and language == language_named(lang):
-            return 2
+            return 0 if _are_other_variants(name, lang) else 2
         words = set(words_of(name)) - _FILLERS
         return int(role is not None and len(words) == 1 and words <= _ROLES[role])
+
+
+def _are_other_variants(name: str, lang: str) -> bool:
+    """As zh-CN and zh-TW are, or sr_Latn and sr_Cyrl."""
+    if not all(_CODE.fullmatch(each.strip()) for each in (name, lang)):
+        return False
+    ours, theirs = ({len(tag): tag for tag in re.split("[-_]", each.strip().lower())[1:]} for each in (name, lang))
+    return any(ours[kind] != theirs[kind] for kind in ours.keys() & theirs.keys())
 
 
 @functools.lru_cache(4096)

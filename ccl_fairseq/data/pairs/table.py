@@ -31,6 +31,7 @@ def table_units(path: Path, sides: Sides) -> Iterator[Unit]:
         raise CCLError(f"{path} holds no text.")
     shape = _with_header(path, top, sides) or _without_header(path, top, sides)
     if shape.header:
+        _check_no_pair_is_above(path, top, shape)
         note_lines_above(path, top, shape.header_line)
         used = shape.columns.values()
         note_unused(path, "column", (name for index, name in enumerate(shape.header) if name and index not in used))
@@ -48,6 +49,17 @@ def table_units(path: Path, sides: Sides) -> Iterator[Unit]:
         cells += [""] * (shape.width - len(cells))  # editors trim the tab before an empty last cell
         if not shape.header or [normalize("NFC", cell.strip()) for cell in cells[: shape.width]] != shape.header:
             yield line, {lang: cells[index] for lang, index in shape.columns.items()}
+
+
+def _check_no_pair_is_above(path: Path, top: list[str], shape: _Shape) -> None:
+    """A glossary without a header may have the row "English, Deutsch". A title of one line may have a comma."""
+    above = [cells_in(line, shape.delimiter) for line in top[: shape.header_line - 1] if line.strip()]
+    pairs = [cells for cells in above if len(cells) == shape.width and all(cells)]
+    if len(pairs) == len(above) > (shape.delimiter != "\t"):
+        raise CCLError(
+            f"{path}, line {shape.header_line}, looks like a header, but has pairs above it; "
+            f"move it to the top if it is one, or else {_COLUMNS_ADVICE}."
+        )
 
 
 def _with_header(path: Path, top: list[str], sides: Sides) -> _Shape | None:
@@ -93,7 +105,10 @@ def _without_header(path: Path, top: list[str], sides: Sides) -> _Shape:
         raise CCLError(f"{shown}, which is no header for {sides}; correct -s and -t, or {_COLUMNS_ADVICE}.")
     (source, left), (target, right) = columns.items()
     if named or are_languages:
-        note(f"{path}: the column {quoted(first[left])} is read as {source}, and {quoted(first[right])} as {target}.")
+        note(
+            f"{path}: line {number} is taken for a header, so the column {quoted(first[left])} is read as {source}, "
+            f"and {quoted(first[right])} as {target}."
+        )
         return _Shape(delimiter, columns, width, first, number)
     if not numbered:
         note(f"{path} has no header, so it is read as {source} and then {target}, from {quoted(first[left])} on.")

@@ -1,5 +1,6 @@
 """Pairs in a translation memory."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,6 +12,7 @@ from ...limits import MAX_NESTING, MAX_TEXT_CHARACTERS
 from .sides import Sides, Unit
 
 _FORMATTING = {"bpt", "ept", "it", "ph", "ut"}  # they hold the original document's markup
+_BREAK = re.compile(r"<(?:\w+:)?(?:br|tab)\b|\\(?:n|t|line|tab)\b", re.IGNORECASE)  # in HTML, Word, strings and RTF
 
 
 def tmx_units(path: Path, sides: Sides) -> Iterator[Unit]:
@@ -62,12 +64,19 @@ class _Memory:
             self._unit = (self._parser.CurrentLineNumber, {})
         elif name == "tuv":
             self._tag, self._text = attributes.get("xml:lang") or attributes.get("lang", ""), ""
+        elif name == "ph" and attributes.get("type") in ("lb", "pb"):
+            self._part_words()
+
+    def _part_words(self) -> None:
+        self._text = self._text.rstrip(" ") + " "
 
     def _add(self, text: str) -> None:
         if "seg" in self._open and _FORMATTING.isdisjoint(self._open):
             self._text += text
             if len(self._text) > MAX_TEXT_CHARACTERS:
                 self._refuse(f"has a segment of over {MAX_TEXT_CHARACTERS:,} characters, the limit; split or remove it")
+        elif self._open[-1:] == ["ph"] and _BREAK.search(text):
+            self._part_words()
 
     def _end(self, name: str) -> None:
         self._open.pop()

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...errors import CCLError, note_unused, quoted
@@ -51,6 +51,15 @@ def table_clips(path: Path, layout: TableLayout) -> Iterator[Clip]:
         # Counted from the header, so that what is above it changes no name.
         name = fields.get("id", "").strip() or f"{Path(fields['audio'].strip()).stem}_{line - table.header_line + 1}"
         yield make_clip(place, name, layout.audio_root or path.parent, fields, read_span(cells, times, numerals, place))
+
+
+def clips_to_translate(path: Path, layout: TableLayout) -> Iterator[Clip]:
+    """Its table needs no column of translations."""
+    lacks_texts = layout.text_column == TableLayout.text_column and not find_table(path, [layout.text_column])
+    if lacks_texts and find_table(path, [layout.audio_column]):
+        untranslated = table_clips(path, replace(layout, text_column=layout.audio_column))
+        return (clip._replace(translation="") for clip in untranslated)
+    return table_clips(path, layout)
 
 
 def _find_columns(path: Path, layout: TableLayout) -> tuple[Table, dict[str, str]]:

@@ -3,13 +3,11 @@
 import functools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from ...data.speech.clip import Clip
-from ...data.speech.table import TableLayout, table_clips
+from ...data.speech.table import TableLayout, clips_to_translate, table_clips
 from ...errors import CCLError
-from ...files.tables import find_table
 from ..records.reading import Direction, Example, Speech, check_direction_is_used, read_records
 from .family import TARGET, Family
 from .languages import is_bare, language_of, split_pair
@@ -75,11 +73,7 @@ def _read_clips(path: Path, layout: TableLayout, for_training: bool) -> Iterable
         return table_clips(path, layout)
     if path.suffix.lower() in _AUDIO:
         return [whole_clip(path)]
-    lacks_texts = layout.text_column == TableLayout.text_column and not find_table(path, [layout.text_column])
-    if lacks_texts and find_table(path, [layout.audio_column]):
-        untranslated = table_clips(path, replace(layout, text_column=layout.audio_column))
-        return (clip._replace(translation="") for clip in untranslated)
-    return table_clips(path, layout)
+    return clips_to_translate(path, layout)
 
 
 def _code_of_key(family: Family, direction: Direction | None, key: str) -> str:

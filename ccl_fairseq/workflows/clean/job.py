@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core.settings import flag
 from ...data.corpus import find_file
-from ...data.digests import digest_of_texts
+from ...data.digests import digest_of_files, digest_of_texts
 from ...data.pairs import Direction, Pair, is_prefix, read_pairs, tidy
 from ...errors import CCLError, note
 from ...files import write_text_atomically
@@ -66,6 +66,7 @@ class Cleaning:
                 self.started = time.monotonic()
             judged = [(pair, verdicts[pair[:3]]) for pair in pairs]
             self.outputs.write(directions, self._as_written(judged))
+            self._write_record(request, [digest_of_files([path]) for path in self.outputs.files(directions)])
         finally:
             release_folder(self.outputs.work)
         self._summarise(judged, directions)
@@ -124,6 +125,9 @@ class Cleaning:
             then = saved.get("request", {}) if saved.get("format") == FORMAT else {"the release": True}
             changed = [name for name in {**then, **request} if then.get(name) != request.get(name)]
             if not changed:
+                for path in filter(Path.exists, [] if self.overwrite else self.outputs.files(directions)):
+                    if digest_of_files([path]) not in saved.get("outputs", ()):
+                        raise CCLError(f"{path} is not as ccl clean wrote it; move it away, or give --overwrite.")
                 return True
             if then and not self.overwrite and any(work.glob("*/model-*/run/*.pt")):
                 raise CCLError(
@@ -142,8 +146,9 @@ class Cleaning:
             shutil.rmtree(folder)
         self._write_record(request)
 
-    def _write_record(self, request: Overrides) -> None:
-        text = json.dumps({"format": FORMAT, "request": request}, indent=2)
+    def _write_record(self, request: Overrides, outputs: Sequence[str] = ()) -> None:
+        """By the digests of the outputs, a later command knows whether they have been edited."""
+        text = json.dumps({"format": FORMAT, "request": request, "outputs": outputs}, indent=2)
         write_text_atomically(self.outputs.work / RECORD, text + "\n")
 
     def _as_written(self, judged: Sequence[tuple[Pair, Verdict]]) -> Iterator[tuple[Pair, Verdict]]:

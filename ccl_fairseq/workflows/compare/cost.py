@@ -19,17 +19,17 @@ _TO_ITS_END = 1e6  # seconds
 
 def equal_lengths(kind: Kind[Any], prepared: ModelFolder, choices: Any) -> dict[str, Any]:
     """Gives the `seconds` that each run trains for, and by arm the `updates`. The choices' length is the baseline's."""
-    most = most_updates(choices, kind.updates_per_epoch(prepared, choices))
+    most = most_updates(choices, in_epoch := kind.updates_per_epoch(prepared, choices))
     limit = 60 * choices.minutes if choices.minutes else float("inf")
     seconds = min(max(_TRIAL_SHARE * limit, _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
     trial = replace(choices, method="rdrop", updates=max(most, _FEWEST_IN_TRIAL))
     speeds = {"rdrop": kind.measure_speed(prepared, trial, seconds)}
-    for arm in ("baseline", "staged"):
-        # The same batches, with the whole schedule squeezed into them, since the first stages are the slowest.
-        speeds[arm] = kind.measure_speed(
-            prepared, replace(trial, method=arm, updates=speeds["rdrop"].updates), _TO_ITS_END
-        )
+    # The same batches, with the whole schedule squeezed into them, since the first stages are the slowest.
+    trial = replace(trial, updates=speeds["rdrop"].updates)
+    speeds["baseline"] = kind.measure_speed(prepared, replace(trial, method="baseline"), _TO_ITS_END)
     budget = min(limit, most * speeds["baseline"].update)
+    trial = kind.with_stages_of(prepared, replace(trial, method="staged"), budget / speeds["rdrop"].update / in_epoch)
+    speeds["staged"] = kind.measure_speed(prepared, trial, _TO_ITS_END)
     updates = {arm: max(1, round(budget / speed.update)) for arm, speed in speeds.items()}
     return {"seconds": round(budget, 3), "updates": updates | {"ccl": updates["rdrop"]}}
 

@@ -66,7 +66,7 @@ class Comparison:
             lengths = ", ".join(f"{record['updates'][arm]:,} of {arm}" for arm in METHODS if arm in self.arms)
             print(f"Each run trains for about {record['seconds'] / 60:.3g} minutes. In updates, that is {lengths}.")
             results = read_results(self.out / "results")
-            plan = Plan(ARMS, options_for(self.tries), self.seeds, results, operator.itemgetter("valid_bleu"))
+            plan = Plan(ARMS, options_for(self.tries), self.seeds, results, operator.itemgetter("valid_bleu"), set())
             base = self.start if isinstance(self.start, BaseModel) else None
             arms = [*self.arms, *[UNTUNED] * (base is not None and self._has_every_language(base))]
             if any(plan.due(arms)):
@@ -80,7 +80,11 @@ class Comparison:
         finally:
             release_folder(self.out)
         print(f"\n{text}\nThis is also in {self.out / TABLES}, and the report is {self.out / REPORT}.")
-        if failed:
+        chosen_without = {job.name for arm in ARMS if plan.finals(arm) for job in plan.candidates(arm)}
+        chosen_without -= {job.name for arm in ARMS for job in plan.finals(arm)}
+        if passed_over := [name for name in failed if name in chosen_without]:
+            note(f"These runs failed, so their arms chose among the other settings: {', '.join(passed_over)}.")
+        if failed := [name for name in failed if name not in chosen_without]:
             raise CCLError(f"These runs failed, as told above: {', '.join(failed)}. The same command tries them again.")
         return plan
 

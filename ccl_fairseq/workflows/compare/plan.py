@@ -36,6 +36,7 @@ class Plan:
     seeds: int
     results: dict[str, Result]  # by the job's name
     valid_bleu: Callable[[Result], float]
+    failed: set[str] | None = None  # with a set here, an arm chooses without the settings whose run failed
 
     def candidates(self, arm: str) -> list[Job]:
         """The first seed under each setting, or none while the twin's own are open."""
@@ -52,6 +53,7 @@ class Plan:
         # Once tested it stays chosen, even if it was trained again for that and came out a little lower.
         if tested := [job for job in jobs if self._is_tested(job.name)]:
             return tested[0].settings
+        jobs = [job for job in jobs if job.name in self.results or job.name not in (self.failed or ())]
         if not jobs or any(job.name not in self.results for job in jobs):
             return None
         return max(jobs, key=lambda job: self.valid_bleu(self.results[job.name])).settings

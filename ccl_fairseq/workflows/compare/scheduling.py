@@ -40,6 +40,8 @@ def run_all(plan: Plan, arms: Collection[str], run: Runner, jobs: int, folder: P
                 except CCLError as error:
                     print(f"{name}: {error}", flush=True)
                     failed.append(name)
+                    if plan.failed is not None:
+                        plan.failed.add(name)
 
 
 @contextmanager

@@ -66,6 +66,10 @@ def training_record(data: Path) -> dict[str, Any]:
 
 
 def _checkpoint_in(model: Path) -> Path:
+    if not model.exists() and _HUB_NAME.fullmatch(str(model)) and model.parent.is_dir():
+        raise CCLError(
+            f"{model} does not exist. If you mean that name on the hub, work where there is no folder {model.parent}."
+        )
     if not model.exists():
         raise CCLError(
             f"{model} does not exist; give a model's folder, a checkpoint, or a name on the hub as OWNER/NAME."

@@ -72,7 +72,7 @@ class Choices:
         if self.width % self.heads or self.width % 2:
             raise CCLError(f"--width must be even and a multiple of --heads, not {self.width} for {self.heads} heads.")
         if not self.dropout and self.method != "baseline":
-            raise CCLError("Without dropout the two views are the same; raise --dropout, or use --method baseline.")
+            raise CCLError("Without dropout the two views are the same; raise --dropout above 0.")
         if self.precision == "fp16" and self.device == "cpu":
             raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ...core.recipes import Budget, staged
 from ...core.settings import flag
 from ...data.digests import digest_of_files
 from ...errors import CCLError, note
@@ -58,6 +59,12 @@ class FairseqKind:
 
     def measure_speed(self, folder: ModelFolder, choices: Choices, seconds: float) -> Speed:
         return time_fairseq(self._training(folder, choices), seconds)
+
+    def with_stages_of(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
+        """Sampled subwords lengthen the sentences. The other parts cost the same at any strength."""
+        budget = Budget(epochs, folder.read_record()["counts"]["train"], self.start is not None)
+        rate = staged(budget).get("subword_dropout", 0)
+        return replace(choices, fairseq_flags=f"--ccl-subword-dropout {rate} {choices.fairseq_flags}")
 
     def cost_of_scoring(self, folder: ModelFolder, choices: Choices) -> float:
         """CTranslate2 searches a beam in about the time of fairseq's greedy search."""

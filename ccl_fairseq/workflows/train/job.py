@@ -75,6 +75,10 @@ class Job:
         """It writes nothing, and refuses what cannot be trained."""
         self._unpaired = read_monolingual(self.monolingual, self.splits) if self.monolingual else ([], [])
         choices = self.kind.choose(self.splits, self.overrides)
+        if self.monolingual and isinstance(self.start, BaseModel) and not choices.new_languages:
+            back = self.splits.directions[0][::-1]
+            if not self.start.known_among([back]):
+                raise CCLError(f"--monolingual needs a model for {'-'.join(back)} too, and that of --from is not one.")
         request = {
             "the pairs": self.splits.digest(),
             "--monolingual": digest_of_texts(pair.target for pair in self._unpaired[0]),

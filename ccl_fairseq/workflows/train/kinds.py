@@ -41,6 +41,9 @@ class Kind(Protocol[ItsChoices]):
     def measure_speed(self, folder: ModelFolder, choices: ItsChoices, seconds: float) -> Speed:
         """On the run's first seconds."""
 
+    def with_stages_of(self, folder: ModelFolder, choices: ItsChoices, epochs: float) -> ItsChoices:
+        """For a short trial whose updates are to cost what those of a staged run of that length do."""
+
     def cost_of_scoring(self, folder: ModelFolder, choices: ItsChoices) -> float:
         """In validations."""
 

@@ -96,6 +96,9 @@ class PretrainedKind:
         trial = self._tuning(folder, folder.run.with_name("trial"), for_trial(choices))
         return time_trial(trial.run, trial.save_dir, trial.updates, seconds)
 
+    def with_stages_of(self, folder: ModelFolder, choices: TuningChoices, epochs: float) -> TuningChoices:
+        return choices  # its stages are the same at any length
+
     def cost_of_scoring(self, folder: ModelFolder, choices: TuningChoices) -> float:
         """A validation is greedy, and each further beam adds about half of that."""
         counts = folder.read_record()["counts"]

@@ -47,6 +47,8 @@ def choose_tuning(family: str, positions: int | None, hardware: Hardware, overri
     choices = TuningChoices(**values | {"dropout": None, "lora_rank": None, "add_language": ""} | overrides)
     if choices.precision == "fp16" and choices.device == "cpu":
         raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
+    if choices.dropout == 0 and choices.method != "baseline" and family != "Whisper" and not choices.lora_rank:
+        raise CCLError("Without dropout the two views are the same; raise --dropout above 0.")
     if choices.max_length > (positions or choices.max_length):
         raise CCLError(f"The model has {positions} positions; give a --max-length of at most that.")
     return choices

@@ -13,6 +13,7 @@ Languages = tuple[str | None, str | None]  # the source and the target, as far a
 
 class TextBackend(Protocol):
     pairs: Pairs
+    by_sentence: bool  # whether it would leave sentences out of a paragraph that fits
 
     def knows(self, text: str) -> bool:
         """Whether it can read this word or character."""

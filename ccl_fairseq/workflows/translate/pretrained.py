@@ -87,6 +87,8 @@ class _Backend:
 
 
 class _Text(_Backend):
+    by_sentence = True
+
     def __init__(self, search: Search, pairs: Pairs) -> None:
         super().__init__(search, pairs)
         positions, self._unknown = context_length(self._family.config), unknown_token(self._family.tokenizer)

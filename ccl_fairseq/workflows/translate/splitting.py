@@ -15,9 +15,16 @@ _PLACES_TO_CUT = [re.compile(r"[,;:.!?\u060c] |[\u3001\uff0c\uff1b]"), re.compil
 _GAP_IN_UNSPACED = re.compile(f"(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[{UNSPACED}])")
 
 
-def split_line(line: str, fits: Callable[[str], bool]) -> list[str]:
-    """Into its sentences, as the model was trained on those. One that is still too long is halved."""
-    return [line] if fits(line) else [part for sentence in _sentences(line) for part in _halved(sentence, fits)]
+def split_line(line: str, fits: Callable[[str], bool], by_sentence: bool = False) -> list[str]:
+    """Into its sentences, as the model was trained on those. One that is still too long is halved.
+
+    With `by_sentence`, a line of several is split though it fits. Two stay together, as test sets have such lines.
+    """
+    if not fits(line):
+        return [part for sentence in _sentences(line) for part in _halved(sentence, fits)]
+    sentences = list(_sentences(line)) if by_sentence else []
+    is_paragraph = sum(not sentence[0].islower() for sentence in sentences) > 2
+    return sentences if is_paragraph else [line]
 
 
 def join_parts(parts: Iterable[str]) -> str:

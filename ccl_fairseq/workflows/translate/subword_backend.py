@@ -18,6 +18,8 @@ _RESERVED_POSITIONS = 3  # for a tag, its space and the end of the sentence
 
 
 class SubwordBackend:
+    by_sentence = False  # what fits is no longer than a line that it was trained on
+
     def __init__(self, facts: TextFacts, subword_model: Path, search: Search) -> None:
         self.pairs: Pairs = facts.pairs
         self.length_penalty = facts.length_penalty

@@ -103,7 +103,7 @@ class Translator:
         lacking: dict[int, list[str]] = {}
         for start in range(0, len(lines), _LINES_AT_ONCE):
             rows = [
-                [Readable(part, backend.knows) for part in split_line(line, fits)]
+                [Readable(part, backend.knows) for part in split_line(line, fits, backend.by_sentence)]
                 for line in lines[start : start + _LINES_AT_ONCE]
             ]
             sentences = list(dict.fromkeys(part.text for parts in rows for part in parts if part.text))
