@@ -154,6 +154,10 @@ def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, mo
     assert "Before tuning they were" in page.paragraphs[0] and page.table("The stages")[1][0] == "Tokens cut off"
     assert set(record["scores"]) == {"en-de", "en-nl"} and "--max-length" in record["findings"][0]["what"]
 
+    spellings = ({"target": "nl"}, {"source": "eng_Latn", "target": "nld_Latn"})
+    short, own = (Translator("whole", beam=1, **each).translate(["the a"]) for each in spellings)
+    assert short == own and "only en to de" in ccl_refusal("translate", "whole", "-s", "deu_Latn", "-t", "nl")
+
     def stop(*_, **__):
         raise KeyboardInterrupt
 

@@ -81,8 +81,8 @@ class Runner:
             write_choices(folder.choices, choices)
             self.kind.train(folder, folder.run, choices, job.name, history, stopwatch)
             self.kind.finish(folder)
-        result = {"choices": asdict(choices), "pilot": job.pilot, "seconds": stopwatch.seconds_for(choices.updates)}
-        result |= training_record(folder.run)
+        result: Result = {"choices": asdict(choices), "pilot": job.pilot}
+        result |= {"seconds": stopwatch.seconds_for(choices.updates)} | training_record(folder.run)
         result["valid_bleu"] = self.kind.validation_bleu([row["valid_bleu"] for row in result["validations"]])
         if job.is_final:
             choices = with_length_penalty(folder, self.splits, choices)

@@ -41,7 +41,8 @@ class Corpora:
 
     def read(self, start: ModelFolder | BaseModel | None = None) -> Splits:
         of_speech = isinstance(start, BaseModel) and start.reads_speech
-        directions, clips = self.directions(of_speech), {}
+        directions = self.directions(of_speech)
+        clips: dict[str, Clip] = {}
         if of_speech:
             given, clips = read_clips(self.names, directions, self.layout, self.table)
         elif self.table != TableLayout():

@@ -134,7 +134,7 @@ class PretrainedKind:
             {direction: self._examples(pairs) for direction, pairs in read_prepared(folder, split).items()}
             for split in ("train", "valid")
         )
-        return Tuning(self.base.name, train, valid, save_dir, choices, pilot)
+        return Tuning(self.base.name, train, valid, save_dir, choices, pilot, self.base.reads_speech)
 
     def _examples(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]] | list[Clip]:
         return [self.clips[name]._replace(translation=text) for name, text in pairs] if self.clips else pairs

@@ -12,9 +12,11 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
+from ...core.probe import warn_of_unequal_lengths
 from ...core.settings import CCLSettings
 from ...core.t_max import resolve_t_max
 from ...errors import CCLError, note
+from ...kernels.allocator import reuse_large_blocks
 from ...llm.translators.training import ByDirection, tune_translator
 from .choices import TuningChoices
 from .running import LOG, Watcher
@@ -36,6 +38,7 @@ class Tuning:
     save_dir: Path
     choices: TuningChoices
     pilot: Path | None = None
+    reads_speech: bool = False
 
     @property
     def updates(self) -> int:
@@ -46,6 +49,8 @@ class Tuning:
         """With `seconds` it is a `Trial`."""
         choices, (method, settings) = self.choices, _METHODS[self.choices.method]
         torch.set_num_threads(choices.threads)
+        if choices.device == "cpu":
+            reuse_large_blocks()
         self.save_dir.mkdir(parents=True, exist_ok=True)
         with _logging_into(self.save_dir / LOG), suppress(_TrialEnded):
             try:
@@ -74,7 +79,9 @@ class Tuning:
             "dropout": choices.dropout,
             "max_length": choices.max_length,
             "per_device_train_batch_size": choices.batch_size,
+            "per_device_eval_batch_size": choices.batch_size,
             "gradient_accumulation_steps": 1,
+            "train_sampling_strategy": None if self.reads_speech else "group_by_length",  # clips are padded alike
             "seed": choices.seed,
             "ccl_alpha": None if choices.method == "baseline" else choices.alpha,
             # As a number, since a resumed run must repeat it, and the folder may have moved.
@@ -117,7 +124,9 @@ class _Reporter(TrainerCallback):
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage())
+        # That one is about the gap, and its remedy is no flag of this command. The log has it.
+        if record.funcName != warn_of_unequal_lengths.__name__:
+            note(record.getMessage())
 
 
 @contextmanager

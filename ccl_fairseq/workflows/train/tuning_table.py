@@ -44,7 +44,8 @@ def choose_tuning(family: str, positions: int | None, hardware: Hardware, overri
     # T5's activations overflow in fp16.
     values |= {"device": device, "precision": "bf16" if device == "cuda" and hardware.has_bf16 else "fp32"}
     values |= {"max_length": min(MAX_LENGTH, positions or MAX_LENGTH), "threads": hardware.cores, "seed": 1}
-    choices = TuningChoices(**values | {"dropout": None, "lora_rank": None, "add_language": ""} | overrides)
+    values |= {"dropout": None, "lora_rank": None, "add_language": ""}
+    choices = TuningChoices(**values | overrides)
     if choices.precision == "fp16" and choices.device == "cpu":
         raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
     if choices.dropout == 0 and choices.method != "baseline" and family != "Whisper" and not choices.lora_rank:

@@ -31,6 +31,7 @@ _LONGEST = 200  # subwords in one piece: these models were trained on sentences,
 _RESERVED_POSITIONS = 4  # for the marks around a text
 _MOST_GROWTH = 4  # a language that the tokeniser was not made for takes many subwords
 _REMEMBERED_WORDS = 100_000
+_HYPOTHESES_AT_ONCE = 64  # with few, a step waits for the weights to be read from memory
 
 
 def open_family(name: str) -> Family:
@@ -48,8 +49,10 @@ def open_pretrained(
 ) -> TextBackend | SpeechBackend:
     """`converted` is the folder of its CTranslate2 form."""
     family = open_family(model.name)
-    pairs = model.record.get("pairs") or [_asked_direction(family, languages)]
-    options = DecodingOptions(beam, max_new_tokens=_MOST_GROWTH * _LONGEST)
+    pairs = [_as_typed(family, pair, languages) for pair in model.record.get("pairs", ())]
+    pairs = pairs or [_asked_direction(family, languages)]
+    batch = max(DecodingOptions.batch_size, 0 if family.reads_speech else _HYPOTHESES_AT_ONCE // beam)
+    options = DecodingOptions(beam, max_new_tokens=_MOST_GROWTH * _LONGEST, batch_size=batch)
     if converted:
         search: Search = _ConvertedSearch(converted, family, options, device)
     elif device.startswith("cuda") and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
@@ -57,6 +60,15 @@ def open_pretrained(
     else:
         search = Search(load_for_inference(model.name, device=device)[0], family, options, most_growth=_MOST_GROWTH)
     return (_Speech if family.reads_speech else _Text)(search, pairs)
+
+
+def _as_typed(family: Family, recorded: Sequence[str], languages: Languages) -> Direction:
+    """`de` and `deu_Latn` are one language, whichever of them the model was tuned under."""
+    source, target = (
+        typed if typed and (code := family.find(typed, side)) and code == family.find(own, side) else own
+        for side, (own, typed) in enumerate(zip(recorded, languages, strict=True))
+    )
+    return source, target
 
 
 def _asked_direction(family: Family, languages: Languages) -> Direction:
