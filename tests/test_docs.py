@@ -105,3 +105,9 @@ def test_links_lead_to_files_and_headings_that_exist(page, built):
 
 def test_the_citation_has_this_version():
     assert yaml.safe_load((REPOSITORY / "CITATION.cff").read_text())["version"] == __version__
+
+
+def test_the_results_page_holds_the_table_of_each_folder_of_trials():
+    table = runpy.run_path(str(REPOSITORY / "scripts" / "trials" / "table.py"))["table"]
+    folders, page = list((DOCS / "results" / "stages").iterdir()), (DOCS / "results.md").read_text()
+    assert folders and [folder.name for folder in folders if table(folder) not in page] == []

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...data.folder import read_manifest
 from ...data.options import Layout, TextOptions
 from ...data.pairs import Direction
+from ...data.speech.clip import Clip
 from ...data.speech.table import TableLayout
 from ...errors import CCLError, note, require_fairseq
 from ...files import read_lines
