@@ -27,9 +27,10 @@ MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 
 # Usual beams are 4 to 10, and the search's memory grows with them.
 MAX_BEAM = 100
+MAX_LENGTH_PENALTY = 10  # usual values are 1 to 3
+MAX_NO_REPEAT = 100  # subwords; usual values are 3 to 6
 
 # Of ccl compare, where each is a whole run of each method. Usual values are 2 to 5.
-MAX_LENGTH_PENALTY = 10
 MAX_SEEDS = MAX_SETTINGS_TRIED = 100
 
 # Usual values are 0.1 to 10. Far beyond this the loss overflows.

@@ -11,7 +11,8 @@ from .corpora import CORPUS_HELP
 from .parser import values_given
 from .train import add_choices, add_corpora, corpora_of, overrides_of
 
-_NO_CHOICES = ("method", "alpha", "beam", "length_penalty")  # its models have one view, and translate nothing
+# Its models have one view, and translate nothing.
+_NO_CHOICES = ("method", "alpha", "beam", "length_penalty", "no_repeat")
 
 
 def add_parser(commands: Any) -> None:

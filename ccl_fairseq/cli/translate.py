@@ -40,6 +40,12 @@ def add_parser(commands: Any) -> None:
         metavar="X",
         help="a higher one gives longer translations (default: the one that ccl train chose, or else 1)",
     )
+    add(
+        "--no-repeat",
+        type=int,
+        metavar="N",
+        help="no translation repeats a run of N subwords, or with 0 any may (default: as ccl train chose, or else 0)",
+    )
     add("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     # argparse leaves over the files that follow a flag, as in MODEL -t de FILE.
     parser.set_defaults(run=_run, later_inputs=[])
@@ -65,6 +71,7 @@ def _run(args: argparse.Namespace) -> None:
         target=args.target_lang,
         beam=args.beam,
         length_penalty=args.length_penalty,
+        no_repeat=args.no_repeat,
         device=args.device,
         user_dir=args.user_dir,
     )

@@ -86,23 +86,29 @@ def test_the_folder_accounts_for_every_pair_and_holds_true_scores(trained):
 
 
 @pytest.mark.usefixtures("no_report")
-def test_the_length_penalty_is_chosen_on_validation_and_stays_with_the_model(trained, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("gain", "size"), [(1, 3), (0.4, 0)])
+def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size, trained, tmp_path, monkeypatch):
     folder = ModelFolder(shutil.copytree(trained[0].path, tmp_path / "model"))
     record = folder.read_record()
-    record["choices"]["beam"] = 3
+    record["choices"] |= {"beam": 3, "no_repeat": None}
     folder.write_record({key: value for key, value in record.items() if key != "scores"})
     used, search = [], CTranslate2Search.__call__
-    monkeypatch.setattr(CTranslate2Search, "__call__", lambda *args: used.append(args[2]) or search(*args))
-    monkeypatch.setattr(scoring, "score", lambda *_, **__: {"bleu": -abs(used[-1] - 2), "chrf": 0})
+    monkeypatch.setattr(CTranslate2Search, "__call__", lambda *args: used.append(args[2:]) or search(*args))
+    chrf = {0: 0, 3: gain, 6: 0}
+    monkeypatch.setattr(scoring, "score", lambda *_, **__: {"bleu": -abs(used[-1][0] - 3), "chrf": chrf[used[-1][1]]})
     monkeypatch.setattr(job, "scores_in_words", lambda record: [])
     ccl(*trained[1], "--out", folder.path)
-    assert used == [1, 1.5, 2, 3, 2, 2] and "length_penalty: 2.0" in folder.choices.read_text()
+    assert used == [(2, 0), (2, 3), (2, 6), *((penalty, size) for penalty in (1, 1.5, 3, 3, 3))]
+    assert f"length_penalty: 3.0\nno_repeat: {size}" in folder.choices.read_text()
 
     folder.write_record(record | {"choices": folder.read_record()["choices"]})
     ccl("export", folder.path, "--to", "ctranslate2", "--out", tmp_path / "exported")
-    for penalty in (None, 0):
-        Translator(tmp_path / "exported", length_penalty=penalty).translate([PAIRS[0][0]])
-    assert used[6:] == [2, 0] and '"length_penalty": 2.0' in (tmp_path / "exported/README.md").read_text()
+    for given in (None, 0):
+        Translator(tmp_path / "exported", length_penalty=given, no_repeat=given).translate([PAIRS[0][0]])
+    card = (tmp_path / "exported/README.md").read_text()
+    assert used[8:] == [(3, size), (0, 0)] and '"length_penalty": 3.0' in card
+    assert ('search["no_repeat_ngram_size"] = 3' in card) == bool(size)
+    assert "between 0 and 100" in ccl_refusal("translate", folder.path, "--no-repeat", -1)
     assert "between 0 and 10" in ccl_refusal("translate", folder.path, "--length-penalty", "nan")
 
 

@@ -1,4 +1,5 @@
 import io
+import itertools
 import os
 import shutil
 import subprocess
@@ -27,6 +28,7 @@ from ccl_fairseq.data.sentence_pieces import read_sentence_pieces
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.workflows.export.finding import find_checkpoint
 from ccl_fairseq.workflows.export.loading import load_checkpoint
+from ccl_fairseq.workflows.export.vocabulary import Vocabulary
 from ccl_fairseq.workflows.translate.fairseq_search import FairseqSearch
 
 
@@ -48,6 +50,19 @@ def test_each_line_gets_the_models_own_translation(flags, corpus, data, tmp_path
     printed = capsys.readouterr()
     assert printed.out.splitlines()[: len(lines)] == [greedily(model, task, line, encoder(data)) for line in lines]
     assert ("so fairseq translates" in printed.err) == (flags is not PRE_NORM)
+
+
+@pytest.mark.parametrize("flags", [PRE_NORM, {"decoder_attention_heads": 4}], ids=["ctranslate2", "fairseq"])
+def test_no_run_of_subwords_comes_twice_on_request(flags, corpus, data, tmp_path, monkeypatch):
+    write_checkpoint(tmp_path / "model.pt", data, **flags)
+    monkeypatch.setattr(Vocabulary, "decode", lambda _, pieces: " ".join(pieces))
+    monkeypatch.setattr("ccl_fairseq.workflows.translate.fairseq_search.FIRST_ID", 0)  # an untrained model writes <s>
+
+    def repeats(size):
+        found = Translator(tmp_path / "model.pt", beam=2, no_repeat=size).translate(sentences(corpus))
+        return [len(runs) - len(set(runs)) for runs in (list(itertools.pairwise(line.split())) for line in found)]
+
+    assert any(repeats(0)) and not any(repeats(2))
 
 
 def test_an_untidy_file_gives_a_line_for_each_line(run, tmp_path, capsys, monkeypatch):

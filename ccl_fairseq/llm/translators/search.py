@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from tqdm.auto import tqdm
-from transformers import GenerationMixin
+from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin
 
 from ...errors import CCLError
 from ...evaluation.scores.hypotheses import listed
@@ -30,6 +30,12 @@ _SPARE_TOKENS = 10
 class Output(NamedTuple):
     texts: list[str]
     unfinished: list[int]  # the records whose search reached its limit
+
+
+class _BeamCache(EncoderDecoderCache):
+    def reorder_cache(self, beam_idx: torch.LongTensor) -> None:
+        """A source's beams share its keys and values. Copying Whisper's would take most of each step."""
+        self.self_attention_cache.reorder_cache(beam_idx)
 
 
 class Search:
@@ -111,6 +117,7 @@ class Search:
         start, forced = [frame.decoder_start, *frame.before_target], {}
         if self.family.reads_speech:
             inputs = {"input_features": inputs["input_features"].to(model.dtype)}
+            inputs["attention_mask"] = torch.ones_like(inputs["input_features"][:, 0])  # unused, but it warns of none
             inputs["decoder_input_ids"] = torch.tensor([start] * len(sources))
         elif frame.before_target:  # as a generated token, which counts in a beam's length
             forced = {"forced_bos_token_id": frame.before_target[0]}
@@ -124,6 +131,7 @@ class Search:
                 num_beams=options.beam,
                 do_sample=bool(sampling),
                 use_cache=True,
+                cache=_BeamCache(DynamicCache(), DynamicCache()),
                 decoder_start_token_id=frame.decoder_start,
                 eos_token_id=tokenizer.eos_token_id,
                 pad_token_id=padding_token(tokenizer),

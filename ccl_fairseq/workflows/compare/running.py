@@ -20,8 +20,8 @@ from ..model_folder import ModelFolder
 from ..train.base_model import BaseModel
 from ..train.choices import write_choices
 from ..train.kinds import Kind
-from ..train.length_penalty import with_length_penalty
 from ..train.scoring import only, score_base, score_model
+from ..train.search_settings import with_search_settings
 from ..train.splits import Splits
 from .arms import UNTUNED
 from .cost import Stopwatch
@@ -85,7 +85,7 @@ class Runner:
         result |= {"seconds": stopwatch.seconds_for(choices.updates)} | training_record(folder.run)
         result["valid_bleu"] = self.kind.validation_bleu([row["valid_bleu"] for row in result["validations"]])
         if job.is_final:
-            choices = with_length_penalty(folder, self.splits, choices)
+            choices = with_search_settings(folder, self.splits, choices)
             scores, result["choices"] = score_model(folder, self.test, choices), asdict(choices)
             write_choices(folder.choices, choices)
             folder.write_record(record | {"choices": asdict(choices), "scores": scores})

@@ -30,6 +30,7 @@ class TextFacts:
     source_symbols: list[str] = field(default_factory=list)
     target_symbols: list[str] = field(default_factory=list)
     length_penalty: float = 1.0  # the search divides a translation's log-probability by this power of its length
+    no_repeat: int = 0  # the search writes no run of so many subwords twice
 
     @classmethod
     def of(cls, task: Any, model: Any, data: Path) -> "TextFacts":
@@ -48,7 +49,7 @@ class TextFacts:
     def with_record(self, record: dict[str, Any]) -> "TextFacts":
         """The record of `ccl train` knows the languages better than its prepared folder."""
         known = record | record.get("choices", {})
-        names = (name for name in ("pairs", "tagged", "length_penalty") if known.get(name) is not None)
+        names = (name for name in ("pairs", "tagged", "length_penalty", "no_repeat") if known.get(name) is not None)
         return replace(self, **{name: known[name] for name in names})
 
 

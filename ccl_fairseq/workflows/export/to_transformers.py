@@ -35,6 +35,7 @@ def write_transformers(model: PlainTransformer, facts: TextFacts, subword_model:
     converted.generation_config.update(
         num_beams=5,
         length_penalty=facts.length_penalty,
+        no_repeat_ngram_size=facts.no_repeat,
         early_stopping=True,  # as fairseq, once it has that many finished translations
         max_length=min(facts.positions, 2 * facts.longest + 10),
         suppress_tokens=[index for index in range(size) if index >= len(symbols) or symbols[index] in unwritten],

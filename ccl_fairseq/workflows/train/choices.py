@@ -13,7 +13,7 @@ from ...errors import CCLError, quoted
 from ...files import write_text_atomically
 from ...files.names import bare, misspelling_of
 from ...files.yaml_lists import read_yaml_mapping
-from ...limits import MAX_LENGTH_PENALTY
+from ...limits import MAX_LENGTH_PENALTY, MAX_NO_REPEAT
 
 Overrides = dict[str, Any]  # the choices that the user made
 ARCHITECTURE = ("vocab_size", "encoder_layers", "decoder_layers", "width", "ffn_width", "heads")
@@ -59,6 +59,9 @@ class Choices:
     beam: int = _number(int, 1, 100, "the beam for the final scores and for back-translation")
     length_penalty: float | None = _number(
         float, 0, MAX_LENGTH_PENALTY, "a higher one gives longer translations; it is chosen on the validation set"
+    )
+    no_repeat: int | None = _number(
+        int, 0, MAX_NO_REPEAT, "no translation repeats a run of N subwords, or with 0 any may; it is chosen likewise"
     )
     seed: int = _number(int, 0, 1e9, "the seed of training; the held-out pairs do not depend on it")
     device: str = _word("where to train", "cpu", "cuda")

@@ -17,8 +17,9 @@ from .command import Training
 from .hardware import Hardware
 from .pacing import Speed, time_fairseq, updates_per_epoch
 from .preparing import describe_text, prepare, tags_for
+from .search_settings import searches_to_choose
 from .splits import Splits
-from .table import LENGTH_PENALTIES, choose
+from .table import choose
 
 
 @dataclass
@@ -70,7 +71,7 @@ class FairseqKind:
         """CTranslate2 searches a beam in about the time of fairseq's greedy search."""
         splits = self._training(folder, choices).manifest["splits"]
         scored = sum(report["subwords"] for split, report in splits.items() if split != "train")
-        return scored / max(1, splits["valid"]["subwords"]) + len(LENGTH_PENALTIES) * (choices.length_penalty is None)
+        return scored / max(1, splits["valid"]["subwords"]) + searches_to_choose(choices)
 
     def train(
         self,

@@ -21,11 +21,11 @@ from .base_model import BaseModel
 from .choices import Overrides, write_choices
 from .hardware import Hardware
 from .kinds import Kind, kind_for
-from .length_penalty import with_length_penalty
 from .outcome import corpus_in_words, scores_in_words, write_report
 from .pacing import fit, most_updates, trial_seconds
 from .running import LAST_CHECKPOINT
 from .scoring import open_translator, score_base, score_model
+from .search_settings import with_search_settings
 from .splits import Finding, Splits
 from .table import TIME_OF_BACK_TRANSLATING, TIME_OF_REVERSE_MODEL
 
@@ -62,7 +62,7 @@ class Job:
             elif "scores" in self._record:
                 print(f"{self.folder.path} is trained already.")
             if "scores" not in self._record:
-                choices = with_length_penalty(self.folder, self.splits, self._choices)
+                choices = with_search_settings(self.folder, self.splits, self._choices)
                 write_choices(self.folder.choices, choices)
                 self._save(choices=asdict(choices), scores=score_model(self.folder, self.splits, choices))
             write_report(self.folder)

@@ -18,10 +18,10 @@ from .splits import HELD_OUT, Splits
 
 
 def open_translator(model: Path | str, direction: Direction, choices: Choices | TuningChoices) -> Translator:
-    (source, target), penalty = direction, choices.length_penalty if isinstance(choices, Choices) else None
-    return Translator(
-        model, source=source, target=target, beam=choices.beam, length_penalty=penalty, device=choices.device
-    )
+    search: dict[str, Any] = {"beam": choices.beam, "device": choices.device}
+    if isinstance(choices, Choices):
+        search |= {"length_penalty": choices.length_penalty, "no_repeat": choices.no_repeat}
+    return Translator(model, source=direction[0], target=direction[1], **search)
 
 
 def score_model(

@@ -62,9 +62,13 @@ EVERY_ROW: Overrides = {
     "validations": 10,
     "beam": 5,
     "length_penalty": None,
+    "no_repeat": None,
 }
 EVERY_ROW |= {"optimizer": "muon", "weight_decay": 0.1}
-LENGTH_PENALTIES = (1.0, 1.5, 2.0, 3.0)  # the finished model tries each on the validation set
+# The finished model tries each of these on the validation set.
+NO_REPEATS, LENGTH_PENALTIES = (0, 3, 6), (1.0, 1.5, 2.0, 3.0)
+PENALTY_AT_FIRST = 2.0  # while it tries the former
+LEAST_GAIN_OF_NO_REPEAT = 0.5  # in BLEU plus chrF, since it also forbids the rare repeat that is right
 # Processes each repeat the optimiser's step and wait for the slowest batch, and threads share only the products.
 MOST_THREADS_OF_A_PROCESS = 16
 MOST_TOKENS_OF_A_STEP = 8_192  # a process sums the gradients of several steps for a larger batch

@@ -20,8 +20,8 @@ class CTranslate2Search:
         # The matrices are small, so a batch for each core is faster than all cores on one batch.
         self._model = load_converted(ctranslate2.Translator, folder, device, batch_for_each_core=True)
 
-    def __call__(self, batches: Sequence[Batch], length_penalty: float) -> Iterator[list[Pieces]]:
-        options = {**self._options, "length_penalty": length_penalty}
+    def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Pieces]]:
+        options = {**self._options, "length_penalty": length_penalty, "no_repeat_ngram_size": no_repeat}
         running = [
             self._model.translate_batch(
                 sources, max_input_length=0, max_decoding_length=limit, asynchronous=True, **options

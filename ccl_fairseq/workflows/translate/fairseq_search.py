@@ -1,5 +1,6 @@
 """Beam search by fairseq, for the models that CTranslate2 cannot run."""
 
+import functools
 import math
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -23,8 +24,9 @@ class FairseqSearch:
         self._task, self._model = loaded.task, loaded.model.to(self._device)
         self._generator = self._task.build_generator([self._model], Namespace(beam=beam, unkpen=math.inf))
 
-    def __call__(self, batches: Sequence[Batch], length_penalty: float) -> Iterator[list[Pieces]]:
+    def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Pieces]]:
         dictionary, self._generator.len_penalty = self._task.source_dictionary, length_penalty
+        self._generator.repeat_ngram_blocker = functools.partial(_forbid_repeats, no_repeat) if no_repeat else None
         for sources, limit in batches:
             rows = [torch.tensor([*map(dictionary.index, pieces), dictionary.eos()]) for pieces in sources]
             dataset = self._task.build_dataset_for_inference(rows, list(map(len, rows)))
@@ -38,3 +40,13 @@ class FairseqSearch:
         found = self._task.inference_step(self._generator, [self._model], batch)
         symbols = self._task.target_dictionary.symbols
         return [[symbols[index] for index in best["tokens"].tolist() if index >= FIRST_ID] for best, *_ in found]
+
+
+def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int, _beam: int, step: int) -> Tensor:
+    """The fork's own NGramRepeatBlock forbids nothing on a CPU: it reads the padding for the last subwords."""
+    if step >= size:
+        written = tokens[:, 1 : step + 1]
+        runs = written.unfold(1, size, 1)
+        rows, starts = (runs[..., :-1] == written[:, None, step + 1 - size :]).all(-1).nonzero(as_tuple=True)
+        log_probs[rows, runs[rows, starts, -1]] = -math.inf
+    return log_probs

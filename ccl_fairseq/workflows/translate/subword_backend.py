@@ -11,7 +11,7 @@ from .backend import Pairs, batches_by_limit
 
 Pieces = list[str]
 Batch = tuple[list[Pieces], int]  # the sources, and the most pieces in a translation
-Search = Callable[[Sequence[Batch], float], Iterable[list[Pieces]]]  # with the length penalty
+Search = Callable[[Sequence[Batch], float, int], Iterable[list[Pieces]]]  # with `length_penalty` and `no_repeat`
 
 _BATCH_TOKENS = 2_048
 _RESERVED_POSITIONS = 3  # for a tag, its space and the end of the sentence
@@ -22,7 +22,7 @@ class SubwordBackend:
 
     def __init__(self, facts: TextFacts, subword_model: Path, search: Search) -> None:
         self.pairs: Pairs = facts.pairs
-        self.length_penalty = facts.length_penalty
+        self.length_penalty, self.no_repeat = facts.length_penalty, facts.no_repeat
         self._facts, self._search, self._vocabulary = facts, search, Vocabulary(subword_model, facts)
         self._prefix = self._vocabulary.encode(facts.prefix)
         self._longest = min(facts.longest, facts.positions - len(self._prefix) - _RESERVED_POSITIONS)
@@ -41,7 +41,8 @@ class SubwordBackend:
         groups = list(batches_by_limit([self._output_limit(len(pieces)) for pieces in sources], _BATCH_TOKENS))
         batches = [([sources[index] for index in indices], limit) for limit, indices in groups]
         translations = [""] * len(sources)
-        for (_, indices), found in zip(groups, self._search(batches, self.length_penalty), strict=True):
+        searched = self._search(batches, self.length_penalty, self.no_repeat)
+        for (_, indices), found in zip(groups, searched, strict=True):
             for index, pieces in zip(indices, found, strict=True):
                 translations[index] = self._vocabulary.decode(pieces)
         return translations

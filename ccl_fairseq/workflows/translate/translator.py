@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note, quoted
-from ...limits import MAX_BEAM, MAX_LENGTH_PENALTY, MAX_TEXT_CHARACTERS
+from ...limits import MAX_BEAM, MAX_LENGTH_PENALTY, MAX_NO_REPEAT, MAX_TEXT_CHARACTERS
 from .backend import Languages, Pairs, SpeechBackend, TextBackend
 from .opening import open_backend
 from .splitting import join_parts, split_line
@@ -37,6 +37,8 @@ class Translator:
         beam: How many partial translations the search keeps. 1 is greedy.
         length_penalty: For a text model of fairseq's: a higher one gives longer translations. The default is the one
             that `ccl train` chose, or else 1.
+        no_repeat: For the same models: no translation repeats a run of so many subwords. The default is the number
+            that `ccl train` chose, or else 0, which allows any repeat.
         device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
         user_dir: The fairseq plugin that defines the model's architecture or task, if it is your own.
 
@@ -61,6 +63,7 @@ class Translator:
         target: str | None = None,
         beam: int = 5,
         length_penalty: float | None = None,
+        no_repeat: int | None = None,
         device: str = "auto",
         user_dir: PathLike | None = None,
     ) -> None:
@@ -68,15 +71,19 @@ class Translator:
             raise CCLError(f"--beam must be between 1 and {MAX_BEAM}.")
         if not 0 <= (length_penalty or 0) <= MAX_LENGTH_PENALTY:
             raise CCLError(f"--length-penalty must be between 0 and {MAX_LENGTH_PENALTY}.")
+        if not 0 <= (no_repeat or 0) <= MAX_NO_REPEAT:
+            raise CCLError(f"--no-repeat must be between 0 and {MAX_NO_REPEAT}.")
         if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", device):
             raise CCLError(f"--device takes auto, cpu, cuda or cuda:N, and not {quoted(device)}.")
         folders = (None if path is None else Path(path) for path in (data, user_dir))
         self._backend = open_backend(Path(model), next(folders), next(folders), beam, device, (source, target))
         self._languages = _choose_languages(self._backend.pairs, source, target)
-        if length_penalty is not None:
+        for name, value in (("length_penalty", length_penalty), ("no_repeat", no_repeat)):
+            if value is None:
+                continue
             if not isinstance(self._backend, SubwordBackend):
-                raise CCLError("--length-penalty is not for a pretrained or a speech model; drop it.")
-            self._backend.length_penalty = length_penalty
+                raise CCLError(f"--{name.replace('_', '-')} is not for a pretrained or a speech model; drop it.")
+            setattr(self._backend, name, value)
 
     @property
     def takes_audio(self) -> bool:
