@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 Gains = NDArray[np.float32]
 
-LEAST_SEPARATION = 3.0  # just under this, three in ten of the removed pairs were good; see docs/clean.md
+LEAST_SEPARATION = 3.0  # just under this, three in ten of the removed pairs were good
 
 
 def separation(gains: Gains, decoys: Gains) -> float:
