@@ -66,12 +66,12 @@ def fastest_product(left: Tensor, right: Tensor) -> Tensor:
     return product(left, right) if rounds_its_sums(left) else wide_product(left, right)
 
 
-def zeros_for_products(factor: Tensor, rows: int, columns: int) -> Tensor:
+def zeros_for_products(like: Tensor, rows: int, columns: int) -> Tensor:
     """A total for `add_product`, in at least fp32, laid out for the routine that will multiply such factors."""
     # oneDNN cannot add in place, and past 32 MB each of its results would be fresh pages from the kernel.
-    if _suits_onednn(factor) and rows * columns < 2**23:
-        return factor.new_zeros(rows, columns)
-    return factor.new_zeros(columns, rows, dtype=torch.promote_types(factor.dtype, torch.float32)).T
+    if _suits_onednn(like) and rows * columns < 2**23:
+        return like.new_zeros(rows, columns)
+    return like.new_zeros(columns, rows, dtype=torch.promote_types(like.dtype, torch.float32)).T
 
 
 def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
