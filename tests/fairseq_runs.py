@@ -9,6 +9,7 @@ import shlex
 import sys
 import tempfile
 import time
+from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,12 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["warm_libraries"])
 if str(REPOSITORY / "tests") not in (_path := os.environ.get("PYTHONPATH", "")):  # the server is not told sys.path
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_path, str(REPOSITORY / "tests")]))
+
+# Another build of fairseq batches and initialises otherwise, and has other parameters for its optimiser to resume.
+on_the_fork = pytest.mark.skipif(
+    "ve-fairseq" not in [name.replace("_", "-") for name in packages_distributions()["fairseq"]],
+    reason="the files were written on the fork",
+)
 
 
 def needs_shared(name):

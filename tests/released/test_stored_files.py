@@ -1,12 +1,11 @@
 """What a released commit stored opens, resumes and is reported on; and its runs come out the same today."""
 
 import json
-from importlib.metadata import packages_distributions
 
 import h5py
 import pytest
 import torch
-from fairseq_runs import PLUGIN, ccl, history, run
+from fairseq_runs import PLUGIN, ccl, history, on_the_fork, run
 from released_runs import (
     BENCHMARK,
     END,
@@ -21,12 +20,6 @@ from released_runs import (
 from report_files import Page, read_tsv
 
 from ccl_fairseq.core.history import read_history, read_validations
-
-# Another build of fairseq batches and initialises otherwise, and has other parameters for its optimiser to resume.
-on_the_fork = pytest.mark.skipif(
-    "ve-fairseq" not in [name.replace("_", "-") for name in packages_distributions()["fairseq"]],
-    reason="the files were written on the fork",
-)
 
 
 def flattened(value, path=""):

@@ -8,7 +8,7 @@ import ctranslate2
 import pytest
 import torch
 import yaml
-from fairseq_runs import ccl, ccl_refusal
+from fairseq_runs import ccl, ccl_refusal, on_the_fork
 from untrained_models import (
     PRE_NORM,
     RELEASED,
@@ -168,10 +168,15 @@ def test_only_an_exported_folder_is_replaced(data, tmp_path):
     assert "would delete LICENSE" in ccl_refusal(*export, tmp_path / "ctranslate2", "--overwrite")
 
 
+@on_the_fork
+def test_a_speech_model_is_refused(tmp_path):
+    speech = [RELEASED / "runs" / "speech", "--data", RELEASED / "speech", "--out", tmp_path / "out"]
+    assert "has speech as its input" in ccl_refusal("export", *speech, "--to", "ctranslate2")
+    assert not list(tmp_path.iterdir())
+
+
 def test_what_cannot_be_exported_is_named_and_leaves_nothing(data, tmp_path):
     out = ["--out", tmp_path / "out"]
-    speech = [RELEASED / "runs" / "speech", "--data", RELEASED / "speech"]
-    assert "has speech as its input" in ccl_refusal("export", *speech, "--to", "ctranslate2", *out)
     write_checkpoint(tmp_path / "model.pt", data, decoder_attention_heads=4)
     assert "differ in attention_heads" in ccl_refusal("export", tmp_path / "model.pt", "--to", "ctranslate2", *out)
     pytest.importorskip("transformers")
