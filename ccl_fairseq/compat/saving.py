@@ -9,6 +9,8 @@ from typing import Any
 from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
 
+from ..files.atomic import replace_durably
+
 logger = logging.getLogger(__name__)
 
 
@@ -17,7 +19,7 @@ def copy_whole(source: Path, destination: Path) -> None:
     draft = Path(f"{destination}.tmp")
     try:
         shutil.copyfile(source, draft)
-        draft.replace(destination)
+        replace_durably(draft, destination)
     finally:
         draft.unlink(missing_ok=True)
 
