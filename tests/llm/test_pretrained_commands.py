@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import math
 import re
 import shutil
@@ -20,7 +21,7 @@ from ccl_fairseq import Translator
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.workflows.compare import job as comparing
 from ccl_fairseq.workflows.model_folder import ModelFolder
-from ccl_fairseq.workflows.train import job, tuning
+from ccl_fairseq.workflows.train import job, outcome, tuning
 
 PAIRS = [("a dog", "Hund"), ("the bird", "Vogel"), ("sun", "so ja")]  # short, to be learned by heart in a moment
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
@@ -182,6 +183,26 @@ def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, mo
     batches = math.ceil(record["counts"]["train"] / record["choices"]["batch_size"])
     assert history("later/run")[-1]["num_updates"] == 2 * batches
     assert not Path("later/trial").exists()
+
+
+@pytest.mark.parametrize(("beam", "chrf", "warns"), [(5, 4.0, True), (5, 14.5, False), (1, 4.0, False)])
+def test_a_beam_that_loses_to_the_kept_checkpoints_greedy_search_is_pointed_out(beam, chrf, warns):
+    (folder := ModelFolder(Path("m"))).run.mkdir(parents=True)
+    rows = [
+        {"format": 1, "num_updates": update, "elapsed_seconds": 1.0, "valid_bleu": bleu, "valid_chrf": greedy}
+        for update, (bleu, greedy) in enumerate([(3.0, 20.0), (3.0, 15.0), (1.0, 30.0)], 1)
+    ]
+    (folder.run / "ccl_validation.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    record = {"pretrained": {"name": "w"}, "choices": {"beam": beam}, "scores": {"qu-es": {"valid": {"chrf": chrf}}}}
+    assert ["15.0 against 4.0" in each for each in outcome.beam_warnings(folder, record)] == [True] * warns
+
+
+@pytest.mark.usefixtures("no_report")
+def test_tied_weights_are_not_reported_as_missing(published, monkeypatch, caplog):
+    monkeypatch.setattr(logging.getLogger("transformers.trainer"), "handlers", [caplog.handler])
+    command = ["train", *corpus_of(PAIRS), "-s", "en", "-t", "de", "--from", published("t5")]
+    ccl(*command, *QUICK, "--updates", 1, "--out", "m")
+    assert "missing keys" not in caplog.text
 
 
 def test_a_comparison_tunes_each_arm_from_the_same_model(published, monkeypatch):

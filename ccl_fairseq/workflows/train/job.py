@@ -21,7 +21,7 @@ from .base_model import BaseModel
 from .choices import Overrides, write_choices
 from .hardware import Hardware
 from .kinds import Kind, kind_for
-from .outcome import corpus_in_words, scores_in_words, write_report
+from .outcome import beam_warnings, corpus_in_words, scores_in_words, write_report
 from .pacing import fit, most_updates, trial_seconds
 from .running import LAST_CHECKPOINT
 from .scoring import open_translator, score_base, score_model
@@ -68,7 +68,7 @@ class Job:
             write_report(self.folder)
         finally:
             release_folder(self.folder.path)
-        print(*scores_in_words(self._record), sep="\n")
+        print(*scores_in_words(self._record), *beam_warnings(self.folder, self._record), sep="\n")
         return self._record
 
     def new_record(self) -> dict[str, Any]:

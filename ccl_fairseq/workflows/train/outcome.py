@@ -1,8 +1,10 @@
 """What a model's folder says in plain words, for the terminal and for the report's opening."""
 
+import statistics
 from collections.abc import Iterator
 from typing import Any
 
+from ...core.history import read_validations
 from ...data.digests import evenly_spaced
 from ...evaluation.options import ReportOptions
 from ...evaluation.report.build import build_report
@@ -16,6 +18,7 @@ from .splits import IN_TRAINING
 _SAMPLES = 6
 _SETS = {"train": "training", "valid": "validation", "test": "test", "monolingual": "monolingual"}
 _SMALL_CORPUS = 100_000
+_CLEAR_LOSS = 1.0  # of chrF
 
 
 def corpus_in_words(record: dict[str, Any]) -> Iterator[str]:
@@ -44,6 +47,21 @@ def scores_in_words(record: dict[str, Any]) -> Iterator[str]:
         yield words
 
 
+def beam_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
+    """A beam can prefer a translation that repeats itself without end, when the model is weak."""
+    beam = record["choices"]["beam"]
+    if not record.get("pretrained") or beam == 1 or not (validations := read_validations(folder.run)):
+        return []
+    greedy = max(reversed(validations), key=lambda row: row["valid_bleu"])["valid_chrf"]  # of the kept checkpoint
+    with_beam = statistics.mean(each["valid"]["chrf"] for each in record["scores"].values() if "valid" in each)
+    if greedy - with_beam < _CLEAR_LOSS:
+        return []
+    return [
+        f"These scores are at beam {beam}, and greedy search does better: on the validation set its chrF is "
+        f"{greedy:.1f} against {with_beam:.1f}. Give --beam 1 to ccl translate."
+    ]
+
+
 def _before(record: dict[str, Any], name: str, split: str) -> dict[str, Any] | None:
     return record.get("scores_before", {}).get(name, {}).get(split)
 
@@ -57,7 +75,7 @@ def model_section(folder: ModelFolder) -> Section:
         "Both scores run from 0 to 100, and say how closely the translations match yours: BLEU by whole words, and "
         "chrF by letters, which is fairer to languages with long words. Expect lower scores on text of another kind."
     )
-    section.warnings += leak_warnings(folder, record)
+    section.warnings += leak_warnings(folder, record) + beam_warnings(folder, record)
     if base := record.get("pretrained"):
         section.notes.append(f"It was tuned from {base['name']}, a model of the {base['family']} family.")
     section.next_steps = list(_advice(folder, record))

@@ -129,16 +129,23 @@ class _Notes(logging.Handler):
             note(record.getMessage())
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """The Trainer saves tied weights once, and then calls their other names missing from its own checkpoint."""
+    return not record.getMessage().startswith("There were missing keys in the checkpoint")
+
+
 @contextmanager
 def _logging_into(path: Path) -> Iterator[None]:
     """Only warnings reach the terminal, and each of them once."""
-    package = logging.getLogger("ccl_fairseq")
+    package, trainer = logging.getLogger("ccl_fairseq"), logging.getLogger("transformers.trainer")
     before, level = (package.handlers, package.propagate), package.level
     with path.open("a", 1, "utf-8") as log, redirect_stdout(log):
         package.handlers, package.propagate = [logging.StreamHandler(log), _Notes(logging.WARNING)], False
         package.setLevel(logging.INFO)
+        trainer.addFilter(_is_news)
         try:
             yield
         finally:
             package.handlers, package.propagate = before
             package.setLevel(level)
+            trainer.removeFilter(_is_news)
