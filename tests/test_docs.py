@@ -1,15 +1,18 @@
 """The manual as a git host shows it, and its flag tables. `make docs` checks the built site."""
 
 import argparse
+import json
 import re
 import runpy
 import shlex
+import statistics
 
 import pytest
 import yaml
 from fairseq_runs import REPOSITORY
 
 from ccl_fairseq import __version__
+from ccl_fairseq.workflows.compare.tables import with_spread
 
 DOCS = REPOSITORY / "docs"
 PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.glob("*.md"), *REPOSITORY.glob("examples/*/README.md")])
@@ -111,3 +114,16 @@ def test_the_results_page_holds_the_table_of_each_folder_of_trials():
     table = runpy.run_path(str(REPOSITORY / "scripts" / "trials" / "table.py"))["table"]
     folders, page = list((DOCS / "results" / "stages").iterdir()), (DOCS / "results.md").read_text()
     assert folders and [folder.name for folder in folders if table(folder) not in page] == []
+
+
+@pytest.mark.parametrize("arm", ["baseline", "rdrop", "staged"])
+def test_the_results_page_holds_the_scores_of_t5_small(arm):
+    runs = [json.loads(path.read_text()) for path in (DOCS / "results/t5-small/results").glob(f"{arm}_*.json")]
+    tested = [run for run in runs if run.get("test")]
+    cells = [
+        str(tested[0]["choices"]["updates"]),
+        f"{statistics.mean(run['seconds'] for run in tested) / 60:.1f}",
+        f"{statistics.mean(run['valid_bleu'] for run in tested):.2f}",
+        *(with_spread([run["test"]["final"][metric] for run in tested]) for metric in ("bleu", "chrf")),
+    ]
+    assert len(tested) == 3 and " | ".join(cells) in (DOCS / "results.md").read_text()

@@ -20,6 +20,7 @@ from ccl_fairseq.workflows.train.hardware import Hardware
 from ccl_fairseq.workflows.train.pacing import Speed, fit
 from ccl_fairseq.workflows.train.splits import make_splits, sentence_key
 from ccl_fairseq.workflows.train.table import Text, choose
+from ccl_fairseq.workflows.train.tuning_table import choose_tuning
 
 CPU, SMALL = Hardware(2), Text(1.3, 90)
 
@@ -141,3 +142,17 @@ def test_a_wrong_command_is_refused_before_anything_is_written(tmp_path, monkeyp
     Path("model/mine").mkdir(parents=True)
     command = f"train a.tsv -s en -t de --out model --config a.yaml {flags}"
     assert cause in ccl_refusal(*command.split()) and list(Path("model").iterdir()) == [Path("model/mine")]
+
+
+@pytest.mark.parametrize(
+    ("family", "overrides", "method", "alpha"),
+    [
+        ("T5", {}, "baseline", 0.2),
+        ("T5", {"alpha": 1}, "rdrop", 1),
+        ("T5", {"alpha": 1, "method": "staged"}, "staged", 1),
+        ("NLLB", {}, "rdrop", 0.2),
+    ],
+)
+def test_a_pretrained_model_gets_the_method_of_its_family_or_one_with_alpha(family, overrides, method, alpha):
+    choices = choose_tuning(family, None, CPU, overrides)
+    assert (choices.method, choices.alpha) == (method, alpha)

@@ -16,8 +16,8 @@ logger = logging.getLogger(__name__)
 VIEWS = ("substitution", "dropout")  # those of the package that suit text
 # Table 6: alpha, and the batch size that it was used with.
 PAPER_ALPHAS = {"alpaca-7b": (1.2e-4, 128), "alpaca-13b": (1.5e-4, 128), "alma": (1e-4, 8)}
-# For a pretrained translator, under ccl_alpha_from="translator". The paper tunes none.
-TRANSLATOR_ALPHA = 1.0
+# For a pretrained translator, under ccl_alpha_from="translator". The paper tunes none; ours is from t5-small's runs.
+TRANSLATOR_ALPHA = 0.2
 # For each declared type, what a keyword may hold, and its name.
 _KINDS: dict[type, tuple[Any, str]] = {
     bool: (Integral, "True or False"),

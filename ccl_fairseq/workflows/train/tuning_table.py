@@ -1,4 +1,7 @@
-"""Every number that `ccl train` chooses for a pretrained model. They are usual values, and no run of ours set them."""
+"""Every number that `ccl train` chooses for a pretrained model.
+
+Runs of t5-small (docs/results.md) set alpha, and T5's method and rate. The rest are usual values.
+"""
 
 from typing import NamedTuple
 
@@ -19,10 +22,10 @@ class Row(NamedTuple):
 
 # fmt: off
 ROWS = {
-    #               method   lr    with LoRA  batch  epochs
-    "T5":      Row("rdrop",  3e-4,  1e-3,      16,    10),
-    "Whisper": Row("rdrop",  1e-5,  5e-4,       8,    10),
-    "others":  Row("rdrop",  5e-5,  5e-4,      16,    10),
+    #               method      lr    with LoRA  batch  epochs
+    "T5":      Row("baseline",  3e-4,  1e-3,      16,    10),
+    "Whisper": Row("rdrop",     1e-5,  5e-4,       8,    10),
+    "others":  Row("rdrop",     5e-5,  5e-4,      16,    10),
 }
 # fmt: on
 EVERY_ROW: Overrides = {"alpha": TRANSLATOR_ALPHA, "label_smoothing": 0.0, "weight_decay": 0.0, "warmup": 0.1}
@@ -39,6 +42,7 @@ def choose_tuning(family: str, positions: int | None, hardware: Hardware, overri
     values = ROWS.get(family, ROWS["others"])._asdict() | EVERY_ROW
     with_lora = values.pop("lr_with_lora")
     values |= {"lr": with_lora} if "lora_rank" in overrides else {}
+    values |= {"method": "rdrop"} if "alpha" in overrides else {}  # one view would ignore it
     values |= dict.fromkeys(LENGTHS if "updates" in overrides else ("minutes", "updates"))
     device = overrides.get("device", "cuda" if hardware.gpus else "cpu")
     # T5's activations overflow in fp16.
