@@ -1,7 +1,6 @@
 """The manual as a git host shows it, and its flag tables. `make docs` checks the built site."""
 
 import argparse
-import json
 import re
 import runpy
 import shlex
@@ -12,6 +11,7 @@ import yaml
 from fairseq_runs import REPOSITORY
 
 from ccl_fairseq import __version__
+from ccl_fairseq.workflows.compare.results import read_results
 from ccl_fairseq.workflows.compare.tables import with_spread
 
 DOCS = REPOSITORY / "docs"
@@ -118,8 +118,8 @@ def test_the_results_page_holds_the_table_of_each_folder_of_trials():
 
 @pytest.mark.parametrize("arm", ["baseline", "rdrop", "staged"])
 def test_the_results_page_holds_the_scores_of_t5_small(arm):
-    runs = [json.loads(path.read_text()) for path in (DOCS / "results/t5-small/results").glob(f"{arm}_*.json")]
-    tested = [run for run in runs if run.get("test")]
+    runs = read_results(DOCS / "results/t5-small/results").values()
+    tested = [run for run in runs if run["arm"] == arm and run.get("test")]
     cells = [
         str(tested[0]["choices"]["updates"]),
         f"{statistics.mean(run['seconds'] for run in tested) / 60:.1f}",
