@@ -10,6 +10,9 @@ MAX_LINES_ABOVE_HEADER = 20
 # ccl train holds its pairs in memory. WMT14 English-German has 4.5 million.
 MAX_PAIRS_IN_MEMORY = 20_000_000
 
+# Phrases are swapped in a corpus that each process aligns and holds. IWSLT14 has 4 million subwords a side.
+MAX_SUBWORDS_TO_ALIGN = 20_000_000
+
 # A JSON file is parsed from memory. Alpaca's 52,000 records take 23 MB.
 MAX_JSON_BYTES = 2_000_000_000
 # Lists and objects inside each other, in JSON and YAML. SQuAD's format, the deepest that we read, has 9.

@@ -1,4 +1,4 @@
-"""What reversing pairs and sampling subwords add to an update: both timed in one run, on the same batches."""
+"""What swapping, reversing and sampling add to an update: all timed in one run, on the same batches."""
 
 import argparse
 import sys
@@ -34,7 +34,8 @@ def main() -> None:
         return patch.object(owner, name, method)
 
     own = (
-        "--task ccl_translation --criterion ccl_rdrop --ccl-schedule off --ccl-reversed 0.5 --ccl-subword-dropout 0.1 "
+        "--task ccl_translation --criterion ccl_rdrop --ccl-schedule off "
+        "--ccl-swapped 0.25 --ccl-reversed 0.5 --ccl-subword-dropout 0.1 "
         "--arch transformer --share-all-embeddings --optimizer adam --lr 1e-3 --max-tokens 1024 --num-workers 0 "
         f"--disable-validation --no-save --log-format none --max-update {args.updates}"
     )

@@ -12,7 +12,7 @@ from ..errors import CCLError
 # Training's updates count from 0, so no probe shares their draws.
 PROBE_UPDATE = -1
 # The fields that only some hosts can follow, with the value that asks nothing of them.
-HOST_NOISES = {"reversed": 0.0, "subword_dropout": 0.0, "cutoff": 0.0, "dropout_scale": 1.0}
+HOST_NOISES = {"swapped": 0.0, "reversed": 0.0, "subword_dropout": 0.0, "cutoff": 0.0, "dropout_scale": 1.0}
 
 
 @dataclass(slots=True)  # so that a schedule's misspelt field is an error
@@ -28,6 +28,7 @@ class BatchPlan:
         noise: What the view's strength is multiplied by: one number, or one for each sentence.
         num_updates: The updates made so far.
         difficulty: For `adjust`, each sentence's difficulty in [0, 1]; 0.5 until it has been scored.
+        swapped: The chance that a phrase and its translation give way to another phrase and its translation.
         reversed: The share of the pairs that are trained from target to source.
         subword_dropout: The chance that a merge is skipped when the words of both sides are split afresh.
         cutoff: The chance that a token's embedding is zeroed, in every view and on both sides.
@@ -48,6 +49,7 @@ class BatchPlan:
     num_updates: int = PROBE_UPDATE
     difficulty: Tensor | None = None
     _: KW_ONLY
+    swapped: float = 0.0
     reversed: float = 0.0
     subword_dropout: float = 0.0
     cutoff: float = 0.0

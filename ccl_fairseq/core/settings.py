@@ -31,6 +31,7 @@ CURVES = {
     "alpha_scale": MAX_ALPHA,
     "noise_scale": 1_000,
     "dropout_scale": 1_000,
+    "swapped": 1,
     "reversed": 1,
     "subword_dropout": 1,
     "cutoff": 1,
@@ -127,6 +128,9 @@ class CCLSettings:
         None,
         "staged: choose the stages below to suit the run's length; a flag of yours overrides its part",
         kw_only=True,
+    )
+    ccl_swapped: Optional[str] = setting(
+        None, "a curve: the share of the aligned phrases that give way to others, on both sides at once", kw_only=True
     )
     ccl_reversed: Optional[str] = setting(
         None, "a curve: the share of the pairs that are trained from target to source", kw_only=True

@@ -9,7 +9,7 @@ from ..files import read_lines
 from .folder import BPE_CODES, SUBWORD_MODEL
 from .subword_dropout import Piece, SubwordDropout
 
-_WORD_START, _WORD_END, _GOES_ON = "▁", "</w>", "@@"
+WORD_START, _WORD_END, GOES_ON = "▁", "</w>", "@@"
 
 
 def read_subword_dropout(folder: Path, symbols: Sequence[str | None]) -> SubwordDropout | None:
@@ -29,8 +29,8 @@ def _of_subword_nmt(path: Path, symbols: Sequence[str | None]) -> SubwordDropout
         merges.setdefault((left, right), rank)
 
     def piece(symbol: str) -> Piece:
-        if symbol.endswith(_GOES_ON) and symbol != _GOES_ON:
-            return Piece(symbol.removesuffix(_GOES_ON))
+        if symbol.endswith(GOES_ON) and symbol != GOES_ON:
+            return Piece(symbol.removesuffix(GOES_ON))
         return Piece([*symbol[:-1], symbol[-1] + _WORD_END], closes_word=True)
 
     return SubwordDropout([piece(symbol) if symbol else None for symbol in symbols], merges)
@@ -44,5 +44,5 @@ def _of_sentencepiece(path: Path, symbols: Sequence[str | None]) -> SubwordDropo
         return None
     splits = ((name[:cut], name[cut:]) for name in scores for cut in range(1, len(name)))
     merges = {(a, b): -int(scores[a + b]) for a, b in splits if a in scores and b in scores}
-    pieces = [Piece(symbol, opens_word=symbol[0] == _WORD_START) if symbol else None for symbol in symbols]
+    pieces = [Piece(symbol, opens_word=symbol[0] == WORD_START) if symbol else None for symbol in symbols]
     return SubwordDropout(pieces, merges)

@@ -1,12 +1,12 @@
 """BPE-dropout (Provilkov et al., 2020) on a batch's ids: every word is spelled out, and merged again with gaps."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from .sentences import Array
+
 _NO_MERGE = np.iinfo(np.int32).max
 
 

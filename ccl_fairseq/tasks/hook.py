@@ -73,12 +73,14 @@ class CurriculumHook(_Task):
 
     def obstacle_to_stage(self, part: str) -> str | None:
         """Why a part of the stages, such as "reversed", cannot be done. None if it can."""
+        if part == "swapped":
+            return "only text under --task ccl_translation has it"
         if part in ("reversed", "subword_dropout"):
             return "only text under --task ccl_translation or ccl_multimodal_translation has it"
         return "the model has no embed_tokens" if part == "cutoff" and not token_embeddings(self._ccl_model) else None
 
     def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
-        """The batch with the plan's share reversed and its subwords sampled, for a task that can do those."""
+        """The batch with phrases swapped, pairs reversed and subwords sampled, for a task that can do those."""
         return sample
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> nn.Module:

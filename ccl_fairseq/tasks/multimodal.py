@@ -60,6 +60,9 @@ class CCLMultimodalTranslationTask(CCLTranslationTask):
         _ = self.feature_files  # refuses paths that hold no features
         return kind_of_features(self._feature_paths())
 
+    def obstacle_to_stage(self, part: str) -> str | None:
+        return "a new phrase would not be in the image" if part == "swapped" else super().obstacle_to_stage(part)
+
     def _feature_paths(self) -> list[Path]:
         if not self.cfg.image_features:
             raise CCLError("ccl_multimodal_translation needs --image-features, such as ccl features writes.")

@@ -88,6 +88,8 @@ class Run(engine_host.Host):
                 sample = self._scorer.sample(dataset, kept)
         # A dummy batch has real ids, and they may be the validation set's.
         plan = self.engine.plan(torch.zeros_like(sample["id"]) if is_dummy else sample["id"])
+        if is_dummy:
+            plan.swapped = 0.0
         return self._task.staged_sample(sample, plan), plan
 
     def after_update(self) -> None:

@@ -1,21 +1,27 @@
-"""What a batch of text becomes under its plan: some pairs reversed, and the subwords drawn afresh."""
+"""What a batch of text becomes under its plan: phrases swapped, pairs reversed, and subwords drawn afresh."""
 
 import functools
+import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from fairseq import utils
+from fairseq.data import LanguagePairDataset
 from torch import Tensor
 
 from ..core.batch_plan import BatchPlan
 from ..criterions.inputs import ordinary_types
 from ..data.folder import read_manifest
 from ..data.merges import read_subword_dropout
-from ..data.subword_dropout import Array, SubwordDropout
+from ..data.phrase_swaps import PhraseSwaps
+from ..data.phrases import find_phrases, word_starts
+from ..data.sentences import Array, Sentences
+from ..data.subword_dropout import SubwordDropout
+from ..limits import MAX_SUBWORDS_TO_ALIGN
 
-Sentences = tuple[Array, Array]  # the tokens end to end, and the lengths
+logger = logging.getLogger(__name__)
 
 
 class TextStages:
@@ -33,17 +39,23 @@ class TextStages:
     def obstacle_to_reversing(self) -> str | None:
         if self._task.source_dictionary != self._task.target_dictionary:
             return "the two languages have different dictionaries"
-        manifest = read_manifest(self._folder) or {}
-        return (
-            "the sources start with a tag or a prefix"
-            if manifest.get("tags") or manifest.get("source_prefix")
-            else None
-        )
+        return self._tags_in_the_way()
+
+    def obstacle_to_swapping(self) -> str | None:
+        if not isinstance(pairs := self._training_set, LanguagePairDataset):
+            return "the training set is not a plain LanguagePairDataset"
+        if max(pairs.src_sizes.sum(), pairs.tgt_sizes.sum()) > MAX_SUBWORDS_TO_ALIGN:
+            return f"a side of the corpus has over {MAX_SUBWORDS_TO_ALIGN:,} subwords, which is too many to align"
+        return "the batches carry alignments of their own" if self._cfg.load_alignments else self._tags_in_the_way()
 
     def staged(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
         random, device = _seeded_by_torch(), sample["target"].device
         source, target = self._unpadded(sample["net_input"]["src_tokens"]), self._unpadded(sample["target"])
         limits = (self._cfg.max_source_positions, self._cfg.max_target_positions)
+        if plan.swapped:
+            source, target = self._swaps.swap(
+                sample["id"].cpu().numpy(), (source, target), plan.swapped, random, limits
+            )
         if plan.reversed:
             fits = np.maximum(source[1], target[1]) <= min(limits)
             source, target = _exchanged(source, target, (random.random(len(fits)) < plan.reversed) & fits)
@@ -68,6 +80,28 @@ class TextStages:
             *self._unpadded(sources), rates.cpu().numpy(), _seeded_by_torch(), self._cfg.max_source_positions
         )
         return self._padded(drawn, self._cfg.left_pad_source, sources.device)
+
+    def _tags_in_the_way(self) -> str | None:
+        manifest = read_manifest(self._folder) or {}
+        is_tagged = manifest.get("tags") or manifest.get("source_prefix")
+        return "the sources start with a tag or a prefix" if is_tagged else None
+
+    @property
+    def _training_set(self) -> Any:
+        return self._task.dataset(self._task._ccl_host.train_subset)
+
+    @functools.cached_property
+    def _swaps(self) -> PhraseSwaps:
+        """Every rank, and a run that resumes, finds the same phrases again."""
+        pairs = self._training_set
+        items = (pairs[index] for index in range(len(pairs)))
+        rows = [[item[side].numpy()[:-1].astype(np.int32) for side in ("source", "target")] for item in items]
+        sides = [(np.concatenate(side), np.array([len(row) for row in side])) for side in zip(*rows, strict=True)]
+        starts = [word_starts(sides[0], pairs.src_dict.symbols), word_starts(sides[1], pairs.tgt_dict.symbols)]
+        phrases = find_phrases(sides, starts)
+        swaps, share = PhraseSwaps(sides, phrases), phrases.lengths[1].sum() / max(1, len(sides[1][0]))
+        logger.info("%d different phrase pairs can be swapped, in %.0f%% of the targets.", swaps.different, 100 * share)
+        return swaps
 
     @functools.cached_property
     def _samplers(self) -> tuple[Any, Any]:

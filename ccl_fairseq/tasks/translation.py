@@ -37,12 +37,15 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
             self.datasets[split] = self.with_cipher_views(split, self.datasets[split])
 
     def obstacle_to_stage(self, part: str) -> str | None:
+        if part == "swapped":
+            return "the phrases have no ciphertexts" if self._ccl_enciphers else self._ccl_text.obstacle_to_swapping()
         if part == "reversed":
             return "the targets have no ciphertexts" if self._ccl_enciphers else self._ccl_text.obstacle_to_reversing()
         return self._ccl_text.obstacle_to_sampling() if part == "subword_dropout" else super().obstacle_to_stage(part)
 
     def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
-        return self._ccl_text.staged(sample, plan) if plan.reversed or plan.subword_dropout else sample
+        is_staged = plan.swapped or plan.reversed or plan.subword_dropout
+        return self._ccl_text.staged(sample, plan) if is_staged else sample
 
     def resegmented(self, sources: Tensor, rates: Tensor) -> Tensor:
         if obstacle := self._ccl_text.obstacle_to_sampling():

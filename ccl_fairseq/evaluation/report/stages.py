@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # Shares lie between 0 and 1 and factors around 1, so each group has a plot of its own.
 _SHARES = {
+    "swapped": "Phrases swapped",
     "reversed": "Pairs reversed",
     "subword_dropout": "Subword dropout",
     "cutoff": "Tokens cut off",
@@ -23,6 +24,7 @@ _FACTORS = {
     "dropout_scale": "Factor on dropout",
 }
 _MEANINGS = {
+    "swapped": "that share of the phrases gives way to other phrases, in the source and the target at once",
     "reversed": "that share of the pairs is trained from target to source",
     "subword_dropout": "at that rate, words are split into smaller subwords than usual",
     "cutoff": "that share of the tokens is hidden from the model",

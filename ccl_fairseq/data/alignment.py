@@ -1,0 +1,49 @@
+"""Which subwords of a source translate which of its target, learned from the pairs alone and with no random draw."""
+
+import numpy as np
+
+from .sentences import Array, Sentences, places_in_runs
+
+_ROUNDS = 6
+_DIAGONAL = 4  # how strongly a link is expected at the same share of both sentences, as in Dyer et al. (2013)
+_UNLINKED = 1e-4  # the weight of translating nothing
+_LEAST_CHANCE = 0.4
+
+
+def links(source: Sentences, target: Sentences) -> tuple[Array, Array]:
+    """The places of the linked tokens, in each side's tokens. Time and memory follow the products of the lengths.
+
+    It is IBM Model 1 in both directions, trained to agree (Liang et al., 2006).
+
+    Example:
+        >>> source, target, lengths = np.tile([1, 2, 2, 3, 3, 1], 9), np.tile([1, 2, 3, 2, 1, 3], 9), np.full(27, 2)
+        >>> links((source, lengths), (target, lengths))[1][:6]
+        array([0, 1, 3, 2, 5, 4])
+    """
+    rows, columns, prior = _cells(source[1], target[1])
+    types = int(target[0].max(initial=0)) + 1
+    entries, entry = np.unique(source[0][rows].astype(np.int64) * types + target[0][columns], return_inverse=True)
+    # Each direction has the type that an entry is conditioned on, and the token that it explains.
+    directions = list(zip(np.divmod(entries, types), (columns, rows), strict=True))
+    priors = [prior / np.bincount(token, prior)[token] for _, token in directions]
+    tables = [np.ones(len(entries))] * 2
+    for _ in range(_ROUNDS):
+        chances = np.ones(len(entry))
+        for (_, token), table, near in zip(directions, tables, priors, strict=True):
+            weights = table[entry] * near
+            chances *= weights / (np.bincount(token, weights) + _UNLINKED)[token]
+        np.sqrt(chances, out=chances)
+        counts = np.bincount(entry, chances)
+        # The 1 keeps a rare word from explaining all of its sentence.
+        tables = [counts / (np.bincount(given, counts) + 1)[given] for given, _ in directions]
+    return rows[chances > _LEAST_CHANCE], columns[chances > _LEAST_CHANCE]
+
+
+def _cells(source_lengths: Array, target_lengths: Array) -> tuple[Array, Array, Array]:
+    """Every source token with every target token of its pair, and how near the diagonal they lie."""
+    pair, cell = places_in_runs(source_lengths * target_lengths)
+    row, column = np.divmod(cell, target_lengths[pair])
+    prior = np.exp(-_DIAGONAL * abs((row + 0.5) / source_lengths[pair] - (column + 0.5) / target_lengths[pair]))
+    row += (source_lengths.cumsum() - source_lengths)[pair]
+    column += (target_lengths.cumsum() - target_lengths)[pair]
+    return row, column, prior
