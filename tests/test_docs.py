@@ -110,10 +110,10 @@ def test_the_citation_has_this_version():
     assert yaml.safe_load((REPOSITORY / "CITATION.cff").read_text())["version"] == __version__
 
 
-def test_the_results_page_holds_the_table_of_each_folder_of_trials():
-    table = runpy.run_path(str(REPOSITORY / "scripts" / "trials" / "table.py"))["table"]
+def test_the_results_page_holds_the_tables_of_each_folder_of_trials():
+    tables = runpy.run_path(str(REPOSITORY / "scripts" / "trials" / "table.py"))["tables"]
     folders, page = list((DOCS / "results" / "stages").iterdir()), (DOCS / "results.md").read_text()
-    assert folders and [folder.name for folder in folders if table(folder) not in page] == []
+    assert folders and [table for folder in folders for table in tables(folder) if table not in page] == []
 
 
 @pytest.mark.parametrize("arm", ["baseline", "rdrop", "staged"])

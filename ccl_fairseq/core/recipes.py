@@ -1,40 +1,62 @@
-"""Recipes: stages that suit a run's budget. docs/stages.md has the runs behind the numbers."""
+"""Recipes: stages that suit a run's budget. docs/results.md has the runs behind the numbers."""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-RECIPE_ALPHA = 1.0
-_AVERAGE, _CUTOFF, _SUBWORD_DROPOUT = 0.05, 0.03, 0.15
+RECIPE_ALPHA = 2.5
+_AVERAGE, _CUTOFF, _SUBWORD_DROPOUT, _SWAPPED = 0.05, 0.03, 0.15, 0.3
 # Noise pays once a model has the time to learn its corpus by heart. Strength rises with the logarithm between these.
-_FEW_EPOCHS, _MANY_EPOCHS, _LEAST_STRENGTH = 10, 40, 0.1
-_LARGE_CORPUS = 1_000_000  # pairs; a larger one shows enough of each word without sampling
+_EPOCHS_OF_SWAPPING, _EPOCHS_OF_SAMPLING, _LEAST_STRENGTH = (3, 24), (10, 40), 0.1
+# In pairs. A larger corpus shows enough of each word without noise, and takes minutes to align.
+_MOST_TO_SWAP, _LARGE_CORPUS = 200_000, 1_000_000
+
+Parts = dict[str, str | float]
 
 
 class Budget(NamedTuple):
     epochs: float
     sentences: int
     pretrained: bool
+    can_swap: bool
 
 
-def staged(budget: Budget) -> dict[str, str | float]:
-    """Both directions and sampled subwords first, fading to the clean task."""
+def staged(budget: Budget) -> Parts:
+    """A noisy task in both directions first, and the plain task with two views last."""
     if budget.pretrained:  # it knows its languages already, and memorises within a few epochs
         return {"cutoff": str(_CUTOFF), "average": _AVERAGE}
-    share = strength(budget)
+    parts = _with_swaps(budget) if budget.can_swap and budget.sentences <= _MOST_TO_SWAP else _with_sampling(budget)
+    return parts | {"average": _AVERAGE}
+
+
+def _with_swaps(budget: Budget) -> Parts:
+    """Swaps keep a model from memorising as a second view would, at less cost. The plain end restores its grammar."""
+    share = _strength(budget, *_EPOCHS_OF_SWAPPING)
     return {
-        "reversed": f"0.5@{share / 2:.2g},0@{share / 2:.2g}",
-        "subword_dropout": f"{share * _SUBWORD_DROPOUT:.2g},0@0.75",
-        "cutoff": f"{share * _CUTOFF:.2g}",
-        "average": _AVERAGE,
+        "swapped": f"{share * _SWAPPED:.2g}@0.35,0@0.7",
+        "reversed": _both_directions(0.3 * share),
+        "views": "1,2@0.6",
     }
 
 
-def strength(budget: Budget) -> float:
+def _with_sampling(budget: Budget) -> Parts:
+    share = _strength(budget, *_EPOCHS_OF_SAMPLING)
+    return {
+        "reversed": _both_directions(0.5 * share),
+        "subword_dropout": f"{share * _SUBWORD_DROPOUT:.2g},0@0.75",
+        "cutoff": f"{share * _CUTOFF:.2g}",
+    }
+
+
+def _both_directions(until: float) -> str:
+    return f"0.5@{until:.2g},0@{until:.2g}"
+
+
+def _strength(budget: Budget, few_epochs: float, many_epochs: float) -> float:
     """From a tenth to 1."""
-    by_length = math.log(max(1, budget.epochs / _FEW_EPOCHS), _MANY_EPOCHS / _FEW_EPOCHS)
+    by_length = math.log(max(1, budget.epochs / few_epochs), many_epochs / few_epochs)
     by_size = math.sqrt(_LARGE_CORPUS / max(budget.sentences, _LARGE_CORPUS))
     return max(_LEAST_STRENGTH, min(1, by_length) * by_size)
 
 
-RECIPES: dict[str, Callable[[Budget], dict[str, str | float]]] = {"staged": staged}
+RECIPES: dict[str, Callable[[Budget], Parts]] = {"staged": staged}

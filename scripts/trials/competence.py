@@ -26,4 +26,4 @@ class GapSetsNoise(Schedule):
     def adjust(self, plan: BatchPlan, now: Moment) -> None:
         # After the curriculum's end, the run finishes on the clean task, as the recipe does.
         memorising = (now.competence or 0) if now.progress < 1 else 0
-        plan.reversed, plan.subword_dropout = 0.5 * memorising, 0.15 * memorising
+        plan.reversed, plan.swapped = 0.5 * memorising, 0.3 * memorising

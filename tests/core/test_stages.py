@@ -10,6 +10,7 @@ from ccl_fairseq.core import BatchPlan, CCLSettings, Engine, Host, RunLength, Sc
 from ccl_fairseq.core.average import RunningAverage
 from ccl_fairseq.core.curves import Curve
 from ccl_fairseq.core.noise import cutoff_rates, cutting_off, scaled_dropout
+from ccl_fairseq.core.recipes import Budget, staged
 from ccl_fairseq.core.views import CutoffView
 from ccl_fairseq.errors import CCLError
 
@@ -82,9 +83,19 @@ def test_the_plan_follows_the_curves():
 def test_a_recipe_ends_on_the_clean_task_and_yields_to_flags_and_to_the_host():
     engine = engine_of(recipe="staged", cutoff="0.2")
     first, last = plan_at(engine, 0), plan_at(engine, 99)
-    assert first.reversed > 0 < first.subword_dropout and last.reversed == 0 == last.subword_dropout
+    assert first.reversed > 0 < first.swapped and last.reversed == 0 == last.swapped
+    assert (first.views, last.views) == (1, 2)
     assert first.cutoff == last.cutoff == 0.2 and engine.curriculum.plan.schedule == "off"
-    assert plan_at(engine_of(recipe="staged", obstacle="speech"), 0).subword_dropout == 0
+    speech = plan_at(engine_of(recipe="staged", obstacle="speech"), 0)
+    assert (speech.swapped, speech.subword_dropout, speech.views) == (0, 0, 2)
+
+
+@given(st.floats(0.01, 1_000), st.integers(1, 10**8), st.booleans())
+def test_the_recipe_saves_a_view_only_where_it_swaps_and_every_noise_but_cutoff_fades(epochs, sentences, can_swap):
+    parts = staged(Budget(epochs, sentences, pretrained=False, can_swap=can_swap))
+    assert ("swapped" in parts) == ("views" in parts) == (can_swap and sentences <= 200_000)
+    noises = [Curve.parse(parts[name]) for name in parts.keys() & {"swapped", "reversed", "subword_dropout"}]
+    assert len(noises) == 2 and all(noise.at(0) > 0 == noise.at(0.9) for noise in noises)
 
 
 def test_resuming_keeps_the_stages_and_refuses_others():

@@ -9,12 +9,11 @@ from typing import Any
 from ...files import write_text_atomically
 from ...files.json_values import read_json_object
 from ..model_folder import ModelFolder
-from ..train.kinds import Kind
-from ..train.pacing import most_updates
+from ..train.kinds import Kind, speed_of_stages
+from ..train.pacing import TO_ITS_END, most_updates
 
 _TRIAL_SHARE, _TRIAL_SECONDS = 0.05, (5, 60)  # of a run's time; at least and at most
 _FEWEST_IN_TRIAL = 10  # updates
-_TO_ITS_END = 1e6  # seconds
 
 
 def equal_lengths(kind: Kind[Any], prepared: ModelFolder, choices: Any) -> dict[str, Any]:
@@ -24,12 +23,10 @@ def equal_lengths(kind: Kind[Any], prepared: ModelFolder, choices: Any) -> dict[
     seconds = min(max(_TRIAL_SHARE * limit, _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
     trial = replace(choices, method="rdrop", updates=max(most, _FEWEST_IN_TRIAL))
     speeds = {"rdrop": kind.measure_speed(prepared, trial, seconds)}
-    # The same batches, with the whole schedule squeezed into them, since the first stages are the slowest.
-    trial = replace(trial, updates=speeds["rdrop"].updates)
-    speeds["baseline"] = kind.measure_speed(prepared, replace(trial, method="baseline"), _TO_ITS_END)
+    trial = replace(trial, updates=speeds["rdrop"].updates)  # the same batches
+    speeds["baseline"] = kind.measure_speed(prepared, replace(trial, method="baseline"), TO_ITS_END)
     budget = min(limit, most * speeds["baseline"].update)
-    trial = kind.with_stages_of(prepared, replace(trial, method="staged"), budget / speeds["rdrop"].update / in_epoch)
-    speeds["staged"] = kind.measure_speed(prepared, trial, _TO_ITS_END)
+    speeds["staged"] = speed_of_stages(kind, prepared, trial, budget / speeds["rdrop"].update / in_epoch)
     updates = {arm: max(1, round(budget / speed.update)) for arm, speed in speeds.items()}
     return {"seconds": round(budget, 3), "updates": updates | {"ccl": updates["rdrop"]}}
 

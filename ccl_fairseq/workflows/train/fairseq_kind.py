@@ -9,6 +9,7 @@ from ...core.settings import flag
 from ...data.digests import digest_of_files
 from ...errors import CCLError, note
 from ...files import read_lines
+from ...limits import MAX_SUBWORDS_TO_ALIGN
 from ..average import average_checkpoints
 from ..model_folder import ModelFolder
 from . import running
@@ -62,10 +63,12 @@ class FairseqKind:
         return time_fairseq(self._training(folder, choices), seconds)
 
     def with_stages_of(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
-        """Sampled subwords lengthen the sentences. The other parts cost the same at any strength."""
-        budget = Budget(epochs, folder.read_record()["counts"]["train"], self.start is not None)
-        rate = staged(budget).get("subword_dropout", 0)
-        return replace(choices, fairseq_flags=f"--ccl-subword-dropout {rate} {choices.fairseq_flags}")
+        """Swapped phrases and sampled subwords lengthen the sentences. The other parts cost the same at any strength."""
+        record, report = folder.read_record(), self._training(folder, choices).manifest["splits"]["train"]
+        can_swap = not record["tagged"] and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
+        parts = staged(Budget(epochs, record["counts"]["train"], self.start is not None, can_swap))
+        flags = [f"{flag('ccl_' + name)} {parts[name]}" for name in ("swapped", "subword_dropout") if name in parts]
+        return replace(choices, fairseq_flags=" ".join([*flags, choices.fairseq_flags]))
 
     def cost_of_scoring(self, folder: ModelFolder, choices: Choices) -> float:
         """CTranslate2 searches a beam in about the time of fairseq's greedy search."""

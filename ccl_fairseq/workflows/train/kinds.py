@@ -1,6 +1,7 @@
 """The steps that differ between a model of fairseq's and a pretrained one."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -9,7 +10,7 @@ from ..model_folder import ModelFolder
 from .base_model import BaseModel
 from .choices import Overrides
 from .fairseq_kind import FairseqKind
-from .pacing import Speed
+from .pacing import TO_ITS_END, Speed
 from .running import Watcher
 from .splits import Splits
 
@@ -71,3 +72,8 @@ def kind_for(start: ModelFolder | BaseModel | None, clips: Mapping[str, Clip]) -
     from .pretrained_kind import PretrainedKind  # imports the Trainer
 
     return PretrainedKind(start, clips)
+
+
+def speed_of_stages(kind: Kind[Any], folder: ModelFolder, trial: Any, epochs: float) -> Speed:
+    """The mean speed of a staged run of so many epochs, from all its stages squeezed into the trial's few updates."""
+    return kind.measure_speed(folder, kind.with_stages_of(folder, replace(trial, method="staged"), epochs), TO_ITS_END)

@@ -14,6 +14,7 @@ from .command import Training
 from .running import Watcher, run_fairseq
 from .table import TIME_OF_TRIAL, TIME_OF_VALIDATIONS, TIME_PLANNED
 
+TO_ITS_END = 1e6  # seconds, for a trial that is to make all its updates
 _TRIAL_SECONDS = (3, 30)  # at least and at most
 _COLD_UPDATES, _FEWEST_TIMED = 2, 4  # the first ones compile and allocate
 _FEWEST_UPDATES = 10
