@@ -63,7 +63,7 @@ class FairseqKind:
         return time_fairseq(self._training(folder, choices), seconds)
 
     def with_stages_of(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
-        """Swapped phrases and sampled subwords lengthen the sentences. The other parts cost the same at any strength."""
+        """Swaps and sampled subwords lengthen the sentences. The other parts cost the same at any strength."""
         record, report = folder.read_record(), self._training(folder, choices).manifest["splits"]["train"]
         can_swap = not record["tagged"] and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
         parts = staged(Budget(epochs, record["counts"]["train"], self.start is not None, can_swap))
