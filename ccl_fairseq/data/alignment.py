@@ -16,9 +16,10 @@ def links(source: Sentences, target: Sentences) -> tuple[Array, Array]:
     It is IBM Model 1 in both directions, trained to agree (Liang et al., 2006).
 
     Example:
-        >>> source, target, lengths = np.tile([1, 2, 2, 3, 3, 1], 9), np.tile([1, 2, 3, 2, 1, 3], 9), np.full(27, 2)
-        >>> links((source, lengths), (target, lengths))[1][:6]
-        array([0, 1, 3, 2, 5, 4])
+        >>> pairs = np.array([(a, b) for a in range(30) for b in range(30, 60)])  # each target is its source backwards
+        >>> lengths = np.full(len(pairs), 2)
+        >>> links((pairs.ravel(), lengths), (pairs[:, ::-1].ravel(), lengths))[1][:4]
+        array([1, 0, 3, 2])
     """
     rows, columns, prior = _cells(source[1], target[1])
     types = int(target[0].max(initial=0)) + 1
