@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import tempfile
 import time
 from typing import Any
 from unittest.mock import patch
@@ -41,8 +42,8 @@ def main() -> None:
     )
     sizes = ("layers 2", "embed-dim 128", "ffn-embed-dim 256", "attention-heads 4")
     model = " ".join(f"--{stack}-{size}" for stack in ("encoder", "decoder") for size in sizes)
-    sys.argv = ["fairseq-train", args.data, *f"{own} {model}".split(), *flags]
-    with timed(CCLTranslationTask, "staged_sample"), timed(Trainer, "train_step"):
+    with tempfile.TemporaryDirectory() as run, timed(CCLTranslationTask, "staged_sample"), timed(Trainer, "train_step"):
+        sys.argv = ["fairseq-train", args.data, "--save-dir", run, *f"{own} {model}".split(), *flags]
         cli_main()
     staging, update = (1_000 * sum(each[SKIPPED:]) / len(each[SKIPPED:]) for each in seconds.values())
     print(
