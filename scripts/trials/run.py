@@ -9,10 +9,12 @@ import os
 import resource
 import subprocess
 import sysconfig
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from corpora import TRIALS, Trial
 from sacrebleu import BLEU, CHRF
 
@@ -45,6 +47,7 @@ def main() -> None:
     add("--updates", type=int, required=True, help="the run's length; the first tenth is the warm-up")
     add("--results", type=Path, help="for the result file (default: WORK/results)")
     add("--test", action="store_true", help="score the test set too")
+    add("--train-only", action="store_true", help="leave the scoring to another call, which needs no GPU")
     args, own_flags = parser.parse_known_args()
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -54,15 +57,16 @@ def main() -> None:
     length = f"--max-update {args.updates} --total-num-update {args.updates} --warmup-updates {args.updates // 10}"
     flags = [*f"{EVERY_ARM} {trial.model} {length}".split(), *own_flags]
     run = work / "runs" / args.name
-    seconds = train(work / "bin", run, flags)
+    cost = train(work / "bin", run, flags)
+    if args.train_only:
+        return
     result = {
         "format": FORMAT,
         "corpus": args.corpus,
         "updates": args.updates,
         "own_flags": own_flags,
         "flags": flags,
-        "cpu_seconds": round(seconds),
-        "processor": {key: description().get(key) for key in ("model name", "cpu family", "model")},
+        **cost,
         "stages": read_history(run)[-1]["settings"]["stages"],
         "validations": [[row["num_updates"], row["valid_nll_loss"]] for row in read_validations(run)],
         **scores(trial, work, run, ("choose", "test")[: 1 + args.test]),
@@ -71,14 +75,8 @@ def main() -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     lines = (f'"{key}":{json.dumps(value, separators=(",", ":"))}' for key, value in result.items())
     write_text_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")
-    print(
-        path,
-        result["cpu_seconds"],
-        result["validations"][-1],
-        result["length_penalty"],
-        result["choose"],
-        result.get("test", ""),
-    )
+    shown = (result[key] for key in ("cpu_seconds", "length_penalty", "choose", "test") if key in result)
+    print(path, result["validations"][-1], *shown)
 
 
 def prepare(trial: Trial, root: Path, work: Path) -> None:
@@ -93,23 +91,28 @@ def prepare(trial: Trial, root: Path, work: Path) -> None:
     prepare_text(prefixes, work / "bin", trial.text)
 
 
-def train(data: Path, run: Path, flags: list[str]) -> float:
-    """The processor time of the whole command, which other work on the machine disturbs less than the clock."""
+def train(data: Path, run: Path, flags: list[str]) -> dict[str, Any]:
+    """The whole command's cost. Other work on the machine disturbs its processor time less than the clock."""
     record = run / "trained.json"
     if not record.exists():
         if (run / "checkpoint_last.pt").exists():
             raise CCLError(f"{run} was stopped on the way, so its time is not known; delete it.")
         run.mkdir(parents=True, exist_ok=True)
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        before, start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.monotonic()
         command = ["fairseq-train", str(data), "--user-dir=ccl_fairseq", *flags, "--log-format=simple"]
         with (run / "train.log").open("wb") as log:
             subprocess.run([*command, f"--save-dir={run}"], stdout=log, stderr=log, check=True)
-        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-        write_text_atomically(record, json.dumps({"flags": flags, "seconds": seconds}))
+        cost: dict[str, Any] = {
+            "cpu_seconds": round(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before),
+            "processor": {key: description().get(key) for key in ("model name", "cpu family", "model")},
+        }
+        if "--cpu" not in flags and torch.cuda.is_available():
+            cost |= {"clock_seconds": round(time.monotonic() - start), "gpu": torch.cuda.get_device_name()}
+        write_text_atomically(record, json.dumps({"flags": flags, **cost}))
     trained = json.loads(record.read_text())
-    if trained["flags"] != flags:
+    if trained.pop("flags") != flags:
         raise CCLError(f"{run} was trained with other flags; give another name.")
-    return trained["seconds"]
+    return trained
 
 
 def scores(trial: Trial, work: Path, run: Path, splits: Sequence[str]) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from scipy.stats import ttest_rel
 from tabulate import tabulate
 
+from ccl_fairseq.workflows.compare.significance import p_of_differences
 from ccl_fairseq.workflows.compare.tables import with_spread
 
 METRICS = {"bleu": "BLEU", "chrf": "chrF"}
@@ -35,7 +35,7 @@ def _chosen_on(name: str, result: dict[str, Any]) -> dict[str, str]:
     return {
         "Trial": f"`{name}`",
         "Updates": f"{result['updates']:,}",
-        "CPU seconds": f"{result['cpu_seconds']:,}",
+        **_seconds([result]),
         "NLL": f"{result['validations'][-1][1]:.3f}",
         **{title: f"{result['choose'][metric]:.2f}" for metric, title in METRICS.items()},
     }
@@ -46,8 +46,7 @@ def _test_rows(tested: Trials) -> list[dict[str, str]]:
     control = next((seeds for name, seeds in tested.items() if name.startswith("rdrop")), [])
     rows = []
     for name, seeds in tested.items():
-        seconds = statistics.mean(result["cpu_seconds"] for result in seeds)
-        row = {"Trial": f"`{name}`", "Seeds": str(len(seeds)), "CPU seconds": f"{seconds:,.0f}"}
+        row = {"Trial": f"`{name}`", "Seeds": str(len(seeds)), **_seconds(seeds)}
         for metric, title in METRICS.items():
             ours, theirs = ([result["test"][metric] for result in each] for each in (seeds, control))
             row[f"Test {title}"] = with_spread(ours)
@@ -56,9 +55,15 @@ def _test_rows(tested: Trials) -> list[dict[str, str]]:
     return rows
 
 
+def _seconds(results: list[dict[str, Any]]) -> dict[str, str]:
+    title, key = ("Seconds", "clock_seconds") if "gpu" in results[0] else ("CPU seconds", "cpu_seconds")
+    return {title: f"{statistics.mean(result[key] for result in results):,.0f}"}
+
+
 def _gain(ours: list[float], theirs: list[float]) -> str:
     gain = f"{statistics.mean(ours) - statistics.mean(theirs):+.2f}"
-    return f"{gain} (p = {ttest_rel(ours, theirs).pvalue:.3f})" if len(ours) == len(theirs) > 1 else gain
+    p = p_of_differences([one - other for one, other in zip(ours, theirs, strict=False)])
+    return gain if p is None or len(ours) != len(theirs) else f"{gain} (p = {p:.3f})"
 
 
 if __name__ == "__main__":

@@ -69,11 +69,12 @@ def p_over_sentences(systems: Sequence[Result], controls: Sequence[Result], metr
 
 
 def p_over_seeds(systems: Sequence[Result], controls: Sequence[Result], metric: str = "bleu") -> float | None:
-    """Would other seeds differ on these sentences? A paired t-test, since a seed fixes the start and the batches.
+    """Would other seeds differ on these sentences? A paired t-test, since a seed fixes the start and the batches."""
+    return p_of_differences(gains(systems, controls, metric))
 
-    None if the differences do not vary, as with one seed.
-    """
-    differences = gains(systems, controls, metric)
+
+def p_of_differences(differences: Sequence[float]) -> float | None:
+    """A t-test against 0. None if they do not vary, as with one seed."""
     return float(ttest_1samp(differences, 0).pvalue) if max(differences) - min(differences) > 1e-9 else None
 
 
