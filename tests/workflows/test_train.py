@@ -19,7 +19,9 @@ from warm_commands import warm_commands
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.workflows.model_folder import ModelFolder
-from ccl_fairseq.workflows.train import job, running, scoring
+from ccl_fairseq.workflows.train import fairseq_kind, job, running, scoring
+from ccl_fairseq.workflows.train.choices import Choices
+from ccl_fairseq.workflows.train.pacing import Speed
 from ccl_fairseq.workflows.translate import Translator
 from ccl_fairseq.workflows.translate.ctranslate2_search import CTranslate2Search
 
@@ -205,3 +207,26 @@ def test_a_timed_run_saves_its_length_and_the_papers_method_gets_its_pilot(tmp_p
     updates = folder.read_record()["choices"]["updates"]
     assert history(folder.pilot)[-1]["num_updates"] == history(folder.run)[-1]["num_updates"] == updates
     assert history(folder.run)[-1]["settings"]["schedule"] == "gap" and not (folder.path / "trial").exists()
+
+
+@pytest.mark.gpu
+def test_a_gpu_trains_a_model_and_it_is_scored(tmp_path):
+    table = write_table(tmp_path / "pairs.tsv", PAIRS)
+    ccl("train", table, "-s", "en", "-t", "xx", *TOY, "--device", "cuda", "--updates", 30, "--out", tmp_path / "model")
+    folder = ModelFolder(tmp_path / "model")
+    assert folder.read_record()["scores"]["en-xx"]["test"]["chrf"] > 0
+    assert not checkpoint(folder.run)["cfg"]["common"]["cpu"]
+
+
+@pytest.mark.parametrize(("method", "trials"), [("staged", 2), ("rdrop", 1)])
+def test_a_staged_run_is_timed_on_all_its_stages_at_their_real_strength(method, trials, trained, monkeypatch):
+    folder, commands = trained[0], []
+
+    def time_fairseq(training, seconds):
+        commands.append(" ".join(training.flags()))
+        return Speed(start=1, update=0.1 * len(commands), validation=1, updates=20)
+
+    monkeypatch.setattr(fairseq_kind, "time_fairseq", time_fairseq)
+    choices = Choices(**folder.read_record()["choices"] | {"method": method, "minutes": 60, "updates": 10**4})
+    assert fairseq_kind.FairseqKind(None).measure_speed(folder, choices, 3).update == 0.1 * trials
+    assert ("--max-update 20 " in commands[-1] and "--ccl-swapped 0.3@0.35" in commands[-1]) == (method == "staged")

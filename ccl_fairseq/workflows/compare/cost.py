@@ -9,7 +9,7 @@ from typing import Any
 from ...files import write_text_atomically
 from ...files.json_values import read_json_object
 from ..model_folder import ModelFolder
-from ..train.kinds import Kind, speed_of_stages
+from ..train.kinds import Kind
 from ..train.pacing import TO_ITS_END, most_updates
 
 _TRIAL_SHARE, _TRIAL_SECONDS = 0.05, (5, 60)  # of a run's time; at least and at most
@@ -26,7 +26,8 @@ def equal_lengths(kind: Kind[Any], prepared: ModelFolder, choices: Any) -> dict[
     trial = replace(trial, updates=speeds["rdrop"].updates)  # the same batches
     speeds["baseline"] = kind.measure_speed(prepared, replace(trial, method="baseline"), TO_ITS_END)
     budget = min(limit, most * speeds["baseline"].update)
-    speeds["staged"] = speed_of_stages(kind, prepared, trial, budget / speeds["rdrop"].update / in_epoch)
+    staged = kind.with_stages_of(prepared, replace(trial, method="staged"), budget / speeds["rdrop"].update / in_epoch)
+    speeds["staged"] = kind.measure_speed(prepared, staged, TO_ITS_END)
     updates = {arm: max(1, round(budget / speed.update)) for arm, speed in speeds.items()}
     return {"seconds": round(budget, 3), "updates": updates | {"ccl": updates["rdrop"]}}
 

@@ -16,7 +16,7 @@ from . import running
 from .choices import OF_FAIRSEQ, Choices, Overrides
 from .command import Training
 from .hardware import Hardware
-from .pacing import Speed, time_fairseq, updates_per_epoch
+from .pacing import TO_ITS_END, Speed, time_fairseq, updates_per_epoch
 from .preparing import describe_text, prepare, tags_for
 from .search_settings import searches_to_choose
 from .splits import Splits
@@ -60,7 +60,14 @@ class FairseqKind:
         return updates_per_epoch(self._training(folder, choices).manifest["splits"]["train"], choices)
 
     def measure_speed(self, folder: ModelFolder, choices: Choices, seconds: float) -> Speed:
-        return time_fairseq(self._training(folder, choices), seconds)
+        training = self._training(folder, choices)
+        speed = time_fairseq(training, seconds)
+        if choices.method != "staged" or self.start or not choices.minutes or speed.updates >= training.updates:
+            return speed
+        # That was the first stage alone, and the others have another speed. So squeeze them all into as many updates.
+        epochs = min(training.updates, 60 * choices.minutes / speed.update) / self.updates_per_epoch(folder, choices)
+        squeezed = self.with_stages_of(folder, replace(choices, updates=speed.updates), epochs)
+        return time_fairseq(self._training(folder, squeezed), TO_ITS_END)
 
     def with_stages_of(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
         """Swaps and sampled subwords lengthen the sentences. The other parts cost the same at any strength."""

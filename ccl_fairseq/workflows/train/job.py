@@ -20,7 +20,7 @@ from .back_translation import back_translate, read_monolingual, reversed_splits
 from .base_model import BaseModel
 from .choices import Overrides, write_choices
 from .hardware import Hardware
-from .kinds import Kind, kind_for, speed_of_stages
+from .kinds import Kind, kind_for
 from .outcome import beam_warnings, corpus_in_words, scores_in_words, write_report
 from .pacing import fit, most_updates, trial_seconds
 from .running import LAST_CHECKPOINT
@@ -172,9 +172,6 @@ class Job:
         if choices.updates is not None or choices.minutes is None:
             return longest
         speed = self.kind.measure_speed(self.folder, longest, trial_seconds(60 * choices.minutes))
-        if choices.method == "staged" and self.start is None:  # its later stages have another speed than its first
-            epochs = min(longest.updates, 60 * choices.minutes / speed.update) / in_epoch
-            speed = speed_of_stages(self.kind, self.folder, replace(longest, updates=speed.updates), epochs)
         scored = self.kind.cost_of_scoring(self.folder, choices)
         return fit(choices, speed, time.monotonic() - self.started, longest.updates, scored)
 

@@ -1,7 +1,6 @@
 """The steps that differ between a model of fairseq's and a pretrained one."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -10,7 +9,7 @@ from ..model_folder import ModelFolder
 from .base_model import BaseModel
 from .choices import Overrides
 from .fairseq_kind import FairseqKind
-from .pacing import TO_ITS_END, Speed
+from .pacing import Speed
 from .running import Watcher
 from .splits import Splits
 
@@ -40,7 +39,7 @@ class Kind(Protocol[ItsChoices]):
     def updates_per_epoch(self, folder: ModelFolder, choices: ItsChoices) -> int: ...
 
     def measure_speed(self, folder: ModelFolder, choices: ItsChoices, seconds: float) -> Speed:
-        """On the run's first seconds."""
+        """The run's mean speed, from a trial of about so many seconds."""
 
     def with_stages_of(self, folder: ModelFolder, choices: ItsChoices, epochs: float) -> ItsChoices:
         """For a short trial whose updates are to cost what those of a staged run of that length do."""
@@ -72,8 +71,3 @@ def kind_for(start: ModelFolder | BaseModel | None, clips: Mapping[str, Clip]) -
     from .pretrained_kind import PretrainedKind  # imports the Trainer
 
     return PretrainedKind(start, clips)
-
-
-def speed_of_stages(kind: Kind[Any], folder: ModelFolder, trial: Any, epochs: float) -> Speed:
-    """The mean speed of a staged run of so many epochs, from all its stages squeezed into the trial's few updates."""
-    return kind.measure_speed(folder, kind.with_stages_of(folder, replace(trial, method="staged"), epochs), TO_ITS_END)
