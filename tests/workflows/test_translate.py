@@ -29,6 +29,7 @@ from ccl_fairseq.errors import CCLError
 from ccl_fairseq.workflows.export.finding import find_checkpoint
 from ccl_fairseq.workflows.export.loading import load_checkpoint
 from ccl_fairseq.workflows.export.vocabulary import Vocabulary
+from ccl_fairseq.workflows.translate import ctranslate2_search
 from ccl_fairseq.workflows.translate.fairseq_search import FairseqSearch
 
 
@@ -223,3 +224,10 @@ def test_a_recording_reaches_the_model_as_in_training(kind, model, mustc, reques
     assert first == ["", "", line] and long and lengths.max() <= 30
     assert float(lengths.sum()) == pytest.approx(70 + seconds, abs=0.2)
     assert "Input 2 names none.wav" in ccl_refusal("translate", ".", "a.wav", "none.wav")
+
+
+def test_a_gpu_without_ctranslate2s_library_gives_way_to_the_cpu_with_a_note(run, monkeypatch, capsys):
+    monkeypatch.setattr(ctranslate2_search.ctranslate2, "get_cuda_device_count", lambda: 1)
+    monkeypatch.setattr(ctranslate2_search, "_CUBLAS", "libmissing.so")
+    assert Translator(run).translate(["a dog"]) == Translator(run, device="cpu").translate(["a dog"])
+    assert capsys.readouterr().err.count("so it translates on the CPU") == 1

@@ -18,7 +18,8 @@ from .splits import HELD_OUT, Splits
 
 
 def open_translator(model: Path | str, direction: Direction, choices: Choices | TuningChoices) -> Translator:
-    search: dict[str, Any] = {"beam": choices.beam, "device": choices.device}
+    # A GPU that torch has trained on may be one that CTranslate2 cannot use.
+    search: dict[str, Any] = {"beam": choices.beam, "device": "auto" if choices.device == "cuda" else "cpu"}
     if isinstance(choices, Choices):
         search |= {"length_penalty": choices.length_penalty, "no_repeat": choices.no_repeat}
     return Translator(model, source=direction[0], target=direction[1], **search)

@@ -1,5 +1,6 @@
 """Beam search by CTranslate2."""
 
+import ctypes
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,10 +9,13 @@ from typing import Any
 
 import ctranslate2
 
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ..export.exported_folder import TextFacts
 from ..export.vocabulary import never_written
 from .subword_backend import Batch, Pieces
+
+# CTranslate2's wheels do not bring it, and torch's bring a later one.
+_CUBLAS = "libcublas.so.12"
 
 
 class CTranslate2Search:
@@ -36,7 +40,7 @@ def load_converted(runner: Any, folder: Path, device: str, batch_for_each_core: 
     """`runner` is CTranslate2's class for the model."""
     kind, _, index = device.partition(":")
     if kind == "auto":
-        kind = "cuda" if ctranslate2.get_cuda_device_count() else "cpu"
+        kind = "cuda" if _can_use_a_gpu() else "cpu"
     cores = _cores() if kind == "cpu" else 1
     workers, threads = (cores, 1) if batch_for_each_core else (1, cores)
     with explaining_faults(f"load the model on {kind}", kind):
@@ -50,6 +54,17 @@ def explaining_faults(action: str, device: str) -> Iterator[None]:
     except (RuntimeError, ValueError) as error:
         remedy = "pass --device cpu" if device == "cuda" else "export it again"
         raise CCLError(f"CTranslate2 cannot {action} ({error}); {remedy}.") from None
+
+
+def _can_use_a_gpu() -> bool:
+    if not ctranslate2.get_cuda_device_count():
+        return False
+    try:
+        ctypes.CDLL(_CUBLAS)
+    except OSError:
+        note(f"CTranslate2 needs CUDA 12's {_CUBLAS} for a GPU and does not find it, so it translates on the CPU.")
+        return False
+    return True
 
 
 def _cores() -> int:
