@@ -31,7 +31,7 @@ def checks(data: Path, device: str) -> list[Check]:
     update = f"scripts/benchmark_update.py {shlex.quote(str(data))} --device {device} --model iwslt --precision bf16"
     arms = "--arms fairseq-rdrop ccl_rdrop triton-kernel single-view --updates 30 --rounds 1"
     return [
-        Check("Tests", "-m pytest -m gpu --quiet --numprocesses 4 --tb=short", 270),
+        Check("Tests", "-m pytest -m gpu --quiet --numprocesses auto --maxprocesses 8 --tb=short", 270),
         Check("Loss, iwslt, bf16", f"{loss} iwslt", 60),
         Check("Loss, llama3, bf16", f"{loss} llama3", 70),
         Check("Update, iwslt, bf16", f"{update} {arms}", 160),

@@ -246,3 +246,11 @@ def test_a_published_model_is_told_its_languages_and_loses_no_line(published):
     lines = ["* * *", "the dog runs. " * 30, "a 😀"]
     copied, long, with_symbol = Translator(published("marian"), beam=1).translate(lines)
     assert copied == lines[0] and long and with_symbol.endswith("😀")
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("no_report")
+def test_a_gpu_tunes_a_translator(published):
+    command = ["train", *corpus_of(PAIRS), "-s", "en", "-t", "de", "--from", published("m2m100"), *BY_HEART]
+    ccl(*command, "--device", "cuda", "--out", "m")
+    assert Translator("m", beam=1, device="cuda").translate(SOURCES) == TARGETS

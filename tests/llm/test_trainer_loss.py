@@ -139,3 +139,13 @@ def test_an_example_without_targets_adds_nothing(tmp_path, caplog):
     assert_same_weights(with_empty, without)
     assert logged(with_empty, "train_cl") == pytest.approx(logged(without, "train_cl"), rel=1e-4)
     assert "1 training examples have no target token" in caplog.text
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["llama", "t5"])
+@pytest.mark.parametrize(("precision", "tolerance"), [({}, 1e-4), ({"bf16": True}, 0.02)], ids=["fp32", "bf16"])
+def test_a_gpu_trains_as_a_cpu_does(kind, precision, tolerance, tmp_path):
+    settings = {"max_steps": 4, "ccl_duration": 4, "ccl_prescore": "yes", "learning_rate": 0.01}
+    cpu = trained(tmp_path / "cpu", steady(kind), **settings)
+    gpu = trained(tmp_path / "gpu", steady(kind), use_cpu=False, **settings, **precision)
+    assert gpu.model.device.type == "cuda" and logged(gpu, "loss") == pytest.approx(logged(cpu, "loss"), rel=tolerance)
