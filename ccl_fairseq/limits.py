@@ -11,7 +11,7 @@ MAX_LINES_ABOVE_HEADER = 20
 MAX_PAIRS_IN_MEMORY = 20_000_000
 
 # Phrases are swapped in a corpus that each process aligns and holds. IWSLT14 has 4 million subwords a side.
-MAX_SUBWORDS_TO_ALIGN = 20_000_000
+MAX_SUBWORDS_TO_ALIGN = 40_000_000  # of both sides together
 
 # A JSON file is parsed from memory. Alpaca's 52,000 records take 23 MB.
 MAX_JSON_BYTES = 2_000_000_000

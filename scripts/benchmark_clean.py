@@ -1,4 +1,4 @@
-"""Misalign a seeded share of a corpus, run `ccl clean` on it, and report precision and recall.
+"""Misalign a seeded share of a corpus, run `ccl clean` or the test of --ccl-drop-implausible on it, and score that.
 
 Flags that this script does not know go to `ccl clean`. With --share 0 it shows what is found in the corpus as it is.
 """
@@ -10,11 +10,19 @@ import random
 import resource
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
+from fairseq.data.indexed_dataset import MMapIndexedDataset
+
+from ccl_fairseq.data.folder import rows_in_corpus
+from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.pairs import read_pairs
+from ccl_fairseq.data.prepare_text import prepare_text
+from ccl_fairseq.data.sentences import joined
 from ccl_fairseq.files import write_text_atomically
+from ccl_fairseq.tasks.implausible import Sieve
 
 PARTS = 10
 
@@ -26,6 +34,29 @@ def misalign(targets: list[str], share: float, seed: int) -> list[str]:
     return [targets[donors.get(row, row)] for row in range(len(targets))]
 
 
+def by_ccl_clean(out: Path, langs: tuple[str, str], flags: list[str]) -> tuple[set[int], float]:
+    """The rows that are called misaligned, and the processor's seconds."""
+    command = ["clean", out / "given", "-s", langs[0], "-t", langs[1], "--out", out / "clean", *flags]
+    if status := subprocess.run([sys.executable, "-m", "ccl_fairseq", *map(str, command)], check=False).returncode:
+        raise SystemExit(status)
+    with (out / "clean.removed.tsv").open(encoding="utf-8", newline="") as file:
+        rows = csv.DictReader(file, dialect="excel-tab")
+        found = {int(row["line"]) - 1 for row in rows if row["reason"] == "misaligned"}
+    return found, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def by_words(out: Path, langs: tuple[str, str], subwords: int) -> tuple[set[int], float]:
+    """The same, without the time that preparing the text takes."""
+    folder = out / f"bin-{subwords}"
+    if not folder.exists():
+        prepare_text(dict.fromkeys(("train", "valid"), out / "given"), folder, TextOptions(*langs, subwords))
+    datasets = [MMapIndexedDataset(str(folder / f"train.{'-'.join(langs)}.{lang}")) for lang in langs]
+    start = time.process_time()
+    kept = Sieve([joined([each[row].numpy()[:-1] for row in range(len(each))]) for each in datasets]).kept
+    rows = rows_in_corpus(folder, "train", len(kept))[1]
+    return {row for row, is_kept in zip(rows, kept, strict=True) if not is_kept}, time.process_time() - start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("corpus")
@@ -35,6 +66,7 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=0.1, help="of the pairs, to misalign")
     parser.add_argument("--draw", type=int, default=1, help="the seed that chooses them")
     parser.add_argument("--pairs", type=int, help="use only so many, from the start")
+    parser.add_argument("--by-words", type=int, metavar="SUBWORDS", help="use --ccl-drop-implausible's test")
     args, flags = parser.parse_known_args()
 
     langs = (args.source_lang, args.target_lang)
@@ -44,15 +76,11 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     for lang, side in zip(langs, ([pair.source for pair in pairs], targets), strict=True):
         write_text_atomically(args.out / f"given.{lang}", "".join(f"{text}\n" for text in side))
-    command = ["clean", args.out / "given", "-s", langs[0], "-t", langs[1], "--out", args.out / "clean", *flags]
-    if status := subprocess.run([sys.executable, "-m", "ccl_fairseq", *map(str, command)], check=False).returncode:
-        raise SystemExit(status)
-
-    with (args.out / "clean.removed.tsv").open(encoding="utf-8", newline="") as file:
-        rows = csv.DictReader(file, dialect="excel-tab")
-        found = {int(row["line"]) - 1 for row in rows if row["reason"] == "misaligned"}
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"\n{len(found):,} of {len(pairs):,} pairs called misaligned, in {usage.ru_utime + usage.ru_stime:.0f} CPU s")
+    if args.by_words:
+        found, seconds = by_words(args.out, langs, args.by_words)
+    else:
+        found, seconds = by_ccl_clean(args.out, langs, flags)
+    print(f"\n{len(found):,} of {len(pairs):,} pairs called misaligned, in {seconds:.0f} CPU s")
     by_part = Counter(row * PARTS // len(pairs) for row in found)
     print("In each tenth of the file:", *(by_part[part] for part in range(PARTS)))
     if spoiled:

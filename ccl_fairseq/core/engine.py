@@ -16,7 +16,6 @@ from .host import Host, Setup
 from .loss import SentenceLosses
 from .measures import FixedMeasure, make_measure
 from .plan import make_plan, warn_of_idle_stages
-from .plausibility import Sieve
 from .probe import mean_cl, warn_of_unequal_lengths
 from .progress import Progress, check_format
 from .settings import CCLSettings
@@ -59,9 +58,6 @@ class Engine:
         self.num_updates: int = saved["num_updates"] if saved else 0
         self.curriculum = self._resumed_curriculum(saved) if saved else self._new_curriculum()
         self.stages = self._resumed_stages(saved) if saved else self._new_stages()
-        self.sieve: Sieve | None = None
-        if self.stages.drop_implausible and self.stages.updates:
-            self.sieve = Sieve(setup.sentences, self.stages.updates, self._device, saved and saved["sieve"])
         # It has been trained in, and its end has not been acted on.
         self._open_epoch: int | None = saved.get("open_epoch") if saved else None
         self._prescore_pending = saved.get("prescore_pending", False) if saved else self.curriculum.plan.prescore
@@ -86,8 +82,6 @@ class Engine:
         for name, off in HOST_NOISES.items():
             if getattr(plan, name) != off and (obstacle := self._setup.obstacle_to(name)):
                 raise CCLError(f"The plan sets {name}, which cannot be done here: {obstacle}.")
-        if self.sieve is not None:
-            plan.weights = plan.weights * self.sieve.kept[ids]
         return plan
 
     def record(self, plan: BatchPlan, losses: SentenceLosses) -> None:
@@ -104,8 +98,6 @@ class Engine:
         """
         self.num_updates += 1
         self._open_epoch = epoch
-        if self.sieve is not None and self.sieve.is_due(self.num_updates):
-            self.sieve.update(self._host.source_gains(self.num_updates), self._setup.group)
         if self._setup.group is not None and may_save:
             self.curriculum.merge()
         if epoch_ended or self.curriculum.plan.is_due(self.num_updates):
@@ -145,7 +137,7 @@ class Engine:
         """Tensors, numbers and strings only. Save it with the model, and give it back as `saved`."""
         own: dict[str, Any] = {"open_epoch": self._open_epoch, "prescore_pending": self._prescore_pending}
         if self.stages:
-            own |= {"stages": self.stages.state_dict(), "sieve": self.sieve and self.sieve.state_dict()}
+            own["stages"] = self.stages.state_dict()
         return {**self._progress.state_dict(self.num_updates), **own}
 
     def _new_curriculum(self) -> Curriculum:

@@ -86,10 +86,6 @@ class Host(Corpus, Protocol):
         """The same of the validation set, or None if there is none. The scores may come lazily."""
         return None
 
-    def source_gains(self, turn: int) -> Iterable[tuple[Tensor, Tensor]]:
-        """For --ccl-drop-implausible: the ids and `Sieve` gains of this rank's batches. `turn` varies the others."""
-        raise CCLError("--ccl-drop-implausible scores the training set; give the engine a host with source_gains.")
-
     def mean_target_lengths(self) -> tuple[float, float] | None:
         """In training and in validation, so that a gap which only length makes is warned of."""
         return None

@@ -153,7 +153,7 @@ class CCLSettings:
         kw_only=True,
     )
     ccl_drop_implausible: bool = setting(
-        False, "for a noisy corpus: leave out the pairs whose source does not help to predict the target", kw_only=True
+        False, "for a noisy corpus: leave out the pairs whose two sides do not predict each other's words", kw_only=True
     )
 
     def curve(self, name: str) -> Curve | None:

@@ -62,7 +62,7 @@ class Stages:
         saved["drop_implausible"] = self.drop_implausible
         for name, value in {"recipe": settings.ccl_recipe, **_given(settings)}.items():
             if (value or None) != (saved.get(name) or None) and (
-                name == "recipe" or value is not None or not self.recipe
+                name in ("recipe", "drop_implausible") or value is not None or not self.recipe
             ):
                 raise CCLError(
                     f"The checkpoint's run has {flag('ccl_' + name)} {saved.get(name) or 'unset'} and this command "
@@ -79,7 +79,7 @@ def make_stages(
         if obstacle := _obstacle(name, value, obstacle_to):
             raise CCLError(f"{flag('ccl_' + name)} cannot be used here: {obstacle}; drop that flag.")
     changes = any(len(value.values) > 1 for value in parts.values() if isinstance(value, Curve))
-    if length.total is None and (changes or settings.ccl_recipe or settings.ccl_drop_implausible):
+    if length.total is None and (changes or settings.ccl_recipe):
         raise CCLError("The stages are shares of the run, so they need its length; set --max-update or --max-epoch.")
     if settings.ccl_recipe is not None:
         assert length.total is not None

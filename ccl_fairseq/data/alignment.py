@@ -1,12 +1,14 @@
 """Which subwords of a source translate which of its target, learned from the pairs alone and with no random draw."""
 
+import math
+
 import numpy as np
 
 from .sentences import Array, Sentences, places_in_runs
 
 _ROUNDS = 6
 _DIAGONAL = 4  # how strongly a link is expected at the same share of both sentences, as in Dyer et al. (2013)
-_UNLINKED = 1e-4  # the weight of translating nothing
+UNLINKED = 1e-4  # the weight of translating nothing
 _LEAST_CHANCE = 0.4
 
 
@@ -21,7 +23,7 @@ def links(source: Sentences, target: Sentences) -> tuple[Array, Array]:
         >>> links((pairs.ravel(), lengths), (pairs[:, ::-1].ravel(), lengths))[1][:4]
         array([1, 0, 3, 2])
     """
-    rows, columns, prior = _cells(source[1], target[1])
+    rows, columns, prior = cells(source[1], target[1])
     types = int(target[0].max(initial=0)) + 1
     entries, entry = np.unique(source[0][rows].astype(np.int64) * types + target[0][columns], return_inverse=True)
     # Each direction has the type that an entry is conditioned on, and the token that it explains.
@@ -32,7 +34,7 @@ def links(source: Sentences, target: Sentences) -> tuple[Array, Array]:
         chances = np.ones(len(entry))
         for (_, token), table, near in zip(directions, tables, priors, strict=True):
             weights = table[entry] * near
-            chances *= weights / (np.bincount(token, weights) + _UNLINKED)[token]
+            chances *= weights / (np.bincount(token, weights) + UNLINKED)[token]
         np.sqrt(chances, out=chances)
         counts = np.bincount(entry, chances)
         # The 1 keeps a rare word from explaining all of its sentence.
@@ -40,7 +42,7 @@ def links(source: Sentences, target: Sentences) -> tuple[Array, Array]:
     return rows[chances > _LEAST_CHANCE], columns[chances > _LEAST_CHANCE]
 
 
-def _cells(source_lengths: Array, target_lengths: Array) -> tuple[Array, Array, Array]:
+def cells(source_lengths: Array, target_lengths: Array) -> tuple[Array, Array, Array]:
     """Every source token with every target token of its pair, and how near the diagonal they lie."""
     pair, cell = places_in_runs(source_lengths * target_lengths)
     row, column = np.divmod(cell, target_lengths[pair])
@@ -48,3 +50,9 @@ def _cells(source_lengths: Array, target_lengths: Array) -> tuple[Array, Array, 
     row += (source_lengths.cumsum() - source_lengths)[pair]
     column += (target_lengths.cumsum() - target_lengths)[pair]
     return row, column, prior
+
+
+def in_parts(source_lengths: Array, target_lengths: Array, most_cells: int) -> list[Array]:
+    """The pairs of each part, from all over a corpus, which may be sorted."""
+    parts = max(1, min(len(source_lengths), math.ceil(source_lengths @ target_lengths / most_cells)))
+    return [np.arange(part, len(source_lengths), parts) for part in range(parts)]

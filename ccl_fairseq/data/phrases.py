@@ -1,15 +1,14 @@
 """A corpus's phrase pairs: the shortest runs of whole words that translate each other and nothing else."""
 
-import math
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .alignment import links
+from .alignment import in_parts, links
 from .merges import GOES_ON, WORD_START
-from .sentences import Array, Sentences, ranges
+from .sentences import Array, Sentences, places_of
 
 MOST_WORDS = 3
 # The parts of a larger corpus are aligned each by itself, which bounds the memory. One holds 12,000 captions.
@@ -39,11 +38,9 @@ def word_starts(sentences: Sentences, symbols: Sequence[str]) -> Array:
 
 def find_phrases(sides: Sequence[Sentences], starts: Sequence[Array]) -> Phrases:
     """From the sources and the targets, without their end symbols, and the `word_starts` of each."""
-    (_, source_lengths), (_, target_lengths) = sides
-    parts, found = max(1, math.ceil(source_lengths @ target_lengths / CELLS_AT_ONCE)), []
-    for part in range(parts):
-        pairs = np.arange(part, len(source_lengths), parts)  # from all over a corpus, which may be sorted
-        places = [ranges((lengths.cumsum() - lengths)[pairs], lengths[pairs]) for _, lengths in sides]
+    found = []
+    for pairs in in_parts(sides[0][1], sides[1][1], CELLS_AT_ONCE):
+        places = [places_of(lengths, pairs) for _, lengths in sides]
         own = [(tokens[place], lengths[pairs]) for (tokens, lengths), place in zip(sides, places, strict=True)]
         phrases = _of_part(own, [each[place] for each, place in zip(starts, places, strict=True)])
         found.append(phrases._replace(pairs=pairs[phrases.pairs]))

@@ -1,5 +1,6 @@
 """Sentences as flat arrays, so that numpy can work on all of them at once."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,10 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Sentences = tuple[Array, Array]  # the tokens end to end, and the lengths
+
+
+def joined(rows: Sequence[Array]) -> Sentences:
+    return np.concatenate(rows), np.array([len(row) for row in rows])
 
 
 def places_in_runs(lengths: Array) -> tuple[Array, Array]:
@@ -24,3 +29,12 @@ def ranges(starts: Array, lengths: Array) -> Array:
     """The whole numbers from each start on, end to end."""
     run, place = places_in_runs(lengths)
     return starts[run] + place
+
+
+def places_of(lengths: Array, rows: Array) -> Array:
+    """Of those sentences' tokens, among all the tokens."""
+    return ranges((lengths.cumsum() - lengths)[rows], lengths[rows])
+
+
+def picked(sentences: Sentences, rows: Array) -> Sentences:
+    return sentences[0][places_of(sentences[1], rows)], sentences[1][rows]

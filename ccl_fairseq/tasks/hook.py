@@ -75,7 +75,7 @@ class CurriculumHook(_Task):
         """Why a part of the stages, such as "reversed", cannot be done. None if it can."""
         if part == "swapped":
             return "only text under --task ccl_translation has it"
-        if part in ("reversed", "subword_dropout"):
+        if part in ("reversed", "subword_dropout", "drop_implausible"):
             return "only text under --task ccl_translation or ccl_multimodal_translation has it"
         return "the model has no embed_tokens" if part == "cutoff" and not token_embeddings(self._ccl_model) else None
 

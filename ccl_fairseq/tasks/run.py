@@ -17,20 +17,15 @@ from ..core.batch_plan import BatchPlan
 from ..core.engine import Engine
 from ..core.history import VALIDATION_SCORES
 from ..core.host import Scores, Setup
-from ..core.plausibility import Sieve
 from ..core.progress import check_state
 from ..criterions import ConsistencyCriterion
-from ..data.folder import rows_in_corpus
 from ..datasets.checks import check_ids, mean_target_length
 from ..errors import CCLError
-from ..files import write_text_atomically
 from ..kernels.sorting import FastSorter
 from .host import STATE_KEY, Host
 from .scoring import Scorer
 
 logger = logging.getLogger(__name__)
-
-IMPLAUSIBLE = "ccl_implausible.tsv"
 
 
 class Run(engine_host.Host):
@@ -65,6 +60,8 @@ class Run(engine_host.Host):
         saved = self._checked(host.saved_state(device), num_updates) if num_updates else None
         self.engine = Engine(criterion.settings, setup, self, saved)
         self.curriculum = self.engine.curriculum
+        if self.engine.stages.drop_implausible and setup.folder is not None:
+            task.sieve.write_list(Path(setup.folder), host.data_folder)
         reach = self.engine.stages.average
         self._average = RunningAverage(model, reach, saved and saved["average"]) if reach else None
         if self.curriculum.plan.t_max is not None:
@@ -80,12 +77,6 @@ class Run(engine_host.Host):
 
     def planned(self, sample: dict[str, Any], is_dummy: bool) -> tuple[dict[str, Any], BatchPlan]:
         """The batch as it is to be trained on, and its plan."""
-        sieve, dataset = self.engine.sieve, self._batches.dataset
-        if sieve is not None and not is_dummy and not sample["net_input"]["src_tokens"].is_floating_point():
-            # Their weight is 0, so their cost can be saved. Speech would have to be read again.
-            kept = sample["id"][sieve.kept[sample["id"]]].tolist()
-            if 0 < len(kept) < len(sample["id"]):
-                sample = self._scorer.sample(dataset, kept)
         # A dummy batch has real ids, and they may be the validation set's.
         plan = self.engine.plan(torch.zeros_like(sample["id"]) if is_dummy else sample["id"])
         if is_dummy:
@@ -97,8 +88,6 @@ class Run(engine_host.Host):
             self._average.update(self.engine.num_updates + 1)
         may_save = self._host.may_save_unvalidated(self.engine.num_updates + 1)
         self.engine.after_update(self._batches.epoch, self._batches.end_of_epoch(), may_save)
-        if self.engine.sieve is not None and self.engine.sieve.is_due(self.engine.num_updates) and self._host.rank == 0:
-            self._list_implausible(self.engine.sieve)
         for key, value in self.engine.logged_values().items():
             metrics.log_scalar(key, value, weight=0, priority=350, round=4)
 
@@ -123,9 +112,6 @@ class Run(engine_host.Host):
         self._average.show()  # in place, so the model's state that fairseq has just taken holds it too
         return {**self.engine.state_dict(), **self._view, "average": self._average.state_dict()}
 
-    def source_gains(self, turn: int) -> Iterator[tuple[Tensor, Tensor]]:
-        return self._scorer.source_gains(self._batches.dataset, self._batches.frozen_batches, turn)
-
     def score_training_set(self) -> Scores:
         return self._scorer.score(self._batches.dataset, self._batches.frozen_batches)
 
@@ -149,17 +135,6 @@ class Run(engine_host.Host):
 
     def is_last_epoch(self, epoch: int) -> bool:
         return self._host.is_at_limit(0, epoch)
-
-    def _list_implausible(self, sieve: Sieve) -> None:
-        _, places = rows_in_corpus(self._host.data_folder, "train", len(sieve.kept))
-        ids = (~sieve.kept).nonzero()[:, 0]
-        rows = (
-            f"1\t{places[id] + 1}\t{gain:.3f}\n"
-            for id, gain in zip(ids.tolist(), sieve.gains[ids].tolist(), strict=True)
-        )
-        write_text_atomically(
-            Path(self._host.cfg.checkpoint.save_dir, IMPLAUSIBLE), "".join(["format\tline\tgain\n", *rows])
-        )
 
     def _checked(self, state: dict[str, Any] | None, num_updates: int) -> dict[str, Any]:
         remedy = "start a new run from its model with --finetune-from-model and a new --save-dir"

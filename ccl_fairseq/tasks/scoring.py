@@ -22,7 +22,10 @@ def probe_batch(model: nn.Module, criterion: ConsistencyCriterion, sample: dict[
 
 
 def source_gains(model: nn.Module, criterion: ConsistencyCriterion, sample: dict[str, Any], turn: int) -> Tensor:
-    """The gains of `Sieve`, against another source of the batch. NaN where that one has the same source or target."""
+    """How much lower each target's NLL is, for each token, under its own source than under another of the batch.
+
+    NaN where that one has the same source or target.
+    """
     inputs, target = sample["net_input"], sample["target"]
     shift = 1 + turn % max(1, len(target) - 1)
     others = {

@@ -17,7 +17,7 @@ from ..data.folder import read_manifest
 from ..data.merges import read_subword_dropout
 from ..data.phrase_swaps import PhraseSwaps
 from ..data.phrases import find_phrases, word_starts
-from ..data.sentences import Array, Sentences
+from ..data.sentences import Array, Sentences, joined
 from ..data.subword_dropout import SubwordDropout
 from ..limits import MAX_SUBWORDS_TO_ALIGN
 
@@ -41,12 +41,20 @@ class TextStages:
             return "the two languages have different dictionaries"
         return self._tags_in_the_way()
 
+    def obstacle_to_aligning(self) -> str | None:
+        pairs = self._training_set
+        if not hasattr(pairs, "tgt_sizes"):
+            return "the training set is not one of sentence pairs"
+        if (pairs.src_sizes - 1).sum() + (pairs.tgt_sizes - 1).sum() > MAX_SUBWORDS_TO_ALIGN:
+            return f"the corpus has over {MAX_SUBWORDS_TO_ALIGN:,} subwords, which is too many to align"
+        return None
+
     def obstacle_to_swapping(self) -> str | None:
-        if not isinstance(pairs := self._training_set, LanguagePairDataset):
+        if not isinstance(self._training_set, LanguagePairDataset):
             return "the training set is not a plain LanguagePairDataset"
-        if max(pairs.src_sizes.sum(), pairs.tgt_sizes.sum()) > MAX_SUBWORDS_TO_ALIGN:
-            return f"a side of the corpus has over {MAX_SUBWORDS_TO_ALIGN:,} subwords, which is too many to align"
-        return "the batches carry alignments of their own" if self._cfg.load_alignments else self._tags_in_the_way()
+        if self._cfg.load_alignments:
+            return "the batches carry alignments of their own"
+        return self._tags_in_the_way() or self.obstacle_to_aligning()
 
     def staged(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
         random, device = _seeded_by_torch(), sample["target"].device
@@ -81,6 +89,13 @@ class TextStages:
         )
         return self._padded(drawn, self._cfg.left_pad_source, sources.device)
 
+    def training_sides(self) -> list[Sentences]:
+        """The sources and the targets, without their end symbols."""
+        pairs = self._training_set
+        items = (pairs[index] for index in range(len(pairs)))
+        rows = [[item[side].numpy()[:-1].astype(np.int32) for side in ("source", "target")] for item in items]
+        return [joined(side) for side in zip(*rows, strict=True)]
+
     def _tags_in_the_way(self) -> str | None:
         manifest = read_manifest(self._folder) or {}
         is_tagged = manifest.get("tags") or manifest.get("source_prefix")
@@ -93,10 +108,10 @@ class TextStages:
     @functools.cached_property
     def _swaps(self) -> PhraseSwaps:
         """Every rank, and a run that resumes, finds the same phrases again."""
-        pairs = self._training_set
-        items = (pairs[index] for index in range(len(pairs)))
-        rows = [[item[side].numpy()[:-1].astype(np.int32) for side in ("source", "target")] for item in items]
-        sides = [(np.concatenate(side), np.array([len(row) for row in side])) for side in zip(*rows, strict=True)]
+        pairs, sides = self._training_set, self.training_sides()
+        if self._task.sieve is not None:  # a wrong pair's phrases are rare ones, and so would be drawn the most
+            kept = self._task.sieve.kept
+            sides = [(tokens[kept.repeat(lengths)], lengths * kept) for tokens, lengths in sides]
         starts = [word_starts(sides[0], pairs.src_dict.symbols), word_starts(sides[1], pairs.tgt_dict.symbols)]
         phrases = find_phrases(sides, starts)
         swaps, share = PhraseSwaps(sides, phrases), phrases.lengths[1].sum() / max(1, len(sides[1][0]))

@@ -17,6 +17,7 @@ from ..data.cipher_views import find_views
 from ..datasets.cipher import CipherDataset
 from ..errors import CCLError, exit_on_error
 from .hook import CurriculumHook
+from .implausible import Sieve
 from .text_stages import TextStages
 
 
@@ -36,7 +37,23 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
         if self._ccl_enciphers:
             self.datasets[split] = self.with_cipher_views(split, self.datasets[split])
 
+    @exit_on_error()
+    def filter_indices_by_size(self, indices: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        indices = super().filter_indices_by_size(indices, dataset, *args, **kwargs)
+        is_training_set = self._ccl_criterion is not None and dataset is self.datasets.get(self._ccl_host.train_subset)
+        return indices[self.sieve.kept[indices]] if is_training_set and self.sieve else indices
+
+    @functools.cached_property
+    def sieve(self) -> Sieve | None:
+        """Under --ccl-drop-implausible. The stages refuse that flag where it cannot apply."""
+        criterion = self._ccl_criterion
+        is_asked = isinstance(criterion, ConsistencyCriterion) and criterion.settings.ccl_drop_implausible
+        can_apply = is_asked and not self.obstacle_to_stage("drop_implausible")
+        return Sieve(self._ccl_text.training_sides()) if can_apply else None
+
     def obstacle_to_stage(self, part: str) -> str | None:
+        if part == "drop_implausible":
+            return self._ccl_text.obstacle_to_aligning()
         if part == "swapped":
             return "the phrases have no ciphertexts" if self._ccl_enciphers else self._ccl_text.obstacle_to_swapping()
         if part == "reversed":

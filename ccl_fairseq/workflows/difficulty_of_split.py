@@ -112,7 +112,7 @@ def _give_two_views(cfg: Any, criterion: str | None) -> None:
     check_choice("criterion", criterion, ours)
     known = {option.name for option in fields(CRITERION_DATACLASS_REGISTRY[criterion])}
     known -= {"ccl_schedule", "ccl_t_max", "ccl_difficulty"}  # scoring needs no plugin of the curriculum's
-    known -= {"ccl_views"}
+    known -= {"ccl_views", "ccl_drop_implausible"}
     if criterion != own_criterion:
         known -= {"ccl_view", "ccl_strength"}
     with open_dict(cfg):

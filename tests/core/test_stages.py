@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from ccl_fairseq.core import BatchPlan, CCLSettings, Engine, Host, RunLength, Schedule, Setup, register_schedule
+from ccl_fairseq.core import BatchPlan, CCLSettings, Engine, RunLength, Schedule, Setup, register_schedule
 from ccl_fairseq.core.average import RunningAverage
 from ccl_fairseq.core.curves import Curve
 from ccl_fairseq.core.noise import cutoff_rates, cutting_off, scaled_dropout
@@ -104,6 +104,8 @@ def test_resuming_keeps_the_stages_and_refuses_others():
     for other in ({"schedule": "off"}, {"recipe": "staged", "cutoff": "0.1"}, {"recipe": "staged", "views": "2,1@0.5"}):
         with pytest.raises(CCLError, match="resume with the run's own flags"):
             engine_of(saved=saved, **other)
+    with pytest.raises(CCLError, match="--ccl-drop-implausible True"):  # the batches would be others
+        engine_of(saved=engine_of(recipe="staged", drop_implausible=True).state_dict(), recipe="staged")
     with pytest.raises(CCLError, match="--ccl-average unset"):
         engine_of(saved=engine_of().state_dict(), average=0.1)
 
@@ -118,23 +120,6 @@ def test_a_schedule_may_set_a_noise_that_the_host_has():
     assert engine_of(schedule="doubling", cutoff="0.2").plan(IDS).cutoff == 0.5
     with pytest.raises(CCLError, match="cutoff, which cannot be done here"):
         engine_of(schedule="doubling", obstacle="why").plan(IDS)
-
-
-@pytest.mark.parametrize(
-    ("gains", "kept"),
-    [([2, 2, 0.1, 3, -1, torch.nan, 1.5, 2], [1, 1, 0, 1, 0, 1, 1, 1]), ([0.1] * 4 + [-0.1] * 4, [1] * 8)],
-    ids=["misaligned", "untrained"],
-)
-def test_pairs_that_gain_nothing_are_left_out(gains, kept):
-    class Gains(Host):
-        def source_gains(self, turn):
-            yield IDS, torch.tensor(gains)
-
-    engine = engine_of(host=Gains(), schedule="off", drop_implausible=True)
-    for _ in range(30):
-        engine.after_update(1, epoch_ended=False)
-    resumed = engine_of(saved=engine.state_dict(), schedule="off", drop_implausible=True)
-    assert engine.plan(IDS).weights.tolist() == resumed.plan(IDS).weights.tolist() == kept
 
 
 def test_cutoff_zeroes_each_row_at_its_rate_and_spares_special_tokens():

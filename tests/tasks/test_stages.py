@@ -1,11 +1,14 @@
 """The stages, through fairseq."""
 
+import random
+
 import pytest
 import torch
 from fairseq.tasks.translation import TranslationConfig
 from fairseq_runs import (
     ANY_TINY,
     PLUGIN,
+    TINY,
     assert_same_run,
     checkpoint,
     history,
@@ -18,11 +21,13 @@ from image_runs import TINY_WITH_IMAGES, with_images
 from speech_runs import FRAMEMASK, S2T
 
 from ccl_fairseq.core import BatchPlan
+from ccl_fairseq.data.options import TextOptions
+from ccl_fairseq.data.prepare_text import prepare_text
 from ccl_fairseq.tasks import CCLTranslationTask
 
 EVERY_PART = [
     *("--ccl-recipe", "staged", "--ccl-views", "1,2@0.2", "--ccl-view", "segmentation", "--ccl-cutoff", "0.1,0@1"),
-    *("--ccl-dropout-scale", "0.5,1@1", "--ccl-average", 0.3, "--ccl-drop-implausible", "--optimizer", "ccl_muon"),
+    *("--ccl-dropout-scale", "0.5,1@1", "--ccl-average", 0.3, "--optimizer", "ccl_muon"),
     *("--ccl-swapped", 0.3, "--ccl-reversed", "0.5,0@1", "--ccl-subword-dropout", 0.1),
 ]
 
@@ -80,17 +85,20 @@ def test_the_average_is_what_is_validated_and_saved_and_it_leaves_training_alone
     )
 
 
-def test_implausible_pairs_are_listed_and_cost_nothing(data, tmp_path):
-    source = """
-from ccl_fairseq.tasks.run import Run
-import torch
-Run.source_gains = lambda run, turn: [(torch.arange(102), 2.0 * (torch.arange(102) % 3 > 0))]
-"""
-    (tmp_path / "gains.py").write_text(source)
-    flags = ["--ccl-drop-implausible", "--ccl-schedule", "off", "--ccl-plugin", tmp_path / "gains.py", "--max-epoch", 2]
-    sentences = train(data, tmp_path, *flags).ok().column("train_inner", "bsz")
-    listed = [line.split("\t") for line in (tmp_path / "ccl_implausible.tsv").read_text().splitlines()[1:]]
-    assert [int(line) for _, line, _ in listed] == list(range(1, 103, 3)) and sum(sentences[7:]) == 102 - len(listed)
+def test_implausible_pairs_are_listed_and_in_no_batch_on_any_rank_or_after_a_resume(tmp_path):
+    draw, words = random.Random(0), [a + b for a in "bcdfghjklm" for b in "aeiouy"]
+    sources = [" ".join(draw.choices(words, k=10)) for _ in range(400)]
+    targets = [sources[(row + 10) % 400 if row % 10 == 0 else row].upper() for row in range(400)]
+    for lang, lines in (("en", sources), ("xx", targets)):
+        (tmp_path / f"text.{lang}").write_text("\n".join(lines))
+    prepare_text(dict.fromkeys(("train", "valid"), tmp_path / "text"), tmp_path / "bin", TextOptions("en", "xx", 180))
+    flags = ["--ccl-drop-implausible", "--ccl-swapped", 0.3, "--batch-size", 40, "--max-epoch", 2]
+    result, _ = train_both(tmp_path / "bin", tmp_path / "whole", *flags)
+    listed = [line.split("\t") for line in (tmp_path / "whole" / "ccl_implausible.tsv").read_text().splitlines()[1:]]
+    assert [int(line) for _, line, _ in listed] == list(range(1, 401, 10))
+    assert sum(result.column("train_inner", "bsz")) == 2 * 360
+    train_both(tmp_path / "bin", tmp_path / "broken", *flags, "--restore-file", tmp_path / "whole" / "checkpoint1.pt")
+    assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 
 def test_simcut_needs_no_dropout_and_an_rnn_takes_the_stages(data, tmp_path):
@@ -104,9 +112,22 @@ def test_simcut_needs_no_dropout_and_an_rnn_takes_the_stages(data, tmp_path):
 
 
 def test_speech_and_images_get_the_parts_that_apply(filterbanks, illustrated, tmp_path):
-    flags = ["--ccl-recipe", "staged", "--ccl-drop-implausible", "--max-update", 2]
+    flags = ["--ccl-recipe", "staged", "--max-update", 2]
+    refused = train(filterbanks, tmp_path, *flags, "--ccl-drop-implausible", method=FRAMEMASK, model=S2T)
+    assert "--ccl-drop-implausible cannot be used here: only text" in refused.refusal()
     train(filterbanks, tmp_path / "speech", *flags, method=FRAMEMASK, model=S2T).ok()
     images = {"method": with_images(illustrated / "features.h5"), "model": TINY_WITH_IMAGES}
     train(illustrated / "bin", tmp_path / "images", *flags, "--criterion", "ccl_rdrop", **images).ok()
     speech, images = (history(tmp_path / name)[-1]["settings"]["stages"] for name in ("speech", "images"))
     assert speech["average"] and images["curves"].keys() - speech["curves"].keys() == {"reversed", "subword_dropout"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", [[], ["--bf16"], ["--fp16", "--fp16-init-scale", 4]], ids=str)
+def test_every_part_learns_and_resumes_on_a_gpu(data, tmp_path, precision):
+    flags = [*EVERY_PART, *precision, "--max-update", 21, "--save-interval-updates", 3]
+    model = [flag for flag in TINY if flag != "--cpu"]
+    whole = train(data, tmp_path / "whole", *flags, model=model).ok().column("valid", "nll_loss")
+    start = tmp_path / "whole" / "checkpoint_2_9.pt"
+    broken = train(data, tmp_path / "broken", *flags, "--restore-file", start, model=model).ok()
+    assert whole[-1] < whole[0] and broken.column("valid", "nll_loss")[-1] == pytest.approx(whole[-1], abs=0.01)

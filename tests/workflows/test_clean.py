@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from ccl_fairseq.data.pairs import Pair
 from ccl_fairseq.data.synthetic import synthetic_pairs
+from ccl_fairseq.data.threshold import can_judge, find_threshold
 from ccl_fairseq.workflows.clean import job, judges, outputs
 from ccl_fairseq.workflows.clean.copies import copied_share
 from ccl_fairseq.workflows.clean.folds import make_folds
-from ccl_fairseq.workflows.clean.threshold import can_judge, find_threshold
 from ccl_fairseq.workflows.train.pacing import Speed
 
 TOY = shlex.split("--encoder-layers 1 --decoder-layers 1 --width 32 --ffn-width 32 --heads 2 --batch-tokens 400")

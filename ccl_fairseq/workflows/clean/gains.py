@@ -15,18 +15,18 @@ from tqdm import tqdm
 from ...criterions.base import ConsistencyCriterion, ConsistencyCriterionConfig
 from ...data.sentence_pieces import read_sentence_pieces
 from ...data.subwords import END_ID
+from ...data.threshold import Gains
 from ...tasks.scoring import Scorer
 from ..export.finding import Checkpoint
 from ..export.loading import load_checkpoint
 from ..train.choices import Choices
-from .threshold import Gains
 
 OTHERS = 2  # sentences that each side is compared with
 _CHUNK_PAIRS, _BATCH_PAIRS = 20_000, 48
 
 
 def gains_of(texts: Sequence[tuple[str, str]], checkpoint: Checkpoint, choices: Choices, label: str) -> Gains:
-    """Each pair's mean gain, as `Sieve` defines it, over both directions. NaN if it met no different pair."""
+    """Each pair's mean `source_gains`, over both directions. NaN if it met no different pair."""
     loaded = load_checkpoint(checkpoint)
     criterion = ConsistencyCriterion(ConsistencyCriterionConfig(sentence_avg=False), loaded.task)
     scorer = Scorer(loaded.model.to(choices.device), criterion, choices.seed, None)

@@ -15,6 +15,7 @@ from ...core.settings import flag
 from ...data.corpus import find_file
 from ...data.digests import digest_of_files, digest_of_texts
 from ...data.pairs import Direction, Pair, is_prefix, read_pairs, tidy
+from ...data.threshold import can_judge, find_threshold
 from ...errors import CCLError, note
 from ...files import write_text_atomically
 from ...files.json_values import read_json_object
@@ -25,7 +26,6 @@ from ..train.splits import read_corpora
 from .copies import copied_share, is_same
 from .judges import FEWEST_PAIRS, Judges
 from .outputs import Outputs, Verdict
-from .threshold import can_judge, find_threshold
 
 FORMAT, RECORD = 1, "ccl_clean.json"
 EMPTY, UNTRANSLATED, MISALIGNED = "empty", "untranslated", "misaligned"

@@ -13,6 +13,7 @@ import torch
 
 from ...data.folder import read_manifest
 from ...data.pairs import Pair
+from ...data.threshold import Gains
 from ...errors import CCLError
 from ...files import atomic_file
 from ..export.finding import Checkpoint
@@ -27,7 +28,6 @@ from ..train.splits import Splits
 from ..train.table import LETTERS_IN_VOCABULARY, choose
 from .folds import make_folds
 from .gains import OTHERS, gains_of
-from .threshold import Gains
 
 # Telling a translation from a stranger takes far less than translating, so one small model serves every corpus.
 MODEL: Overrides = {"encoder_layers": 2, "decoder_layers": 2, "width": 128, "ffn_width": 256, "heads": 4}
