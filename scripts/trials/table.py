@@ -50,7 +50,8 @@ def _test_rows(tested: Trials) -> list[dict[str, str]]:
         for metric, title in METRICS.items():
             ours, theirs = ([result["test"][metric] for result in each] for each in (seeds, control))
             row[f"Test {title}"] = with_spread(ours)
-            row[f"{title} over R-Drop"] = _gain(ours, theirs) if control and seeds is not control else ""
+            if control:
+                row[f"{title} over R-Drop"] = "" if seeds is control else _gain(ours, theirs)
         rows.append(row)
     return rows
 
