@@ -8,6 +8,8 @@ RECIPE_ALPHA = 2.5
 _AVERAGE, _CUTOFF, _SUBWORD_DROPOUT, _SWAPPED = 0.05, 0.03, 0.15, 0.3
 # Noise pays once a model has the time to learn its corpus by heart. Strength rises with the logarithm between these.
 _EPOCHS_OF_SWAPPING, _EPOCHS_OF_SAMPLING, _LEAST_STRENGTH = (3, 24), (10, 40), 0.1
+# Until the first of these, swaps alone keep a model from memorising, and more updates gain more than a second view.
+_EPOCHS_OF_TWO_VIEWS = (35, 50)
 # In pairs. A larger corpus shows enough of each word without noise, and takes minutes to align.
 _MOST_TO_SWAP, _LARGE_CORPUS = 200_000, 1_000_000
 
@@ -19,10 +21,11 @@ class Budget(NamedTuple):
     sentences: int
     pretrained: bool
     can_swap: bool
+    needs_two_views: bool = False  # as weights by the CL loss do
 
 
 def staged(budget: Budget) -> Parts:
-    """A noisy task in both directions first, and the plain task with two views last."""
+    """A noisy task in both directions first, and the plain task last, with two views if the run is long."""
     if budget.pretrained:  # it knows its languages already, and memorises within a few epochs
         return {"cutoff": str(_CUTOFF), "average": _AVERAGE}
     parts = _with_swaps(budget) if budget.can_swap and budget.sentences <= _MOST_TO_SWAP else _with_sampling(budget)
@@ -32,10 +35,11 @@ def staged(budget: Budget) -> Parts:
 def _with_swaps(budget: Budget) -> Parts:
     """Swaps keep a model from memorising as a second view would, at less cost. The plain end restores its grammar."""
     share = _strength(budget, *_EPOCHS_OF_SWAPPING)
+    long = 1 if budget.needs_two_views else round(_by_length(budget, *_EPOCHS_OF_TWO_VIEWS), 1)
     return {
-        "swapped": f"{share * _SWAPPED:.2g}@0.35,0@0.7",
+        "swapped": f"{share * _SWAPPED:.2g}@{0.4 - 0.05 * long:.2g},0@{1 - 0.3 * long:.2g}",
         "reversed": _both_directions(0.3 * share),
-        "views": "1,2@0.6",
+        "views": f"1,2@{1 - 0.4 * long:.2g}" if long else "1",
     }
 
 
@@ -54,9 +58,13 @@ def _both_directions(until: float) -> str:
 
 def _strength(budget: Budget, few_epochs: float, many_epochs: float) -> float:
     """From a tenth to 1."""
-    by_length = math.log(max(1, budget.epochs / few_epochs), many_epochs / few_epochs)
     by_size = math.sqrt(_LARGE_CORPUS / max(budget.sentences, _LARGE_CORPUS))
-    return max(_LEAST_STRENGTH, min(1, by_length) * by_size)
+    return max(_LEAST_STRENGTH, _by_length(budget, few_epochs, many_epochs) * by_size)
+
+
+def _by_length(budget: Budget, few_epochs: float, many_epochs: float) -> float:
+    """From 0 to 1."""
+    return min(1, math.log(max(1, budget.epochs / few_epochs), many_epochs / few_epochs))
 
 
 RECIPES: dict[str, Callable[[Budget], Parts]] = {"staged": staged}

@@ -83,7 +83,8 @@ def make_stages(
         raise CCLError("The stages are shares of the run, so they need its length; set --max-update or --max-epoch.")
     if settings.ccl_recipe is not None:
         assert length.total is not None
-        budget = Budget(length.total / max(1, length.one_epoch), sentences, pretrained, not obstacle_to("swapped"))
+        epochs = length.total / max(1, length.one_epoch)
+        budget = Budget(epochs, sentences, pretrained, not obstacle_to("swapped"), settings.weighs_sentences)
         parts = _from_recipe(settings.ccl_recipe, budget, obstacle_to, parts)
     curves = {name: value for name, value in parts.items() if name in CURVES}
     others = {name: value for name, value in parts.items() if name not in CURVES}

@@ -81,8 +81,8 @@ def test_the_plan_follows_the_curves():
 
 
 def test_a_recipe_ends_on_the_clean_task_and_yields_to_flags_and_to_the_host():
-    engine = engine_of(recipe="staged", cutoff="0.2")
-    first, last = plan_at(engine, 0), plan_at(engine, 99)
+    engine = engine_of(10_000, recipe="staged", cutoff="0.2")
+    first, last = plan_at(engine, 0), plan_at(engine, 9_999)
     assert first.reversed > 0 < first.swapped and last.reversed == 0 == last.swapped
     assert (first.views, last.views) == (1, 2)
     assert first.cutoff == last.cutoff == 0.2 and engine.curriculum.plan.schedule == "off"
@@ -95,7 +95,20 @@ def test_the_recipe_saves_a_view_only_where_it_swaps_and_every_noise_but_cutoff_
     parts = staged(Budget(epochs, sentences, pretrained=False, can_swap=can_swap))
     assert ("swapped" in parts) == ("views" in parts) == (can_swap and sentences <= 200_000)
     noises = [Curve.parse(parts[name]) for name in parts.keys() & {"swapped", "reversed", "subword_dropout"}]
-    assert len(noises) == 2 and all(noise.at(0) > 0 == noise.at(0.9) for noise in noises)
+    assert len(noises) == 2 and all(noise.at(0) > 0 == noise.at(1) for noise in noises)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "views", "swapped"),
+    [(30, "1", "0.3@0.4,0@1"), (42, "1,2@0.8", "0.3@0.38,0@0.85"), (50, "1,2@0.6", "0.3@0.35,0@0.7")],
+)
+def test_the_second_view_comes_earlier_in_a_longer_run(epochs, views, swapped):
+    parts = staged(Budget(epochs, 10_000, pretrained=False, can_swap=True))
+    assert (parts["views"], parts["swapped"]) == (views, swapped)
+
+
+def test_a_short_run_has_a_second_view_if_it_weighs_sentences():
+    assert [plan_at(engine_of(20, recipe="staged", schedule=name), 19).views for name in ("off", "linear")] == [1, 2]
 
 
 def test_resuming_keeps_the_stages_and_refuses_others():

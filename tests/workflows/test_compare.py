@@ -47,7 +47,7 @@ def test_each_arm_gets_the_updates_that_fill_the_same_time(one_view, rdrop, stag
         return Speed(1, costs[choices.method], 1, trials[choices.method])
 
     def with_stages_of(_, choices, epochs):
-        assert epochs == pytest.approx(seconds / costs["rdrop"] / 10**4)  # those of the real run
+        assert epochs == pytest.approx(2 * seconds / (costs["rdrop"] + one_view) / 10**4)  # about the real run's
         return choices
 
     seconds = 1_200 if "minutes" in length else 5_000 * one_view

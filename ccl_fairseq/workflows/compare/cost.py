@@ -26,7 +26,8 @@ def equal_lengths(kind: Kind[Any], prepared: ModelFolder, choices: Any) -> dict[
     trial = replace(trial, updates=speeds["rdrop"].updates)  # the same batches
     speeds["baseline"] = kind.measure_speed(prepared, replace(trial, method="baseline"), TO_ITS_END)
     budget = min(limit, most * speeds["baseline"].update)
-    staged = kind.with_stages_of(prepared, replace(trial, method="staged"), budget / speeds["rdrop"].update / in_epoch)
+    likely_update = (speeds["baseline"].update + speeds["rdrop"].update) / 2  # its stages have one view or two
+    staged = kind.with_stages_of(prepared, replace(trial, method="staged"), budget / likely_update / in_epoch)
     speeds["staged"] = kind.measure_speed(prepared, staged, TO_ITS_END)
     updates = {arm: max(1, round(budget / speed.update)) for arm, speed in speeds.items()}
     return {"seconds": round(budget, 3), "updates": updates | {"ccl": updates["rdrop"]}}

@@ -22,6 +22,8 @@ from .search_settings import searches_to_choose
 from .splits import Splits
 from .table import choose
 
+_COSTLY_PARTS = ("views", "swapped", "subword_dropout")  # the last two lengthen the sentences
+
 
 @dataclass
 class FairseqKind:
@@ -70,11 +72,11 @@ class FairseqKind:
         return time_fairseq(self._training(folder, squeezed), TO_ITS_END)
 
     def with_stages_of(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
-        """Swaps and sampled subwords lengthen the sentences. The other parts cost the same at any strength."""
+        """The other parts cost the same at any strength."""
         record, report = folder.read_record(), self._training(folder, choices).manifest["splits"]["train"]
         can_swap = not record["tagged"] and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
         parts = staged(Budget(epochs, record["counts"]["train"], self.start is not None, can_swap))
-        flags = [f"{flag('ccl_' + name)} {parts[name]}" for name in ("swapped", "subword_dropout") if name in parts]
+        flags = [f"{flag('ccl_' + name)} {parts[name]}" for name in _COSTLY_PARTS if name in parts]
         return replace(choices, fairseq_flags=" ".join([*flags, choices.fairseq_flags]))
 
     def cost_of_scoring(self, folder: ModelFolder, choices: Choices) -> float:
