@@ -10,7 +10,7 @@ from ..errors import CCLError
 from .batch_plan import BatchPlan
 from .registry import Registry
 
-ACTS_ON = ("tokens", "embeddings", "frames", "ciphertexts", "subwords", None)
+ACTS_ON = ("tokens", "embeddings", "frames", "ciphertexts", None)
 
 
 def draw_mask(allowed: Tensor, probability: float | Tensor, generator: torch.Generator | None = None) -> Tensor:
@@ -68,7 +68,7 @@ class View:
         ...         return source.values * (1 + scale * torch.randn_like(source.values))
     """
 
-    acts_on: ClassVar[Literal["tokens", "embeddings", "frames", "ciphertexts", "subwords"] | None] = "tokens"
+    acts_on: ClassVar[Literal["tokens", "embeddings", "frames", "ciphertexts"] | None] = "tokens"
     strength: float | None = None
     strength_is_a_share: ClassVar[bool] = False
 
@@ -167,13 +167,6 @@ class CutoffView(View):
             torch.rand(source.changeable.shape, device=source.values.device) < source.strength
         ) & source.changeable
         return source.values.masked_fill(zeroed[..., None], 0)
-
-
-@register_view("segmentation")
-class SegmentationView(View):
-    """Splits the source's words afresh by BPE-dropout. Its length changes, so the host does it."""
-
-    acts_on, strength, strength_is_a_share = "subwords", 0.1, True
 
 
 @register_view("cipher")

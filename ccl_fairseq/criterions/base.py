@@ -24,7 +24,7 @@ from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
 from ..kernels.consistency_loss import FusedConsistencyLoss
 from ..kernels.fairseq_layers import without_padding
-from .contracts import InfersAlpha, LoadsCiphertexts, SamplesSubwords
+from .contracts import InfersAlpha, LoadsCiphertexts
 from .head import can_fuse, log_probabilities, output_head
 from .inputs import CCL_KEY as CCL_KEY
 from .inputs import NetInput as NetInput
@@ -45,8 +45,7 @@ class ConsistencyCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig, CCLSe
     ccl_stock_layers: bool = setting(False, "use fairseq's own layers, dropout and Adam in place of the faster ones")
     ccl_view: Optional[str] = setting(  # noqa: UP045, which fairseq cannot read
         None,
-        "for ccl_rdrop, the second view: dropout (default), cutoff, segmentation, substitution, "
-        "framemask, cipher or your own",
+        "for ccl_rdrop, the second view: dropout (default), cutoff, substitution, framemask, cipher or your own",
         kw_only=True,
     )
 
@@ -141,8 +140,6 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         view = VIEWS.find(self.own_view or self.ccl_chosen_view or "dropout")(self.settings.ccl_strength)
         if view.acts_on == "ciphertexts" and not isinstance(self.task, LoadsCiphertexts):
             raise CCLError(f"{type(self.task).__name__} does not load enciphered views; use --task ccl_translation.")
-        if view.acts_on == "subwords" and not isinstance(self.task, SamplesSubwords):
-            raise CCLError(f"{type(self.task).__name__} does not split words afresh; use --task ccl_translation.")
         return view
 
     def _batch_plan(self, sample: dict[str, Any]) -> BatchPlan:

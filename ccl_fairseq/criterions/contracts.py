@@ -2,19 +2,11 @@
 
 from typing import Any, Protocol, runtime_checkable
 
-from torch import Tensor
-
 
 @runtime_checkable
 class InfersAlpha(Protocol):
     def inferred_alpha(self) -> float:
         """The default of --ccl-alpha, once the training set is loaded."""
-
-
-@runtime_checkable
-class SamplesSubwords(Protocol):
-    def resegmented(self, sources: Tensor, rates: Tensor) -> Tensor:
-        """Another segmentation of each source, by BPE-dropout at its own rate."""
 
 
 @runtime_checkable

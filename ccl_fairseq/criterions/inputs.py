@@ -47,8 +47,6 @@ def two_inputs(view: View, sample: dict[str, Any], task: Any = None) -> tuple[Ne
         )
     if view.acts_on == "ciphertexts":
         return _with_ciphertext(view, plan, sample, task)
-    if view.acts_on == "subwords":
-        return _beside(plain, task.resegmented(values, view.strengths(plan)[:, 0]), task)
     if view.acts_on == "frames":
         values = changed_speech(view, plan, values, plain["src_lengths"])
     elif view.acts_on == "tokens":

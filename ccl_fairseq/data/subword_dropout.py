@@ -43,16 +43,16 @@ class SubwordDropout:
         self._keep_spellings(spellings)
         letters, word = self._spell(np.arange(self._types))
         # What the merges do not make, such as a language's tag, stays whole.
-        is_whole = ~np.isin(np.arange(self._types), self._merge(letters, word, None, None))
+        is_whole = ~np.isin(np.arange(self._types), self._merge(letters, word, 0, None))
         is_whole |= [piece is None for piece in pieces]
         self._keep_spellings([[index] if is_whole[index] else each for index, each in enumerate(spellings)])
         self._opens = is_whole | [bool(piece and piece.opens_word) for piece in pieces]
         self._closes = is_whole | [bool(piece and piece.closes_word) for piece in pieces]
 
     def sample(
-        self, tokens: Array, lengths: Array, rates: Array, random: np.random.Generator, longest: int | None = None
+        self, tokens: Array, lengths: Array, rate: float, random: np.random.Generator, longest: int | None = None
     ) -> tuple[Array, Array]:
-        """New tokens and lengths for sentences that lie end to end, each with its end symbol and its own rate.
+        """New tokens and lengths for sentences that lie end to end, each with its end symbol.
 
         A word keeps its pieces if it would need one that the dictionary lacks, and so does a sentence that would
         outgrow `longest`.
@@ -60,7 +60,7 @@ class SubwordDropout:
         opens = self._opens[tokens] | np.roll(self._closes[tokens], 1)
         letters, token = self._spell(tokens)
         word, sentence = (opens.cumsum() - 1)[token], np.repeat(np.arange(len(lengths)), lengths)[token]
-        sampled = self._merge(letters, word, rates[sentence], random)
+        sampled = self._merge(letters, word, rate, random)
 
         given = np.where(np.diff(token, prepend=-1) > 0, tokens[token], -1)
         sampled = np.where(np.bincount(word, sampled >= self._types)[word] > 0, given, sampled)
@@ -78,7 +78,7 @@ class SubwordDropout:
         token = np.repeat(np.arange(len(tokens)), sizes)
         return self._letters[np.arange(len(token)) + (self._ends[tokens] - sizes.cumsum())[token]], token
 
-    def _merge(self, symbols: Array, word: Array, rates: Array | None, random: np.random.Generator | None) -> Array:
+    def _merge(self, symbols: Array, word: Array, rate: float, random: np.random.Generator | None) -> Array:
         """Each piece stands in the place of its first letter, and -1 in the others'. All words go step by step."""
         result, place = np.full(len(symbols), -1), np.arange(len(symbols))
         symbols, found = symbols.copy(), np.empty(len(symbols), np.int64)
@@ -89,8 +89,8 @@ class SubwordDropout:
             rows = self._pairs.searchsorted(pairs)
             found[stale] = np.where((self._pairs[rows] == pairs) & ~is_last[stale], rows, -1)
             ranks = self._ranks[found]
-            if rates is not None and random is not None:
-                ranks[random.random(len(ranks), np.float32) < rates[place]] = _NO_MERGE
+            if random is not None:
+                ranks[random.random(len(ranks), np.float32) < rate] = _NO_MERGE
             ends = np.flatnonzero(is_last) + 1
             starts = np.append(0, ends[:-1])
             best = np.repeat(np.minimum.reduceat(ranks, starts), ends - starts)

@@ -68,9 +68,8 @@ class TextStages:
             fits = np.maximum(source[1], target[1]) <= min(limits)
             source, target = _exchanged(source, target, (random.random(len(fits)) < plan.reversed) & fits)
         if plan.subword_dropout:
-            rates = np.full(len(source[1]), plan.subword_dropout)
             source, target = (
-                sampler.sample(*side, rates, random, limit)
+                sampler.sample(*side, plan.subword_dropout, random, limit)
                 for sampler, side, limit in zip(self._samplers, (source, target), limits, strict=True)
             )
         shifted = (np.roll(target[0], 1), target[1])  # each sentence's end symbol starts the next
@@ -81,13 +80,6 @@ class TextStages:
         }
         changed = {"target": self._padded(target, self._cfg.left_pad_target, device), "ntokens": len(target[0])}
         return {**sample, **changed, "net_input": {**sample["net_input"], **net_input}}
-
-    def resegmented(self, sources: Tensor, rates: Tensor) -> Tensor:
-        """Another segmentation of each source, at its own rate."""
-        drawn = self._samplers[0].sample(
-            *self._unpadded(sources), rates.cpu().numpy(), _seeded_by_torch(), self._cfg.max_source_positions
-        )
-        return self._padded(drawn, self._cfg.left_pad_source, sources.device)
 
     def training_sides(self) -> list[Sentences]:
         """The sources and the targets, without their end symbols."""

@@ -9,7 +9,6 @@ from fairseq.data import AppendTokenDataset, LanguagePairDataset, StripTokenData
 from fairseq.data.data_utils import load_indexed_dataset
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
-from torch import Tensor
 
 from ..core.batch_plan import BatchPlan
 from ..criterions import ConsistencyCriterion
@@ -63,11 +62,6 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
     def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
         is_staged = plan.swapped or plan.reversed or plan.subword_dropout
         return self._ccl_text.staged(sample, plan) if is_staged else sample
-
-    def resegmented(self, sources: Tensor, rates: Tensor) -> Tensor:
-        if obstacle := self._ccl_text.obstacle_to_sampling():
-            raise CCLError(f"--ccl-view segmentation cannot be used here: {obstacle}.")
-        return self._ccl_text.resegmented(sources, rates)
 
     @functools.cached_property
     def _ccl_text(self) -> TextStages:

@@ -22,8 +22,8 @@ def sampler_of(subwords, folder):
 
 def sampled(sampler, sentences, rate, seed=0, longest=None):
     rows = [[*ids, END_ID] for ids in sentences]
-    lengths, rates = np.array([len(row) for row in rows]), np.broadcast_to(rate, len(rows))
-    tokens, lengths = sampler.sample(np.concatenate(rows), lengths, rates, np.random.default_rng(seed), longest)
+    lengths = np.array([len(row) for row in rows])
+    tokens, lengths = sampler.sample(np.concatenate(rows), lengths, rate, np.random.default_rng(seed), longest)
     rows = [row.tolist() for row in np.split(tokens, lengths.cumsum()[:-1])]
     assert all(row[-1] == END_ID for row in rows)
     return [row[:-1] for row in rows]
@@ -54,9 +54,9 @@ def test_the_text_stays_the_same(learned, rate, seed):
     assert list(map(text, sampled(sampler, sentences[-20:], rate, seed))) == list(map(text, sentences[-20:]))
 
 
-def test_each_sentence_has_its_own_rate_and_none_outgrows_the_limit(learned):
+def test_none_outgrows_the_limit(learned):
     _, sampler, sentences = learned
-    first, second = sampled(sampler, sentences[:1] * 2, [0.0, 0.9])
+    first, second = (sampled(sampler, sentences[:1], rate)[0] for rate in (0.0, 0.9))
     assert first == sentences[0] and len(second) > len(first)
     assert sampled(sampler, sentences[:1], 0.9, longest=len(first) + 1) == [first]
 

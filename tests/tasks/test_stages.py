@@ -26,7 +26,7 @@ from ccl_fairseq.data.prepare_text import prepare_text
 from ccl_fairseq.tasks import CCLTranslationTask
 
 EVERY_PART = [
-    *("--ccl-recipe", "staged", "--ccl-views", "1,2@0.2", "--ccl-view", "segmentation", "--ccl-cutoff", "0.1,0@1"),
+    *("--ccl-recipe", "staged", "--ccl-views", "1,2@0.2", "--ccl-view", "cutoff", "--ccl-cutoff", "0.1,0@1"),
     *("--ccl-dropout-scale", "0.5,1@1", "--ccl-average", 0.3, "--optimizer", "ccl_muon"),
     *("--ccl-swapped", 0.3, "--ccl-reversed", "0.5,0@1", "--ccl-subword-dropout", 0.1),
 ]

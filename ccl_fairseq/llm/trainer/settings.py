@@ -48,10 +48,10 @@ class TrainerSettings(CCLSettings):
             raise CCLError(f"--ccl-substitution-prob must lie between 0 and 1, not {self.ccl_substitution_prob}.")
         if self.ccl_strength is not None and self.ccl_substitution_prob != TrainerSettings.ccl_substitution_prob:
             raise CCLError("--ccl-strength would replace --ccl-substitution-prob; drop one.")
-        if (needs := self.make_view().acts_on) in ("ciphertexts", "subwords"):
+        if self.make_view().acts_on == "ciphertexts":
             raise CCLError(
                 f"--ccl-view must be one of {', '.join(VIEWS)}, cutoff, framemask or your own: "
-                f"{self.ccl_view} needs the {needs} that only fairseq's data has."
+                f"{self.ccl_view} needs the ciphertexts that only fairseq's data has."
             )
         if self.measure in ("objects", "frames"):
             raise CCLError(f"Text has no {self.measure} to measure; give your own counts as --ccl-difficulty-file.")
