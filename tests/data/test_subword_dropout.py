@@ -54,7 +54,7 @@ def test_the_text_stays_the_same(learned, rate, seed):
     assert list(map(text, sampled(sampler, sentences[-20:], rate, seed))) == list(map(text, sentences[-20:]))
 
 
-def test_none_outgrows_the_limit(learned):
+def test_no_sentence_outgrows_the_limit(learned):
     _, sampler, sentences = learned
     first, second = (sampled(sampler, sentences[:1], rate)[0] for rate in (0.0, 0.9))
     assert first == sentences[0] and len(second) > len(first)
