@@ -29,7 +29,7 @@ class Check(NamedTuple):
 def checks(data: Path, device: str) -> list[Check]:
     loss = f"scripts/benchmark_loss.py --device {device} --dtype bfloat16 --arms plain auto triton liger --shape"
     update = f"scripts/benchmark_update.py {shlex.quote(str(data))} --device {device} --model iwslt --precision bf16"
-    arms = "--arms fairseq-rdrop ccl_rdrop triton-kernel single-view --updates 30 --rounds 1"
+    arms = "--arms fairseq-rdrop ccl_rdrop triton-kernel single-view --updates 60 --rounds 1"
     return [
         Check("Tests", "-m pytest -m gpu --quiet --numprocesses auto --maxprocesses 8 --tb=short", 270),
         Check("Loss, iwslt, bf16", f"{loss} iwslt", 60),

@@ -117,6 +117,7 @@ def _train(arguments: list[str], device: str) -> Measurement:
 
     from ccl_fairseq.core import consistency_loss
     from ccl_fairseq.core.engine import Engine
+    from ccl_fairseq.kernels.fairseq_layers import without_cudnn_attention
     from ccl_fairseq.tasks.run import Run
 
     updates: list[float] = []
@@ -133,7 +134,9 @@ def _train(arguments: list[str], device: str) -> Measurement:
         _time(owner, name, curriculum, time.perf_counter)
     logging.disable(logging.WARNING)
     args = options.parse_args_and_arch(options.get_training_parser(), arguments)
-    main(convert_namespace_to_omegaconf(args))
+    # fairseq forgets a GPU's peak after each update. Its own arms would spend a first epoch on cuDNN's plans.
+    with patch("torch.cuda.reset_peak_memory_stats"), without_cudnn_attention():
+        main(convert_namespace_to_omegaconf(args))
     return Measurement(updates, sum(curriculum), peak_megabytes(device))
 
 

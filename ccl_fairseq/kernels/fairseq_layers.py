@@ -1,4 +1,4 @@
-"""Faster forms of a model's layers, for the length of a step on a CPU. Its weights and classes stay as they are."""
+"""Faster forms of a model's layers, for the length of a step. Its weights and classes stay as they are."""
 
 import logging
 from collections.abc import Iterator
@@ -33,6 +33,8 @@ _passed_trial: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
 def sped_up(model: Any, enabled: bool) -> Iterator[None]:
     """The block must hold the backward pass too: --checkpoint-activations draws the masks again there."""
     with ExitStack() as stack:
+        if enabled and not next(model.parameters()).is_cpu:
+            stack.enter_context(without_cudnn_attention())
         modules = list(model.modules()) if enabled and next(model.parameters()).is_cpu else []
         bare = next((module for module in modules if isinstance(module, BaseFairseqModel)), None)
         stack.callback(_packable.reset, _packable.set(bare if transformer.can_pack(bare) else None))
@@ -45,6 +47,17 @@ def sped_up(model: Any, enabled: bool) -> Iterator[None]:
                 stack.enter_context(replaced_forward(module, partial(_dropout, module)))
             elif type(module) is MultiheadAttention and _is_plain(module):
                 stack.enter_context(replaced_forward(module, partial(_attention, module)))
+        yield
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN plans afresh for each shape of batch, which takes longer than an update, and the stages vary the shapes."""
+    cuda = torch.backends.cuda
+    with ExitStack() as stack:
+        if hasattr(cuda, "enable_cudnn_sdp"):  # since torch 2.3
+            stack.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
+            cuda.enable_cudnn_sdp(False)
         yield
 
 
