@@ -33,5 +33,5 @@ class Sieve:
 
     def write_list(self, save_dir: Path, data_folder: Path | None) -> None:
         _, places = rows_in_corpus(data_folder, "train", len(self.kept))
-        rows = (f"1\t{places[id] + 1}\t{self._gains[id]:.3f}\n" for id in np.flatnonzero(~self.kept))
+        rows = (f"1\t{places[id] + 1}\t{self._gains[id]:.3f}\n" for id in np.flatnonzero(~self.kept).tolist())
         write_text_atomically(save_dir / IMPLAUSIBLE, "".join(["format\tline\tgain\n", *rows]))
