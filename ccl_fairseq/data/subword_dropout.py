@@ -24,8 +24,8 @@ class SubwordDropout:
     Example:
         >>> pieces = [None, Piece("a"), Piece("b"), Piece("ab")]
         >>> sample = SubwordDropout(pieces, {("a", "b"): 0}).sample
-        >>> sample(np.array([3, 0, 3, 0]), np.array([2, 2]), np.array([0.0, 1.0]), np.random.default_rng(0))
-        (array([3, 0, 1, 2, 0]), array([2, 3]))
+        >>> sample(np.array([3, 0, 3, 0]), np.array([2, 2]), 1.0, np.random.default_rng(0))
+        (array([1, 2, 0, 1, 2, 0]), array([3, 3]))
     """
 
     def __init__(self, pieces: Sequence[Piece | None], merges: Mapping[tuple[str, str], int]) -> None:
