@@ -14,28 +14,13 @@ from released_runs import (
     STOP,
     TRAINER_RUNS,
     TRAINER_STOP,
+    assert_same_figures,
     train_fairseq,
     train_trainer,
 )
 from report_files import Page, read_tsv
 
 from ccl_fairseq.core.history import read_history, read_validations
-
-
-def flattened(value, path=""):
-    if not isinstance(value, dict | list):
-        return {path: value}
-    parts = value.items() if isinstance(value, dict) else enumerate(value)
-    return {key: each for name, part in parts for key, each in flattened(part, f"{path}/{name}").items()}
-
-
-def assert_same_figures(ours, released, skipped_updates=0):
-    """To within the rounding of another processor, and of fairseq's log."""
-    losses = {key: values[skipped_updates:] for key, values in released["losses"].items()}
-    assert flattened(ours) == {
-        key: pytest.approx(value, rel=2e-3, abs=2e-4) if isinstance(value, float) else value
-        for key, value in flattened({**released, "losses": losses}).items()
-    }
 
 
 @on_the_fork
@@ -108,7 +93,7 @@ def test_image_features_open_whole(files):
         ]
 
 
-def test_benchmark_results_are_gone_on_from(files):
+def test_benchmark_resumes_from_saved_results(files):
     pytest.importorskip("lm_eval")
     before = json.loads((files / "scores/results.json").read_text())["tasks"]
     ccl(*BENCHMARK, "gsm8k", "alpaca_eval")

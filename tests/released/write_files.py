@@ -21,6 +21,7 @@ from released_runs import (
     BENCHMARK,
     END,
     FAIRSEQ_RUNS,
+    FILES,
     FINETUNE,
     OWN_PATH,
     STOP,
@@ -119,7 +120,7 @@ if __name__ == "__main__":
         unbroken = {**write_fairseq_runs(Path(folder)), **write_trainer_runs(Path(folder))}
     write_tuned_folder_and_benchmark()
     write_study_result()
-    for path in map(Path, WITH_OWN_PATH):
+    for path in map(Path, WITH_OWN_PATH[FILES]):
         path.write_text(path.read_text().replace(str(Path.cwd()), OWN_PATH))
     for name, value in (("unbroken.json", unbroken), ("flags.json", declared_flags())):
         Path(name).write_text("{\n" + ",\n".join(f'"{key}": {json.dumps(value[key])}' for key in value) + "\n}\n")

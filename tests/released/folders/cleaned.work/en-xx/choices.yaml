@@ -1,0 +1,26 @@
+method: baseline
+updates: 2
+vocab_size: 2000
+max_length: 250
+encoder_layers: 1
+decoder_layers: 1
+width: 8
+ffn_width: 8
+heads: 1
+dropout: 0.1
+alpha: 2.5
+label_smoothing: 0.1
+optimizer: muon
+weight_decay: 0.1
+lr: 0.005
+warmup: 0.1
+average: 0.05
+batch_tokens: 1024
+validations: 4
+beam: 5
+seed: 1
+device: cpu
+processes: 1
+threads: 1
+precision: bf16
+fairseq_flags: --ccl-reversed 0.5

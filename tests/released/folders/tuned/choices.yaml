@@ -1,0 +1,16 @@
+method: baseline
+updates: 4
+max_length: 256
+alpha: 0.2
+label_smoothing: 0.0
+weight_decay: 0.0
+lr: 0.0003
+warmup: 0.1
+validations: 1
+beam: 1
+seed: 1
+device: cpu
+threads: 1
+precision: fp32
+batch_size: 16
+add_language: ''
