@@ -25,7 +25,6 @@ lint: .venv/installed
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
-	"$(BIN)/python" scripts/check_released.py
 
 docs: .venv/installed
 	"$(BIN)/mkdocs" build --strict

@@ -10,6 +10,7 @@ LIBRARIES = [
     "h5py>=3.5",
     "jinja2>=3",
     "kaldi-native-fbank",
+    "lazy-loader>=0.4",
     "matplotlib>=3.10",
     "numpy",
     "pillow>=10",

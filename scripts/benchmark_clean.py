@@ -16,13 +16,13 @@ from pathlib import Path
 
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 
+from ccl_fairseq.data.alignment import joined
 from ccl_fairseq.data.folder import rows_in_corpus
 from ccl_fairseq.data.options import TextOptions
-from ccl_fairseq.data.pairs import read_pairs
-from ccl_fairseq.data.prepare_text import prepare_text
-from ccl_fairseq.data.sentences import joined
-from ccl_fairseq.files import write_text_atomically
-from ccl_fairseq.tasks.implausible import Sieve
+from ccl_fairseq.data.pairs.reading import read_pairs
+from ccl_fairseq.data.text.prepare import prepare_text
+from ccl_fairseq.files.atomic import write_text_atomically
+from ccl_fairseq.tasks.translation import Sieve
 
 PARTS = 10
 

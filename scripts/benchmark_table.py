@@ -13,7 +13,7 @@ from torch.multiprocessing.spawn import spawn
 from ccl_fairseq.core.curriculum import Curriculum
 from ccl_fairseq.core.loss import SentenceLosses
 from ccl_fairseq.core.plan import Plan
-from ccl_fairseq.kernels.sorting import FastSorter
+from ccl_fairseq.kernels.cpu import FastSorter
 
 BATCH, BATCHES = 256, 1000
 

@@ -13,9 +13,8 @@ import sacrebleu
 from measure import hardware
 
 import ccl_fairseq
-from ccl_fairseq.data.folder import read_manifest
-from ccl_fairseq.data.references import read_references
-from ccl_fairseq.files import read_lines
+from ccl_fairseq.data.folder import read_manifest, read_references
+from ccl_fairseq.files.lines import read_lines
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from fairseq import checkpoint_utils
 from measure import hardware
 
 import ccl_fairseq.tasks  # noqa: F401
-from ccl_fairseq.kernels.allocator import reuse_large_blocks
+from ccl_fairseq.kernels.cpu import reuse_large_blocks
 from ccl_fairseq.kernels.fairseq_layers import sped_up
 from ccl_fairseq.tasks.scoring import probe_batch
 

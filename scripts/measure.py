@@ -72,7 +72,7 @@ def peak_megabytes(device: str) -> float:
 def hardware(device: str) -> str:
     import torch
 
-    from ccl_fairseq.kernels import processor
+    from ccl_fairseq.kernels import cpu as processor
 
     if device == "cuda":
         return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"

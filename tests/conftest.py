@@ -16,9 +16,9 @@ from ccl_fairseq.core.measures import MEASURES
 from ccl_fairseq.core.schedules import SCHEDULES
 from ccl_fairseq.core.views import VIEWS
 from ccl_fairseq.data.options import TextOptions
-from ccl_fairseq.data.prepare_text import prepare_text
 from ccl_fairseq.data.synthetic import write_synthetic_corpus
-from ccl_fairseq.kernels import processor
+from ccl_fairseq.data.text.prepare import prepare_text
+from ccl_fairseq.kernels import cpu
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -126,5 +126,5 @@ def registries_as_they_were(monkeypatch):
 def products_that_keep_their_sums():
     """As on a GPU, on any processor. test_sixteen_bits.py has those that round."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(processor, "multiplies_bf16", lambda: False)
+        patch.setattr(cpu, "multiplies_bf16", lambda: False)
         yield

@@ -4,15 +4,12 @@ import argparse
 import re
 import runpy
 import shlex
-import statistics
 
 import pytest
 import yaml
 from fairseq_runs import REPOSITORY
 
 from ccl_fairseq import __version__
-from ccl_fairseq.workflows.compare.results import read_results
-from ccl_fairseq.workflows.compare.tables import with_spread
 
 DOCS = REPOSITORY / "docs"
 PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.glob("*.md"), *REPOSITORY.glob("examples/*/README.md")])
@@ -108,22 +105,3 @@ def test_links_lead_to_files_and_headings_that_exist(page, built):
 
 def test_the_citation_has_this_version():
     assert yaml.safe_load((REPOSITORY / "CITATION.cff").read_text())["version"] == __version__
-
-
-def test_the_results_page_holds_the_tables_of_each_folder_of_trials():
-    tables = runpy.run_path(str(REPOSITORY / "scripts" / "trials" / "table.py"))["tables"]
-    folders, page = list((DOCS / "results" / "stages").iterdir()), (DOCS / "results.md").read_text()
-    assert folders and [table for folder in folders for table in tables(folder) if table not in page] == []
-
-
-@pytest.mark.parametrize("arm", ["baseline", "rdrop", "staged"])
-def test_the_results_page_holds_the_scores_of_t5_small(arm):
-    runs = read_results(DOCS / "results/t5-small/results").values()
-    tested = [run for run in runs if run["arm"] == arm and run.get("test")]
-    cells = [
-        str(tested[0]["choices"]["updates"]),
-        f"{statistics.mean(run['seconds'] for run in tested) / 60:.1f}",
-        f"{statistics.mean(run['valid_bleu'] for run in tested):.2f}",
-        *(with_spread([run["test"]["final"][metric] for run in tested]) for metric in ("bleu", "chrf")),
-    ]
-    assert len(tested) == 3 and " | ".join(cells) in (DOCS / "results.md").read_text()

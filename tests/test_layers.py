@@ -48,7 +48,7 @@ def test_a_package_imports_only_those_below_it(package):
 
 def test_neither_host_knows_the_other():
     assert imports_of("files")[0] == set()
-    assert imports_of("core")[1] == {"torch"}
+    assert imports_of("core")[1] == {"torch", "lazy_loader"}
     assert "fairseq" not in imports_of("llm")[1] | imports_of("evaluation")[1]
     assert "transformers" not in imports_of("tasks")[1] | imports_of("criterions")[1]
 

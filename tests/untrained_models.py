@@ -8,8 +8,8 @@ import sentencepiece
 import torch
 from fairseq_runs import REPOSITORY
 
-from ccl_fairseq.data.sentence_pieces import read_sentence_pieces
-from ccl_fairseq.workflows.model_folder import ModelFolder, language_tag
+from ccl_fairseq.data.subwords.sentence_pieces import read_sentence_pieces
+from ccl_fairseq.workflows.model.folder import ModelFolder, language_tag
 
 RELEASED = REPOSITORY / "tests" / "released" / "files"
 PRE_NORM = {"encoder_normalize_before": True, "decoder_normalize_before": True}
@@ -30,7 +30,7 @@ def write_checkpoint(path, data, seed=0, **flags):
 
     from ccl_fairseq.compat.checkpoints import plain_state
     from ccl_fairseq.data.provenance import as_entry
-    from ccl_fairseq.tasks.describing import describe_inputs
+    from ccl_fairseq.tasks.provenance import describe_inputs
 
     state = torch.load(RELEASED / "runs" / "text" / "checkpoint_last.pt", weights_only=True)
     cfg = state["cfg"]

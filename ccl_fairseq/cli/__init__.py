@@ -21,8 +21,7 @@ from . import (
     features,
     finetune,
     generate,
-    prepare_speech,
-    prepare_text,
+    prepare,
     report,
     score,
     train,
@@ -44,10 +43,10 @@ def make_parser() -> Parser:
     translate.add_parser(commands)
     export.add_parser(commands)
     clean.add_parser(commands)
-    prepare = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")
-    kinds = prepare.add_subparsers(required=True, metavar="KIND")
-    prepare_text.add_parsers(kinds)
-    prepare_speech.add_parsers(kinds)
+    preparing = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")
+    kinds = preparing.add_subparsers(required=True, metavar="KIND")
+    prepare.add_text_parsers(kinds)
+    prepare.add_speech_parsers(kinds)
     for command in (features, encipher, average, score, difficulty, report, finetune, generate, benchmark):
         command.add_parser(commands)
     return parser

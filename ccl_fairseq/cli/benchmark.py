@@ -8,8 +8,7 @@ from typing import Any
 
 from ..core.settings import flag, from_mapping
 from ..errors import note
-from ..llm.benchmarks.catalogue import BENCHMARKS
-from ..llm.benchmarks.options import BenchmarkOptions
+from ..llm.benchmarks.catalogue import BENCHMARKS, BenchmarkOptions
 from ..llm.options import DTYPE_HELP, DTYPES, check_range
 
 
@@ -36,9 +35,8 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..llm.benchmarks.results import open_results
+    from ..llm.benchmarks.results import as_table, open_results
     from ..llm.benchmarks.run import add_judgement, default_folder, run_benchmarks
-    from ..llm.benchmarks.table import as_table
 
     out = args.out or default_folder(args.model)
     if args.judged:

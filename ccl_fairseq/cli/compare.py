@@ -8,9 +8,8 @@ from ..core.settings import check_choice
 from ..errors import CCLError, note
 from ..limits import MAX_SEEDS
 from ..workflows.compare.arms import METHODS, read_tries
-from .corpora import CORPUS_HELP
+from .corpora import CORPUS_HELP, add_start, read_input
 from .parser import values_given
-from .start import add_start, read_input
 from .train import add_choices, add_corpora, corpora_of, overrides_of
 
 

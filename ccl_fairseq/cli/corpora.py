@@ -1,9 +1,19 @@
-"""What the commands that read sentence pairs share."""
+"""What the commands that read sentence pairs share.
+
+MERGED: What `ccl train` and `ccl compare` share: the model that they start from, and reading its input.
+"""
 
 import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+from ..core.settings import flag
 from ..data.options import Layout
+from ..data.speech.table import TableLayout
 from ..errors import CCLError
+from ..workflows.train.choices import ABOUT
+from .parser import Parser
 
 CORPUS_HELP = (
     "A CORPUS is a TSV, CSV, TMX or JSON lines file, or the PREFIX of two files PREFIX.SOURCE and PREFIX.TARGET "
@@ -27,3 +37,37 @@ def layout_of(args: argparse.Namespace) -> Layout:
     if len(names) != 2 or names[0] == names[1] or not all(names):
         raise CCLError(f"--columns takes the source's and the target's, as in 1,2 or src,tgt, not {args.columns!r}.")
     return Layout((names[0], names[1]), args.literal_quotes)
+
+
+def add_start(parser: Parser) -> None:
+    parser.add_argument(
+        "--from",
+        dest="start",
+        type=Path,
+        metavar="MODEL",
+        help="go on from a model of ccl train, or tune a pretrained translator: its folder, or its name on the hub",
+    )
+    parser.add_argument(
+        "--monolingual", type=Path, metavar="FILE", help="target-language text to back-translate; repeatable"
+    )
+    add = parser.add_argument_group(
+        "for a pretrained model", "Whisper takes tables of clips as its corpora."
+    ).add_argument
+    add("--batch-size", metavar="N", help=f"{ABOUT['batch_size']['help']} (default: chosen)")
+    for name, metavar in (("lora_rank", "N"), ("add_language", "CODE")):  # also as ccl finetune spells them
+        add(flag(name), f"--{name}", metavar=metavar, help=ABOUT[name]["help"])
+    for name, content in (("audio_column", "file names"), ("text_column", "translations")):
+        description = f"a speech table's column of {content} (default: %(default)s)"
+        add(flag(name), default=getattr(TableLayout, name), metavar="NAME", help=description)
+    add("--audio-root", type=Path, metavar="FOLDER", help="where its file names start (default: the table's folder)")
+    parser.join_repeats("monolingual", "add_language")
+    parser.refuse_repeats("start")
+
+
+def read_input(args: argparse.Namespace, corpora: Any) -> tuple[Any, Any]:
+    """The model of --from, and the splits."""
+    from ..workflows.train.corpora import open_start
+
+    start = open_start(args.start)
+    table = TableLayout(args.audio_column, args.text_column, audio_root=args.audio_root)
+    return start, replace(corpora, table=table).read(start)

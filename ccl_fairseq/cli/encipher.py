@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..data.cipher import ALPHABETS, Alphabet, Cipher
+from ..data.augment.cipher import ALPHABETS, Alphabet, Cipher
 from ..errors import CCLError, note
-from ..files import STANDARD_INPUT, read_lines
+from ..files.lines import STANDARD_INPUT, read_lines
 
 
 def add_parser(commands: Any) -> None:
@@ -33,7 +33,7 @@ def add_parser(commands: Any) -> None:
 def _run(args: argparse.Namespace) -> None:
     lines: Iterable[str] = read_lines(STANDARD_INPUT)
     if args.data:
-        from ..data.cipher_views import stored_alphabet
+        from ..data.augment.cipher_views import stored_alphabet
 
         alphabet = stored_alphabet(args.data)
     elif args.train:

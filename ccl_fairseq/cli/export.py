@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..workflows.export.exported_folder import FORMS
+from ..workflows.model.finding import FORMS
 from .translate import add_model
 
 
@@ -23,7 +23,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..workflows.export.export import export_model
+    from ..workflows.export.job import export_model
 
     export_model(args.model, args.to, args.out, data=args.data, user_dir=args.user_dir, overwrite=args.overwrite)
     print(f"Wrote {args.out}. Its README.md shows how to use it.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import from_mapping
-from ..data.images.options import FeatureOptions
+from ..data.options import FeatureOptions
 
 
 def add_parser(commands: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from ..core.settings import from_mapping
 from ..data.speech.table import TableLayout
 from ..errors import CCLError
-from ..files import write_text_atomically
+from ..files.atomic import write_text_atomically
 from ..huggingface import require_extra
 from ..llm.options import DTYPE_HELP, DTYPES, DecodingOptions
 from .finetune import add_table_flags, either_spelling

@@ -1,9 +1,25 @@
-"""What the kinds of `ccl prepare` share."""
+"""What the kinds of `ccl prepare` share.
+
+MERGED: `ccl prepare text`, `ccl prepare multi30k` and `ccl prepare iwslt14`.
+
+MERGED: `ccl prepare mustc` and `ccl prepare speech`.
+"""
 
 import argparse
+import functools
+import sys
 from pathlib import Path
+from typing import Any
 
-from ..data.folder import FILTERED_LINES
+from ..core.settings import flag, from_mapping
+from ..data.augment.cipher import ALPHABETS
+from ..data.folder import FILTERED_LINES, TOKENIZER_FILE, read_manifest, subword_model_in
+from ..data.options import Layout, SpeechOptions, TextOptions
+from ..data.speech.clip import Split
+from ..data.speech.table import TableLayout, table_clips
+from ..errors import CCLError, note, require_fairseq
+from .corpora import CORPUS_HELP, add_layout, layout_of
+from .parser import Parser, values_given
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
@@ -14,3 +30,291 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 def print_filtered(reasons: dict[str, int], out: Path) -> None:
     for reason, count in reasons.items():
         print(f"  filtered {count:,}: {reason}; see {out / FILTERED_LINES}")
+
+
+_FAIRSEQ_MAX_POSITIONS = 1024
+_CHARACTERS_SHOWN = 10
+_SPLITS = ("train", "valid", "test")
+_GIVEN_ONCE = ("out", "tokenizer", "vocabulary_from", "cipher_keys")
+_OF_SENTENCEPIECE = ("vocab_size", "character_coverage")
+
+
+def add_text_parsers(kinds: Any) -> None:
+    _add_text(kinds)
+    _add_multi30k(kinds)
+    _add_iwslt14(kinds)
+
+
+def _add_text(kinds: Any) -> None:
+    text = kinds.add_parser(
+        "text",
+        help="parallel text",
+        description="Learn a joint subword model and write a folder that stock fairseq reads. "
+        f"{CORPUS_HELP} Repeat a flag to join several. "
+        "PREFIX.images, if it is there, names each sentence's image.",
+    )
+    add = text.add_argument
+    add("--train", required=True, metavar="CORPUS", help="training text; empty and overlong pairs are filtered")
+    add("--valid", required=True, metavar="CORPUS", help="validation text; never filtered")
+    add("--test", metavar="CORPUS", help="test text; never filtered")
+    add("-s", "--source-lang", required=True, metavar="SOURCE", help="the language to translate from, such as en")
+    add("-t", "--target-lang", required=True, metavar="TARGET", help="the language to translate into, such as de")
+    add_layout(text)
+    _add_text_options(text)
+    text.join_repeats(*_SPLITS)
+    text.set_defaults(run=_run_text)
+
+
+def _add_multi30k(kinds: Any) -> None:
+    parser = kinds.add_parser(
+        "multi30k",
+        help="the Multi30K repository",
+        description="As ccl prepare text, with each sentence's image. "
+        "The splits are train, valid, test (2016), test2017, mscoco and test2018.",
+    )
+    add = parser.add_argument
+    add("root", type=Path, metavar="ROOT", help="a clone of multi30k/dataset, or its data/task1")
+    add("-s", "--source-lang", metavar="SOURCE", help="the language to translate from (default: %(default)s)")
+    add("-t", "--target-lang", metavar="TARGET", help="the language to translate into (default: %(default)s)")
+    add(
+        "--tokenised",
+        action="store_true",
+        help="read the release's lower-cased, tokenised text, which suits --bpe-merges",
+    )
+    _add_text_options(parser)
+    parser.set_defaults(run=_run_multi30k, source_lang="en", target_lang="de")
+
+
+def _add_text_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add_output(parser)
+    add(
+        "--vocab-size",
+        type=int,
+        metavar="N",
+        help="subwords to learn for both languages together (default: %(default)s)",
+    )
+    add(
+        "--character-coverage",
+        type=float,
+        metavar="SHARE",
+        help="the share of the text's characters that get a subword; rarer ones become <unk> (default: %(default)s)",
+    )
+    add(
+        "--max-length",
+        type=int,
+        metavar="N",
+        help="leave out training pairs with over N subwords on a side (default: %(default)s)",
+    )
+    add("--max-ratio", type=float, metavar="R", help="leave out training pairs with one side over R times the other")
+    add(
+        "--bpe-merges",
+        type=int,
+        metavar="N",
+        help="for tokenised text: learn N merges of subword-nmt's BPE in place of SentencePiece",
+    )
+    add("--tokenizer", metavar="NAME", help="for vl_t5: use this Hugging Face T5's subwords, and learn none")
+    add(
+        "--source-prefix",
+        metavar="TEXT",
+        help="text to put before each source, for a T5 (default: that model's own, if it has one)",
+    )
+    add(
+        "--vocabulary-from",
+        metavar="FOLDER",
+        help="reuse this prepared folder's subwords, so that its models can read the new text",
+    )
+    add(
+        "--cipher-keys",
+        type=int,
+        nargs="+",
+        metavar="K",
+        help="for ccl_cipherdaug: add a copy of the source with its letters shifted by each K",
+    )
+    add(
+        "--cipher-alphabet",
+        choices=ALPHABETS,
+        help="the letters to shift: latin is a to z, and corpus is the training source's (default: corpus)",
+    )
+    parser.refuse_repeats(*_GIVEN_ONCE)
+    parser.set_defaults(**vars(TextOptions("", "")))
+
+
+def _run_text(args: argparse.Namespace) -> None:
+    _prepare_text(
+        {split: names for split in _SPLITS if (names := values_given(args, split))}, None, args, layout_of(args)
+    )
+
+
+def _run_multi30k(args: argparse.Namespace) -> None:
+    from ..data.text.multi30k import find_multi30k
+
+    found = find_multi30k(args.root, (args.source_lang, args.target_lang), args.tokenised)
+    _prepare_text(found.prefixes, found.image_lists, args)
+    if found.absent:
+        print(f"{args.root} has no {args.source_lang}-{args.target_lang} text for {', '.join(found.absent)}.")
+
+
+def _prepare_text(
+    prefixes: dict[str, Any],
+    image_lists: dict[str, Path] | None,
+    args: argparse.Namespace,
+    layout: Layout | None = None,
+) -> None:
+    require_fairseq()
+    from ..data.text.prepare import prepare_text
+
+    options = from_mapping(TextOptions, vars(args))
+    options.check()
+    _refuse_idle_settings(args)
+    for split, report in prepare_text(prefixes, args.out, options, image_lists, layout=layout).items():
+        images = " with their images" * report.has_images
+        print(f"{split}: kept {report.kept:,} of {report.lines:,} pairs{images}, {report.subwords:,} subwords")
+        print_filtered(report.filtered, args.out)
+        if report.with_empty_side:
+            print(f"  {report.with_empty_side:,} with an empty side, kept in place")
+        if report.unknown:
+            print(f"  {report.unknown:,} subwords are <unk>: the subword model lacks their characters")
+        if report.lacking:
+            shown = " ".join(list(report.lacking)[:_CHARACTERS_SHOWN])
+            print(f"  the vocabulary lacks {len(report.lacking):,} characters,", end=" ")
+            print(f"which occur {sum(report.lacking.values()):,} times; the commonest are {shown}")
+        if report.longest >= _FAIRSEQ_MAX_POSITIONS:
+            limit = report.longest + 1
+            print(f"  a sentence is too long for fairseq's defaults: set --max-source-positions {limit}", end=" ")
+            print(f"--max-target-positions {limit}, and --max-tokens no lower")
+    model = Path(subword_model_in(args.out) or "").name
+    print(f"Wrote {args.out}, with the subword model {model} inside.")
+    if model == TOKENIZER_FILE:
+        prefix = (read_manifest(args.out) or {})["source_prefix"]
+        print(f"Each source starts with {prefix!r}." if prefix else "No prefix was added; --source-prefix gives one.")
+    if options.cipher_keys:
+        print(f"It has views for --criterion ccl_cipherdaug, with keys: {' '.join(map(str, options.cipher_keys))}.")
+    if not (options.source_lang + options.target_lang).replace("_", "").isalnum():
+        print(f"fairseq cannot infer these language codes: pass it -s {options.source_lang} -t {options.target_lang}.")
+
+
+def _refuse_idle_settings(args: argparse.Namespace) -> None:
+    """`TextOptions.check` cannot tell a setting that was given its default value from one that was left out."""
+    for other in ("bpe_merges", "tokenizer", "vocabulary_from"):
+        for name in _OF_SENTENCEPIECE:
+            if getattr(args, other) and values_given(args, name):
+                raise CCLError(f"{flag(other)} would ignore {flag(name)}; drop one.")
+
+
+def _add_iwslt14(kinds: Any) -> None:
+    parser = kinds.add_parser(
+        "iwslt14",
+        help="the IWSLT14 German-English release",
+        description="Write the standard splits as lower-cased Moses text, ready for ccl prepare text.",
+    )
+    parser.add_argument("release", type=Path, metavar="RELEASE", help="de-en.tgz, or the folder it unpacks to")
+    add_output(parser)
+    parser.set_defaults(run=_run_iwslt14)
+
+
+def _run_iwslt14(args: argparse.Namespace) -> None:
+    from ..data.text.iwslt14 import prepare_iwslt14
+
+    report = prepare_iwslt14(args.release, args.out, args.overwrite)
+    for split, count in report.pairs.items():
+        print(f"{split}: {count:,} pairs")
+        if split == "train":
+            print_filtered(report.filtered, args.out)
+    if "train" not in report.pairs:
+        print(f"{args.release} has no train.tags.de-en files, so there is no training or validation text.")
+    print(f"Wrote {args.out}.")
+
+
+_FAIRSEQ_MAX_SOURCE_POSITIONS = 6_000
+
+
+def add_speech_parsers(kinds: Any) -> None:
+    mustc = kinds.add_parser("mustc", help="speech in MuST-C's layout")
+    add = mustc.add_argument
+    add("root", type=Path, metavar="ROOT", help="the folder that holds en-de/data; or en-de, or data itself")
+    add("-s", "--source-lang", default="en", metavar="SOURCE", help="the spoken language (default: %(default)s)")
+    add("-t", "--target-lang", required=True, metavar="TARGET", help="the translations' ending, such as de")
+    _add_speech_options(mustc)
+    mustc.set_defaults(run=_run_mustc)
+
+    speech = kinds.add_parser(
+        "speech",
+        help="speech from your own tables",
+        description="TABLE is a TSV or CSV file with a header. Besides the audio and its translation it may have the "
+        "columns offset and duration or start and end (seconds), id, speaker and src_text.",
+    )
+    add = speech.add_argument
+    add(
+        "--train",
+        type=Path,
+        metavar="TABLE",
+        help="the training table, which becomes train_st; untranslated, tiny and overlong clips are left out",
+    )
+    add("--valid", "--dev", type=Path, metavar="TABLE", help="the validation table; becomes dev_st, never filtered")
+    add("--test", type=Path, metavar="TABLE", help="the test table; becomes test_st, never filtered")
+    add("--audio-column", metavar="NAME", help="the column of file names (default: %(default)s)")
+    add("--text-column", metavar="NAME", help="the column of translations (default: %(default)s)")
+    add("--transcript-column", metavar="NAME", help="the column of transcripts (default: src_text, if it is there)")
+    add(
+        "--audio-root",
+        type=Path,
+        metavar="FOLDER",
+        help="the folder that the table's file names are relative to (default: the table's folder)",
+    )
+    add("--literal-quotes", action="store_true", help="quotation marks are text, as in CoVoST's and fairseq's tables")
+    _add_speech_options(speech)
+    speech.set_defaults(run=functools.partial(_run_tables, speech), **vars(TableLayout()))
+
+
+def _add_speech_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_output(parser)
+    add("--vocab-size", type=int, metavar="N", help="subwords to learn from the translations (default: %(default)s)")
+    add("--subword-model", type=Path, metavar="FILE", help="use this SentencePiece model, and learn none")
+    add(
+        "--dictionary",
+        type=Path,
+        metavar="FILE",
+        help="the fairseq dictionary of --subword-model, if a pretrained checkpoint needs its order",
+    )
+    add("--waveforms", action="store_true", help="store 16 kHz waveforms in place of filterbanks")
+    add("--max-frames", type=int, metavar="N", help="leave out training clips over N x 10 ms (default: %(default)s)")
+    add("--workers", type=int, metavar="N", help="processes that decode audio (default: one for each core)")
+    parser.set_defaults(**vars(SpeechOptions()))
+
+
+def _run_mustc(args: argparse.Namespace) -> None:
+    from ..data.speech.mustc import mustc_splits
+
+    _prepare_speech(mustc_splits(args.root, args.source_lang, args.target_lang), args)
+
+
+def _run_tables(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+    tables = {name: path for name, path in (("train", args.train), ("dev", args.valid), ("test", args.test)) if path}
+    if not tables:
+        parser.error("give --train, --valid or --test")
+    layout = from_mapping(TableLayout, vars(args))
+    _prepare_speech({name: functools.partial(table_clips, path, layout) for name, path in tables.items()}, args)
+
+
+def _prepare_speech(splits: dict[str, Split], args: argparse.Namespace) -> None:
+    from ..data.speech.features import has_torchaudio
+    from ..data.speech.prepare import CONFIG_FILE, prepare_speech
+
+    if args.max_frames != SpeechOptions.max_frames and not any(name.startswith("train") for name in splits):
+        note("--max-frames is not used, since it filters training clips and there are none.")
+    reports = prepare_speech(splits, args.out, from_mapping(SpeechOptions, vars(args)))
+    if not has_torchaudio():
+        print("No torchaudio imports beside this torch, so kaldi-native-fbank and SciPy did its work.", file=sys.stderr)
+    for name, report in reports.items():
+        print(f"{name}_st: kept {report.kept:,} of {report.lines:,} clips, {report.seconds / 3600:.2f} hours")
+        print_filtered(report.filtered, args.out)
+        if report.padded:
+            print(f"  {report.padded:,} too short for a model, kept and padded with silence")
+        if report.untranslated:
+            print(f"  {report.untranslated:,} with an empty translation, kept in place")
+    print(f"Wrote {args.out}. Give fairseq --config-yaml {CONFIG_FILE}.")
+    if (longest := max(report.longest for report in reports.values())) > _FAIRSEQ_MAX_SOURCE_POSITIONS:
+        unit = "samples" if args.waveforms else "frames"
+        print(f"The longest clip has {longest} {unit}: set --max-source-positions and --max-tokens no lower.")

@@ -68,7 +68,7 @@ def _run(args: argparse.Namespace) -> None:
             raise CCLError(f"{flag(name)} is for scoring translations; give those as --hyp or --stages, or drop it.")
     from ..evaluation.report.build import build_report
     from ..evaluation.report.page import write_page, write_pdfs
-    from ..workflows.model_folder import ModelFolder
+    from ..workflows.model.folder import ModelFolder
     from ..workflows.train.outcome import model_section
 
     models = {path: folder for path in args.runs if (folder := ModelFolder(path)).exists()}

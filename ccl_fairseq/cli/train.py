@@ -11,9 +11,8 @@ from typing import Any
 from ..core.settings import flag
 from ..errors import CCLError, note
 from ..workflows.train.choices import ABOUT, OF_FAIRSEQ, Choices, Overrides, gather_overrides
-from .corpora import CORPUS_HELP, add_layout, layout_of
+from .corpora import CORPUS_HELP, add_layout, add_start, layout_of, read_input
 from .parser import Parser, values_given
-from .start import add_start, read_input
 
 
 def add_parser(commands: Any) -> None:
@@ -85,7 +84,7 @@ def overrides_of(args: argparse.Namespace) -> Overrides:
 def _run(args: argparse.Namespace) -> None:
     started, overrides = time.monotonic(), overrides_of(args)
     start, splits = read_input(args, corpora_of(args))
-    from ..workflows.model_folder import ModelFolder
+    from ..workflows.model.folder import ModelFolder
     from ..workflows.train.job import Job
 
     folder = ModelFolder(args.out)

@@ -8,7 +8,8 @@ from typing import Any
 
 from ..data.speech.clip import Clip
 from ..errors import CCLError
-from ..files import STANDARD_INPUT, read_entries, read_lines, write_text_atomically
+from ..files.atomic import write_text_atomically
+from ..files.lines import STANDARD_INPUT, read_entries, read_lines
 
 _AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aiff", ".m4a")
 
@@ -59,7 +60,7 @@ def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..workflows.translate import Translator
+    from ..workflows.translate.translator import Translator
 
     inputs = [*args.inputs, *map(Path, args.later_inputs)] or [STANDARD_INPUT]
     if args.out:

@@ -1,4 +1,7 @@
-"""Calls at each place where fairseq brings a checkpoint and data together. They reach stock tasks too."""
+"""Calls at each place where fairseq brings a checkpoint and data together. They reach stock tasks too.
+
+MERGED: Under averaging a checkpoint's model is the average, which every decoder then uses. Training needs the other.
+"""
 
 import functools
 import inspect
@@ -6,13 +9,14 @@ import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
+from unittest.mock import patch
 
 from fairseq import checkpoint_utils
 from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
 
 from ..errors import exit_on_error
-from .damage import peek
+from .saving import peek
 
 
 class TrainingWatcher(Protocol):
@@ -118,3 +122,23 @@ def watch_subword_flags(check: Callable[[Any, Any], None]) -> None:
         return splitter
 
     FairseqTask.build_bpe = build_bpe
+
+
+def resume_from(trained_weights: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """They must be in the model before the optimiser is built, which in 16 bits copies them."""
+    original = Trainer.load_checkpoint
+
+    @functools.wraps(original)
+    def load_checkpoint(trainer: Any, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any) -> Any:
+        read = checkpoint_utils.load_checkpoint_to_cpu
+
+        def read_trained(*args: Any, **kwargs: Any) -> dict[str, Any]:
+            state = read(*args, **kwargs)
+            if not reset_optimizer:  # a new run starts from the average
+                state["model"].update(trained_weights(state))
+            return state
+
+        with patch.object(checkpoint_utils, "load_checkpoint_to_cpu", read_trained):
+            return original(trainer, filename, reset_optimizer, *args, **kwargs)
+
+    Trainer.load_checkpoint = load_checkpoint

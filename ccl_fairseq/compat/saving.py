@@ -1,14 +1,21 @@
-"""Faults by which a killed run loses its work, or does not end where an unbroken one would."""
+"""Faults by which a killed run loses its work, or does not end where an unbroken one would.
+
+MERGED: Looking into checkpoints without reading their weights, and mending those that an unrepaired fairseq tore.
+"""
 
 import functools
 import logging
+import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
 
+from ..errors import CCLError
 from ..files.atomic import replace_durably
 
 logger = logging.getLogger(__name__)
@@ -50,3 +57,63 @@ def leave_finished_runs() -> None:
         return loaded
 
     checkpoint_utils.load_checkpoint = load_checkpoint
+
+
+_ZIP_START = b"PK\x03\x04"
+_COMPARED_BYTES = 1 << 20
+
+
+def peek(path: Path) -> dict[str, Any]:
+    """A checkpoint with its tensors left on the disk. Empty for what is no zip file, as before torch 1.6."""
+    if not _ZIP_START.startswith(_start(path, len(_ZIP_START))):
+        return {}
+    try:
+        state = torch.load(str(path), map_location="cpu", mmap=True)
+    except (RuntimeError, OSError, EOFError):
+        raise CCLError(
+            f"{path} is damaged, as when a run is killed while it copies a checkpoint; give another of its checkpoints."
+        ) from None
+    return state if isinstance(state, dict) else {}
+
+
+def mend_last_and_best(folder: Path, suffix: str) -> None:
+    """Each is a copy of a checkpoint that was written whole just before it, so the copy can be made again."""
+    best, last = (folder / f"checkpoint_{name}{suffix}.pt" for name in ("best", "last"))
+    if _is_torn(best) and not _copy_again(best, suffix, only_best=True):
+        logger.warning("%s is damaged, and stays so until this run validates better than before.", best)
+    if _is_torn(last) and not _copy_again(last, suffix, only_best=False):
+        raise CCLError(
+            f"{last} is damaged, and its folder has no whole checkpoint to resume from; "
+            "name one with --restore-file, or remove it to start again."
+        )
+
+
+def _is_torn(path: Path) -> bool:
+    try:
+        if path.is_file():
+            peek(path)
+    except CCLError:
+        return True
+    return False
+
+
+def _copy_again(torn: Path, suffix: str, only_best: bool) -> bool:
+    written_by_training = re.compile(rf"checkpoint(\d+|_\d+_\d+|_best|\.best_.+){re.escape(suffix)}\.pt")
+    start, ranked = _start(torn, _COMPARED_BYTES), []
+    for path in torn.parent.iterdir():
+        with suppress(CCLError):
+            if written_by_training.fullmatch(path.name) and (state := peek(path)):
+                extra, updates = state["extra_state"], state["optimizer_history"][-1]["num_updates"]
+                if not only_best or ("best" in extra and extra["val_loss"] == extra["best"]):
+                    # An earlier run in this folder may have gone further, but its files start with other bytes.
+                    ranked.append((_start(path, len(start)) == start, updates, path))
+    if ranked:
+        _, updates, whole = max(ranked)
+        copy_whole(whole, torn)
+        logger.warning("%s was damaged, and is now a copy of %s, from update %d.", torn, whole.name, updates)
+    return bool(ranked)
+
+
+def _start(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)

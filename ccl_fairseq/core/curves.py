@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ..errors import CCLError, quoted
-from ..files import as_number
+from ..files.numerals import as_number
 
 
 @dataclass(frozen=True)

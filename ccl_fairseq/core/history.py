@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CCLError
-from ..files import read_lines, write_text_atomically
+from ..files.atomic import write_text_atomically
 from ..files.json_values import is_number, object_in_line
+from ..files.lines import read_lines
 
 logger = logging.getLogger(__name__)
 

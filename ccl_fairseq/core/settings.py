@@ -1,8 +1,9 @@
-"""The ccl_* settings, declared once for every host."""
+"""The ccl_* settings, declared once for every host.
 
-# fairseq builds its flags from these annotations and cannot read `X | None` or postponed ones.
-# ruff: noqa: UP045
+MERGED: The paper's alphas for images and LLMs, in our units.
+"""
 
+import logging
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
@@ -13,6 +14,10 @@ from ..limits import MAX_ALPHA
 from .curves import Curve
 from .recipes import RECIPES
 from .registry import load_plugin
+
+# fairseq builds its flags from these annotations and cannot read `X | None` or postponed ones.
+# ruff: noqa: UP045
+
 
 # Schedules and measures of difficulty may be a plugin's, too.
 CHOICES = {
@@ -241,3 +246,17 @@ def read_settings(config: Any) -> CCLSettings:
         for option in fields(CCLSettings)
     }
     return CCLSettings(**{name: _YAML_WORDS.get((name, value), value) for name, value in values.items()})
+
+
+logger = logging.getLogger(__name__)
+
+
+def infer_alpha(paper_alpha: float, paper_batch: int, tokens: float) -> float:
+    """The paper's alpha seems to weigh a batch's summed KL against a token's mean cross-entropy."""
+    alpha = paper_alpha * paper_batch * tokens
+    logger.info(
+        "Alpha is %.4g. That is an inference: the paper's %g x its batch of %d x %.1f target tokens a sentence. "
+        "--ccl-alpha sets another.",
+        *(alpha, paper_alpha, paper_batch, tokens),
+    )
+    return alpha

@@ -2,9 +2,7 @@
 
 from .. import compat  # noqa: F401
 from .base import ConsistencyCriterion, ConsistencyCriterionConfig
-from .cipherdaug import CCLCipherDAugCriterion
-from .framemask import CCLFrameMaskCriterion
-from .rdrop import CCLRDropCriterion
+from .methods import CCLCipherDAugCriterion, CCLFrameMaskCriterion, CCLRDropCriterion
 
 __all__ = [
     "CCLCipherDAugCriterion",

@@ -24,11 +24,10 @@ from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
 from ..kernels.consistency_loss import FusedConsistencyLoss
 from ..kernels.fairseq_layers import without_padding
-from .contracts import InfersAlpha, LoadsCiphertexts
 from .head import can_fuse, log_probabilities, output_head
 from .inputs import CCL_KEY as CCL_KEY
+from .inputs import InfersAlpha, LoadsCiphertexts, cutoff, embedding_view, plan_of, stack_views, two_inputs
 from .inputs import NetInput as NetInput
-from .inputs import cutoff, embedding_view, plan_of, stack_views, two_inputs
 
 logger = logging.getLogger(__name__)
 

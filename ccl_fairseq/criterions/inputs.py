@@ -1,16 +1,18 @@
-"""A fairseq batch as a view's `Source`, and the view's result as a second `net_input`."""
+"""A fairseq batch as a view's `Source`, and the view's result as a second `net_input`.
+
+MERGED: What a criterion may ask of its task.
+"""
 
 import functools
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from ..core.batch_plan import BatchPlan
-from ..core.inputs import changed_speech, changing_embeddings, stacked
-from ..core.noise import cutoff_rates, cutting_off
+from ..core.inputs import changed_speech, changing_embeddings, cutoff_rates, cutting_off, stacked
 from ..core.views import CutoffView, Source, View
 from ..errors import CCLError, exit_on_error
 
@@ -149,3 +151,15 @@ def _beside(plain: NetInput, tokens: Tensor, task: Any) -> tuple[NetInput, NetIn
 
     other = {"src_tokens": fit(tokens), "src_lengths": lengths}
     return {**plain, "src_tokens": fit(plain["src_tokens"])}, {**plain, **other}
+
+
+@runtime_checkable
+class InfersAlpha(Protocol):
+    def inferred_alpha(self) -> float:
+        """The default of --ccl-alpha, once the training set is loaded."""
+
+
+@runtime_checkable
+class LoadsCiphertexts(Protocol):
+    def with_cipher_views(self, split: str, pairs: Any) -> Any:
+        """The pairs, as a dataset whose batches also hold each source's ciphertexts."""

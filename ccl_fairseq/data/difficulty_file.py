@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import CCLError, note, quoted
-from ..files import as_number, read_entries
-from ..files.numerals import Numerals
+from ..files.lines import read_entries
+from ..files.numerals import Numerals, as_number
 from .folder import rows_in_corpus
 
 

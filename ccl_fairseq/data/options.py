@@ -1,12 +1,20 @@
-"""The settings of `ccl prepare text`. Kept apart so that `ccl --help` imports nothing heavy."""
+"""The settings of `ccl prepare text`. Kept apart so that `ccl --help` imports nothing heavy.
 
+MERGED: The settings of `ccl features`.
+
+MERGED: The settings of `ccl prepare mustc` and `ccl prepare speech`.
+"""
+
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 from ..core.settings import flag
 from ..errors import CCLError
-from .cipher import ALPHABETS
+from ..limits import MAX_REGIONS as MAX_REGIONS
+from .augment.cipher import ALPHABETS
 
 
 @dataclass(frozen=True)
@@ -84,4 +92,51 @@ class TextOptions:
             return f"a side has over {self.max_length} subwords (--max-length)"
         if self.max_ratio is not None and longer > self.max_ratio * shorter:
             return f"a side is over {self.max_ratio:g} times as long as the other (--max-ratio)"
+        return None
+
+
+@dataclass(frozen=True)
+class FeatureOptions:
+    model: str = "facebook/dinov2-small"
+    regions: int = 36
+    flip: bool = False
+    batch_size: int = 32
+    cpu: bool = False
+    overwrite: bool = False
+
+    def check(self) -> None:
+        if not 0 < self.regions <= MAX_REGIONS or math.isqrt(self.regions) ** 2 != self.regions:
+            raise CCLError(f"The regions form a grid, so --regions must be a square up to {MAX_REGIONS}, such as 36.")
+        if self.batch_size < 1:
+            raise CCLError("--batch-size must be at least 1.")
+
+
+MIN_FRAMES = 5
+
+
+@dataclass(frozen=True)
+class SpeechOptions:
+    vocab_size: int = 8_000
+    subword_model: Path | None = None
+    dictionary: Path | None = None
+    waveforms: bool = False
+    max_frames: int = 3_000  # of 10 ms, for waveforms too
+    workers: int | None = None  # every core
+    overwrite: bool = False
+
+    def check(self) -> None:
+        if self.subword_model and self.vocab_size != SpeechOptions.vocab_size:
+            raise CCLError("--subword-model has its own size and would ignore --vocab-size; drop one.")
+        if self.dictionary and not self.subword_model:
+            raise CCLError("--dictionary numbers an existing model's subwords; give --subword-model too.")
+        if self.vocab_size < 5 or self.max_frames < MIN_FRAMES or (self.workers is not None and self.workers < 1):
+            raise CCLError(f"--vocab-size and --max-frames must be at least {MIN_FRAMES}, and --workers at least 1.")
+
+    def reason_to_filter(self, frames: int, translation: str) -> str | None:
+        if not translation:
+            return "the translation is empty"
+        if frames < MIN_FRAMES:
+            return f"the audio has under {MIN_FRAMES} frames of 10 ms"
+        if frames > self.max_frames:
+            return f"the audio has over {self.max_frames} frames of 10 ms (--max-frames)"
         return None

@@ -1,14 +1,17 @@
 """What a checkpoint was trained on, and whether other data agrees with that.
 
 A record maps each aspect to named facts, which are plain strings and lists of numbers.
+
+MERGED: Short stand-ins for content, to tell later whether it is still the same.
 """
 
+import hashlib
 import logging
+import math
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ..errors import CCLError
 
@@ -82,4 +85,37 @@ def refuse(aspect: str, fault: str, remedy: str | None = None) -> None:
 def _agree(first: str | list[float], second: str | list[float]) -> bool:
     if isinstance(first, str) or isinstance(second, str) or len(first) != len(second):
         return first == second
-    return bool(np.linalg.norm(np.subtract(first, second)) <= _ROUNDING * np.linalg.norm(first))
+    return math.dist(first, second) <= _ROUNDING * math.hypot(*first)
+
+
+_BLOCK_BYTES, _MOST_BLOCKS = 1 << 20, 512
+
+
+def digest_of_texts(texts: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for text in texts:
+        digest.update(f"{text}\n".encode())
+    return digest.hexdigest()
+
+
+def digest_of_files(paths: Iterable[Path]) -> str:
+    """Of their bytes in order, whatever their names. A file of over 512 MB gives its size and evenly spaced blocks."""
+    return digest_of_blocks(paths, _BLOCK_BYTES, _MOST_BLOCKS)
+
+
+def digest_of_blocks(paths: Iterable[Path], block_bytes: int, most_blocks: int) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        size = path.stat().st_size
+        digest.update(f"{size}\n".encode())
+        with path.open("rb") as file:
+            for block in evenly_spaced(-(-size // block_bytes), most_blocks):
+                file.seek(block * block_bytes)
+                digest.update(file.read(block_bytes))
+    return digest.hexdigest()
+
+
+def evenly_spaced(count: int, most: int) -> list[int]:
+    """Indices below `count`, the first and the last among them."""
+    taken = min(count, most)
+    return [round(index * ((count - 1) / max(1, taken - 1))) for index in range(taken)]

@@ -7,7 +7,7 @@ import argparse
 import random
 from pathlib import Path
 
-from ..files import write_text_atomically
+from ..files.atomic import write_text_atomically
 
 SOURCE_LANG, TARGET_LANG = "en", "xx"
 SPLITS = {"train": 3_000, "valid": 100, "test": 100}

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import linear
 
-from . import processor
+from . import cpu
 
 # MKL's product slows by a third once its inner size is in the thousands.
 _SLAB_ROWS = 1024
@@ -24,13 +24,13 @@ def onednn_is_faster() -> bool:
         and torch.backends.mkl.is_available()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-        and processor.description().get("vendor_id") == "AuthenticAMD"
+        and cpu.description().get("vendor_id") == "AuthenticAMD"
     )
 
 
 def is_faster_in(dtype: torch.dtype, device: torch.device) -> bool:
     """Whether the device multiplies in this 16-bit type faster than in fp32."""
-    return dtype.itemsize == 2 and (device.type != "cpu" or (dtype is torch.bfloat16 and processor.multiplies_bf16()))
+    return dtype.itemsize == 2 and (device.type != "cpu" or (dtype is torch.bfloat16 and cpu.multiplies_bf16()))
 
 
 def rounds_its_sums(factor: Tensor) -> bool:
@@ -111,7 +111,7 @@ def _gives_fp32(factor: Tensor) -> bool:
 
 
 def _lacks_bf16(factor: Tensor) -> bool:
-    return factor.is_cpu and factor.dtype is torch.bfloat16 and not processor.multiplies_bf16()
+    return factor.is_cpu and factor.dtype is torch.bfloat16 and not cpu.multiplies_bf16()
 
 
 def _weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:

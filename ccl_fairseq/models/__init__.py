@@ -2,6 +2,6 @@
 
 from .multimodal_transformer import MultimodalTransformerModel
 from .speechut.model import SpeechUTModel
-from .vl_t5.model import VLT5Model
+from .vl_t5 import VLT5Model
 
 __all__ = ["MultimodalTransformerModel", "SpeechUTModel", "VLT5Model"]

@@ -1,4 +1,7 @@
-"""Weights from elsewhere, under our models' names."""
+"""Weights from elsewhere, under our models' names.
+
+MERGED: Whether two sets of named weights belong to one architecture.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,3 +29,9 @@ def renamed(weights: Mapping[str, Tensor], rules: Sequence[tuple[str, str | None
         else:
             result[name] = value
     return result
+
+
+def first_mismatch(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> str | None:
+    """The first name that one side lacks, or has in another shape."""
+    first, second = ({(name, value.shape) for name, value in each.items()} for each in (ours, theirs))
+    return min((name for name, _ in first ^ second), default=None)

@@ -9,7 +9,7 @@ from fairseq.modules import FairseqDropout
 from torch import Tensor, nn
 
 from ..core.batch_plan import BatchPlan
-from ..core.noise import scaled_dropout
+from ..core.inputs import scaled_dropout
 from ..core.probe import sum_and_count
 from ..core.settings import CCLSettings
 from ..criterions.base import CCL_KEY, ConsistencyCriterion
@@ -17,7 +17,7 @@ from ..criterions.inputs import token_embeddings
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
 from ..kernels.adam import fuse_adam
-from ..kernels.allocator import reuse_large_blocks
+from ..kernels.cpu import reuse_large_blocks
 from ..kernels.fairseq_layers import decoding_faster, sped_up
 from .host import STATE_KEY, Host
 from .run import Run

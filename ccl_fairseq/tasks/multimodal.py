@@ -14,11 +14,9 @@ from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig
 from torch import Tensor
 
-from ..core.alpha import infer_alpha
-from ..core.settings import CCLSettings, setting
-from ..datasets.cipher import CipherDataset
-from ..datasets.images import ImageDataset
+from ..core.settings import CCLSettings, infer_alpha, setting
 from ..errors import CCLError, exit_on_error
+from .datasets import CipherDataset, ImageDataset
 from .translation import CCLTranslationTask
 
 if TYPE_CHECKING:
@@ -55,7 +53,7 @@ class CCLMultimodalTranslationTask(CCLTranslationTask):
         return FeatureFiles(self._feature_paths())
 
     def kind_of_features(self) -> str:
-        from ..data.images.kind import kind_of_features
+        from ..data.images.feature_files import kind_of_features
 
         _ = self.feature_files  # refuses paths that hold no features
         return kind_of_features(self._feature_paths())

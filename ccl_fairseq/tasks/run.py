@@ -19,9 +19,9 @@ from ..core.history import VALIDATION_SCORES
 from ..core.host import Scores, Setup
 from ..core.progress import check_state
 from ..criterions import ConsistencyCriterion
-from ..datasets.checks import check_ids, mean_target_length
 from ..errors import CCLError
-from ..kernels.sorting import FastSorter
+from ..kernels.cpu import FastSorter
+from .datasets import check_ids, mean_target_length
 from .host import STATE_KEY, Host
 from .scoring import Scorer
 

@@ -9,9 +9,9 @@ from fairseq.tasks.speech_to_text import SpeechToTextTask
 from torch import Tensor, nn
 
 from ..core.settings import CCLSettings
-from ..datasets.speech import SpeechDataset
 from ..errors import CCLError, exit_on_error
-from ..kernels.allocator import reuse_large_blocks
+from ..kernels.cpu import reuse_large_blocks
+from .datasets import SpeechDataset
 from .hook import CurriculumHook
 
 

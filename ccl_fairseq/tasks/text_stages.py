@@ -13,12 +13,10 @@ from torch import Tensor
 
 from ..core.batch_plan import BatchPlan
 from ..criterions.inputs import ordinary_types
+from ..data.alignment import Array, Sentences, joined
+from ..data.augment.phrase_swaps import PhraseSwaps, find_phrases, word_starts
+from ..data.augment.subword_dropout import SubwordDropout, read_subword_dropout
 from ..data.folder import read_manifest
-from ..data.merges import read_subword_dropout
-from ..data.phrase_swaps import PhraseSwaps
-from ..data.phrases import find_phrases, word_starts
-from ..data.sentences import Array, Sentences, joined
-from ..data.subword_dropout import SubwordDropout
 from ..limits import MAX_SUBWORDS_TO_ALIGN
 
 logger = logging.getLogger(__name__)

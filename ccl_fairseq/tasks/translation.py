@@ -1,9 +1,14 @@
-"""Text translation."""
+"""Text translation.
+
+MERGED: --ccl-drop-implausible: which training pairs are left out of the batches, and the list of them.
+"""
 
 import functools
+import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from fairseq import utils
 from fairseq.data import AppendTokenDataset, LanguagePairDataset, StripTokenDataset, TruncateDataset
 from fairseq.data.data_utils import load_indexed_dataset
@@ -12,12 +17,39 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 from ..core.batch_plan import BatchPlan
 from ..criterions import ConsistencyCriterion
-from ..data.cipher_views import find_views
-from ..datasets.cipher import CipherDataset
+from ..data.alignment import Sentences
+from ..data.augment.cipher_views import find_views
+from ..data.filter.plausibility import can_judge, decoy_gains, find_threshold, pair_gains
+from ..data.folder import rows_in_corpus
 from ..errors import CCLError, exit_on_error
+from ..files.atomic import write_text_atomically
+from .datasets import CipherDataset
 from .hook import CurriculumHook
-from .implausible import Sieve
 from .text_stages import TextStages
+
+logger = logging.getLogger(__name__)
+
+IMPLAUSIBLE = "ccl_implausible.tsv"
+_FEWEST_DECOYS = 25  # which a corpus of 200 pairs has
+
+
+class Sieve:
+    """It draws nothing, so every rank, and a run that resumes, leaves out the same pairs."""
+
+    def __init__(self, sides: list[Sentences]) -> None:
+        self._gains, decoys = pair_gains(*sides), decoy_gains(*sides)
+        if np.isfinite(decoys).sum() < _FEWEST_DECOYS or not can_judge(self._gains, decoys):
+            raise CCLError(
+                "The corpus is too small or too noisy to tell a right pair from a misaligned one; "
+                "drop --ccl-drop-implausible."
+            )
+        self.kept = ~(self._gains < find_threshold(self._gains, decoys))
+        logger.info("%d of %d pairs are left out as implausible.", (~self.kept).sum(), len(self.kept))
+
+    def write_list(self, save_dir: Path, data_folder: Path | None) -> None:
+        _, places = rows_in_corpus(data_folder, "train", len(self.kept))
+        rows = (f"1\t{places[id] + 1}\t{self._gains[id]:.3f}\n" for id in np.flatnonzero(~self.kept).tolist())
+        write_text_atomically(save_dir / IMPLAUSIBLE, "".join(["format\tline\tgain\n", *rows]))
 
 
 @register_task("ccl_translation", dataclass=TranslationConfig)

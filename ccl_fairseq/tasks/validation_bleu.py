@@ -11,10 +11,9 @@ from fairseq.data import Dictionary
 from sacrebleu import BLEU
 from torch import Tensor
 
-from ..data.folder import BPE_CODES, read_manifest, subword_model_in
-from ..data.references import read_references
+from ..data.folder import BPE_CODES, read_manifest, read_references, subword_model_in
 from ..errors import CCLError
-from ..evaluation.scores.languages import guess_tokenizer, language_of
+from ..evaluation.scores.metrics import guess_tokenizer, language_of
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ import torch
 
 from ..data.provenance import OF_A_MODEL, as_entry, check_agreement, record_in
 from ..errors import CCLError
-from ..files import atomic_file
-from ..weights import first_mismatch
+from ..files.atomic import atomic_file
+from ..models.pretrained import first_mismatch
 
 _NUMBERED = {"epoch": re.compile(r"checkpoint(\d+)\.pt"), "update": re.compile(r"checkpoint_\d+_(\d+)\.pt")}
 

@@ -19,11 +19,10 @@ from ..llm.records.reading import Example, Translation, parse_direction, read_ex
 from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
 from ..llm.trainer.ccl_trainer import read_state
 from ..llm.trainer.checkpoints import last_checkpoint
-from ..llm.trainer.loss import TwoViewLoss
-from ..llm.trainer.second_view import second_view_of
+from ..llm.trainer.loss import TwoViewLoss, second_view_of
 from ..llm.trainer.settings import TrainerSettings
+from ..llm.translators.families import family_for, load_family, unless_prompted
 from ..llm.translators.reading import read_pairs
-from ..llm.translators.recognition import family_for, load_family, unless_prompted
 from ..llm.tuning.forms import OwnForm, Prompts
 
 _GPU_BATCH = 8  # on a CPU, padding costs more than batching saves

@@ -22,15 +22,14 @@ from ..criterions import ConsistencyCriterion
 from ..data.folder import rows_in_corpus
 from ..data.images.names import image_list, read_image_names
 from ..data.provenance import difference, record_in
-from ..datasets.images import ImageDataset
-from ..datasets.speech import SpeechDataset
 from ..errors import CCLError
 from ..evaluation.difficulty.scoring import Sentences
 from ..evaluation.options import SplitOptions
 from ..evaluation.scores.text import Text
-from ..tasks.describing import describe_split
+from ..tasks.datasets import ImageDataset, SpeechDataset
 from ..tasks.hook import CurriculumHook
 from ..tasks.host import STATE_KEY
+from ..tasks.provenance import describe_split
 from ..tasks.scoring import Scorer
 from .average import refusing_damage
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ccl_fairseq.errors import CCLError, exit_on_error
-from ccl_fairseq.files import atomic_folder, read_lines
+from ccl_fairseq.files.atomic import atomic_folder
+from ccl_fairseq.files.lines import read_lines
 from ccl_fairseq.llm.records.reading import read_json
 
 NAMES = {"train": "train.zh-en", "valid": "valid.zh-en", "test": "test.en-zh"}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from ccl_fairseq.data.multi30k import write_multi30k_split
-from ccl_fairseq.files import atomic_folder
+from ccl_fairseq.data.text.multi30k import write_multi30k_split
+from ccl_fairseq.files.atomic import atomic_folder
 
 PICTURES = {"train": 240, "val": 20, "test_2016_flickr": 40}
 COLOURS = {"red": "rot", "blue": "blau", "green": "grün", "yellow": "gelb", "black": "schwarz", "white": "weiß"}

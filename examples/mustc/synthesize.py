@@ -15,7 +15,7 @@ import soundfile
 import yaml
 
 from ccl_fairseq.data.synthetic import SOURCE_LANG, TARGET_LANG, synthetic_pairs
-from ccl_fairseq.files import atomic_folder
+from ccl_fairseq.files.atomic import atomic_folder
 
 SPLITS = {"train": 3_000, "dev": 100, "tst-COMMON": 200}
 VOICES = ["en-us", "en-us+f3", "en-gb", "en-gb+f2"]

@@ -15,7 +15,7 @@ from scales import SCALES
 from tables import tables
 
 from ccl_fairseq.errors import CCLError, exit_on_error
-from ccl_fairseq.files import write_text_atomically
+from ccl_fairseq.files.atomic import write_text_atomically
 from ccl_fairseq.workflows.compare.results import read_results
 from ccl_fairseq.workflows.compare.scheduling import run_all
 from ccl_fairseq.workflows.compare.tables import under_titles

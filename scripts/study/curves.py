@@ -5,7 +5,7 @@ from pathlib import Path
 from arms import ARMS
 
 from ccl_fairseq.evaluation.report.plots import lines, render
-from ccl_fairseq.files import atomic_file
+from ccl_fairseq.files.atomic import atomic_file
 from ccl_fairseq.workflows.compare.plan import Plan
 from ccl_fairseq.workflows.compare.tables import mean_curve
 

@@ -12,9 +12,9 @@ from scales import Scale
 
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.evaluation.difficulty.table import read_table
-from ccl_fairseq.evaluation.scores.hypotheses import read_hypotheses
-from ccl_fairseq.evaluation.scores.text import Text
-from ccl_fairseq.files import atomic_file, read_lines, write_text_atomically
+from ccl_fairseq.evaluation.scores.text import Text, read_hypotheses
+from ccl_fairseq.files.atomic import atomic_file, write_text_atomically
+from ccl_fairseq.files.lines import read_lines
 from ccl_fairseq.workflows.compare.plan import Job, Result
 from ccl_fairseq.workflows.compare.results import FORMAT, training_record, write_pilot
 from ccl_fairseq.workflows.compare.significance import bleu_counts

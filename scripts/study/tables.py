@@ -7,7 +7,7 @@ from arms import ARMS, CHECKPOINTS, PAIRS, valid_bleu
 from scales import Scale
 
 from ccl_fairseq.evaluation.difficulty.buckets import split_into_buckets
-from ccl_fairseq.evaluation.runs.convergence import best_validation, first_to_reach
+from ccl_fairseq.evaluation.runs import best_validation, first_to_reach
 from ccl_fairseq.workflows.compare.plan import Plan
 from ccl_fairseq.workflows.compare.results import as_run
 from ccl_fairseq.workflows.compare.significance import mean_score

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ccl_fairseq.data.corpus import Corpus
-from ccl_fairseq.data.multi30k import find_multi30k
 from ccl_fairseq.data.options import TextOptions
+from ccl_fairseq.data.text.multi30k import find_multi30k
+from ccl_fairseq.data.text.parallel import Corpus
 
 Pairs = list[tuple[str, str]]
 Splits = dict[str, Pairs]  # train and valid; then choose, which settings are chosen on, and perhaps test

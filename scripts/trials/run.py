@@ -19,12 +19,13 @@ from corpora import TRIALS, Trial
 from sacrebleu import BLEU, CHRF
 
 from ccl_fairseq.core.history import read_history, read_validations
-from ccl_fairseq.data.prepare_text import prepare_text
+from ccl_fairseq.data.text.prepare import prepare_text
 from ccl_fairseq.errors import CCLError, exit_on_error
-from ccl_fairseq.files import atomic_folder, read_lines, write_text_atomically
-from ccl_fairseq.kernels.processor import description
-from ccl_fairseq.workflows.train.table import LENGTH_PENALTIES
-from ccl_fairseq.workflows.translate import Translator
+from ccl_fairseq.files.atomic import atomic_folder, write_text_atomically
+from ccl_fairseq.files.lines import read_lines
+from ccl_fairseq.kernels.cpu import description
+from ccl_fairseq.workflows.train.defaults import LENGTH_PENALTIES
+from ccl_fairseq.workflows.translate.translator import Translator
 
 FORMAT = 1
 # Every arm has the same optimiser, decay and averaging. The last checkpoint is the one that is scored.

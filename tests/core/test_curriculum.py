@@ -10,7 +10,7 @@ from ccl_fairseq.core.difficulty import difficulty
 from ccl_fairseq.core.loss import SentenceLosses
 from ccl_fairseq.core.plan import Plan
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.kernels.sorting import FastSorter
+from ccl_fairseq.kernels.cpu import FastSorter
 
 GAP = Plan("gap", duration=100, t_max=0.8)
 

@@ -21,11 +21,11 @@ from ccl_fairseq.core import (
     register_measure,
     register_schedule,
 )
-from ccl_fairseq.core.competence import timed_competence
 from ccl_fairseq.core.curriculum import Curriculum
 from ccl_fairseq.core.difficulty import difficulty, reduce_tokens
 from ccl_fairseq.core.loss import Objective, SentenceLosses, plain_loss
 from ccl_fairseq.core.plan import Plan
+from ccl_fairseq.core.schedules import timed_competence
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.kernels.consistency_loss import FusedConsistencyLoss
 from ccl_fairseq.kernels.row_work import choose_kernel

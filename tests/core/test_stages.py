@@ -9,7 +9,7 @@ from torch import nn
 from ccl_fairseq.core import BatchPlan, CCLSettings, Engine, RunLength, Schedule, Setup, register_schedule
 from ccl_fairseq.core.average import RunningAverage
 from ccl_fairseq.core.curves import Curve
-from ccl_fairseq.core.noise import cutoff_rates, cutting_off, scaled_dropout
+from ccl_fairseq.core.inputs import cutoff_rates, cutting_off, scaled_dropout
 from ccl_fairseq.core.recipes import Budget, staged
 from ccl_fairseq.core.views import CutoffView
 from ccl_fairseq.errors import CCLError

@@ -5,7 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccl_fairseq.criterions.framemask import SAMPLES_A_FRAME, CCLFrameMaskCriterion
+from ccl_fairseq.core.inputs import SAMPLES_A_FRAME
+from ccl_fairseq.criterions.methods import CCLFrameMaskCriterion
 
 
 def zeroed(lengths, probability, shape, seed=0):

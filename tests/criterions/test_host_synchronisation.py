@@ -13,8 +13,8 @@ from ccl_fairseq.core.curriculum import Curriculum
 from ccl_fairseq.core.plan import Plan
 from ccl_fairseq.criterions import CCLCipherDAugCriterion, CCLRDropCriterion, ConsistencyCriterionConfig
 from ccl_fairseq.criterions.base import CCL_KEY, Step
-from ccl_fairseq.criterions.cipherdaug import CIPHER_KEY
-from ccl_fairseq.criterions.framemask import CCLFrameMaskCriterion, FrameMaskConfig
+from ccl_fairseq.criterions.inputs import CIPHER_KEY
+from ccl_fairseq.criterions.methods import CCLFrameMaskCriterion, FrameMaskConfig
 
 TASK = SimpleNamespace(
     source_dictionary=DICTIONARY,

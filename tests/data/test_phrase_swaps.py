@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ccl_fairseq.data import phrases as module
-from ccl_fairseq.data.phrase_swaps import PhraseSwaps
-from ccl_fairseq.data.phrases import find_phrases, word_starts
+from ccl_fairseq.data.augment import phrase_swaps as module
+from ccl_fairseq.data.augment.phrase_swaps import PhraseSwaps, find_phrases, word_starts
 
 END, WORDS, NO_LIMIT = 0, 30, (1_000, 1_000)
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from ccl_fairseq.data import plausibility
-from ccl_fairseq.data.sentences import picked
+from ccl_fairseq.data.alignment import picked
+from ccl_fairseq.data.filter import plausibility
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.tasks.implausible import Sieve
+from ccl_fairseq.tasks.translation import Sieve
 
 PAIRS = 1_200
 

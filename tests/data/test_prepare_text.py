@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
 
-from ccl_fairseq.data import sentence_pieces
 from ccl_fairseq.data.difficulty_file import read_difficulties
+from ccl_fairseq.data.subwords import sentence_pieces
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.files import read_lines
+from ccl_fairseq.files.lines import read_lines
 
 ENGLISH = ["a small dog runs", "two men at the café", "she is 1² … tall", "the <s> tag and </s>", "a dog and two men"]
 GERMAN = ["ein Hündchen läuft", "zwei Männer im Café", "sie ist 1² … groß", "das <s> und </s>", "ein Hund，zwei Männer"]

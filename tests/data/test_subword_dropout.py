@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from subword_nmt.apply_bpe import BPE
 
-from ccl_fairseq.data.bpe import bpe_subwords, learn_bpe_subwords
-from ccl_fairseq.data.merges import read_subword_dropout
-from ccl_fairseq.data.sentence_pieces import learn_sentence_pieces
-from ccl_fairseq.data.subword_dropout import Piece, SubwordDropout
+from ccl_fairseq.data.augment.subword_dropout import Piece, SubwordDropout, read_subword_dropout
 from ccl_fairseq.data.subwords import END_ID, FIRST_ID
+from ccl_fairseq.data.subwords.bpe import bpe_subwords, learn_bpe_subwords
+from ccl_fairseq.data.subwords.sentence_pieces import learn_sentence_pieces
 
 
 def sampler_of(subwords, folder):

@@ -9,8 +9,8 @@ from fairseq_runs import EPOCH, ccl, ccl_refusal, history, train
 from report_files import Page
 
 from ccl_fairseq.evaluation.difficulty.table import write_table
-from ccl_fairseq.evaluation.runs.diagnosis import warnings
-from ccl_fairseq.evaluation.runs.reading import Run, read_run
+from ccl_fairseq.evaluation.report.diagnosis import warnings
+from ccl_fairseq.evaluation.runs import Run, read_run
 
 MARKUP = "<script>alert(1)</script> & $x_{$ </dd>"
 

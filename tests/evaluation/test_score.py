@@ -13,8 +13,8 @@ from fairseq_runs import PLUGIN, SHARED_DATA, TEST_PAIRS, ccl, ccl_refusal, need
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccl_fairseq.evaluation.scores.hypotheses import read_hypotheses
-from ccl_fairseq.evaluation.scores.languages import parse_pair
+from ccl_fairseq.evaluation.scores.metrics import parse_pair
+from ccl_fairseq.evaluation.scores.text import read_hypotheses
 
 WMT = SHARED_DATA / "wmt22"
 REFERENCE = ["It's a well-known café, I think.", 'She said "no" to the one-on-one talk.', "Two dogs run in the park."]

@@ -10,8 +10,8 @@ from sacrebleu import BLEU, CHRF, TER
 from sacrebleu.significance import PairedTest
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
-from ccl_fairseq.evaluation.scores import measures
-from ccl_fairseq.evaluation.scores.measures import Measure, mean_column, sacrebleu_column
+from ccl_fairseq.evaluation.scores import metrics
+from ccl_fairseq.evaluation.scores.metrics import Measure, mean_column, sacrebleu_column
 
 
 @pytest.mark.parametrize(("p", "mark"), [(None, ""), (0.05, ""), (0.049, "†"), (0.01, "†"), (0.009, "‡")])
@@ -49,7 +49,7 @@ def systems_and_reference(sentences):
 
 @pytest.mark.parametrize("metric", [BLEU, CHRF])
 def test_the_figures_are_those_of_sacrebleus_paired_test_to_the_last_bit(metric, monkeypatch):
-    monkeypatch.setattr(measures, "_SENTENCES_AT_A_TIME", 40)
+    monkeypatch.setattr(metrics, "_SENTENCES_AT_A_TIME", 40)
     systems, reference = systems_and_reference(101)
     signatures, results = PairedTest(list(enumerate(systems)), {"": metric(references=[reference])}, None, "bs")()
     ((name, signature),) = signatures.items()

@@ -14,7 +14,7 @@ from llm_runs import alpaca_records, write_records, write_tiny_model
 from report_files import Page
 from speech_runs import CLIPS, S2T, SPEECHUT
 
-from ccl_fairseq.data.multi30k import write_multi30k_split
+from ccl_fairseq.data.text.multi30k import write_multi30k_split
 
 pytestmark = pytest.mark.skipif(
     not Path(sysconfig.get_path("purelib"), "ccl_fairseq").exists(),

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.files import atomic_folder, recover_folder, write_text_atomically
+from ccl_fairseq.files.atomic import atomic_folder, recover_folder, write_text_atomically
 
 # Replaces the folder and a file in it, and gets a signal at a step: 0 is the writing, and then come the renames.
 WRITER = """
 import itertools, os, sys
 from pathlib import Path
-from ccl_fairseq.files import atomic_file, atomic_folder
+from ccl_fairseq.files.atomic import atomic_file, atomic_folder
 
 out, number, step = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 steps, rename = itertools.count(), Path.rename

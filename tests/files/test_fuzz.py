@@ -14,11 +14,10 @@ from ccl_fairseq.data.speech.mustc import mustc_splits
 from ccl_fairseq.data.speech.table import TableLayout, table_clips
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.evaluation.difficulty.table import read_table
-from ccl_fairseq.evaluation.runs.diagnosis import warnings
-from ccl_fairseq.evaluation.runs.reading import read_run
-from ccl_fairseq.evaluation.scores.hypotheses import read_hypotheses
-from ccl_fairseq.llm.benchmarks.local_data import read_benchmark
-from ccl_fairseq.llm.benchmarks.mmlu import read_questions
+from ccl_fairseq.evaluation.report.diagnosis import warnings
+from ccl_fairseq.evaluation.runs import read_run
+from ccl_fairseq.evaluation.scores.text import read_hypotheses
+from ccl_fairseq.llm.benchmarks.local_data import read_benchmark, read_questions
 from ccl_fairseq.llm.records.reading import read_examples
 
 ROW = {"format": 1, "epoch": 1, "num_updates": 7, "train_cl": 1.5, "valid_cl": 2, "competence": 0.5, "mean_weight": 1}

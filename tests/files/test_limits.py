@@ -13,9 +13,9 @@ from ccl_fairseq.data.difficulty_file import read_difficulties
 from ccl_fairseq.data.speech.table import TableLayout, table_clips
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.evaluation.difficulty.table import read_table
-from ccl_fairseq.evaluation.runs.reading import read_run
-from ccl_fairseq.files import read_lines
+from ccl_fairseq.evaluation.runs import read_run
 from ccl_fairseq.files.json_values import read_json_values
+from ccl_fairseq.files.lines import read_lines
 from ccl_fairseq.files.yaml_lists import read_yaml_mappings
 from ccl_fairseq.llm.records.reading import read_examples
 

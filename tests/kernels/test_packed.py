@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from torch.nn.functional import scaled_dot_product_attention
 from toy_models import DICTIONARY, assert_same_step, make_batch, make_criterion, make_model, step
 
-from ccl_fairseq.kernels import compiler, products
+from ccl_fairseq.kernels import cpu, products
 from ccl_fairseq.kernels.fairseq_layers import decoding_faster, sped_up
-from ccl_fairseq.kernels.packed import decoding, library, transformer
+from ccl_fairseq.kernels.packed import decoding, packing, transformer
 from ccl_fairseq.kernels.packed.attention import attend
 from ccl_fairseq.kernels.packed.packing import Packing
 
-pytestmark = pytest.mark.skipif(library.library(torch.float32) is None, reason="needs a C compiler")
+pytestmark = pytest.mark.skipif(packing.library(torch.float32) is None, reason="needs a C compiler")
 
 
 def both_steps(model, monkeypatch, batch=None, **options):
@@ -152,19 +152,19 @@ def test_the_number_of_threads_changes_no_bit_of_the_c_code(monkeypatch):
 
 
 def test_c_is_compiled_once_for_each_processor_and_again_if_its_file_is_damaged(tmp_path, monkeypatch):
-    source, runs, run = tmp_path / "one.c", [], compiler.subprocess.run
+    source, runs, run = tmp_path / "one.c", [], cpu.subprocess.run
     source.write_text("int one(void) { return 1; }")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(compiler.subprocess, "run", lambda *args, **kwargs: runs.append(1) or run(*args, **kwargs))
+    monkeypatch.setattr(cpu.subprocess, "run", lambda *args, **kwargs: runs.append(1) or run(*args, **kwargs))
 
     def compilations():
-        assert compiler.load_library(source, "a test").one() == 1
+        assert cpu.load_library(source, "a test").one() == 1
         return len(runs)
 
     assert compilations() == 1
     next(tmp_path.glob("ccl-fairseq/*.so")).write_bytes(b"torn")
     assert (compilations(), compilations()) == (2, 2)
-    monkeypatch.setattr(compiler, "description", lambda: {"model": "another"})
+    monkeypatch.setattr(cpu, "description", lambda: {"model": "another"})
     assert compilations() == 3
     monkeypatch.setenv("XDG_CACHE_HOME", str(source))  # no folder can be made there
     assert (compilations(), compilations()) == (4, 5)

@@ -76,7 +76,7 @@ def test_on_a_gpu_it_multiplies_as_the_plain_loss_does_and_moves_fewer_bytes(sha
 
 @pytest.fixture
 def with_bf16(monkeypatch):
-    monkeypatch.setattr(products.processor, "multiplies_bf16", lambda: True)
+    monkeypatch.setattr(products.cpu, "multiplies_bf16", lambda: True)
 
 
 @pytest.mark.usefixtures("with_bf16")
@@ -104,7 +104,7 @@ def test_one_view_takes_half_of_the_work_of_two(fused, monkeypatch):
 
 
 def test_a_processor_without_bf16_gets_fp32_products(monkeypatch):
-    monkeypatch.setattr(products.processor, "multiplies_bf16", lambda: False)
+    monkeypatch.setattr(products.cpu, "multiplies_bf16", lambda: False)
     monkeypatch.setattr(products, "onednn_is_faster", lambda: False)
     assert work_of("fused", SHAPES["few"], torch.bfloat16, "cpu").products.keys() == {(torch.float32,) * 3}
 

@@ -19,9 +19,8 @@ from llm_runs import write_tiny_model
 
 from ccl_fairseq.llm.benchmarks import humaneval
 from ccl_fairseq.llm.benchmarks.catalogue import BENCHMARKS
-from ccl_fairseq.llm.benchmarks.harness import HarnessModel
+from ccl_fairseq.llm.benchmarks.harness import HarnessModel, _task_files
 from ccl_fairseq.llm.benchmarks.local_data import read_benchmark
-from ccl_fairseq.llm.benchmarks.task_files import _task_files
 
 FEW_SHOT = ["mmlu", "bbh", "gsm8k", "tydiqa"]
 PROBLEM = {

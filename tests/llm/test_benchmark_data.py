@@ -3,8 +3,7 @@ import json
 import pytest
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.benchmarks.local_data import read_benchmark
-from ccl_fairseq.llm.benchmarks.mmlu import read_questions
+from ccl_fairseq.llm.benchmarks.local_data import read_benchmark, read_questions
 
 
 def write(path, text):

@@ -9,12 +9,11 @@ from hypothesis import strategies as st
 from llm_runs import CHAT_TEMPLATE, tiny_model, tiny_tokenizer
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.records.dataset import EncodedDataset
-from ccl_fairseq.llm.records.encoding import Encoder
+from ccl_fairseq.llm.records.encoding import EncodedDataset, Encoder
 from ccl_fairseq.llm.records.prompts import choose_template
 from ccl_fairseq.llm.records.reading import Conversation, Translation
 from ccl_fairseq.llm.trainer.batches import IDS, TEXT_MASK
-from ccl_fairseq.llm.trainer.second_view import Substitution
+from ccl_fairseq.llm.trainer.loss import Substitution
 
 TOKENIZER = tiny_tokenizer()
 ASK = " Write a response that appropriately completes the request.\n\n### Instruction:\n"

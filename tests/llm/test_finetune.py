@@ -10,7 +10,7 @@ from llm_runs import alpaca_records, assert_same_weights, tiny_model, with_lora,
 from report_files import numbers, read_tsv
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, BertConfig
 
-from ccl_fairseq.evaluation.runs.reading import read_run
+from ccl_fairseq.evaluation.runs import read_run
 
 PAIRS = [{"translation": {"de": de, "en": en}} for de, en in [("rot", "red"), ("Hund", "dog"), ("zwei", "two")]]
 

@@ -20,7 +20,7 @@ from untrained_models import cache, write_checkpoint  # noqa: F401
 from ccl_fairseq import Translator
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.workflows.compare import job as comparing
-from ccl_fairseq.workflows.model_folder import ModelFolder
+from ccl_fairseq.workflows.model.folder import ModelFolder
 from ccl_fairseq.workflows.train import job, outcome, tuning
 
 PAIRS = [("a dog", "Hund"), ("the bird", "Vogel"), ("sun", "so ja")]  # short, to be learned by heart in a moment

@@ -7,7 +7,7 @@ from fairseq_runs import SHARED_DATA, needs_shared
 from llm_runs import write_records
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.records.dataset import hold_out
+from ccl_fairseq.llm.records.encoding import hold_out
 from ccl_fairseq.llm.records.reading import Conversation, Translation, parse_direction, read_examples
 
 USER, ASSISTANT = {"role": "user", "content": "Café?"}, {"role": "assistant", "content": "Oui\tmerci\u2028!"}

@@ -20,7 +20,7 @@ from torch.nn.functional import cross_entropy, kl_div
 from transformers import DataCollatorForSeq2Seq
 
 from ccl_fairseq.llm.trainer.batches import IDS
-from ccl_fairseq.llm.trainer.second_view import Substitution
+from ccl_fairseq.llm.trainer.loss import Substitution
 
 
 def steady(kind="llama"):

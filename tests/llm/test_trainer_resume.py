@@ -87,7 +87,7 @@ from pathlib import Path
 import pytest, torch
 from llm_runs import tiny_model, trained
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.run_lock import hold_folder
+from ccl_fairseq.files.lock import hold_folder
 
 folder, settings = sys.argv[1], {**json.loads(sys.argv[2]), "per_device_train_batch_size": 2, "ddp_backend": "gloo"}
 even = trained(f"{folder}/even", tiny_model(), train=12, **settings)

@@ -10,7 +10,7 @@ from ccl_fairseq.core import View, register_view
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.llm.trainer import loss
 from ccl_fairseq.llm.trainer.batches import IDS
-from ccl_fairseq.llm.trainer.second_view import Substitution
+from ccl_fairseq.llm.trainer.loss import Substitution
 
 pytestmark = pytest.mark.usefixtures("registries_as_they_were")
 

@@ -20,7 +20,7 @@ from image_runs import TINY_WITH_IMAGES, with_images
 from report_files import read_tsv
 from speech_runs import DECODE, FRAMEMASK, S2T
 
-from ccl_fairseq.data import digests
+from ccl_fairseq.data import provenance
 from ccl_fairseq.data.provenance import KEY, check_agreement, record_in
 from ccl_fairseq.errors import CCLError
 
@@ -184,10 +184,10 @@ def test_a_later_format_is_refused():
 
 
 def test_a_huge_file_is_known_by_its_size_and_some_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(digests, "_BLOCK_BYTES", 2)
-    monkeypatch.setattr(digests, "_MOST_BLOCKS", 3)
+    monkeypatch.setattr(provenance, "_BLOCK_BYTES", 2)
+    monkeypatch.setattr(provenance, "_MOST_BLOCKS", 3)
     found = []
     for text in ("aabbccddee", "aaXXccddee", "aabbcXddee", "aabbccddeX", "aabbccddeee"):
         (tmp_path / "file").write_text(text)
-        found.append(digests.digest_of_files([tmp_path / "file"]))
+        found.append(provenance.digest_of_files([tmp_path / "file"]))
     assert found[0] == found[1] and len(set(found)) == 4

@@ -20,7 +20,7 @@ from fairseq_runs import (
 
 from ccl_fairseq.criterions import CCLCipherDAugCriterion, ConsistencyCriterionConfig
 from ccl_fairseq.data.options import TextOptions
-from ccl_fairseq.data.prepare_text import prepare_text
+from ccl_fairseq.data.text.prepare import prepare_text
 from ccl_fairseq.tasks import CCLTranslationTask
 
 CIPHER = ["--task", "ccl_translation", "--criterion", "ccl_cipherdaug"]

@@ -15,9 +15,9 @@ from fairseq_runs import (
     write_user_dir,
 )
 
-from ccl_fairseq.compat.damage import mend_last_and_best
+from ccl_fairseq.compat.saving import mend_last_and_best
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.run_lock import hold_folder, release_folder
+from ccl_fairseq.files.lock import hold_folder, release_folder
 
 # The plan names a kind of moment, an update, and how many such moments to let pass after it. A write is cut short.
 KILLER = """

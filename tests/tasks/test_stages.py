@@ -22,7 +22,7 @@ from speech_runs import FRAMEMASK, S2T
 
 from ccl_fairseq.core import BatchPlan
 from ccl_fairseq.data.options import TextOptions
-from ccl_fairseq.data.prepare_text import prepare_text
+from ccl_fairseq.data.text.prepare import prepare_text
 from ccl_fairseq.tasks import CCLTranslationTask
 
 EVERY_PART = [

@@ -20,7 +20,7 @@ from fairseq_runs import (
 )
 
 from ccl_fairseq.data.options import TextOptions
-from ccl_fairseq.data.prepare_text import prepare_text
+from ccl_fairseq.data.text.prepare import prepare_text
 
 
 def expected_weights(scores, competence, by_max=False):

@@ -12,11 +12,11 @@ from fairseq_runs import ccl, ccl_refusal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccl_fairseq.data.pairs import Pair
+from ccl_fairseq.data.filter.copies import copied_share
+from ccl_fairseq.data.filter.plausibility import can_judge, find_threshold
+from ccl_fairseq.data.pairs.reading import Pair
 from ccl_fairseq.data.synthetic import synthetic_pairs
-from ccl_fairseq.data.threshold import can_judge, find_threshold
 from ccl_fairseq.workflows.clean import job, judges, outputs
-from ccl_fairseq.workflows.clean.copies import copied_share
 from ccl_fairseq.workflows.clean.folds import make_folds
 from ccl_fairseq.workflows.train.pacing import Speed
 

@@ -24,9 +24,9 @@ from ccl_fairseq.workflows.compare.plan import Plan
 from ccl_fairseq.workflows.compare.results import read_results
 from ccl_fairseq.workflows.compare.scheduling import run_all
 from ccl_fairseq.workflows.compare.significance import bleu_counts, chrf_counts, p_over_seeds, score_of
+from ccl_fairseq.workflows.train.defaults import Text, choose
 from ccl_fairseq.workflows.train.hardware import Hardware
 from ccl_fairseq.workflows.train.pacing import Speed
-from ccl_fairseq.workflows.train.table import Text, choose
 
 PAIRS = synthetic_pairs(60)
 TOY = (

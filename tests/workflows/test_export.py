@@ -21,10 +21,10 @@ from untrained_models import (
 )
 
 from ccl_fairseq import Translator
-from ccl_fairseq.data.earlier_vocabulary import EarlierVocabulary
 from ccl_fairseq.data.options import TextOptions
-from ccl_fairseq.data.prepare_text import prepare_text
-from ccl_fairseq.data.sentence_pieces import read_sentence_pieces
+from ccl_fairseq.data.subwords.sentence_pieces import read_sentence_pieces
+from ccl_fairseq.data.text.earlier_vocabulary import EarlierVocabulary
+from ccl_fairseq.data.text.prepare import prepare_text
 
 LEARNED = {"encoder_learned_pos": True, "decoder_learned_pos": True}
 MODELS = {

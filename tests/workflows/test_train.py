@@ -18,12 +18,12 @@ from sacrebleu import CHRF
 from warm_commands import warm_commands
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
-from ccl_fairseq.workflows.model_folder import ModelFolder
-from ccl_fairseq.workflows.train import fairseq_kind, job, running, scoring
+from ccl_fairseq.workflows.model.folder import ModelFolder
+from ccl_fairseq.workflows.train import fairseq_command, fairseq_kind, job, scoring
 from ccl_fairseq.workflows.train.choices import Choices
 from ccl_fairseq.workflows.train.pacing import Speed
-from ccl_fairseq.workflows.translate import Translator
 from ccl_fairseq.workflows.translate.ctranslate2_search import CTranslate2Search
+from ccl_fairseq.workflows.translate.translator import Translator
 
 pytest.importorskip("ctranslate2")
 
@@ -126,14 +126,14 @@ def test_the_report_opens_with_the_answer(trained, tmp_path):
 @pytest.mark.usefixtures("no_report")
 def test_a_stopped_run_resumes_exactly_and_a_changed_command_is_refused(trained, tmp_path, monkeypatch, capsys):
     folder, command, _ = trained
-    run_fairseq, command = running.run_fairseq, [*command, "--out", tmp_path / "model"]
+    run_fairseq, command = fairseq_command.run_fairseq, [*command, "--out", tmp_path / "model"]
 
     def stop_halfway(training, watch):
         run_fairseq(training, watch, ["--stop-time-hours", "1e-9"])
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(running, "run_fairseq", stop_halfway)
+        patch.setattr(fairseq_command, "run_fairseq", stop_halfway)
         ccl(*command)
     assert history(tmp_path / "model" / "run")[-1]["num_updates"] < 12 and not (tmp_path / "model/model.pt").exists()
     assert "differs in --seed" in ccl_refusal(*command, "--seed", 2)

@@ -10,17 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ccl_fairseq.tasks  # noqa: F401
-from ccl_fairseq.data.pairs import Pair
+from ccl_fairseq.data.pairs.reading import Pair, sentence_key
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.workflows.train import table
+from ccl_fairseq.workflows.train import defaults
 from ccl_fairseq.workflows.train.back_translation import read_monolingual
 from ccl_fairseq.workflows.train.choices import gather_overrides, write_choices
-from ccl_fairseq.workflows.train.command import Training
+from ccl_fairseq.workflows.train.defaults import Text, choose, choose_tuning
+from ccl_fairseq.workflows.train.fairseq_command import Training
 from ccl_fairseq.workflows.train.hardware import Hardware
 from ccl_fairseq.workflows.train.pacing import Speed, fit
-from ccl_fairseq.workflows.train.splits import make_splits, sentence_key
-from ccl_fairseq.workflows.train.table import Text, choose
-from ccl_fairseq.workflows.train.tuning_table import choose_tuning
+from ccl_fairseq.workflows.train.splits import make_splits
 
 CPU, SMALL = Hardware(2), Text(1.3, 90)
 
@@ -75,7 +74,7 @@ def test_monolingual_text_gives_away_no_held_out_sentence(tmp_path):
     assert [pair.line for pair in pairs] == [1, 5] and [each.pair.line for each in findings] == [3, 4]
 
 
-@pytest.mark.parametrize(("device", "row"), [(device, row) for device, rows in table.ROWS.items() for row in rows])
+@pytest.mark.parametrize(("device", "row"), [(device, row) for device, rows in defaults.ROWS.items() for row in rows])
 def test_each_row_can_be_reached_and_shares_its_batch_among_the_processes(device, row, data):
     hardware = Hardware(32) if device == "cpu" else Hardware(8, 2, True)
     choices = choose(Text(row.megabytes, 50), hardware, {"minutes": max(1, row.work)})

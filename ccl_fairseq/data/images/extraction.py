@@ -1,13 +1,19 @@
 """From folders of photographs to one HDF5 file, in a way that survives being killed.
 
 A killed writer can spoil an HDF5 file. So each batch is a file of its own, and they are joined at the end.
+
+MERGED: A vision model's last layer, pooled to a grid of regions.
+
+MERGED: Finding image files, and reading them as a viewer would show them.
 """
 
 import functools
 import json
 import math
+import os
 import shutil
 import sys
+import unicodedata
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,15 +24,88 @@ import h5py
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
+from torch.nn.functional import adaptive_avg_pool2d
 from tqdm import tqdm
 
 from ...errors import CCLError
-from ...files import atomic_file, write_text_atomically
-from ...files.atomic import replace_durably
-from .grid import GridEncoder
+from ...files.atomic import atomic_file, replace_durably, write_text_atomically
+from ...huggingface import loading
+from ..options import FeatureOptions
 from .hdf5 import FLIPPED, FORMAT, FORMAT_KEY
-from .options import FeatureOptions
-from .photographs import find_photographs, read_photograph
+from .names import ENDINGS, image_id
+
+
+class GridEncoder:
+    def __init__(self, name: str, cells_a_side: int, use_gpu: bool) -> None:
+        with loading("--model", name) as transformers:
+            model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+        model = getattr(model, "vision_model", model)  # as in CLIP
+        # ViT-MAE shuffles its patches, and a detector's last layer is its queries.
+        if model.main_input_name != "pixel_values" or model.config.model_type == "vit_mae" or hasattr(model, "decoder"):
+            raise CCLError(f"{name} gives no grid of image features; use a model such as facebook/dinov2-small.")
+        with loading("--model", name) as transformers:
+            processor = transformers.AutoImageProcessor.from_pretrained(name)
+        self._model = model.eval().to("cuda" if use_gpu else "cpu")
+        self._cells = cells_a_side
+        size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
+        self._pixels = size.get("height") or size.get("shortest_edge")
+        self._mean, self._std = torch.tensor(processor.image_mean), torch.tensor(processor.image_std)
+
+    def fit(self, image: Image.Image) -> NDArray[np.uint8]:
+        """Squeezed and not cropped, so that the regions cover the whole picture."""
+        return np.asarray(image.resize((self._pixels, self._pixels), Image.Resampling.BICUBIC))
+
+    def boxes(self, width: int, height: int) -> NDArray[np.float32]:
+        """x1, y1, x2, y2 in pixels, row by row."""
+        cells = np.array([(x, y, x + 1, y + 1) for y in range(self._cells) for x in range(self._cells)])
+        return (cells * [width, height, width, height] / self._cells).astype(np.float32)
+
+    @torch.inference_mode()
+    def encode(self, fitted: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
+        """[images, regions, width]"""
+        pixels = (torch.from_numpy(np.stack(fitted)) / 255 - self._mean) / self._std
+        states = self._model(pixel_values=pixels.permute(0, 3, 1, 2).to(self._model.device)).last_hidden_state
+        if states.dim() == 3:  # a Transformer's patches, after its class and register tokens
+            side = math.isqrt(states.shape[1])
+            states = states[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
+        return adaptive_avg_pool2d(states, self._cells).flatten(2).transpose(1, 2).cpu().numpy()
+
+
+def find_photographs(folders: Sequence[Path]) -> tuple[dict[str, Path], list[Path]]:
+    """The images at any depth by their ids, and the other files. Hidden ones are neither."""
+    images: dict[str, Path] = {}
+    others = []
+    for folder in folders:
+        if not folder.is_dir():
+            raise CCLError(f"{folder} is not a folder of images.")
+        for parent, subfolders, names in os.walk(folder, followlinks=True):
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+                if path.suffix[1:].lower() not in ENDINGS:
+                    others.append(path)
+                elif any(unicodedata.category(character) == "Cs" for character in path.name):
+                    raise CCLError(f"The name of {os.fsencode(path)!r} is not UTF-8; rename the file.")
+                elif (first := images.setdefault(image_id(path.name), path)) != path:
+                    raise CCLError(
+                        f"An image is known by its name without folder and ending, so {first} and {path} are one; "
+                        "rename or remove one."
+                    )
+    if not images:
+        raise CCLError(f"There is no JPEG, PNG or WebP file in {', '.join(map(str, folders))}.")
+    return images, others
+
+
+def read_photograph(path: Path) -> Image.Image:
+    """Upright, in RGB, and with white behind what is transparent."""
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, and not scale it
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise CCLError(f"{path} cannot be read as an image: {str(error).rstrip('.')}.") from None
 
 
 class FeatureReport(NamedTuple):

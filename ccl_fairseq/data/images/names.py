@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import CCLError
-from ...files import read_entries, read_lines
+from ...files.lines import read_entries, read_lines
 
 ENDINGS = ("jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff")
 # Multi30K's MSCOCO list puts the caption's number after the file's name.

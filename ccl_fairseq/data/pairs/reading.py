@@ -1,6 +1,7 @@
 """From a corpus's name to its pairs, whatever its format."""
 
 import itertools
+import re
 import unicodedata
 from array import array
 from collections import Counter
@@ -11,13 +12,14 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ...errors import CCLError, note
-from ..corpus import Corpus, find_file
 from ..options import Layout
+from ..text.parallel import Corpus, find_file
 from .records import record_units
 from .sides import Direction, Sides
 from .table import table_units
 from .tmx import tmx_units
 
+_PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡«»¿\u2000-\u206f\u3000-\u3003\uff01\uff0c\uff1f]+")
 _READERS = {".tmx": tmx_units, **dict.fromkeys([".json", ".jsonl", ".ndjson"], record_units)}
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".zip", ".tar", ".tgz", ".bz2", ".xz")
 
@@ -117,3 +119,8 @@ class Corpora:
 
     def _read(self) -> Iterator[Pair]:
         return (pair for name in self._names for pair in read_pairs(name, [self._direction], self._layout))
+
+
+def sentence_key(text: str) -> str:
+    """Sentences that differ only in case, spaces and punctuation count as one."""
+    return _PUNCTUATION.sub("", text.casefold()) or text

@@ -1,14 +1,111 @@
-"""One example of a speech corpus, whatever layout it came from."""
+"""One example of a speech corpus, whatever layout it came from.
 
+MERGED: Where a clip lies in its recording, from columns such as `offset`, `Duration (s)` or `end_ms`.
+"""
+
+import math
 import os
+import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ...errors import CCLError
+from ...errors import CCLError, note, quoted
+from ...files.names import bare, misspelling_of, words_of
 from ...files.numerals import Numerals
-from .times import number_in, read_span, time_columns
+
+_ROLES = {
+    **dict.fromkeys(["offset", "start", "begin", "onset"], "start"),
+    **dict.fromkeys(["end", "stop"], "end"),
+    **dict.fromkeys(["duration", "dur"], "duration"),
+}
+_UNITS = {
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
+    **dict.fromkeys(["ms", "msec", "millis", "millisecond", "milliseconds"], 0.001),
+}
+_COLUMN = re.compile(
+    rf"(?:segment|seg|clip|audio|utterance|utt|time|t)?({'|'.join(_ROLES)})(?:time)?(?:(?:in)?({'|'.join(_UNITS)}))?"
+)
+_CELL_UNIT = re.compile(r"(?<=[\d\s])(ms|s|sec)$")
+_CLOCK = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)")
+# Words that name a time, and words that may. The second kind also names languages, dates and counts of tokens.
+_TIME_WORDS = {*_ROLES, "starts", "ends", "starting", "ending", "beginning", "finish"}
+_TIME_WORDS |= {"anfang", "beginn", "ende", "dauer", "debut", "duree", "inicio", "duracion"}
+_VAGUE_WORDS = {"from", "to", "until", "von", "bis", "fin", "time", "timestamp", "length", "len", "seconds", "secs"}
+_VAGUE_WORDS |= {"t0", "t1", "t2", "tmin", "tmax", "xmin", "xmax", "in", "out", "position", "span", "range"}
+_ROUNDING_SECONDS = 0.02
+
+
+class TimeColumn(NamedTuple):
+    name: str
+    role: str  # start, end or duration
+    unit: float  # in seconds
+
+
+def time_columns(names: Iterable[str]) -> list[TimeColumn]:
+    """Those that say how they are to be read. `offset` and `duration` come first, and count where others agree."""
+    matches = ((name, _COLUMN.fullmatch(bare(name))) for name in names)
+    columns = [TimeColumn(name, _ROLES[found[1]], _UNITS[found[2] or "s"]) for name, found in matches if found]
+    return sorted(columns, key=lambda column: column.name.lower() not in ("offset", "duration"))
+
+
+def check_no_time_is_missed(owner: str, unused: Iterable[str], columns: list[TimeColumn], repeats: bool) -> None:
+    """`repeats` is whether a recording has several rows, which suggests that they are segments of it."""
+    roles = {column.role for column in columns}
+    if "start" in roles and len(roles) > 1:
+        return
+    for name in unused:
+        if _names_a_time(name) or (_VAGUE_WORDS & {*words_of(name)} and (repeats or roles & {"start", "end"})):
+            raise CCLError(
+                f"{owner} has a column {quoted(name)} that looks like a time and cannot be read as one; give segments "
+                "in seconds, as offset and duration or as start and end, or rename it if it is something else."
+            )
+    if roles == {"end"} or (roles == {"start"} and repeats and columns[0].name.lower() != "offset"):
+        raise CCLError(
+            f"{owner} has a column {quoted(columns[0].name)}, which gives only one side of a segment; "
+            "give segments as offset and duration or as start and end."
+        )
+    if repeats:
+        reach = "runs to the end" if "start" in roles else "starts at the beginning" if roles else "is the whole"
+        note(f"{owner} names a recording in several rows, and each {reach} of it; offset and duration give segments.")
+
+
+def _names_a_time(name: str) -> bool:
+    words = words_of(re.sub("(?i)time|frame|sample|[0-9]", " ", name))
+    return any(word in _TIME_WORDS or misspelling_of(word, ("offset", "duration")) for word in words)
+
+
+def number_in(cell: str) -> str:
+    """Without its unit."""
+    return _CELL_UNIT.sub("", cell.strip())
+
+
+def read_span(
+    cells: Mapping[str, str], columns: list[TimeColumn], numerals: Numerals, place: str
+) -> tuple[float, float | None]:
+    """The offset and the duration in seconds. No duration means up to the recording's end."""
+    given = [(each, _seconds(cells[each.name], each, numerals, place)) for each in columns if cells[each.name].strip()]
+    offset = next((seconds for column, seconds in given if column.role == "start"), 0.0)
+    starts = [(column.name, seconds) for column, seconds in given if column.role == "start"]
+    lengths = [(each.name, seconds - offset * (each.role == "end")) for each, seconds in given if each.role != "start"]
+    for readings in (starts, lengths):
+        for name, seconds in readings[1:]:
+            if abs(seconds - readings[0][1]) > _ROUNDING_SECONDS:
+                raise CCLError(f"{place} gives different segments by {readings[0][0]} and by {name}; keep one of them.")
+    if lengths and lengths[0][1] < 0:
+        raise CCLError(f"{place} ends before it starts.")
+    return offset, lengths[0][1] if lengths else None
+
+
+def _seconds(cell: str, column: TimeColumn, numerals: Numerals, place: str) -> float:
+    if clock := _CLOCK.fullmatch(cell.strip()):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+    number, own_unit = numerals.read(number_in(cell), place), _CELL_UNIT.search(cell.strip())
+    if number is None or not 0 <= number < math.inf:
+        raise CCLError(f"{place} has the {column.name} {quoted(cell)}; give seconds, such as 12.5 or 0:01:12.5.")
+    return number * (_UNITS[own_unit[1]] if own_unit else column.unit)
+
 
 _LONGEST_PATH = 4_096  # no longer one exists
 

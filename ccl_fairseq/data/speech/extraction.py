@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import CCLError
+from ..options import MIN_FRAMES
 from .audio import read_clip
 from .clip import Clip
 from .features import INT16_SCALE, SAMPLE_RATE, filterbanks, has_torchaudio, resample, samples_for
-from .options import MIN_FRAMES
 
 _CLIPS_A_JOB = 8
 

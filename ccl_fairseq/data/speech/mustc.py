@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import CCLError, note, note_unused
-from ...files import read_lines
+from ...files.lines import read_lines
 from ...files.names import bare
 from ...files.numerals import Numerals
 from ...files.yaml_lists import read_yaml_mappings
-from ..corpus import find_file
-from .clip import Clip, Split, make_clip
-from .times import TimeColumn, number_in, read_span, time_columns
+from ..text.parallel import find_file
+from .clip import Clip, Split, TimeColumn, make_clip, number_in, read_span, time_columns
 
 _FIELDS = {"wav": "audio", "speakerid": "speaker", "speaker": "speaker"}
 

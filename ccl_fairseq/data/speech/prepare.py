@@ -1,4 +1,9 @@
-"""From a corpus's splits to a folder that stock speech_to_text reads."""
+"""From a corpus's splits to a folder that stock speech_to_text reads.
+
+MERGED: The translations' subword model and dictionary.
+
+MERGED: config_st.yaml, which tells fairseq how to read the folder.
+"""
 
 import itertools
 import re
@@ -8,20 +13,96 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
+import yaml
+from sentencepiece import SentencePieceProcessor
 from tqdm import tqdm
 
 from ...errors import CCLError
-from ...files import atomic_folder
+from ...files.atomic import atomic_folder
+from ...files.lines import read_lines
 from ...limits import MAX_CLIP_SECONDS
 from ..folder import FILTERED_LINES, KEPT_LINES, check_destination, write_manifest
+from ..options import SpeechOptions
+from ..subwords.sentence_pieces import learn_sentence_pieces
 from .audio import clip_seconds
 from .clip import Clip, Split
-from .config import write_config
 from .extraction import Extracted, Extractor
-from .features import SAMPLE_RATE, frames_in, has_torchaudio
-from .options import SpeechOptions
-from .vocabulary import write_vocabulary
+from .features import MEL_BINS, SAMPLE_RATE, frames_in, has_torchaudio
+
+# fairseq looks for these in the current folder first, so they are not called what a text folder's are.
+MODEL_FILE, DICTIONARY_FILE = "spm_st.model", "spm_st.txt"
+
+
+def write_vocabulary(folder: Path, training: list[Split], characters: int, options: SpeechOptions) -> None:
+    """`characters` is the size of the training translations."""
+    if options.subword_model:
+        model, pieces = _existing_model(options.subword_model)
+    elif characters:
+        sentences = (clip.translation for split in training for clip in split())
+        _, model, pieces, _ = learn_sentence_pieces(sentences, characters, options.vocab_size, 1.0, "unigram")
+    else:
+        raise CCLError("There is no training text to learn subwords from; add a train split, or give --subword-model.")
+    entries = _existing_dictionary(options.dictionary, pieces) if options.dictionary else [f"{p} 1" for p in pieces]
+    (folder / MODEL_FILE).write_bytes(model)
+    (folder / DICTIONARY_FILE).write_text("".join(f"{entry}\n" for entry in entries), encoding="utf-8")
+
+
+def _existing_model(path: Path) -> tuple[bytes, list[str]]:
+    model, processor = path.read_bytes(), SentencePieceProcessor()
+    try:
+        processor.LoadFromSerializedProto(model)
+    except RuntimeError:
+        raise CCLError(f"{path} is not a SentencePiece model; give the .model file.") from None
+    ordinary = (
+        index for index in range(len(processor)) if not processor.is_control(index) and index != processor.unk_id()
+    )
+    return model, [processor.id_to_piece(index) for index in ordinary]
+
+
+def _existing_dictionary(path: Path, pieces: list[str]) -> list[str]:
+    # A pretrained model's rows follow this order, so the pieces keep their own spelling, composed or not.
+    entries = [line.rstrip() for line in read_lines(path, compose=False) if line.strip()]
+    for number, entry in enumerate(entries, 1):
+        if not re.fullmatch(r".+ \d+( #fairseq:overwrite)?", entry):
+            raise CCLError(f"{path}, entry {number}, is not a subword and a count, as in a fairseq dictionary.")
+    if 2 * len({entry.split(" ")[0] for entry in entries}.intersection(pieces)) < len(pieces):
+        raise CCLError(f"{path} lacks most of the subword model's pieces; give the dictionary that was made for it.")
+    return entries
+
+
+CONFIG_FILE = "config_st.yaml"
+
+# The stock MuST-C recipe's: LibriSpeech-basic SpecAugment, without time warping.
+_SPECAUGMENT = {
+    "time_wrap_W": 0,
+    "freq_mask_N": 1,
+    "freq_mask_F": 27,
+    "time_mask_N": 1,
+    "time_mask_T": 100,
+    "time_mask_p": 1.0,
+}
+
+
+def write_config(folder: Path, destination: Path, waveforms: bool) -> None:
+    config: dict[str, Any] = {
+        # Stock fairseq knows only the first. With the plugin the second holds, so that the folder can be moved.
+        "audio_root": str(destination.resolve()),
+        "audio_beside_config": True,
+        "vocab_filename": DICTIONARY_FILE,
+        "bpe_tokenizer": {"bpe": "sentencepiece", "sentencepiece_model": MODEL_FILE},
+        "input_channels": 1,
+        "input_feat_per_channel": 1 if waveforms else MEL_BINS,
+    }
+    if waveforms:
+        config |= {"use_audio_input": True, "use_sample_rate": SAMPLE_RATE, "standardize_audio": True}
+    else:
+        # Later builds prefer the name feature_transforms, but every build reads this one.
+        config["transforms"] = {"_train": ["utterance_cmvn", "specaugment"], "*": ["utterance_cmvn"]}
+        config["specaugment"] = _SPECAUGMENT
+    (folder / CONFIG_FILE).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+
 
 # A zip file's index is held in memory while it is written, so each takes only so many.
 _CLIPS_A_ZIP = 10_000

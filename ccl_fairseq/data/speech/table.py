@@ -9,8 +9,7 @@ from ...errors import CCLError, note_unused, quoted
 from ...files.names import misspelling_of
 from ...files.numerals import Numerals
 from ...files.tables import Table, find_table, first_lines
-from .clip import Clip, make_clip
-from .times import check_no_time_is_missed, number_in, read_span, time_columns
+from .clip import Clip, check_no_time_is_missed, make_clip, number_in, read_span, time_columns
 
 _QUOTES_ADVICE = "if its quotation marks are part of the text, pass --literal-quotes"
 _ROWS_SAMPLED = 10_000  # to tell whether recordings have several rows

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import CCLError
-from ..scores.alignment import say_the_same
-from ..scores.score import Scores, Translations
+from ..scores.score import Scores, Translations, say_the_same
 from ..scores.text import Text
 from .table import LOSSES, DifficultyTable
 

@@ -12,7 +12,7 @@ from ...core.curriculum import mean_cl_of_run
 from ...core.loss import ROUNDING_CL, SentenceLosses
 from ...data.difficulty_file import read_numbers
 from ...errors import CCLError
-from ..scores.hypotheses import listed
+from ..scores.text import listed
 from .table import write_table
 
 

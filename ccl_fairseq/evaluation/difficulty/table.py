@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import CCLError
-from ...files import atomic_file
+from ...files.atomic import atomic_file
 from ...files.numerals import Numerals
 from ...files.tables import FORMULA, Table, find_table, text_cell
 

@@ -12,7 +12,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from ... import __version__
-from ...files import atomic_file, write_text_atomically
+from ...files.atomic import atomic_file, write_text_atomically
 from .plots import MISSING_GLYPH, render
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tabulate import tabulate
 
 from ..difficulty.buckets import ScoredBucket
-from .measures import Column, Measure
+from .metrics import Column, Measure
 from .score import Scores
 
 Grid = tuple[list[str], list[list[str]]]  # headers and rows

@@ -10,8 +10,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
 from ..dropout import fast_dropout
-from .library import library
-from .packing import Packing
+from .packing import Packing, library
 
 _DATA = ("queries", "keys", "values", "out", "grad_queries", "grad_keys", "grad_values")
 _POINTERS = (*_DATA, "query_starts", "key_starts", "query_positions", "key_positions", "noise")

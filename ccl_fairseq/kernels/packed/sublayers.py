@@ -1,15 +1,74 @@
-"""The parts of a fairseq Transformer layer that training and decoding share, on packed rows."""
+"""The parts of a fairseq Transformer layer that training and decoding share, on packed rows.
 
+MERGED: A sublayer's end in one pass over its rows: the bias, dropout, the residual and the layer norm.
+"""
+
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn.functional import relu
 
-from ..dropout import fast_dropout
+from ..dropout import fast_dropout, least_kept, seeded_generator
 from ..products import linear_rows
-from .add_norm import add_norm
-from .packing import Packing
+from .packing import Packing, call
+
+_BLOCK_ROWS = 256
+
+
+def add_norm(
+    update: Tensor, bias: Tensor, residual: Tensor, norm: nn.LayerNorm | None, dropout: float, packing: Packing
+) -> Tensor:
+    """Equals `norm(residual + dropout(update + bias))`, with `fast_dropout`'s mask. It overwrites `update`."""
+    gain, shift, epsilon = (None, None, 0.0) if norm is None else (norm.weight, norm.bias, norm.eps)
+    return _AddNorm.apply(update, bias, residual, gain, shift, epsilon, dropout, packing)
+
+
+class _AddNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        update: Tensor,
+        bias: Tensor,
+        residual: Tensor,
+        gain: Tensor | None,
+        shift: Tensor | None,
+        epsilon: float,
+        dropout: float,
+        packing: Packing,
+    ) -> Tensor:
+        update, (rows, width) = update.contiguous(), update.shape
+        bias, gain, shift = bias.float(), *(None if each is None else each.float() for each in (gain, shift))
+        bits = kept = None
+        if dropout:
+            bits = torch.empty(math.ceil(packing.sentences * packing.width * width / 2), dtype=torch.int64)
+            state = torch.from_numpy(seeded_generator().state["state"]["state"].view("int64"))
+            call("draw_bits", update.dtype, state, bits, len(bits))
+            kept = torch.empty(rows, width, dtype=torch.uint8)
+        out, inverse_spread, ctx.scale = torch.empty_like(update), bias.new_empty(rows), 1 / (1 - dropout)
+        call(
+            *("add_norm", update.dtype, update, bias, residual.contiguous(), bits, packing.places_by_time, gain, shift),
+            *(out, kept, inverse_spread, rows, width, least_kept(dropout), torch.get_num_threads()),
+            *(ctx.scale, float(epsilon)),
+        )
+        ctx.save_for_backward(None if gain is None else update, inverse_spread, gain, kept)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        normalised, inverse_spread, gain, kept = ctx.saved_tensors
+        grad, (rows, width) = grad.contiguous(), grad.shape
+        grad_update, grad_residual = torch.empty_like(grad), torch.empty_like(grad)
+        partial = inverse_spread.new_zeros(math.ceil(rows / _BLOCK_ROWS), 3, width)
+        call(
+            *("add_norm_backward", grad.dtype, grad, normalised, inverse_spread, gain, kept, grad_update),
+            *(grad_residual, partial, rows, width, _BLOCK_ROWS, torch.get_num_threads(), ctx.scale),
+        )
+        of_bias, *of_norm = partial.sum(0).to(grad.dtype)
+        return grad_update, of_bias, grad_residual, *((None, None) if gain is None else of_norm), None, None, None
 
 
 def feed_forward(layer: Any, rows: Tensor, packing: Packing) -> Tensor:

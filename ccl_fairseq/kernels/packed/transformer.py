@@ -15,11 +15,10 @@ from fairseq.modules import FairseqDropout, MultiheadAttention
 from fairseq.modules.transformer_layer import TransformerDecoderLayerBase, TransformerEncoderLayerBase
 from torch import Tensor, nn
 
-from ..compiler import DTYPES
+from ..cpu import DTYPES
 from ..products import prefers_few_shapes
 from .attention import attend
-from .library import library
-from .packing import Packing
+from .packing import Packing, library
 from .sublayers import close, dropout_rate, feed_forward, maybe, project
 
 _STOCK = {TransformerModel, TransformerModelBase, TransformerEncoder, TransformerEncoderBase}

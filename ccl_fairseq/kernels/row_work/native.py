@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...core.loss import Objective
-from ..compiler import DTYPES, load_library
+from ..cpu import DTYPES, load_library
 
 
 @functools.cache

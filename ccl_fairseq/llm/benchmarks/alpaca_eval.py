@@ -8,8 +8,9 @@ from statistics import fmean
 from typing import Any
 
 from ...errors import CCLError
-from ...files import as_number, write_text_atomically
+from ...files.atomic import write_text_atomically
 from ...files.json_values import as_text
+from ...files.numerals import as_number
 from .json_files import read_objects
 
 OUTPUTS = "alpaca_eval_outputs.json"

@@ -7,7 +7,7 @@ from typing import Any
 from ...errors import CCLError, note_unused
 from ...files.json_values import as_text, read_json_object, read_json_values
 from ...limits import MAX_TEXT_CHARACTERS
-from ..records.keys import Keys
+from ..records.conversations import Keys
 from ..records.reading import blaming
 
 

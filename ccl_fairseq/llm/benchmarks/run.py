@@ -5,12 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import CCLError
-from ...files import write_text_atomically
+from ...files.atomic import write_text_atomically
 from ...huggingface import require_extra
 from .alpaca_eval import read_judgement, write_outputs
-from .catalogue import BENCHMARKS
+from .catalogue import BENCHMARKS, BenchmarkOptions
 from .local_data import LocalData, read_benchmark
-from .options import BenchmarkOptions
 from .results import RESULTS, Results, open_results, read_results
 
 _RUNS_CODE = "HumanEval runs Python that the model wrote, with no sandbox"
@@ -54,8 +53,7 @@ def _add_benchmarks(
     options: BenchmarkOptions,
     note: Callable[[str], None],
 ) -> None:
-    from .harness import HarnessModel, run_benchmark
-    from .task_files import load_tasks
+    from .harness import HarnessModel, load_tasks, run_benchmark
 
     # All data first, so that a fault in the last benchmark does not wait for the others to run.
     tasks = {name: load_tasks(BENCHMARKS[name], local) for name, local in data.items()}

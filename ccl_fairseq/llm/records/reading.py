@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note_unused, quoted
-from ...evaluation.scores.languages import parse_pair
+from ...evaluation.scores.metrics import parse_pair
 from ...files.json_values import as_text, read_json_values
 from ...limits import MAX_TEXT_CHARACTERS
 from .conversations import (
@@ -19,13 +19,14 @@ from .conversations import (
     MESSAGES,
     OUTPUT,
     SYSTEM,
+    Keys,
     alpaca_messages,
     chat_messages,
     checked_text,
+    is_empty,
     shown,
 )
 from .conversations import Message as Message
-from .keys import Keys, is_empty
 
 Direction = tuple[str, str]  # the source and target languages: their English names, or a translator's own codes
 Naming = Callable[[str], str | None]  # from a record's key to one of those

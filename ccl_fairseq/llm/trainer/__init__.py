@@ -1,5 +1,6 @@
 """The adapter between the engine and the transformers Trainer."""
 
-from ...moved import names_of_former_module
+import lazy_loader
 
-__getattr__ = names_of_former_module(__name__)
+# Stored training_args.bin files name the class by this path, or by its own module's.
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, [], {"ccl_trainer": ["CCLTrainingArguments"]})

@@ -15,7 +15,7 @@ from transformers import Seq2SeqTrainer, TrainerCallback, TrainingArguments
 from ...core.progress import check_state
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
-from ...files import atomic_file
+from ...files.atomic import atomic_file
 from .argument_checks import check_parallelism
 from .batches import IDS, NumberedDataset, NumberingCollator, target_mask
 from .resuming import ResumingTrainer

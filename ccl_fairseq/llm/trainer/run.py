@@ -17,13 +17,11 @@ from ...core.history import FILE_NAME, VALIDATION_SCORES, History
 from ...core.host import Host, Scores, Setup
 from ...core.plan import RunLength
 from ...errors import CCLError
-from ...kernels.sorting import FastSorter
+from ...kernels.cpu import FastSorter
 from .batches import IDS, TEXT_MASK, Batch
-from .data_record import DataRecord
-from .frozen_weights import check_frozen_weights, sample_frozen_weights
-from .loss import TwoViewLoss
+from .data_record import DataRecord, check_frozen_weights, sample_frozen_weights
+from .loss import TwoViewLoss, second_view_of
 from .scoring import Scorer, Survey
-from .second_view import second_view_of
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from ...core.batch_plan import PROBE_UPDATE
 from ...core.loss import SentenceLosses
 from ...core.probe import batch_seed, probing
 from .batches import IDS, Batch, NumberedDataset, next_labels, prompt_mask, target_mask
-from .loss import TwoViewLoss
-from .second_view import SecondView
+from .loss import SecondView, TwoViewLoss
 
 _SURVEY_BATCH = 64
 

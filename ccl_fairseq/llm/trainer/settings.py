@@ -7,8 +7,7 @@ from numbers import Integral, Real
 from typing import Any, get_args, get_type_hints
 
 from ...core import views
-from ...core.alpha import infer_alpha
-from ...core.settings import CURVES, CCLSettings, check_choice, flag, setting
+from ...core.settings import CURVES, CCLSettings, check_choice, flag, infer_alpha, setting
 from ...errors import CCLError
 
 logger = logging.getLogger(__name__)

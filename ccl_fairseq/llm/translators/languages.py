@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 
 from babel.core import Locale, get_global
 
-from ...evaluation.scores.languages import parse_pair
+from ...evaluation.scores.metrics import parse_pair
 
 _BEFORE_TARGET = re.compile(r"-(?=[a-z]{2,3}(?:$|[-_]))")
 _NEAREST = 5

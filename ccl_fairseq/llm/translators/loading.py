@@ -7,8 +7,8 @@ from ..generate import Answerer
 from ..models import holds_model
 from ..options import DecodingOptions
 from ..records.reading import parse_direction
+from .families import load_family
 from .reading import choose_direction
-from .recognition import load_family
 from .translator import Translator
 
 

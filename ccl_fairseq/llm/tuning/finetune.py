@@ -24,17 +24,15 @@ from ..models import (
 )
 from ..options import FinetuneOptions
 from ..provenance import check_base, check_tokenizer, describe_tuning
-from ..records.dataset import EncodedDataset, hold_out
+from ..records.encoding import EncodedDataset, hold_out
 from ..trainer.ccl_trainer import CCLTrainer
 from ..trainer.checkpoints import saved_update
-from ..trainer.folder_lock import holding_output_folder
-from ..trainer.resuming import ResumingTrainer, recover_checkpoints
+from ..trainer.resuming import ResumingTrainer, holding_output_folder, recover_checkpoints
 from ..trainer.settings import TrainerSettings
-from ..translators.validation import METRICS, ValidatingTrainer, Validation
+from ..translators.search import METRICS, ValidatingTrainer, Validation
+from .arguments import read_request
 from .forms import Form, Prompts
-from .output_folder import check_is_ours, checkpoint_to_resume, write_description
-from .request import read_request
-from .saving import discard_draft, is_saved, save_model
+from .output_folder import check_is_ours, checkpoint_to_resume, discard_draft, is_saved, save_model, write_description
 
 logger = logging.getLogger(__name__)
 

@@ -1,18 +1,91 @@
-"""What `ccl finetune` keeps in --output_dir: a description of the run, its checkpoints, and at last the model."""
+"""What `ccl finetune` keeps in --output_dir: a description of the run, its checkpoints, and at last the model.
+
+MERGED: The tuned model's way into --output_dir.
+"""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ...errors import CCLError
-from ...files import write_text_atomically
-from ..models import holds_model
+from ...files.atomic import write_text_atomically
+from ..models import holds_model, load_model
 from ..provenance import FILE_NAME, FORMAT, TUNED_WITH, description_file, read_description
-from ..trainer.checkpoints import last_checkpoint, saved_update
-from .saving import save_model
+from ..trainer.checkpoints import TRAINER_STATE, last_checkpoint, saved_state, saved_update
+
+_DRAFT = "_model.tmp"  # the Trainer uploads nothing under a name like this
+_WEIGHTS = ("model.safetensors*", "model-*-of-*.safetensors", "adapter_config.json", "adapter_model.*")
+
+
+def is_saved(folder: Path, checkpoint: Path, dtype: str | None) -> bool:
+    """Whether the folder's model is the checkpoint's, and not that of an earlier way to the same update."""
+    final, last = saved_state(folder), saved_state(checkpoint)
+    if final is None or last is None or not (folder / "config.json").is_file():
+        return False
+    if dtype is not None and json.loads((folder / "config.json").read_bytes()).get("dtype") != dtype:
+        return False
+    return bool(
+        final.global_step == last.global_step and final.log_history[: len(last.log_history)] == last.log_history
+    )
+
+
+def discard_draft(folder: Path) -> None:
+    shutil.rmtree(folder / _DRAFT, ignore_errors=True)
+
+
+def save_model(trainer: Any, dtype: Any, saved_dtype: torch.dtype | None = None) -> None:
+    """For plain `from_pretrained`: LoRA comes merged. The folder has a config.json only once the rest is there."""
+    folder = Path(trainer.args.output_dir)
+    draft = folder / _DRAFT
+    if trainer.is_fsdp_enabled:  # under a sharded state dict the Trainer would write nothing
+        trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
+    trainer.save_model(str(draft))
+    if not trainer.args.should_save:
+        return
+    if not holds_model(draft) or not any(draft.glob("*.safetensors")):
+        raise CCLError(
+            f"The Trainer gathered no weights, so {folder} has only its checkpoints. Under DeepSpeed, set "
+            "stage3_gather_16bit_weights_on_model_save and run the command again."
+        )
+    trainer.state.save_to_json(str(draft / TRAINER_STATE))
+    if (draft / "adapter_config.json").exists() or saved_dtype not in (None, dtype):
+        _merge_and_convert(draft, trainer.model.generation_config, dtype, saved_dtype or dtype)
+    (folder / "config.json").unlink(missing_ok=True)
+    _remove_weights(folder)  # an earlier save may have had other shards
+    _move_files(draft, folder)
+
+
+def _merge_and_convert(draft: Path, generation_config: Any, dtype: torch.dtype, saved_dtype: torch.dtype) -> None:
+    """Adapters are merged at the precision of training, so that each weight is rounded once."""
+    model = load_model(str(draft), dtype)
+    if saved_dtype != dtype:
+        model.to(saved_dtype)
+        if not all(weight.isfinite().all() for weight in model.parameters()):
+            raise CCLError("Some weights are too large for --save_dtype; run the command again with another.")
+    model.generation_config = generation_config
+    model.save_pretrained(draft / "converted")  # the weights may still be mapped from the draft's own files
+    _remove_weights(draft)
+    (draft / "README.md").unlink(missing_ok=True)
+    _move_files(draft / "converted", draft)
+
+
+def _remove_weights(folder: Path) -> None:
+    for path in [path for pattern in _WEIGHTS for path in folder.glob(pattern)]:
+        path.unlink()
+
+
+def _move_files(source: Path, target: Path) -> None:
+    for path in sorted(source.iterdir(), key=lambda path: path.name == "config.json"):
+        if path.is_dir():
+            shutil.rmtree(target / path.name, ignore_errors=True)
+        path.replace(target / path.name)
+    source.rmdir()
+
 
 # The first release defined them all here.
-__all__ = ["FILE_NAME", "FORMAT", "last_checkpoint", "read_description", "save_model", "saved_update"]
 
 
 def check_is_ours(folder: Path) -> None:

@@ -14,13 +14,10 @@ from torch import Tensor
 
 from ...core.settings import flag
 from ...errors import CCLError, exit_on_error
-from ...weights import first_mismatch
 from ..arguments import remember
-from ..pretrained import Pretrained
-from .attention import add_relative_positions
-from .authors import FINE_TUNED_PREFIX, read_authors_checkpoint, under_our_names
-from .encoder import SpeechUTEncoder
-from .huggingface import read_speech_encoder
+from ..pretrained import Pretrained, first_mismatch
+from .encoder import SpeechUTEncoder, add_relative_positions
+from .pretrained import FINE_TUNED_PREFIX, read_authors_checkpoint, read_speech_encoder, under_our_names
 from .settings import SpeechUTSettings
 
 logger = logging.getLogger(__name__)

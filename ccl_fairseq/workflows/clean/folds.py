@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ...data.pairs import Pair
-from ..train.splits import sentence_key
+from ...data.pairs.reading import Pair, sentence_key
 
 
 def make_folds(pairs: Sequence[Pair], seed: int) -> tuple[list[int], list[int]]:

@@ -13,12 +13,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ...criterions.base import ConsistencyCriterion, ConsistencyCriterionConfig
-from ...data.sentence_pieces import read_sentence_pieces
+from ...data.filter.plausibility import Gains
 from ...data.subwords import END_ID
-from ...data.threshold import Gains
+from ...data.subwords.sentence_pieces import read_sentence_pieces
 from ...tasks.scoring import Scorer
-from ..export.finding import Checkpoint
-from ..export.loading import load_checkpoint
+from ..model.finding import Checkpoint
+from ..model.loading import load_checkpoint
 from ..train.choices import Choices
 
 OTHERS = 2  # sentences that each side is compared with

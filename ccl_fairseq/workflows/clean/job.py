@@ -12,18 +12,19 @@ from pathlib import Path
 import numpy as np
 
 from ...core.settings import flag
-from ...data.corpus import find_file
-from ...data.digests import digest_of_files, digest_of_texts
-from ...data.pairs import Direction, Pair, is_prefix, read_pairs, tidy
-from ...data.threshold import can_judge, find_threshold
+from ...data.filter.copies import copied_share, is_same
+from ...data.filter.plausibility import can_judge, find_threshold
+from ...data.pairs.reading import Pair, is_prefix, read_pairs, tidy
+from ...data.pairs.sides import Direction
+from ...data.provenance import digest_of_files, digest_of_texts
+from ...data.text.parallel import find_file
 from ...errors import CCLError, note
-from ...files import write_text_atomically
+from ...files.atomic import write_text_atomically
 from ...files.json_values import read_json_object
-from ...run_lock import hold_folder, release_folder
+from ...files.lock import hold_folder, release_folder
 from ..train.choices import Overrides
 from ..train.corpora import Corpora
 from ..train.splits import read_corpora
-from .copies import copied_share, is_same
 from .judges import FEWEST_PAIRS, Judges
 from .outputs import Outputs, Verdict
 

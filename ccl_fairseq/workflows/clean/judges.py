@@ -11,21 +11,21 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ...data.filter.plausibility import Gains
 from ...data.folder import read_manifest
-from ...data.pairs import Pair
-from ...data.threshold import Gains
+from ...data.pairs.reading import Pair
 from ...errors import CCLError
-from ...files import atomic_file
-from ..export.finding import Checkpoint
-from ..model_folder import ModelFolder
-from ..train import running
+from ...files.atomic import atomic_file
+from ..model.finding import Checkpoint
+from ..model.folder import ModelFolder
+from ..train import fairseq_command
 from ..train.choices import Choices, Overrides, gather_overrides, write_choices
-from ..train.command import Training
+from ..train.defaults import LETTERS_IN_VOCABULARY, choose
+from ..train.fairseq_command import Training
 from ..train.hardware import Hardware
 from ..train.pacing import fit, measure_speed, updates_per_epoch
 from ..train.preparing import describe_text, prepare
 from ..train.splits import Splits
-from ..train.table import LETTERS_IN_VOCABULARY, choose
 from .folds import make_folds
 from .gains import OTHERS, gains_of
 
@@ -85,7 +85,7 @@ class Judges:
         texts = [(pair.source, pair.target) for pair in judged] + _decoys(judged)
         training = Training(folder.data, folder.run, choices)
         training = replace(training, choices=self._with_length(training, len(texts)))
-        checkpoint = running.train(training, f"Training model {number} of 2")
+        checkpoint = fairseq_command.train(training, f"Training model {number} of 2")
         return gains_of(texts, Checkpoint(checkpoint, folder.data), choices, f"Scoring half {number} of 2")
 
     def _choose(self, sample: list[Pair]) -> Choices:

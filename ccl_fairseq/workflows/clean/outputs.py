@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ...data.pairs import Direction, Pair
+from ...data.pairs.reading import Pair
+from ...data.pairs.sides import Direction
 from ...errors import CCLError
-from ...files import atomic_file
+from ...files.atomic import atomic_file
 from ...files.signals import uninterrupted
 from ...files.tables import text_cell
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...files import write_text_atomically
+from ...files.atomic import write_text_atomically
 from ...files.json_values import read_json_object
-from ..model_folder import ModelFolder
+from ..model.folder import ModelFolder
 from ..train.kinds import Kind
 from ..train.pacing import TO_ITS_END, most_updates
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from ...core.settings import flag
 from ...errors import CCLError, note
-from ...files import write_text_atomically
+from ...files.atomic import write_text_atomically
 from ...files.json_values import read_json_object
-from ...run_lock import hold_folder, release_folder
-from ..model_folder import ModelFolder
+from ...files.lock import hold_folder, release_folder
+from ..model.folder import ModelFolder
 from ..train.base_model import BaseModel
 from ..train.choices import Overrides
 from ..train.hardware import Hardware

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...evaluation.report import plots
 from ...evaluation.report.page import Plot, Section, Table, write_page
 from ...evaluation.report.training import curriculum_sections
-from ..model_folder import ModelFolder
+from ..model.folder import ModelFolder
 from ..train.outcome import corpus_in_words, leak_warnings
 from .arms import METHODS, PAIRS, UNTUNED
 from .plan import Plan

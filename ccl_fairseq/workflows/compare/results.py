@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from ...errors import CCLError
-from ...evaluation.runs.reading import Run, read_run
-from ...files import write_text_atomically
+from ...evaluation.runs import Run, read_run
+from ...files.atomic import write_text_atomically
 from ...files.json_values import read_json_object
 from .plan import Result
 

@@ -9,19 +9,18 @@ from typing import Any
 
 from sacrebleu import BLEU
 
+from ...core.plan import resolve_t_max
 from ...core.settings import CCLSettings
-from ...core.t_max import resolve_t_max
-from ...data.pairs import Direction
+from ...data.pairs.sides import Direction
 from ...errors import CCLError
-from ...evaluation.scores.languages import guess_tokenizer, language_of
+from ...evaluation.scores.metrics import guess_tokenizer, language_of
 from ...evaluation.scores.text import Text
-from ...files import read_lines
-from ..model_folder import ModelFolder
+from ...files.lines import read_lines
+from ..model.folder import ModelFolder
 from ..train.base_model import BaseModel
 from ..train.choices import write_choices
 from ..train.kinds import Kind
-from ..train.scoring import only, score_base, score_model
-from ..train.search_settings import with_search_settings
+from ..train.scoring import only, score_base, score_model, with_search_settings
 from ..train.splits import Splits
 from .arms import UNTUNED
 from .cost import Stopwatch

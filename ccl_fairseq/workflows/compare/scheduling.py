@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...errors import CCLError
 from ...files.signals import exit_on_termination
-from ..train.running import end_with_parent
+from ..train.fairseq_command import end_with_parent
 from .plan import Job, Plan, Result
 from .results import write_result
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sacrebleu import BLEU, CHRF
 from scipy.stats import ttest_1samp
 
-from ...evaluation.scores.measures import draw_resamples
+from ...evaluation.scores.metrics import draw_resamples
 from .plan import Result
 
 Samples = Sequence[Sequence[int]] | NDArray[np.int64]

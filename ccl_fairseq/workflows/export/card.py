@@ -9,11 +9,11 @@ import yaml
 
 from ... import __version__
 from ...data.folder import BPE_CODES, read_manifest
-from ..model_folder import language_tag
-from .exported_folder import TextFacts
-from .loading import Loaded
+from ..model.finding import TextFacts
+from ..model.folder import language_tag
+from ..model.loading import Loaded
+from ..model.vocabulary import never_written
 from .plain_transformer import SIDES, PlainTransformer
-from .vocabulary import never_written
 
 
 def write_card(

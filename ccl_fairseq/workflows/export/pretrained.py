@@ -10,15 +10,14 @@ import torch
 from ctranslate2.converters.transformers import BartLoader, TransformersConverter
 
 from ...errors import CCLError
-from ...files import atomic_folder
+from ...files.atomic import atomic_folder
 from ...llm.models import context_length, load_model
 from ...llm.records.reading import Direction
 from ...llm.translators.family import Family
 from ...llm.tuning.output_folder import write_description
+from ..model.finding import TOKENIZER, Pretrained, PretrainedFacts, write_record
 from ..translate.pretrained import open_family
 from .card import render_card
-from .exported_folder import TOKENIZER, PretrainedFacts, write_record
-from .finding import Pretrained
 
 _EXAMPLES = (("en", "de"), ("de", "en"), ("en", "en"))  # for the card of a model that has no direction of its own
 _LONGEST_IN_CARD = 256

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from ctranslate2.specs import Activation, TransformerSpec
 
-from .exported_folder import TextFacts
+from ..model.finding import TextFacts
 from .plain_transformer import SIDES, PlainTransformer
 
 

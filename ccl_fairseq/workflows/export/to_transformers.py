@@ -11,9 +11,9 @@ import torch
 from ...data.folder import BPE_CODES
 from ...data.subwords import BEGIN_ID, END_ID, FIRST_ID, PAD_ID, UNKNOWN_ID
 from ...huggingface import import_transformers, loading
-from .exported_folder import TextFacts
+from ..model.finding import TextFacts
+from ..model.vocabulary import never_written
 from .plain_transformer import SIDES, NotConvertible, PlainTransformer
-from .vocabulary import never_written
 
 _SPECIAL_TOKENS = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
 _EMBEDDINGS = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "decoder.output_projection.weight")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ...data.pairs import Pair, tidy
+from ...data.pairs.reading import Pair, sentence_key, tidy
 from ...errors import CCLError, note
-from ...files import read_lines
-from ..translate import Translator
-from .splits import DUPLICATE, HELD_OUT, Finding, Splits, sentence_key
-from .table import MOST_BACK_TRANSLATIONS
+from ...files.lines import read_lines
+from ..translate.translator import Translator
+from .defaults import MOST_BACK_TRANSLATIONS
+from .splits import DUPLICATE, HELD_OUT, Finding, Splits
 
 _BATCH_SENTENCES = 256
 

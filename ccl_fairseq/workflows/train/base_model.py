@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...data.pairs import Direction, Pair
+from ...data.pairs.reading import Pair
+from ...data.pairs.sides import Direction
 from ...errors import CCLError
-from ...files import atomic_folder, read_lines
-from ..export.exported_folder import read_record
-from ..export.finding import Pretrained, is_exported
-from ..model_folder import ModelFolder
+from ...files.atomic import atomic_folder
+from ...files.lines import read_lines
+from ..model.finding import Pretrained, is_exported, read_record
+from ..model.folder import ModelFolder
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class BaseModel:
 
     def known_among(self, directions: Iterable[Direction]) -> list[Direction]:
         """Those that it has before any language is added."""
-        from ...llm.translators.training import family_to_tune
+        from ...llm.translators.tuning import family_to_tune
 
         family, known = family_to_tune(self.name), []
         for direction in directions:
@@ -44,7 +45,7 @@ class BaseModel:
 
 
 def open_base(model: Pretrained, earlier: ModelFolder | None) -> BaseModel:
-    from ...llm.translators.training import family_to_tune
+    from ...llm.translators.tuning import family_to_tune
 
     if is_exported(path := Path(model.name)):
         record = read_record(path)

@@ -10,7 +10,7 @@ import yaml
 
 from ...core.settings import check_choice, flag
 from ...errors import CCLError, quoted
-from ...files import write_text_atomically
+from ...files.atomic import write_text_atomically
 from ...files.names import bare, misspelling_of
 from ...files.yaml_lists import read_yaml_mapping
 from ...limits import MAX_LENGTH_PENALTY, MAX_NO_REPEAT

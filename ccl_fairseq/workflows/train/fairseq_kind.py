@@ -6,21 +6,21 @@ from typing import Any
 
 from ...core.recipes import Budget, staged
 from ...core.settings import flag
-from ...data.digests import digest_of_files
+from ...data.provenance import digest_of_files
 from ...errors import CCLError, note
-from ...files import read_lines
+from ...files.lines import read_lines
 from ...limits import MAX_SUBWORDS_TO_ALIGN
 from ..average import average_checkpoints
-from ..model_folder import ModelFolder
-from . import running
+from ..model.folder import ModelFolder
+from . import fairseq_command
 from .choices import OF_FAIRSEQ, Choices, Overrides
-from .command import Training
+from .defaults import choose
+from .fairseq_command import Training
 from .hardware import Hardware
 from .pacing import TO_ITS_END, Speed, time_fairseq, updates_per_epoch
 from .preparing import describe_text, prepare, tags_for
-from .search_settings import searches_to_choose
+from .scoring import searches_to_choose
 from .splits import Splits
-from .table import choose
 
 _COSTLY_PARTS = ("views", "swapped", "subword_dropout")  # the last two lengthen the sentences
 
@@ -92,13 +92,13 @@ class FairseqKind:
         choices: Choices,
         label: str,
         pilot: Path | None = None,
-        watch: running.Watcher | None = None,
+        watch: fairseq_command.Watcher | None = None,
     ) -> None:
-        running.train(replace(self._training(folder, choices), save_dir=save_dir, pilot=pilot), label, watch)
+        fairseq_command.train(replace(self._training(folder, choices), save_dir=save_dir, pilot=pilot), label, watch)
 
     def finish(self, folder: ModelFolder) -> None:
         """The checkpoint's model is the running average already. This leaves out what only resuming needs."""
-        average_checkpoints([folder.run / running.LAST_CHECKPOINT], folder.checkpoint)
+        average_checkpoints([folder.run / fairseq_command.LAST_CHECKPOINT], folder.checkpoint)
 
     def validation_bleu(self, readings: list[float]) -> float:
         return readings[-1]

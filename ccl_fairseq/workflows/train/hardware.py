@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from ...errors import CCLError
-from ...kernels import processor
+from ...kernels import cpu
 from .choices import Choices, TuningChoices
 
 
@@ -20,7 +20,7 @@ class Hardware(NamedTuple):
         """torch's count of threads follows OMP_NUM_THREADS, and its count of GPUs CUDA_VISIBLE_DEVICES."""
         gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
         has_bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus)
-        return cls(torch.get_num_threads(), len(gpus), has_bf16, processor.multiplies_bf16())
+        return cls(torch.get_num_threads(), len(gpus), has_bf16, cpu.multiplies_bf16())
 
     def precision_on(self, device: str) -> str:
         """The fastest."""

@@ -9,25 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from ...core.settings import flag
-from ...data.digests import digest_of_texts
-from ...data.pairs import Pair
+from ...data.pairs.reading import Pair
+from ...data.provenance import digest_of_texts
 from ...errors import CCLError
-from ...files import recover_folder
-from ...run_lock import FILE_NAME as LOCK
-from ...run_lock import hold_folder, release_folder
-from ..model_folder import RECORD, ModelFolder
+from ...files.atomic import recover_folder
+from ...files.lock import FILE_NAME as LOCK
+from ...files.lock import hold_folder, release_folder
+from ..model.folder import RECORD, ModelFolder
 from .back_translation import back_translate, read_monolingual, reversed_splits
 from .base_model import BaseModel
 from .choices import Overrides, write_choices
+from .defaults import TIME_OF_BACK_TRANSLATING, TIME_OF_REVERSE_MODEL
+from .fairseq_command import LAST_CHECKPOINT
 from .hardware import Hardware
 from .kinds import Kind, kind_for
 from .outcome import beam_warnings, corpus_in_words, scores_in_words, write_report
 from .pacing import fit, most_updates, trial_seconds
-from .running import LAST_CHECKPOINT
-from .scoring import open_translator, score_base, score_model
-from .search_settings import with_search_settings
+from .scoring import open_translator, score_base, score_model, with_search_settings
 from .splits import Finding, Splits
-from .table import TIME_OF_BACK_TRANSLATING, TIME_OF_REVERSE_MODEL
 
 _SAVED = (LAST_CHECKPOINT, "trainer_state.json")  # what a run has once it has saved
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ...data.speech.clip import Clip
-from ..model_folder import ModelFolder
+from ..model.folder import ModelFolder
 from .base_model import BaseModel
 from .choices import Overrides
+from .fairseq_command import Watcher
 from .fairseq_kind import FairseqKind
 from .pacing import Speed
-from .running import Watcher
 from .splits import Splits
 
 ItsChoices = TypeVar("ItsChoices")

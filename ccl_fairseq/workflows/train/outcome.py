@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...core.history import read_validations
-from ...data.digests import evenly_spaced
+from ...data.provenance import evenly_spaced
 from ...evaluation.options import ReportOptions
-from ...evaluation.report.build import build_report
+from ...evaluation.report.build import build_report, next_steps
 from ...evaluation.report.page import Case, Cases, Section, Table, write_page
-from ...evaluation.report.summary import next_steps
-from ...evaluation.runs.reading import read_run
-from ...files import read_lines
-from ..model_folder import ModelFolder
+from ...evaluation.runs import read_run
+from ...files.lines import read_lines
+from ..model.folder import ModelFolder
 from .splits import IN_TRAINING
 
 _SAMPLES = 6

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from ...errors import CCLError
 from .choices import AnyChoices, Choices
-from .command import Training
-from .running import Watcher, run_fairseq
-from .table import TIME_OF_TRIAL, TIME_OF_VALIDATIONS, TIME_PLANNED
+from .defaults import TIME_OF_TRIAL, TIME_OF_VALIDATIONS, TIME_PLANNED
+from .fairseq_command import Training, Watcher, run_fairseq
 
 TO_ITS_END = 1e6  # seconds, for a trial that is to make all its updates
 _TRIAL_SECONDS = (3, 30)  # at least and at most

@@ -8,15 +8,17 @@ from typing import Any
 
 from ...data.folder import FILTERED_LINES, read_manifest
 from ...data.options import TextOptions
-from ...data.pairs import Direction, Pair
-from ...data.prepare_text import prepare_text
+from ...data.pairs.reading import Pair
+from ...data.pairs.sides import Direction
+from ...data.text.prepare import prepare_text
 from ...errors import CCLError, note
-from ...files import atomic_file, atomic_folder, read_lines
+from ...files.atomic import atomic_file, atomic_folder
+from ...files.lines import read_lines
 from ...files.tables import text_cell
-from ..model_folder import ModelFolder, language_tag
+from ..model.folder import ModelFolder, language_tag
 from .choices import Choices
+from .defaults import Text
 from .splits import Finding, Splits
-from .table import Text
 
 _SEVERAL = ("src", "tgt")  # a prepared folder's languages, for several directions
 

@@ -7,27 +7,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...data.pairs import Pair
+from ...data.pairs.reading import Pair
 from ...data.speech.clip import Clip
 from ...errors import CCLError
-from ...files import atomic_folder
-from ...llm.digests import weights_digest
+from ...files.atomic import atomic_folder
 from ...llm.models import context_length
+from ...llm.provenance import weights_digest
 from ...llm.trainer.checkpoints import TRAINER_STATE, last_checkpoint, saved_update
 from ...llm.translators.encoding import PairEncoder
 from ...llm.translators.family import Family
 from ...llm.translators.reading import as_sentence
-from ...llm.translators.training import as_pairs, family_to_tune
-from ..model_folder import ModelFolder
+from ...llm.translators.tuning import as_pairs, family_to_tune
+from ..model.folder import ModelFolder
 from .base_model import BaseModel, read_prepared, write_prepared
 from .choices import Overrides, TuningChoices
+from .defaults import choose_tuning
+from .fairseq_command import LOG, Watcher, progress_bar
 from .hardware import Hardware
 from .pacing import Speed, for_trial, time_trial
 from .preparing import account_for, write_corpus
-from .running import LOG, Watcher, progress_bar
 from .splits import Finding, Splits
 from .tuning import Tuning
-from .tuning_table import choose_tuning
 
 _OF_A_RUN = (".ccl_lock", "ccl_history*", "ccl_validation*", TRAINER_STATE, LOG)
 _NOT_OF_THE_MODEL = shutil.ignore_patterns(*_OF_A_RUN, "checkpoint-*", "training_args.bin", "_*")

@@ -1,19 +1,29 @@
-"""Translating the held-out sets with the finished model, and scoring each direction by itself."""
+"""Translating the held-out sets with the finished model, and scoring each direction by itself.
 
+MERGED: Choosing how to search, on the validation set. A small model repeats itself, and ends a tenth too soon.
+"""
+
+import functools
+import io
+import statistics
 from collections.abc import Collection, Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...data.pairs import Direction, Pair
+from ...data.pairs.reading import Pair
+from ...data.pairs.sides import Direction
 from ...errors import note
 from ...evaluation.options import ScoreOptions
-from ...evaluation.scores.languages import guess_tokenizer, language_of
+from ...evaluation.scores.metrics import guess_tokenizer, language_of
 from ...evaluation.scores.score import Translations
-from ...files import write_text_atomically
-from ..model_folder import ModelFolder
-from ..translate import Translator
+from ...files.atomic import write_text_atomically
+from ..model.folder import ModelFolder
+from ..translate.translator import Translator
 from .base_model import BaseModel
 from .choices import Choices, TuningChoices
+from .defaults import LEAST_GAIN_OF_NO_REPEAT, LENGTH_PENALTIES, NO_REPEATS, PENALTY_AT_FIRST
 from .splits import HELD_OUT, Splits
 
 
@@ -73,3 +83,31 @@ def score(
     if not of_speech:  # for scale: between related languages, leaving a sentence as it is scores well
         result["chrf_of_copying"] = Translations([files[0]], options).scores().columns[1].measures[0].score
     return result
+
+
+def with_search_settings(folder: ModelFolder, splits: Splits, choices: Any) -> Any:
+    """Those with the best sum of BLEU and chrF. chrF alone would favour translations that are too long."""
+    if not isinstance(choices, Choices):
+        return choices
+
+    @functools.cache
+    def merit(penalty: float, no_repeat: int) -> float:
+        tried = replace(choices, length_penalty=penalty, no_repeat=no_repeat)
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # the final scoring gives the same notes
+            scores = score_model(folder, only(splits, "valid"), tried)
+        return statistics.mean(each["valid"]["bleu"] + each["valid"]["chrf"] for each in scores.values())
+
+    penalty, no_repeat = choices.length_penalty, choices.no_repeat
+    if no_repeat is None:
+        first = PENALTY_AT_FIRST if penalty is None else penalty
+        no_repeat = max(NO_REPEATS, key=lambda size: merit(first, size) - LEAST_GAIN_OF_NO_REPEAT * bool(size))
+        print(f"Chose --no-repeat {no_repeat} on the validation set.")
+    if penalty is None and choices.beam > 1:
+        penalty = max(LENGTH_PENALTIES, key=lambda each: merit(each, no_repeat))
+        print(f"Chose --length-penalty {penalty:g} on the validation set.")
+    return replace(choices, length_penalty=penalty, no_repeat=no_repeat)
+
+
+def searches_to_choose(choices: Choices) -> int:
+    """At most how often the validation set is translated for that."""
+    return len(NO_REPEATS) * (choices.no_repeat is None) + len(LENGTH_PENALTIES) * (choices.length_penalty is None)

@@ -1,7 +1,6 @@
 """From the pairs that were read to training, validation and test sets. No pair is lost without a finding."""
 
 import hashlib
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,19 +9,18 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from ...data.digests import digest_of_texts
 from ...data.options import Layout
-from ...data.pairs import Direction, Pair, read_pairs
+from ...data.pairs.reading import Pair, read_pairs, sentence_key
+from ...data.pairs.sides import Direction
+from ...data.provenance import digest_of_texts
 from ...data.speech.clip import Clip
 from ...errors import CCLError
 from ...limits import MAX_PAIRS_IN_MEMORY
-from .table import held_out_pairs
+from .defaults import held_out_pairs
 
 HELD_OUT = ("valid", "test")
 EMPTY, DUPLICATE, COPY = "a side is empty", "a duplicate", "an untranslated copy"
 IN_TRAINING = "its source is also in training"
-
-_PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡«»¿\u2000-\u206f\u3000-\u3003\uff01\uff0c\uff1f]+")
 
 
 class Finding(NamedTuple):
@@ -48,11 +46,6 @@ class Splits:
         """Of the text alone, so the files may move."""
         rows = ((split, *pair.direction, *pair[:2]) for split, pairs in self.pairs.items() for pair in pairs)
         return digest_of_texts(map("\t".join, rows))
-
-
-def sentence_key(text: str) -> str:
-    """Sentences that differ only in case, spaces and punctuation count as one."""
-    return _PUNCTUATION.sub("", text.casefold()) or text
 
 
 def read_corpora(names: Iterable[str | Path], directions: Sequence[Direction], layout: Layout) -> list[Pair]:

@@ -12,14 +12,14 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
+from ...core.plan import resolve_t_max
 from ...core.probe import warn_of_unequal_lengths
 from ...core.settings import CCLSettings
-from ...core.t_max import resolve_t_max
 from ...errors import CCLError, note
-from ...kernels.allocator import reuse_large_blocks
-from ...llm.translators.training import ByDirection, tune_translator
+from ...kernels.cpu import reuse_large_blocks
+from ...llm.translators.tuning import ByDirection, tune_translator
 from .choices import TuningChoices
-from .running import LOG, Watcher
+from .fairseq_command import LOG, Watcher
 
 # `tune_translator`'s method, and its settings. Under all but the first, speech is masked and text has dropout.
 _METHODS: dict[str, tuple[str, dict[str, str]]] = {

@@ -10,9 +10,9 @@ from typing import Any
 import ctranslate2
 
 from ...errors import CCLError, note
-from ..export.exported_folder import TextFacts
-from ..export.vocabulary import never_written
-from .subword_backend import Batch, Pieces
+from ..model.finding import TextFacts
+from ..model.vocabulary import never_written
+from .backend import Batch, Pieces
 
 # CTranslate2's wheels do not bring it, and torch's bring a later one.
 _CUBLAS = "libcublas.so.12"

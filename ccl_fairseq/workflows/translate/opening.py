@@ -1,20 +1,93 @@
-"""Choosing the backend for a user's MODEL. torch and fairseq are imported only if there is no conversion yet."""
+"""Choosing the backend for a user's MODEL. torch and fairseq are imported only if there is no conversion yet.
 
+MERGED: Conversions to CTranslate2, kept so that the next command starts without torch and fairseq.
+
+Each is one zip file, named by the model's content. It appears whole or not at all, its checksums show damage, and a
+reader keeps it even if another process replaces or removes it.
+"""
+
+import json
+import os
 import shutil
 import tempfile
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...data.folder import SUBWORD_MODEL, subword_model_in
+import ctranslate2
+
+from ... import __version__
+from ...data.folder import MANIFEST, SUBWORD_MODEL, subword_model_in
+from ...data.provenance import ACCEPT_VARIABLE, digest_of_blocks, digest_of_texts
 from ...errors import CCLError, note
+from ...files.atomic import atomic_file
 from ...huggingface import require_extra
-from ..export.exported_folder import TOKENIZER, TextFacts, facts_in, read_record, write_record
-from ..export.finding import Checkpoint, Pretrained, find_checkpoint, find_pretrained, is_exported, training_record
-from ..export.loading import load_checkpoint
-from . import conversions
-from .backend import Languages, SpeechBackend, TextBackend
+from ..model.finding import (
+    FORMAT,
+    TOKENIZER,
+    Checkpoint,
+    Pretrained,
+    TextFacts,
+    facts_in,
+    find_checkpoint,
+    find_pretrained,
+    is_exported,
+    read_record,
+    training_record,
+    write_record,
+)
+from ..model.loading import load_checkpoint
+from .backend import Languages, SpeechBackend, SubwordBackend, TextBackend
 from .ctranslate2_search import CTranslate2Search
-from .subword_backend import SubwordBackend
+
+_KEPT = 8
+
+
+def entry_for(files: Iterable[Path], data: Path | None) -> Path:
+    """`data` is the prepared folder, if the user or `ccl train` names one."""
+    versions = (__version__, str(FORMAT), ctranslate2.__version__, os.environ.get(ACCEPT_VARIABLE, ""))
+    name = digest_of_texts([*versions, _digest(files), str(data and data.resolve())])
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ccl-fairseq/models" / f"{name}.zip"
+
+
+def restore(entry: Path, folder: Path) -> Path | None:
+    """Unpack it, and give the prepared folder that it was made with. None if that has changed, or there is no entry."""
+    with (
+        suppress(OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile),
+        zipfile.ZipFile(entry) as kept,
+    ):
+        data, digest = json.loads(kept.comment)
+        if _digest_of_data(Path(data)) == digest:
+            kept.extractall(folder)
+            with suppress(OSError):
+                os.utime(entry)
+            return Path(data)
+    return None
+
+
+def keep(entry: Path, folder: Path, data: Path) -> None:
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_file(entry) as draft, zipfile.ZipFile(draft, "w") as kept:
+            kept.comment = json.dumps([str(data.resolve()), _digest_of_data(data)]).encode()
+            for path in folder.iterdir():
+                kept.write(path, path.name)
+    except OSError as error:
+        note(f"The converted model cannot be kept in {entry.parent} ({error.strerror}), so each start converts it.")
+    with suppress(OSError):  # another process may be doing the same
+        for unused in sorted(entry.parent.glob("*.zip"), key=os.path.getmtime)[:-_KEPT]:
+            unused.unlink()
+
+
+def _digest_of_data(data: Path) -> str:
+    files = (data / MANIFEST, subword_model_in(data), *sorted(data.glob("dict.*.txt")))
+    return _digest(path for path in files if path and path.is_file())
+
+
+def _digest(files: Iterable[Path]) -> str:
+    return digest_of_blocks(files, 1 << 20, 1 << 30)  # of every byte
 
 
 def open_backend(
@@ -39,14 +112,14 @@ def open_backend(
     with tempfile.TemporaryDirectory() as scratch:
         folder, entry = (
             Path(scratch),
-            conversions.entry_for(sorted(model.glob("*.safetensors")) + sorted(model.glob("*.json")), model),
+            entry_for(sorted(model.glob("*.safetensors")) + sorted(model.glob("*.json")), model),
         )
-        if not conversions.restore(entry, folder):
+        if not restore(entry, folder):
             from ..export.to_transformers import read_transformers
 
             facts = facts_in(record)
             _write_converted(folder, read_transformers(model, facts), facts, _subword_model(model))
-            conversions.keep(entry, folder, model)
+            keep(entry, folder, model)
         return _open_converted(folder, {}, beam, device)
 
 
@@ -61,14 +134,13 @@ def _open_pretrained(
 
 def _open_checkpoint(checkpoint: Checkpoint, beam: int, device: str) -> TextBackend | SpeechBackend:
     with tempfile.TemporaryDirectory() as scratch:
-        folder, entry = Path(scratch), conversions.entry_for([checkpoint.path], checkpoint.data)
-        if data := conversions.restore(entry, folder):
+        folder, entry = Path(scratch), entry_for([checkpoint.path], checkpoint.data)
+        if data := restore(entry, folder):
             return _open_converted(folder, training_record(data), beam, device)
 
         loaded = load_checkpoint(checkpoint)
         from ..export.plain_transformer import NotConvertible, PlainTransformer
-        from .fairseq_search import FairseqSearch
-        from .fairseq_speech import FairseqSpeechBackend
+        from .fairseq_search import FairseqSearch, FairseqSpeechBackend
 
         if loaded.is_speech:
             note("CTranslate2 cannot run a speech model of fairseq's, so fairseq translates.")
@@ -80,8 +152,8 @@ def _open_checkpoint(checkpoint: Checkpoint, beam: int, device: str) -> TextBack
             note(f"CTranslate2 cannot run a model with {obstacle}, so fairseq translates, which is slower.")
             return SubwordBackend(facts.with_record(record), loaded.subword_model, FairseqSearch(loaded, beam, device))
         _write_converted(folder, plain, facts, loaded.subword_model)
-        if entry == conversions.entry_for([checkpoint.path], checkpoint.data):  # a live run may have replaced it
-            conversions.keep(entry, folder, loaded.data)
+        if entry == entry_for([checkpoint.path], checkpoint.data):  # a live run may have replaced it
+            keep(entry, folder, loaded.data)
         return _open_converted(folder, record, beam, device)
 
 

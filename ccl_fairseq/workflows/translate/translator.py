@@ -13,10 +13,9 @@ from tqdm import tqdm
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note, quoted
 from ...limits import MAX_BEAM, MAX_LENGTH_PENALTY, MAX_NO_REPEAT, MAX_TEXT_CHARACTERS
-from .backend import Languages, Pairs, SpeechBackend, TextBackend
+from .backend import Languages, Pairs, SpeechBackend, SubwordBackend, TextBackend
 from .opening import open_backend
 from .splitting import join_parts, split_line
-from .subword_backend import SubwordBackend
 from .unknown_characters import Readable
 
 PathLike = str | os.PathLike[str]
@@ -130,7 +129,7 @@ class Translator:
             )
 
     def _translate_recordings(self, backend: SpeechBackend, names: list[str | Clip]) -> Iterator[str]:
-        from .recordings import find_recording, read_parts
+        from .splitting import find_recording, read_parts
 
         clips = [
             name if isinstance(name, Clip) else find_recording(name, number) if name.strip() else None

@@ -7,8 +7,7 @@ import torch
 from fairseq_runs import SHARED_DATA, ccl, ccl_refusal, needs_shared
 from PIL import Image
 
-from ccl_fairseq.data.images.grid import GridEncoder
-from ccl_fairseq.data.images.photographs import read_photograph
+from ccl_fairseq.data.images.extraction import GridEncoder, read_photograph
 
 
 def picture(seed=0):

@@ -1,0 +1,15 @@
+from .batch_plan import BatchPlan as BatchPlan
+from .consistency_loss import ConsistencyLoss as ConsistencyLoss
+from .engine import Engine as Engine
+from .host import Host as Host
+from .host import Setup as Setup
+from .measures import FixedMeasure as FixedMeasure
+from .measures import Measure as Measure
+from .measures import register_measure as register_measure
+from .plan import RunLength as RunLength
+from .schedules import Schedule as Schedule
+from .schedules import register_schedule as register_schedule
+from .settings import CCLSettings as CCLSettings
+from .views import Source as Source
+from .views import View as View
+from .views import register_view as register_view

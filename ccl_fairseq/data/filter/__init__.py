@@ -1,0 +1,1 @@
+"""Finding the pairs of a corpus that are misaligned or untranslated."""

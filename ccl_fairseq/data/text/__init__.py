@@ -1,0 +1,1 @@
+"""Preparing parallel text for fairseq, from a user's files or a published corpus."""

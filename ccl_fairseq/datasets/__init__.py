@@ -1,1 +1,0 @@
-"""The fairseq datasets that the tasks load."""

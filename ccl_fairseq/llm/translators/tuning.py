@@ -1,0 +1,140 @@
+"""Tuning a translator from Python, on pairs or clips that the caller has read."""
+
+import json
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...core.settings import check_choice
+from ...data.speech.clip import Clip
+from ...errors import CCLError, note
+from ..options import FinetuneOptions
+from ..records.reading import Direction, Speech, Translation
+from ..tuning.arguments import parse_training_flags
+from ..tuning.finetune import tune
+from ..tuning.forms import OwnForm, translator_defaults
+from .encoding import Pair
+from .families import load_family, unless_prompted
+from .family import Family
+from .reading import add_languages_to, as_sentence
+
+# What each sets, over a translator's defaults.
+METHODS: dict[str, dict[str, str]] = {
+    "stock": {},
+    "rdrop": {"ccl_view": "dropout", "ccl_schedule": "off"},
+    "ccl": {},
+    "paper": {"ccl_schedule": "gap"},
+}
+_OWN_OPTIONS = ("max_length", "dtype", "save_dtype", "lora_alpha", "lora_dropout", "dropout")
+_VALIDATIONS = 10
+
+Examples = Iterable[tuple[str, str]] | Iterable[Clip]
+ByDirection = Mapping[Direction, Examples]
+
+
+def tune_translator(
+    model: str | Path,
+    out: str | Path,
+    train: Examples | ByDirection,
+    valid: Examples | ByDirection | None,
+    *,
+    source: str | None = None,
+    target: str | None = None,
+    updates: int,
+    method: str = "ccl",
+    lora_rank: int | None = None,
+    add_languages: Iterable[str] = (),
+    settings: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Any] = (),
+) -> dict[str, float]:
+    """Tune a model as `ccl finetune` does, and keep the one with the best validation BLEU. Call it again to resume.
+
+    Args:
+        model: Its name on the Hugging Face hub, or its folder.
+        out: For the checkpoints, the history and the tuned model, which `load_translator` loads.
+        train: Pairs of a source and its translation, or for Whisper the clips that `table_clips` reads.
+            For several directions, a dictionary of those by source and target language.
+        valid: The same for validation. None holds out a tenth of `train`.
+        source: An ISO code, or the model's own. A dictionary of directions needs none.
+        target: The same, for the language to write.
+        updates: The run's length. It validates and saves ten times, unless `settings` has `eval_steps`.
+        method: "stock" has one view, "rdrop" two under dropout, and "ccl" adds the default curriculum. "paper" has
+            the paper's schedule, which needs `ccl_t_max` in `settings`. Speech is masked under the last two.
+        lora_rank: Tune LoRA adapters of this rank, and merge them at the end.
+        add_languages: Languages that the model lacks, each as CODE or CODE=LIKE.
+        settings: Any other flag of `ccl finetune` by its name, such as `learning_rate`, `seed` or `ccl_alpha`.
+        callbacks: For the Trainer.
+
+    Returns:
+        The kept model's `num_updates`, and its `valid_loss`, `valid_bleu` and `valid_chrf`.
+
+    Example:
+        ```python
+        pairs = [("A dog runs.", "Ein Hund rennt."), ("Two men talk.", "Zwei Männer reden.")]
+        tune_translator("google-t5/t5-small", "run", pairs, pairs, source="en", target="de", updates=20)
+        ```
+    """
+    check_choice("method", method, METHODS)
+    flags = {name: value for name, value in (settings or {}).items() if value is not None}
+    own = {name: flags.pop(name) for name in _OWN_OPTIONS if name in flags}
+    if not flags.keys() & {"eval_steps", "save_steps", "eval_strategy", "save_strategy"}:
+        flags["eval_steps"] = max(1, updates // _VALIDATIONS)
+    flags = {**METHODS[method], **flags, "max_steps": updates, "output_dir": out}
+    options = FinetuneOptions(
+        str(model),
+        Path("train"),  # for messages
+        None if valid is None else Path("valid"),
+        single_view=method == "stock",
+        lora_rank=lora_rank,
+        add_language=list(add_languages) or None,
+        **own,
+    )
+    family = family_to_tune(options.model, options.add_language or ())
+    words = [f"--{name}={json.dumps(value) if isinstance(value, dict) else value}" for name, value in flags.items()]
+    args = parse_training_flags(words, options.single_view, translator_defaults(family))
+    if args.n_gpu > 1:  # the Trainer would use DataParallel, which CCLTrainer refuses
+        note(f"One of the {args.n_gpu} GPUs is used; to tune on all, start ccl finetune with torchrun.")
+        args._n_gpu = 1
+
+    def read(examples: Examples | ByDirection, name: str) -> list[Pair]:
+        if isinstance(examples, Mapping):
+            return as_pairs(examples, name, family)
+        if source is None or target is None:
+            raise CCLError("Give the source and the target language, or the examples by their direction.")
+        return as_pairs({(source, target): examples}, name, family)
+
+    held = None if valid is None else read(valid, "valid")
+    return tune(options, args, OwnForm(family), read(train, "train"), held, callbacks)
+
+
+def family_to_tune(model: str, add_languages: Iterable[str] = ()) -> Family:
+    family = load_family(model)
+    if family is None:
+        raise CCLError(f"{model} is no Marian, NLLB, M2M100, mBART, T5 or Whisper model; tune it with ccl finetune.")
+    if unless_prompted(family) is None:
+        raise CCLError(f"{model} was tuned on prompts; tune it further with ccl finetune, or start from its base.")
+    add_languages_to(family, add_languages)
+    return family
+
+
+def as_pairs(examples: ByDirection, name: str, family: Family) -> list[Pair]:
+    """Numbered from 1, and with the model's own codes."""
+    with as_sentence():
+        codes = {typed: family.direction(*typed) for typed in examples}
+    pairs: list[Pair] = []
+    for number, (direction, example) in enumerate(
+        ((codes[key], each) for key in examples for each in examples[key]), 1
+    ):
+        if family.reads_speech and isinstance(example, Clip):
+            pairs.append(Speech(number, *direction, example, example.translation))
+        elif not family.reads_speech and not isinstance(example, str) and [*map(type, example)] == [str, str]:
+            pairs.append(
+                Translation(number, *direction, *(unicodedata.normalize("NFC", str(text)) for text in example))
+            )
+        else:
+            wanted = "a clip of a speech table" if family.reads_speech else "a sentence and its translation"
+            raise CCLError(f"{name}, record {number}: {family.name} needs {wanted}.")
+    if not pairs:
+        raise CCLError(f"{name} holds no example.")
+    return pairs

@@ -1,0 +1,131 @@
+"""The fairseq datasets that the tasks load.
+
+MERGED: A pair dataset whose batches also hold every ciphertext of their sources.
+
+MERGED: A pair dataset whose batches also hold each sentence's image.
+
+MERGED: Speech whose ids and random transforms are the same whenever, and wherever, it is loaded.
+
+MERGED: Checks on the data, made before the first update.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.data import BaseWrapperDataset, LanguagePairDataset
+from fairseq.data.data_utils import collate_tokens, numpy_seed
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ..criterions.inputs import CIPHER_KEY, FLIPPED_KEY
+from ..data.images.regions import Regions, SplitImages
+from ..errors import CCLError
+
+
+class CipherDataset(BaseWrapperDataset):
+    """The criterion draws the key: loader workers know neither the epoch nor the update."""
+
+    def __init__(self, pairs: LanguagePairDataset, views: Sequence[Any]) -> None:
+        # Sorting, batching and length limits go by a sentence's longest view.
+        by_longest = copy.copy(pairs)
+        by_longest.src_sizes = np.maximum.reduce([pairs.src_sizes, *(view.sizes for view in views)])
+        super().__init__(by_longest)
+        self.src_sizes, self.tgt_sizes = pairs.src_sizes, pairs.tgt_sizes
+        self._views = views
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {**self.dataset[index], CIPHER_KEY: [view[index] for view in self._views]}
+
+    def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+        batch = self.dataset.collater(samples)
+        if not samples:
+            return batch
+        by_id = {int(sample["id"]): sample[CIPHER_KEY] for sample in samples}  # the collater reorders its rows
+        rows = [by_id[index][key] for key in range(len(self._views)) for index in batch["id"].tolist()]
+        tokens = collate_tokens(rows, self.dataset.src_dict.pad(), left_pad=self.dataset.left_pad_source)
+        shape = (len(self._views), len(samples))
+        lengths = torch.tensor([len(row) for row in rows])
+        return {**batch, CIPHER_KEY: {"src_tokens": tokens.unflatten(0, shape), "src_lengths": lengths.view(shape)}}
+
+
+class ImageDataset(BaseWrapperDataset):
+    """`order` gives each sentence the image of that one."""
+
+    def __init__(self, pairs: Any, images: SplitImages, order: Sequence[int], with_flipped: bool) -> None:
+        super().__init__(pairs)
+        self.src_sizes, self.tgt_sizes = pairs.src_sizes, pairs.tgt_sizes
+        self.images, self.order, self._with_flipped = images, order, with_flipped
+
+    def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+        batch = self.dataset.collater(samples)
+        if not samples:
+            return batch
+        owners = [self.order[index] for index in batch["id"].tolist()]
+        plain = [self.images.regions(owner) for owner in owners]
+        batch["net_input"].update(_collate(plain))
+        if self._with_flipped:
+            batch[FLIPPED_KEY] = _collate(list(map(self.images.flipped, owners, plain)))
+        return batch
+
+
+def _collate(images: list[Regions]) -> dict[str, Tensor]:
+    features, boxes = (pad_sequence(list(map(torch.from_numpy, part)), True) for part in zip(*images, strict=True))
+    counts = torch.tensor([len(image.features) for image in images])
+    return {"regions": features, "boxes": boxes, "region_padding": torch.arange(boxes.shape[1]) >= counts[:, None]}
+
+
+class SpeechDataset(BaseWrapperDataset):
+    """Wraps a SpeechToTextDataset, or several that fairseq has joined."""
+
+    def __init__(self, dataset: Any, seed: int) -> None:
+        super().__init__(dataset)
+        self.parts = getattr(dataset, "datasets", [dataset])
+        self._seed = seed
+        self._epoch = torch.ones((), dtype=torch.long).share_memory_()  # loader workers outlive an epoch
+
+    @property
+    def tgt_sizes(self) -> Any:
+        return np.concatenate([part.tgt_lens for part in self.parts]) + 1
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self._epoch.fill_(epoch)
+
+    def __getitem__(self, index: int) -> Any:
+        # SpecAugment draws from numpy's global stream, which no checkpoint holds.
+        with numpy_seed(self._seed, int(self._epoch), int(index)):
+            item = self.dataset[index]
+        return dataclasses.replace(item, index=index)  # each of several splits counts from 0
+
+    def augmented_like(self, train: "SpeechDataset") -> "SpeechDataset":
+        """These clips under the training set's transforms, drawn the same way every time."""
+        clips = copy.copy(self.dataset)
+        for name in vars(clips).keys() & {"feature_transforms", "waveform_transforms"}:
+            setattr(clips, name, getattr(train.parts[0], name))
+        return SpeechDataset(clips, self._seed)
+
+
+_LENGTH_SAMPLE = 500
+
+
+def check_ids(dataset: Any) -> None:
+    """The table has a row for each index, so a batch's ids must be indices of the whole dataset."""
+    last = len(dataset) - 1
+    ids = dataset.collater([dataset[last]]).get("id")
+    if ids is None or ids.tolist() != [last]:
+        raise CCLError(
+            f'{type(dataset).__name__} does not give each sentence its index as sample["id"], so difficulties '
+            "would land on the wrong sentences; train on a single split, or make the dataset report its own indices."
+        )
+
+
+def mean_target_length(dataset: Any) -> float:
+    lengths = getattr(dataset, "tgt_sizes", None)
+    if lengths is None:
+        indices = np.linspace(0, len(dataset) - 1, min(len(dataset), _LENGTH_SAMPLE), dtype=int)
+        lengths = [dataset.collater([dataset[index]])["ntokens"] for index in indices]
+    return float(np.mean(lengths))

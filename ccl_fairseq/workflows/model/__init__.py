@@ -1,0 +1,1 @@
+"""Finding and loading a trained model, whichever command wrote it."""

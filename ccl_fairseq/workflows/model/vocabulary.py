@@ -1,0 +1,68 @@
+"""Between text and the symbols of a model's dictionaries."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import sentencepiece
+from subword_nmt.apply_bpe import BPE
+
+from ...data.folder import BPE_CODES, TOKENIZER_FILE
+from ...data.subwords import END_ID, FIRST_ID, UNKNOWN_ID
+from ...data.subwords.t5 import read_stored_t5_subwords
+from ...errors import CCLError
+from .finding import TextFacts
+from .folder import language_tag
+
+_WORD_START, _GOES_ON = "\u2581", "@@"  # SentencePiece's mark, and subword-nmt's
+_REMEMBERED_WORDS = 100_000
+
+
+def never_written(facts: TextFacts) -> list[str]:
+    """Symbols of the target's dictionary that are no text."""
+    tags = {language_tag(lang) for pair in facts.pairs for lang in pair if facts.tagged}
+    return [
+        symbol
+        for index, symbol in enumerate(facts.target_symbols)
+        if END_ID != index < FIRST_ID or symbol in tags or re.fullmatch(r"madeupword\d{4}|<extra_id_\d+>", symbol)
+    ]
+
+
+class Vocabulary:
+    def __init__(self, subword_model: Path, facts: TextFacts) -> None:
+        self._symbols = set(facts.source_symbols[FIRST_ID:])
+        self._unknown = facts.source_symbols[UNKNOWN_ID]
+        self.is_of_tokenised_text = subword_model.name == BPE_CODES
+        self._split: Callable[[str], list[str]]
+        if self.is_of_tokenised_text:
+            with subword_model.open(encoding="utf-8", newline="\n") as codes:
+                bpe = BPE(codes, vocab=self._symbols)  # undoes a merge whose result the dictionary lacks
+            self._split = lambda text: list(map(self._in_a_known_form, bpe.segment_tokens(text.split())))
+        elif subword_model.name == TOKENIZER_FILE:
+            encode = read_stored_t5_subwords(subword_model).encode
+            self._split = lambda text: [facts.source_symbols[index] for index in encode([text])[0]]
+        else:
+            try:
+                processor = sentencepiece.SentencePieceProcessor(str(subword_model))
+            except RuntimeError:
+                raise CCLError(f"{subword_model} is damaged, or is not a SentencePiece model; restore it.") from None
+            self._split = processor.encode_as_pieces
+        self.knows = functools.lru_cache(_REMEMBERED_WORDS)(self._knows)
+
+    def encode(self, text: str) -> list[str]:
+        return [piece if piece in self._symbols else self._unknown for piece in self._split(text)]
+
+    def decode(self, pieces: Sequence[str]) -> str:
+        if self.is_of_tokenised_text:
+            return "".join(piece[:-2] if piece.endswith(_GOES_ON) else f"{piece} " for piece in pieces)
+        return "".join(pieces).replace(_WORD_START, " ")
+
+    def _knows(self, text: str) -> bool:
+        return _WORD_START not in text and self._unknown not in self.encode(text)
+
+    def _in_a_known_form(self, piece: str) -> str:
+        """Training may have had a character only inside words, or only at their end."""
+        if piece in self._symbols:
+            return piece
+        return piece[:-2] if piece.endswith(_GOES_ON) else piece + _GOES_ON

@@ -1,0 +1,185 @@
+"""Every number that `ccl train` chooses for the user. docs/train.md says which of them rest on measured runs.
+
+MERGED: Every number that `ccl train` chooses for a pretrained model.
+
+Runs of t5-small (docs/results.md) set alpha, and T5's method and rate. The rest are usual values.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...core.settings import flag
+from ...errors import CCLError
+from ...llm.trainer.settings import TRANSLATOR_ALPHA
+from .choices import ARCHITECTURE, LENGTHS, OF_TUNING, Choices, Overrides, TuningChoices
+from .hardware import Hardware
+
+
+class Row(NamedTuple):
+    """The last row applies whose `megabytes` of training text and whose `work` the run has.
+
+    Work is the minutes times the cores or GPUs. `epochs` is the most that are worth training.
+    """
+
+    megabytes: float
+    work: float
+    method: str
+    vocab_size: int
+    encoder_layers: int
+    decoder_layers: int
+    width: int
+    ffn_width: int
+    heads: int
+    batch_tokens: int
+    lr: float
+    dropout: float
+    alpha: float
+    epochs: int
+
+
+# fmt: off
+ROWS = {
+    "cpu": [
+        #   MB   work   method    vocab  enc dec width  ffn heads  batch   lr  dropout alpha epochs
+        Row(0,   0,     "staged", 1_000,  2,  2,  128,  256,  4,  1_024,  1e-2,  0.2,   2.5, 100),
+        Row(0.3, 0,     "staged", 2_000,  2,  2,  128,  256,  4,  1_024,  1e-2,  0.2,   2.5, 100),
+        Row(1,   0,     "staged", 4_000,  2,  2,  128,  256,  4,  1_024,  1e-2,  0.1,   2.5, 100),
+        Row(3,   240,   "staged", 6_000,  4,  4,  128,  256,  4,  2_048,  1e-2,  0.2,   2.5, 100),
+        Row(15,  2_000, "staged", 8_000,  4,  3,  256,  1024, 4,  4_096,  2e-3,  0.1,   1,   60),
+    ],
+    "cuda": [
+        Row(0,   0,     "staged", 1_000,  2,  2,  128,  256,  4,  1_024,  1e-2,  0.2,   2.5, 100),
+        Row(0.3, 0,     "staged", 2_000,  4,  4,  128,  256,  4,  2_048,  1e-2,  0.2,   2.5, 200),
+        Row(1,   0,     "staged", 4_000,  4,  4,  128,  256,  4,  4_096,  1e-2,  0.2,   2.5, 200),
+        Row(3,   0,     "staged", 6_000,  4,  4,  256,  1024, 4,  4_096,  2e-3,  0.3,   2,   150),
+        Row(15,  60,    "staged", 10_000, 6,  6,  512,  1024, 4,  8_192,  1e-3,  0.3,   3,   100),
+        Row(200, 480,   "rdrop",  32_000, 6,  6,  512,  2048, 8,  32_768, 1e-3,  0.1,   1,   30),
+    ],
+}
+# fmt: on
+# The time that a run takes at most if the user gives no length, from so many megabytes on.
+MINUTES = {0: 30, 15: 240, 200: 1_440}
+EVERY_ROW: Overrides = {
+    "max_length": 250,
+    "label_smoothing": 0.1,
+    "warmup": 0.1,
+    "average": 0.05,
+    "validations": 10,
+    "beam": 5,
+    "length_penalty": None,
+    "no_repeat": None,
+}
+EVERY_ROW |= {"optimizer": "muon", "weight_decay": 0.1}
+# The finished model tries each of these on the validation set.
+NO_REPEATS, LENGTH_PENALTIES = (0, 3, 6), (1.0, 1.5, 2.0, 3.0)
+PENALTY_AT_FIRST = 2.0  # while it tries the former
+LEAST_GAIN_OF_NO_REPEAT = 0.5  # in BLEU plus chrF, since it also forbids the rare repeat that is right
+# Processes each repeat the optimiser's step and wait for the slowest batch, and threads share only the products.
+MOST_THREADS_OF_A_PROCESS = 16
+MOST_TOKENS_OF_A_STEP = 8_192  # a process sums the gradients of several steps for a larger batch
+LETTERS_IN_VOCABULARY = 150  # a script with more gets a subword more for each
+
+# Under --from. The first stages are for a model that knows nothing.
+FINE_TUNING = {"method": "rdrop", "epochs": 30}
+FINE_TUNING_RATE = 1 / 3
+
+HELD_OUT_SHARE = 0.03  # of each direction's pairs, for each split
+FEWEST_HELD_OUT = 100  # or a tenth of a corpus that is too small for that
+MOST_HELD_OUT = {"valid": 500, "test": 1_000}
+
+# Shares of --minutes.
+TIME_PLANNED = 0.96  # the rest is for error in the measured speed
+TIME_OF_TRIAL = 0.01
+TIME_OF_VALIDATIONS = 0.06
+TIME_OF_REVERSE_MODEL = 0.3
+TIME_OF_BACK_TRANSLATING = 0.1
+MOST_BACK_TRANSLATIONS = 4  # for each real pair
+
+
+class Text(NamedTuple):
+    """What the table needs to know of the training text."""
+
+    megabytes: float
+    letters: int  # different ones
+
+
+def choose(text: Text, hardware: Hardware, overrides: Overrides, earlier: Choices | None = None) -> Choices:
+    """`earlier` are the choices of the model that the run starts from. `pacing` turns the length into updates."""
+    device = overrides.get("device", "cuda" if hardware.gpus else "cpu")
+    processes = hardware.gpus if device == "cuda" else max(1, hardware.cores // MOST_THREADS_OF_A_PROCESS)
+    processes = overrides.get("processes", processes or 1)
+    minutes = overrides.get("minutes") or next(MINUTES[size] for size in reversed(MINUTES) if text.megabytes >= size)
+    work = minutes * (processes if device == "cuda" else hardware.cores)
+    row = [row for row in ROWS[device] if text.megabytes >= row.megabytes and work >= row.work][-1]
+
+    values = {name: value for name, value in row._asdict().items() if name not in ("megabytes", "work")}
+    values |= EVERY_ROW | {"minutes": minutes, "updates": None, "seed": 1, "fairseq_flags": ""}
+    values |= {"device": device, "processes": processes, "threads": max(1, hardware.cores // processes)}
+    values["vocab_size"] += max(0, text.letters - LETTERS_IN_VOCABULARY)
+    values["precision"] = hardware.precision_on(device)
+    if earlier is not None:
+        values |= FINE_TUNING | {"lr": FINE_TUNING_RATE * earlier.lr} | _architecture(earlier, overrides)
+    if overrides.keys() & {"epochs", "updates"}:
+        values |= dict.fromkeys(LENGTHS)
+    choices = replace(Choices(**values), **overrides)
+    choices.check()
+    return choices
+
+
+def _architecture(earlier: Choices, overrides: Overrides) -> Overrides:
+    kept = {name: getattr(earlier, name) for name in ARCHITECTURE}
+    for name, value in kept.items():
+        if overrides.get(name, value) != value:
+            raise CCLError(f"The model of --from has {flag(name)} {value}, which cannot change; drop that choice.")
+    return kept
+
+
+def held_out_pairs(pairs: int, split: str) -> int:
+    return min(MOST_HELD_OUT[split], max(round(HELD_OUT_SHARE * pairs), min(FEWEST_HELD_OUT, pairs // 10)))
+
+
+class TuningRow(NamedTuple):
+    method: str
+    lr: float
+    lr_with_lora: float
+    batch_size: int
+    epochs: int  # under --minutes, the most
+
+
+# fmt: off
+TUNING_ROWS = {
+    #               method      lr    with LoRA  batch  epochs
+    "T5":      TuningRow("baseline",  3e-4,  1e-3,      16,    10),
+    "Whisper": TuningRow("rdrop",     1e-5,  5e-4,       8,    10),
+    "others":  TuningRow("rdrop",     5e-5,  5e-4,      16,    10),
+}
+# fmt: on
+EVERY_TUNING_ROW: Overrides = {"alpha": TRANSLATOR_ALPHA, "label_smoothing": 0.0, "weight_decay": 0.0, "warmup": 0.1}
+EVERY_TUNING_ROW |= {"validations": 5, "beam": 5}
+MAX_LENGTH = 256
+
+
+def choose_tuning(family: str, positions: int | None, hardware: Hardware, overrides: Overrides) -> TuningChoices:
+    """`positions` are the most subwords that the model can take."""
+    if others := overrides.keys() - OF_TUNING:
+        remedy = "give --batch-size, in sentences" if "batch_tokens" in others else "drop that choice"
+        name = "batch_tokens" if "batch_tokens" in others else min(others)
+        raise CCLError(f"{flag(name)} is not a choice for a pretrained model; {remedy}.")
+    values = TUNING_ROWS.get(family, TUNING_ROWS["others"])._asdict() | EVERY_TUNING_ROW
+    with_lora = values.pop("lr_with_lora")
+    values |= {"lr": with_lora} if "lora_rank" in overrides else {}
+    values |= {"method": "rdrop"} if "alpha" in overrides else {}  # one view would ignore it
+    values |= dict.fromkeys(LENGTHS if "updates" in overrides else ("minutes", "updates"))
+    device = overrides.get("device", "cuda" if hardware.gpus else "cpu")
+    # T5's activations overflow in fp16.
+    values |= {"device": device, "precision": "bf16" if device == "cuda" and hardware.has_bf16 else "fp32"}
+    values |= {"max_length": min(MAX_LENGTH, positions or MAX_LENGTH), "threads": hardware.cores, "seed": 1}
+    values |= {"dropout": None, "lora_rank": None, "add_language": ""}
+    choices = TuningChoices(**values | overrides)
+    if choices.precision == "fp16" and choices.device == "cpu":
+        raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
+    if choices.dropout == 0 and choices.method != "baseline" and family != "Whisper" and not choices.lora_rank:
+        raise CCLError("Without dropout the two views are the same; raise --dropout above 0.")
+    if choices.max_length > (positions or choices.max_length):
+        raise CCLError(f"The model has {positions} positions; give a --max-length of at most that.")
+    return choices
