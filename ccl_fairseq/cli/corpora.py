@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.settings import flag
 from ..data.options import Layout
-from ..data.speech.table import TableLayout
+from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 from ..workflows.train.choices import ABOUT
 from .parser import Parser

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import flag, from_mapping
-from ..data.speech.table import TableLayout
+from ..data.speech.clip_lists import TableLayout
 from ..huggingface import require_extra
 from ..llm.options import DEFAULT_MAX_LENGTH, DTYPES, FinetuneOptions
 

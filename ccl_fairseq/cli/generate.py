@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import from_mapping
-from ..data.speech.table import TableLayout
+from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 from ..files.atomic import write_text_atomically
 from ..huggingface import require_extra

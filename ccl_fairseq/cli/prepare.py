@@ -16,7 +16,7 @@ from ..data.augment.cipher import ALPHABETS
 from ..data.folder import FILTERED_LINES, TOKENIZER_FILE, read_manifest, subword_model_in
 from ..data.options import Layout, SpeechOptions, TextOptions
 from ..data.speech.clip import Split
-from ..data.speech.table import TableLayout, table_clips
+from ..data.speech.clip_lists import TableLayout, table_clips
 from ..errors import CCLError, note, require_fairseq
 from .corpora import CORPUS_HELP, add_layout, layout_of
 from .parser import Parser, values_given

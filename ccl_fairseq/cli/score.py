@@ -92,8 +92,8 @@ def scoring_options(args: argparse.Namespace) -> ScoreOptions:
 def _run(args: argparse.Namespace) -> None:
     from ..evaluation.difficulty.buckets import score_by_bucket
     from ..evaluation.difficulty.table import read_table
+    from ..evaluation.scores.printing import as_records, as_table
     from ..evaluation.scores.score import Translations
-    from ..evaluation.scores.table import as_records, as_table
 
     if args.difficulty is None and (args.buckets, args.by) != (ReportOptions.buckets, ReportOptions.by):
         raise CCLError("--buckets and --by need a table from ccl difficulty; give it as --difficulty.")

@@ -90,7 +90,7 @@ def _run(args: argparse.Namespace) -> None:
 
 def _read(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
     if takes_audio and path.suffix.lower() in (".tsv", ".csv"):
-        from ..data.speech.table import TableLayout, clips_to_translate
+        from ..data.speech.clip_lists import TableLayout, clips_to_translate
 
         yield from clips_to_translate(path, TableLayout())
     elif path.suffix.lower() not in _AUDIO:

@@ -9,10 +9,14 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
-from ..data.speech.table import TableLayout
+from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 from ..evaluation.scores.text import listed
 from ..files.lines import read_lines
+from .families.examples import as_sentence, check_layout_is_used, choose_direction, read_pairs
+from .families.family import Family
+from .families.published import family_for, find_family, load_family, unless_prompted
+from .families.search import Output, Search
 from .models import check_token_ids, context_length, load_for_inference
 from .options import DecodingOptions
 from .provenance import warn_of_other_tasks
@@ -28,10 +32,6 @@ from .records.reading import (
     parse_direction,
     read_examples,
 )
-from .translators.families import family_for, find_family, load_family, unless_prompted
-from .translators.family import Family
-from .translators.reading import as_sentence, check_layout_is_used, choose_direction, read_pairs
-from .translators.search import Output, Search
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..data.speech.table import TableLayout
+from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 
 DEFAULT_MAX_LENGTH = 512

@@ -13,6 +13,8 @@ from ..core.views import VIEWS
 from ..errors import CCLError
 from ..evaluation.difficulty.scoring import Sentences
 from ..evaluation.options import SplitOptions
+from ..llm.families.examples import read_pairs
+from ..llm.families.published import family_for, load_family, unless_prompted
 from ..llm.models import check_token_ids, choose_max_length, highest_token, load_for_inference
 from ..llm.provenance import description_file, read_description, warn_of_other_tasks
 from ..llm.records.reading import Example, Translation, parse_direction, read_examples
@@ -21,8 +23,6 @@ from ..llm.trainer.ccl_trainer import read_state
 from ..llm.trainer.checkpoints import last_checkpoint
 from ..llm.trainer.loss import TwoViewLoss, second_view_of
 from ..llm.trainer.settings import TrainerSettings
-from ..llm.translators.families import family_for, load_family, unless_prompted
-from ..llm.translators.reading import read_pairs
 from ..llm.tuning.forms import OwnForm, Prompts
 
 _GPU_BATCH = 8  # on a CPU, padding costs more than batching saves

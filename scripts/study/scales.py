@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccl_fairseq.cli import main as ccl
+from ccl_fairseq.data.pairs.parallel import Corpus
 from ccl_fairseq.data.text.multi30k import find_multi30k
-from ccl_fairseq.data.text.parallel import Corpus
 from ccl_fairseq.files.atomic import atomic_folder
 from ccl_fairseq.workflows.compare.plan import Settings
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ccl_fairseq.data.options import TextOptions
+from ccl_fairseq.data.pairs.parallel import Corpus
 from ccl_fairseq.data.text.multi30k import find_multi30k
-from ccl_fairseq.data.text.parallel import Corpus
 
 Pairs = list[tuple[str, str]]
 Splits = dict[str, Pairs]  # train and valid; then choose, which settings are chosen on, and perhaps test

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from ccl_fairseq.core.history import read_history
 from ccl_fairseq.data.difficulty_file import read_difficulties
 from ccl_fairseq.data.images.names import read_image_names
+from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.data.speech.mustc import mustc_splits
-from ccl_fairseq.data.speech.table import TableLayout, table_clips
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.evaluation.difficulty.table import read_table
 from ccl_fairseq.evaluation.report.diagnosis import warnings

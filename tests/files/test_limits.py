@@ -10,7 +10,7 @@ from fairseq_runs import ccl_refusal
 from ccl_fairseq import limits
 from ccl_fairseq.core.history import read_history
 from ccl_fairseq.data.difficulty_file import read_difficulties
-from ccl_fairseq.data.speech.table import TableLayout, table_clips
+from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.evaluation.difficulty.table import read_table
 from ccl_fairseq.evaluation.runs import read_run

@@ -10,14 +10,14 @@ from transformers import AutoModelForSeq2SeqLM, AutoModelForSpeechSeq2Seq, AutoP
 from translator_runs import PAIRS, tone
 
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.llm.families.encoding import PairEncoder, windows
+from ccl_fairseq.llm.families.examples import whole_clip
+from ccl_fairseq.llm.families.languages import split_pair
+from ccl_fairseq.llm.families.published import load_family
 from ccl_fairseq.llm.options import DecodingOptions
 from ccl_fairseq.llm.records.reading import Speech, Translation
 from ccl_fairseq.llm.trainer.batches import TEXT_MASK
 from ccl_fairseq.llm.translators import is_translator, load_translator
-from ccl_fairseq.llm.translators.encoding import PairEncoder, windows
-from ccl_fairseq.llm.translators.families import load_family
-from ccl_fairseq.llm.translators.languages import split_pair
-from ccl_fairseq.llm.translators.reading import whole_clip
 from ccl_fairseq.llm.tuning.forms import OwnForm
 
 # For English to German: the tokeniser's languages, what is typed before a source, and generate's first token.

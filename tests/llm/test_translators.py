@@ -11,16 +11,16 @@ from report_files import read_tsv
 from transformers import AutoModelForSeq2SeqLM, AutoModelForSpeechSeq2Seq, AutoTokenizer, T5ForConditionalGeneration
 from translator_runs import PAIRS, write_clips
 
-from ccl_fairseq.data.speech.table import TableLayout, table_clips
+from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.evaluation.runs import read_run
+from ccl_fairseq.llm.families.published import load_family
+from ccl_fairseq.llm.families.search import Validation
 from ccl_fairseq.llm.models import load_model
 from ccl_fairseq.llm.options import DecodingOptions
 from ccl_fairseq.llm.records.reading import Translation
 from ccl_fairseq.llm.trainer.settings import TRANSLATOR_ALPHA
 from ccl_fairseq.llm.translators import load_translator, tune_translator
-from ccl_fairseq.llm.translators.families import load_family
-from ccl_fairseq.llm.translators.search import Validation
 from ccl_fairseq.llm.tuning.forms import OwnForm
 
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
@@ -30,7 +30,7 @@ EN_DE = {"source": "en", "target": "de"}
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
     """An untrained model never ends a sentence."""
-    monkeypatch.setattr("ccl_fairseq.llm.translators.search._MAX_NEW_TOKENS", 35)
+    monkeypatch.setattr("ccl_fairseq.llm.families.search._MAX_NEW_TOKENS", 35)
 
 
 def records(path, source="en", target="de"):

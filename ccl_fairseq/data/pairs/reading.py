@@ -13,10 +13,10 @@ from tqdm import tqdm
 
 from ...errors import CCLError, note
 from ..options import Layout
-from ..text.parallel import Corpus, find_file
-from .records import record_units
+from .json_pairs import record_units
+from .parallel import Corpus, find_file
 from .sides import Direction, Sides
-from .table import table_units
+from .spreadsheets import table_units
 from .tmx import tmx_units
 
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡«»¿\u2000-\u206f\u3000-\u3003\uff01\uff0c\uff1f]+")

@@ -20,6 +20,7 @@ from ..augment.cipher_views import choose_alphabet, describe_views, source_names
 from ..folder import FILTERED_LINES, KEPT_LINES, check_destination, describe_references, keep_references, write_manifest
 from ..images.names import image_list, read_image_names
 from ..options import Layout, TextOptions
+from ..pairs.parallel import Corpus, find_file
 from ..pairs.reading import Corpora, is_prefix
 from ..pairs.sides import Direction
 from ..subwords import END_ID, FIRST_ID, UNKNOWN_ID, Subwords
@@ -27,7 +28,6 @@ from ..subwords.bpe import learn_bpe_subwords
 from ..subwords.sentence_pieces import learn_sentence_pieces
 from ..subwords.t5 import read_t5_subwords, translation_prefix
 from .earlier_vocabulary import EarlierVocabulary
-from .parallel import Corpus, find_file
 
 _BATCH_PAIRS = 2_000
 

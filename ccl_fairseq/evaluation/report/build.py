@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from ..difficulty.table import read_table
 from ..options import ReportOptions, ScoreOptions
 from ..runs import Run, best_validation, read_runs, short_names
-from ..scores.table import number
+from ..scores.printing import number
 from .page import Section
 from .sentences import sentence_section, stage_section, system_section
 from .training import LABELS, choose_metric, curriculum_sections, validation_section

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..scores.table import printable
+from ..scores.printing import printable
 
 Series = tuple[Sequence[Any], Sequence[float | None]]  # x and y
 MISSING_GLYPH = "Glyph .* missing"  # matplotlib's warning

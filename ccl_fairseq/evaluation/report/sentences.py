@@ -21,8 +21,8 @@ from ..difficulty.buckets import (
 from ..difficulty.table import DifficultyTable
 from ..options import ReportOptions, ScoreOptions
 from ..runs import short_names
+from ..scores.printing import bucket_grid, legend, means_grid, number, system_grid
 from ..scores.score import Scores, Translations
-from ..scores.table import bucket_grid, legend, means_grid, number, system_grid
 from . import plots
 from .page import Case, Cases, Plot, Section, Table
 

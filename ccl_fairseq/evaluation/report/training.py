@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from ...core.history import VALIDATION_SCORES, Row, gap_of
 from ...errors import CCLError
 from ..runs import WHY_EMPTY, Run, best_validation, first_to_reach
-from ..scores.table import number
+from ..scores.printing import number
 from . import plots
 from .diagnosis import warnings
 from .page import Plot, Section, Table

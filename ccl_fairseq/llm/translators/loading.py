@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from ...errors import CCLError
+from ..families.examples import choose_direction
+from ..families.published import load_family
 from ..generate import Answerer
 from ..models import holds_model
 from ..options import DecodingOptions
 from ..records.reading import parse_direction
-from .families import load_family
-from .reading import choose_direction
 from .translator import Translator
 
 

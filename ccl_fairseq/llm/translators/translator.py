@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ...data.speech.clip import Clip
 from ...errors import CCLError
+from ..families.examples import whole_clip
 from ..generate import Answerer, from_texts
 from ..records.reading import Direction, Speech
-from .reading import whole_clip
 
 
 class Translator:

@@ -9,15 +9,15 @@ from typing import Any
 from ...core.settings import check_choice
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note
+from ..families.encoding import Pair
+from ..families.examples import add_languages_to, as_sentence
+from ..families.family import Family
+from ..families.published import load_family, unless_prompted
 from ..options import FinetuneOptions
 from ..records.reading import Direction, Speech, Translation
 from ..tuning.arguments import parse_training_flags
 from ..tuning.finetune import tune
 from ..tuning.forms import OwnForm, translator_defaults
-from .encoding import Pair
-from .families import load_family, unless_prompted
-from .family import Family
-from .reading import add_languages_to, as_sentence
 
 # What each sets, over a translator's defaults.
 METHODS: dict[str, dict[str, str]] = {

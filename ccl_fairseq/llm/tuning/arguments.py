@@ -15,6 +15,10 @@ from transformers import HfArgumentParser
 
 from ...core.settings import flag
 from ...errors import CCLError
+from ..families.examples import add_languages_to, check_layout_is_used, read_pairs
+from ..families.family import Family
+from ..families.published import family_for, find_family, unless_prompted
+from ..families.search import METRICS
 from ..models import holds_model, load_config, load_tokenizer
 from ..options import FinetuneOptions
 from ..provenance import was_tuned_on_prompts
@@ -23,10 +27,6 @@ from ..trainer.argument_checks import check_ranges
 from ..trainer.ccl_trainer import CCLTrainingArguments, show_log
 from ..trainer.checkpoints import last_checkpoint
 from ..trainer.settings import TrainerSettings
-from ..translators.families import family_for, find_family, unless_prompted
-from ..translators.family import Family
-from ..translators.reading import add_languages_to, check_layout_is_used, read_pairs
-from ..translators.search import METRICS
 from .forms import Form, OwnForm, Prompts, translator_defaults
 
 logger = logging.getLogger(__name__)

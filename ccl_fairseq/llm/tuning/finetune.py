@@ -15,6 +15,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
+from ..families.search import METRICS, ValidatingTrainer, Validation
 from ..models import (
     check_token_ids,
     choose_max_length,
@@ -29,7 +30,6 @@ from ..trainer.ccl_trainer import CCLTrainer
 from ..trainer.checkpoints import saved_update
 from ..trainer.resuming import ResumingTrainer, holding_output_folder, recover_checkpoints
 from ..trainer.settings import TrainerSettings
-from ..translators.search import METRICS, ValidatingTrainer, Validation
 from .arguments import read_request
 from .forms import Form, Prompts
 from .output_folder import check_is_ours, checkpoint_to_resume, discard_draft, is_saved, save_model, write_description

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..families.encoding import PairEncoder, pad_pairs
+from ..families.family import Family
+from ..families.search import Validation
 from ..records.encoding import EncodedDataset, Encoder, pad_batch, padding_token
 from ..records.prompts import choose_template
-from ..translators.encoding import PairEncoder, pad_pairs
-from ..translators.family import Family
-from ..translators.search import Validation
 
 logger = logging.getLogger(__name__)
 
@@ -54,14 +54,14 @@ class OwnForm:
     def usable(self, path: Path, examples: Sequence[Any]) -> Sequence[Any]:
         if not self._family.reads_speech:
             return examples
-        from ..translators.encoding import trainable
+        from ..families.encoding import trainable
 
         return trainable(path, examples, self.processor.feature_extractor)
 
     def dataset(self, path: Path, examples: Sequence[Any], max_length: int, name: str) -> EncodedDataset:
         if not self._family.reads_speech:
             return EncodedDataset(path, examples, PairEncoder(self._family), max_length, name)
-        from ..translators.encoding import SpeechDataset
+        from ..families.encoding import SpeechDataset
 
         return SpeechDataset(path, examples, self._family, max_length, name)
 

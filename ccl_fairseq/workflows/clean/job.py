@@ -14,10 +14,10 @@ import numpy as np
 from ...core.settings import flag
 from ...data.filter.copies import copied_share, is_same
 from ...data.filter.plausibility import can_judge, find_threshold
+from ...data.pairs.parallel import find_file
 from ...data.pairs.reading import Pair, is_prefix, read_pairs, tidy
 from ...data.pairs.sides import Direction
 from ...data.provenance import digest_of_files, digest_of_texts
-from ...data.text.parallel import find_file
 from ...errors import CCLError, note
 from ...files.atomic import write_text_atomically
 from ...files.json_values import read_json_object

@@ -11,9 +11,9 @@ from ctranslate2.converters.transformers import BartLoader, TransformersConverte
 
 from ...errors import CCLError
 from ...files.atomic import atomic_folder
+from ...llm.families.family import Family
 from ...llm.models import context_length, load_model
 from ...llm.records.reading import Direction
-from ...llm.translators.family import Family
 from ...llm.tuning.output_folder import write_description
 from ..model.finding import TOKENIZER, Pretrained, PretrainedFacts, write_record
 from ..translate.pretrained import open_family

@@ -15,7 +15,7 @@ from ...data.pairs.reading import Pair, sentence_key, tidy
 from ...data.pairs.sides import Direction
 from ...data.provenance import digest_of_blocks
 from ...data.speech.clip import Clip
-from ...data.speech.table import TableLayout, table_clips
+from ...data.speech.clip_lists import TableLayout, table_clips
 from ...errors import CCLError, note, require_fairseq
 from ...files.lines import read_lines
 from ...huggingface import require_extra

@@ -11,12 +11,12 @@ from ...data.pairs.reading import Pair
 from ...data.speech.clip import Clip
 from ...errors import CCLError
 from ...files.atomic import atomic_folder
+from ...llm.families.encoding import PairEncoder
+from ...llm.families.examples import as_sentence
+from ...llm.families.family import Family
 from ...llm.models import context_length
 from ...llm.provenance import weights_digest
 from ...llm.trainer.checkpoints import TRAINER_STATE, last_checkpoint, saved_update
-from ...llm.translators.encoding import PairEncoder
-from ...llm.translators.family import Family
-from ...llm.translators.reading import as_sentence
 from ...llm.translators.tuning import as_pairs, family_to_tune
 from ..model.folder import ModelFolder
 from .base_model import BaseModel, read_prepared, write_prepared

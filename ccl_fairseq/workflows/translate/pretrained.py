@@ -12,14 +12,14 @@ import torch
 from transformers.utils.logging import disable_progress_bar
 
 from ...errors import CCLError, note
+from ...llm.families.examples import as_sentence
+from ...llm.families.family import SOURCE, Family, Frame
+from ...llm.families.published import load_family, unless_prompted
+from ...llm.families.search import Search
 from ...llm.models import context_length, load_for_inference
 from ...llm.options import DecodingOptions
 from ...llm.records.encoding import Array, unknown_token
 from ...llm.records.reading import Direction, Translation
-from ...llm.translators.families import load_family, unless_prompted
-from ...llm.translators.family import SOURCE, Family, Frame
-from ...llm.translators.reading import as_sentence
-from ...llm.translators.search import Search
 from ..model.finding import Pretrained
 from .backend import Languages, Pairs, SpeechBackend, TextBackend
 from .ctranslate2_search import explaining_faults, load_converted
@@ -127,7 +127,7 @@ class _Speech(_Backend):
         self.longest_seconds: float = self._extractor.chunk_length
 
     def translate_speech(self, signals: Sequence["Signal"], source: str | None, target: str | None) -> list[str]:
-        from ...llm.translators.encoding import features
+        from ...llm.families.encoding import features
 
         inputs = enumerate(features(signal, self._extractor) for signal in signals)
         found = list(self._search.of_inputs(inputs, self._direction(source, target)))

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from speech_runs import RATE, manifest, sound, stored
 
-from ccl_fairseq.data.speech.table import TableLayout, table_clips
+from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.errors import CCLError
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...data.speech.clip import Clip
-from ...data.speech.table import TableLayout, clips_to_translate, table_clips
+from ...data.speech.clip_lists import TableLayout, clips_to_translate, table_clips
 from ...errors import CCLError
 from ..records.reading import Direction, Example, Speech, check_direction_is_used, read_records
 from .family import TARGET, Family
