@@ -4,9 +4,11 @@ import errno
 import fcntl
 import glob
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,14 +17,90 @@ from ..errors import CCLError, note
 from .signals import exit_on_termination, uninterrupted
 
 _TOKEN_DIGITS = 8
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# How torch and numpy report a failed write. They leave out the system's reason.
+_FAILED_WRITE = re.compile(
+    r"PytorchStreamWriter failed|unexpected pos \d+ vs|iostream error|\d+ requested and \d+ written"
+)
+
+
+class WriteError(OSError, CCLError):
+    """An output could not be written. The message names it."""
+
+
+def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output that is one of the inputs, lies inside one or contains one.
+
+    Files are compared by identity, so links count, and so does a redirected standard input, given as `Path("-")`.
+    """
+    resolved = Path(os.path.realpath(output))
+    own, contents = _identity(resolved), _identities_within(resolved)
+    parents = {_identity(parent) for parent in (*resolved.parents, output.parent)}
+    for path in inputs:
+        is_stdin = str(path) == "-"
+        identity, name = _identity(0 if is_stdin else path), "on standard input" if is_stdin else path
+        if identity is None:
+            continue
+        if identity == own:
+            relation = "is"
+        elif identity in contents:
+            relation = "contains"
+        elif identity in parents or (resolved.is_file() and own in _identities_within(path)):
+            relation = "lies inside"
+        else:
+            continue
+        raise CCLError(f"The output {output} {relation} the input {name}; choose another output.")
+
+
+def _identity(path: Path | int) -> tuple[int, int] | None:
+    """Return the device and inode of a file or folder, or None for a pipe, a terminal or a missing file."""
+    try:
+        status = os.fstat(path) if isinstance(path, int) else path.stat()
+    except OSError:
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) else None
+
+
+def _identities_within(folder: Path) -> set[tuple[int, int] | None]:
+    return {_identity(Path(root, name)) for root, folders, files in os.walk(folder) for name in (*folders, *files)}
+
+
+@contextmanager
+def naming_write_errors(path: Path, draft: Path | None = None) -> Iterator[None]:
+    """Turn a failure to write `path`, or its `draft`, into a WriteError that names `path`."""
+    try:
+        yield
+    except Exception as error:
+        reason = _why_not_written(error, draft or path)
+        if reason is None:
+            raise
+        raise WriteError(f"Cannot write {path}: {reason}.") from error
+
+
+def _why_not_written(error: BaseException, draft: Path) -> str | None:
+    """Return the reason if the error is a failure to write the draft, whichever library raised it, and else None."""
+    if isinstance(error, WriteError) and error.__cause__ and str(draft) in str(error):  # a file in a folder's draft
+        return _why_not_written(error.__cause__, draft)
+    if isinstance(error, CCLError):
+        return None
+    if isinstance(error, OSError) and error.errno and error.filename:
+        named = [Path(str(name)) for name in (error.filename, error.filename2) if name]
+        is_ours = any(name.is_relative_to(draft) or draft.is_relative_to(name) for name in named)
+        return os.strerror(error.errno) if is_ours else None
+    for reason in map(os.strerror, _NO_ROOM):
+        if reason in f"{error} {error.__context__}":
+            return reason
+    return "the disk may be full" if _FAILED_WRITE.search(str(error)) else None
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Give a name to write to, which takes the place of `path` if the block succeeds."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    with exit_on_termination():
+    with exit_on_termination(), naming_write_errors(path, draft):
         try:
+            draft.touch()  # fails now, and with the system's reason, where a library might fail late and without it
+            draft.unlink()
             yield draft
             replace_durably(draft, path)
         finally:
@@ -92,7 +170,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     if recover_folder(path):  # the caller took it for absent, and so has not asked whether it may be replaced
         raise CCLError(f"{path} exists again; run the command once more if you mean to replace it.")
     replacement = _Replacement(path, secrets.token_hex(_TOKEN_DIGITS // 2))
-    with exit_on_termination(), ExitStack() as held:
+    with exit_on_termination(), naming_write_errors(path, replacement.scratch), ExitStack() as held:
         try:
             replacement.draft.mkdir(parents=True)
             with suppress(OSError):  # some network file systems have no locks

@@ -1,4 +1,5 @@
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.files.atomic import atomic_folder, recover_folder, write_text_atomically
+from ccl_fairseq.files.atomic import atomic_file, atomic_folder, protect_inputs, recover_folder, write_text_atomically
 
 # Replaces the folder and a file in it, and gets a signal at a step: 0 is the writing, and then come the renames.
 WRITER = """
@@ -112,3 +113,71 @@ def test_contents_reach_the_disk_before_their_name_does(tmp_path, monkeypatch):
         (folder / "data").write_text("new")
     expected = [("out.txt", 0), ("", 1), ("out/data", 1), ("out", 1), ("", 2)]
     assert synced == [((tmp_path / name).stat().st_ino, outputs) for name, outputs in expected]
+
+
+def test_an_output_may_not_be_hold_or_lie_in_an_input(out, tmp_path):
+    data, soft, hard = out / "data", tmp_path / "soft", tmp_path / "hard"
+    soft.symlink_to(out)
+    os.link(data, hard)
+    for output, given, relation in [
+        (data, data, "is"),
+        (soft / "data", data, "is"),
+        (hard, data, "is"),
+        (out, soft / "data", "contains"),
+        (soft, hard, "contains"),
+        (out / "new" / "file", soft, "lies inside"),
+        (hard, out, "lies inside"),
+    ]:
+        with pytest.raises(CCLError, match=f"{relation} the input"):
+            protect_inputs(output, [tmp_path / "missing", given])
+    protect_inputs(out / "other", [data, tmp_path / "missing", Path("-")])
+    protect_inputs(Path(os.devnull), [Path(os.devnull)])
+
+
+def test_an_output_may_not_be_the_redirected_standard_input(out):
+    saved = os.dup(0)
+    try:
+        with (out / "data").open() as file, pytest.raises(CCLError, match="is the input on standard input"):
+            os.dup2(file.fileno(), 0)
+            protect_inputs(out / "data", [Path("-")])
+    finally:
+        os.dup2(saved, 0)
+        os.close(saved)
+
+
+def write_with(library, path):
+    import numpy as np
+
+    numbers = np.zeros(100_000)
+    if library == "python":
+        path.write_bytes(numbers.tobytes())
+    elif library == "numpy":
+        numbers.tofile(path)
+    elif library == "torch":
+        pytest.importorskip("torch").save(numbers, path)
+    else:
+        pytest.importorskip("safetensors.numpy").save_file({"numbers": numbers}, path)
+
+
+@pytest.mark.parametrize("library", ["python", "numpy", "torch", "safetensors"])
+def test_a_full_disk_is_reported_with_the_destination(out, library):
+    write_with(library, out / "warm")  # importing may write files too
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        with pytest.raises(CCLError) as of_file, atomic_file(out / "data") as draft:
+            write_with(library, draft)
+        with pytest.raises(CCLError) as of_folder, atomic_folder(out) as folder, atomic_file(folder / "a") as draft:
+            write_with(library, draft)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert str(of_file.value).startswith(f"Cannot write {out / 'data'}: ")
+    assert str(of_folder.value).startswith(f"Cannot write {out}: ")
+    assert (out / "data").read_text() == "old" and not beside(out)
+
+
+def test_only_errors_of_the_output_are_blamed_on_it(out):
+    with pytest.raises(OSError, match=r"Cannot write .*nowhere/file: No such file"):
+        write_text_atomically(out / "nowhere" / "file", "")
+    with pytest.raises(FileNotFoundError), atomic_folder(out):
+        (out / "input").read_text()
