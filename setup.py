@@ -26,12 +26,15 @@ LIBRARIES = [
     "torch>=2.1,<2.14",
     "tqdm",
 ]
+# Official fairseq cannot be imported on Python 3.11 and later, and the fork has wheels for these alone.
+OFFICIAL = "python_version < '3.11'"
+FORK = "python_version >= '3.11' and python_version < '3.13'"
+FORK += " and sys_platform == 'linux' and platform_machine == 'x86_64'"
 FAIRSEQ = [
-    "fairseq>=0.12.2; python_version < '3.11'",
-    # Official fairseq cannot be imported on Python 3.11 and later, and the fork has no wheel after 3.12.
-    "ve-fairseq==0.12.3; python_version >= '3.11' and python_version < '3.13'",
+    f"fairseq>=0.12.2; {OFFICIAL}",
+    f"ve-fairseq==0.12.3; {FORK}",
     # fairseq composes its configuration through interfaces that Hydra 1.4 removes.
-    "hydra-core<1.4; python_version < '3.13'",
+    f"hydra-core<1.4; ({OFFICIAL}) or ({FORK})",
 ]
 
 without_fairseq = os.environ.get("CCL_WITHOUT_FAIRSEQ") or "0"

@@ -10,6 +10,7 @@ import yaml
 from fairseq_runs import REPOSITORY
 
 from ccl_fairseq import __version__
+from ccl_fairseq.cli import make_parser
 
 DOCS = REPOSITORY / "docs"
 PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.glob("*.md"), *REPOSITORY.glob("examples/*/README.md")])
@@ -101,6 +102,12 @@ def test_links_lead_to_files_and_headings_that_exist(page, built):
         assert target.exists(), path
         is_api = anchor.startswith("ccl_fairseq.")  # only the built site has those
         assert not anchor or is_api or anchor in anchors(built[target]), f"{path}#{anchor}"
+
+
+def test_the_help_lists_every_command_under_its_job():
+    parser = make_parser()
+    (commands,) = parser._subparsers._group_actions
+    assert sorted(re.findall(r"^  ([a-z][a-z-]+) ", parser.format_help(), re.MULTILINE)) == sorted(commands.choices)
 
 
 def test_the_citation_has_this_version():

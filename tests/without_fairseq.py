@@ -6,8 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import transformers
 from llm_runs import WORDS, write_records, write_tiny_model
-from translator_runs import PAIRS, write_translator
+from translator_runs import PAIRS, write_pieces, write_translator
 
 from ccl_fairseq.cli import main
 from ccl_fairseq.data.synthetic import write_synthetic_corpus
@@ -27,6 +28,12 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def test_fairseq_is_neither_there_nor_asked_for():
     assert find_spec("fairseq") is None
     assert not [name for name in requires("ccl-fairseq") if name.startswith(("fairseq", "ve-fairseq", "hydra"))]
+
+
+def test_a_tokenizer_that_is_only_a_sentencepiece_model_loads():
+    """The published mBART-50 and mT5 have no tokenizer.json, and transformers converts theirs with protobuf."""
+    write_pieces(Path("spiece.model"), 0)
+    assert transformers.T5Tokenizer.from_pretrained(".").tokenize("the red dog")[0].startswith("▁")
 
 
 def test_a_model_is_tuned_decoded_scored_and_reported(capsys, caplog):

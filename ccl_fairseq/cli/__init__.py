@@ -1,9 +1,11 @@
 """The `ccl` command. It parses, calls and prints, and imports lazily so that --help is instant."""
 
+import argparse
 import io
 import logging
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -29,31 +31,48 @@ from . import (
 )
 from .parser import Parser
 
+COMMANDS_BY_JOB = {
+    "Build and use a translator": ("train", "translate", "export", "clean"),
+    "Prepare for fairseq-train, and finish after it": ("prepare", "features", "encipher", "average"),
+    "Measure and compare": ("compare", "score", "install-comet", "difficulty", "report"),
+    "Tune a language model": ("finetune", "generate", "benchmark"),
+}
+
 
 def make_parser() -> Parser:
+    """Return the parser of every command."""
     parser = Parser(
         prog="ccl",
-        description="Tools for Curriculum Consistency Learning. "
-        "To train a translator, run: ccl train pairs.tsv -s en -t de --out model",
+        usage="ccl [-h] [--version] COMMAND ...",
+        epilog="ccl COMMAND --help lists a command's flags.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"ccl-fairseq {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    train.add_parser(commands)
-    compare.add_parser(commands)
-    translate.add_parser(commands)
-    export.add_parser(commands)
-    clean.add_parser(commands)
+    commands = parser.add_subparsers(prog="ccl", required=True, metavar="COMMAND", help=argparse.SUPPRESS)
+    for command in (train, translate, export, clean):
+        command.add_parser(commands)
     preparing = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")
     kinds = preparing.add_subparsers(required=True, metavar="KIND")
     prepare.add_text_parsers(kinds)
     prepare.add_speech_parsers(kinds)
-    for command in (features, encipher, average, score, difficulty, report, finetune, generate, benchmark):
+    for command in (features, encipher, average, compare, score, difficulty, report, finetune, generate, benchmark):
         command.add_parser(commands)
+    parser.description = _overview({entry.dest: entry.help or "" for entry in commands._choices_actions})
     return parser
+
+
+def _overview(summaries: dict[str, str]) -> str:
+    """Return the opening of `ccl --help`, with the commands grouped by job, which argparse cannot do."""
+    lines = ["To train a translator, run: ccl train pairs.tsv -s en -t de --out model"]
+    for job, names in COMMANDS_BY_JOB.items():
+        lines.append(f"\n{job}:")
+        lines += (textwrap.fill(f"  {name:15}{summaries[name]}", 79, subsequent_indent=" " * 17) for name in names)
+    return "\n".join(lines)
 
 
 @exit_on_error()
 def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command that the arguments name. A CCLError or an OSError ends it with one sentence."""
     note.cache_clear()  # for a program that calls this more than once
     parser = make_parser()
     args, others = parser.parse_known_args(argv)
@@ -64,10 +83,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     # What is printed may be read back, whatever the locale.
-    if isinstance(sys.stdout, io.TextIOWrapper) and (sys.stdout.encoding, sys.stdout.errors) != (
-        "utf-8",
-        "surrogateescape",
-    ):
+    wanted = ("utf-8", "surrogateescape")
+    if isinstance(sys.stdout, io.TextIOWrapper) and (sys.stdout.encoding, sys.stdout.errors) != wanted:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     logging.basicConfig(level=logging.WARNING)  # or importing fairseq would turn on every library's debug log
     try:

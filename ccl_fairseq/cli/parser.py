@@ -1,4 +1,4 @@
-"""argparse keeps the last of a repeated flag. Here the others are named, refused or joined, and never just lost."""
+"""An argument parser that notes, refuses or joins the values of a repeated flag, where argparse keeps the last."""
 
 import argparse
 from typing import Any
@@ -7,11 +7,13 @@ from ..errors import CCLError, note
 
 
 def values_given(args: argparse.Namespace, name: str) -> list[Any]:
-    """Each different value that the command line has for a flag, in order. Empty if it was left at its default."""
+    """Return each different value that the command line gave a flag, in order; none if it was left out."""
     return getattr(args, "_given", {}).get(name, [])
 
 
 class _StoreAction(argparse.Action):
+    """Stores a flag's value, and remembers its earlier ones."""
+
     on_repeat = "note"  # the last value counts, since scripts override their own flags that way
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
@@ -32,16 +34,18 @@ class _StoreAction(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
+    """An ArgumentParser that never silently drops a value of a repeated flag."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.register("action", None, _StoreAction)
 
     def refuse_repeats(self, *names: str) -> None:
-        """For flags that name inputs and outputs."""
+        """Refuse a second, different value of these flags, which name inputs and outputs."""
         self._on_repeat("refuse", names)
 
     def join_repeats(self, *names: str) -> None:
-        """For flags of which the command uses all the `values_given`."""
+        """Let these flags be repeated without a note, because the command uses all the `values_given`."""
         self._on_repeat("join", names)
 
     def _on_repeat(self, policy: str, names: tuple[str, ...]) -> None:

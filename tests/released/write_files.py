@@ -1,4 +1,4 @@
-"""Writes a synthetic file in each stored format, and the flags, with a released commit.
+"""Write a synthetic file in each format that commit b15b512 stored.
 
 In a checkout of that commit: PYTHONPATH=tests .venv/bin/python tests/released/write_files.py NEW_FOLDER
 """
@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from declared_flags import declared_flags
 from fairseq_runs import REPOSITORY, ccl, run
 from llm_runs import alpaca_records, write_records, write_tiny_model
 from PIL import Image
@@ -122,5 +121,4 @@ if __name__ == "__main__":
     write_study_result()
     for path in map(Path, WITH_OWN_PATH[FILES]):
         path.write_text(path.read_text().replace(str(Path.cwd()), OWN_PATH))
-    for name, value in (("unbroken.json", unbroken), ("flags.json", declared_flags())):
-        Path(name).write_text("{\n" + ",\n".join(f'"{key}": {json.dumps(value[key])}' for key in value) + "\n}\n")
+    Path("unbroken.json").write_text(json.dumps(unbroken) + "\n")
