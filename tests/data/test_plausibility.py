@@ -22,7 +22,7 @@ def corpus(spoiled, count=PAIRS):
 
 @pytest.mark.parametrize(("spoiled", "cells"), [(0, 10**6), (60, 10**6), (480, 10**6), (240, 50_000)])
 def test_the_misaligned_pairs_are_left_out_and_hardly_another(spoiled, cells, monkeypatch):
-    monkeypatch.setattr(plausibility, "_CELLS_AT_ONCE", cells)
+    monkeypatch.setattr(plausibility, "CELLS_AT_ONCE", cells)
     errors = Sieve(corpus(spoiled)).kept != (np.arange(PAIRS) >= spoiled)
     assert errors.sum() <= 0.01 * PAIRS
 

@@ -1,27 +1,19 @@
-"""`ccl clean`. One toy run on synthetic text learns; the corpora of most other tests are too small to train on."""
+"""`ccl clean` on synthetic text."""
 
 import csv
 import gzip
 import json
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 from fairseq_runs import ccl, ccl_refusal
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ccl_fairseq.data.filter.copies import copied_share
 from ccl_fairseq.data.filter.plausibility import can_judge, find_threshold
-from ccl_fairseq.data.pairs.reading import Pair
 from ccl_fairseq.data.synthetic import synthetic_pairs
-from ccl_fairseq.workflows.clean import job, judges, outputs
-from ccl_fairseq.workflows.clean.folds import make_folds
-from ccl_fairseq.workflows.train.pacing import Speed
+from ccl_fairseq.workflows import clean
 
-TOY = shlex.split("--encoder-layers 1 --decoder-layers 1 --width 32 --ffn-width 32 --heads 2 --batch-tokens 400")
-TOY += shlex.split("--device cpu --validations 1 --lr 0.02 --dropout 0 -s en -t xx")
 PAIRS = synthetic_pairs(700)
 SPOILED = range(0, 600, 10)
 NOISY = [
@@ -39,7 +31,6 @@ ODD = [
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(judges, "DECOYS", 200)
 
 
 def write_corpus(prefix, pairs, langs=("en", "xx")):
@@ -56,47 +47,19 @@ def removed():
         return list(csv.DictReader(file, dialect="excel-tab"))
 
 
-@pytest.mark.usefixtures("warm")
-def test_it_finds_the_misaligned_pairs_with_models_that_never_saw_them_and_resumes(monkeypatch, capsys):
-    pairs = [*NOISY, NOISY[0], NOISY[1], ("long " * 300, "longa " * 300)]
+def test_misaligned_pairs_are_removed_with_their_repeats_and_a_threshold_overrides(capsys):
+    pairs = [*NOISY, NOISY[0], NOISY[1]]
     write_corpus("in", pairs)
-    command, gains_of, seen = ["clean", "in", "--out", "out", *TOY, "--updates", 150], judges.gains_of, []
-
-    def stop_at_the_second(texts, checkpoint, *more):
-        trained_on = (checkpoint.data.parent / "corpus/train.en").read_text().splitlines()
-        assert len(trained_on) > 290 and not {source for source, _ in texts} & set(trained_on)
-        seen.append(checkpoint.path.stat().st_mtime_ns)
-        if len(seen) == 2:
-            raise KeyboardInterrupt
-        return gains_of(texts, checkpoint, *more)
-
-    monkeypatch.setattr(judges, "gains_of", stop_at_the_second)
-    with pytest.raises(SystemExit):
-        ccl(*command)
-    assert not list(Path().glob("out.??")) and "differs in --seed" in ccl_refusal(*command, "--seed", 2)
+    command = ["clean", "in", "-s", "en", "-t", "xx", "--out", "out"]
     ccl(*command)
-    assert len(seen) == 3 and seen[1] == seen[2]
-
     found = {int(row["line"]) - 1 for row in removed()}
-    assert len(found & set(SPOILED)) >= 54 and len(found - {*SPOILED, 600, 602}) <= 3
+    assert len(found & set(SPOILED)) >= 50 and len(found - {*SPOILED, 600}) <= 3
     assert (0 in found) == (600 in found) and {row["reason"] for row in removed()} == {"misaligned"}
     assert kept() == [pair for row, pair in enumerate(pairs) if row not in found]
     assert f"Removed {len(found)} misaligned" in capsys.readouterr().out
 
-    ccl(*command, "--threshold", 100, "--overwrite")
-    assert len(seen) == 3 and len(removed()) == len(pairs) and all(float(row["score"]) < 100 for row in removed())
-
-
-@pytest.mark.usefixtures("warm")
-def test_minutes_leave_time_for_scoring_and_weak_models_remove_nothing(monkeypatch, capsys):
-    write_corpus("in", NOISY)
-    command = ["clean", "in", "--out", "out", *TOY]
-    monkeypatch.setattr(judges, "measure_speed", lambda *_: Speed(start=1, update=100, validation=1))
-    assert "times as many --minutes" in ccl_refusal(*command, "--minutes", 60)
-    ccl(*command, "--minutes", 210)
-    updates = judges.gather_overrides({}, Path("out.work/en-xx/choices.yaml"))["updates"]
-    assert 10 <= updates < 40  # with nothing to score, 60 would fit
-    assert "too weak" in capsys.readouterr().err and kept() == NOISY
+    ccl(*command, "--threshold", 100)
+    assert len(removed()) == len(pairs) and all(float(row["score"]) < 100 for row in removed())
 
 
 @pytest.mark.parametrize("form", ["in", "in.tsv", "in.jsonl"])
@@ -134,15 +97,18 @@ def test_no_file_of_the_users_is_replaced():
     langs = ["-s", "en", "-t", "xx"]
     for corpus, out in (("in", "./in"), ("zipped", "zipped"), ("in", "link")):
         assert "place of the input" in ccl_refusal("clean", corpus, *langs, "--out", out, "--overwrite")
-    assert "other.xx exists" in ccl_refusal("clean", "in", *langs, "--out", "other")
+    assert "other.xx exists" in ccl_refusal("clean", "in", *langs, "--out", "other", "--overwrite")
     assert "not made by ccl clean" in ccl_refusal("clean", "in", *langs, "--out", "theirs", "--overwrite")
     assert "start of the files' names" in ccl_refusal("clean", "in", *langs, "--out", "folder/")
     assert kept("in") == PAIRS[:5] and Path("other.xx").read_text() == "mine"
-    ccl("clean", "in", *langs, "--out", "other", "--overwrite")
-    assert kept("other") == PAIRS[:5]
-    ccl("clean", "in", *langs, "--out", "other")
-    Path("other.xx").write_text("edited")
-    assert "other.xx is not as ccl clean wrote it" in ccl_refusal("clean", "in", *langs, "--out", "other")
+    ccl("clean", "in", *langs, "--out", "out")
+    ccl("clean", "in", *langs, "--out", "out")
+    write_corpus("second", PAIRS[5:9])
+    assert "out.en exists" in ccl_refusal("clean", "second", *langs, "--out", "out")
+    Path("out.xx").write_text("edited")
+    assert "out.xx is not as ccl clean wrote it" in ccl_refusal("clean", "in", *langs, "--out", "out")
+    ccl("clean", "in", *langs, "--out", "out", "--overwrite")
+    assert kept() == PAIRS[:5]
 
 
 def test_a_failure_while_writing_leaves_the_earlier_outputs(monkeypatch):
@@ -150,14 +116,14 @@ def test_a_failure_while_writing_leaves_the_earlier_outputs(monkeypatch):
     command = ["clean", "in", "-s", "en", "-t", "xx", "--out", "out"]
     ccl(*command)
     before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
-    monkeypatch.setattr(outputs, "_row", lambda *_: Path("no/room").open())  # noqa: SIM115
+    monkeypatch.setattr(clean, "_removed_row", lambda *_: Path("no/room").open())  # noqa: SIM115
     assert "no/room" in ccl_refusal(*command, "--keep-copies")
     assert before == {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
 
 
 def test_an_input_that_changes_meanwhile_is_refused(monkeypatch):
     write_corpus("in", PAIRS[:5])
-    monkeypatch.setattr(job.Judges, "score", lambda *_: write_corpus("in", PAIRS[:4]) or [])
+    monkeypatch.setattr(clean, "note", lambda _: write_corpus("in", PAIRS[:4]))
     assert "in changed while" in ccl_refusal("clean", "in", "-s", "en", "-t", "xx", "--out", "out")
     assert not Path("out.en").exists()
 
@@ -179,15 +145,6 @@ def test_an_input_that_changes_meanwhile_is_refused(monkeypatch):
 )
 def test_copies_are_untranslated_and_names_and_numbers_are_not(source, target, share):
     assert copied_share(source, target) == share
-
-
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), min_size=1, max_size=30), st.integers(0, 9))
-def test_the_folds_hold_every_pair_and_share_no_sentence(numbers, seed):
-    pairs = [Pair(f"s{a}" + "!" * (b % 2), f"t{b}", ("en", "xx"), "in", 1) for a, b in numbers]
-    first, second = make_folds(pairs, seed)
-    assert sorted(first + second) == list(range(len(pairs)))
-    for side in (0, 1):
-        assert not {numbers[row][side] for row in first} & {numbers[row][side] for row in second}
 
 
 @pytest.mark.parametrize("misaligned", [0, 100, 1_000, 5_000])

@@ -1,1 +1,0 @@
-"""`ccl clean`: taking misaligned and untranslated pairs out of a corpus."""
