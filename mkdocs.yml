@@ -81,8 +81,6 @@ nav:
   - Explanation:
       - The method: method.md
       - Results: results.md
-      - Does the paper's curriculum help?: study.md
-      - Small runs of the recipes: small-runs.md
       - Performance: performance.md
       - Architecture: architecture.md
   - Reference:
@@ -91,3 +89,4 @@ nav:
       - Training flags: flags.md
       - The ccl command: commands.md
       - Python API: api.md
+      - Changelog: CHANGELOG.md

@@ -10,6 +10,7 @@ LIBRARIES = [
     "h5py>=3.5",
     "jinja2>=3",
     "kaldi-native-fbank",
+    "langcodes>=3.4",
     "lazy-loader>=0.4",
     "matplotlib>=3.10",
     "numpy",

@@ -1,16 +1,19 @@
-"""Imports run one way, towards `core`."""
+"""Imports run one way, towards `core`, and the examples in the docstrings work."""
 
 import ast
 import doctest
+import graphlib
 import importlib
+import os
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 from fairseq_runs import PLUGIN
 from pages import code_blocks
 
-FAIRSEQ_SIDE = {"criterions", "datasets", "models", "tasks", "compat"}
+FAIRSEQ_SIDE = {"criterions", "models", "tasks", "compat"}
 MAY_IMPORT = {
     "core": set(),
     "kernels": {"core"},
@@ -18,39 +21,67 @@ MAY_IMPORT = {
     "evaluation": {"core", "data"},
     "compat": {"data"},
     "criterions": {"core", "kernels", "compat"},
-    "datasets": {"core", "data", "criterions"},
     "models": {"core", "kernels", "data", "compat"},
     "tasks": {"core", "kernels", "data", "evaluation", *FAIRSEQ_SIDE},
     "llm": {"core", "kernels", "data", "evaluation"},
     "workflows": {"core", "kernels", "data", "evaluation", "llm", *FAIRSEQ_SIDE},
 }
+# These only offer users the names of the manual, so they may import from any layer.
+FACADES = {(), ("llm", "translators")}
 
 
-def imports_of(package):
-    """The first part of each imported name: ours with no prefix, and the others' as they are."""
-    ours, others = set(), set()
-    for path in (PLUGIN / package).rglob("*.py"):
+@pytest.fixture(scope="module")
+def imports():
+    """Map each module to the modules of ours and the libraries that it imports, in functions too."""
+    paths = {path.relative_to(PLUGIN).with_suffix("").parts: path for path in PLUGIN.rglob("*.py")}
+    modules = {parts[:-1] if parts[-1] == "__init__" else parts: path for parts, path in paths.items()}
+    found = {}
+    for module, path in modules.items():
+        ours, libraries = set(), set()
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
-                others |= {alias.name.split(".")[0] for alias in node.names}
+                libraries |= {alias.name.split(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
-                others.add(node.module.split(".")[0])
-            elif isinstance(node, ast.ImportFrom) and path.parents[node.level - 1] == PLUGIN:
-                ours |= {node.module.split(".")[0]} if node.module else {alias.name for alias in node.names}
-    return {name for name in ours if (PLUGIN / name).is_dir()} - {package, "files"}, others - sys.stdlib_module_names
+                libraries.add(node.module.split(".")[0])
+            elif isinstance(node, ast.ImportFrom):
+                base = (*path.parents[node.level - 1].relative_to(PLUGIN).parts, *(node.module or "").split("."))
+                base = tuple(filter(None, base))
+                ours |= {(*base, alias.name) if (*base, alias.name) in modules else base for alias in node.names}
+        if module not in FACADES:
+            found[module] = ours - {()}, libraries - sys.stdlib_module_names
+    return found
+
+
+def imported_by(imports, *packages):
+    """Return the other packages of ours, and the libraries, that these packages import."""
+    inside = [found for module, found in imports.items() if module[0] in packages]
+    ours = {module[0] for modules, _ in inside for module in modules if (PLUGIN / module[0]).is_dir()}
+    return ours - {*packages, "files"}, set().union(*(libraries for _, libraries in inside))
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
-def test_a_package_imports_only_those_below_it(package):
-    ours, others = imports_of(package)
-    assert ours <= MAY_IMPORT[package] and "ccl_fairseq" not in others
+def test_a_package_imports_only_those_below_it(package, imports):
+    ours, libraries = imported_by(imports, package)
+    assert ours <= MAY_IMPORT[package] and "ccl_fairseq" not in libraries
 
 
-def test_neither_host_knows_the_other():
-    assert imports_of("files")[0] == set()
-    assert imports_of("core")[1] == {"torch", "lazy_loader"}
-    assert "fairseq" not in imports_of("llm")[1] | imports_of("evaluation")[1]
-    assert "transformers" not in imports_of("tasks")[1] | imports_of("criterions")[1]
+def test_no_files_or_folders_import_each_other_in_a_circle(imports):
+    graph = defaultdict(set)
+    for module, (ours, _) in imports.items():
+        assert not ours & FACADES, module
+        for other in ours:
+            graph["file", module].add(("file", other))
+            depth = len(os.path.commonprefix([module, other])) + 1
+            if depth <= min(len(module), len(other)):  # where their paths part
+                graph["folder", module[:depth]].add(("folder", other[:depth]))
+    assert list(graphlib.TopologicalSorter(graph).static_order())  # a circle raises CycleError, which names it
+
+
+def test_neither_host_knows_the_other(imports):
+    assert imported_by(imports, "files")[0] == set()
+    assert imported_by(imports, "core")[1] == {"torch", "lazy_loader"}
+    assert "fairseq" not in imported_by(imports, "llm", "evaluation")[1]
+    assert "transformers" not in imported_by(imports, "tasks", "criterions")[1]
 
 
 def test_the_plain_loop_of_the_manual_learns_with_torch_alone(tmp_path):
