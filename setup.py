@@ -15,6 +15,8 @@ LIBRARIES = [
     "matplotlib>=3.10",
     "numpy",
     "pillow>=10",
+    # For SentencePiece's models. transformers needs it too, for the tokenizers of mBART-50 and mT5.
+    "protobuf",
     "PyYAML",
     "sacrebleu>=2.3",
     "sacremoses>=0.1",

@@ -4,7 +4,6 @@ import ast
 import doctest
 import graphlib
 import importlib
-import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -71,8 +70,8 @@ def test_no_files_or_folders_import_each_other_in_a_circle(imports):
         assert not ours & FACADES, module
         for other in ours:
             graph["file", module].add(("file", other))
-            depth = len(os.path.commonprefix([module, other])) + 1
-            if depth <= min(len(module), len(other)):  # where their paths part
+            depth = next((n for n in range(1, 9) if module[:n] != other[:n]), 9)  # where their paths part
+            if depth <= min(len(module), len(other)):
                 graph["folder", module[:depth]].add(("folder", other[:depth]))
     assert list(graphlib.TopologicalSorter(graph).static_order())  # a circle raises CycleError, which names it
 

@@ -8,7 +8,6 @@ import pytest
 from fairseq_runs import PLUGIN, ccl, on_the_fork, run
 from released_runs import (
     CLEAN,
-    CLEAN_MODELS,
     COMPARE,
     EXPORTS,
     STOP,
@@ -71,7 +70,7 @@ def test_a_comparison_keeps_its_results_and_takes_another_arm(folders):
 
 
 def test_clean_replaces_the_outputs_that_its_work_folder_lists(folders):
-    ccl(*CLEAN, *CLEAN_MODELS)
+    ccl(*CLEAN)
     removed = Path("cleaned.removed.tsv").read_text().splitlines()[1:]
     assert len(Path("cleaned.en").read_text().splitlines()) + len(removed) == 420
 
