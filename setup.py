@@ -7,14 +7,18 @@ from setuptools import setup
 LIBRARIES = [
     "babel",
     "ctranslate2>=4.5",
+    "fasteners",
     "h5py>=3.5",
     "jinja2>=3",
     "kaldi-native-fbank",
     "langcodes>=3.4",
     "lazy-loader>=0.4",
+    "lxml>=5",
     "matplotlib>=3.10",
     "numpy",
+    "openpyxl>=3.1",
     "pillow>=10",
+    "polib",
     # For SentencePiece's models. transformers needs it too, for the tokenizers of mBART-50 and mT5.
     "protobuf",
     "PyYAML",
