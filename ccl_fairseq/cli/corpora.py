@@ -66,7 +66,7 @@ def add_start(parser: Parser) -> None:
 
 def read_input(args: argparse.Namespace, corpora: Any) -> tuple[Any, Any]:
     """The model of --from, and the splits."""
-    from ..workflows.train.corpora import open_start
+    from ..workflows.train.corpus_files import open_start
 
     start = open_start(args.start)
     table = TableLayout(args.audio_column, args.text_column, audio_root=args.audio_root)

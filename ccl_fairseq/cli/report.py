@@ -69,7 +69,7 @@ def _run(args: argparse.Namespace) -> None:
     from ..evaluation.report.build import build_report
     from ..evaluation.report.page import write_page, write_pdfs
     from ..workflows.model.folder import ModelFolder
-    from ..workflows.train.outcome import model_section
+    from ..workflows.train.summary import model_section
 
     models = {path: folder for path in args.runs if (folder := ModelFolder(path)).exists()}
     opening = [model_section(folder) for folder in models.values() if "scores" in folder.read_record()]

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.settings import flag
 from ..errors import CCLError, note
-from ..workflows.train.choices import ABOUT, OF_FAIRSEQ, Choices, Overrides, gather_overrides
+from ..workflows.train.choices import ABOUT, FAIRSEQ_CHOICES, Choices, Overrides, gather_overrides
 from .corpora import CORPUS_HELP, add_layout, add_start, layout_of, read_input
 from .parser import Parser, values_given
 
@@ -58,9 +58,11 @@ def corpora_of(args: argparse.Namespace) -> Any:
         for side in ("source_lang", "target_lang")
     )
     layout = layout_of(args)
-    from ..workflows.train.corpora import Corpora
+    from ..workflows.train.corpus_files import CorpusFiles
 
-    return Corpora({split: given for split, given in names.items() if given}, sources, targets, layout, args.keep_all)
+    return CorpusFiles(
+        {split: given for split, given in names.items() if given}, sources, targets, layout, args.keep_all
+    )
 
 
 def add_choices(parser: Parser, without: Collection[str] = ()) -> None:
@@ -78,18 +80,20 @@ def overrides_of(args: argparse.Namespace) -> Overrides:
     flags = {name: getattr(args, name) for name in ABOUT if values_given(args, name)}
     if "add_language" in flags:
         flags["add_language"] = ",".join(values_given(args, "add_language"))
-    return gather_overrides(flags, args.config, ABOUT if "start" in args else OF_FAIRSEQ)
+    return gather_overrides(flags, args.config, ABOUT if "start" in args else FAIRSEQ_CHOICES)
 
 
 def _run(args: argparse.Namespace) -> None:
     started, overrides = time.monotonic(), overrides_of(args)
     start, splits = read_input(args, corpora_of(args))
     from ..workflows.model.folder import ModelFolder
-    from ..workflows.train.job import Job
+    from ..workflows.train.pipeline import TrainingJob
 
     folder = ModelFolder(args.out)
     try:
-        record = Job(splits, folder, overrides, start, values_given(args, "monolingual"), args.overwrite, started).run()
+        record = TrainingJob(
+            splits, folder, overrides, start, values_given(args, "monolingual"), args.overwrite, started
+        ).run()
     except KeyboardInterrupt:
         note("Stopped. Run the same command to resume.")
         raise

@@ -21,7 +21,7 @@ from ccl_fairseq import Translator
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.workflows.compare import job as comparing
 from ccl_fairseq.workflows.model.folder import ModelFolder
-from ccl_fairseq.workflows.train import job, outcome, tuning
+from ccl_fairseq.workflows.train import pipeline, summary, tuning
 
 PAIRS = [("a dog", "Hund"), ("the bird", "Vogel"), ("sun", "so ja")]  # short, to be learned by heart in a moment
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
@@ -36,7 +36,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr(job, "write_report", lambda folder: None)
+    monkeypatch.setattr(pipeline, "write_report", lambda folder: None)
 
 
 def corpus_of(rows, name="pairs.tsv"):
@@ -162,7 +162,7 @@ def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, mo
     def stop(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(job, "write_report", lambda folder: None)
+    monkeypatch.setattr(pipeline, "write_report", lambda folder: None)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(tuning._Reporter, "on_save", stop)
         ccl(*command, "--out", "stopped")
@@ -194,7 +194,7 @@ def test_a_beam_that_loses_to_the_kept_checkpoints_greedy_search_is_pointed_out(
     ]
     (folder.run / "ccl_validation.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     record = {"pretrained": {"name": "w"}, "choices": {"beam": beam}, "scores": {"qu-es": {"valid": {"chrf": chrf}}}}
-    assert ["15.0 against 4.0" in each for each in outcome.beam_warnings(folder, record)] == [True] * warns
+    assert ["15.0 against 4.0" in each for each in summary.beam_warnings(folder, record)] == [True] * warns
 
 
 @pytest.mark.usefixtures("no_report")

@@ -24,8 +24,7 @@ from ccl_fairseq.workflows.compare.plan import Plan
 from ccl_fairseq.workflows.compare.results import read_results
 from ccl_fairseq.workflows.compare.scheduling import run_all
 from ccl_fairseq.workflows.compare.significance import bleu_counts, chrf_counts, p_over_seeds, score_of
-from ccl_fairseq.workflows.train.defaults import Text, choose
-from ccl_fairseq.workflows.train.hardware import Hardware
+from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose
 from ccl_fairseq.workflows.train.pacing import Speed
 
 PAIRS = synthetic_pairs(60)
@@ -46,14 +45,14 @@ def test_each_arm_gets_the_updates_that_fill_the_same_time(one_view, rdrop, stag
         trials[choices.method] = min(choices.updates, int(seconds / costs[choices.method]))
         return Speed(1, costs[choices.method], 1, trials[choices.method])
 
-    def with_stages_of(_, choices, epochs):
+    def with_stage_costs(_, choices, epochs):
         assert epochs == pytest.approx(2 * seconds / (costs["rdrop"] + one_view) / 10**4)  # about the real run's
         return choices
 
     seconds = 1_200 if "minutes" in length else 5_000 * one_view
-    kind = SimpleNamespace(measure_speed=measure_speed, with_stages_of=with_stages_of)
+    kind = SimpleNamespace(measure_speed=measure_speed, with_stage_costs=with_stage_costs)
     kind.updates_per_epoch = lambda *_: 10**4
-    found = cost.equal_lengths(kind, None, choose(Text(1, 50), Hardware(2), length))
+    found = cost.equal_lengths(kind, None, choose(TextSize(1, 50), Hardware(2), length))
     assert found["seconds"] == pytest.approx(seconds, abs=1e-3)
     assert all(abs(found["updates"][arm] * each - found["seconds"]) <= each for arm, each in costs.items())
     assert found["updates"]["ccl"] == found["updates"]["rdrop"] and len(set(trials.values())) == 1

@@ -19,7 +19,7 @@ from warm_commands import warm_commands
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.workflows.model.folder import ModelFolder
-from ccl_fairseq.workflows.train import fairseq_command, fairseq_kind, job, scoring
+from ccl_fairseq.workflows.train import fairseq_backend, fairseq_command, final_scores, pipeline
 from ccl_fairseq.workflows.train.choices import Choices
 from ccl_fairseq.workflows.train.pacing import Speed
 from ccl_fairseq.workflows.translate.ctranslate2_search import CTranslate2Search
@@ -56,7 +56,7 @@ def warm_fairseq(tmp_path_factory):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr(job, "write_report", lambda folder: None)
+    monkeypatch.setattr(pipeline, "write_report", lambda folder: None)
 
 
 @pytest.fixture(scope="module")
@@ -97,8 +97,10 @@ def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size,
     used, search = [], CTranslate2Search.__call__
     monkeypatch.setattr(CTranslate2Search, "__call__", lambda *args: used.append(args[2:]) or search(*args))
     chrf = {0: 0, 3: gain, 6: 0}
-    monkeypatch.setattr(scoring, "score", lambda *_, **__: {"bleu": -abs(used[-1][0] - 3), "chrf": chrf[used[-1][1]]})
-    monkeypatch.setattr(job, "scores_in_words", lambda record: [])
+    monkeypatch.setattr(
+        final_scores, "score", lambda *_, **__: {"bleu": -abs(used[-1][0] - 3), "chrf": chrf[used[-1][1]]}
+    )
+    monkeypatch.setattr(pipeline, "describe_scores", lambda record: [])
     ccl(*trained[1], "--out", folder.path)
     assert used == [(2, 0), (2, 3), (2, 6), *((penalty, size) for penalty in (1, 1.5, 3, 3, 3))]
     assert f"length_penalty: 3.0\nno_repeat: {size}" in folder.choices.read_text()
@@ -226,7 +228,7 @@ def test_a_staged_run_is_timed_on_all_its_stages_at_their_real_strength(method, 
         commands.append(" ".join(training.flags()))
         return Speed(start=1, update=0.1 * len(commands), validation=1, updates=20)
 
-    monkeypatch.setattr(fairseq_kind, "time_fairseq", time_fairseq)
+    monkeypatch.setattr(fairseq_backend, "time_fairseq", time_fairseq)
     choices = Choices(**folder.read_record()["choices"] | {"method": method, "minutes": 60, "updates": 10**4})
-    assert fairseq_kind.FairseqKind(None).measure_speed(folder, choices, 3).update == 0.1 * trials
+    assert fairseq_backend.FairseqBackend(None).measure_speed(folder, choices, 3).update == 0.1 * trials
     assert ("--max-update 20 " in commands[-1] and "--ccl-swapped 0.3@0.35" in commands[-1]) == (method == "staged")

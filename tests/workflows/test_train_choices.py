@@ -15,13 +15,12 @@ from ccl_fairseq.errors import CCLError
 from ccl_fairseq.workflows.train import defaults
 from ccl_fairseq.workflows.train.back_translation import read_monolingual
 from ccl_fairseq.workflows.train.choices import gather_overrides, write_choices
-from ccl_fairseq.workflows.train.defaults import Text, choose, choose_tuning
-from ccl_fairseq.workflows.train.fairseq_command import Training
-from ccl_fairseq.workflows.train.hardware import Hardware
+from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose, choose_tuning
+from ccl_fairseq.workflows.train.fairseq_command import FairseqCommand
 from ccl_fairseq.workflows.train.pacing import Speed, fit
 from ccl_fairseq.workflows.train.splits import make_splits
 
-CPU, SMALL = Hardware(2), Text(1.3, 90)
+CPU, SMALL = Hardware(2), TextSize(1.3, 90)
 
 
 def pairs_of(rows, direction=("en", "de")):
@@ -77,16 +76,16 @@ def test_monolingual_text_gives_away_no_held_out_sentence(tmp_path):
 @pytest.mark.parametrize(("device", "row"), [(device, row) for device, rows in defaults.ROWS.items() for row in rows])
 def test_each_row_can_be_reached_and_shares_its_batch_among_the_processes(device, row, data):
     hardware = Hardware(32) if device == "cpu" else Hardware(8, 2, True)
-    choices = choose(Text(row.megabytes, 50), hardware, {"minutes": max(1, row.work)})
+    choices = choose(TextSize(row.megabytes, 50), hardware, {"minutes": max(1, row.work)})
     assert (choices.device, choices.width, choices.vocab_size) == (device, row.width, row.vocab_size)
-    flags = Training(data, Path("run"), replace(choices, updates=100)).flags()
+    flags = FairseqCommand(data, Path("run"), replace(choices, updates=100)).flags()
     value = {name: int(flags[flags.index(f"--{name}") + 1]) for name in ("max-tokens", "update-freq")}
     assert choices.processes == 2 and 2 * value["max-tokens"] * value["update-freq"] == row.batch_tokens
 
 
 def test_fairseq_takes_the_command_for_several_gpus(data):
-    choices = replace(choose(Text(20, 5_000), Hardware(8, 4, False), {"fairseq_flags": "--lr 0.5"}), updates=1_000)
-    flags = Training(data, Path("run"), choices).flags()
+    choices = replace(choose(TextSize(20, 5_000), Hardware(8, 4, False), {"fairseq_flags": "--lr 0.5"}), updates=1_000)
+    flags = FairseqCommand(data, Path("run"), choices).flags()
     del flags[flags.index("--user-dir") : flags.index("--user-dir") + 2]  # it is loaded
     args = options.parse_args_and_arch(options.get_training_parser(), flags)
     assert (args.distributed_world_size, args.fp16, args.cpu, args.lr) == (4, True, False, [0.5])
@@ -115,7 +114,7 @@ def test_flags_override_the_file_and_saved_choices_repeat_a_run(tmp_path):
     assert overrides == {"lr": 0.001, "batch_tokens": 2048, "dropout": 0.1, "minutes": 5}
     choices = choose(SMALL, CPU, gather_overrides({"fairseq_flags": "--x 'a b'"}, tmp_path / "a.yaml"))
     write_choices(tmp_path / "saved.yaml", choices)
-    assert choose(Text(500, 900), Hardware(64, 8), gather_overrides({}, tmp_path / "saved.yaml")) == choices
+    assert choose(TextSize(500, 900), Hardware(64, 8), gather_overrides({}, tmp_path / "saved.yaml")) == choices
 
 
 @pytest.mark.parametrize(

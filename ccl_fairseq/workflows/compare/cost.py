@@ -9,14 +9,14 @@ from typing import Any
 from ...files.atomic import write_text_atomically
 from ...files.json_values import read_json_object
 from ..model.folder import ModelFolder
-from ..train.kinds import Kind
-from ..train.pacing import TO_ITS_END, most_updates
+from ..train.pacing import NO_TIME_LIMIT, most_updates
+from ..train.training_backend import TrainingBackend
 
 _TRIAL_SHARE, _TRIAL_SECONDS = 0.05, (5, 60)  # of a run's time; at least and at most
 _FEWEST_IN_TRIAL = 10  # updates
 
 
-def equal_lengths(kind: Kind[Any], prepared: ModelFolder, choices: Any) -> dict[str, Any]:
+def equal_lengths(kind: TrainingBackend[Any], prepared: ModelFolder, choices: Any) -> dict[str, Any]:
     """Gives the `seconds` that each run trains for, and by arm the `updates`. The choices' length is the baseline's."""
     most = most_updates(choices, in_epoch := kind.updates_per_epoch(prepared, choices))
     limit = 60 * choices.minutes if choices.minutes else float("inf")
@@ -24,11 +24,11 @@ def equal_lengths(kind: Kind[Any], prepared: ModelFolder, choices: Any) -> dict[
     trial = replace(choices, method="rdrop", updates=max(most, _FEWEST_IN_TRIAL))
     speeds = {"rdrop": kind.measure_speed(prepared, trial, seconds)}
     trial = replace(trial, updates=speeds["rdrop"].updates)  # the same batches
-    speeds["baseline"] = kind.measure_speed(prepared, replace(trial, method="baseline"), TO_ITS_END)
+    speeds["baseline"] = kind.measure_speed(prepared, replace(trial, method="baseline"), NO_TIME_LIMIT)
     budget = min(limit, most * speeds["baseline"].update)
     likely_update = (speeds["baseline"].update + speeds["rdrop"].update) / 2  # its stages have one view or two
-    staged = kind.with_stages_of(prepared, replace(trial, method="staged"), budget / likely_update / in_epoch)
-    speeds["staged"] = kind.measure_speed(prepared, staged, TO_ITS_END)
+    staged = kind.with_stage_costs(prepared, replace(trial, method="staged"), budget / likely_update / in_epoch)
+    speeds["staged"] = kind.measure_speed(prepared, staged, NO_TIME_LIMIT)
     updates = {arm: max(1, round(budget / speed.update)) for arm, speed in speeds.items()}
     return {"seconds": round(budget, 3), "updates": updates | {"ccl": updates["rdrop"]}}
 

@@ -15,8 +15,8 @@ from ...files.lock import hold_folder, release_folder
 from ..model.folder import ModelFolder
 from ..train.base_model import BaseModel
 from ..train.choices import Overrides
-from ..train.hardware import Hardware
-from ..train.job import Job, check_place, differences, remove_folders
+from ..train.defaults import Hardware
+from ..train.pipeline import TrainingJob, check_place, differences, remove_folders
 from ..train.splits import Splits
 from .arms import ARMS, METHODS, UNTUNED, Tries, options_for
 from .cost import equal_lengths
@@ -48,7 +48,7 @@ class Comparison:
 
     def run(self) -> Plan:
         """Gives the plan, with its results."""
-        job = Job(
+        job = TrainingJob(
             self.splits, ModelFolder(self.out / "prepared"), self._shared_overrides(), self.start, self.monolingual
         )
         new = job.new_record()
@@ -59,10 +59,10 @@ class Comparison:
         try:
             record = self._resume_or_begin(new["request"] | {"--try": self.tries})
             prepared = job.prepare(new)
-            choices = self._shared_choices(job.kind.choices(**prepared["choices"]))
+            choices = self._shared_choices(job.backend.choices_class(**prepared["choices"]))
             if "updates" not in record:
-                Hardware.here().check(choices)
-                self._save(record := record | equal_lengths(job.kind, job.folder, choices))
+                Hardware.detect().check(choices)
+                self._save(record := record | equal_lengths(job.backend, job.folder, choices))
             lengths = ", ".join(f"{record['updates'][arm]:,} of {arm}" for arm in METHODS if arm in self.arms)
             print(f"Each run trains for about {record['seconds'] / 60:.3g} minutes. In updates, that is {lengths}.")
             results = read_results(self.out / "results")
@@ -70,9 +70,11 @@ class Comparison:
             base = self.start if isinstance(self.start, BaseModel) else None
             arms = [*self.arms, *[UNTUNED] * (base is not None and self._has_every_language(base))]
             if any(plan.due(arms)):
-                Hardware.here().check(choices)
+                Hardware.detect().check(choices)
             runs = self.out / "runs"
-            runner = Runner(job.kind, base, job.folder, runs, choices, record["updates"], self.splits, self.jobs == 1)
+            runner = Runner(
+                job.backend, base, job.folder, runs, choices, record["updates"], self.splits, self.jobs == 1
+            )
             failed = run_all(plan, arms, runner, self.jobs, self.out / "results")
             outcome = Outcome(plan, record["seconds"], job.folder)
             write_text_atomically(self.out / TABLES, text := outcome.as_text())

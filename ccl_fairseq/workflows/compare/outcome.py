@@ -10,7 +10,7 @@ from ...evaluation.report import plots
 from ...evaluation.report.page import Plot, Section, Table, write_page
 from ...evaluation.report.training import curriculum_sections
 from ..model.folder import ModelFolder
-from ..train.outcome import corpus_in_words, leak_warnings
+from ..train.summary import describe_corpus, leak_warnings
 from .arms import METHODS, PAIRS, UNTUNED
 from .plan import Plan
 from .results import as_run
@@ -36,7 +36,7 @@ class Outcome:
 
     def write_report(self, path: Path) -> None:
         section = Section("The comparison", answers=list(self._answers()), warnings=list(self._warnings()))
-        section.notes += [*self._notes(), " ".join(corpus_in_words(self.prepared.read_record()))]
+        section.notes += [*self._notes(), " ".join(describe_corpus(self.prepared.read_record()))]
         for title, rows in self._tables.items():
             cells = [[cell.strip("`") for cell in row.values()] for row in rows]
             section.tables += [Table(title, list(rows[0]), cells)] if rows else []

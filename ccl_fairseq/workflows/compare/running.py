@@ -19,9 +19,9 @@ from ...files.lines import read_lines
 from ..model.folder import ModelFolder
 from ..train.base_model import BaseModel
 from ..train.choices import write_choices
-from ..train.kinds import Kind
-from ..train.scoring import only, score_base, score_model, with_search_settings
+from ..train.final_scores import choose_search_settings, only, score_base, score_model
 from ..train.splits import Splits
+from ..train.training_backend import TrainingBackend
 from .arms import UNTUNED
 from .cost import Stopwatch
 from .plan import Job, Result
@@ -33,7 +33,7 @@ MODEL = "final"  # the one key of a result's "test"
 
 @dataclass(frozen=True)
 class Runner:
-    kind: Kind[Any]
+    backend: TrainingBackend[Any]
     base: BaseModel | None
     prepared: ModelFolder
     runs: Path
@@ -78,13 +78,13 @@ class Runner:
                     link.symlink_to(os.path.relpath(shared, folder.path))
             folder.write_record(record)
             write_choices(folder.choices, choices)
-            self.kind.train(folder, folder.run, choices, job.name, history, stopwatch)
-            self.kind.finish(folder)
+            self.backend.train(folder, folder.run, choices, job.name, history, stopwatch)
+            self.backend.finish(folder)
         result: Result = {"choices": asdict(choices), "pilot": job.pilot}
         result |= {"seconds": stopwatch.seconds_for(choices.updates)} | training_record(folder.run)
-        result["valid_bleu"] = self.kind.validation_bleu([row["valid_bleu"] for row in result["validations"]])
+        result["valid_bleu"] = self.backend.validation_bleu([row["valid_bleu"] for row in result["validations"]])
         if job.is_final:
-            choices = with_search_settings(folder, self.splits, choices)
+            choices = choose_search_settings(folder, self.splits, choices)
             scores, result["choices"] = score_model(folder, self.test, choices), asdict(choices)
             write_choices(folder.choices, choices)
             folder.write_record(record | {"choices": asdict(choices), "scores": scores})

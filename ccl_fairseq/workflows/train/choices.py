@@ -112,7 +112,7 @@ class TuningChoices:
 
 AnyChoices = TypeVar("AnyChoices", Choices, TuningChoices)
 ABOUT = {each.name: each.metadata for kind in (Choices, TuningChoices) for each in fields(kind) if each.metadata}
-OF_FAIRSEQ, OF_TUNING = ([each.name for each in fields(kind)] for kind in (Choices, TuningChoices))
+FAIRSEQ_CHOICES, TUNING_CHOICES = ([each.name for each in fields(kind)] for kind in (Choices, TuningChoices))
 
 
 def checked(name: str, text: object) -> Any:
@@ -136,7 +136,7 @@ def checked(name: str, text: object) -> Any:
 
 
 def gather_overrides(
-    flags: Mapping[str, Any], config: Path | None = None, known: Collection[str] = OF_FAIRSEQ
+    flags: Mapping[str, Any], config: Path | None = None, known: Collection[str] = FAIRSEQ_CHOICES
 ) -> Overrides:
     """The flags win over the file, and a length among them replaces the file's, in whatever unit that is."""
     given = {name: checked(name, value) for name, value in flags.items()}

@@ -8,11 +8,13 @@ Runs of t5-small (docs/results.md) set alpha, and T5's method and rate. The rest
 from dataclasses import replace
 from typing import NamedTuple
 
+import torch
+
 from ...core.settings import flag
 from ...errors import CCLError
+from ...kernels import cpu
 from ...llm.trainer.settings import TRANSLATOR_ALPHA
-from .choices import ARCHITECTURE, LENGTHS, OF_TUNING, Choices, Overrides, TuningChoices
-from .hardware import Hardware
+from .choices import ARCHITECTURE, LENGTHS, TUNING_CHOICES, Choices, Overrides, TuningChoices
 
 
 class Row(NamedTuple):
@@ -96,14 +98,43 @@ TIME_OF_BACK_TRANSLATING = 0.1
 MOST_BACK_TRANSLATIONS = 4  # for each real pair
 
 
-class Text(NamedTuple):
+class Hardware(NamedTuple):
+    cores: int
+    gpus: int = 0
+    has_bf16: bool = False  # on every GPU
+    cores_have_bf16: bool = False
+
+    @classmethod
+    def detect(cls) -> "Hardware":
+        """torch's count of threads follows OMP_NUM_THREADS, and its count of GPUs CUDA_VISIBLE_DEVICES."""
+        gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+        has_bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus)
+        return cls(torch.get_num_threads(), len(gpus), has_bf16, cpu.multiplies_bf16())
+
+    def precision_on(self, device: str) -> str:
+        """The fastest."""
+        if device == "cpu":
+            return "bf16" if self.cores_have_bf16 else "fp32"
+        return "bf16" if self.has_bf16 else "fp16"
+
+    def check(self, choices: Choices | TuningChoices) -> None:
+        """fairseq would turn to the CPU and say nothing."""
+        processes = choices.processes if isinstance(choices, Choices) else 1
+        if choices.device == "cuda" and self.gpus < processes:
+            raise CCLError(
+                f"This run is for {processes} GPU(s) and torch sees {self.gpus}; "
+                "run it where they are, or start it anew with --device cpu or fewer --processes."
+            )
+
+
+class TextSize(NamedTuple):
     """What the table needs to know of the training text."""
 
     megabytes: float
     letters: int  # different ones
 
 
-def choose(text: Text, hardware: Hardware, overrides: Overrides, earlier: Choices | None = None) -> Choices:
+def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Choices | None = None) -> Choices:
     """`earlier` are the choices of the model that the run starts from. `pacing` turns the length into updates."""
     device = overrides.get("device", "cuda" if hardware.gpus else "cpu")
     processes = hardware.gpus if device == "cuda" else max(1, hardware.cores // MOST_THREADS_OF_A_PROCESS)
@@ -161,7 +192,7 @@ MAX_LENGTH = 256
 
 def choose_tuning(family: str, positions: int | None, hardware: Hardware, overrides: Overrides) -> TuningChoices:
     """`positions` are the most subwords that the model can take."""
-    if others := overrides.keys() - OF_TUNING:
+    if others := overrides.keys() - TUNING_CHOICES:
         remedy = "give --batch-size, in sentences" if "batch_tokens" in others else "drop that choice"
         name = "batch_tokens" if "batch_tokens" in others else min(others)
         raise CCLError(f"{flag(name)} is not a choice for a pretrained model; {remedy}.")

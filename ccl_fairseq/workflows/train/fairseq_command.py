@@ -42,7 +42,7 @@ _GREEDY = json.dumps({"beam": 1, "max_len_a": 2, "max_len_b": 10})
 
 
 @dataclass(frozen=True)
-class Training:
+class FairseqCommand:
     """One run of fairseq-train."""
 
     data: Path
@@ -124,7 +124,7 @@ _PR_SET_PDEATHSIG = 1
 Watcher = Callable[[bool, dict[str, float]], None]  # gets whether a logged entry is a validation's, and its numbers
 
 
-def train(training: Training, label: str = "Training", watch: Watcher | None = None) -> Path:
+def train(training: FairseqCommand, label: str = "Training", watch: Watcher | None = None) -> Path:
     """Start or resume the run, under a progress bar. Gives its last checkpoint."""
     has_begun = (training.save_dir / LAST_CHECKPOINT).exists() and (training.save_dir / VALIDATION_FILE).exists()
     saved = (read_validations(training.save_dir) if has_begun else [])[-1:]
@@ -162,13 +162,13 @@ def progress_bar(label: str, reached: int, updates: int, watch: Watcher | None) 
         print(f"Training stopped at update {reached:,} of {updates:,}.")
 
 
-def as_typed(training: Training) -> str:
+def as_typed(training: FairseqCommand) -> str:
     """The command for a shell."""
     commands = _commands(training, "fairseq-train", [], training.save_dir.resolve())
     return " &\n".join(f"OMP_NUM_THREADS={training.choices.threads} {shlex.join(words)}" for words in commands)
 
 
-def run_fairseq(training: Training, watch: Watcher, more_flags: Sequence[str] = ()) -> None:
+def run_fairseq(training: FairseqCommand, watch: Watcher, more_flags: Sequence[str] = ()) -> None:
     program = shutil.which("fairseq-train", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
     if program is None:
         raise CCLError("fairseq-train is not on the PATH; install fairseq, or activate its environment.")
@@ -199,7 +199,7 @@ def run_fairseq(training: Training, watch: Watcher, more_flags: Sequence[str] = 
         raise CCLError(_explain(codes, last_lines, training.save_dir / LOG))
 
 
-def _commands(training: Training, program: str, more_flags: Sequence[str], scratch: Path) -> list[list[str]]:
+def _commands(training: FairseqCommand, program: str, more_flags: Sequence[str], scratch: Path) -> list[list[str]]:
     """On GPUs fairseq starts the processes itself."""
     words, choices = [program, *training.flags(), *more_flags], training.choices
     if choices.device == "cuda" or choices.processes == 1:

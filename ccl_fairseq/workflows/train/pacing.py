@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from ...errors import CCLError
 from .choices import AnyChoices, Choices
 from .defaults import TIME_OF_TRIAL, TIME_OF_VALIDATIONS, TIME_PLANNED
-from .fairseq_command import Training, Watcher, run_fairseq
+from .fairseq_command import FairseqCommand, Watcher, run_fairseq
 
-TO_ITS_END = 1e6  # seconds, for a trial that is to make all its updates
+NO_TIME_LIMIT = 1e6  # seconds, for a trial that is to make all its updates
 _TRIAL_SECONDS = (3, 30)  # at least and at most
 _COLD_UPDATES, _FEWEST_TIMED = 2, 4  # the first ones compile and allocate
 _FEWEST_UPDATES = 10
@@ -60,12 +60,12 @@ def fit(choices: AnyChoices, speed: Speed, spent: float, most: int, scored: floa
     return replace(choices, updates=min(updates, most), validations=validations)
 
 
-def measure_speed(training: Training, budget: float) -> Speed:
+def measure_speed(training: FairseqCommand, budget: float) -> Speed:
     """For a run that may take so many seconds."""
     return time_fairseq(training, trial_seconds(budget))
 
 
-def time_fairseq(training: Training, seconds: float) -> Speed:
+def time_fairseq(training: FairseqCommand, seconds: float) -> Speed:
     """Run the first seconds of the training, and one validation, in a folder that is then removed."""
     trial = replace(training, save_dir=training.save_dir.with_name("trial"), choices=for_trial(training.choices))
 

@@ -17,19 +17,19 @@ from ...files.lines import read_lines
 from ...files.tables import text_cell
 from ..model.folder import ModelFolder, language_tag
 from .choices import Choices
-from .defaults import Text
+from .defaults import TextSize
 from .splits import Finding, Splits
 
 _SEVERAL = ("src", "tgt")  # a prepared folder's languages, for several directions
 
 
-def describe_text(pairs: Sequence[Pair]) -> Text:
+def describe_text(pairs: Sequence[Pair]) -> TextSize:
     letters: set[str] = set()
     size = 0
     for pair in pairs:
         letters.update(text := pair.source + pair.target)
         size += len(text.encode())
-    return Text(size / 1e6, len(letters))
+    return TextSize(size / 1e6, len(letters))
 
 
 def tags_for(directions: Sequence[Direction], start: ModelFolder | None) -> list[str]:

@@ -8,18 +8,18 @@ from ...data.speech.clip import Clip
 from ..model.folder import ModelFolder
 from .base_model import BaseModel
 from .choices import Overrides
+from .fairseq_backend import FairseqBackend
 from .fairseq_command import Watcher
-from .fairseq_kind import FairseqKind
 from .pacing import Speed
 from .splits import Splits
 
 ItsChoices = TypeVar("ItsChoices")
 
 
-class Kind(Protocol[ItsChoices]):
+class TrainingBackend(Protocol[ItsChoices]):
     """A `folder` holds the prepared data. Each can be pickled, for a run in another process."""
 
-    choices: type[ItsChoices]
+    choices_class: type[ItsChoices]
 
     def choose(self, splits: Splits, overrides: Overrides) -> ItsChoices: ...
 
@@ -41,7 +41,7 @@ class Kind(Protocol[ItsChoices]):
     def measure_speed(self, folder: ModelFolder, choices: ItsChoices, seconds: float) -> Speed:
         """The run's mean speed, from a trial of about so many seconds."""
 
-    def with_stages_of(self, folder: ModelFolder, choices: ItsChoices, epochs: float) -> ItsChoices:
+    def with_stage_costs(self, folder: ModelFolder, choices: ItsChoices, epochs: float) -> ItsChoices:
         """For a short trial whose updates are to cost what those of a staged run of that length do."""
 
     def cost_of_scoring(self, folder: ModelFolder, choices: ItsChoices) -> float:
@@ -65,9 +65,9 @@ class Kind(Protocol[ItsChoices]):
         """That of the model which `finish` keeps."""
 
 
-def kind_for(start: ModelFolder | BaseModel | None, clips: Mapping[str, Clip]) -> Kind[Any]:
+def backend_for(start: ModelFolder | BaseModel | None, clips: Mapping[str, Clip]) -> TrainingBackend[Any]:
     if not isinstance(start, BaseModel):
-        return FairseqKind(start)
-    from .pretrained_kind import PretrainedKind  # imports the Trainer
+        return FairseqBackend(start)
+    from .transformers_backend import TransformersBackend  # imports the Trainer
 
-    return PretrainedKind(start, clips)
+    return TransformersBackend(start, clips)

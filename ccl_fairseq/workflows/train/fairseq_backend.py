@@ -1,4 +1,4 @@
-"""A model that fairseq-train makes, as a `Kind`."""
+"""A model that fairseq-train makes, as a `TrainingBackend`."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,31 +13,30 @@ from ...limits import MAX_SUBWORDS_TO_ALIGN
 from ..average import average_checkpoints
 from ..model.folder import ModelFolder
 from . import fairseq_command
-from .choices import OF_FAIRSEQ, Choices, Overrides
-from .defaults import choose
-from .fairseq_command import Training
-from .hardware import Hardware
-from .pacing import TO_ITS_END, Speed, time_fairseq, updates_per_epoch
+from .choices import FAIRSEQ_CHOICES, Choices, Overrides
+from .defaults import Hardware, choose
+from .fairseq_command import FairseqCommand
+from .final_scores import searches_to_choose
+from .pacing import NO_TIME_LIMIT, Speed, time_fairseq, updates_per_epoch
 from .preparing import describe_text, prepare, tags_for
-from .scoring import searches_to_choose
 from .splits import Splits
 
 _COSTLY_PARTS = ("views", "swapped", "subword_dropout")  # the last two lengthen the sentences
 
 
 @dataclass
-class FairseqKind:
+class FairseqBackend:
     start: ModelFolder | None
-    choices: type[Choices] = Choices
+    choices_class: type[Choices] = Choices
 
     def choose(self, splits: Splits, overrides: Overrides) -> Choices:
-        if others := overrides.keys() - OF_FAIRSEQ:
+        if others := overrides.keys() - FAIRSEQ_CHOICES:
             raise CCLError(f"{flag(min(others))} is for a pretrained model; name one with --from, or drop that choice.")
         earlier = self.start.read_record() if self.start else None
         if earlier and (new := [each for each in splits.directions if list(each) not in earlier["pairs"]]):
             note(f"The model of --from was not trained on {'-'.join(new[0])}, so its subwords may suit that badly.")
         text = describe_text(splits.pairs["train"])
-        return choose(text, Hardware.here(), overrides, Choices(**earlier["choices"]) if earlier else None)
+        return choose(text, Hardware.detect(), overrides, Choices(**earlier["choices"]) if earlier else None)
 
     def digest(self) -> str:
         return digest_of_files([self.start.checkpoint] if self.start else [])
@@ -68,10 +67,10 @@ class FairseqKind:
             return speed
         # That was the first stage alone, and the others have another speed. So squeeze them all into as many updates.
         epochs = min(training.updates, 60 * choices.minutes / speed.update) / self.updates_per_epoch(folder, choices)
-        squeezed = self.with_stages_of(folder, replace(choices, updates=speed.updates), epochs)
-        return time_fairseq(self._training(folder, squeezed), TO_ITS_END)
+        squeezed = self.with_stage_costs(folder, replace(choices, updates=speed.updates), epochs)
+        return time_fairseq(self._training(folder, squeezed), NO_TIME_LIMIT)
 
-    def with_stages_of(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
+    def with_stage_costs(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
         """The other parts cost the same at any strength."""
         record, report = folder.read_record(), self._training(folder, choices).manifest["splits"]["train"]
         can_swap = not record["tagged"] and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
@@ -103,5 +102,5 @@ class FairseqKind:
     def validation_bleu(self, readings: list[float]) -> float:
         return readings[-1]
 
-    def _training(self, folder: ModelFolder, choices: Choices) -> Training:
-        return Training(folder.data, folder.run, choices, self.start.checkpoint if self.start else None)
+    def _training(self, folder: ModelFolder, choices: Choices) -> FairseqCommand:
+        return FairseqCommand(folder.data, folder.run, choices, self.start.checkpoint if self.start else None)

@@ -1,4 +1,4 @@
-"""A pretrained translator that the transformers Trainer tunes, as a `Kind`."""
+"""A pretrained translator that the transformers Trainer tunes, as a `TrainingBackend`."""
 
 import math
 import shutil
@@ -21,9 +21,8 @@ from ...llm.translators.tuning import as_pairs, family_to_tune
 from ..model.folder import ModelFolder
 from .base_model import BaseModel, read_prepared, write_prepared
 from .choices import Overrides, TuningChoices
-from .defaults import choose_tuning
+from .defaults import Hardware, choose_tuning
 from .fairseq_command import LOG, Watcher, progress_bar
-from .hardware import Hardware
 from .pacing import Speed, for_trial, time_trial
 from .preparing import account_for, write_corpus
 from .splits import Finding, Splits
@@ -34,14 +33,14 @@ _NOT_OF_THE_MODEL = shutil.ignore_patterns(*_OF_A_RUN, "checkpoint-*", "training
 
 
 @dataclass
-class PretrainedKind:
+class TransformersBackend:
     base: BaseModel
     clips: Mapping[str, Clip]
-    choices: type[TuningChoices] = TuningChoices
+    choices_class: type[TuningChoices] = TuningChoices
 
     def choose(self, splits: Splits, overrides: Overrides) -> TuningChoices:
         positions = context_length(family_to_tune(self.base.name).config)
-        choices = choose_tuning(self.base.family, positions, Hardware.here(), overrides)
+        choices = choose_tuning(self.base.family, positions, Hardware.detect(), overrides)
         family = family_to_tune(self.base.name, choices.new_languages)
         with as_sentence():
             for direction in splits.directions:
@@ -96,7 +95,7 @@ class PretrainedKind:
         trial = self._tuning(folder, folder.run.with_name("trial"), for_trial(choices))
         return time_trial(trial.run, trial.save_dir, trial.updates, seconds)
 
-    def with_stages_of(self, folder: ModelFolder, choices: TuningChoices, epochs: float) -> TuningChoices:
+    def with_stage_costs(self, folder: ModelFolder, choices: TuningChoices, epochs: float) -> TuningChoices:
         return choices  # its stages are the same at any length
 
     def cost_of_scoring(self, folder: ModelFolder, choices: TuningChoices) -> float:

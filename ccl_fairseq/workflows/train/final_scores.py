@@ -85,7 +85,7 @@ def score(
     return result
 
 
-def with_search_settings(folder: ModelFolder, splits: Splits, choices: Any) -> Any:
+def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any) -> Any:
     """Those with the best sum of BLEU and chrF. chrF alone would favour translations that are too long."""
     if not isinstance(choices, Choices):
         return choices

@@ -19,20 +19,19 @@ from ..model.folder import RECORD, ModelFolder
 from .back_translation import back_translate, read_monolingual, reversed_splits
 from .base_model import BaseModel
 from .choices import Overrides, write_choices
-from .defaults import TIME_OF_BACK_TRANSLATING, TIME_OF_REVERSE_MODEL
+from .defaults import TIME_OF_BACK_TRANSLATING, TIME_OF_REVERSE_MODEL, Hardware
 from .fairseq_command import LAST_CHECKPOINT
-from .hardware import Hardware
-from .kinds import Kind, kind_for
-from .outcome import beam_warnings, corpus_in_words, scores_in_words, write_report
+from .final_scores import choose_search_settings, open_translator, score_base, score_model
 from .pacing import fit, most_updates, trial_seconds
-from .scoring import open_translator, score_base, score_model, with_search_settings
 from .splits import Finding, Splits
+from .summary import beam_warnings, describe_corpus, describe_scores, write_report
+from .training_backend import TrainingBackend, backend_for
 
 _SAVED = (LAST_CHECKPOINT, "trainer_state.json")  # what a run has once it has saved
 
 
 @dataclass
-class Job:
+class TrainingJob:
     """Train a model on splits, into a folder."""
 
     splits: Splits
@@ -44,8 +43,8 @@ class Job:
     started: float = field(default_factory=time.monotonic)  # the minutes count from here
 
     @cached_property
-    def kind(self) -> Kind[Any]:
-        return kind_for(self.start, self.splits.clips)
+    def backend(self) -> TrainingBackend[Any]:
+        return backend_for(self.start, self.splits.clips)
 
     def run(self) -> dict[str, Any]:
         """Gives the folder's record."""
@@ -61,19 +60,19 @@ class Job:
             elif "scores" in self._record:
                 print(f"{self.folder.path} is trained already.")
             if "scores" not in self._record:
-                choices = with_search_settings(self.folder, self.splits, self._choices)
+                choices = choose_search_settings(self.folder, self.splits, self._choices)
                 write_choices(self.folder.choices, choices)
                 self._save(choices=asdict(choices), scores=score_model(self.folder, self.splits, choices))
             write_report(self.folder)
         finally:
             release_folder(self.folder.path)
-        print(*scores_in_words(self._record), *beam_warnings(self.folder, self._record), sep="\n")
+        print(*describe_scores(self._record), *beam_warnings(self.folder, self._record), sep="\n")
         return self._record
 
     def new_record(self) -> dict[str, Any]:
         """It writes nothing, and refuses what cannot be trained."""
         self._unpaired = read_monolingual(self.monolingual, self.splits) if self.monolingual else ([], [])
-        choices = self.kind.choose(self.splits, self.overrides)
+        choices = self.backend.choose(self.splits, self.overrides)
         if self.monolingual and isinstance(self.start, BaseModel) and not choices.new_languages:
             back = self.splits.directions[0][::-1]
             if not self.start.known_among([back]):
@@ -81,12 +80,12 @@ class Job:
         request = {
             "the pairs": self.splits.digest(),
             "--monolingual": digest_of_texts(pair.target for pair in self._unpaired[0]),
-            "--from": self.kind.digest(),
+            "--from": self.backend.digest(),
             **{flag(name): value for name, value in self.overrides.items() if name != "threads"},
         }
         pairs, held_out = list(map(list, self.splits.directions)), list(self.splits.held_out)
         record = {"pairs": pairs, "choices": asdict(choices), "held_out": held_out, "request": request}
-        return record | self.kind.entries(self.splits)
+        return record | self.backend.entries(self.splits)
 
     def prepare(self, new_record: dict[str, Any]) -> dict[str, Any]:
         """All that comes before training. Gives the record as it then is."""
@@ -94,14 +93,14 @@ class Job:
         if "counts" not in self._record:
             unpaired, findings = self._unpaired
             self._prepare(self._back_translations(unpaired), findings)
-        print(*corpus_in_words(self._record), sep="\n")
+        print(*describe_corpus(self._record), sep="\n")
         if self._record["findings"]:
             print(f"{self.folder.findings} lists those lines.")
         return self._record
 
     @property
     def _choices(self) -> Any:
-        return self.kind.choices(**self._record["choices"])
+        return self.backend.choices_class(**self._record["choices"])
 
     def _save(self, **entries: Any) -> None:
         self._record |= entries
@@ -124,7 +123,7 @@ class Job:
                 )
             folder.write_record({**record, "request": {}})  # so that nothing resumes from half of the old run
             _clear(folder)
-        Hardware.here().check(self.kind.choices(**record["choices"]))
+        Hardware.detect().check(self.backend.choices_class(**record["choices"]))
         folder.path.mkdir(exist_ok=True)
         folder.write_record(record)
         return record
@@ -137,7 +136,7 @@ class Job:
         overrides = self.overrides | ({"minutes": TIME_OF_REVERSE_MODEL * minutes} if minutes else {})
         reverse = ModelFolder(self.folder.reverse)
         start = self.start if isinstance(self.start, BaseModel) else None
-        choices = self.kind.choices(**Job(splits, reverse, overrides, start).run()["choices"])
+        choices = self.backend.choices_class(**TrainingJob(splits, reverse, overrides, start).run()["choices"])
         seconds = minutes and TIME_OF_BACK_TRANSLATING * 60 * minutes
         pairs = back_translate(open_translator(reverse.path, splits.directions[0], choices), unpaired, seconds)
         print(f"Now the model for {'-'.join(self.splits.directions[0])} is trained.")
@@ -146,12 +145,12 @@ class Job:
     def _prepare(self, synthetic: list[Pair], findings: list[Finding]) -> None:
         splits = replace(self.splits, pairs=dict(self.splits.pairs), findings=self.splits.findings + findings)
         splits.pairs["train"] = splits.pairs["train"] + synthetic
-        entries, choices = self.kind.prepare(splits, self.folder, self._choices, self.overrides)
+        entries, choices = self.backend.prepare(splits, self.folder, self._choices, self.overrides)
         self._save(**entries, back_translated=len(synthetic), choices=asdict(choices))
 
     def _train(self) -> None:
-        folder, kind = self.folder, self.kind
-        Hardware.here().check(self._choices)
+        folder, kind = self.folder, self.backend
+        Hardware.detect().check(self._choices)
         in_epoch = kind.updates_per_epoch(folder, self._choices)
         choices = self._with_length(in_epoch)
         self._save(choices=asdict(choices))
@@ -170,8 +169,8 @@ class Job:
         longest = replace(choices, updates=most_updates(choices, in_epoch))
         if choices.updates is not None or choices.minutes is None:
             return longest
-        speed = self.kind.measure_speed(self.folder, longest, trial_seconds(60 * choices.minutes))
-        scored = self.kind.cost_of_scoring(self.folder, choices)
+        speed = self.backend.measure_speed(self.folder, longest, trial_seconds(60 * choices.minutes))
+        scored = self.backend.cost_of_scoring(self.folder, choices)
         return fit(choices, speed, time.monotonic() - self.started, longest.updates, scored)
 
 

@@ -20,7 +20,7 @@ _SMALL_CORPUS = 100_000
 _CLEAR_LOSS = 1.0  # of chrF
 
 
-def corpus_in_words(record: dict[str, Any]) -> Iterator[str]:
+def describe_corpus(record: dict[str, Any]) -> Iterator[str]:
     counts, synthetic = record["counts"], record.get("back_translated")
     sizes = ", ".join(f"{count:,} for {_SETS[split]}" for split, count in counts.items())
     yield f"Pairs: {sizes}." + (f" {synthetic:,} were back-translated, and so are synthetic." if synthetic else "")
@@ -32,7 +32,7 @@ def corpus_in_words(record: dict[str, Any]) -> Iterator[str]:
         yield f"{action} {each['count']:,} of the {_SETS[each['split']]} lines: {each['what']}."
 
 
-def scores_in_words(record: dict[str, Any]) -> Iterator[str]:
+def describe_scores(record: dict[str, Any]) -> Iterator[str]:
     for name, by_split in record["scores"].items():
         split, scores = _headline(by_split)
         words = (
@@ -69,7 +69,7 @@ def model_section(folder: ModelFolder) -> Section:
     """Of a model that has been scored."""
     record = folder.read_record()
     choices = record["choices"]
-    section = Section(f"The model {folder.path.resolve().name}", answers=list(scores_in_words(record)))
+    section = Section(f"The model {folder.path.resolve().name}", answers=list(describe_scores(record)))
     section.answers.append(
         "Both scores run from 0 to 100, and say how closely the translations match yours: BLEU by whole words, and "
         "chrF by letters, which is fairer to languages with long words. Expect lower scores on text of another kind."
@@ -90,7 +90,7 @@ def model_section(folder: ModelFolder) -> Section:
     section.tables.append(Table("All the scores", ["Languages", "Set", "Sentences", "BLEU", "chrF"], rows, folded=True))
     chosen = [[name, str(value)] for name, value in choices.items() if value not in (None, "")]
     section.tables.append(Table("The choices", ["Choice", "Value"], chosen, folded=True))
-    section.notes += [" ".join(corpus_in_words(record)), *(f"{label}: {text}" for text, label in signatures.items())]
+    section.notes += [" ".join(describe_corpus(record)), *(f"{label}: {text}" for text, label in signatures.items())]
     return section
 
 

@@ -55,7 +55,7 @@ def read_clips(
 
 
 @dataclass(frozen=True)
-class Corpora:
+class CorpusFiles:
     """The user's files of pairs, by split, and how to read them."""
 
     names: dict[str, list[str]]
