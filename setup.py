@@ -29,8 +29,8 @@ LIBRARIES = [
     "soundfile>=0.12",
     "subword-nmt>=0.3.8",
     "tabulate",
-    # No test has run on a later one than constraints.txt names.
-    "torch>=2.1,<2.14",
+    # Before 2.6, loading a checkpoint can run code. No test has run on a later one than constraints.txt names.
+    "torch>=2.6,<2.14",
     "tqdm",
 ]
 # Official fairseq cannot be imported on Python 3.11 and later, and the fork has wheels for these alone.
