@@ -12,8 +12,7 @@ from measure import clock, in_fresh_process, peak_megabytes
 from torch import Tensor
 from torch.nn.functional import linear
 
-from ccl_fairseq.core.loss import Objective, plain_loss
-from ccl_fairseq.core.settings import CHOICES
+from ccl_fairseq.core.loss import DIVERGENCES, Objective, plain_loss
 from ccl_fairseq.kernels.fused_loss import CPU_CHUNK_TOKENS, fused_loss
 from ccl_fairseq.kernels.products import add_product, wide_product, zeros_for_products
 from ccl_fairseq.kernels.row_work import native
@@ -94,7 +93,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=5, help="calls after the first; 0 times the first itself")
     parser.add_argument("--views", type=int, choices=(1, 2), default=2)
-    parser.add_argument("--divergence", choices=CHOICES["ccl_divergence"], default="kl")
+    parser.add_argument("--divergence", choices=DIVERGENCES, default="kl")
     parser.add_argument("--frozen", action="store_true", help="the projection needs no gradient, as under LoRA")
     args, results = parser.parse_args(), {}
 

@@ -115,9 +115,9 @@ def _train(arguments: list[str], device: str) -> Measurement:
     from fairseq.trainer import Trainer
     from fairseq_cli.train import main
 
-    from ccl_fairseq.core import consistency_loss
+    from ccl_fairseq.core import loss
     from ccl_fairseq.core.engine import Engine
-    from ccl_fairseq.kernels.fairseq_layers import without_cudnn_attention
+    from ccl_fairseq.kernels.head import without_cudnn_attention
     from ccl_fairseq.tasks.run import Run
 
     updates: list[float] = []
@@ -129,7 +129,7 @@ def _train(arguments: list[str], device: str) -> Measurement:
         (Run, "after_update"),
         (Engine, "plan"),
         (Engine, "record"),
-        (consistency_loss, "by_sentence"),
+        (loss, "by_sentence"),
     ]:
         _time(owner, name, curriculum, time.perf_counter)
     logging.disable(logging.WARNING)

@@ -1,6 +1,7 @@
 """Toy fairseq models, batches and criterions, and a step of them in this process."""
 
 from argparse import Namespace
+from dataclasses import replace
 from types import SimpleNamespace
 
 import torch
@@ -9,8 +10,9 @@ from fairseq.data.language_pair_dataset import collate
 from fairseq.models.transformer import TransformerModel
 from torch.nn.functional import pad
 
+from ccl_fairseq.core import BatchPlan
 from ccl_fairseq.criterions import CCLRDropCriterion, ConsistencyCriterion, ConsistencyCriterionConfig
-from ccl_fairseq.criterions.base import CCL_KEY, Step
+from ccl_fairseq.criterions.inputs import CCL_KEY
 
 DICTIONARY = Dictionary()
 for number in range(26):
@@ -45,8 +47,12 @@ def make_batch(ids=range(8)):
         return pad(words, (0, 1), value=DICTIONARY.eos())
 
     examples = [{"id": i, "source": sentence(i, LENGTHS[-i]), "target": sentence(99 + i, LENGTHS[i])} for i in ids]
-    batch = collate(examples, DICTIONARY.pad(), DICTIONARY.eos())
-    return {**batch, CCL_KEY: Step(torch.ones(len(examples)), 0)}
+    return with_plan(collate(examples, DICTIONARY.pad(), DICTIONARY.eos()))
+
+
+def with_plan(batch, **changes):
+    """Return the batch with a plan: two views, alpha 5 and weights of 1, but for `changes`."""
+    return {**batch, CCL_KEY: replace(BatchPlan.unweighted(batch["id"], 5.0, 0), **changes)}
 
 
 def step(criterion, model, batch):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class RunningAverage:
-    """It reaches further back as the run goes on, so it needs no decay to be chosen for the run's length.
+    """A running average of a model's weights. It reaches further back as the run goes on, so needs no decay.
 
     Args:
         model: Its trainable parameters are averaged, in fp32.
@@ -35,7 +35,7 @@ class RunningAverage:
 
     @torch.no_grad()
     def update(self, num_updates: int) -> None:
-        """After the optimiser's step. Updates count from 1."""
+        """Add the model's weights to the average, after the optimiser's step. Updates count from 1."""
         rate = 1 / (1 + self._reach * (num_updates - 1))
         torch._foreach_lerp_(self._average, [parameter.float() for parameter in self._live], rate)
 
@@ -48,12 +48,13 @@ class RunningAverage:
 
     @torch.no_grad()
     def hide(self) -> None:
+        """Put the trained weights back into the model."""
         if self._trained is not None:
             torch._foreach_copy_(self._live, self._trained)  # type: ignore[arg-type]
             self._trained = None
 
     def state_dict(self) -> dict[str, Any]:
-        """The average, and the trained weights under each of their names in the model's own state."""
+        """Return the average, and the trained weights under each of their names in the model's own state."""
         trained = dict(zip(map(id, self._live), self._trained or self._live, strict=True))
         named = self._model.named_parameters(remove_duplicate=False)
         return {

@@ -1,8 +1,7 @@
-"""What the engine asks of one batch."""
+"""The plan of one batch: its weights, alpha, views and noise."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -48,7 +47,6 @@ class BatchPlan:
     noise: float | Tensor = 1.0
     num_updates: int = PROBE_UPDATE
     difficulty: Tensor | None = None
-    _: KW_ONLY
     swapped: float = 0.0
     reversed: float = 0.0
     subword_dropout: float = 0.0
@@ -57,19 +55,15 @@ class BatchPlan:
 
     @classmethod
     def unweighted(cls, ids: Tensor, alpha: float = 1.0, num_updates: int = PROBE_UPDATE) -> "BatchPlan":
-        """Two views, with every weight 1."""
+        """Return a plan with two views and every weight 1."""
         return cls(ids, torch.ones(len(ids), device=ids.device), alpha, num_updates=num_updates)
 
     @property
     def scales_noise(self) -> bool:
         return isinstance(self.noise, Tensor) or self.noise != 1
 
-    def _replace(self, **changes: Any) -> "BatchPlan":
-        """A criterion written for `Step`, which is a named tuple, may call this."""
-        return replace(self, **changes)
-
     def settle(self) -> None:
-        """Make a schedule's tensors fp32, and refuse what it cannot have meant. A GPU's values are not waited for."""
+        """Check the values that a schedule has set, and make its tensors fp32. A GPU's values are not waited for."""
         if self.views not in (1, 2):
             raise CCLError(f"The schedule set plan.views to {self.views!r}; it must be 1 or 2.")
         for name, off in HOST_NOISES.items():

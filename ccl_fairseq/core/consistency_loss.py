@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import CCLError
+from . import loss
 from .batch_plan import BatchPlan
-from .loss import Objective, SentenceLosses, TokenLosses, by_sentence, loss_positions, only_counted, plain_loss
-from .settings import CHOICES, check_choice
+from .loss import Objective, SentenceLosses, TokenLosses
 
 
 class Losses(NamedTuple):
-    """What the loss gives.
+    """The result of `ConsistencyLoss` for one batch.
 
     Attributes:
         total: Eq. 6, summed over the batch. It carries the gradient; divide it by the number of target tokens.
@@ -59,14 +59,14 @@ class ConsistencyLoss(nn.Module):
         never_wait: bool = False,
     ) -> None:
         super().__init__()
-        check_choice("ccl_divergence", divergence, CHOICES["ccl_divergence"])
+        loss.check_divergence(divergence)
         self.ignore_index, self.label_smoothing, self.divergence = ignore_index, label_smoothing, divergence
         self.smooth_wrong_types_only, self.never_wait = smooth_wrong_types_only, never_wait
 
     def forward(
         self, outputs: Tensor, target: Tensor, plan: BatchPlan | None = None, rows: Tensor | None = None
     ) -> Losses:
-        """The losses of a batch.
+        """Compute the losses of a batch from the model's outputs.
 
         Args:
             outputs: Logits [views * sentences, positions, types]: all first views, and then all second views.
@@ -83,27 +83,25 @@ class ConsistencyLoss(nn.Module):
         if rows is None:
             rows = torch.arange(len(outputs), device=target.device).view(plan.views, -1)
         counted = target != self.ignore_index
-        sentence, position = loss_positions(counted) if self.never_wait else counted.nonzero(as_tuple=True)
+        sentence, position = loss.loss_positions(counted) if self.never_wait else counted.nonzero(as_tuple=True)
         counts = counted[sentence, position]
         # Counted from the end, since prompt tuning puts positions of its own in front.
         chosen = outputs[rows[:, sentence], position - target.shape[1]]
         alpha = plan.alpha[sentence].float() if isinstance(plan.alpha, Tensor) else plan.alpha
         wanted = target[sentence, position].long() * counts
-        tokens = only_counted(self._token_losses(chosen, wanted, plan.weights[sentence] * counts, alpha), counts)
+        tokens = loss.only_counted(self._token_losses(chosen, wanted, plan.weights[sentence] * counts, alpha), counts)
         taught_views = Objective(alpha, divergence=self.divergence).taught_views
-        return Losses(tokens.total, by_sentence(tokens, counted, taught_views), tokens)
+        return Losses(tokens.total, loss.by_sentence(tokens, counted, taught_views), tokens)
 
     def of_model(
         self, logits: Callable[[], Tensor], target: Tensor, plan: BatchPlan | None = None, rows: Tensor | None = None
     ) -> Losses:
-        """The same, from a function that runs the model. A subclass may then do the model's last step itself."""
+        """Compute the losses from `logits`, a function that runs the model, whose last layer a subclass may replace."""
         return self(logits(), target, plan, rows)
 
     def _token_losses(self, outputs: Tensor, target: Tensor, weights: Tensor, alpha: float | Tensor) -> TokenLosses:
-        return plain_loss(outputs, target, weights, self._objective(alpha, outputs.shape[-1]))
+        return loss.plain_loss(outputs, target, weights, self._objective(alpha, outputs.shape[-1]))
 
     def _objective(self, alpha: float | Tensor, types: int) -> Objective:
-        smoothing = self.label_smoothing
-        return Objective(
-            alpha, smoothing if self.smooth_wrong_types_only else smoothing * (types - 1) / types, self.divergence
-        )
+        smoothing = self.label_smoothing if self.smooth_wrong_types_only else self.label_smoothing * (types - 1) / types
+        return Objective(alpha, smoothing, self.divergence)

@@ -9,10 +9,9 @@ from torch import Tensor
 
 from ..errors import CCLError
 from .batch_plan import BatchPlan
-from .difficulty import AveragingTable, ScoreTable, Sorter, difficulty
 from .history import HEAVIEST, QUANTILES
 from .loss import SentenceLosses
-from .measures import CLMeasure, Measure, make_measure
+from .measures import AveragingTable, CLMeasure, Measure, ScoreTable, Sorter, difficulty, make_measure
 from .plan import Plan
 from .schedules import SCHEDULES, Moment, Schedule
 from .stages import Stages
@@ -22,7 +21,7 @@ _UNSCORED_DIFFICULTY = 0.5
 
 
 class Reading(NamedTuple):
-    """Where the curriculum stands; the heart of a history row."""
+    """The curriculum's statistics at one update, as a history row records them."""
 
     train_cl: float | None
     valid_cl: float | None
@@ -34,6 +33,10 @@ class Reading(NamedTuple):
     difficulty_quantiles: list[float]
     weight_quantiles: list[float]
     weight_of_heaviest: float | None
+
+    def summary(self) -> str:
+        values = {key: getattr(self, key) for key in ("train_cl", "valid_cl", "gap", "competence", "mean_weight")}
+        return ", ".join(f"{key} {value:.4f}" for key, value in values.items() if value is not None)
 
 
 class Curriculum:
@@ -67,7 +70,7 @@ class Curriculum:
         self.schedule = SCHEDULES.find(plan.schedule)()
         self._seed, self._sorter = seed, sorter or Sorter()
         self._latest_cl: list[float | None] = [None, None]  # in training and in validation
-        # Only for a schedule that can read them: of 100 million sentences they are 400 MB.
+        # Difficulties are kept only for a schedule that can read them: for 100 million sentences they take 400 MB.
         adjusts = type(self.schedule).adjust is not Schedule.adjust
         self._difficulties = torch.full((size,), _UNSCORED_DIFFICULTY, device=device) if adjusts else None
         self.competence = None if plan.schedule == "off" else 0.0
@@ -94,6 +97,7 @@ class Curriculum:
         return self._weights[ids]
 
     def plan_batch(self, ids: Tensor, num_updates: int, alpha: float, stages: Stages | None = None) -> BatchPlan:
+        """Return a batch's plan: its sentences' weights, changed by the stages and then by the schedule."""
         batch = BatchPlan(ids, self.weights(ids, num_updates), alpha, num_updates=num_updates)
         if stages is not None:
             stages.adjust(batch)
@@ -118,39 +122,39 @@ class Curriculum:
 
     def update(self, num_updates: int, valid_cl: float | None) -> Reading:
         """Set the competence and the weights that hold until the next update."""
-        reading, self._weights = self._assess(num_updates, valid_cl, self._difficulties)
+        reading, self._weights = self._compute_weights(num_updates, valid_cl, self._difficulties)
         self._latest_cl = [reading.train_cl, reading.valid_cl]
         self.competence, self._mean_weight = reading.competence, reading.mean_weight
         return reading
 
     def preview(self, num_updates: int, valid_cl: float | None) -> Reading:
-        """What `update` would give, with no effect on training."""
-        return self._assess(num_updates, valid_cl)[0]
+        """Return what `update` would, with no effect on training."""
+        return self._compute_weights(num_updates, valid_cl, None)[0]
 
-    def _assess(self, num_updates: int, valid_cl: float | None, kept: Tensor | None = None) -> tuple[Reading, Tensor]:
-        """The difficulties are written to `kept`."""
+    def _compute_weights(self, num_updates: int, valid_cl: float | None, kept: Tensor | None) -> tuple[Reading, Tensor]:
+        """Return the statistics and every sentence's weight, and write the difficulties into `kept`."""
         self.merge()
         scored = ~self._cl.scores.isnan()
-        cl = _chosen(self._cl.scores, scored)
+        cl = _select(self._cl.scores, scored)
         if len(cl) and cl.max() == 0:
             raise CCLError(
                 "Every CL loss is 0, so the two views never differed: the model has no --dropout, or ignores its input."
             )
         train_cl = _mean(cl) if len(cl) else None
-        competence = self._competence(num_updates, train_cl, valid_cl)
+        competence = self._checked_competence(num_updates, train_cl, valid_cl)
         ended = self.plan.has_ended(num_updates)
 
         scores = self._tables[self.plan.difficulty].scores if self._fixed is None else self._fixed
         # A schedule that adjusts its batches may leave the CL loss out, and another measure does without it.
         scored = ~scores.isnan() & (scored | (self._difficulties is not None))
-        scores = _chosen(scores, scored)
+        scores = _select(scores, scored)
         difficulties = difficulty(scores, self.plan.normalize, self._sorter) if len(scores) else scores
         if kept is not None:
             kept.masked_scatter_(scored, difficulties)
         if competence is None or ended or not len(difficulties):
             scored_weights = torch.ones_like(difficulties)
         else:
-            scored_weights = self._weigh(competence, difficulties, num_updates)
+            scored_weights = self._checked_weights(competence, difficulties, num_updates)
         weights = scored_weights
         if len(scores) < len(scored):
             weights = torch.ones_like(self._weights).masked_scatter_(scored, scored_weights)
@@ -170,7 +174,7 @@ class Curriculum:
         )
         return reading, weights
 
-    def _competence(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> float | None:
+    def _checked_competence(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> float | None:
         competence = self.schedule.competence(self._moment(num_updates, train_cl, valid_cl))
         if competence is not None and not 0 <= competence <= 1:
             raise CCLError(f"The schedule {self.plan.schedule} gave the competence {competence}; it must be in [0, 1].")
@@ -179,7 +183,7 @@ class Curriculum:
     def _moment(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> Moment:
         return Moment(num_updates, self.plan.duration, self.competence, train_cl, valid_cl, self.plan.t_max)
 
-    def _weigh(self, competence: float, difficulties: Tensor, num_updates: int) -> Tensor:
+    def _checked_weights(self, competence: float, difficulties: Tensor, num_updates: int) -> Tensor:
         weights = self.schedule.weights(competence, difficulties).to(difficulties)
         if weights.shape != difficulties.shape or not 0 <= weights.min() <= weights.max() < torch.inf:
             raise CCLError(f"The schedule {self.plan.schedule} must give each sentence a weight of at least 0.")
@@ -190,7 +194,7 @@ class Curriculum:
         return weights[torch.randperm(len(weights), generator=generator).to(weights.device)]
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors, numbers and strings only, so that opening a checkpoint needs no class of ours."""
+        """Return the state as tensors, numbers and strings, so that opening a checkpoint needs no class of ours."""
         return {
             "plan": asdict(self.plan),
             "competence": self.competence,
@@ -230,17 +234,17 @@ class Curriculum:
 
 
 def mean_cl_of_run(state: dict[str, Any]) -> Tensor:
-    """From a `state_dict`: each sentence's mean CL loss so far, in the plan's reduction; NaN if it was never seen."""
+    """Return each sentence's mean CL loss so far, from a curriculum's `state_dict`. NaN if it was never seen."""
     return state["cl_sums"]["totals"] / state["cl_sums"]["counts"]
 
 
-def _chosen(values: Tensor, mask: Tensor) -> Tensor:
-    """With no copy once every sentence is scored: of 100 million, a copy and its indices are 1.2 GB."""
+def _select(values: Tensor, mask: Tensor) -> Tensor:
+    """Return values[mask], with no copy if the mask is all true: for 100 million sentences a copy takes 1.2 GB."""
     return values if mask.all() else values[mask]
 
 
 def _mean(values: Tensor) -> float:
-    """In fp64, but without an fp64 copy of them all."""
+    """Return the mean in fp64, without an fp64 copy of the whole tensor."""
     return torch.stack([part.sum(dtype=torch.float64) for part in values.split(2**22)]).sum().item() / len(values)
 
 
@@ -250,6 +254,7 @@ def _quantiles(ordered: Tensor) -> list[float]:
 
 
 def _weight_of_heaviest(ordered: Tensor) -> float | None:
+    """Return the share of all the weight that the heaviest sentences hold, from the sorted weights."""
     count = int(HEAVIEST * len(ordered))
     if not count or not ordered[-1]:
         return None

@@ -10,7 +10,7 @@ from ..files.numerals import as_number
 
 @dataclass(frozen=True)
 class Curve:
-    """Straight lines between points, and level before the first and after the last.
+    """A value over the run: straight lines between points, and level before the first and after the last.
 
     As text, a point is VALUE@SHARE, where the share of the run goes from 0 to 1 and is 0 if it is left out.
     Two points at one share make a step.
@@ -54,5 +54,5 @@ class Curve:
         return self.held_at(share)
 
     def held_at(self, share: float) -> float:
-        """The value of the latest point that has been reached, for what cannot change by degrees."""
+        """Return the value of the latest point that has been reached, for a setting that changes in steps."""
         return next((value for start, value in reversed(self.points) if start <= share), self.points[0][1])

@@ -1,7 +1,10 @@
 """The engine: what each batch is asked for, and when the curriculum starts, updates, reports and is saved."""
 
 import logging
+import math
+import time
 from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +12,25 @@ import torch
 from torch import Tensor
 
 from ..errors import CCLError
+from ..files.records import check_format
 from .batch_plan import HOST_NOISES, BatchPlan
-from .curriculum import Curriculum
+from .curriculum import Curriculum, Reading
 from .history import History
 from .host import Host, Setup
 from .loss import SentenceLosses
 from .measures import FixedMeasure, make_measure
-from .plan import make_plan, warn_of_idle_stages
+from .plan import make_plan, warn_of_idle_settings
 from .probe import mean_cl, warn_of_unequal_lengths
-from .progress import Progress, check_format
 from .settings import CCLSettings
 from .stages import Stages, make_stages
 
 logger = logging.getLogger(__name__)
 
-
-class _NoHost(Host):
-    pass
+STATE_FORMAT = 1
 
 
 class Engine:
-    """The whole method but the model. Ask it for a `plan`, `record` the losses, and tell it of each update.
+    """Runs the curriculum for a training loop: ask it for a `plan`, `record` the losses, and report each update.
 
     Args:
         settings: The ccl_* settings.
@@ -52,31 +53,33 @@ class Engine:
         self, settings: CCLSettings, setup: Setup, host: Host | None = None, saved: dict[str, Any] | None = None
     ) -> None:
         settings.check()
-        self._settings, self._setup, self._host = settings, setup, host or _NoHost()
+        if saved:
+            check_format("The checkpoint's curriculum", saved.get("format"), STATE_FORMAT)
+        self._settings, self._setup, self._host = settings, setup, host or Host()
         self._device = torch.device(setup.device)
         self.alpha = setup.default_alpha if settings.ccl_alpha is None else settings.ccl_alpha
         self.num_updates: int = saved["num_updates"] if saved else 0
         self.curriculum = self._resumed_curriculum(saved) if saved else self._new_curriculum()
-        self.stages = self._resumed_stages(saved) if saved else self._new_stages()
-        # It has been trained in, and its end has not been acted on.
+        self.stages = self._resumed_stages(saved) if saved else make_stages(settings, setup)
+        # The epoch that has been trained in, and whose end has not been acted on.
         self._open_epoch: int | None = saved.get("open_epoch") if saved else None
         self._prescore_pending = saved.get("prescore_pending", False) if saved else self.curriculum.plan.prescore
-        self._scores_of_update: dict[int, dict[str, Any]] = {}
+        self._validation_at: dict[int, Mapping[str, Any]] = {}  # the latest, by its update
         self._check_run()
 
-        history = History(None if setup.folder is None else Path(setup.folder), saved)
+        self._history = History(None if setup.folder is None else Path(setup.folder), saved)
         described = {**setup.description, "alpha": self.alpha, "alpha_warmup": settings.ccl_alpha_warmup}
         if settings.ccl_strength is not None:
             described["strength"] = settings.ccl_strength
         if self.stages:
             described["stages"] = self.stages.state_dict()
-        elapsed = saved["elapsed_seconds"] if saved else 0.0
-        self._progress = Progress(self.curriculum, history, self._probe, {**described, "seed": setup.seed}, elapsed)
+        self._described = {**described, "seed": setup.seed, **asdict(self.curriculum.plan)}
+        self._started = time.monotonic() - (saved["elapsed_seconds"] if saved else 0.0)
         if not saved:
             self._prescore_if_pending()
 
     def plan(self, ids: Tensor) -> BatchPlan:
-        """How to train on the sentences with these ids."""
+        """Return the plan for a batch of the sentences with these ids."""
         alpha = 0.0 if self.num_updates < self._settings.ccl_alpha_warmup else self.alpha
         plan = self.curriculum.plan_batch(ids, self.num_updates, alpha, self.stages)
         for name, off in HOST_NOISES.items():
@@ -85,60 +88,86 @@ class Engine:
         return plan
 
     def record(self, plan: BatchPlan, losses: SentenceLosses) -> None:
-        """Take in the batch's losses. A sentence whose second view was left out or unchanged keeps its CL loss."""
+        """Record a batch's losses as scores. A sentence without a second, different view keeps its old CL loss."""
         if plan.views == 1 or plan.scales_noise:
             is_measured = torch.full_like(losses.cl, plan.views - 1) * plan.noise > 0
             losses = losses._replace(cl=losses.cl.where(is_measured, torch.nan))
         self.curriculum.record(plan.ids, losses)
 
     def after_update(self, epoch: int, epoch_ended: bool, may_save: bool = True) -> None:
-        """Call it after each step of the optimiser, before validating or saving. Epochs count from 1.
+        """Count a step of the optimiser, and update the curriculum if that is due. Epochs count from 1.
 
-        `may_save=False` spares the ranks an exchange of their scores, when no checkpoint can follow at once.
+        Call it before validating or saving. `may_save=False` says that no checkpoint follows at once, and spares the
+        ranks an exchange of their scores.
         """
         self.num_updates += 1
         self._open_epoch = epoch
         if self._setup.group is not None and may_save:
             self.curriculum.merge()
         if epoch_ended or self.curriculum.plan.is_due(self.num_updates):
-            self._update(epoch_ended)
+            self._update_curriculum(epoch_ended)
         elif self._is_at_limit():
-            self._preview()
+            self._add_provisional_row()
 
     def enter_epoch(self, epoch: int) -> None:
-        """For a host that may skip an epoch's last update, as fp16 does on an overflow: call it before each batch."""
+        """Close the previous epoch if its last update was skipped, as on an fp16 overflow. Call it before a batch."""
         if self._open_epoch not in (None, epoch):
-            self._update(epoch_ended=True)
+            self._update_curriculum(epoch_ended=True)
         self._open_epoch = epoch
 
     def catch_up(self, epoch_ended: bool = False) -> None:
         """Bring the history and the first rank's table up to date, at a moment that may be the run's last."""
         if epoch_ended and self._open_epoch is not None:
-            self._update(epoch_ended=True)
-        elif not self._progress.has_row_for(self.num_updates):
-            self._preview()
+            self._update_curriculum(epoch_ended=True)
+        elif not self._has_current_row():
+            self._add_provisional_row()
 
     def after_validation(self, scores: Mapping[str, Any]) -> None:
         """Keep the host's own scores, such as `loss` and `bleu`, for the history and the report."""
-        self._scores_of_update = {self.num_updates: dict(scores)}
-        self._progress.add_validation(self.num_updates, dict(scores))
+        self._validation_at = {self.num_updates: dict(scores)}
+        values = {f"valid_{key}": float(score) if abs(score) < math.inf else None for key, score in scores.items()}
+        self._history.add_validation({"num_updates": self.num_updates, "elapsed_seconds": self._elapsed(), **values})
+        if self._has_current_row():
+            self._history.amend_last(**values)
 
     def stop_early(self, remedy: str = "stop later") -> None:
         """Mark a run as finished before its limit, after `catch_up`."""
         if self.stages.values_at(self.num_updates) != self.stages.values_at(self.stages.updates or 0):
             logger.warning("Early stopping came before the last stage, where the model is at its best; %s.", remedy)
-        self._progress.stop_early(self.num_updates, remedy)
+        self._history.amend_last(finished=True)
+        if self.curriculum.plan.schedule != "off" and not self.curriculum.plan.has_ended(self.num_updates):
+            logger.warning(
+                "Early stopping came at update %d, before the curriculum's end, so the unbiased stage never ran; "
+                "lower --ccl-duration or %s.",
+                self.num_updates,
+                remedy,
+            )
+
+    def set_length(self, updates: int) -> None:
+        """Change the length of a run in progress, and fit its stages to that. The weights keep their duration."""
+        self._setup = replace(self._setup, length=self._setup.length._replace(by_max_update=updates))
+        self.stages = make_stages(self._settings, self._setup)
+        if self.stages:
+            self._described = {**self._described, "stages": self.stages.state_dict()}
 
     def logged_values(self) -> dict[str, float]:
-        """The latest CL losses, the competence and the mean weight."""
-        return self._progress.logged_values(self.num_updates)
+        """Return the latest mean CL losses, and the competence and mean weight that are in force."""
+        values = {key: row[key] for row in self._history.rows[-1:] for key in ("train_cl", "valid_cl")}
+        values.update(competence=self.curriculum.competence, mean_weight=self.curriculum.mean_weight(self.num_updates))
+        return {key: value for key, value in values.items() if value is not None}
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors, numbers and strings only. Save it with the model, and give it back as `saved`."""
-        own: dict[str, Any] = {"open_epoch": self._open_epoch, "prescore_pending": self._prescore_pending}
-        if self.stages:
-            own["stages"] = self.stages.state_dict()
-        return {**self._progress.state_dict(self.num_updates), **own}
+        """Return the state to save with the model and give back as `saved`. It holds no class of this package."""
+        return {
+            "format": STATE_FORMAT,
+            "num_updates": self.num_updates,
+            "elapsed_seconds": time.monotonic() - self._started,
+            "curriculum": self.curriculum.state_dict(),
+            **self._history.state_dict(),
+            "open_epoch": self._open_epoch,
+            "prescore_pending": self._prescore_pending,
+            **({"stages": self.stages.state_dict()} if self.stages else {}),
+        }
 
     def _new_curriculum(self) -> Curriculum:
         setup = self._setup
@@ -149,17 +178,12 @@ class Engine:
 
     def _resumed_curriculum(self, saved: dict[str, Any]) -> Curriculum:
         setup = self._setup
-        check_format(saved)
         curriculum = Curriculum.from_state_dict(
             saved["curriculum"], setup.sentences, self._device, setup.group, seed=setup.seed, sorter=setup.sorter
         )
         curriculum.plan.check_resumable_with(self._settings)
         logger.info("Resumed the curriculum at update %d, with its saved %s.", self.num_updates, curriculum.plan)
         return curriculum
-
-    def _new_stages(self) -> Stages:
-        setup = self._setup
-        return make_stages(self._settings, setup.length, setup.sentences, setup.pretrained, setup.obstacle_to)
 
     def _resumed_stages(self, saved: dict[str, Any]) -> Stages:
         stages = Stages.from_state_dict(saved.get("stages", {}))
@@ -178,7 +202,7 @@ class Engine:
                 )
         elif plan.reduction == "sum" and (lengths := self._host.mean_target_lengths()):
             warn_of_unequal_lengths(*lengths)
-        warn_of_idle_stages(plan, self._settings, self._setup.length)
+        warn_of_idle_settings(plan, self._settings, self._setup.length)
 
     def _prescore_if_pending(self) -> None:
         if not self._prescore_pending:
@@ -188,35 +212,62 @@ class Engine:
             return
         self._prescore_pending = False
         logger.info("Prescoring %d training sentences.", self._setup.sentences)
-        self._progress.prescore(self._host.score_training_set())
+        for ids, losses in self._host.score_training_set():
+            self.curriculum.record(ids, losses)
+        valid_cl = self._measure_valid_cl() if self.curriculum.schedule.needs_validation else None
+        logger.info("Prescored: %s", self.curriculum.update(0, valid_cl).summary())
 
-    def _update(self, epoch_ended: bool) -> None:
+    def _update_curriculum(self, epoch_ended: bool) -> None:
         self._prescore_if_pending()
         was_last = epoch_ended and self._open_epoch is not None and self._host.is_last_epoch(self._open_epoch)
-        self._progress.update(self._open_epoch, self.num_updates, self._is_at_limit() or was_last)
+        reading = self.curriculum.update(self.num_updates, self._measure_valid_cl())
+        logger.info("Curriculum at epoch %s, update %d: %s", self._open_epoch, self.num_updates, reading.summary())
+        self._add_row(reading, provisional=False, finished=self._is_at_limit() or was_last)
         if epoch_ended:
             self._open_epoch = None
 
-    def _preview(self) -> None:
-        self._progress.preview(self._open_epoch, self.num_updates, self._is_at_limit())
-        if self.num_updates in self._scores_of_update:  # the validation came before its row
-            self._progress.add_validation(self.num_updates, self._scores_of_update[self.num_updates])
+    def _add_provisional_row(self) -> None:
+        """Write a history row that changes no weight, for a run that may stop between two curriculum updates."""
+        reading = self.curriculum.preview(self.num_updates, self._measure_valid_cl())
+        self._add_row(reading, provisional=True, finished=self._is_at_limit())
+        if self.num_updates in self._validation_at:  # the validation came before its row
+            self.after_validation(self._validation_at[self.num_updates])
+
+    def _add_row(self, reading: Reading, **status: bool) -> None:
+        row = {"epoch": self._open_epoch, "num_updates": self.num_updates, **reading._asdict(), **status}
+        self._history.add({**row, "elapsed_seconds": self._elapsed(), "settings": self._described})
+
+    def _has_current_row(self) -> bool:
+        return any(row["num_updates"] == self.num_updates for row in self._history.rows[-1:])
+
+    def _elapsed(self) -> float:
+        return round(time.monotonic() - self._started, 1)
 
     def _is_at_limit(self) -> bool:
         limit = self._setup.length.by_max_update
         return limit is not None and self.num_updates >= limit
 
     def _wants_probe(self) -> bool:
-        """A small corpus has hundreds of epochs, so stages with no schedule probe in each tenth of the run only."""
+        """Return whether to measure valid_cl now. Stages without weights do so only once in each tenth of the run."""
         if not self.stages.has_two_views:
             return False
         if not (self.stages and self.stages.updates and self.curriculum.plan.schedule == "off"):
             return True
-        tenth = self.num_updates * 10 // self.stages.updates
-        return tenth > self._progress.last_probed() * 10 // self.stages.updates or not self._progress.last_probed()
+        rows = (row for row in reversed(self._history.rows) if row["valid_cl"] is not None and not row["provisional"])
+        last = next((row["num_updates"] for row in rows), 0)
+        return not last or self.num_updates * 10 // self.stages.updates > last * 10 // self.stages.updates
 
-    def _probe(self) -> float | None:
+    def _measure_valid_cl(self) -> float | None:
         if not self._wants_probe() or (scores := self._host.score_validation_set()) is None:
             return None
         losses = (losses for _, losses in scores)
         return mean_cl(losses, self.curriculum.plan.reduction, self._device, self._setup.group)
+
+
+def check_state(state: dict[str, Any] | None, num_updates: int, remedy: str) -> dict[str, Any]:
+    """Return an engine's saved state, or refuse one that is missing or belongs to another update."""
+    if state is not None:
+        check_format("The checkpoint's curriculum", state.get("format"), STATE_FORMAT)
+    if state is None or state["num_updates"] != num_updates:
+        raise CCLError(f"The checkpoint holds no curriculum for its update {num_updates}; {remedy}.")
+    return state

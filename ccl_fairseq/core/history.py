@@ -1,4 +1,4 @@
-"""ccl_history.jsonl has a row for each curriculum update, and ccl_validation.jsonl one for each validation."""
+"""The history: ccl_history.jsonl has a row for each curriculum update, ccl_validation.jsonl for each validation."""
 
 import itertools
 import json
@@ -10,6 +10,7 @@ from ..errors import CCLError
 from ..files.atomic import write_text_atomically
 from ..files.json_values import is_number, object_in_line
 from ..files.lines import read_lines
+from ..files.records import check_format
 
 logger = logging.getLogger(__name__)
 
@@ -19,20 +20,14 @@ FORMAT = 1
 VALIDATION_SCORES = ("bleu", "chrf", "loss", "nll_loss", "accuracy")  # each as valid_NAME, if the host measures it
 QUANTILES = (0.0, 0.05, 0.25, 0.5, 0.75, 0.95, 1.0)
 HEAVIEST = 0.05  # the share of the sentences whose part of all the weight is reported
-_NUMBER = (int, float)
-_REQUIRED: dict[str, tuple[type, ...]] = {
-    "epoch": _NUMBER,
-    "num_updates": _NUMBER,
-    "train_cl": (*_NUMBER, type(None)),
-    "valid_cl": (*_NUMBER, type(None)),
-    "competence": (*_NUMBER, type(None)),
-}
+_NUMBERS = ("epoch", "num_updates", "elapsed_seconds")
+_NUMBERS_OR_NULL = ("train_cl", "valid_cl", "competence", "mean_weight", "weight_of_heaviest")
 
 Row = dict[str, Any]
 
 
 class History:
-    """The rows travel in the checkpoint and the files mirror them, so a resumed run repeats none.
+    """A run's history rows. They are saved in the checkpoint and the files mirror them, so resuming repeats none.
 
     `folder` is None on the ranks that do not write. `saved` holds what `state_dict` gave.
     """
@@ -82,53 +77,48 @@ class History:
 
 
 def gap_of(row: Row) -> float | None:
+    """Return a row's valid_cl minus its train_cl, or None if it lacks either."""
     return None if row["valid_cl"] is None or row["train_cl"] is None else float(row["valid_cl"] - row["train_cl"])
 
 
 def read_history(path: Path) -> list[Row]:
-    """The rows of a history file, or of the one in a save folder."""
-    if path.is_dir():
-        path = path / FILE_NAME
-    rows = _read_rows(path, _REQUIRED)
-    if not rows:
+    """Return the rows of a history file, or of the one in a save folder."""
+    path = path / FILE_NAME if path.is_dir() else path
+    if not (rows := _read_rows(path, "epoch", "num_updates", "train_cl", "valid_cl", "competence")):
         raise CCLError(f"{path} has no rows yet; let that run finish first.")
     return rows
 
 
 def read_validations(folder: Path) -> list[Row]:
-    return _read_rows(folder / VALIDATION_FILE, {"num_updates": _NUMBER, "elapsed_seconds": _NUMBER})
+    return _read_rows(folder / VALIDATION_FILE, "num_updates", "elapsed_seconds")
 
 
-def _read_rows(path: Path, required: dict[str, tuple[type, ...]]) -> list[Row]:
+def _read_rows(path: Path, *required: str) -> list[Row]:
     lines = enumerate(read_lines(path, any_line_end=True), 1)
-    return [_parse(line, path, number, required) for number, line in lines if line.strip()]
+    return [_parse_row(line, path, number, required) for number, line in lines if line.strip()]
 
 
-def _parse(line: str, path: Path, number: int, required: dict[str, tuple[type, ...]]) -> Row:
+def _parse_row(line: str, path: Path, number: int, required: tuple[str, ...]) -> Row:
     row = object_in_line(line)
-    if row is None or not isinstance(row.get("format"), _NUMBER):
+    if row is None or not is_number(row.get("format")):
         raise CCLError(f"{path}, line {number}, is not a row of a {FILE_NAME}; give the file as training wrote it.")
-    if row["format"] != FORMAT:
-        raise CCLError(f"{path} has format {row['format']!r} and this release reads {FORMAT}; upgrade ccl-fairseq.")
-    for key, types in required.items():
-        if key not in row or not isinstance(row[key], types):
-            raise CCLError(f"{path}, line {number}, has no number for {key}; give the file as training wrote it.")
-    for key, value in row.items():
-        if not _is_as_written(key, value):
-            raise CCLError(f"{path}, line {number}, has a wrong value for {key}; give the file as training wrote it.")
+    check_format(path, row["format"], FORMAT)
+    for key in (*required, *row):
+        if key not in row or not _is_valid(key, row[key]):
+            fault = "no number" if key in required and not isinstance(row.get(key), int | float) else "a wrong value"
+            raise CCLError(f"{path}, line {number}, has {fault} for {key}; give the file as training wrote it.")
     return row
 
 
-def _is_as_written(key: str, value: Any) -> bool:
-    """Of the values that a report or T_max is computed from. A later release may add other keys."""
+def _is_valid(key: str, value: Any) -> bool:
+    """Return whether a row's value has the type that training writes. Unknown keys pass, since a format may grow."""
     if key == "settings":
         return isinstance(value, dict) and is_number(value.get("t_max") or 0)
     if key in ("difficulty_quantiles", "weight_quantiles"):
-        return value in (None, []) or (  # a run with one view scores no sentence
-            isinstance(value, list) and len(value) == len(QUANTILES) and all(map(is_number, value))
-        )
+        is_full = isinstance(value, list) and len(value) == len(QUANTILES) and all(map(is_number, value))
+        return is_full or value in (None, [])  # a run with one view scores no sentence
     if key in ("provisional", "finished", "curriculum_ended"):
         return isinstance(value, bool | None)
-    if key in (*_REQUIRED, "mean_weight", "weight_of_heaviest", *(f"valid_{name}" for name in VALIDATION_SCORES)):
+    if key in (*_NUMBERS_OR_NULL, *(f"valid_{name}" for name in VALIDATION_SCORES)):
         return value is None or is_number(value)
-    return key != "elapsed_seconds" or is_number(value)
+    return key not in _NUMBERS or is_number(value)

@@ -3,25 +3,23 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from ..errors import CCLError
-from .difficulty import Sorter
 from .loss import SentenceLosses
-
-if TYPE_CHECKING:
-    from .plan import RunLength
+from .measures import Sorter, TrainingSet
+from .plan import RunLength
 
 Scores = Iterable[tuple[Tensor, SentenceLosses]]
 
 
 @dataclass
 class Setup:
-    """The facts of a run.
+    """What the engine must know of a run: its size, its length and where it runs.
 
     Attributes:
         sentences: The size of the training set. A sentence's id is its index there.
@@ -32,17 +30,16 @@ class Setup:
         pretrained: Whether the model starts with trained weights, which turns prescoring on.
         device: Where ids and losses are.
         group: The ranks that train together. All of them must then make the same calls on the engine.
-        description: More for each row of the history to say of the run.
+        description: Further settings to record in each row of the history.
         sorter: How the table of scores is sorted.
         obstacle_to: Why the host cannot do a part of the stages, such as "cutoff" or "average", or None if it can.
 
     Example:
-        >>> from ccl_fairseq.core import RunLength
         >>> setup = Setup(sentences=1_000, length=RunLength(one_epoch=20, by_max_update=200))
     """
 
     sentences: int
-    length: "RunLength"
+    length: RunLength
     folder: Path | str | None = None
     default_alpha: float = 5.0
     seed: int = 1
@@ -51,23 +48,11 @@ class Setup:
     group: "dist.ProcessGroup | None" = None
     description: Mapping[str, Any] = field(default_factory=dict)
     sorter: Sorter = field(default_factory=Sorter)
-    obstacle_to: Callable[[str], str | None] = field(default=lambda part: "this host does not do it", kw_only=True)
+    obstacle_to: Callable[[str], str | None] = field(default=lambda part: "this host does not do it")
 
 
-class Corpus(Protocol):
-    """The training set, as a fixed measure of difficulty sees it."""
-
-    def sentence_pairs(self) -> Iterable[tuple[Tensor, Tensor]]:
-        """Each source and its target, in the order of their ids."""
-        raise CCLError("This --ccl-difficulty reads the sentences; give the engine a host with sentence_pairs.")
-
-    def fixed_difficulty(self) -> Tensor:
-        """A score for each sentence, when the settings ask for length, objects, frames or a file."""
-        raise CCLError("This --ccl-difficulty is measured by the host; give the engine one with fixed_difficulty.")
-
-
-class Host(Corpus, Protocol):
-    """The engine's questions. Subclass it, and answer those that your settings need.
+class Host(TrainingSet):
+    """The training loop's side of the engine. Subclass it, and write the methods that your settings need.
 
     Example:
         >>> class ByLength(Host):
@@ -76,24 +61,24 @@ class Host(Corpus, Protocol):
     """
 
     def score_training_set(self) -> Scores:
-        """For prescoring: the ids and losses of each of this rank's batches, under `core.probe.probing`."""
+        """Yield the ids and losses of this rank's training batches, under `core.probe.probing`, for prescoring."""
         raise CCLError(
             "These settings score the training set before the first update; give the engine a host with "
             'score_training_set, or use ccl_prescore="no" with a curriculum that outlasts the first epoch.'
         )
 
     def score_validation_set(self) -> Scores | None:
-        """The same of the validation set, or None if there is none. The scores may come lazily."""
+        """Return the ids and losses of this rank's validation batches, perhaps lazily, or None without such a set."""
         return None
 
     def mean_target_lengths(self) -> tuple[float, float] | None:
-        """In training and in validation, so that a gap which only length makes is warned of."""
+        """Return the mean target length in training and in validation, for a warning if they differ."""
         return None
 
     def views_differ(self) -> bool:
-        """False while the two views still give the same predictions, which puts prescoring off."""
+        """Return False while the two views still give the same predictions, which postpones prescoring."""
         return True
 
     def is_last_epoch(self, epoch: int) -> bool:
-        """For a run whose limit is in epochs, and whose number of updates may fall short of its estimate."""
+        """Return whether the run ends with this epoch, since its updates may fall short of their estimate."""
         return False

@@ -1,7 +1,4 @@
-"""Putting a view to work on a model's inputs, whichever host they come from.
-
-MERGED: The noise that a plan asks for within a model: zeroed embeddings, and more or less dropout.
-"""
+"""Applying a batch's view and noise to a model's inputs, embeddings and dropout, under any host."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -17,10 +14,11 @@ from .views import CutoffView, Source, View
 
 # A wav2vec 2.0 frame. Zeroing single samples would change next to nothing.
 SAMPLES_A_FRAME = 320
+_MOST_DROPOUT = 0.9
 
 
 def stacked(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-    """Both views' inputs as one batch, the first above the second."""
+    """Join both views' inputs into one batch, the first above the second."""
     return {
         name: torch.cat([value, second[name]]) if isinstance(value, Tensor) and value.dim() else value
         for name, value in first.items()
@@ -28,7 +26,7 @@ def stacked(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, An
 
 
 def changed_speech(view: View, plan: BatchPlan, speech: Tensor, lengths: Tensor) -> Tensor:
-    """Of features [clips, frames, width], or of waveforms [clips, samples], which the view is given as frames."""
+    """Return the second view of features [clips, frames, width], or of waveforms [clips, samples] cut into frames."""
     is_waveform, size = speech.dim() == 2, speech.shape[1]
     frames = speech
     if is_waveform:
@@ -43,9 +41,9 @@ def changed_speech(view: View, plan: BatchPlan, speech: Tensor, lengths: Tensor)
 def changing_embeddings(
     embedding: nn.Module, rows: Tensor, change: Callable[[Tensor, Tensor], Tensor]
 ) -> Iterator[None]:
-    """Within the block, those `rows` of the source's embeddings are changed.
+    """Apply `change` to those `rows` of the source's embeddings, while the block runs the model.
 
-    That is the layer's first call only, because a decoder may share it. `change` gets the embeddings, and the tokens
+    Only the layer's first call is changed, because a decoder may share it. `change` gets the embeddings, and the tokens
     as that layer saw them: an RNN moves their padding.
     """
     calls = 0
@@ -64,11 +62,8 @@ def changing_embeddings(
         )
 
 
-_MOST_DROPOUT = 0.9
-
-
 def cutoff_rates(plan: BatchPlan, view: View | None) -> Tensor | None:
-    """[views, sentences]: the chance of each token's embedding to be zeroed. None if there is no cutoff."""
+    """Return the chance that a token's embedding is zeroed, as [views, sentences], or None if there is no cutoff."""
     in_view = plan.views == 2 and isinstance(view, CutoffView)
     if not plan.cutoff and not in_view:
         return None
@@ -80,7 +75,7 @@ def cutoff_rates(plan: BatchPlan, view: View | None) -> Tensor | None:
 
 @contextmanager
 def cutting_off(layers: Mapping[nn.Module, Tensor], rates: Tensor) -> Iterator[None]:
-    """Within the block, these embedding layers zero tokens at each row's rate. Nothing is rescaled.
+    """Make these embedding layers zero tokens at each row's rate, within the block. Nothing is rescaled.
 
     With each layer comes which of its types may be zeroed: not the source's end, nor the decoder's first token.
     """
@@ -103,7 +98,7 @@ def cutting_off(layers: Mapping[nn.Module, Tensor], rates: Tensor) -> Iterator[N
 
 @contextmanager
 def scaled_dropout(modules: Iterable[Any], scale: float) -> Iterator[None]:
-    """Of modules whose rate is their `p`. The block must hold the backward pass too, which may draw the masks again."""
+    """Multiply each module's dropout rate `p` within the block, which must hold the backward pass too."""
     rates = {module: module.p for module in modules} if scale != 1 else {}
     try:
         for module, rate in rates.items():

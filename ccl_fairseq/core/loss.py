@@ -6,10 +6,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .settings import CHOICES, check_choice
+from ..errors import CCLError
 
+DIVERGENCES = ("kl", "js", "simcut")
 # Identical views differ by rounding alone, near 1e-13 a token; the faintest real view gives about 1e-6.
 ROUNDING_CL = 1e-10
+
+
+def check_divergence(name: str) -> None:
+    if name not in DIVERGENCES:
+        raise CCLError(f"--ccl-divergence must be one of {', '.join(DIVERGENCES)}, not {name!r}.")
 
 
 class Objective(NamedTuple):
@@ -26,23 +32,21 @@ class Objective(NamedTuple):
 
     @property
     def taught_views(self) -> int:
-        """How many of the two views have a cross-entropy, and a KL of their own. Under SimCut only the first has."""
+        """The number of views that have a cross-entropy and a KL of their own: 2, or 1 under SimCut."""
         return 1 if self.divergence == "simcut" else 2
 
     def target_shares(self, types: int) -> tuple[float, float]:
-        """The smoothed target gives each type `spread`, and the right one `on_target` more: (on_target, spread)."""
+        """Return (on_target, spread): the smoothed target gives each type `spread`, and the right one both."""
         spread = self.smoothing / (types - 1)
         return 1 - self.smoothing - spread, spread
 
     def of_tokens(self, span: slice) -> "Objective":
+        """Return the objective for a slice of the tokens."""
         return self._replace(alpha=self.alpha[span]) if isinstance(self.alpha, Tensor) else self
-
-    def check(self) -> None:
-        check_choice("ccl_divergence", self.divergence, CHOICES["ccl_divergence"])
 
 
 class TokenLosses(NamedTuple):
-    """`total` is Eq. 6 and carries the gradient. The rest are unweighted, one value a token.
+    """A batch's losses by token. `total` is Eq. 6 and carries the gradient; the rest are unweighted.
 
     Example:
         >>> plain_loss(torch.zeros(2, 1, 4), torch.tensor([0]), torch.ones(1), Objective(alpha=5)).nll  # 2 log 4
@@ -57,7 +61,7 @@ class TokenLosses(NamedTuple):
 
 
 class SentenceLosses(NamedTuple):
-    """Unweighted sums over each sentence's target tokens.
+    """A batch's losses by sentence: unweighted sums over each one's target tokens.
 
     Example:
         >>> losses = SentenceLosses(cl=torch.tensor([3.0]), nll=torch.tensor([12.0]), tokens=torch.tensor([6]))
@@ -71,11 +75,11 @@ class SentenceLosses(NamedTuple):
 
 
 def plain_loss(logits: Tensor, target: Tensor, weights: Tensor, objective: Objective) -> TokenLosses:
-    """Eq. 6 from logits [views, tokens, types], with one target and one weight for each token.
+    """Compute Eq. 6 from logits [views, tokens, types], with one target and one weight for each token.
 
     One view gives what the same view twice would give.
     """
-    objective.check()
+    check_divergence(objective.divergence)
     log_probs = logits.to(working_dtype(logits)).log_softmax(-1)
     taught = log_probs[: objective.taught_views]
     repeats = objective.taught_views // len(taught)
@@ -98,7 +102,7 @@ def _cl_loss(log_probs: Tensor, divergence: str) -> Tensor:
 
 
 def excess_mass(log_p: Tensor, log_q: Tensor) -> Tensor:
-    """The sum of q - p, which is 0 but for the softmaxes' rounding.
+    """Return the sum of q - p, which is 0 but for the softmaxes' rounding.
 
     That rounding moves KL(p||q) by 1e-7, as much as a faint view does. Adding this takes it out again.
     """
@@ -107,12 +111,12 @@ def excess_mass(log_p: Tensor, log_q: Tensor) -> Tensor:
 
 
 def working_dtype(tensor: Tensor) -> torch.dtype:
-    """At least fp32: rounding logits to 16 bits would put a floor under the CL loss."""
+    """Return the tensor's dtype, widened to fp32: 16-bit logits would put a floor under the CL loss."""
     return torch.promote_types(tensor.dtype, torch.float32)
 
 
 def loss_positions(counted: Tensor) -> tuple[Tensor, Tensor]:
-    """The sentence and the position of each token to take the loss at, for `counted` [sentences, positions].
+    """Return the sentence and position of each token to take the loss at, for `counted` [sentences, positions].
 
     Off the CPU that is all of them: finding the counted ones would make the host wait for the device.
     """
@@ -124,13 +128,13 @@ def loss_positions(counted: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def only_counted(losses: TokenLosses, counts: Tensor) -> TokenLosses:
-    """Zero the values of the tokens that do not count. In `total` their weight of 0 has done so."""
+    """Zero the losses of the tokens that do not count. In `total` their weight of 0 has done so."""
     values = (None if value is None else value.where(counts, 0) for value in losses[1:])
     return TokenLosses(losses.total, *values)  # type: ignore[arg-type]
 
 
 def by_sentence(losses: TokenLosses, counted: Tensor, taught_views: int = 2) -> SentenceLosses:
-    """Sum token losses into sentences. They are those of the `counted` positions, or of all and `only_counted`."""
+    """Sum token losses into sentences. `losses` cover the `counted` positions, or all with the others zeroed."""
 
     def summed(values: Tensor) -> Tensor:
         if len(values) == counted.numel():
@@ -138,3 +142,8 @@ def by_sentence(losses: TokenLosses, counted: Tensor, taught_views: int = 2) -> 
         return values.new_zeros(counted.shape).masked_scatter_(counted, values).sum(1)
 
     return SentenceLosses(summed(losses.cl), summed(losses.nll) / taught_views, counted.sum(1))
+
+
+def reduce_tokens(sums: Tensor, tokens: Tensor, reduction: str) -> Tensor:
+    """Return each sentence's loss as the "sum" or the "mean" over its tokens. One choice serves Eq. 3 and Eq. 4."""
+    return sums if reduction == "sum" else sums / tokens

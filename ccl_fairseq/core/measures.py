@@ -1,17 +1,36 @@
-"""Measures of difficulty: what makes a sentence hard. Higher is harder, and no score is below 0."""
+"""Difficulty (Eq. 3): the measures that score a sentence, the table of those scores, and their scaling to [0, 1].
+
+A higher score is harder, and no score is below 0.
+"""
+
+import math
+from collections.abc import Iterable
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from ..errors import CCLError
-from .difficulty import reduce_tokens
-from .host import Corpus
-from .loss import SentenceLosses
+from .loss import SentenceLosses, reduce_tokens
 from .registry import Registry
+
+_NOT_SEEN = -1.0
+
+
+class TrainingSet:
+    """The part of a `Host` that the fixed measures of difficulty read."""
+
+    def sentence_pairs(self) -> Iterable[tuple[Tensor, Tensor]]:
+        """Yield each source and its target, in the order of their ids."""
+        raise CCLError("This --ccl-difficulty reads the sentences; give the engine a host with sentence_pairs.")
+
+    def fixed_difficulty(self) -> Tensor:
+        """Return a score for each sentence, when the settings ask for length, objects, frames or a file."""
+        raise CCLError("This --ccl-difficulty is measured by the host; give the engine one with fixed_difficulty.")
 
 
 class Measure:
-    """A score from a sentence's losses, taken anew each time that the model trains on it.
+    """A measure of difficulty that scores a sentence by its losses, each time that the model trains on it.
 
     Attributes:
         reduction: --ccl-reduction, for a measure that can be a sum or a mean over tokens.
@@ -27,18 +46,21 @@ class Measure:
         self.reduction = reduction
 
     def score(self, losses: SentenceLosses) -> Tensor:
-        """One for each sentence of the batch. NaN leaves a sentence the score that it had."""
+        """Return a score for each sentence of the batch. NaN leaves a sentence the score that it had."""
         raise NotImplementedError(f"{type(self).__name__} needs a method score(self, losses).")
 
     def of_batch(self, losses: SentenceLosses) -> Tensor:
+        """Return `score`, after checking a user's own. The built-in ones are trusted, so a GPU is not waited for."""
         scores = self.score(losses)
+        if type(self) in (CLMeasure, NLLMeasure):
+            return scores
         if not isinstance(scores, Tensor) or scores.shape != losses.cl.shape or (scores < 0).any():
             raise CCLError(f"{type(self).__name__}.score must give each sentence a score of at least 0, as a tensor.")
         return scores
 
 
 class FixedMeasure:
-    """A score from the sentence alone, taken once before training.
+    """A measure of difficulty that scores a sentence by its tokens, once before training.
 
     Example:
         >>> @register_measure("expansion")
@@ -48,10 +70,11 @@ class FixedMeasure:
     """
 
     def score(self, source: Tensor, target: Tensor) -> float:
-        """From one pair's token ids, with no padding. The source of speech is its frames or samples."""
+        """Return one pair's score from its token ids, without padding. A speech source is frames or samples."""
         raise NotImplementedError(f"{type(self).__name__} needs a method score(self, source, target).")
 
-    def of_corpus(self, corpus: Corpus) -> Tensor:
+    def of_corpus(self, corpus: TrainingSet) -> Tensor:
+        """Return the score of every training sentence."""
         scores = torch.tensor([float(self.score(source, target)) for source, target in corpus.sentence_pairs()])
         if len(wrong := (~(scores.isfinite() & (scores >= 0))).nonzero()):
             raise CCLError(
@@ -65,21 +88,16 @@ MEASURES: Registry[Measure | FixedMeasure] = Registry("--ccl-difficulty", Measur
 register_measure = MEASURES.register
 
 
-class _Loss(Measure):
-    def of_batch(self, losses: SentenceLosses) -> Tensor:
-        return self.score(losses)  # unchecked, so that a GPU is not waited for
-
-
 @register_measure("cl")
-class CLMeasure(_Loss):
-    """The paper's: how far the two views' predictions disagree."""
+class CLMeasure(Measure):
+    """The paper's measure: how far the two views' predictions disagree."""
 
     def score(self, losses: SentenceLosses) -> Tensor:
         return reduce_tokens(losses.cl, losses.tokens, self.reduction)
 
 
 @register_measure("nll")
-class NLLMeasure(_Loss):
+class NLLMeasure(Measure):
     """How unlikely the model finds the target."""
 
     def score(self, losses: SentenceLosses) -> Tensor:
@@ -91,12 +109,90 @@ class NLLMeasure(_Loss):
 @register_measure("objects")
 @register_measure("length")
 class HostMeasure(FixedMeasure):
-    """What only the host can count, or read from the user's file."""
+    """A measure that the host counts itself, or reads from the user's file."""
 
-    def of_corpus(self, corpus: Corpus) -> Tensor:
+    def of_corpus(self, corpus: TrainingSet) -> Tensor:
         return corpus.fixed_difficulty()
 
 
 def make_measure(name: str, reduction: str) -> Measure | FixedMeasure:
     kind = MEASURES.find(name)
     return kind(reduction) if issubclass(kind, Measure) else kind()
+
+
+class ScoreTable:
+    """The latest score of each training sentence; NaN where there is none yet.
+
+    Not an nn.Module, so that no cast to half precision reaches it.
+    """
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.scores = torch.full((size,), math.nan, device=device)
+        self._pending = torch.full((size,), _NOT_SEEN, device=device)
+
+    def record(self, ids: Tensor, scores: Tensor) -> None:
+        """Overwrite rows, so that a batch which the host replays counts once. Skip non-finite scores."""
+        scores = scores.float()
+        self._pending[ids] = scores.clamp(min=0).where(scores.isfinite(), self._pending[ids])
+
+    def merge(self, group: "dist.ProcessGroup | None" = None) -> None:
+        """Move the recorded scores into the table. With a group, every rank must call this, and all end up equal."""
+        if group is not None:
+            dist.all_reduce(self._pending, dist.ReduceOp.MAX, group)
+        self._apply_pending()
+
+    def _apply_pending(self) -> None:
+        self.scores = self.latest()
+        self._pending.fill_(_NOT_SEEN)
+
+    def latest(self) -> Tensor:
+        """Return the scores, with this rank's unmerged records. It needs no other rank."""
+        return self._pending.where(self._pending != _NOT_SEEN, self.scores)
+
+
+class AveragingTable(ScoreTable):
+    """A table that also adds up every score that a sentence has had, for its mean over the run (Figure 5)."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        super().__init__(size, device)
+        self._totals = torch.zeros(size, device=device)
+        self._counts = torch.zeros(size, dtype=torch.int32, device=device)
+
+    def latest_sums(self) -> dict[str, Tensor]:
+        """Return each sentence's total and count of scores, with this rank's unmerged records."""
+        return {
+            "totals": self._totals + self._pending.clamp(min=0),
+            "counts": self._counts + (self._pending != _NOT_SEEN),
+        }
+
+    def load_sums(self, sums: dict[str, Tensor]) -> None:
+        self._totals.copy_(sums["totals"])
+        self._counts.copy_(sums["counts"])
+
+    def _apply_pending(self) -> None:
+        self._totals += self._pending.clamp(min=0)
+        self._counts += self._pending != _NOT_SEEN
+        super()._apply_pending()
+
+
+class Sorter:
+    """Sorts scores with torch. `kernels.cpu.FastSorter` is faster on a large table."""
+
+    def ascending(self, values: Tensor) -> Tensor:
+        return values.sort().values
+
+    def order(self, values: Tensor) -> Tensor:
+        return values.argsort()
+
+
+def difficulty(scores: Tensor, normalize: str = "max", sorter: Sorter | None = None) -> Tensor:
+    """Turn scores into difficulties in [0, 1]: by Eq. 3 ("max"), or as the share of lower scores ("rank")."""
+    if normalize == "max":
+        return (scores - scores.min()).div_(scores.max().clamp(min=torch.finfo(scores.dtype).tiny))
+    sorter = sorter or Sorter()
+    # The scores are looked up in their sorted order: in the corpus's, every search would miss the cache.
+    order, ordered = sorter.order(scores), sorter.ascending(scores)
+    shares = torch.empty(len(scores), device=scores.device)
+    for rows, values in zip(order.split(2**20), ordered.split(2**20), strict=True):
+        shares[rows] = torch.searchsorted(ordered, values) / len(scores)
+    return shares

@@ -1,7 +1,4 @@
-"""What a run decides at its start and keeps on resume.
-
-MERGED: T_max of Eq. 4: a number, or the gap of a pilot run at 80% of its updates.
-"""
+"""The curriculum's plan: the settings with their defaults resolved, fixed at a run's start and kept on resume."""
 
 import logging
 import math
@@ -13,59 +10,13 @@ from ..errors import CCLError
 from ..files.numerals import as_number
 from .history import gap_of, read_history
 from .schedules import SCHEDULES
-from .settings import CCLSettings
+from .settings import CHOICES, CCLSettings, check_choice
 
 logger = logging.getLogger(__name__)
 
 
-def resolve_t_max(settings: CCLSettings) -> float:
-    if settings.ccl_t_max is None:
-        raise CCLError(
-            "--ccl-schedule gap needs --ccl-t-max: train once with --ccl-schedule off and give that run's "
-            "save folder, or use --ccl-schedule linear, which needs no pilot run."
-        )
-    number = as_number(settings.ccl_t_max)
-    if number is None:
-        return _pilot_gap(Path(settings.ccl_t_max), settings)
-    if not 0 < number < math.inf:
-        raise CCLError(f"--ccl-t-max must be a positive number or the folder of a pilot run, not {number}.")
-    return number
-
-
-def _pilot_gap(pilot: Path, settings: CCLSettings) -> float:
-    if not pilot.exists():
-        raise CCLError(f"--ccl-t-max {pilot} is neither a number nor a folder or file that exists.")
-    if pilot.suffix == ".pt":
-        raise CCLError(f"--ccl-t-max takes the pilot's save folder and not a checkpoint; give {pilot.parent}.")
-    rows = read_history(pilot)
-    last = rows[-1]
-    if any(row["competence"] is not None for row in rows):
-        raise CCLError(f"--ccl-t-max needs a run with --ccl-schedule off, and {pilot} had a curriculum.")
-    for name, ours in (("reduction", settings.ccl_reduction), ("divergence", settings.ccl_divergence)):
-        theirs = last.get("settings", {}).get(name, ours)
-        if theirs != ours:
-            raise CCLError(
-                f"The pilot {pilot} ran with --ccl-{name} {theirs} and this run has {ours}, "
-                f"so their gaps are in different units; pass --ccl-{name} {theirs}."
-            )
-    row = next(row for row in rows if 5 * row["num_updates"] >= 4 * last["num_updates"])
-    if (gap := gap_of(row)) is None:
-        raise CCLError(f"The pilot {pilot} measured no gap; rerun it with validation data, not --disable-validation.")
-    if not 0 < gap < math.inf:
-        raise CCLError(
-            f"The gap of the pilot {pilot} at update {row['num_updates']} is {gap:.4g}, which is not positive and "
-            "cannot be T_max; train the pilot for longer, or drop --ccl-t-max and use --ccl-schedule linear."
-        )
-    if not last.get("finished"):
-        logger.warning(
-            "The pilot %s has not finished: T_max is read at 80%% of its %d updates so far.", pilot, last["num_updates"]
-        )
-    logger.info("T_max is %.6g, the gap of %s at update %d of %d.", gap, pilot, row["num_updates"], last["num_updates"])
-    return gap
-
-
 class RunLength(NamedTuple):
-    """In updates. A limit that the user has not set is None.
+    """The length of an epoch and the run's limits, in updates. A limit that the user has not set is None.
 
     Example:
         >>> RunLength(one_epoch=100, by_max_update=5_000, by_max_epoch=3_000).total
@@ -97,11 +48,15 @@ class Plan:
     ends_in_first_epoch: bool = False
     shuffle_weights: bool = False
 
+    def __post_init__(self) -> None:
+        for name in ("reduction", "normalize"):
+            check_choice(f"ccl_{name}", getattr(self, name), CHOICES[f"ccl_{name}"])
+
     def has_ended(self, num_updates: int) -> bool:
         return self.duration is not None and num_updates >= self.duration
 
     def is_due(self, num_updates: int) -> bool:
-        """Whether the curriculum updates now, apart from its update at each epoch's end."""
+        """Return whether the curriculum updates now, apart from its update at each epoch's end."""
         if self.interval is not None:
             return num_updates % self.interval == 0
         if self.ends_in_first_epoch and self.duration is not None:
@@ -117,7 +72,7 @@ class Plan:
             "interval": settings.ccl_interval,
             "normalize": settings.ccl_normalize,
             "shuffle_weights": settings.ccl_shuffle_weights,
-            **_units(settings),
+            **_score_settings(settings),
         }
         for name, value in given.items():
             if value is not None and value != getattr(self, name):
@@ -128,9 +83,9 @@ class Plan:
 
 
 def make_plan(settings: CCLSettings, length: RunLength, pretrained: bool) -> Plan:
-    schedule = _schedule(settings)
+    schedule = _choose_schedule(settings)
     t_max = resolve_t_max(settings) if schedule == "gap" else None
-    duration = _duration(settings, schedule, length)
+    duration = _choose_duration(settings, schedule, length)
     brief = duration is not None and duration <= length.one_epoch
     if brief and settings.ccl_prescore == "no":
         raise CCLError(
@@ -147,12 +102,12 @@ def make_plan(settings: CCLSettings, length: RunLength, pretrained: bool) -> Pla
         prescore=automatic or settings.ccl_prescore == "yes",
         ends_in_first_epoch=brief,
         shuffle_weights=settings.ccl_shuffle_weights,
-        **_units(settings),
+        **_score_settings(settings),
     )
 
 
-def warn_of_idle_stages(plan: Plan, settings: CCLSettings, length: RunLength) -> None:
-    """Warnings and no refusals, since a run may be resumed past its present limit."""
+def warn_of_idle_settings(plan: Plan, settings: CCLSettings, length: RunLength) -> None:
+    """Warn of settings that cannot take effect in this run. They are not refused, since it may be resumed."""
     if settings.ccl_alpha == 0:
         logger.warning("--ccl-alpha is 0: nothing makes the two views agree.")
     total = length.total
@@ -173,23 +128,19 @@ def warn_of_idle_stages(plan: Plan, settings: CCLSettings, length: RunLength) ->
         logger.warning("This run ends with its first epoch, where all weights are 1; --ccl-prescore yes changes that.")
 
 
-def _units(settings: CCLSettings) -> dict[str, str]:
-    return {
-        "difficulty": settings.measure,
-        "reduction": settings.ccl_reduction,
-        "divergence": settings.ccl_divergence,
-    }
+def _score_settings(settings: CCLSettings) -> dict[str, str]:
+    return {"difficulty": settings.measure, "reduction": settings.ccl_reduction, "divergence": settings.ccl_divergence}
 
 
-def _schedule(settings: CCLSettings) -> str:
+def _choose_schedule(settings: CCLSettings) -> str:
     if settings.ccl_schedule is not None:
         schedule, reason = settings.ccl_schedule, "as --ccl-schedule says"
     elif settings.ccl_t_max is not None:
-        schedule, reason = "gap", "the paper's, because --ccl-t-max is given"
+        schedule, reason = "gap", "the paper's curriculum, because --ccl-t-max is given"
     elif not settings.weighs_sentences:
         schedule, reason = "off", "so every sentence has the weight 1"
     else:
-        schedule, reason = "linear", "because no --ccl-t-max is given; the paper's gap schedule needs one"
+        schedule, reason = "linear", "because no --ccl-t-max is given; the paper's curriculum needs one"
     logger.info("The schedule is %s, %s.", schedule, reason)
     return schedule
 
@@ -198,7 +149,7 @@ def _default_duration(updates: int) -> int:
     return max(1, 4 * updates // 5)
 
 
-def _duration(settings: CCLSettings, schedule: str, length: RunLength) -> int | None:
+def _choose_duration(settings: CCLSettings, schedule: str, length: RunLength) -> int | None:
     if schedule == "off":
         return None
     duration = settings.ccl_duration or (_default_duration(length.total) if length.total else None)
@@ -209,3 +160,50 @@ def _duration(settings: CCLSettings, schedule: str, length: RunLength) -> int | 
     else:
         raise CCLError(f"--ccl-schedule {schedule} needs a length: set --max-update, --max-epoch or --ccl-duration.")
     return duration
+
+
+def resolve_t_max(settings: CCLSettings) -> float:
+    """Return T_max of Eq. 4: the number in --ccl-t-max, or the gap of that pilot run at 80% of its updates."""
+    if settings.ccl_t_max is None:
+        raise CCLError(
+            "--ccl-schedule gap needs --ccl-t-max: train once with --ccl-schedule off and give that run's "
+            "save folder, or use --ccl-schedule linear, which needs no pilot run."
+        )
+    number = as_number(settings.ccl_t_max)
+    if number is None:
+        return _read_pilot_gap(Path(settings.ccl_t_max), settings)
+    if not 0 < number < math.inf:
+        raise CCLError(f"--ccl-t-max must be a positive number or the folder of a pilot run, not {number}.")
+    return number
+
+
+def _read_pilot_gap(pilot: Path, settings: CCLSettings) -> float:
+    if not pilot.exists():
+        raise CCLError(f"--ccl-t-max {pilot} is neither a number nor a folder or file that exists.")
+    if pilot.suffix == ".pt":
+        raise CCLError(f"--ccl-t-max takes the pilot's save folder and not a checkpoint; give {pilot.parent}.")
+    rows = read_history(pilot)
+    last = rows[-1]
+    if any(row["competence"] is not None for row in rows):
+        raise CCLError(f"--ccl-t-max needs a run with --ccl-schedule off, and {pilot} had a curriculum.")
+    for name, ours in (("reduction", settings.ccl_reduction), ("divergence", settings.ccl_divergence)):
+        theirs = last.get("settings", {}).get(name, ours)
+        if theirs != ours:
+            raise CCLError(
+                f"The pilot {pilot} ran with --ccl-{name} {theirs} and this run has {ours}, "
+                f"so their gaps are in different units; pass --ccl-{name} {theirs}."
+            )
+    row = next(row for row in rows if 5 * row["num_updates"] >= 4 * last["num_updates"])
+    if (gap := gap_of(row)) is None:
+        raise CCLError(f"The pilot {pilot} measured no gap; rerun it with validation data, not --disable-validation.")
+    if not 0 < gap < math.inf:
+        raise CCLError(
+            f"The gap of the pilot {pilot} at update {row['num_updates']} is {gap:.4g}, which is not positive and "
+            "cannot be T_max; train the pilot for longer, or drop --ccl-t-max and use --ccl-schedule linear."
+        )
+    if not last.get("finished"):
+        logger.warning(
+            "The pilot %s has not finished: T_max is read at 80%% of its %d updates so far.", pilot, last["num_updates"]
+        )
+    logger.info("T_max is %.6g, the gap of %s at update %d of %d.", gap, pilot, row["num_updates"], last["num_updates"])
+    return gap

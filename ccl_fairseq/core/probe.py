@@ -1,4 +1,4 @@
-"""Measuring CL losses without training, and without leaving a trace."""
+"""The probe: measuring CL losses without training, and without changing the model or the random stream."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -9,15 +9,14 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from .difficulty import reduce_tokens
-from .loss import SentenceLosses
+from .loss import SentenceLosses, reduce_tokens
 
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def probing(model: nn.Module, seed: int, *, dropout: bool = True) -> Iterator[None]:
-    """No gradients, a fixed seed and dropout on; the modes and the random stream are put back after."""
+    """Run the model without gradients, with a fixed seed and dropout on. Its modes and the seed are restored after."""
     modes = {module: module.training for module in model.modules()}
     gpus = list({parameter.device.index for parameter in model.parameters() if parameter.is_cuda})
     # Autocast would cache weights cast without gradients, and the training step around us would reuse them.
@@ -37,12 +36,12 @@ def probing(model: nn.Module, seed: int, *, dropout: bool = True) -> Iterator[No
 
 
 def batch_seed(seed: int, ids: Tensor) -> int:
-    """Seeded by the batch, a result is the same every time and on any number of ranks."""
+    """Return a seed that depends on the batch alone, so that a probe is the same on any number of ranks."""
     return (seed * 1_000_003 + int(ids.min())) % 2**32
 
 
 def sum_and_count(losses: SentenceLosses, reduction: str) -> Tensor:
-    """The two terms of a mean over the sentences whose score is finite."""
+    """Return the sum and the number of the sentences' finite CL losses."""
     scores = reduce_tokens(losses.cl, losses.tokens, reduction).double()
     finite = scores.isfinite()
     return torch.stack([scores[finite].sum(), finite.sum()])
@@ -51,7 +50,7 @@ def sum_and_count(losses: SentenceLosses, reduction: str) -> Tensor:
 def mean_cl(
     batches: Iterable[SentenceLosses], reduction: str, device: torch.device, group: "dist.ProcessGroup | None"
 ) -> float | None:
-    """Over the batches of all the group's ranks."""
+    """Return the mean CL loss of a sentence over the batches of all ranks, or None if none is finite."""
     terms = torch.zeros(2, dtype=torch.float64, device=device)
     for losses in batches:
         terms += sum_and_count(losses, reduction)

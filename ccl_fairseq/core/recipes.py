@@ -1,4 +1,4 @@
-"""Recipes: stages that suit a run's budget. docs/results.md has the runs behind the numbers."""
+"""The staged curriculum: stages chosen to suit a run's length. docs/results.md has the runs behind the numbers."""
 
 import math
 from collections.abc import Callable
@@ -17,6 +17,8 @@ Parts = dict[str, str | float]
 
 
 class Budget(NamedTuple):
+    """What a recipe knows of a run."""
+
     epochs: float
     sentences: int
     pretrained: bool
@@ -25,45 +27,45 @@ class Budget(NamedTuple):
 
 
 def staged(budget: Budget) -> Parts:
-    """A noisy task in both directions first, and the plain task last, with two views if the run is long."""
+    """Return the staged curriculum's flags: noise in both directions first, and the plain task last."""
     if budget.pretrained:  # it knows its languages already, and memorises within a few epochs
         return {"cutoff": str(_CUTOFF), "average": _AVERAGE}
-    parts = _with_swaps(budget) if budget.can_swap and budget.sentences <= _MOST_TO_SWAP else _with_sampling(budget)
-    return parts | {"average": _AVERAGE}
+    swaps = budget.can_swap and budget.sentences <= _MOST_TO_SWAP
+    return (_parts_with_swaps if swaps else _parts_with_sampling)(budget) | {"average": _AVERAGE}
 
 
-def _with_swaps(budget: Budget) -> Parts:
-    """Swaps keep a model from memorising as a second view would, at less cost. The plain end restores its grammar."""
+def _parts_with_swaps(budget: Budget) -> Parts:
+    """Return stages that swap phrases, which stops memorising as a second view would, at less cost."""
     share = _strength(budget, *_EPOCHS_OF_SWAPPING)
-    long = 1 if budget.needs_two_views else round(_by_length(budget, *_EPOCHS_OF_TWO_VIEWS), 1)
+    long = 1 if budget.needs_two_views else round(_log_ramp(budget, *_EPOCHS_OF_TWO_VIEWS), 1)
     return {
         "swapped": f"{share * _SWAPPED:.2g}@{0.4 - 0.05 * long:.2g},0@{1 - 0.3 * long:.2g}",
-        "reversed": _both_directions(0.3 * share),
+        "reversed": _reversed_curve(0.3 * share),
         "views": f"1,2@{1 - 0.4 * long:.2g}" if long else "1",
     }
 
 
-def _with_sampling(budget: Budget) -> Parts:
+def _parts_with_sampling(budget: Budget) -> Parts:
     share = _strength(budget, *_EPOCHS_OF_SAMPLING)
     return {
-        "reversed": _both_directions(0.5 * share),
+        "reversed": _reversed_curve(0.5 * share),
         "subword_dropout": f"{share * _SUBWORD_DROPOUT:.2g},0@0.75",
         "cutoff": f"{share * _CUTOFF:.2g}",
     }
 
 
-def _both_directions(until: float) -> str:
+def _reversed_curve(until: float) -> str:
     return f"0.5@{until:.2g},0@{until:.2g}"
 
 
 def _strength(budget: Budget, few_epochs: float, many_epochs: float) -> float:
-    """From a tenth to 1."""
+    """Return the factor on the noise, from a tenth to 1: more in a long run, and less on a very large corpus."""
     by_size = math.sqrt(_LARGE_CORPUS / max(budget.sentences, _LARGE_CORPUS))
-    return max(_LEAST_STRENGTH, _by_length(budget, few_epochs, many_epochs) * by_size)
+    return max(_LEAST_STRENGTH, _log_ramp(budget, few_epochs, many_epochs) * by_size)
 
 
-def _by_length(budget: Budget, few_epochs: float, many_epochs: float) -> float:
-    """From 0 to 1."""
+def _log_ramp(budget: Budget, few_epochs: float, many_epochs: float) -> float:
+    """Return 0 up to `few_epochs` and 1 from `many_epochs`, rising with the logarithm of the epochs between."""
     return min(1, math.log(max(1, budget.epochs / few_epochs), many_epochs / few_epochs))
 
 

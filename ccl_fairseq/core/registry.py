@@ -1,4 +1,4 @@
-"""Classes that a flag chooses by name, and the user's file that adds to them."""
+"""The registries of views, schedules and measures, and loading a user's file that adds to them."""
 
 import functools
 import importlib.util
@@ -14,6 +14,8 @@ Kind = TypeVar("Kind")
 
 
 class Registry(Generic[Kind]):
+    """The classes that a flag chooses from by name."""
+
     def __init__(self, flag: str, *bases: type[Kind]) -> None:
         self._flag, self._bases = flag, bases
         self.classes: dict[str, type[Kind]] = {}

@@ -1,7 +1,4 @@
-"""Schedules: how competence grows, and what follows from it for each batch.
-
-MERGED: Competence (Eq. 4), and the weight that it gives a sentence (Eq. 5).
-"""
+"""Schedules: how competence grows (Eq. 4), and the weight that it gives a sentence (Eq. 5)."""
 
 import math
 from typing import ClassVar, NamedTuple
@@ -10,24 +7,6 @@ from torch import Tensor
 
 from .batch_plan import BatchPlan
 from .registry import Registry
-from .settings import check_choice
-
-
-def gap_competence(train_cl: float, valid_cl: float, t_max: float) -> float:
-    """Eq. 4. The floor is ours: without it the weights could turn negative."""
-    return min(1.0, max(0.0, (valid_cl - train_cl) / t_max))
-
-
-def timed_competence(schedule: str, num_updates: int, duration: int) -> float:
-    """The `linear` and `sqrt` schedules, after Platanios et al. (2019)."""
-    check_choice("ccl_schedule", schedule, ("linear", "sqrt"))
-    share = min(1.0, num_updates / duration)
-    return math.sqrt(share) if schedule == "sqrt" else share
-
-
-def weight(competence: float, difficulty: Tensor) -> Tensor:
-    """Eq. 5: exp(1 - |C - S|) - 1."""
-    return (competence - difficulty).abs_().neg_().add_(1).expm1_()  # in place, for a table of 100 million
 
 
 class Moment(NamedTuple):
@@ -38,7 +17,7 @@ class Moment(NamedTuple):
         duration: The update at which the curriculum ends.
         competence: The competence in force.
         train_cl: The training sentences' mean CL loss at the curriculum's latest update; None before the first.
-        valid_cl: The same of the validation set; None without one.
+        valid_cl: The validation set's mean CL loss then; None without one.
         t_max: The gap between the two at which the paper's competence is 1.
 
     Example:
@@ -55,12 +34,14 @@ class Moment(NamedTuple):
 
     @property
     def progress(self) -> float:
-        """From 0 at the start to 1 at the curriculum's end, and 1 after it."""
-        return timed_competence("linear", self.num_updates, self.duration) if self.duration else 0.0
+        """The share of the curriculum that has passed: from 0 at the start to 1 at its end, and 1 after it."""
+        return min(1.0, self.num_updates / self.duration) if self.duration else 0.0
 
 
 class Schedule:
-    """Override any of the three methods. Keep no state of your own, and a resumed run equals an unbroken one.
+    """A rule for the competence, the weights and each batch's plan.
+
+    Override any of the three methods. Keep no state of your own, and a resumed run equals an unbroken one.
 
     Attributes:
         normalize: The default of --ccl-normalize: "rank" or "max".
@@ -77,12 +58,12 @@ class Schedule:
     needs_validation: ClassVar[bool] = False
 
     def competence(self, now: Moment) -> float | None:
-        """A number in [0, 1], at each update of the curriculum. None keeps the one in force."""
+        """Return the competence in [0, 1], at each curriculum update. None keeps the one in force."""
         return now.progress
 
     def weights(self, competence: float, difficulty: Tensor) -> Tensor:
-        """A weight for each difficulty, at the same moments. By default Eq. 5, which peaks where the two are equal."""
-        return weight(competence, difficulty)
+        """Return a weight for each difficulty S, at each curriculum update. By default Eq. 5: exp(1 - |C - S|) - 1."""
+        return (competence - difficulty).abs_().neg_().add_(1).expm1_()  # in place, for a table of 100 million
 
     def adjust(self, plan: BatchPlan, now: Moment) -> None:
         """Change a batch's plan in place. It is called for every batch, after the curriculum's end too."""
@@ -94,32 +75,33 @@ register_schedule = SCHEDULES.register
 
 @register_schedule("gap")
 class GapSchedule(Schedule):
-    """The paper's: competence follows the gap between the CL losses of validation and training."""
+    """The paper's curriculum (Eq. 4): competence follows the gap between the CL losses of validation and training."""
 
     normalize, needs_validation = "max", True
 
     def competence(self, now: Moment) -> float | None:
         if now.t_max is None or now.train_cl is None or now.valid_cl is None:
             return None  # a side of the gap had no finite score
-        return gap_competence(now.train_cl, now.valid_cl, now.t_max)
+        # The paper has no floor, without which the weights could turn negative.
+        return min(1.0, max(0.0, (now.valid_cl - now.train_cl) / now.t_max))
 
 
 @register_schedule("linear")
 class LinearSchedule(Schedule):
-    """Competence is the share of the curriculum's updates that have been made."""
+    """The linear curriculum, after Platanios et al. (2019): competence is the share of the duration that has passed."""
 
 
 @register_schedule("sqrt")
 class SqrtSchedule(Schedule):
-    """Competence is the square root of that share, and so leaves the easy sentences sooner."""
+    """A curriculum whose competence is the square root of the linear one, and so leaves the easy sentences sooner."""
 
     def competence(self, now: Moment) -> float | None:
-        return timed_competence("sqrt", now.num_updates, now.duration) if now.duration else None
+        return math.sqrt(now.progress) if now.duration else None
 
 
 @register_schedule("off")
 class NoSchedule(Schedule):
-    """No competence, and so every weight is 1: plain consistency learning."""
+    """Plain consistency learning: there is no competence, and every weight is 1."""
 
     normalize = "max"
 

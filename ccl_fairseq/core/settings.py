@@ -1,7 +1,4 @@
-"""The ccl_* settings, declared once for every host.
-
-MERGED: The paper's alphas for images and LLMs, in our units.
-"""
+"""The ccl_* settings: their defaults, help texts and checks, declared once for every host."""
 
 import logging
 import math
@@ -18,13 +15,10 @@ from .registry import load_plugin
 # fairseq builds its flags from these annotations and cannot read `X | None` or postponed ones.
 # ruff: noqa: UP045
 
+logger = logging.getLogger(__name__)
 
-# Schedules and measures of difficulty may be a plugin's, too.
 CHOICES = {
-    "ccl_divergence": ("kl", "js", "simcut"),
     "ccl_kernel": ("auto", "torch", "triton"),
-    "ccl_schedule": ("gap", "linear", "sqrt", "off"),
-    "ccl_difficulty": ("cl", "nll", "length", "objects", "frames"),
     "ccl_reduction": ("sum", "mean"),
     "ccl_normalize": ("max", "rank"),
     "ccl_prescore": ("auto", "yes", "no"),
@@ -41,7 +35,7 @@ CURVES = {
     "subword_dropout": 1,
     "cutoff": 1,
 }
-MINIMUMS = {"ccl_alpha": 0, "ccl_alpha_warmup": 0, "ccl_duration": 1, "ccl_interval": 1}
+_MINIMUMS = {"ccl_alpha": 0, "ccl_alpha_warmup": 0, "ccl_duration": 1, "ccl_interval": 1}
 
 # YAML reads a bare off, no or yes as a boolean, which Hydra then spells as a string.
 _YAML_WORDS: dict[tuple[str, Any], Any] = {
@@ -52,6 +46,7 @@ _YAML_WORDS: dict[tuple[str, Any], Any] = {
 
 
 def flag(name: str) -> str:
+    """Return a setting's flag: ccl_t_max gives --ccl-t-max."""
     return "--" + name.replace("_", "-")
 
 
@@ -60,13 +55,13 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
         raise CCLError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
 
 
-def setting(default: Any, description: str, *, kw_only: bool = False) -> Any:
-    """A field that is added to a released class is `kw_only`, so that the others keep their positions."""
-    return field(default=default, metadata={"help": description}, kw_only=kw_only)
+def setting(default: Any, description: str) -> Any:
+    """Declare a dataclass field with the help text of its flag."""
+    return field(default=default, metadata={"help": description})
 
 
 def from_mapping(kind: Any, values: Mapping[str, Any]) -> Any:
-    """A dataclass of settings, from parsed flags or a manifest. Other keys are passed over."""
+    """Build the dataclass `kind` from parsed flags or a stored record, ignoring keys that it lacks."""
     return kind(**{option.name: values[option.name] for option in fields(kind) if option.name in values})
 
 
@@ -93,13 +88,13 @@ class CCLSettings:
     ccl_kernel: str = setting("auto", "for the fused loss: auto (C on a CPU, torch on a GPU), torch or triton")
     ccl_schedule: Optional[str] = setting(
         None,
-        "how competence rises: linear or sqrt with the updates, gap as in the paper, off for no curriculum, "
+        "how competence rises: gap (the paper's curriculum), linear (the linear curriculum), sqrt, off (no weights) "
         "or your own (default: gap with --ccl-t-max, off with --ccl-recipe or one view, else linear)",
     )
     ccl_t_max: Optional[str] = setting(
         None,
-        "the gap between validation and training CL loss that counts as full competence: a number, "
-        "or the folder or history of a run with --ccl-schedule off",
+        "for the paper's curriculum, the gap between validation and training CL loss that counts as full competence: "
+        "a number, or the folder or history of a run with --ccl-schedule off",
     )
     ccl_duration: Optional[int] = setting(
         None, "updates after which all weights are 1 (default: four fifths of the run)"
@@ -124,51 +119,47 @@ class CCLSettings:
         "or a curriculum that ends in the first epoch)",
     )
     ccl_strength: Optional[float] = setting(
-        None, "how much the view changes, such as a share of the tokens (default: the view's own)", kw_only=True
+        None, "how much the view changes, such as a share of the tokens (default: the view's own)"
     )
     ccl_plugin: Optional[str] = setting(
-        None, "a Python file that registers your own views, schedules or measures of difficulty", kw_only=True
+        None, "a Python file that registers your own views, schedules or measures of difficulty"
     )
     ccl_recipe: Optional[str] = setting(
-        None,
-        "staged: choose the stages below to suit the run's length; a flag of yours overrides its part",
-        kw_only=True,
+        None, "staged: the staged curriculum, which sets the flags below for the run's length, unless you do"
     )
     ccl_swapped: Optional[str] = setting(
-        None, "a curve: the share of the aligned phrases that give way to others, on both sides at once", kw_only=True
+        None, "a curve: the share of the aligned phrases that give way to others, on both sides at once"
     )
     ccl_reversed: Optional[str] = setting(
-        None, "a curve: the share of the pairs that are trained from target to source", kw_only=True
+        None, "a curve: the share of the pairs that are trained from target to source"
     )
     ccl_subword_dropout: Optional[str] = setting(
-        None, "a curve: the rate of BPE-dropout, which splits the words of both sides afresh each time", kw_only=True
+        None, "a curve: the rate of BPE-dropout, which splits the words of both sides afresh each time"
     )
     ccl_cutoff: Optional[str] = setting(
-        None, "a curve: the share of the token embeddings that are zeroed, in every view", kw_only=True
+        None, "a curve: the share of the token embeddings that are zeroed, in every view"
     )
     ccl_views: Optional[str] = setting(
-        None, "a curve of steps: 2 views, or 1 at half the cost and with no CL loss (default: 2)", kw_only=True
+        None, "a curve of steps: 2 views, or 1 at half the cost and with no CL loss (default: 2)"
     )
-    ccl_alpha_scale: Optional[str] = setting(None, "a curve: a factor on alpha", kw_only=True)
-    ccl_noise_scale: Optional[str] = setting(None, "a curve: a factor on the view's strength", kw_only=True)
-    ccl_dropout_scale: Optional[str] = setting(None, "a curve: a factor on the model's dropout", kw_only=True)
+    ccl_alpha_scale: Optional[str] = setting(None, "a curve: a factor on alpha")
+    ccl_noise_scale: Optional[str] = setting(None, "a curve: a factor on the view's strength")
+    ccl_dropout_scale: Optional[str] = setting(None, "a curve: a factor on the model's dropout")
     ccl_average: Optional[float] = setting(
-        None,
-        "validate and save a running average of the weights, which reaches back about this share of the updates",
-        kw_only=True,
+        None, "validate and save a running average of the weights, which reaches back about this share of the updates"
     )
     ccl_drop_implausible: bool = setting(
-        False, "for a noisy corpus: leave out the pairs whose two sides do not predict each other's words", kw_only=True
+        False, "for a noisy corpus: leave out the pairs whose two sides do not predict each other's words"
     )
 
     def curve(self, name: str) -> Curve | None:
-        """Of a name in CURVES, or None if it is not given."""
+        """Return the setting ccl_NAME as a curve, or None if it is not given."""
         text = getattr(self, f"ccl_{name}")
         return None if text is None else Curve.parse(text, flag(f"ccl_{name}"))
 
     @property
     def weighs_sentences(self) -> bool:
-        """A recipe does so only on request, and one view has no CL loss to weigh by."""
+        """Whether sentences are weighted by difficulty. By default they are, but not under a recipe or one view."""
         if self.ccl_schedule is not None or self.ccl_t_max is not None:
             return self.ccl_schedule != "off"
         return self.ccl_recipe is None and not self.has_one_view
@@ -187,10 +178,10 @@ class CCLSettings:
         return "file" if self.ccl_difficulty_file else self.ccl_difficulty
 
     def check(self) -> None:
-        """Refuse values that mean nothing, and flags that contradict each other."""
+        """Load any plugin file, and refuse invalid values and flags that contradict each other."""
         self._check_names()
         self._check_stages()
-        for name, minimum in MINIMUMS.items():
+        for name, minimum in _MINIMUMS.items():
             value = getattr(self, name)
             if value is not None and not minimum <= value < math.inf:
                 raise CCLError(f"{flag(name)} must be a number of at least {minimum}, not {value}.")
@@ -226,33 +217,29 @@ class CCLSettings:
             raise CCLError(f"--ccl-average is a share of the updates, such as 0.05, not {self.ccl_average}.")
 
     def _check_names(self) -> None:
-        from .measures import MEASURES  # these import torch, which `ccl --help` does without
+        from .loss import check_divergence  # these import torch, which `ccl --help` does without
+        from .measures import MEASURES
         from .schedules import SCHEDULES
 
         if self.ccl_plugin is not None:
             load_plugin(self.ccl_plugin)
+        check_divergence(self.ccl_divergence)
         MEASURES.find(self.ccl_difficulty)
         if self.ccl_schedule is not None:
             SCHEDULES.find(self.ccl_schedule)
         for name, choices in CHOICES.items():
-            if name not in ("ccl_schedule", "ccl_difficulty") and (value := getattr(self, name)) is not None:
+            if (value := getattr(self, name)) is not None:
                 check_choice(name, value, choices)
 
 
 def read_settings(config: Any) -> CCLSettings:
-    """Copy the ccl_* values out of a host's configuration. One made for an earlier release lacks the later ones."""
-    values = {
-        option.name: getattr(config, option.name, option.default) if option.kw_only else getattr(config, option.name)
-        for option in fields(CCLSettings)
-    }
+    """Copy the ccl_* values out of a host's configuration. Those that an old checkpoint lacks get their defaults."""
+    values = {option.name: getattr(config, option.name, option.default) for option in fields(CCLSettings)}
     return CCLSettings(**{name: _YAML_WORDS.get((name, value), value) for name, value in values.items()})
 
 
-logger = logging.getLogger(__name__)
-
-
 def infer_alpha(paper_alpha: float, paper_batch: int, tokens: float) -> float:
-    """The paper's alpha seems to weigh a batch's summed KL against a token's mean cross-entropy."""
+    """Convert the paper's alpha for images or LLMs, which seems to weigh a batch's summed KL, to R-Drop's units."""
     alpha = paper_alpha * paper_batch * tokens
     logger.info(
         "Alpha is %.4g. That is an inference: the paper's %g x its batch of %d x %.1f target tokens a sentence. "

@@ -1,25 +1,23 @@
 """Stages: how alpha, the number of views and each kind of noise change in the course of a run."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import CCLError
 from .batch_plan import HOST_NOISES, BatchPlan
 from .curves import Curve
-from .plan import RunLength
+from .host import Setup
 from .recipes import RECIPES, Budget
 from .settings import CURVES, CCLSettings, flag
 
 logger = logging.getLogger(__name__)
 
-Obstacles = Callable[[str], str | None]
-
 
 @dataclass(frozen=True)
 class Stages:
-    """Fixed at a run's start and kept on resume. A curve's name is its flag's, without --ccl-."""
+    """A run's curves and other staged settings, fixed at its start. A curve's name is its flag's, without --ccl-."""
 
     updates: int | None = None  # the run's length, which a curve's shares are of
     curves: Mapping[str, Curve] = field(default_factory=dict)
@@ -32,7 +30,7 @@ class Stages:
 
     @property
     def has_two_views(self) -> bool:
-        """At any time."""
+        """Whether any part of the run has two views."""
         return "views" not in self.curves or 2 in self.curves["views"].values
 
     def values_at(self, num_updates: int) -> dict[str, float]:
@@ -42,6 +40,7 @@ class Stages:
         }
 
     def adjust(self, plan: BatchPlan) -> None:
+        """Set a batch's alpha, views and noises to the curves' values at its update."""
         values = self.values_at(plan.num_updates)
         plan.alpha = plan.alpha * values.pop("alpha_scale", 1)
         plan.noise, plan.views = values.pop("noise_scale", plan.noise), int(values.pop("views", plan.views))
@@ -60,7 +59,7 @@ class Stages:
         """Refuse flags that would have made other stages. Under a recipe, a flag that is left out is the recipe's."""
         saved = {"recipe": self.recipe, **self.curves, "average": self.average}
         saved["drop_implausible"] = self.drop_implausible
-        for name, value in {"recipe": settings.ccl_recipe, **_given(settings)}.items():
+        for name, value in {"recipe": settings.ccl_recipe, **_given_parts(settings)}.items():
             if (value or None) != (saved.get(name) or None) and (
                 name in ("recipe", "drop_implausible") or value is not None or not self.recipe
             ):
@@ -70,22 +69,20 @@ class Stages:
                 )
 
 
-def make_stages(
-    settings: CCLSettings, length: RunLength, sentences: int, pretrained: bool, obstacle_to: Obstacles
-) -> Stages:
-    """`obstacle_to` says why the host cannot do a part. A recipe does without such a part, and a flag is refused."""
-    parts = {name: value for name, value in _given(settings).items() if value is not None}
+def make_stages(settings: CCLSettings, setup: Setup) -> Stages:
+    """Build the stages from the flags and any recipe. A part that the host cannot do is refused, if a flag asks."""
+    length, parts = setup.length, {name: value for name, value in _given_parts(settings).items() if value is not None}
     for name, value in parts.items():
-        if obstacle := _obstacle(name, value, obstacle_to):
+        if obstacle := _obstacle(name, value, setup):
             raise CCLError(f"{flag('ccl_' + name)} cannot be used here: {obstacle}; drop that flag.")
     changes = any(len(value.values) > 1 for value in parts.values() if isinstance(value, Curve))
     if length.total is None and (changes or settings.ccl_recipe):
         raise CCLError("The stages are shares of the run, so they need its length; set --max-update or --max-epoch.")
     if settings.ccl_recipe is not None:
         assert length.total is not None
-        epochs = length.total / max(1, length.one_epoch)
-        budget = Budget(epochs, sentences, pretrained, not obstacle_to("swapped"), settings.weighs_sentences)
-        parts = _from_recipe(settings.ccl_recipe, budget, obstacle_to, parts)
+        epochs, can_swap = length.total / max(1, length.one_epoch), not setup.obstacle_to("swapped")
+        budget = Budget(epochs, setup.sentences, setup.pretrained, can_swap, settings.weighs_sentences)
+        parts = _fill_from_recipe(settings.ccl_recipe, budget, setup, parts)
     curves = {name: value for name, value in parts.items() if name in CURVES}
     others = {name: value for name, value in parts.items() if name not in CURVES}
     stages = Stages(length.total, curves, recipe=settings.ccl_recipe, **others)
@@ -95,23 +92,23 @@ def make_stages(
     return stages
 
 
-def _given(settings: CCLSettings) -> dict[str, Any]:
-    """None where the flag is left out."""
+def _given_parts(settings: CCLSettings) -> dict[str, Any]:
+    """Return each part of the stages as the user's flags set it, or None where the flag is left out."""
     others = {"average": settings.ccl_average, "drop_implausible": settings.ccl_drop_implausible or None}
     return {name: settings.curve(name) for name in CURVES} | others
 
 
-def _obstacle(name: str, value: Any, obstacle_to: Obstacles) -> str | None:
-    """Every host follows alpha, the views and the view's noise, and a part that is off asks nothing of it."""
+def _obstacle(name: str, value: Any, setup: Setup) -> str | None:
+    """Return why the host cannot do this part, or None. A part that is switched off needs nothing of the host."""
     if isinstance(value, Curve):
-        return obstacle_to(name) if name in HOST_NOISES and value.values != {HOST_NOISES[name]} else None
-    return obstacle_to(name) if value else None
+        return setup.obstacle_to(name) if name in HOST_NOISES and value.values != {HOST_NOISES[name]} else None
+    return setup.obstacle_to(name) if value else None
 
 
-def _from_recipe(name: str, budget: Budget, obstacle_to: Obstacles, given: dict[str, Any]) -> dict[str, Any]:
+def _fill_from_recipe(name: str, budget: Budget, setup: Setup, given: dict[str, Any]) -> dict[str, Any]:
     parts = {part: Curve.parse(value) if part in CURVES else value for part, value in RECIPES[name](budget).items()}
     for part in sorted(parts.keys() - given.keys()):
-        if obstacle := _obstacle(part, parts[part], obstacle_to):
+        if obstacle := _obstacle(part, parts[part], setup):
             logger.info("The recipe does without %s: %s.", flag("ccl_" + part), obstacle)
             del parts[part]
     return parts | given

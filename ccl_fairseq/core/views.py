@@ -10,11 +10,11 @@ from ..errors import CCLError
 from .batch_plan import BatchPlan
 from .registry import Registry
 
-ACTS_ON = ("tokens", "embeddings", "frames", "ciphertexts", None)
+_ACTS_ON = ("tokens", "embeddings", "frames", "ciphertexts", None)
 
 
-def draw_mask(allowed: Tensor, probability: float | Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Each allowed place of [examples, places] with that probability, and at least one in each example that has any."""
+def _draw_mask(allowed: Tensor, probability: float | Tensor, generator: torch.Generator | None = None) -> Tensor:
+    """Pick each allowed place of [examples, places] with that probability, and at least one in each example."""
     draws = torch.rand(allowed.shape, device=allowed.device, generator=generator).masked_fill(~allowed, 2)
     # The lowest draw is in the mask already unless nothing is, and then it is a uniform choice.
     return (draws < probability).scatter(1, draws.argmin(1, keepdim=True), True) & allowed
@@ -46,8 +46,8 @@ class Source:
     draw: tuple[int, ...] = ()
 
     def choose(self) -> Tensor:
-        """[sentences, places]: each changeable place with the chance `strength`, and at least one unless that is 0."""
-        return draw_mask(self.changeable & (self.strength > 0), self.strength)
+        """Return a mask of the changeable places, each with the chance `strength`, and at least one unless it is 0."""
+        return _draw_mask(self.changeable & (self.strength > 0), self.strength)
 
 
 class View:
@@ -74,7 +74,7 @@ class View:
 
     def __init__(self, strength: float | None = None) -> None:
         name = type(self).__name__
-        if self.acts_on not in ACTS_ON:
+        if self.acts_on not in _ACTS_ON:
             raise CCLError(f'{name}.acts_on must be "tokens", "embeddings" or "frames", not {self.acts_on!r}.')
         if strength is not None:
             if self.strength is None:
@@ -84,11 +84,11 @@ class View:
             self.strength = strength
 
     def change(self, source: Source) -> Tensor:
-        """New values in the shape of `source.values`, which must stay as they are."""
+        """Return the second view, in the shape of `source.values`, which must stay as they are."""
         raise NotImplementedError(f"{type(self).__name__} needs a method change(self, source).")
 
     def check_noise(self, plan: BatchPlan) -> None:
-        """Refuse a noise that would be ignored."""
+        """Refuse a plan that scales the noise of a view without a strength."""
         if self.strength is None and plan.scales_noise:
             raise CCLError(
                 f"The schedule scales the noise, and the view {type(self).__name__} has no strength to scale; "
@@ -96,12 +96,12 @@ class View:
             )
 
     def strengths(self, plan: BatchPlan) -> Tensor:
-        """For `Source.strength`."""
+        """Return the view's strength times the plan's noise, as [sentences, 1]."""
         strength = 1.0 if self.strength is None else self.strength
         return (torch.full((len(plan.ids),), strength, device=plan.ids.device) * plan.noise)[:, None]
 
     def changed(self, source: Source) -> Tensor:
-        """`change`, held to its contract."""
+        """Call `change`, and check that it kept the shape and left the source alone."""
         version = source.values._version
         values, name = self.change(source), type(self).__name__
         if source.values._version != version:
@@ -122,7 +122,7 @@ class SubstitutionView(View):
     strength, strength_is_a_share = 0.01, True
 
     def change(self, source: Source) -> Tensor:
-        """A sentence's draws do not depend on its batch, its padding or its rank."""
+        """Replace tokens by draws that do not depend on the sentence's batch, its padding or its rank."""
         assert source.ordinary is not None
         tokens, generator = source.values.to("cpu", copy=True), torch.Generator()
         rows = zip(tokens, source.changeable.cpu(), source.strength.cpu(), source.ids.tolist(), strict=True)
@@ -130,7 +130,7 @@ class SubstitutionView(View):
             places = allowed.nonzero()[:, 0]
             if len(places) and strength > 0:
                 generator.manual_seed(hash((*source.draw, sentence)) % 2**32)
-                drawn = places[draw_mask(allowed[None, places], strength, generator)[0]]
+                drawn = places[_draw_mask(allowed[None, places], strength, generator)[0]]
                 choices = torch.randint(len(source.ordinary), drawn.shape, generator=generator)
                 row[drawn] = source.ordinary[choices].to(row)
         return tokens.to(source.values.device)
@@ -157,16 +157,14 @@ class FrameMaskView(View):
 class CutoffView(View):
     """Zeroes token embeddings, of the source and of the decoder's input (Shen et al., 2020).
 
-    Both hosts do so through `core.noise`, which reaches the decoder too. `change` serves a loop of your own.
+    Both hosts do so through `cutting_off`, which reaches the decoder too. `change` serves a loop of your own.
     """
 
     acts_on, strength, strength_is_a_share = "embeddings", 0.05, True
 
     def change(self, source: Source) -> Tensor:
-        zeroed = (
-            torch.rand(source.changeable.shape, device=source.values.device) < source.strength
-        ) & source.changeable
-        return source.values.masked_fill(zeroed[..., None], 0)
+        drawn = torch.rand(source.changeable.shape, device=source.values.device) < source.strength
+        return source.values.masked_fill((drawn & source.changeable)[..., None], 0)
 
 
 @register_view("cipher")
@@ -176,7 +174,7 @@ class CipherView(View):
     acts_on = "ciphertexts"
 
     def change(self, source: Source) -> Tensor:
-        """The values are [sentences, keys, places], and the host reads the first key of the result."""
+        """Draw a key for each sentence of [sentences, keys, places], and put its ciphertext in every key's place."""
         sentences, keys, places = source.values.shape
         chosen = torch.randint(keys, (sentences, 1, 1), device=source.values.device)
         return source.values.gather(1, chosen.expand(-1, keys, places))

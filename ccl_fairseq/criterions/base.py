@@ -1,12 +1,13 @@
-"""The adapter between fairseq's criterions and the loss. A subclass says only how its views are made."""
+"""The fairseq criterions: one adapter to the loss, and three subclasses that differ in their second view."""
 
 import functools
 import logging
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Optional
+from typing import Any, ClassVar, Optional
 
+from fairseq.criterions import register_criterion
 from fairseq.criterions.label_smoothed_cross_entropy import (
     LabelSmoothedCrossEntropyCriterion,
     LabelSmoothedCrossEntropyCriterionConfig,
@@ -24,33 +25,23 @@ from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
 from ..kernels.consistency_loss import FusedConsistencyLoss
 from ..kernels.fairseq_layers import without_padding
-from .head import can_fuse, log_probabilities, output_head
 from .inputs import CCL_KEY as CCL_KEY
-from .inputs import InfersAlpha, LoadsCiphertexts, cutoff, embedding_view, plan_of, stack_views, two_inputs
-from .inputs import NetInput as NetInput
+from .inputs import NetInput, cutoff, embedding_view, plan_of, stack_views, two_inputs
+from .output_layer import can_fuse, log_probabilities, output_head
 
 logger = logging.getLogger(__name__)
-
-
-class Step(NamedTuple):
-    """A sample may carry this in place of a whole `BatchPlan`."""
-
-    weights: Tensor
-    num_updates: int
 
 
 @dataclass
 class ConsistencyCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig, CCLSettings):
     ccl_stock_layers: bool = setting(False, "use fairseq's own layers, dropout and Adam in place of the faster ones")
     ccl_view: Optional[str] = setting(  # noqa: UP045, which fairseq cannot read
-        None,
-        "for ccl_rdrop, the second view: dropout (default), cutoff, substitution, framemask, cipher or your own",
-        kw_only=True,
+        None, "for ccl_rdrop, the second view: dropout (default), cutoff, substitution, framemask, cipher or your own"
     )
 
 
 class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
-    """Eq. 6 in training. In evaluation, the stock single-view loss, which compares with a baseline's.
+    """Trains on Eq. 6, and evaluates with fairseq's own one-view loss, which compares with a baseline's.
 
     A registered `View` serves both hosts. Subclass this only for a second view that needs the whole sample.
 
@@ -76,27 +67,29 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         self.speeds_up_model = not cfg.ccl_stock_layers
         self._fused = False if self.settings.ccl_plain_loss else None
         self._has_trained = False
-        self.ccl_planned_alpha: float | None = None  # a subclass may change its alpha after the plan is made
 
     @functools.cached_property
     def alpha(self) -> float:
-        """Not before it is needed, since a task may infer it from the training set."""
+        """The factor on the CL loss. It is found on first use, since a task may infer it from the training set."""
         if self.settings.ccl_alpha is not None:
             return self.settings.ccl_alpha
         if self.settings.ccl_recipe is not None and not isinstance(self.task, SpeechToTextTask):
             return RECIPE_ALPHA
-        if isinstance(self.task, InfersAlpha):
+        if hasattr(self.task, "inferred_alpha"):
             return self.task.inferred_alpha()
         return 0.9 if isinstance(self.task, SpeechToTextTask) else 5.0  # the paper's Table 6
 
     def two_views(self, sample: dict[str, Any]) -> tuple[NetInput, NetInput]:
-        """Two inputs of equal shapes, each like the sample's `net_input`. It must not change the sample."""
+        """Return two inputs of equal shapes, each like the sample's `net_input`. It must not change the sample."""
         return two_inputs(self.ccl_view, sample, self.task)
 
     def forward(self, model: nn.Module, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, Any]:
         if not model.training:
             return super().forward(model, sample, reduce)
-        plan = self._batch_plan(sample)
+        if (plan := sample.get(CCL_KEY)) is None:
+            if not self._has_trained:
+                self._check_without_hook()
+            plan = replace(plan_of(sample), alpha=self.alpha)
         losses = self._planned_losses(model, sample, plan)
         if not self._has_trained and plan.views == 2 and not plan.scales_noise and plan.dropout_scale:
             self._check_views_differ(losses.tokens)
@@ -123,11 +116,11 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         return losses.total.clone(), sample_size, log
 
     def sentence_losses(self, model: nn.Module, sample: dict[str, Any]) -> SentenceLosses:
-        """Each sentence's losses, with the model in whatever mode it is in."""
+        """Return each sentence's losses under two views, with the model in whatever mode it is in."""
         return self._planned_losses(model, sample, plan_of({**sample, CCL_KEY: None})).sentences
 
     def likelihoods(self, model: nn.Module, sample: dict[str, Any]) -> SentenceLosses:
-        """The same from one view, and so with no CL loss."""
+        """Return each sentence's losses under one view, and so with no CL loss."""
         return self._planned_losses(model, sample, replace(plan_of({**sample, CCL_KEY: None}), views=1)).sentences
 
     def _make_view(self) -> View:
@@ -137,26 +130,9 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
                 f"{type(self).__name__} has its own view, and would ignore --ccl-view; use --criterion ccl_rdrop."
             )
         view = VIEWS.find(self.own_view or self.ccl_chosen_view or "dropout")(self.settings.ccl_strength)
-        if view.acts_on == "ciphertexts" and not isinstance(self.task, LoadsCiphertexts):
+        if view.acts_on == "ciphertexts" and not hasattr(self.task, "with_cipher_views"):
             raise CCLError(f"{type(self.task).__name__} does not load enciphered views; use --task ccl_translation.")
         return view
-
-    def _batch_plan(self, sample: dict[str, Any]) -> BatchPlan:
-        given = sample.get(CCL_KEY)
-        if isinstance(given, BatchPlan) and (
-            given.difficulty is not None or self.ccl_planned_alpha in (None, self.alpha)
-        ):
-            return given
-        if given is None:
-            if not self._has_trained:
-                self._check_without_hook()
-            return replace(plan_of(sample), alpha=self.alpha)
-        alpha = 0.0 if given.num_updates < self.settings.ccl_alpha_warmup else self.alpha
-        if isinstance(given, BatchPlan):
-            return replace(
-                given, alpha=given.alpha * self.alpha / self.ccl_planned_alpha if self.ccl_planned_alpha else alpha
-            )
-        return BatchPlan(plan_of(sample).ids, given.weights, alpha, num_updates=given.num_updates)
 
     def _planned_losses(self, model: Any, sample: dict[str, Any], plan: BatchPlan) -> Losses:
         if self._fused is None:
@@ -179,7 +155,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             return self._loss_module(model).of_model(lambda: self._model_logits(model, net_input), target, plan, rows)
 
     def _loss_module(self, model: Any) -> ConsistencyLoss:
-        """Made for each batch: kept as an attribute, its head would count among the criterion's parameters."""
+        """Build the loss for one batch. As an attribute, its head would count among the criterion's parameters."""
         options: dict[str, Any] = {"ignore_index": self.padding_idx, "label_smoothing": self.eps, "never_wait": True}
         options |= {"divergence": self.settings.ccl_divergence, "smooth_wrong_types_only": True}
         if self._fused:
@@ -213,3 +189,56 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             if any(key in log for log in logging_outputs):
                 total = sum(log.get(key, 0) for log in logging_outputs)
                 metrics.log_scalar(key, total / sample_size / math.log(2), sample_size, round=4)
+
+
+# fairseq checks the class name on resume, so these three are part of the checkpoint format.
+@register_criterion("ccl_rdrop", dataclass=ConsistencyCriterionConfig)
+class CCLRDropCriterion(ConsistencyCriterion):
+    """R-Drop: the same input twice, under different dropout. With --ccl-view, that view changes the second too.
+
+    Example:
+        ```sh
+        fairseq-train bin --user-dir ccl_fairseq --task ccl_translation --criterion ccl_rdrop --dropout 0.3 ...
+        ```
+    """
+
+
+@register_criterion("ccl_cipherdaug", dataclass=ConsistencyCriterionConfig)
+class CCLCipherDAugCriterion(ConsistencyCriterion):
+    """CipherDAug: the second view is the source's ciphertext under a random key. An image is mirrored.
+
+    Example:
+        ```sh
+        ccl prepare text --train train --valid val -s en -t de --cipher-keys 1 2 --out bin
+        fairseq-train bin --user-dir ccl_fairseq --task ccl_translation --criterion ccl_cipherdaug ...
+        ```
+    """
+
+    own_view = "cipher"
+
+
+@dataclass
+class FrameMaskConfig(ConsistencyCriterionConfig):
+    ccl_mask_prob: float = setting(0.01, "chance that a frame is zeroed in the second view")
+
+
+@register_criterion("ccl_framemask", dataclass=FrameMaskConfig)
+class CCLFrameMaskCriterion(ConsistencyCriterion):
+    """Frame masking: the second view is the speech with some of its frames zeroed.
+
+    Example:
+        ```sh
+        fairseq-train bin --user-dir ccl_fairseq --task ccl_speech_to_text --criterion ccl_framemask ...
+        ```
+    """
+
+    own_view = "framemask"
+
+    @exit_on_error()
+    def __init__(self, cfg: FrameMaskConfig, task: Any) -> None:
+        if not 0 < cfg.ccl_mask_prob < 1:
+            raise CCLError(f"--ccl-mask-prob must lie between 0 and 1, not {cfg.ccl_mask_prob}.")
+        super().__init__(cfg, task)
+        if self.settings.ccl_strength is not None and cfg.ccl_mask_prob != FrameMaskConfig.ccl_mask_prob:
+            raise CCLError("--ccl-strength would replace --ccl-mask-prob; drop one.")
+        self.ccl_view.strength = self.settings.ccl_strength or cfg.ccl_mask_prob

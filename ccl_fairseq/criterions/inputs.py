@@ -1,11 +1,8 @@
-"""A fairseq batch as a view's `Source`, and the view's result as a second `net_input`.
-
-MERGED: What a criterion may ask of its task.
-"""
+"""Turning a fairseq batch into a view's `Source`, and the view's result into a second `net_input`."""
 
 import functools
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +22,7 @@ NetInput = dict[str, Any]
 
 
 def plan_of(sample: dict[str, Any]) -> BatchPlan:
-    """The sample's own, or else an unweighted one."""
+    """Return the plan that the sample carries, or else an unweighted one."""
     if isinstance(plan := sample.get(CCL_KEY), BatchPlan):
         return plan
     if "id" in sample:
@@ -35,8 +32,8 @@ def plan_of(sample: dict[str, Any]) -> BatchPlan:
 
 
 @exit_on_error()
-def two_inputs(view: View, sample: dict[str, Any], task: Any = None) -> tuple[NetInput, NetInput]:
-    """A view of embeddings has the same inputs twice, and acts in `embedding_view`."""
+def two_inputs(view: View, sample: dict[str, Any], task: Any) -> tuple[NetInput, NetInput]:
+    """Return the `net_input` of each view. A view of embeddings has the same twice, and acts in `embedding_view`."""
     plain, plan = sample["net_input"], plan_of(sample)
     if view.acts_on is None:
         return plain, plain
@@ -52,14 +49,14 @@ def two_inputs(view: View, sample: dict[str, Any], task: Any = None) -> tuple[Ne
     if view.acts_on == "frames":
         values = changed_speech(view, plan, values, plain["src_lengths"])
     elif view.acts_on == "tokens":
-        values = view.changed(_source(view, plan, values, values, task.source_dictionary))
+        values = view.changed(_make_source(view, plan, values, values, task.source_dictionary))
     return plain, {**plain, "src_tokens": values}
 
 
 def embedding_view(
     view: View, sample: dict[str, Any], task: Any, model: Any, rows: Tensor
 ) -> AbstractContextManager[None]:
-    """Run the model within this. `rows` are the second view's."""
+    """Return a context in which the view changes the source embeddings of `rows`, if it is a view of embeddings."""
     if view.acts_on != "embeddings" or isinstance(view, CutoffView):
         return nullcontext()
     embedding = getattr(getattr(model, "encoder", None), "embed_tokens", None)
@@ -67,13 +64,13 @@ def embedding_view(
         raise CCLError(f"{type(view).__name__} acts on embeddings, and the model has no encoder.embed_tokens.")
 
     def change(values: Tensor, tokens: Tensor) -> Tensor:
-        return view.changed(_source(view, plan_of(sample), values, tokens, task.source_dictionary))
+        return view.changed(_make_source(view, plan_of(sample), values, tokens, task.source_dictionary))
 
     return changing_embeddings(embedding, rows, change)
 
 
 def cutoff(view: View, plan: BatchPlan, task: Any, model: Any, rows: Tensor) -> AbstractContextManager[None]:
-    """Run the model within this. `rows` are those of `stack_views`."""
+    """Return a context in which the model zeroes token embeddings as planned. `rows` are those of `stack_views`."""
     if (rates := cutoff_rates(plan, view)) is None:
         return nullcontext()
     layers = {
@@ -84,14 +81,14 @@ def cutoff(view: View, plan: BatchPlan, task: Any, model: Any, rows: Tensor) -> 
 
 
 def token_embeddings(model: Any) -> dict[str, nn.Module]:
-    """Of the source and of the target, where the model has them."""
+    """Return the model's embedding layers under "source" and "target", where it has them."""
     stacks = {"source": getattr(model, "encoder", None), "target": getattr(model, "decoder", None)}
     layers = {side: getattr(stack, "embed_tokens", None) for side, stack in stacks.items()}
     return {side: layer for side, layer in layers.items() if isinstance(layer, nn.Embedding)}
 
 
 def stack_views(first: NetInput, second: NetInput | None, by_length: bool) -> tuple[NetInput, Tensor]:
-    """The views as one batch, and the row of each [view, sentence] in it.
+    """Return the views as one batch, and the row of each [view, sentence] in it.
 
     One above the other, they draw the masks of fairseq's R-Drop. An RNN needs its rows sorted by length.
     """
@@ -105,39 +102,39 @@ def stack_views(first: NetInput, second: NetInput | None, by_length: bool) -> tu
     return {**both, **tensors}, rows.view(1 if second is None else 2, -1)
 
 
-def _source(view: View, plan: BatchPlan, values: Tensor, tokens: Tensor, dictionary: Any) -> Source:
+def _make_source(view: View, plan: BatchPlan, values: Tensor, tokens: Tensor, dictionary: Any) -> Source:
     is_ordinary, ordinary = ordinary_types(dictionary, tokens.device)
     draw = int(torch.randint(2**31, ()))  # fairseq seeds this stream at each update, and a probe at each batch
     return Source(values, is_ordinary[tokens], view.strengths(plan), plan.ids, ordinary, (draw,))
 
 
 def ordinary_types(dictionary: Any, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Those that are not special: as a mask, and as ids."""
+    """Return the dictionary's types that are not special, as a mask and as ids."""
     special = (dictionary.bos(), dictionary.pad(), dictionary.eos(), dictionary.unk())
     used = len(dictionary)
     while dictionary[used - 1].startswith("madeupword"):  # they only round the dictionary's size up
         used -= 1
-    return _all_but(special, used, len(dictionary), device)
+    return _ordinary_types(special, used, len(dictionary), device)
 
 
 @functools.cache
-def _all_but(special: tuple[int, ...], used: int, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def _ordinary_types(special: tuple[int, ...], used: int, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
     is_ordinary = torch.arange(size) < used
     is_ordinary[list(special)] = False
     return is_ordinary.to(device), is_ordinary.nonzero()[:, 0]
 
 
 def _with_ciphertext(view: View, plan: BatchPlan, sample: dict[str, Any], task: Any) -> tuple[NetInput, NetInput]:
-    """An image is mirrored."""
+    """Return the plain input, and the one with an enciphered source and any mirrored image."""
     plain, padding = sample["net_input"], task.source_dictionary.pad()
     every_key = sample[CIPHER_KEY]["src_tokens"].transpose(0, 1)
     tokens = view.changed(Source(every_key, every_key != padding, view.strengths(plan), plan.ids))[:, 0]
-    first, second = _beside(plain, tokens, task)
+    first, second = _pad_to_one_width(plain, tokens, task)
     return first, {**second, **sample.get(FLIPPED_KEY, {})}
 
 
-def _beside(plain: NetInput, tokens: Tensor, task: Any) -> tuple[NetInput, NetInput]:
-    """The plain input, and the same with another source, padded to one width."""
+def _pad_to_one_width(plain: NetInput, tokens: Tensor, task: Any) -> tuple[NetInput, NetInput]:
+    """Return the plain input and a copy with `tokens` as its source, both padded to one width."""
     padding = task.source_dictionary.pad()
     lengths = (tokens != padding).sum(1)
     # Asking a GPU for the longest would make the host wait for it.
@@ -151,15 +148,3 @@ def _beside(plain: NetInput, tokens: Tensor, task: Any) -> tuple[NetInput, NetIn
 
     other = {"src_tokens": fit(tokens), "src_lengths": lengths}
     return {**plain, "src_tokens": fit(plain["src_tokens"])}, {**plain, **other}
-
-
-@runtime_checkable
-class InfersAlpha(Protocol):
-    def inferred_alpha(self) -> float:
-        """The default of --ccl-alpha, once the training set is loaded."""
-
-
-@runtime_checkable
-class LoadsCiphertexts(Protocol):
-    def with_cipher_views(self, split: str, pairs: Any) -> Any:
-        """The pairs, as a dataset whose batches also hold each source's ciphertexts."""

@@ -12,16 +12,18 @@ from torch.optim.adamw import adamw
 
 
 def fuse_adam(optimizer: Any) -> None:
-    """Of a fairseq optimiser, if that is its Adam. Any other is left alone."""
+    """Give a fairseq optimiser torch's fused step, if it is fairseq's Adam. Any other is left alone."""
     inner = getattr(getattr(optimizer, "fp32_optimizer", optimizer), "_optimizer", None)
     if type(inner) is Adam and "step" not in vars(inner):
-        vars(inner)["step"] = partial(_step, inner)
+        vars(inner)["step"] = partial(_fused_step, inner)
 
 
 @torch.no_grad()
-def _step(adam: Any, closure: Any = None) -> Any:
+def _fused_step(adam: Any, closure: Any = None) -> Any:
     stepped = [(group, [each for each in group["params"] if each.grad is not None]) for group in adam.param_groups]
-    if closure or not all(not group["amsgrad"] and all(_suits(each, adam) for each in own) for group, own in stepped):
+    if closure or not all(
+        not group["amsgrad"] and all(_can_fuse(each, adam) for each in own) for group, own in stepped
+    ):
         with torch.enable_grad():
             return Adam.step(adam, closure)
     for group, parameters in stepped:
@@ -41,8 +43,8 @@ def _step(adam: Any, closure: Any = None) -> Any:
     return None
 
 
-def _suits(parameter: Tensor, adam: Any) -> bool:
-    """A parameter's first step is fairseq's own, which makes its state."""
+def _can_fuse(parameter: Tensor, adam: Any) -> bool:
+    """Return whether the parameter, its gradient and its moments, which fairseq's first step makes, are dense fp32."""
     state = adam.state.get(parameter, {})
     tensors = (parameter, parameter.grad, state.get("exp_avg"), state.get("exp_avg_sq"))
     return all(

@@ -13,7 +13,7 @@ from .head import loss_in_head
 
 
 class FusedConsistencyLoss(ConsistencyLoss):
-    """`ConsistencyLoss` of `head(outputs)`, in less time and memory: it is given what the head would be given.
+    """`ConsistencyLoss` fused with the output layer, in less time and memory. Give it that layer's input.
 
     Args:
         head: The model's output projection.
@@ -36,7 +36,7 @@ class FusedConsistencyLoss(ConsistencyLoss):
     def of_model(
         self, logits: Callable[[], Tensor], target: Tensor, plan: BatchPlan | None = None, rows: Tensor | None = None
     ) -> Losses:
-        """The loss takes the head's place while the model runs, so `logits` must return the head's output as it is."""
+        """Run the model with the loss in the head's place. `logits` must return the head's output unchanged."""
         return loss_in_head(self.head, lambda features: self(features, target, plan, rows), logits)
 
     def _token_losses(self, outputs: Tensor, target: Tensor, weights: Tensor, alpha: float | Tensor) -> TokenLosses:

@@ -1,10 +1,6 @@
-"""What this machine's processor can do. A choice made by timing would not repeat when a run resumes.
+"""Fitting the work to this machine's processor: its features, C compiled for it, its allocator and its sorting.
 
-MERGED: The C library's allocator, in training on a CPU.
-
-MERGED: Building our C for this very processor, once for each machine.
-
-MERGED: Sorting the table of scores on a CPU, where numpy is many times faster than torch and makes no indices.
+Choices follow the processor's description. One made by timing would not repeat when a run resumes.
 """
 
 import ctypes
@@ -23,41 +19,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.difficulty import Sorter
+from ..core.measures import Sorter
 from ..files.atomic import atomic_file
-
-_CPUINFO = Path("/proc/cpuinfo")
-_LASTING = ("vendor_id", "cpu family", "model", "model name", "flags", "Features", "CPU implementer", "CPU part")
-
-
-@functools.cache
-def description() -> dict[str, str]:
-    """What Linux says of the first core."""
-    first = _CPUINFO.read_text().partition("\n\n")[0] if _CPUINFO.exists() else ""
-    pairs = (line.partition(":") for line in first.splitlines())
-    return {"machine": platform.machine()} | {
-        key.strip(): value.strip() for key, _, value in pairs if key.strip() in _LASTING
-    }
-
-
-def multiplies_bf16() -> bool:
-    """With AMX or AVX-512 bf16. Elsewhere torch's bf16 products are many times slower than its fp32 ones."""
-    return "_bf16" in description().get("flags", "")
-
-
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # mallopt's names for its settings
-
-
-def reuse_large_blocks() -> None:
-    """glibc returns each block over 32 MB to the kernel, and pays a fault for each page of the next one.
-
-    Two views in one batch cross that size where one does not. A user's own MALLOC_ variables are left in force.
-    """
-    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_MAX, 0)
-        libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
-
 
 logger = logging.getLogger(__name__)
 
@@ -67,15 +30,45 @@ _X86_FLAGS = ["-mprefer-vector-width=512"]
 _HEADERS = [Path(__file__).with_name(name) for name in ("exp.h", "real.h")]
 # The defines under which real.h reads each type.
 DTYPES = {torch.float32: (), torch.bfloat16: ("BF16",)}
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # mallopt's names for its settings
+_CPUINFO = Path("/proc/cpuinfo")
+_IDENTITY = ("vendor_id", "cpu family", "model", "model name", "flags", "Features", "CPU implementer", "CPU part")
+
+
+@functools.cache
+def description() -> dict[str, str]:
+    """Return the processor's model and features, as Linux lists them for the first core."""
+    first = _CPUINFO.read_text().partition("\n\n")[0] if _CPUINFO.exists() else ""
+    pairs = (line.partition(":") for line in first.splitlines())
+    return {"machine": platform.machine()} | {
+        key.strip(): value.strip() for key, _, value in pairs if key.strip() in _IDENTITY
+    }
+
+
+def multiplies_bf16() -> bool:
+    """Return whether the processor has AMX or AVX-512 bf16. Without, bf16 products are far slower than fp32 ones."""
+    return "_bf16" in description().get("flags", "")
+
+
+def reuse_large_blocks() -> None:
+    """Make glibc keep large freed blocks for reuse.
+
+    It would return each one over 32 MB, and pay a fault for each page of the next. MALLOC_ variables override this.
+    """
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_MAX, 0)
+        libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def load_library(source: Path, purpose: str, *defines: str) -> ctypes.CDLL | None:
-    """None, with a warning, if it cannot be built."""
+    """Compile a C file for this processor, or take it from the cache, and load it. Warn and return None on failure."""
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *_X86_FLAGS * (platform.machine() == "x86_64")]
     command += [f"-D{name}" for name in defines]
     # A cluster's machines share a home folder, so the name holds the processor too.
     key = repr((command, [path.read_text() for path in (source, *_HEADERS)], description(), platform.libc_ver()))
-    kept = _cache_folder() / f"{source.stem}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ccl-fairseq"
+    kept = cache / f"{source.stem}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     with suppress(OSError):
         return ctypes.CDLL(str(kept))
     try:
@@ -83,7 +76,7 @@ def load_library(source: Path, purpose: str, *defines: str) -> ctypes.CDLL | Non
             built = Path(folder, kept.name)
             arguments = ["-I", Path(__file__).parent, source, "-o", built, "-lm"]
             subprocess.run([*command, *map(str, arguments)], check=True, capture_output=True, text=True)
-            _keep(built, kept)
+            _copy_to_cache(built, kept)
             return ctypes.CDLL(str(built))
     except (OSError, subprocess.CalledProcessError) as error:
         cause = (getattr(error, "stderr", None) or str(error)).strip().splitlines()[0]
@@ -91,11 +84,7 @@ def load_library(source: Path, purpose: str, *defines: str) -> ctypes.CDLL | Non
         return None
 
 
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ccl-fairseq"
-
-
-def _keep(built: Path, kept: Path) -> None:
+def _copy_to_cache(built: Path, kept: Path) -> None:
     try:
         kept.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(kept) as draft:
@@ -105,6 +94,8 @@ def _keep(built: Path, kept: Path) -> None:
 
 
 class FastSorter(Sorter):
+    """Sorts on a CPU with numpy, which is many times faster than torch there and makes no indices."""
+
     def ascending(self, values: Tensor) -> Tensor:
         return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else super().ascending(values)
 

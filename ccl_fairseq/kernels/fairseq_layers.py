@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ..core.probe import probing
 from .dropout import fast_dropout
-from .head import replaced_forward
+from .head import replaced_forward, without_cudnn_attention
 from .packed import decoding, transformer
 from .packed.sublayers import dropout_rate
 from .products import fast_linear
@@ -31,7 +31,10 @@ _passed_trial: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
 
 @contextmanager
 def sped_up(model: Any, enabled: bool) -> Iterator[None]:
-    """The block must hold the backward pass too: --checkpoint-activations draws the masks again there."""
+    """Run the model with faster linear layers, dropout and attention within the block.
+
+    The block must hold the backward pass too: --checkpoint-activations draws the masks again there.
+    """
     with ExitStack() as stack:
         if enabled and not next(model.parameters()).is_cpu:
             stack.enter_context(without_cudnn_attention())
@@ -44,25 +47,14 @@ def sped_up(model: Any, enabled: bool) -> Iterator[None]:
             if type(module) is nn.Linear:
                 stack.enter_context(replaced_forward(module, partial(fast_linear, module)))
             elif type(module) in (FairseqDropout, nn.Dropout):
-                stack.enter_context(replaced_forward(module, partial(_dropout, module)))
-            elif type(module) is MultiheadAttention and _is_plain(module):
-                stack.enter_context(replaced_forward(module, partial(_attention, module)))
-        yield
-
-
-@contextmanager
-def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN plans afresh for each shape of batch, which takes longer than an update, and the stages vary the shapes."""
-    cuda = torch.backends.cuda
-    with ExitStack() as stack:
-        if hasattr(cuda, "enable_cudnn_sdp"):  # since torch 2.3
-            stack.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
-            cuda.enable_cudnn_sdp(False)
+                stack.enter_context(replaced_forward(module, partial(_fast_dropout_forward, module)))
+            elif type(module) is MultiheadAttention and _is_plain_attention(module):
+                stack.enter_context(replaced_forward(module, partial(_attend, module)))
         yield
 
 
 def without_padding(net_input: dict[str, Any], counted: Tensor) -> AbstractContextManager[None]:
-    """Within `sped_up`, for a caller that reads only the logits, and those only at the `counted` target positions."""
+    """Return a context, for use within `sped_up`, in which only the `counted` positions' logits are computed."""
     model: Any = _packable.get()
     if model is None or net_input.keys() != _USUAL_INPUTS or torch.is_autocast_enabled("cpu"):
         return nullcontext()
@@ -70,12 +62,12 @@ def without_padding(net_input: dict[str, Any], counted: Tensor) -> AbstractConte
     if is_padding.shape != counted.shape or (is_padding & counted).any():
         return nullcontext()
     if model not in _passed_trial:
-        _passed_trial[model] = _gives_the_same(model, {name: value[:2] for name, value in net_input.items()})
+        _passed_trial[model] = _packed_matches_own(model, {name: value[:2] for name, value in net_input.items()})
     return replaced_forward(model, partial(transformer.forward, model)) if _passed_trial[model] else nullcontext()
 
 
 def decoding_faster(generator: Any) -> AbstractContextManager[None]:
-    """Within `sped_up`, around fairseq's own beam search with a model that has trained without its padding."""
+    """Return a context, for use within `sped_up`, in which fairseq's beam search runs the packed decoder."""
     model: Any = _packable.get()
     if model is None or model.training or not _passed_trial.get(model) or type(generator) is not SequenceGenerator:
         return nullcontext()
@@ -83,8 +75,8 @@ def decoding_faster(generator: Any) -> AbstractContextManager[None]:
     return decoding.sharing_the_source(model) if searched == [model.decoder] else nullcontext()
 
 
-def _gives_the_same(model: Any, net_input: dict[str, Tensor]) -> bool:
-    """Researchers edit fairseq's layers, which nothing but their output shows."""
+def _packed_matches_own(model: Any, net_input: dict[str, Tensor]) -> bool:
+    """Return whether the packed forward pass gives the model's own output, which an edited fairseq's would not."""
     outputs, is_real = [], net_input["prev_output_tokens"] != model.decoder.padding_idx
     for forward in (model.forward, partial(transformer.forward, model)):
         with probing(model, seed=0):
@@ -96,21 +88,21 @@ def _gives_the_same(model: Any, net_input: dict[str, Tensor]) -> bool:
     return True
 
 
-def _dropout(module: Any, features: Tensor, inplace: bool = False) -> Tensor:
+def _fast_dropout_forward(module: Any, features: Tensor, inplace: bool = False) -> Tensor:
     if not dropout_rate(module):
         return features
     dropped = fast_dropout(features, module.p)
     return features.copy_(dropped) if inplace or getattr(module, "inplace", False) else dropped
 
 
-def _is_plain(attention: Any) -> bool:
-    """Quantisation noise is a hook on the projections, which torch's attention never sets off."""
+def _is_plain_attention(attention: Any) -> bool:
+    """Return whether the layer has no xformers and no hooks, such as those of quantisation noise."""
     hooked = any(layer._forward_pre_hooks or layer._forward_hooks for layer in attention.children())
     return not (hooked or getattr(attention, "use_xformers", False) or attention.skip_embed_dim_check)
 
 
-def _attention(module: Any, query: Tensor, key: Tensor | None, value: Tensor | None, *args: Any, **kwargs: Any) -> Any:
-    """fairseq's own attention goes through its layers, and torch's takes bare weights. They agree on these calls."""
+def _attend(module: Any, query: Tensor, key: Tensor | None, value: Tensor | None, *args: Any, **kwargs: Any) -> Any:
+    """Run attention through its linear layers, which are sped up, on the calls where that equals torch's routine."""
     mask = kwargs.get("attn_mask")
     usual_inputs = not args and key is value and (query is key or not module.self_attention)
     module.skip_embed_dim_check = usual_inputs and (mask is None or (mask.dim() == 2 and mask.is_floating_point()))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..core.loss import Objective, TokenLosses, working_dtype
+from ..core.loss import Objective, TokenLosses, check_divergence, working_dtype
 from . import products
 from .products import add_product, fastest_product, zeros_for_products
 from .row_work import Kernel, choose_kernel, native
@@ -17,7 +17,7 @@ CPU_CHUNK_TOKENS = 128
 GPU_CHUNK_LOGITS = 2**27
 
 
-class _Arrangement(NamedTuple):
+class _Options(NamedTuple):
     kernel: Kernel
     factor_dtype: torch.dtype  # of what goes into the matrix products
     chunk: int
@@ -41,7 +41,7 @@ def fused_loss(
     low_rank: tuple[Tensor, Tensor] | None = None,
     soft_cap: float | None = None,
 ) -> TokenLosses:
-    """Equals `plain_loss(F.linear(hidden, weight, bias), target, weights, objective)`.
+    """Compute `plain_loss(F.linear(hidden, weight, bias), target, weights, objective)` in less time and memory.
 
     `hidden` is [views, tokens, width]. No more than `chunk_tokens` tokens' logits exist at once. When the inputs or
     autocast are in 16 bits, and the device is faster in them, the three matrix products take 16-bit factors. Their
@@ -59,10 +59,8 @@ def fused_loss(
     if not torch.is_grad_enabled():
         leaves = [None if leaf is None else leaf.detach() for leaf in leaves]
     if hidden.shape[:2] not in ((1, len(target)), (2, len(target))):  # the C and Triton kernels would read past an end
-        raise ValueError(
-            f"hidden is {list(hidden.shape)}, and {len(target)} targets need [1 or 2, {len(target)}, width]."
-        )
-    objective.check()
+        raise ValueError(f"hidden is {list(hidden.shape)}; {len(target)} targets need [1 or 2, {len(target)}, width].")
+    check_divergence(objective.divergence)
     if isinstance(objective.alpha, Tensor) and objective.alpha.shape != target.shape:
         raise ValueError(f"alpha is {list(objective.alpha.shape)}; give one number, or one for each target.")
     row_work = choose_kernel(kernel, hidden.device, working_dtype(hidden), objective.divergence, len(hidden))
@@ -74,9 +72,9 @@ def fused_loss(
     chunk = chunk_tokens or _chunk_tokens(weight, narrow) * 2 // len(hidden)
     is_bare = bias is None and low_rank is None and soft_cap is None and not count_correct
     reads_narrow = is_bare and narrow is torch.bfloat16 and row_work is native.row_work and native.library(narrow)
-    arrangement = _Arrangement(row_work, narrow, chunk, count_correct, kernel == "triton", bool(reads_narrow), soft_cap)
+    options = _Options(row_work, narrow, chunk, count_correct, kernel == "triton", bool(reads_narrow), soft_cap)
     with torch.autocast(kind, enabled=False):
-        total, (ce, nll, cl, correct) = _FusedLoss.apply(target, weights, objective, arrangement, *leaves)
+        total, (ce, nll, cl, correct) = _FusedLoss.apply(target, weights, objective, options, *leaves)
     return TokenLosses(total, ce, nll, cl, correct.long() if count_correct else None)
 
 
@@ -88,8 +86,8 @@ def _chunk_tokens(weight: Tensor, narrow: torch.dtype) -> int:
     return min(max(2 * CPU_CHUNK_TOKENS, width), 4 * CPU_CHUNK_TOKENS) if narrow.itemsize == 2 else CPU_CHUNK_TOKENS
 
 
-def _logits(rows: Tensor, weight: Tensor, views: int, as_given: bool) -> Tensor:
-    """[tokens, views, types], in at least fp32 unless they are wanted as the product gives them.
+def _chunk_logits(rows: Tensor, weight: Tensor, views: int, as_given: bool) -> Tensor:
+    """Return a chunk's logits [tokens, views, types], in at least fp32 unless `as_given` keeps the product's dtype.
 
     To round each view's logits by itself would put a floor under the CL loss. So where the product rounds, it is
     given the second view as its difference from the first: the two then share the first's rounding.
@@ -106,7 +104,7 @@ def _logits(rows: Tensor, weight: Tensor, views: int, as_given: bool) -> Tensor:
     return logits
 
 
-def _largest(alpha: float | Tensor) -> float:
+def _largest_alpha(alpha: float | Tensor) -> float:
     return max(alpha.tolist(), default=0.0) if isinstance(alpha, Tensor) else alpha
 
 
@@ -119,11 +117,11 @@ class _Projection:
         self.grad_weight = zeros_for_products(self.weight, *weight.T.shape).T if weight.requires_grad else None
 
     def rows(self, span: slice) -> Tensor:
-        """A token's two views are neighbours, so that a block of tokens is contiguous."""
+        """Return the hidden states of a span of tokens as a matrix, with each token's views side by side."""
         return self.hidden[:, span].transpose(0, 1).flatten(0, 1).contiguous()
 
-    def take_gradient(self, span: slice, rows: Tensor, grad: Tensor, row_weights: Tensor) -> None:
-        """From that of the logits. The weights go on the narrow side of each product."""
+    def add_gradients(self, span: slice, rows: Tensor, grad: Tensor, row_weights: Tensor) -> None:
+        """Turn the gradient of a chunk's logits into those of the hidden states and the weight."""
         if self.grad_hidden is not None:
             by_row = fastest_product(grad, self.weight) * row_weights
             self.grad_hidden[:, span] = by_row.unflatten(0, (-1, len(self.hidden))).transpose(0, 1)
@@ -131,20 +129,20 @@ class _Projection:
             add_product(self.grad_weight.T, (rows * row_weights).to(rows.dtype).T, grad)
 
 
-def _cap(logits: Tensor, cap: float) -> Tensor:
-    """Cap them in place, and return the slope."""
+def _soft_cap(logits: Tensor, cap: float) -> Tensor:
+    """Replace the logits by cap * tanh(logits / cap), in place, and return that function's slope."""
     slope = logits.div_(cap).tanh_().square().neg_().add_(1)
     logits.mul_(cap)
     return slope
 
 
 def _is_last_backward() -> bool:
-    """torch has no public way to ask whether `retain_graph` is off."""
-    return torch.__version__ >= "2.6" and not torch._C._autograd._get_current_graph_task_keep_graph()
+    """Return whether `retain_graph` is off, which torch has no public way to ask."""
+    return not torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 class _FusedLoss(torch.autograd.Function):
-    """Takes the gradients during the forward pass: three matrix products, where recomputing costs four."""
+    """The loss, with its gradients taken in the forward pass: three matrix products, where recomputing costs four."""
 
     @staticmethod
     def forward(
@@ -152,11 +150,11 @@ class _FusedLoss(torch.autograd.Function):
         target: Tensor,
         weights: Tensor,
         objective: Objective,
-        arrangement: _Arrangement,
+        options: _Options,
         bias: Tensor | None,
         *factors: Tensor,  # the hidden states and the weight, and then any adapter's
     ) -> tuple[Tensor, Tensor]:
-        row_work, narrow, chunk, count_correct, writes_narrow, reads_narrow, soft_cap = arrangement
+        row_work, narrow, chunk, count_correct, writes_narrow, reads_narrow, soft_cap = options
         is_wanted = any(ctx.needs_input_grad[4:])
         ctx.dtypes = [None if tensor is None else tensor.dtype for tensor in (bias, *factors)]
         (views, tokens, _), types, wide = factors[0].shape, len(factors[1]), working_dtype(factors[0])
@@ -164,7 +162,7 @@ class _FusedLoss(torch.autograd.Function):
         repeats = objective.taught_views if views == 1 else 1  # a lone view stands for each that is taught
         on_target, spread = objective.target_shares(types)
         # Most of the logits' gradient is under 1e-5, which fp16 would round away. None of it reaches 60 (1 + alpha).
-        scale = 1024 / (1 + _largest(objective.alpha)) if narrow is torch.float16 else 1.0
+        scale = 1024 / (1 + _largest_alpha(objective.alpha)) if narrow is torch.float16 else 1.0
 
         losses = weights.new_zeros(4, tokens)
         terms = [_Projection(*pair, narrow, weights) for pair in zip(factors[::2], factors[1::2], strict=True)]
@@ -173,12 +171,12 @@ class _FusedLoss(torch.autograd.Function):
         for start in range(0, tokens, chunk):
             span = slice(start, start + chunk)
             rows = [term.rows(span) for term in terms]
-            logits = _logits(rows[0], terms[0].weight, views, reads_narrow)
+            logits = _chunk_logits(rows[0], terms[0].weight, views, reads_narrow)
             if len(terms) == 2:
                 logits.view(-1, types).addmm_(rows[1].to(wide), terms[1].weight.to(wide).T)
             if bias is not None:
                 logits += bias
-            slope = None if soft_cap is None else _cap(logits, soft_cap)
+            slope = None if soft_cap is None else _soft_cap(logits, soft_cap)
             if count_correct:
                 losses[3, span] = (logits.argmax(-1) == target[span, None]).expand(-1, 2).sum(1)
             in_place = narrow is wide or reads_narrow
@@ -199,7 +197,7 @@ class _FusedLoss(torch.autograd.Function):
             grad = (grad if slope is None else grad.mul_(slope)).view(-1, types)
             row_weights = (repeats * weights[span, None]).expand(-1, views).reshape(-1, 1)
             for term, its_rows in zip(terms, rows, strict=True):
-                term.take_gradient(span, its_rows, grad, row_weights)
+                term.add_gradients(span, its_rows, grad, row_weights)
             if grad_bias is not None:
                 add_product(grad_bias[None], row_weights.to(narrow).T, grad)
             del grad, slope
@@ -216,7 +214,7 @@ class _FusedLoss(torch.autograd.Function):
         factor, is_last = grad_total / ctx.scale, _is_last_backward()
 
         def scaled(grad: Tensor, dtype: torch.dtype) -> Tensor:
-            """In place where it can: at 256,000 types of width 1,024, a copy is another gigabyte."""
+            """Scale in place if possible: at 256,000 types of width 1,024, a copy is another gigabyte."""
             in_place = is_last and grad.dtype is dtype
             return torch.mul(grad, factor, out=grad if in_place else torch.empty_like(grad, dtype=dtype))
 

@@ -1,10 +1,11 @@
-"""Getting at a model's output projection from outside its forward pass."""
+"""Changing how a model runs for the length of a block, as the fused loss does with the output layer."""
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from ..core.consistency_loss import Losses
@@ -16,7 +17,7 @@ WithTotal = TypeVar("WithTotal", TokenLosses, Losses)
 
 
 def fuses_unless(obstacle: str | None) -> bool:
-    """Log which loss will run."""
+    """Log which loss will run, and return True if no obstacle rules out the fused one."""
     if obstacle:
         logger.warning("Using the plain loss, which is slower and takes more memory: %s.", obstacle)
     else:
@@ -41,13 +42,9 @@ def loss_in_head(head: nn.Module, loss: Callable[[Tensor], WithTotal], logits: C
     return results[0]._replace(total=total)
 
 
-def replaced_forward(head: nn.Module, forward: Callable[..., Any]) -> AbstractContextManager[None]:
-    """Run `forward` in the head's place, for the length of the block."""
-    return replaced_method(head, "forward", forward)
-
-
 @contextmanager
-def replaced_method(module: nn.Module, name: str, method: Callable[..., Any]) -> Iterator[None]:
+def replaced_forward(module: nn.Module, method: Callable[..., Any], name: str = "forward") -> Iterator[None]:
+    """Put `method` in the place of the module's forward, or of its method `name`, within the block."""
     own = vars(module).get(name)
     vars(module)[name] = method
     try:
@@ -57,3 +54,12 @@ def replaced_method(module: nn.Module, name: str, method: Callable[..., Any]) ->
             del vars(module)[name]
         else:
             vars(module)[name] = own
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Turn off cuDNN's attention within the block: its plan for each new shape takes longer than an update."""
+    with ExitStack() as stack:
+        stack.callback(torch.backends.cuda.enable_cudnn_sdp, torch.backends.cuda.cudnn_sdp_enabled())
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        yield

@@ -21,7 +21,7 @@ _AS_ADAM = 0.2
 
 
 def hidden_matrices(model: nn.Module) -> list[nn.Parameter]:
-    """The weights of the linear layers, but for the output layer and those that are tied to an embedding."""
+    """Return the weights of the linear layers, without the output layer and those tied to an embedding."""
     modules = dict(model.named_modules())
     others = {
         id(module.weight)
@@ -33,7 +33,7 @@ def hidden_matrices(model: nn.Module) -> list[nn.Parameter]:
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """Of [count, rows, columns], with no more rows than columns."""
+    """Return matrices [count, rows, columns], with rows <= columns, with their singular values brought near 1."""
     dtype = torch.bfloat16 if is_faster_in(torch.bfloat16, matrices.device) else matrices.dtype
     result = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
     for _ in range(_ROUNDS):
@@ -43,7 +43,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Equals `torch.optim.Muon(matrices, adjust_lr_fn="match_rms_adamw")` beside `torch.optim.AdamW(others)`.
+    """An optimiser equal to torch's `Muon(matrices, adjust_lr_fn="match_rms_adamw")` beside `AdamW` for the rest.
 
     Example:
         >>> model = nn.Linear(4, 3)
@@ -83,9 +83,8 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_lerp_(momenta, grads, 1 - MOMENTUM)
         ahead = torch._foreach_lerp(grads, momenta, MOMENTUM)  # Nesterov's
         is_tall = [len(each) > len(each.T) for each in matrices]
-        steps = orthogonalised(
-            torch.stack([each.T if tall else each for each, tall in zip(ahead, is_tall, strict=True)])
-        )
+        wide = [each.T if tall else each for each, tall in zip(ahead, is_tall, strict=True)]
+        steps = orthogonalised(torch.stack(wide))
         upright = [each.T if tall else each for each, tall in zip(steps, is_tall, strict=True)]
         torch._foreach_mul_(matrices, 1 - lr * weight_decay)
         torch._foreach_add_(matrices, upright, alpha=-lr * _AS_ADAM * steps.shape[2] ** 0.5)

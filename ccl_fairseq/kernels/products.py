@@ -18,10 +18,9 @@ _FEW_MULTIPLICATIONS = 2**22
 
 @functools.cache
 def onednn_is_faster() -> bool:
-    """On AMD's AVX-512 processors MKL takes twice oneDNN's time."""
+    """Return whether this is one of AMD's AVX-512 processors, on which MKL takes twice oneDNN's time."""
     return (
-        torch.__version__ >= "2.4"
-        and torch.backends.mkl.is_available()
+        torch.backends.mkl.is_available()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and cpu.description().get("vendor_id") == "AuthenticAMD"
@@ -29,22 +28,22 @@ def onednn_is_faster() -> bool:
 
 
 def is_faster_in(dtype: torch.dtype, device: torch.device) -> bool:
-    """Whether the device multiplies in this 16-bit type faster than in fp32."""
+    """Return whether the device multiplies in this 16-bit type faster than in fp32."""
     return dtype.itemsize == 2 and (device.type != "cpu" or (dtype is torch.bfloat16 and cpu.multiplies_bf16()))
 
 
 def rounds_its_sums(factor: Tensor) -> bool:
-    """Whether the fast product of such factors, though it sums in fp32, can only hand back 16 bits."""
+    """Return whether the fast product of such factors, though it sums in fp32, can only hand back 16 bits."""
     return is_faster_in(factor.dtype, factor.device) and not _gives_fp32(factor)
 
 
 def prefers_few_shapes(factor: Tensor) -> bool:
-    """oneDNN generates code for each shape that it meets."""
+    """Return whether such factors go to oneDNN, which generates code for each shape that it meets."""
     return _suits_onednn(factor) or is_faster_in(factor.dtype, factor.device)
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Equals `left @ right + bias` for matrices, without a gradient."""
+    """Return `left @ right + bias` for matrices, without a gradient."""
     if _lacks_bf16(left):
         return product(left.float(), right.float(), None if bias is None else bias.float()).bfloat16()
     if left.numel() * right.shape[1] > _FEW_MULTIPLICATIONS and _suits_onednn(left):
@@ -53,7 +52,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def wide_product(left: Tensor, right: Tensor) -> Tensor:
-    """The same, but 16-bit factors give an fp32 result that was never rounded to 16 bits."""
+    """Return `left @ right` in at least fp32, never rounded to 16 bits."""
     if left.dtype.itemsize > 2:
         return product(left, right)
     if _gives_fp32(left):
@@ -62,12 +61,12 @@ def wide_product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def fastest_product(left: Tensor, right: Tensor) -> Tensor:
-    """`wide_product`, unless a result in 16 bits comes faster."""
+    """Return `left @ right` in at least fp32, or in 16 bits where that is faster."""
     return product(left, right) if rounds_its_sums(left) else wide_product(left, right)
 
 
 def zeros_for_products(like: Tensor, rows: int, columns: int) -> Tensor:
-    """A total for `add_product`, in at least fp32, laid out for the routine that will multiply such factors."""
+    """Return zeros for `add_product`, in at least fp32, laid out for the routine that multiplies such factors."""
     # oneDNN cannot add in place, and past 32 MB each of its results would be fresh pages from the kernel.
     if _suits_onednn(like) and rows * columns < 2**23:
         return like.new_zeros(rows, columns)
@@ -75,7 +74,7 @@ def zeros_for_products(like: Tensor, rows: int, columns: int) -> Tensor:
 
 
 def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """`total += fastest_product(left, right)`."""
+    """Add `fastest_product(left, right)` to `total`, in place."""
     if total.is_contiguous():
         total += fastest_product(left, right)
     elif _gives_fp32(left) and torch.__version__ >= "2.10":  # before that it cannot add to an fp32 total
@@ -89,7 +88,7 @@ def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
 
 
 def fast_linear(layer: Any, features: Tensor) -> Tensor:
-    """Equals `layer(features)` for an nn.Linear."""
+    """Return `layer(features)` for an nn.Linear, by the fastest routine."""
     if not (_suits_onednn(features) or _lacks_bf16(features)) or torch.is_autocast_enabled("cpu"):
         return linear(features, layer.weight, layer.bias)
     rows = linear_rows(features.reshape(-1, features.shape[-1]).contiguous(), layer.weight, layer.bias)
@@ -97,12 +96,12 @@ def fast_linear(layer: Any, features: Tensor) -> Tensor:
 
 
 def linear_rows(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Equals `F.linear` of a matrix."""
+    """Return `F.linear(rows, weight, bias)` for a matrix, by the fastest routine."""
     return _Linear.apply(rows, weight, bias)
 
 
 def _gives_fp32(factor: Tensor) -> bool:
-    """The meta device stands in for a recent GPU."""
+    """Return whether the device has a 16-bit product with an fp32 result. In tests the meta device is a recent GPU."""
     if factor.dtype.itemsize > 2 or torch.__version__ < "2.8" or torch.version.hip:
         return False
     if factor.is_cuda:

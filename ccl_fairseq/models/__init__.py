@@ -1,7 +1,7 @@
 """Importing this package registers the architectures with fairseq."""
 
 from .multimodal_transformer import MultimodalTransformerModel
-from .speechut.model import SpeechUTModel
+from .speechut import SpeechUTModel
 from .vl_t5 import VLT5Model
 
 __all__ = ["MultimodalTransformerModel", "SpeechUTModel", "VLT5Model"]

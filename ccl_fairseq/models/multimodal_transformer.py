@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from ..errors import CCLError, exit_on_error
-from .arguments import image_width, remember
+from .saved_args import image_width, remember
 
 
 class GatedRegionAttention(nn.Module):
@@ -22,7 +22,7 @@ class GatedRegionAttention(nn.Module):
         self.gate, self.dropout = nn.Linear(2 * width, width), nn.Dropout(dropout)
 
     def forward(self, text: Tensor, regions: Tensor, boxes: Tensor, padding: Tensor) -> Tensor:
-        """`text` and the result are [batch, time, width]."""
+        """Mix what each token sees of the image into `text` [batch, time, width]."""
         image = self.norm(self.features(regions)) + self.boxes(boxes)
         seen = scaled_dot_product_attention(self.query(text), image, image, ~padding[:, None])
         seen = self.dropout(self.out(seen))
@@ -65,8 +65,8 @@ class MultimodalTransformerModel(TransformerModel):
 
 
 @register_model_architecture("multimodal_transformer", "multimodal_transformer_tiny")
-def _tiny(args: Any) -> None:
-    """Transformer-Tiny (Wu et al., 2021)."""
+def _set_tiny_defaults(args: Any) -> None:
+    """Default to the sizes of Transformer-Tiny (Wu et al., 2021)."""
     sizes = {"layers": 4, "embed_dim": 128, "ffn_embed_dim": 256, "attention_heads": 4}
     defaults = {f"encoder_{name}": size for name, size in sizes.items()} | {"dropout": 0.3}
     defaults |= {"decoder_layers": 4, "decoder_attention_heads": 4}  # its widths follow the encoder's

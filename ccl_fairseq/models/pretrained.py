@@ -1,24 +1,32 @@
-"""Weights from elsewhere, under our models' names.
+"""Reading, renaming and comparing the weights of pretrained models."""
 
-MERGED: Whether two sets of named weights belong to one architecture.
-"""
-
+import pickle
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
+import torch
 from torch import Tensor
 
+from ..errors import CCLError
 
-class Pretrained(NamedTuple):
-    source: str
-    weights: dict[str, Tensor]
-    shape: dict[str, Any]  # the settings that the weights fix
-    covers: str  # the prefix of the model's weights that must all be there
+
+def load_weights_file(path: Path, flag: str) -> dict[str, Any]:
+    """Return the dict in a torch file, without running any code that the file names."""
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise CCLError(f"Cannot read {flag} {path}: {error.strerror}.") from None
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError):
+        state = None
+    if not isinstance(state, dict):
+        raise CCLError(f"{flag} {path} is damaged, or holds objects that a checkpoint does not.")
+    return state
 
 
 def renamed(weights: Mapping[str, Tensor], rules: Sequence[tuple[str, str | None]]) -> dict[str, Tensor]:
-    """Apply each rule in turn to each name. A rule that leads to None drops the weight."""
+    """Return the weights with each (pattern, replacement) rule applied to their names. None drops the weight."""
     result = {}
     for name, value in weights.items():
         for pattern, replacement in rules:
@@ -32,6 +40,6 @@ def renamed(weights: Mapping[str, Tensor], rules: Sequence[tuple[str, str | None
 
 
 def first_mismatch(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> str | None:
-    """The first name that one side lacks, or has in another shape."""
+    """Return the first weight's name that one side lacks or has in another shape, or None."""
     first, second = ({(name, value.shape) for name, value in each.items()} for each in (ours, theirs))
     return min((name for name, _ in first ^ second), default=None)

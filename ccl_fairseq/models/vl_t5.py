@@ -1,17 +1,9 @@
-"""VL-T5 (Cho et al., 2021): transformers' T5, with an image's regions after the source.
-
-MERGED: VL-T5 as a fairseq architecture.
-
-MERGED: T5's two stacks behind fairseq's interfaces.
-
-MERGED: The VL-T5 authors' checkpoints: bare state dicts under transformers' names.
-"""
+"""VL-T5 (Cho et al., 2021) as a fairseq architecture: transformers' T5, with an image's regions after the source."""
 
 import argparse
 import inspect
 import json
 import logging
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +23,29 @@ from ..data.subwords import FIRST_ID
 from ..data.subwords.t5 import read_t5_subwords
 from ..errors import CCLError, exit_on_error
 from ..huggingface import import_transformers, loading
-from .arguments import image_width, remember
-from .pretrained import first_mismatch, renamed
+from .pretrained import first_mismatch, load_weights_file, renamed
+from .saved_args import image_width, remember
 
+logger = logging.getLogger(__name__)
+
+_DEFAULT_T5 = "google-t5/t5-base"
+_UNUSED = "<unused_row_"  # the models of an ensemble add these to one dictionary
+# A checkpoint stores these and not transformers' whole configuration, whose keys come and go.
+_SIZES = (
+    *("vocab_size", "d_model", "d_kv", "d_ff", "num_layers", "num_decoder_layers", "num_heads", "feed_forward_proj"),
+    *("relative_attention_num_buckets", "relative_attention_max_distance", "layer_norm_epsilon"),
+)
+_VISUAL = "encoder.visual_embedding."
+_RULES = [
+    (r"^module\.", ""),
+    (r"^vis_encoder\.", "encoder."),
+    (r"EncDecAttention\.relative_attention_bias", None),  # early T5 files have it, and nothing reads it
+]
 _MAX_POSITIONS = 100_000  # positions are relative, so the task's limits are the only ones
 
 
 class VisualEmbedding(nn.Module):
-    """Its parts have the names that they have in the authors' checkpoints."""
+    """Embeds a region's features, box and order. Its parts are named as in the authors' checkpoints."""
 
     def __init__(self, t5: Any, region_width: int) -> None:
         super().__init__()
@@ -63,10 +70,10 @@ class JointEncoder(FairseqEncoder):
         self.stack = t5.encoder
         self.visual_embedding = VisualEmbedding(t5, region_width) if region_width else None
         self._text_length = 0
-        self.stack.block[0].layer[0].SelfAttention.relative_attention_bias.register_forward_hook(self._within_text)
+        self.stack.block[0].layer[0].SelfAttention.relative_attention_bias.register_forward_hook(self._zero_region_bias)
 
-    def _within_text(self, _module: nn.Module, _buckets: Any, bias: Tensor) -> Tensor:
-        """Of [queries, keys, heads]: a pair with a region in it has no relative position."""
+    def _zero_region_bias(self, _module: nn.Module, _buckets: Any, bias: Tensor) -> Tensor:
+        """Zero the relative position bias [queries, keys, heads] of each pair that has a region in it."""
         is_region = torch.arange(len(bias), device=bias.device) >= self._text_length
         return bias.masked_fill((is_region[:, None] | is_region)[..., None], 0)
 
@@ -98,8 +105,8 @@ class T5Decoder(FairseqIncrementalDecoder):
         super().__init__(dictionary)
         self.stack, self.output_projection = t5.decoder, t5.lm_head
         self._scale = t5.config.d_model**-0.5 if is_scaled else 1.0
-        renamed = "cache" in inspect.signature(self.stack.forward).parameters  # within transformers 5
-        self._cache_argument = "cache" if renamed else "past_key_values"
+        arguments = inspect.signature(self.stack.forward).parameters
+        self._cache_argument = "cache" if "cache" in arguments else "past_key_values"  # renamed within transformers 5
 
     def forward(
         self, prev_output_tokens: Tensor, encoder_out: dict[str, Tensor], incremental_state: Any = None
@@ -132,41 +139,16 @@ class T5Decoder(FairseqIncrementalDecoder):
         return _MAX_POSITIONS
 
 
-_VISUAL = "encoder.visual_embedding."
-_RULES = [
-    (r"^module\.", ""),
-    (r"^vis_encoder\.", "encoder."),
-    (r"EncDecAttention\.relative_attention_bias", None),  # early T5 files have it, and nothing reads it
-]
-
-
-def read_authors_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """T5's weights, and the visual embedding's."""
-    try:
-        state: Any = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise CCLError(f"Cannot read --vl-t5-checkpoint {path}: {error.strerror}.") from None
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError):
-        state = None
-    weights = renamed(state, _RULES) if isinstance(state, dict) else {}
+def _read_authors_checkpoint(path: Path) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Return T5's weights and the visual embedding's, from one of the authors' bare state dicts."""
+    weights = renamed(load_weights_file(path, "--vl-t5-checkpoint"), _RULES)
     if not {"shared.weight", f"{_VISUAL}feat_embedding.0.weight"} <= weights.keys():
-        raise CCLError(f"{path} is damaged, or is not one of the VL-T5 authors' checkpoints, such as Epoch30.pth.")
+        raise CCLError(f"{path} is not one of the VL-T5 authors' checkpoints, such as Epoch30.pth.")
     visual = {name.removeprefix(_VISUAL): weights.pop(name) for name in list(weights) if name.startswith(_VISUAL)}
     # Region j is the token table's row j from the end.
     tokens = weights["shared.weight"]
     visual["obj_order_embedding.weight"] = tokens[-1 - torch.arange(MAX_REGIONS) % len(tokens)]
     return weights, visual
-
-
-logger = logging.getLogger(__name__)
-
-_DEFAULT_T5 = "google-t5/t5-base"
-_UNUSED = "<unused_row_"  # the models of an ensemble add these to one dictionary
-# A checkpoint stores these and not transformers' whole configuration, whose keys come and go.
-_SIZES = (
-    *("vocab_size", "d_model", "d_kv", "d_ff", "num_layers", "num_decoder_layers", "num_heads", "feed_forward_proj"),
-    *("relative_attention_num_buckets", "relative_attention_max_distance", "layer_norm_epsilon"),
-)
 
 
 @register_model("vl_t5")
@@ -187,7 +169,7 @@ class VLT5Model(FairseqEncoderDecoderModel):
         if task.cfg.left_pad_target:
             raise CCLError("T5's decoder cannot skip padding on the left; drop --left-pad-target.")
         dictionaries, width = (task.source_dictionary, task.target_dictionary), image_width(args, task)
-        t5, visual = (_rebuild(args), None) if getattr(args, "t5_shape", None) else _start(args, dictionaries)
+        t5, visual = (_empty_t5(args), None) if getattr(args, "t5_shape", None) else _load_t5(args, dictionaries)
         shape = json.loads(args.t5_shape)
         for dictionary in dictionaries:
             if sum(not symbol.startswith(_UNUSED) for symbol in dictionary.symbols) != shape["types"]:
@@ -203,26 +185,22 @@ class VLT5Model(FairseqEncoderDecoderModel):
                     f"--vl-t5-checkpoint reads features of width {theirs} and these have {width}; "
                     "give the authors' features, or start from --t5-model alone."
                 )
-            _load(model.encoder.visual_embedding, visual)
+            _load_exactly(model.encoder.visual_embedding, visual)
         return model
 
     def forward(
-        self,
-        src_tokens: Tensor,
-        src_lengths: Tensor,
-        prev_output_tokens: Tensor,
-        regions: Tensor | None = None,
-        **image: Tensor,
+        self, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor, regions: Any = None, **image: Tensor
     ) -> Any:
         return self.decoder(prev_output_tokens, self.encoder(src_tokens, src_lengths, regions, **image))
 
 
-def _start(args: Any, dictionaries: tuple[Dictionary, Dictionary]) -> tuple[Any, dict[str, Tensor] | None]:
+def _load_t5(args: Any, dictionaries: tuple[Dictionary, Dictionary]) -> tuple[Any, dict[str, Tensor] | None]:
+    """Load the pretrained T5 in fairseq's token order, and return it with any weights for the visual embedding."""
     name, path = getattr(args, "t5_model", None) or _DEFAULT_T5, getattr(args, "vl_t5_checkpoint", None)
     pieces, flag = read_t5_subwords(name, "--t5-model").pieces, f"--tokenizer {name}"
     if any(dictionary.symbols[FIRST_ID:] != pieces for dictionary in dictionaries):
         raise CCLError(f"The data is not in the subwords of {name}; prepare it with {flag}.")
-    weights, visual = read_authors_checkpoint(Path(path)) if path else (None, None)
+    weights, visual = _read_authors_checkpoint(Path(path)) if path else (None, None)
     with loading("--t5-model", name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, dropout_rate=args.dropout)
         if config.model_type != "t5" or config.vocab_size < FIRST_ID + len(pieces):
@@ -232,7 +210,7 @@ def _start(args: Any, dictionaries: tuple[Dictionary, Dictionary]) -> tuple[Any,
         else:
             config.vocab_size = len(weights["shared.weight"])
             t5 = transformers.T5ForConditionalGeneration(config)
-            _load(t5, weights)
+            _load_exactly(t5, weights)
     # Each of fairseq's ids is T5's plus one. T5's last row, which no text uses, goes round to fairseq's unused 0.
     for table in {t5.shared.weight, t5.lm_head.weight}:
         table.data = table.data.roll(1, 0)
@@ -248,8 +226,8 @@ def _start(args: Any, dictionaries: tuple[Dictionary, Dictionary]) -> tuple[Any,
     return t5.train(), visual
 
 
-def _rebuild(args: Any) -> Any:
-    """An empty T5, for a checkpoint's weights."""
+def _empty_t5(args: Any) -> Any:
+    """Build a T5 of the sizes that a checkpoint stores, for that checkpoint's weights."""
     transformers, shape = import_transformers("vl_t5"), json.loads(args.t5_shape)
     t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(**shape["sizes"], dropout_rate=args.dropout))
     if not shape["is_tied"]:
@@ -257,12 +235,12 @@ def _rebuild(args: Any) -> Any:
     return t5
 
 
-def _load(module: nn.Module, weights: dict[str, Tensor]) -> None:
+def _load_exactly(module: nn.Module, weights: dict[str, Tensor]) -> None:
     if differing := first_mismatch(module.state_dict(), weights):
         raise CCLError(f"--vl-t5-checkpoint and --t5-model differ in {differing}; name the T5 of its size.")
     module.load_state_dict(weights)
 
 
 @register_model_architecture("vl_t5", "vl_t5")
-def _architecture(args: Any) -> None:
+def _set_defaults(args: Any) -> None:
     remember(args, dropout=getattr(args, "dropout", 0.1))

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccl_fairseq.core.curriculum import Curriculum, mean_cl_of_run
-from ccl_fairseq.core.difficulty import difficulty
 from ccl_fairseq.core.loss import SentenceLosses
+from ccl_fairseq.core.measures import difficulty
 from ccl_fairseq.core.plan import Plan
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.kernels.cpu import FastSorter

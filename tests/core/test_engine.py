@@ -22,10 +22,8 @@ from ccl_fairseq.core import (
     register_schedule,
 )
 from ccl_fairseq.core.curriculum import Curriculum
-from ccl_fairseq.core.difficulty import difficulty, reduce_tokens
 from ccl_fairseq.core.loss import Objective, SentenceLosses, plain_loss
 from ccl_fairseq.core.plan import Plan
-from ccl_fairseq.core.schedules import timed_competence
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.kernels.consistency_loss import FusedConsistencyLoss
 from ccl_fairseq.kernels.row_work import choose_kernel
@@ -84,7 +82,7 @@ def test_a_sentence_with_no_second_view_gets_no_difficulty(change, scored):
         ({"adjust": lambda _, plan, now: setattr(plan, "weights", 1)}, "as a tensor"),
         ({"adjust": lambda _, plan, now: setattr(plan, "noise", torch.ones(4, 1))}, "each of the batch's 4"),
         ({"adjust": lambda _, plan, now: setattr(plan, "alpha", -torch.ones(4))}, "finite numbers of at least 0"),
-        ({"adjust": lambda _, plan, now: plan._replace(alpha=0)}, "in place"),
+        ({"adjust": lambda _, plan, now: copy.copy(plan)}, "in place"),
         ({"needs_validation": True}, "score_validation_set"),
     ],
 )
@@ -155,12 +153,12 @@ def test_registering_wrongly(register, cause):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: timed_competence("cubic", 1, 2),
         lambda: Curriculum(Plan("cubic", 9), 3),
         lambda: Curriculum(Plan("linear", 9, difficulty="cubic"), 3),
-        lambda: difficulty(torch.ones(2), "cubic"),
-        lambda: reduce_tokens(torch.ones(2), torch.ones(2), "cubic"),
+        lambda: Plan("linear", 9, normalize="cubic"),
+        lambda: Plan("linear", 9, reduction="cubic"),
         lambda: plain_loss(torch.ones(2, 1, 3), torch.tensor([0]), torch.ones(1), Objective(1, 0, "cubic")),
+        lambda: CCLSettings(ccl_divergence="cubic").check(),
         lambda: ConsistencyLoss(divergence="cubic"),
         lambda: choose_kernel("cubic", torch.device("cpu"), torch.float32, "kl"),
     ],

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ccl_fairseq.core.plan import RunLength, make_plan, warn_of_idle_stages
+from ccl_fairseq.core.plan import RunLength, make_plan, warn_of_idle_settings
 from ccl_fairseq.core.settings import CCLSettings, read_settings
 from ccl_fairseq.errors import CCLError
 
@@ -95,7 +95,7 @@ def test_refusals(arguments, cause):
     ],
 )
 def test_idle_stages_are_named(caplog, values, length, warning):
-    warn_of_idle_stages(plan(length, **values), settings(**values), length)
+    warn_of_idle_settings(plan(length, **values), settings(**values), length)
     assert warning in caplog.text
 
 

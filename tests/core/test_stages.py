@@ -164,3 +164,10 @@ def test_the_average_reaches_back_its_share_and_leaves_the_trained_weights():
     assert copy.deepcopy(average.state_dict())["trained"]["weight"] == 1_000
     average.hide()
     assert model.weight == 1_000
+
+
+def test_set_length_refits_the_stages_and_a_resumed_run_keeps_them():
+    engine = engine_of(100, schedule="off", cutoff="0.2,0@1")
+    engine.set_length(200)
+    resumed = engine_of(200, saved=engine.state_dict(), schedule="off", cutoff="0.2,0@1")
+    assert plan_at(engine, 100).cutoff == plan_at(resumed, 100).cutoff == pytest.approx(0.1)

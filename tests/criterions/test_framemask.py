@@ -1,12 +1,11 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from toy_models import TASK
 
 from ccl_fairseq.core.inputs import SAMPLES_A_FRAME
-from ccl_fairseq.criterions.methods import CCLFrameMaskCriterion
+from ccl_fairseq.criterions.base import CCLFrameMaskCriterion, FrameMaskConfig
 
 
 def zeroed(lengths, probability, shape, seed=0):
@@ -14,7 +13,8 @@ def zeroed(lengths, probability, shape, seed=0):
     torch.manual_seed(seed)
     speech = torch.ones(len(lengths), max(lengths), *shape)
     sample = {"net_input": {"src_tokens": speech, "src_lengths": torch.tensor(lengths)}}
-    first, second = CCLFrameMaskCriterion.two_views(SimpleNamespace(mask_prob=probability), sample)
+    criterion = CCLFrameMaskCriterion(FrameMaskConfig(sentence_avg=False, ccl_mask_prob=probability), TASK)
+    first, second = criterion.two_views(sample)
     assert first["src_tokens"].all() and second["src_lengths"].tolist() == lengths
     is_zero = (second["src_tokens"] == 0).reshape(len(lengths), max(lengths), -1)
     assert torch.equal(is_zero.all(2), is_zero.any(2))

@@ -6,15 +6,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 from fairseq import utils
-from toy_models import DICTIONARY, assert_same_step, make_batch, make_criterion, make_model, step
+from toy_models import DICTIONARY, assert_same_step, make_batch, make_criterion, make_model, step, with_plan
 
-from ccl_fairseq.core import consistency_loss
 from ccl_fairseq.core.curriculum import Curriculum
 from ccl_fairseq.core.plan import Plan
 from ccl_fairseq.criterions import CCLCipherDAugCriterion, CCLRDropCriterion, ConsistencyCriterionConfig
-from ccl_fairseq.criterions.base import CCL_KEY, Step
-from ccl_fairseq.criterions.inputs import CIPHER_KEY
-from ccl_fairseq.criterions.methods import CCLFrameMaskCriterion, FrameMaskConfig
+from ccl_fairseq.criterions.base import CCLFrameMaskCriterion, FrameMaskConfig
+from ccl_fairseq.criterions.inputs import CCL_KEY, CIPHER_KEY
 
 TASK = SimpleNamespace(
     source_dictionary=DICTIONARY,
@@ -72,7 +70,7 @@ def test_the_criterion_and_the_table(kind, device, kernel, fused):
     curriculum = Curriculum(Plan("linear", 9, difficulty="nll", reduction="mean"), 8, device=torch.device(device))
 
     with waiting_fails(device):
-        loss, _, log = criterion(model, {**batch, CCL_KEY: Step(curriculum.weights(batch["id"], 0), 0)})
+        loss, _, log = criterion(model, {**batch, CCL_KEY: curriculum.plan_batch(batch["id"], 0, 5.0)})
         loss.backward()
         curriculum.record(batch["id"], log[CCL_KEY])
     assert model.embed.weight.grad.device.type == device and log[CCL_KEY].cl.shape == (8,)
@@ -81,10 +79,10 @@ def test_the_criterion_and_the_table(kind, device, kernel, fused):
 @pytest.mark.parametrize("plain", [False, True], ids=["fused", "plain"])
 def test_masking_the_padding_as_on_a_gpu_equals_dropping_it(plain, monkeypatch):
     criterion = make_criterion(ccl_plain_loss=plain, report_accuracy=True, ignore_prefix_size=1)
-    batch = {**make_batch(), CCL_KEY: Step(torch.linspace(0, 1.7, 8), 0)}
+    batch = with_plan(make_batch(), weights=torch.linspace(0, 1.7, 8))
     dropped = step(criterion, make_model(), batch)
     monkeypatch.setattr(
-        consistency_loss, "loss_positions", lambda counted: torch.ones_like(counted).nonzero(as_tuple=True)
+        "ccl_fairseq.core.loss.loss_positions", lambda counted: torch.ones_like(counted).nonzero(as_tuple=True)
     )
     masked = step(criterion, make_model(), batch)
     assert_same_step(masked, dropped)

@@ -20,10 +20,11 @@ from toy_models import (
     make_criterion,
     make_model,
     step,
+    with_plan,
 )
 
-from ccl_fairseq.criterions.base import CCL_KEY, Step
-from ccl_fairseq.criterions.head import log_probabilities
+from ccl_fairseq.criterions.inputs import CCL_KEY
+from ccl_fairseq.criterions.output_layer import log_probabilities
 
 both_paths = pytest.mark.parametrize("plain", [False, True], ids=["fused", "plain"])
 
@@ -34,7 +35,7 @@ def test_equals_fairseqs_rdrop(plain, alpha):
     rdrop = pytest.importorskip("fairseq.criterions.label_smoothed_cross_entropy_with_rdrop")
     stock = rdrop.RdropLabelSmoothedCrossEntropyCriterion(TASK, False, 0.1, report_accuracy=True, rdrop_alpha=alpha)
     criterion, model = make_criterion(ccl_alpha=alpha, ccl_plain_loss=plain, report_accuracy=True), make_model()
-    ours, theirs = step(criterion, model, make_batch()), step(stock, model, make_batch())
+    ours, theirs = step(criterion, model, with_plan(make_batch(), alpha=alpha)), step(stock, model, make_batch())
     assert_same_step(ours, theirs)
     assert ours.size == theirs.size == sum(LENGTHS) + 8
     assert ours.log["cl_loss"].item() == pytest.approx(theirs.log["rdrop_kl_loss"], rel=1e-5)
@@ -60,7 +61,7 @@ def test_a_weighted_update_is_the_same_however_it_is_split(plain):
 
     def update(groups):
         batches = [make_batch(ids) for ids in groups]
-        steps = [step(criterion, model, {**batch, CCL_KEY: Step(weights[batch["id"]], 0)}) for batch in batches]
+        steps = [step(criterion, model, with_plan(batch, weights=weights[batch["id"]])) for batch in batches]
         return [sum(grads) / sum(s.size for s in steps) for grads in zip(*(s.grads for s in steps), strict=True)]
 
     torch.testing.assert_close(update([range(8)]), update([[0, 1], [2, 3], [4, 5], [6, 7]]))
@@ -69,7 +70,7 @@ def test_a_weighted_update_is_the_same_however_it_is_split(plain):
 def test_weights_scale_whole_sentences_and_leave_the_recorded_losses_alone():
     criterion, model, batch = make_criterion(ShiftedSource, label_smoothing=0), make_model(dropout=0), make_batch()
     weights = torch.linspace(0, 1.7, 8)
-    plain, weighted = step(criterion, model, batch), step(criterion, model, {**batch, CCL_KEY: Step(weights, 0)})
+    plain, weighted = step(criterion, model, batch), step(criterion, model, with_plan(batch, weights=weights))
     sentences = weighted.log[CCL_KEY]
     torch.testing.assert_close(sentences, plain.log[CCL_KEY])
     torch.testing.assert_close(weighted.loss, (weights * (2 * sentences.nll + 5 * sentences.cl)).sum())
@@ -87,7 +88,7 @@ def test_the_sample_is_not_changed_and_evaluation_has_one_view():
     criterion, model, batch = make_criterion(), make_model(), make_batch()
     before = copy.deepcopy(batch)
     training = step(criterion, model, batch)
-    torch.testing.assert_close(batch, before)
+    torch.testing.assert_close(*({**each, CCL_KEY: each[CCL_KEY].weights} for each in (batch, before)))
     _, size, log = criterion(model.eval(), batch)
     assert "cl_loss" not in log and log["nll_loss"].item() / size == pytest.approx(math.log(30), rel=0.3)
     assert training.log["nll_loss"].item() / size == pytest.approx(2 * math.log(30), rel=0.3)

@@ -1,22 +1,27 @@
 """Views under fairseq: what they are given, and what the model then sees."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from fairseq.models.lstm import LSTMModel
 from fairseq.utils import convert_padding_direction
-from toy_models import DICTIONARY, ShiftedSource, assert_same_step, make_batch, make_criterion, make_model, step
+from toy_models import (
+    DICTIONARY,
+    ShiftedSource,
+    assert_same_step,
+    make_batch,
+    make_criterion,
+    make_model,
+    step,
+    with_plan,
+)
 
-from ccl_fairseq.core import BatchPlan, View, register_view
-from ccl_fairseq.criterions.base import CCL_KEY
+from ccl_fairseq.core import View, register_view
 
 pytestmark = pytest.mark.usefixtures("registries_as_they_were")
 
 
 def planned(**changes):
-    batch = make_batch()
-    return {**batch, CCL_KEY: replace(BatchPlan.unweighted(batch["id"], 5.0, 0), **changes)}
+    return with_plan(make_batch(), **changes)
 
 
 def criterion_with(acts_on, change, **options):
@@ -56,12 +61,6 @@ def test_one_view_runs_the_model_once_and_is_twice_the_stock_loss():
     model.encoder.embed_tokens.register_forward_hook(lambda _, inputs, __: rows.append(len(inputs[0])))
     loss = step(make_criterion(), model, batch).loss
     assert max(rows) == 8 and loss.item() == pytest.approx(2 * make_criterion()(model.eval(), batch)[0].item())
-
-
-def test_a_subclass_may_change_its_alpha_after_the_plan_is_made():
-    criterion, model = make_criterion(), make_model()
-    criterion.ccl_planned_alpha, criterion.alpha = 5.0, 2.0
-    assert_same_step(step(criterion, model, planned()), step(make_criterion(), model, planned(alpha=2.0)))
 
 
 def test_the_log_has_each_sentences_alpha():

@@ -198,14 +198,15 @@ def test_triton_is_opt_in_and_refused_without_a_gpu(monkeypatch):
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from ccl_fairseq.kernels.row_work.gpu import MAX_BLOCK, WARPS, one_token, one_token_with_its_alpha
+from ccl_fairseq.kernels.row_work.gpu import MAX_BLOCK, WARPS, one_token
 
 for grad, symmetric in (("*bf16", True), ("*fp16", False), ("*fp32", True)):
     constants = {"types": 128_000, "symmetric": symmetric, "differentiate": True, "block": MAX_BLOCK}
     constants["views"] = 1 if grad == "*bf16" else 2
-    kernel, alpha = (one_token_with_its_alpha, "*fp32") if grad == "*fp32" else (one_token, "fp32")
-    kinds = ["*fp32", "*i64", grad, "*fp32", "i32", "fp32", "fp32", alpha, "fp32", *["constexpr"] * 5]
-    source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, kinds)), constants)
+    constants["alpha_by_token"] = grad == "*fp32"
+    alpha = "*fp32" if constants["alpha_by_token"] else "fp32"
+    kinds = ["*fp32", "*i64", grad, "*fp32", "i32", "fp32", "fp32", alpha, "fp32", *["constexpr"] * 6]
+    source = triton.compiler.ASTSource(one_token, dict(zip(one_token.arg_names, kinds)), constants)
     assert triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": WARPS}).asm["cubin"]
 """
 

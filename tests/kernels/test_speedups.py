@@ -74,7 +74,6 @@ def test_one_flag_gives_fairseqs_rdrop_mask_for_mask(data, baseline_run, tmp_pat
     assert checkpoint(tmp_path / "fast")["model"].keys() == checkpoint(baseline_run)["model"].keys()
 
 
-@pytest.mark.skipif(not hasattr(torch.backends.cuda, "enable_cudnn_sdp"), reason="this torch has no cuDNN attention")
 @pytest.mark.parametrize("enabled", [True, False])
 def test_cudnn_attention_is_off_for_the_length_of_a_step(enabled):
     with sped_up(torch.nn.Linear(2, 2, device="meta"), enabled):

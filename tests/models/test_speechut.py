@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from speech_runs import CLIPS, DECODE, FRAMEMASK, SPEECHUT
 
+from ccl_fairseq.models.speechut import SpeechUTModel
 from ccl_fairseq.models.speechut.encoder import draw_spans
-from ccl_fairseq.models.speechut.model import SpeechUTModel
 
 TEXT_SIDE = {
     f"{stack}_{name}": value

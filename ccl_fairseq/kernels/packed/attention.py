@@ -20,7 +20,7 @@ _TILE_ROWS, _TILE = 4, 16
 
 
 class _Arguments(ctypes.Structure):
-    """`Attention` in layers.c."""
+    """The struct `Attention` of layers.c."""
 
     _fields_ = (
         *((name, ctypes.c_void_p) for name in (*_POINTERS, *_OWN_MEMORY)),
@@ -41,7 +41,7 @@ class _Layout(NamedTuple):
 def attend(
     own: Tensor, other: Tensor | None, queries: Packing, keys: Packing, heads: int, causal: bool, dropout: float
 ) -> Tensor:
-    """Each query's mix of its sentence's values.
+    """Return each query's mix of its own sentence's values.
 
     `own` holds queries, keys and values side by side; or it holds the queries alone, and `other` the rest.
     """
@@ -64,9 +64,9 @@ class _Attention(torch.autograd.Function):
     def forward(ctx: Any, own: Tensor, other: Tensor | None, layout: _Layout) -> Tensor:
         own, other = own.contiguous(), None if other is None else other.contiguous()
         ctx.save_for_backward(own, other)
-        ctx.layout, parts = layout, _parts(own, other)
+        ctx.layout, parts = layout, _split_qkv(own, other)
         out = layout.queries.empty_rows(parts[0].shape[1], own.dtype)
-        _run(layout, parts, out, (None, None, None))
+        _attend_in_c(layout, parts, out, (None, None, None))
         return out
 
     @staticmethod
@@ -75,15 +75,15 @@ class _Attention(torch.autograd.Function):
         (own, other), layout = ctx.saved_tensors, ctx.layout
         grad_own = layout.queries.empty_rows(own.shape[1], own.dtype)
         grad_other = None if other is None else layout.keys.empty_rows(other.shape[1], own.dtype)
-        _run(layout, _parts(own, other), grad.contiguous(), _parts(grad_own, grad_other))
+        _attend_in_c(layout, _split_qkv(own, other), grad.contiguous(), _split_qkv(grad_own, grad_other))
         return grad_own, grad_other, None
 
 
-def _parts(own: Tensor, other: Tensor | None) -> tuple[Tensor, ...]:
+def _split_qkv(own: Tensor, other: Tensor | None) -> tuple[Tensor, ...]:
     return own.chunk(3, 1) if other is None else (own, *other.chunk(2, 1))
 
 
-def _run(layout: _Layout, parts: tuple[Tensor, ...], out: Tensor, grads: tuple[Tensor | None, ...]) -> None:
+def _attend_in_c(layout: _Layout, parts: tuple[Tensor, ...], out: Tensor, grads: tuple[Tensor | None, ...]) -> None:
     queries, keys, heads, causal, noise, *kept = layout
     size, threads = out.shape[1] // heads, torch.get_num_threads()
     longest = max(queries.width, keys.width) + _TILE

@@ -12,42 +12,43 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ..head import replaced_method
+from ..head import replaced_forward
 from .attention import attend
 from .packing import Packing
-from .sublayers import close, feed_forward, maybe, project
+from .sublayers import apply_if_any, end_sublayer, feed_forward, project
 
 _SENTENCES, _SOURCE, _PAST = "ccl_sentences", "ccl_source", "ccl_past"
 
 
 @contextmanager
 def sharing_the_source(model: Any) -> Iterator[None]:
-    """The model must be one that can be packed, in evaluation mode. It gives no attention weights."""
+    """Make a sentence's beams share one encoder output, for a packable model in evaluation mode."""
     with (
-        replaced_method(model.encoder, "reorder_encoder_out", _follow_beams),
-        replaced_method(model.decoder, "reorder_incremental_state_scripting", _reorder_past),
-        replaced_method(model.decoder, "forward", partial(_step, model.decoder)),
+        replaced_forward(model.encoder, _follow_beams, "reorder_encoder_out"),
+        replaced_forward(model.decoder, _reorder_past, "reorder_incremental_state_scripting"),
+        replaced_forward(model.decoder, partial(_step, model.decoder)),
     ):
         yield
 
 
 def _follow_beams(encoder_out: dict[str, Any], order: Tensor) -> dict[str, Any]:
-    """Only notes each beam's sentence. The search keeps a sentence's beams together, and the sentences in order."""
+    """Note each beam's sentence, without copying. The search keeps a sentence's beams together, and in order."""
     return {**encoder_out, _SENTENCES: encoder_out[_SENTENCES][order] if _SENTENCES in encoder_out else order}
 
 
 def _reorder_past(state: dict[str, Any], order: Tensor) -> None:
-    """With room for the next step, so that the past is copied once and not twice."""
+    """Reorder the cached keys and values by beam, leaving room for the next step so that they are copied once."""
     for layer, past in enumerate(state[_PAST]):
         state[_PAST][layer] = past.new_empty(len(past) + 1, len(order), past.shape[2])
         torch.index_select(past, 1, order, out=state[_PAST][layer][:-1])
 
 
 def _step(decoder: Any, tokens: Tensor, encoder_out: dict[str, Any], incremental_state: dict[str, Any]) -> Any:
+    """Return the logits of each beam's next token, and no attention weights."""
     rows, state = decoder.embed_scale * decoder.embed_tokens(tokens[:, -1]), incremental_state
     if decoder.embed_positions is not None:
         rows = rows + decoder.embed_positions(tokens, incremental_state=state)[:, -1]
-    rows = maybe(decoder.layernorm_embedding, rows)
+    rows = apply_if_any(decoder.layernorm_embedding, rows)
     if _SOURCE not in state:
         source = Packing(~encoder_out["encoder_padding_mask"][0])
         memory = source.pack(encoder_out["encoder_out"][0].transpose(0, 1))
@@ -61,16 +62,16 @@ def _step(decoder: Any, tokens: Tensor, encoder_out: dict[str, Any], incremental
     for layer, past, memory in zip(decoder.layers, state[_PAST], memories, strict=True):
         attention, norm = layer.self_attn, layer.self_attn_layer_norm
         mixed = _attend_to_past(attention, norm(rows) if layer.normalize_before else rows, past)
-        rows = close(layer, attention.out_proj, mixed, rows, norm, beams)
+        rows = end_sublayer(layer, attention.out_proj, mixed, rows, norm, beams)
         attention, norm = layer.encoder_attn, layer.encoder_attn_layer_norm
         queries = project(norm(rows) if layer.normalize_before else rows, attention.q_proj)
         mixed = attend(queries, memory, beams, source, attention.num_heads, False, 0.0)
-        rows = feed_forward(layer, close(layer, attention.out_proj, mixed, rows, norm, beams), beams)
-    return decoder.output_layer(maybe(decoder.layer_norm, rows)[:, None]), None
+        rows = feed_forward(layer, end_sublayer(layer, attention.out_proj, mixed, rows, norm, beams), beams)
+    return decoder.output_layer(apply_if_any(decoder.layer_norm, rows)[:, None]), None
 
 
 def _attend_to_past(attention: Any, rows: Tensor, past: Tensor) -> Tensor:
-    """`past` [steps, beams, keys and values] gets this step's as its last."""
+    """Write this step's keys and values last in `past` [steps, beams, keys and values], and attend to all of it."""
     past[-1] = project(rows, attention.k_proj, attention.v_proj)
     keys, values = past.unflatten(2, (2, attention.num_heads, -1)).permute(2, 1, 3, 0, 4)
     queries = project(rows, attention.q_proj).view(len(rows), attention.num_heads, 1, -1)

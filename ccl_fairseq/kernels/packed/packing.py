@@ -1,7 +1,4 @@
-"""A padded batch's real tokens as the rows of one matrix, a sentence after another.
-
-MERGED: Loading layers.c, and calling it on tensors.
-"""
+"""Packing a padded batch's real tokens into the rows of one matrix, and calling layers.c on such rows."""
 
 import ctypes
 import functools
@@ -15,7 +12,7 @@ from ..cpu import DTYPES, load_library
 
 
 class Packing:
-    """Of `is_real` [sentences, width]. Filler rows, which belong to no sentence, round the rows up to a `multiple`."""
+    """The row of each true place of `is_real` [sentences, width]. Filler rows round their number up to a `multiple`."""
 
     def __init__(self, is_real: Tensor, multiple: int = 1) -> None:
         self.sentences, self.width = is_real.shape
@@ -33,13 +30,13 @@ class Packing:
         return padded.flatten(0, 1).index_select(0, self._places)
 
     def unpack(self, rows: Tensor) -> Tensor:
-        """Padding comes out as 0."""
+        """Return the rows as [sentences, width, features], with zeros at the padding."""
         padded = rows.new_zeros(self.sentences * self.width, rows.shape[1])
         padded.index_copy_(0, self._places[: self.tokens], rows[: self.tokens])
         return padded.view(self.sentences, self.width, -1)
 
     def empty_rows(self, width: int, dtype: torch.dtype) -> Tensor:
-        """For code that writes each sentence's rows. The filler rows are 0."""
+        """Return uninitialised rows for C to write, with the filler rows zeroed."""
         rows = torch.empty(len(self.positions), width, dtype=dtype)
         rows[self.tokens :] = 0
         return rows
@@ -50,8 +47,8 @@ def library(dtype: torch.dtype) -> ctypes.CDLL | None:
     return load_library(Path(__file__).with_name("layers.c"), "the Transformer's layers", *DTYPES[dtype])
 
 
-def call(name: str, dtype: torch.dtype, *arguments: Tensor | int | float | None) -> None:
-    """Tensors must be contiguous. An int is passed as int64_t, and a float as a double."""
+def call_c(name: str, dtype: torch.dtype, *arguments: Tensor | int | float | None) -> None:
+    """Call a function of layers.c. Tensors must be contiguous; an int is passed as int64_t, and a float as a double."""
 
     def converted(value: Tensor | int | float | None) -> object:
         if isinstance(value, int | float):

@@ -19,7 +19,7 @@ from ..cpu import DTYPES
 from ..products import prefers_few_shapes
 from .attention import attend
 from .packing import Packing, library
-from .sublayers import close, dropout_rate, feed_forward, maybe, project
+from .sublayers import apply_if_any, dropout_rate, end_sublayer, feed_forward, project
 
 _STOCK = {TransformerModel, TransformerModelBase, TransformerEncoder, TransformerEncoderBase}
 _STOCK |= {TransformerDecoder, TransformerDecoderBase, TransformerEncoderLayerBase, TransformerDecoderLayerBase}
@@ -35,7 +35,7 @@ _PARAMETER = re.compile(
 
 
 def can_pack(model: Any) -> bool:
-    """Whether the model is the stock Transformer, with nothing added that would be passed over."""
+    """Return whether the model is the stock Transformer, with no added part that `forward` would leave out."""
     if type(model) not in (TransformerModel, TransformerModelBase):
         return False
     stacks = (model.encoder, model.decoder)
@@ -53,26 +53,26 @@ def can_pack(model: Any) -> bool:
 
 
 def forward(model: Any, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor) -> tuple[Tensor, None]:
-    """As the model's own, but with no attention weights or inner states, and with zeros at the target's padding."""
+    """Return the model's own logits, but for zeros at the target's padding, and no attention weights."""
     encoder, decoder = model.encoder, model.decoder
     multiple = 64 if prefers_few_shapes(decoder.embed_tokens.weight) else 1
     source = Packing(src_tokens != encoder.padding_idx, multiple)
     rows = source.pack(encoder.forward_embedding(src_tokens)[0])
     for layer in encoder.layers:
-        rows = _attention(layer, layer.self_attn, layer.self_attn_layer_norm, rows, source)
+        rows = _attention(layer, rows, source)
         rows = feed_forward(layer, rows, source)
-    memory = maybe(encoder.layer_norm, rows)
+    memory = apply_if_any(encoder.layer_norm, rows)
 
     target = Packing(prev_output_tokens != decoder.padding_idx, multiple)
     embedded = decoder.embed_scale * decoder.embed_tokens(prev_output_tokens)
     if decoder.embed_positions is not None:
         embedded = embedded + decoder.embed_positions(prev_output_tokens)
-    rows = target.pack(decoder.dropout_module(maybe(decoder.layernorm_embedding, embedded)))
+    rows = target.pack(decoder.dropout_module(apply_if_any(decoder.layernorm_embedding, embedded)))
     for layer in decoder.layers:
-        rows = _attention(layer, layer.self_attn, layer.self_attn_layer_norm, rows, target, causal=True)
-        rows = _attention(layer, layer.encoder_attn, layer.encoder_attn_layer_norm, rows, target, (memory, source))
+        rows = _attention(layer, rows, target, causal=True)
+        rows = _attention(layer, rows, target, (memory, source))
         rows = feed_forward(layer, rows, target)
-    return decoder.output_layer(target.unpack(maybe(decoder.layer_norm, rows))), None
+    return decoder.output_layer(target.unpack(apply_if_any(decoder.layer_norm, rows))), None
 
 
 def _is_stock(module: Any) -> bool:
@@ -85,18 +85,15 @@ def _is_stock(module: Any) -> bool:
 
 
 def _attention(
-    layer: Any,
-    attention: Any,
-    norm: nn.LayerNorm,
-    rows: Tensor,
-    packing: Packing,
-    memory: tuple[Tensor, Packing] | None = None,
-    causal: bool = False,
+    layer: Any, rows: Tensor, packing: Packing, memory: tuple[Tensor, Packing] | None = None, causal: bool = False
 ) -> Tensor:
+    """Run a layer's self-attention sublayer or, given the encoder's `memory`, its cross-attention."""
+    attention = layer.encoder_attn if memory else layer.self_attn
+    norm = layer.encoder_attn_layer_norm if memory else layer.self_attn_layer_norm
     inputs, keys_and_values = norm(rows) if layer.normalize_before else rows, (attention.k_proj, attention.v_proj)
     if memory is None:
         own, other, keys = project(inputs, attention.q_proj, *keys_and_values), None, packing
     else:
         own, other, keys = project(inputs, attention.q_proj), project(memory[0], *keys_and_values), memory[1]
     mixed = attend(own, other, packing, keys, attention.num_heads, causal, dropout_rate(attention.dropout_module))
-    return close(layer, attention.out_proj, mixed, rows, norm, packing)
+    return end_sublayer(layer, attention.out_proj, mixed, rows, norm, packing)

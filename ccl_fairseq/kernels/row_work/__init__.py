@@ -31,7 +31,7 @@ Kernel = Callable[[Tensor, Tensor, Objective, Tensor | None, float], Tensor]
 
 
 def choose_kernel(name: str, device: torch.device, dtype: torch.dtype, divergence: str, views: int = 2) -> Kernel:
-    """`name` is --ccl-kernel. `auto` has always meant torch on a GPU, so Triton's must be asked for."""
+    """Return the kernel that --ccl-kernel names. `auto` is C on a CPU where that applies, and otherwise torch."""
     check_choice("ccl_kernel", name, CHOICES["ccl_kernel"])
     if name == "triton":
         if divergence == "simcut":

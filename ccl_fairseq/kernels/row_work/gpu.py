@@ -14,16 +14,13 @@ MAX_BLOCK, WARPS = 4096, 16
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
     tokens, views, types = logits.shape
     sums = logits.new_empty(3, tokens, dtype=torch.float32)
-    alpha: float | Tensor
-    if isinstance(objective.alpha, Tensor):
-        kernel, alpha = one_token_with_its_alpha, objective.alpha.float().contiguous()
-    else:
-        kernel, alpha = one_token, float(objective.alpha)
+    alpha = objective.alpha.float().contiguous() if isinstance(objective.alpha, Tensor) else float(objective.alpha)
     with torch.cuda.device_of(logits):
-        kernel[(tokens,)](
+        one_token[(tokens,)](
             *(logits, target.contiguous(), logits if grad is None else grad, sums, tokens),
             *(*objective.target_shares(types), alpha, float(scale)),
             views=views,
+            alpha_by_token=isinstance(alpha, Tensor),
             types=types,
             symmetric=objective.divergence == "kl",
             differentiate=grad is not None,
@@ -37,19 +34,16 @@ def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor 
 def _load_views(
     rows: tl.tensor, columns: tl.tensor, views: tl.constexpr, types: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Past the row's end they are so low that their probability is 0, and finite, so that they make no NaN.
-
-    A lone view is read as both.
-    """
+    """Load a block of both views' logits, or of a lone view twice. Past the row's end their probability is 0."""
     inside = columns < types
     first = tl.load(rows + columns, mask=inside, other=0).to(tl.float32)
     second = tl.load(rows + (views - 1) * types + columns, mask=inside, other=0).to(tl.float32)
-    return tl.where(inside, first, -1e30), tl.where(inside, second, -1e30)
+    return tl.where(inside, first, -1e30), tl.where(inside, second, -1e30)  # -inf would make NaNs
 
 
 @triton.jit
 def _log_ratios(log_p: tl.tensor, log_q: tl.tensor, symmetric: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Each view's r: against the other view or, for Jensen-Shannon, against their mixture."""
+    """Return each view's log-ratio to the other view or, for Jensen-Shannon, to their mixture."""
     ratio = log_p - log_q
     if symmetric:
         return ratio, -ratio
@@ -73,10 +67,13 @@ def one_token(
     symmetric: tl.constexpr,
     differentiate: tl.constexpr,
     block: tl.constexpr,
-    views: tl.constexpr = 2,
+    views: tl.constexpr,
+    alpha_by_token: tl.constexpr,
 ) -> None:
+    """Do the row work of the token that this program's id names."""
     token = tl.program_id(0).to(tl.int64)
     rows, target = logits + views * token * types, tl.load(targets + token)
+    half_alpha = (tl.load(alpha + token) if alpha_by_token else alpha) / 2
 
     # One pass finds both normalisers, rescaling a sum whenever its maximum rises.
     max_a, max_b = tl.full((), -1e30, tl.float32), tl.full((), -1e30, tl.float32)
@@ -118,42 +115,6 @@ def one_token(
             if symmetric:
                 pull_p, pull_q = pull_p + (p - q), pull_q + (q - p)
             out = grad + views * token * types + columns
-            tl.store(out, scale * (p - wanted + alpha / 2 * pull_p), mask=columns < types)
+            tl.store(out, scale * (p - wanted + half_alpha * pull_p), mask=columns < types)
             if views == 2:
-                tl.store(out + types, scale * (q - wanted + alpha / 2 * pull_q), mask=columns < types)
-
-
-@triton.jit(do_not_specialize=["tokens"])
-def one_token_with_its_alpha(
-    logits: tl.tensor,
-    targets: tl.tensor,
-    grad: tl.tensor,
-    sums: tl.tensor,
-    tokens: tl.tensor,
-    on_target: tl.tensor,
-    spread: tl.tensor,
-    alphas: tl.tensor,
-    scale: tl.tensor,
-    types: tl.constexpr,
-    symmetric: tl.constexpr,
-    differentiate: tl.constexpr,
-    block: tl.constexpr,
-    views: tl.constexpr = 2,
-) -> None:
-    alpha = tl.load(alphas + tl.program_id(0))
-    one_token(
-        logits,
-        targets,
-        grad,
-        sums,
-        tokens,
-        on_target,
-        spread,
-        alpha,
-        scale,
-        types,
-        symmetric,
-        differentiate,
-        block,
-        views,
-    )
+                tl.store(out + types, scale * (q - wanted + half_alpha * pull_q), mask=columns < types)

@@ -13,6 +13,7 @@ from ..cpu import DTYPES, load_library
 
 @functools.cache
 def library(dtype: torch.dtype = torch.float32) -> ctypes.CDLL | None:
+    """Return native.c compiled for logits of this dtype, or None without a compiler."""
     if (loaded := load_library(Path(__file__).with_suffix(".c"), "the loss", *DTYPES[dtype])) is None:
         return None
     loaded.row_work.argtypes = [ctypes.c_void_p] * 5 + [ctypes.c_int64] * 4 + [ctypes.c_float] * 2 + [ctypes.c_bool]
@@ -21,7 +22,7 @@ def library(dtype: torch.dtype = torch.float32) -> ctypes.CDLL | None:
 
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
-    """It works in the logits' memory, so `grad` must be the logits, and `scale` 1.
+    """Compute a chunk's sums and gradient in C. It works in place, so `grad` must be the logits, and `scale` 1.
 
     It also takes logits in bf16, with the second view as its difference from the first, and still sums in fp32.
     """

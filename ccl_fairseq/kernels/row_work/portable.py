@@ -15,12 +15,11 @@ GPU_BLOCK_LOGITS = 2**25
 
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
-    """It works in the logits' memory, so `grad` must be the logits, and `scale` 1."""
+    """Compute a chunk's sums and gradient in torch. It works in place, so `grad` must be the logits, and `scale` 1."""
     _, views, types = logits.shape
     work = _one_view if views == 1 else _simcut if objective.divergence == "simcut" else _two_views
-    block = max(
-        1, (CPU_BLOCK_LOGITS * torch.get_num_threads() if logits.is_cpu else GPU_BLOCK_LOGITS) // (views * types)
-    )
+    most_logits = CPU_BLOCK_LOGITS * torch.get_num_threads() if logits.is_cpu else GPU_BLOCK_LOGITS
+    block = max(1, most_logits // (views * types))
     on_target, spread = objective.target_shares(types)
     index = target[:, None, None].expand(-1, min(views, objective.taught_views), 1)
     spans = (slice(start, start + block) for start in range(0, len(target), block))

@@ -1,7 +1,4 @@
-"""The speech encoder, which is wav2vec 2.0's with relative positions, and the unit encoder above it.
-
-MERGED: Self-attention with SpeechUT's relative positions.
-"""
+"""SpeechUT's speech encoder, which is wav2vec 2.0's with relative positions, and the unit encoder above it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,11 +11,13 @@ from fairseq.modules.transformer_sentence_encoder import init_bert_params
 from torch import Tensor, nn
 from torch.nn.functional import max_pool1d, pad, scaled_dot_product_attention
 
-from .settings import CONV_KERNELS, CONV_STRIDES, SpeechUTSettings
+from .flags import CONV_KERNELS, CONV_STRIDES, SpeechUTSettings
+
+_REACH, _UNIT_POSITIONS = 160, 3_000
 
 
 class RelativeAttention(MultiheadAttention):
-    """Adds to each score the scaled query's product with a row of `table`, chosen by query index minus key index."""
+    """Self-attention that adds to each score the query's product with the `table` row of their distance."""
 
     def __init__(self, plain: MultiheadAttention, table: nn.Embedding) -> None:
         super().__init__(plain.embed_dim, plain.num_heads, dropout=plain.dropout_module.p, self_attention=True)
@@ -67,10 +66,6 @@ def add_relative_positions(layers: Iterable[Any], head_width: int, reach: int) -
     return table
 
 
-_REACH = 160
-_UNIT_POSITIONS = 3_000
-
-
 class _Stack(nn.Module):
     def __init__(
         self, cfg: SpeechUTSettings, count: int, ffn: int, heads: int, pre_norm: bool, layerdrop: float
@@ -87,7 +82,7 @@ class _Stack(nn.Module):
         self._pre_norm, self._layerdrop = pre_norm, layerdrop
 
     def _through_layers(self, x: Tensor, padding: Tensor) -> Tensor:
-        """[batch, time, width], with its positions added."""
+        """Run the layers on [batch, time, width], which has its positions added."""
         x = self.dropout(x if self._pre_norm else self.layer_norm(x)).transpose(0, 1)
         for layer in self.layers:
             # torch's generator and not numpy's, because fairseq seeds only that one at each update.
@@ -111,7 +106,7 @@ class SpeechEncoder(_Stack):
         self.pos_conv = make_conv_pos(cfg.embed_dim, cfg.conv_pos, cfg.conv_pos_groups)
 
     def forward(self, waveforms: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """[batch, frames, width], and which frames are padding."""
+        """Return the states [batch, frames, width], and which frames are padding."""
         features = self.feature_extractor(waveforms)
         if self._cfg.feature_grad_mult not in (0, 1):
             features = GradMultiply.apply(features, self._cfg.feature_grad_mult)
@@ -127,7 +122,7 @@ class SpeechEncoder(_Stack):
 
 
 def draw_spans(is_real: Tensor, share: float, length: int) -> Tensor:
-    """wav2vec 2.0's masks: at least two spans, which may overlap. A clip too short for that gets none.
+    """Draw wav2vec 2.0's masks: at least two spans, which may overlap. A clip too short for that gets none.
 
     fairseq's own function draws from a generator that no seed reaches, so a run could not be resumed.
     """

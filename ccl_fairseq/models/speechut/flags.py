@@ -44,7 +44,7 @@ class SpeechUTSettings:
 
     @classmethod
     def add_flags(cls, parser: argparse.ArgumentParser) -> None:
-        """With no defaults, so that a flag which the user gave can be told from one left out."""
+        """Add the flags with no defaults, so that one which the user gave can be told from one left out."""
         for option in fields(cls):
             description = f"{option.metadata['help']} (default: {option.default})"
             kind: Any = {"action": "store_true"} if option.type is bool else {"type": option.type}

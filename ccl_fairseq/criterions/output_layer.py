@@ -16,7 +16,7 @@ def output_head(model: nn.Module) -> Any:
 
 
 def log_probabilities(model: Any, net_output: Any) -> Tensor:
-    """For the plain loss: [sentences, positions, types]."""
+    """Return the model's log-probabilities [sentences, positions, types], differentiable for the plain loss."""
     adaptive = getattr(getattr(model, "decoder", None), "adaptive_softmax", None)
     if adaptive is None:
         return model.get_normalized_probs(net_output, log_probs=True)
@@ -28,13 +28,13 @@ def log_probabilities(model: Any, net_output: Any) -> Tensor:
 
 
 def can_fuse(model: nn.Module, sample: dict[str, Any]) -> bool:
-    """Try the model once, and log which loss will run."""
+    """Try the model once, and return whether the fused loss can replace its output layer. Log which loss runs."""
     # Ranks do not all come here at the same moment, so stay clear of DDP's forward.
     bare = next(module for module in model.modules() if isinstance(module, BaseFairseqModel))
-    return fuses_unless(_obstacle(bare, sample))
+    return fuses_unless(_obstacle_to_fusing(bare, sample))
 
 
-def _obstacle(model: BaseFairseqModel, sample: dict[str, Any]) -> str | None:
+def _obstacle_to_fusing(model: BaseFairseqModel, sample: dict[str, Any]) -> str | None:
     head = output_head(model)
     if type(head) is not nn.Linear:
         return "the decoder's output_projection is not an nn.Linear"

@@ -1,30 +1,23 @@
 """What a model keeps in its arguments, which fairseq saves in each checkpoint."""
 
 from contextlib import nullcontext
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from omegaconf import OmegaConf, open_dict
 
 from ..errors import CCLError
 
 
-@runtime_checkable
-class HasImages(Protocol):
-    """A task whose sentences have images. Ask its class: to ask the task would open the files."""
-
-    def feature_files(self) -> Any: ...
-
-
 def remember(args: Any, **values: Any) -> None:
-    """A checkpoint must open without the files that its run started from."""
+    """Store values in the model's arguments, so that a checkpoint opens without the files that its run started from."""
     with open_dict(args) if OmegaConf.is_config(args) else nullcontext():
         for name, value in values.items():
             setattr(args, name, value)
 
 
 def image_width(args: Any, task: Any) -> int:
-    """The width of a region's features: the checkpoint's, or else the data's. 0 under a task without images."""
-    has_images = issubclass(type(task), HasImages)
+    """Return the width of a region's features: the checkpoint's, or else the data's. 0 under a task without images."""
+    has_images = hasattr(type(task), "feature_files")  # to ask the task itself would open the files
     if getattr(args, "image_width", None) is None:
         remember(args, image_width=task.feature_files.width if has_images else 0)
     if args.image_width and not has_images:

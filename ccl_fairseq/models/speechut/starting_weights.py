@@ -1,13 +1,9 @@
-"""The SpeechUT authors' checkpoints, pre-trained or fine-tuned.
+"""The weights that SpeechUT starts from: the authors' checkpoint, or a Hugging Face wav2vec 2.0 or HuBERT."""
 
-MERGED: A wav2vec 2.0 or HuBERT model from Hugging Face, as the speech encoder.
-"""
-
-import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from fairseq.data import Dictionary
@@ -15,8 +11,8 @@ from torch import Tensor
 
 from ...errors import CCLError
 from ...huggingface import loading
-from ..pretrained import Pretrained, renamed
-from .settings import CONV_KERNELS, CONV_STRIDES
+from ..pretrained import load_weights_file, renamed
+from .flags import CONV_KERNELS, CONV_STRIDES
 
 FINE_TUNED_PREFIX = "encoder.w2v_model."
 
@@ -33,19 +29,45 @@ _AUTHORS_NAMES = [
     (r"layernorm_embedding", "layer_norm"),
     (r"pos_emb\.pe_k", "relative_positions"),
 ]
+_PREFIX = "encoder.speech."
+_HUGGINGFACE_NAMES = [
+    (r"^masked_spec_embed", "mask_emb"),
+    (r"^feature_projection\.layer_norm", "feature_norm"),
+    (r"^feature_projection\.projection", "feature_projection"),
+    (r"^encoder\.pos_conv_embed\.conv", "pos_conv.0"),
+    (r"parametrizations\.weight\.original0", "weight_g"),
+    (r"parametrizations\.weight\.original1", "weight_v"),
+    (r"^encoder\.", ""),
+    (r"^(layers\.\d+)\.attention", r"\1.self_attn"),
+    (r"^(layers\.\d+)\.layer_norm", r"\1.self_attn_layer_norm"),
+    (r"feed_forward\.intermediate_dense", "fc1"),
+    (r"feed_forward\.output_dense", "fc2"),
+    (r"(conv_layers\.\d+)\.conv", r"\1.0"),
+    (r"^", _PREFIX),
+]
+
+
+class StartingWeights(NamedTuple):
+    source: str
+    weights: dict[str, Tensor]
+    shape: dict[str, Any]  # the settings that the weights fix
+    covers: str  # the prefix of the model's weights that must all be there
 
 
 def under_our_names(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return renamed(weights, _AUTHORS_NAMES)
 
 
-def read_authors_checkpoint(path: Path, dictionary: Dictionary) -> Pretrained:
-    state = _load(path)
+def read_authors_checkpoint(path: Path, dictionary: Dictionary) -> StartingWeights:
+    """Read a pre-trained or fine-tuned SpeechUT checkpoint, which must have been trained on this dictionary."""
+    torch.serialization.add_safe_globals([Dictionary])  # the format pickles fairseq's dictionaries
+    if "model" not in (state := load_weights_file(path, "--w2v-path")):
+        raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
     if any(name.endswith("unit_encoder.layer_norm.weight") for name in state["model"]):
         raise CCLError(f"{path} has pre-norm layers, as SpeechUT Large for recognition does; give a Base model.")
     weights = under_our_names(state["model"])
     try:
-        shape = _shape(weights)
+        shape = _settings_of(weights)
     except KeyError as missing:
         raise CCLError(f"{path} is not one of the SpeechUT authors' checkpoints: it has no {missing}.") from None
     theirs = (state.get("task_state") or {}).get("text_dictionary")
@@ -55,25 +77,10 @@ def read_authors_checkpoint(path: Path, dictionary: Dictionary) -> Pretrained:
             f"{path} was trained on another dictionary ({types:,} types) than the data's ({len(dictionary):,}); "
             "prepare the data with the authors' --subword-model and --dictionary."
         )
-    return Pretrained(str(path), weights, shape, covers="")
+    return StartingWeights(str(path), weights, shape, covers="")
 
 
-def _load(path: Path) -> dict[str, Any]:
-    # The format pickles fairseq's dictionaries. They are let through, and torch's protection stays on.
-    if hasattr(torch.serialization, "add_safe_globals"):
-        torch.serialization.add_safe_globals([Dictionary])
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise CCLError(f"Cannot read --w2v-path {path}: {error.strerror}.") from None
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError):
-        raise CCLError(f"{path} is damaged, or holds objects that a SpeechUT checkpoint does not.") from None
-    if not isinstance(state, dict) or "model" not in state:
-        raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
-    return state
-
-
-def _shape(weights: dict[str, Tensor]) -> dict[str, Any]:
+def _settings_of(weights: dict[str, Tensor]) -> dict[str, Any]:
     width, conv_dim = weights["encoder.speech.feature_projection.weight"].shape
     _, group_width, conv_pos = weights["encoder.speech.pos_conv.0.weight_v"].shape
     convolution = "encoder.speech.feature_extractor.conv_layers.1"
@@ -94,25 +101,8 @@ def _shape(weights: dict[str, Tensor]) -> dict[str, Any]:
     return shape
 
 
-_PREFIX = "encoder.speech."
-_HUGGINGFACE_NAMES = [
-    (r"^masked_spec_embed", "mask_emb"),
-    (r"^feature_projection\.layer_norm", "feature_norm"),
-    (r"^feature_projection\.projection", "feature_projection"),
-    (r"^encoder\.pos_conv_embed\.conv", "pos_conv.0"),
-    (r"parametrizations\.weight\.original0", "weight_g"),
-    (r"parametrizations\.weight\.original1", "weight_v"),
-    (r"^encoder\.", ""),
-    (r"^(layers\.\d+)\.attention", r"\1.self_attn"),
-    (r"^(layers\.\d+)\.layer_norm", r"\1.self_attn_layer_norm"),
-    (r"feed_forward\.intermediate_dense", "fc1"),
-    (r"feed_forward\.output_dense", "fc2"),
-    (r"(conv_layers\.\d+)\.conv", r"\1.0"),
-    (r"^", _PREFIX),
-]
-
-
-def read_speech_encoder(name: str) -> Pretrained:
+def read_speech_encoder(name: str) -> StartingWeights:
+    """Read a Hugging Face wav2vec 2.0 or HuBERT as weights for the speech encoder."""
     with loading("--speech-encoder", name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name)
         if (
@@ -137,6 +127,5 @@ def read_speech_encoder(name: str) -> Pretrained:
         "encoder_ffn_embed_dim": config.intermediate_size,
         "encoder_attention_heads": config.num_attention_heads,
     }
-    return Pretrained(
-        name, renamed(weights, [(r"(conv_layers\.\d+)\.layer_norm", norm), *_HUGGINGFACE_NAMES]), shape, _PREFIX
-    )
+    rules = [(r"(conv_layers\.\d+)\.layer_norm", norm), *_HUGGINGFACE_NAMES]
+    return StartingWeights(name, renamed(weights, rules), shape, _PREFIX)
