@@ -12,21 +12,22 @@ _EXTRAS = {"llm": _LLM, "benchmark": (*_LLM, "lm_eval")}
 
 
 def require_extra(needed_by: str, extra: str) -> None:
+    """Refuse to go on unless the packages of one of ccl-fairseq's extras are installed."""
     if missing := [module for module in _EXTRAS[extra] if find_spec(module) is None]:
-        raise CCLError(f"{needed_by} needs {missing[0]}; run: pip install 'ccl-fairseq[{extra}]'")
+        raise CCLError(f"{needed_by} needs {missing[0]}; run pip install '.[{extra}]' in your clone of ccl-fairseq.")
 
 
 def import_transformers(needed_by: str) -> Any:
     try:
         import transformers
     except ImportError:
-        raise CCLError(f"{needed_by} needs transformers; run: pip install transformers") from None
+        raise CCLError(f"{needed_by} needs transformers; run pip install '.[huggingface]' in your clone.") from None
     return transformers
 
 
 @contextmanager
 def loading(flag: str, name: str) -> Iterator[Any]:
-    """Give transformers, and blame the flag for what it cannot load."""
+    """Yield the transformers module, and turn a failure to load `name` into a CCLError that names the flag."""
     transformers = import_transformers(flag)
     from safetensors import SafetensorError
 

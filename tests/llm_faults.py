@@ -12,7 +12,7 @@ _CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "shutil.rmtree")
 
 
 def _finetune(command, on_change):
-    """`on_change` gets the paths of each change that Python makes to a file, just before it."""
+    """Run the command, and call `on_change` with the paths just before each change that Python makes to a file."""
 
     def watch(event, args):
         if event in _CHANGES or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
@@ -25,7 +25,7 @@ def _finetune(command, on_change):
 
 
 def finetune_until_killed(command, stage, delay, size):
-    """It dies `delay` changes after the first to a path that holds `stage`.
+    """Run the command, which dies `delay` changes after the first to a path that holds `stage`.
 
     With a `size`, it dies within the next write that takes a file past that, whichever library makes the write.
     """
@@ -46,7 +46,7 @@ def finetune_until_killed(command, stage, delay, size):
 
 
 def finetune_until_told(command, connection):
-    """It waits when the Trainer has finished, and the final model is not there yet."""
+    """Run the command, which waits for a message after training and before the final model is in place."""
 
     def on_change(paths):
         if "_model.tmp/config.json" in paths:

@@ -31,7 +31,7 @@ NO_DROPOUT = {
 
 
 def tiny_tokenizer(kind="llama"):
-    """A token for each byte. It starts a text with <s>, or for an encoder ends it with </s>."""
+    """Return a tokeniser with a token for each byte. It starts a text with <s>, or for an encoder ends it with </s>."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
     from transformers import PreTrainedTokenizerFast
 
@@ -54,6 +54,10 @@ def tiny_model(kind="llama", **settings):
     return (AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM).from_config(config)
 
 
+def no_dropout(kind="llama"):
+    return tiny_model(kind, **NO_DROPOUT.get(kind, {}))
+
+
 def write_tiny_model(folder, kind="llama", **settings):
     tiny_model(kind, **settings).save_pretrained(folder)
     tiny_tokenizer(kind).save_pretrained(folder)
@@ -74,7 +78,7 @@ def write_records(path, records):
 
 
 def examples(count, causal=True, seed=0):
-    """Token ids as a user's script has them: prompts and responses of uneven lengths."""
+    """Return token ids as a user's script has them: prompts and responses of uneven lengths."""
     draw, rows = random.Random(seed), []
     for _ in range(count):
         prompt, response = ([draw.randrange(5, 261) for _ in range(draw.randint(2, 9))] for _ in range(2))
@@ -84,7 +88,7 @@ def examples(count, causal=True, seed=0):
 
 
 def make_trainer(folder, model, *, train=10, valid=3, kind=None, keywords=None, **settings):
-    """Plain SGD, so that a step shows its gradient. Settings are TrainingArguments' or ccl_* keywords."""
+    """Return a trainer with plain SGD, so that a step shows its gradient. Settings may be ccl_* keywords."""
     from transformers import DataCollatorForSeq2Seq, TrainingArguments
 
     from ccl_fairseq.llm import CCLTrainer
@@ -105,9 +109,22 @@ def make_trainer(folder, model, *, train=10, valid=3, kind=None, keywords=None, 
 
 
 def trained(*args, resume=None, **settings):
+    """Return `make_trainer`'s trainer after it has trained."""
     trainer = make_trainer(*args, **settings)
     trainer.train(resume_from_checkpoint=resume and str(resume))
     return trainer
+
+
+def substituted(model, tokenizer, example, probability, updates, seed=42, index=0):
+    """Return the input_ids of one example's second view under substitution, a row for each of the updates."""
+    from ccl_fairseq.core import BatchPlan
+    from ccl_fairseq.llm.trainer.settings import TrainerSettings
+    from ccl_fairseq.llm.trainer.two_view_loss import TwoViewLoss
+
+    loss = TwoViewLoss(model, tokenizer, TrainerSettings(ccl_substitution_prob=probability), seed)
+    batch = {key: torch.tensor([row]) for key, row in example.items()}
+    plans = (BatchPlan.unweighted(torch.tensor([index]), num_updates=update) for update in updates)
+    return torch.cat([loss.changed_inputs(batch, plan)["input_ids"] for plan in plans])
 
 
 def with_lora(model, **settings):

@@ -2,14 +2,13 @@
 
 import argparse
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
 from ..core.settings import flag, from_mapping
 from ..errors import note
 from ..llm.benchmarks.catalogue import BENCHMARKS, BenchmarkOptions
-from ..llm.options import DTYPE_HELP, DTYPES, check_range
+from ..llm.options import DTYPE_HELP, DTYPES
 
 
 def add_parser(commands: Any) -> None:
@@ -35,21 +34,15 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..llm.benchmarks.results import as_table, open_results
-    from ..llm.benchmarks.run import add_judgement, default_folder, run_benchmarks
+    from ..llm.benchmarks.job import add_judgement, run_benchmarks
+    from ..llm.benchmarks.scoreboard import as_table
 
-    out = args.out or default_folder(args.model)
+    out = args.out or Path("benchmarks", Path(args.model).resolve().name)
     if args.judged:
         for name, default in vars(BenchmarkOptions()).items():
             if getattr(args, name) != default:
                 note(f"{flag(name)} has no effect beside --judged, which runs nothing.")
-        if Path(args.model).is_dir():  # the model itself may be gone by the time that its answers are judged
-            open_results(out, args.model, {})  # refuses those of another
-        results = add_judgement(args.judged, out)
+        results = add_judgement(args.model, args.judged, out)
     else:
-        options = from_mapping(BenchmarkOptions, vars(args))
-        check_range("limit", options.limit, 1, sys.maxsize)
-        if options.run_code and options.tasks and "humaneval" not in options.tasks:
-            note("--run-code has no effect without humaneval in --tasks.")
-        results = run_benchmarks(args.model, out, options, note)
+        results = run_benchmarks(args.model, out, from_mapping(BenchmarkOptions, vars(args)))
     print(json.dumps(results.as_record(), indent=2) if args.json else as_table(results, out))

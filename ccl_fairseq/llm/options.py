@@ -61,6 +61,7 @@ class DecodingOptions:
 
 
 def check_range(name: str, value: float | None, lowest: float, highest: float) -> None:
+    """Refuse a flag's value if it is given and lies outside the range."""
     if value is not None and not lowest <= value <= highest:
         raise CCLError(f"--{name} must lie between {lowest:,} and {highest:,}, not {value}.")
 

@@ -1,4 +1,5 @@
 import functools
+import gc
 import logging
 
 import pytest
@@ -6,15 +7,23 @@ import pytest
 pytest.importorskip("peft")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def freeze_imported_objects():
+    """The Trainer collects garbage at each run, and scanning the libraries' objects would take longer than training."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture(autouse=True)
-def package_log_as_it_was():
+def restore_log_level():
     yield
     logging.getLogger("ccl_fairseq").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
 def published(tmp_path_factory):
-    """From a family's name to its tiny model's folder, which tests must not change."""
+    """A function from a family's name to its tiny model's folder, which tests must not change."""
     from translator_runs import write_translator
 
     return functools.cache(lambda name: write_translator(tmp_path_factory.mktemp(name), name))

@@ -99,7 +99,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def script(monkeypatch):
-    """Answers in the model's place, and keeps the requests."""
+    """Replace the model's answers by scripted ones, and keep the requests."""
     script = SimpleNamespace(answers=dict(GOLD), requests=[])
 
     def answer(request):
@@ -138,7 +138,7 @@ def items(out, name):
 
 
 def judge(out, preferences, **changes):
-    """annotations.json as alpaca_eval writes it."""
+    """Write annotations.json as alpaca_eval does."""
     answers = json.loads((out / "alpaca_eval_outputs.json").read_text())
     setup = {"output_1": "No.", "generator_1": "text_davinci_003", "annotator": "alpaca_eval_gpt4"}
     annotations = [
@@ -266,7 +266,7 @@ def test_a_sentencepiece_continuation_keeps_its_indentation(model):
     assert harness.tok_decode([2, 3]) == "    return"
 
 
-def test_alpaca_eval_answers_and_verdicts(command, script, out, capsys):
+def test_alpaca_eval_writes_answers_and_reads_only_verdicts_on_them(command, script, out, capsys):
     ccl(*command("--tasks", "alpaca_eval"))
     assert script.requests[0][0].endswith("### Instruction:\nName a colour.\n\n### Response:")
     first = json.loads((out / "alpaca_eval_outputs.json").read_text())[0]
@@ -299,7 +299,7 @@ def test_only_the_whole_benchmark_uncut_is_a_full_score(command, script, folder,
     assert column(out, "full") == {"alpaca_eval": False}
 
 
-def test_a_stopped_run_goes_on_from_the_next_benchmark(command, script, out, monkeypatch, capsys):
+def test_a_stopped_run_resumes_at_the_next_benchmark(command, script, out, monkeypatch, capsys):
     def interrupt(*_):
         raise KeyboardInterrupt
 
@@ -328,7 +328,7 @@ def test_results_of_another_model_settings_or_data_are_not_mixed_in(command, scr
     write(folder / "gsm8k/test.jsonl", {"question": "New?", "answer": "#### 1"})
     assert "gsm8k on other data" in ccl_refusal(*command(*flags))
     assert stored(out) == before and len(script.requests) == 1
-    for content, cause in (({"format": 2}, "has format 2"), ({"format": 1}, "damaged"), ({}, "not written by")):
+    for content, cause in (({"format": 2}, "has format 2"), ({"format": 1}, "damaged"), ({}, "ccl did not write it")):
         write(out / "results.json", content)
         assert cause in ccl_refusal(*command(*flags))
 
@@ -362,7 +362,7 @@ def test_an_encoder_decoder_keeps_to_the_length_too(command, tmp_path, out):
         ("bbh/bbh/juggling.json", {"examples": [{"input": "a", "target": "b"}]}, "juggling, which is not one of BBH's"),
         ("bbh/bbh/snarks.json", {"examples": []}, "snarks.json holds no list of items under 'examples'"),
         ("gsm8k/test.jsonl", '{"question": "a", "answer": "b"}\n{"question', "test.jsonl, record 2: it is not JSON"),
-        ("gsm8k/test.jsonl", {"question": "a"}, "test.jsonl, item 1, has no text under 'answer'"),
+        ("gsm8k/test.jsonl", {"question": "a"}, 'test.jsonl, record 1: "answer" is null'),
         ("tydiqa/more_dev.json", {"data": [1]}, "more_dev.json is not in SQuAD's format"),
         ("tydiqa/more_dev.json", squad(("welsh-1", "a", "b", "c")), "question welsh-1 needs"),
         ("tydiqa/more_dev.json", squad(("finnish-1", "a", "b", "c")), "one finnish passage and no training file"),
@@ -379,9 +379,9 @@ def test_what_is_missing_is_named(command, folder, monkeypatch):
     shutil.rmtree(folder / "bbh")
     assert "has no folder bbh" in ccl_refusal(*command())
     assert "is not a folder" in ccl_refusal(*command("--data", folder / "absent"))
-    assert "--limit must be at least 1" in ccl_refusal(*command("--limit", 0))
+    assert "--limit must lie between 1 and" in ccl_refusal(*command("--limit", 0))
     monkeypatch.setitem(sys.modules, "lm_eval", None)
-    assert "pip install 'ccl-fairseq[benchmark]'" in ccl_refusal(*command())
+    assert "pip install '.[benchmark]'" in ccl_refusal(*command())
 
 
 def test_files_as_windows_saves_them_in_open_instructs_folders_read_the_same(folder):

@@ -20,7 +20,7 @@ def write(path, text):
         '"Why, now?", w, "x", y, z, B\n',
     ],
 )
-def test_mmlu_from_a_spreadsheet(tmp_path, text):
+def test_mmlu_is_read_as_spreadsheets_save_it(tmp_path, text):
     questions = read_questions(write(tmp_path / "a.csv", text), 1)
     assert questions == [{"question": "Why, now?", "choices": [*"wxyz"], "answer": 1}]
 

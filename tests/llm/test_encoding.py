@@ -6,14 +6,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from llm_runs import CHAT_TEMPLATE, tiny_model, tiny_tokenizer
+from llm_runs import CHAT_TEMPLATE, substituted, tiny_model, tiny_tokenizer
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.records.encoding import EncodedDataset, Encoder
+from ccl_fairseq.llm.records.encoding import TEXT_MASK, EncodedDataset, Encoder
 from ccl_fairseq.llm.records.prompts import choose_template
 from ccl_fairseq.llm.records.reading import Conversation, Translation
-from ccl_fairseq.llm.trainer.batches import IDS, TEXT_MASK
-from ccl_fairseq.llm.trainer.loss import Substitution
 
 TOKENIZER = tiny_tokenizer()
 ASK = " Write a response that appropriately completes the request.\n\n### Instruction:\n"
@@ -34,7 +32,7 @@ def chat(*texts, **first):
 
 
 def decoded(encoded):
-    """The whole input, what is in the loss, and what may be substituted."""
+    """Return as text the whole input, what is in the loss, and what may be substituted."""
     ids, labels, text = (encoded.columns[key] for key in ("input_ids", "labels", TEXT_MASK))
     return tuple(TOKENIZER.decode(part.tolist()) for part in (ids, labels[labels != -100], ids[text]))
 
@@ -106,19 +104,13 @@ def test_truncation_keeps_the_template_and_counts_what_it_cuts(prompt, response,
         ("{{ raise_exception('No.') }}", 512, r"refuses it \(No.\)"),
     ],
 )
-def test_refusals(template, length, message):
+def test_a_template_that_cannot_hold_the_example_is_refused(template, length, message):
     with pytest.raises(CCLError, match=message):
         encoder(template).for_training(chat("a", "b"), length)
 
 
 def test_a_chat_templates_end_of_turn_stops_generation():
     assert CHAT_ENCODER.prompter.stop_tokens(tiny_model().generation_config) == [2, 4]
-
-
-def substitutions(batch, probability, updates, **model):
-    substitution = Substitution(tiny_model(**model), TOKENIZER, probability, seed=1)
-    batch = {key: torch.tensor([row]) for key, row in batch.items()} | {IDS: torch.tensor([0])}
-    return torch.cat([substitution.second_view(batch, update) for update in range(updates)])
 
 
 def test_substitution_touches_the_users_prompt_alone_and_always_something():
@@ -128,13 +120,14 @@ def test_substitution_touches_the_users_prompt_alone_and_always_something():
         "attention_mask": [1] * 9 + [0],
         TEXT_MASK: [True, False, *[True] * 8],
     }
-    changed = substitutions(batch, 0.01, 300) != torch.tensor(batch["input_ids"])
+    changed = substituted(tiny_model(), TOKENIZER, batch, 0.01, range(300), seed=1) != torch.tensor(batch["input_ids"])
     assert changed.any(0).nonzero()[:, 0].tolist() == [2, 4, 6]
     assert changed.any(1).sum() >= 295  # a draw is the token itself once in 256
 
 
 def test_substitution_has_its_rate_and_draws_ordinary_tokens_uniformly():
-    views = substitutions({"input_ids": [10] * 2001, "labels": [-100] * 2000 + [10]}, 0.01, 500, vocab_size=300)
+    example = {"input_ids": [10] * 2001, "labels": [-100] * 2000 + [10]}
+    views = substituted(tiny_model(vocab_size=300), TOKENIZER, example, 0.01, range(500), seed=1)
     drawn = views[views != 10]
     assert len(drawn) / (500 * 2000) == pytest.approx(0.01, rel=0.05)
     assert set(drawn.tolist()) == set(range(5, 261)) - {10} and drawn.bincount().max() < 2 * len(drawn) / 255

@@ -1,4 +1,4 @@
-"""Runs that are killed, and runs that meet in one folder."""
+"""Trainer runs that are killed, and two runs in one folder."""
 
 import random
 import signal
@@ -106,7 +106,7 @@ def test_a_second_trainer_of_one_process_is_refused_too(tmp_path):
     assert trained(tmp_path, tiny_model(), max_steps=1).state.global_step == 1
 
 
-def test_the_lock_is_among_what_the_trainer_does_not_upload(tmp_path, monkeypatch):
+def test_the_lock_is_not_uploaded_to_the_hub(tmp_path, monkeypatch):
     trainer, uploads = trained(tmp_path, tiny_model(), max_steps=1), []
     trainer.hub_model_id = "someone/model"
     monkeypatch.setattr(trainer, "create_model_card", lambda **_: None)
@@ -129,7 +129,7 @@ def test_the_trainer_resumes_past_torn_checkpoints(torn, last, tmp_path, caplog)
     assert "checkpoint-4 was not written to its end" in caplog.text
 
 
-def test_what_is_no_whole_checkpoint_is_refused(tmp_path):
+def test_a_missing_incomplete_or_damaged_checkpoint_is_refused(tmp_path):
     with pytest.raises(CCLError, match="No valid checkpoint"):
         make_trainer(tmp_path, tiny_model()).train(resume_from_checkpoint=True)
     trained(tmp_path, tiny_model(), **SAVING)
@@ -140,7 +140,7 @@ def test_what_is_no_whole_checkpoint_is_refused(tmp_path):
             trained(tmp_path, tiny_model(), resume=tmp_path / name, **SAVING)
 
 
-def test_a_model_from_an_earlier_way_to_the_same_update_is_replaced(command, tmp_path):
+def test_a_stale_final_model_with_the_same_update_count_is_replaced(command, tmp_path):
     folder = tmp_path / "run"
     command += ["--save_total_limit", "3", "--output_dir", str(folder)]
     ccl(*command)

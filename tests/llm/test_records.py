@@ -44,7 +44,7 @@ def read(path, pair=None, for_training=True):
         json.dumps([COLUMNS | record for record in RECORDS]),
     ],
 )
-def test_files_as_users_save_them(text, tmp_path):
+def test_encodings_and_layouts_of_one_file_give_the_same_examples(text, tmp_path):
     (tmp_path / "my data.json").write_bytes(text.encode())
     (tmp_path / "data.jsonl.gz").write_bytes(gzip.compress(text.encode()))
     assert read(tmp_path / "my data.json") == read(tmp_path / "data.jsonl.gz") == EXAMPLES
@@ -67,7 +67,7 @@ def test_an_alpaca_record_keeps_its_input_system_and_history(tmp_path):
         {"instruction": "Translate", "input": "Hallo", "output": "Hello", "messages": [], "translation": {"en": None}},
     ],
 )
-def test_an_alpaca_record_under_other_spellings(record, tmp_path, capsys):
+def test_an_alpaca_record_is_read_under_other_key_names(record, tmp_path, capsys):
     (example,) = read(write_records(tmp_path / "data", [record]))
     assert [tuple(each.values()) for each in example.messages] == [
         ("user", "Translate", "Hallo"),
@@ -95,7 +95,7 @@ def test_an_alpaca_record_under_other_spellings(record, tmp_path, capsys):
         },
     ],
 )
-def test_a_chat_under_other_spellings(record, tmp_path):
+def test_a_chat_is_read_under_other_key_names(record, tmp_path):
     (example,) = read(write_records(tmp_path / "data", [record]))
     assert [tuple(each.values()) for each in example.messages] == [("system", "S"), ("user", "ab"), ("assistant", "4")]
 
@@ -169,7 +169,7 @@ def test_a_bad_record_is_named_by_its_number(bad, message, layout, tmp_path):
         (json.dumps(RECORDS[:2]).encode(), "en-zh", "drop -l"),
     ],
 )
-def test_a_bad_file(content, pair, message, tmp_path):
+def test_a_bad_file_is_refused_with_its_cause(content, pair, message, tmp_path):
     (tmp_path / "data").write_bytes(content)
     with pytest.raises(CCLError, match=message):
         read(tmp_path / "data", pair)
@@ -185,7 +185,7 @@ def test_a_tenth_is_held_out_with_both_directions_of_its_pairs(tmp_path):
 
 @needs_shared("alma")
 @needs_shared("alpaca")
-def test_the_real_files():
+def test_published_alpaca_and_alma_files_are_read_whole():
     assert len(read(SHARED_DATA / "alpaca/alpaca_en_demo.json")) == 999
     assert len(read(SHARED_DATA / "alma/valid.zh-en.json")) == 2 * 1002
     assert len(read(SHARED_DATA / "alma/test.en-zh.json", "en-zh", for_training=False)) == 2037

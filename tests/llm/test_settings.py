@@ -1,4 +1,4 @@
-"""A setting does what it says, or the user is told."""
+"""Settings of tuning, generating and benchmarking: absurd values are refused, and ineffective ones are named."""
 
 import json
 
@@ -90,7 +90,7 @@ def test_absurd_keywords_of_the_trainer_are_refused(settings, message, tmp_path)
         make_trainer(tmp_path, tiny_model(), **settings)
 
 
-def test_absurd_and_idle_flags_of_generate(inputs, caplog):
+def test_generate_refuses_absurd_flags_and_names_idle_ones(inputs, caplog):
     command = ["generate", "--model", inputs[0], "--prompt", "a", "--max_new_tokens", 1]
     for flag, value in [("--seed", 2**64), ("--temperature", 1e-45), ("--beam", 10**9), ("--max_new_tokens", 10**30)]:
         assert f"{flag} must lie between" in ccl_refusal(*command, flag, value)
@@ -112,7 +112,7 @@ def test_save_dtype_rounds_the_tuned_weights_once(flags, finetune, tmp_path):
 
 @pytest.fixture
 def loaded(monkeypatch):
-    """The precision of each model that is loaded for inference."""
+    """A list that collects the precision of each model that is loaded for inference."""
     dtypes = []
     monkeypatch.setattr(models, "forget_decoding_defaults", lambda model: dtypes.append(model.dtype))
     return dtypes

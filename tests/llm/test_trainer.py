@@ -46,7 +46,7 @@ def test_one_changed_line_trains_and_logs_without_fairseq(tmp_path):
     assert column(tmp_path, "competence") == pytest.approx([3 / 7, 6 / 7, 1])
 
 
-def test_the_history_has_the_columns_of_fairseqs(tmp_path, default_run):
+def test_the_history_has_the_same_columns_as_under_fairseq(tmp_path, default_run):
     trainer = trained(tmp_path, tiny_model(), max_steps=8, eval_strategy="epoch")
     rows, theirs = history(tmp_path), history(default_run[0])[0]
     assert {key for key in theirs if not key.startswith("valid_")} | {"valid_cl", "valid_loss"} == set(rows[0])
@@ -83,7 +83,7 @@ def test_probing_leaves_training_as_it_was(tmp_path):
     assert_same_weights(probed, trained(tmp_path, tiny_model("gpt2"), valid=None, **settings), 0)
 
 
-def test_a_still_model_has_the_same_valid_cl_each_time(tmp_path):
+def test_a_model_that_does_not_learn_has_the_same_valid_cl_each_time(tmp_path):
     trained(tmp_path, tiny_model("t5"), ccl_view="dropout", learning_rate=0)
     (valid_cl,) = set(column(tmp_path, "valid_cl"))
     assert valid_cl > 0 and len(set(column(tmp_path, "train_cl"))) == 3
@@ -98,7 +98,7 @@ def test_loras_dropout_is_a_view_once_the_adapter_has_moved(tmp_path, caplog):
     assert column(tmp_path, "mean_weight")[1] != 1 and "prescoring waits" in caplog.text
 
 
-def test_length_is_the_prompts(tmp_path):
+def test_difficulty_by_length_counts_the_prompts_tokens(tmp_path):
     trained(tmp_path, tiny_model(), ccl_difficulty="length", ccl_normalize="max", num_train_epochs=2)
     lengths = [row["labels"].count(-100) for row in examples(10)]
     assert column(tmp_path, "difficulty_quantiles")[0][-1] == pytest.approx(1 - min(lengths) / max(lengths))
@@ -116,7 +116,7 @@ def test_a_run_stopped_early_ends_its_history_and_warns(tmp_path, caplog):
     assert "the unbiased stage never ran" in caplog.text
 
 
-def test_a_datasets_dataset_with_other_columns_and_several_validation_sets(tmp_path):
+def test_extra_columns_and_several_validation_sets_leave_training_the_same(tmp_path):
     from datasets import Dataset
 
     train = Dataset.from_list([{**row, "note": "text", "length": len(row["labels"])} for row in examples(10)])
@@ -206,7 +206,7 @@ def collator(collate):
         ({"train": [{"input_ids": [1, 8], "labels": [-100, 8], "ccl_text_mask": [1]}]}, "2 input_ids and 1 in"),
     ],
 )
-def test_refusals(settings, message, tmp_path):
+def test_unsupported_settings_and_data_are_refused_before_training(settings, message, tmp_path):
     with pytest.raises(CCLError, match=message):
         make_trainer(tmp_path, tiny_model(), **settings).train()
     assert not (tmp_path / "ccl_history.jsonl").exists()

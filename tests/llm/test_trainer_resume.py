@@ -28,7 +28,7 @@ SETTINGS |= {"save_strategy": "steps", "save_steps": 1, "ccl_interval": 4, "ccl_
 EXACT = {"rtol": 0, "atol": 0, "equal_nan": True}
 
 
-def table(checkpoint):
+def curriculum_in(checkpoint):
     curriculum = torch.load(checkpoint / "curriculum.pt", weights_only=True)["curriculum"]
     return curriculum["scores"], curriculum["weights"]
 
@@ -49,7 +49,9 @@ def test_a_resumed_run_equals_an_unbroken_one(model, settings, tmp_path):
         folder = tmp_path / str(step)
         resumed = trained(folder, model(), resume=tmp_path / f"whole/checkpoint-{step}", **SETTINGS, **settings)
         assert_same_weights(whole, resumed, 0)
-        torch.testing.assert_close(table(tmp_path / "whole/checkpoint-8"), table(folder / "checkpoint-8"), **EXACT)
+        torch.testing.assert_close(
+            curriculum_in(tmp_path / "whole/checkpoint-8"), curriculum_in(folder / "checkpoint-8"), **EXACT
+        )
         # An evaluation that follows its update's checkpoint is not in it.
         without = ("elapsed_seconds", "valid_loss")
         assert history(folder, without=without) == history(tmp_path / "whole", without=without)
@@ -82,7 +84,7 @@ def test_what_cannot_be_resumed_is_refused(tmp_path):
 
 
 TWO_RANKS = """
-import json, os, sys
+import gc, json, os, sys
 from pathlib import Path
 import pytest, torch
 from llm_runs import tiny_model, trained
@@ -91,6 +93,7 @@ from ccl_fairseq.files.lock import hold_folder
 
 folder, settings = sys.argv[1], {**json.loads(sys.argv[2]), "per_device_train_batch_size": 2, "ddp_backend": "gloo"}
 even = trained(f"{folder}/even", tiny_model(), train=12, **settings)
+gc.freeze()
 torch.save(even.state.log_history, f"{folder}/log{os.environ['RANK']}")
 odd = {"train": 9, "ccl_view": "dropout", "ddp_find_unused_parameters": True, **settings}
 trained(f"{folder}/whole", tiny_model("gpt2"), **odd)
@@ -132,7 +135,7 @@ def test_two_ranks_equal_one_and_resume_exactly(tmp_path):
 
 
 SHARDED = """
-import json, os
+import gc, json, os
 import torch, yaml
 from accelerate import DistributedType, state
 
@@ -153,6 +156,7 @@ from ccl_fairseq.cli import main
 
 torch.distributed.destroy_process_group = lambda _: None  # the commands share one group
 main(sys.argv[3:])
+gc.freeze()
 os.environ["FSDP_STATE_DICT_TYPE"] = "SHARDED_STATE_DICT"  # accelerate's default
 for flags in json.loads(os.environ["FURTHER_COMMANDS"]):
     state.AcceleratorState._reset_state(reset_partial_state=True)

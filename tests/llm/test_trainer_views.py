@@ -1,34 +1,38 @@
-"""Views and schedules of one's own under CCLTrainer, the manual's among them."""
+"""CCLTrainer with other views, and with the custom view and schedule that the manual shows."""
 
 import pytest
 import torch
 from fairseq_runs import history
-from llm_runs import NO_DROPOUT, assert_same_weights, logged, make_trainer, tiny_model, trained, with_lora
+from llm_runs import (
+    assert_same_weights,
+    logged,
+    make_trainer,
+    no_dropout,
+    substituted,
+    tiny_model,
+    trained,
+    with_lora,
+)
 from pages import code_blocks
 
 from ccl_fairseq.core import View, register_view
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.trainer import loss
-from ccl_fairseq.llm.trainer.batches import IDS
-from ccl_fairseq.llm.trainer.loss import Substitution
+from ccl_fairseq.llm.trainer import two_view_loss as loss
 
 pytestmark = pytest.mark.usefixtures("registries_as_they_were")
 
 
 @pytest.fixture
 def ideas(tmp_path, monkeypatch):
+    """Write the manual's plugin, and return the settings that choose its view and schedule."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "ideas.py").write_text("\n".join(code_blocks("extending.md", 'python title="ideas.py"')))
     return {"ccl_plugin": "ideas.py", "ccl_view": "blank_words", "ccl_schedule": "ease_in"}
 
 
-def steady(kind):
-    return tiny_model(kind, **NO_DROPOUT.get(kind, {}))
-
-
 @pytest.mark.parametrize("kind", ["llama", "t5", "marian"])
 def test_the_manuals_script_trains_with_its_view_and_its_schedule(kind, ideas):
-    parts = make_trainer("run", steady(kind), num_train_epochs=3)
+    parts = make_trainer("run", no_dropout(kind), num_train_epochs=3)
     names = {"model": parts.model, "args": parts.args, "collator": parts.data_collator}
     names |= {"train": parts.train_dataset, "valid": parts.eval_dataset}
     exec(*code_blocks("extending.md", 'python title="train.py"'), names)
@@ -38,7 +42,7 @@ def test_the_manuals_script_trains_with_its_view_and_its_schedule(kind, ideas):
 
 
 @pytest.mark.parametrize("measure", ["cl_share", "expansion"])
-def test_such_a_run_resumes_exactly(ideas, measure):
+def test_a_run_with_a_custom_view_schedule_and_measure_resumes_exactly(ideas, measure):
     settings = {**ideas, "ccl_difficulty": measure, "max_steps": 8, "save_strategy": "steps", "save_steps": 4}
     whole = trained("whole", tiny_model(), **settings)
     assert_same_weights(whole, trained("resumed", tiny_model(), resume="whole/checkpoint-4", **settings), 0)
@@ -51,7 +55,7 @@ def test_such_a_run_resumes_exactly(ideas, measure):
 
 @pytest.mark.parametrize(("kind", "lora"), [("llama", False), ("llama", True), ("t5", False), ("t5", True)])
 def test_a_view_of_embeddings_equals_the_same_change_of_tokens(kind, lora, tmp_path):
-    models = [with_lora(steady(kind)) if lora else steady(kind) for _ in range(2)]
+    models = [with_lora(no_dropout(kind)) if lora else no_dropout(kind) for _ in range(2)]
 
     def to_sevens(_, source):
         if source.values.dim() == 2:
@@ -87,14 +91,9 @@ def test_frame_masking_reaches_whispers_frames(tmp_path):
     assert logged(trainer, "cl_loss")[0] > 0
 
 
-def test_each_draw_of_a_probe_is_another():
-    batch = {
-        "input_ids": torch.arange(5, 105)[None],
-        "labels": torch.tensor([[-100] * 99 + [7]]),
-        IDS: torch.tensor([0]),
-    }
-    substitution = Substitution(tiny_model(), None, 0.3, seed=42)
-    assert len({str(substitution.second_view(batch, update)) for update in range(-4, 2)}) == 6
+def test_probes_and_updates_each_draw_other_substitutions():
+    example = {"input_ids": [*range(5, 105)], "labels": [-100] * 99 + [7]}
+    assert len(substituted(tiny_model(), None, example, 0.3, range(-4, 2)).unique(dim=0)) == 6
 
 
 @pytest.mark.parametrize(
@@ -107,7 +106,7 @@ def test_each_draw_of_a_probe_is_another():
         ({"ccl_schedule": "ease_in"}, "--ccl-plugin"),
     ],
 )
-def test_refusals(settings, cause, tmp_path):
+def test_a_view_or_schedule_that_cannot_apply_is_refused(settings, cause, tmp_path):
     with pytest.raises(CCLError, match=cause):
         trained(tmp_path, tiny_model(), **settings)
 
@@ -118,11 +117,11 @@ def test_simcut_under_stages_cuts_off_both_sides_and_resumes_exactly(kind, tmp_p
     settings |= {"ccl_views": "1,2@0.25", "max_steps": 4, "save_strategy": "steps", "save_steps": 2}
     cut_layers, original = set(), loss.cutting_off
     monkeypatch.setattr(loss, "cutting_off", lambda layers, rates: cut_layers.update(layers) or original(layers, rates))
-    whole = trained(tmp_path / "whole", steady(kind), **settings)
+    whole = trained(tmp_path / "whole", no_dropout(kind), **settings)
     stacks = [whole.model] if kind == "llama" else [whole.model.get_encoder(), whole.model.get_decoder()]
     assert cut_layers == {stack.get_input_embeddings() for stack in stacks}
     assert [each > 0 for each in logged(whole, "cl_loss")] == [False, True, True, True]
-    resumed = trained(tmp_path / "resumed", steady(kind), resume=tmp_path / "whole/checkpoint-2", **settings)
+    resumed = trained(tmp_path / "resumed", no_dropout(kind), resume=tmp_path / "whole/checkpoint-2", **settings)
     assert_same_weights(whole, resumed, 0)
 
 

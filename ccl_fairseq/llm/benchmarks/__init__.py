@@ -1,1 +1,1 @@
-"""Table 1's benchmarks, on lm-evaluation-harness. Only `harness` and `task_files` import it."""
+"""The benchmarks of the paper's Table 1, on lm-evaluation-harness, which only `harness` imports."""

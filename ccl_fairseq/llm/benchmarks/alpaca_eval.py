@@ -8,24 +8,24 @@ from statistics import fmean
 from typing import Any
 
 from ...errors import CCLError
-from ...files.atomic import write_text_atomically
-from ...files.json_values import as_text
+from ...files.json_values import as_text, read_json_values
 from ...files.numerals import as_number
-from .json_files import read_objects
 
 OUTPUTS = "alpaca_eval_outputs.json"
 # AlpacaEval 1, which open-instruct runs.
 JUDGE, REFERENCE = "alpaca_eval_gpt4", "text_davinci_003"
 
 
-def write_outputs(out: Path, model: str, answers: list[tuple[str, str]]) -> None:
+def outputs_for_judge(model: str, records: list[dict[str, Any]]) -> str:
+    """Return the model's answers as the JSON that the judge takes."""
+    answers = [(record["item"]["instruction"], record["outputs"][0]) for record in records]
     # The judge skips a name that its leaderboard already has, so other answers must have another name.
     generator = f"{Path(model).name}-{hashlib.sha256(json.dumps(answers).encode()).hexdigest()[:8]}"
-    records = [{"instruction": asked, "output": answer.strip(), "generator": generator} for asked, answer in answers]
-    write_text_atomically(out / OUTPUTS, json.dumps(records, indent=2) + "\n")
+    outputs = [{"instruction": asked, "output": answer.strip(), "generator": generator} for asked, answer in answers]
+    return json.dumps(outputs, indent=2) + "\n"
 
 
-def how_to_judge(model: str, out: Path) -> str:
+def judging_commands(model: str, out: Path) -> str:
     verdicts = out / JUDGE / "annotations.json"
     judge = ["alpaca_eval", "--model_outputs", str(out / OUTPUTS), "--annotators_config", JUDGE]
     read_back = ["ccl", "benchmark", model, "--out", str(out), "--judged", str(verdicts)]
@@ -33,13 +33,13 @@ def how_to_judge(model: str, out: Path) -> str:
 
 
 def read_judgement(path: Path, out: Path) -> tuple[float, dict[str, Any]]:
-    """The win rate in the judge's annotations, and how it was judged."""
+    """Return the win rate in the judge's annotations, and who judged how many answers against which reference."""
     if path.suffix == ".csv":
         raise CCLError(f"{path} does not say which answers were judged; give the annotations.json beside it.")
-    ours = {(each["instruction"], each["output"]) for each in read_objects(out / OUTPUTS, "instruction", "output")}
-    annotations = read_objects(path, "instruction", "output_2")
+    ours = {_texts(each, "output") for each in read_json_values(out / OUTPUTS) if isinstance(each, dict)}
+    annotations = list(read_json_values(path))
     for number, each in enumerate(annotations, 1):
-        if (each["instruction"], each["output_2"]) not in ours:
+        if not isinstance(each, dict) or _texts(each, "output_2") not in ours:
             raise CCLError(f"{path}, item {number}, judges an answer that is not in {out / OUTPUTS}.")
     # 1 is the reference's win and 2 ours. A draw is 1.5, or 0 in older files. Anything else is a failed verdict.
     preferences = [value for each in annotations if (value := as_number(as_text(each.get("preference")))) is not None]
@@ -59,3 +59,7 @@ def describe_judgement(judgement: dict[str, Any]) -> str:
     if (judgement["judge"], judgement["reference"]) != (JUDGE, REFERENCE):
         text += f" That is not comparable with AlpacaEval 1, which is {JUDGE} against {REFERENCE}."
     return text
+
+
+def _texts(item: dict[str, Any], answer_key: str) -> tuple[str | None, str | None]:
+    return as_text(item.get("instruction")), as_text(item.get(answer_key))

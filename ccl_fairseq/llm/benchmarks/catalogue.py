@@ -1,13 +1,10 @@
-"""The six benchmarks of Table 1, with the paper's shots and open-instruct's lengths.
+"""The six benchmarks, with the paper's shots and open-instruct's lengths, and the options of `ccl benchmark`."""
 
-MERGED: The settings of `ccl benchmark`.
-"""
-
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.settings import flag
-from ...errors import CCLError
+from ..options import check_range
 
 
 @dataclass(frozen=True)
@@ -62,5 +59,4 @@ class BenchmarkOptions:
 
     def __post_init__(self) -> None:
         for name in ("limit", "max_new_tokens", "batch_size"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise CCLError(f"{flag(name)} must be at least 1.")
+            check_range(name.replace("_", "-"), getattr(self, name), 1, sys.maxsize)

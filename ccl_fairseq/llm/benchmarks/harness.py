@@ -1,7 +1,4 @@
-"""One benchmark's way through lm-evaluation-harness.
-
-MERGED: A benchmark's tasks: the harness's own where it has them, and ours for HumanEval and AlpacaEval.
-"""
+"""Running one benchmark through lm-evaluation-harness. HumanEval and AlpacaEval have task files of their own here."""
 
 import logging
 from collections.abc import Callable
@@ -24,10 +21,12 @@ from ..models import load_for_inference
 from ..records.prompts import choose_template
 from .catalogue import TYDIQA_LANGUAGES, Benchmark, BenchmarkOptions
 from .local_data import LocalData, Splits
-from .results import TaskResult
+from .scoreboard import TaskResult
 
 _HARNESS = Path(lm_eval.tasks.__file__).parent
+SEED = 1234
 
+logging.getLogger("lm_eval").setLevel(logging.ERROR)  # it warns of deliberate choices, and of cuts that we count
 datasets.disable_progress_bars()  # the harness filters TyDiQA anew at each use: ten bars for a language
 
 
@@ -45,20 +44,21 @@ class PromptedTask(ConfigurableTask):
 
 
 def load_tasks(benchmark: Benchmark, data: LocalData | None) -> dict[str, PromptedTask]:
-    """A task for each subject, BBH task or language: all from the hub, or those that `data` has."""
+    """Return a task for each subject, BBH task or language: all from the hub, or those that `data` has."""
     files = _task_files(benchmark.name)
+
+    def task(part: str, **config: Any) -> PromptedTask:
+        return PromptedTask(config=load_yaml(files[part]) | {"num_fewshot": benchmark.shots, **config})
+
     if data is None:
         try:
-            return {part: PromptedTask(config=_config(path, benchmark)) for part, path in files.items()}
+            return {part: task(part) for part in files}
         except (OSError, ValueError, RuntimeError) as error:
             cause = str(error).strip().partition("\n")[0].rstrip(".")
             raise CCLError(f"Cannot get {benchmark.name} from the hub ({cause}); give --data FOLDER.") from None
     if unknown := sorted(data.parts.keys() - files.keys()):
         raise CCLError(f"{data.folder} has {unknown[0]}, which is not one of {benchmark.column}'s {benchmark.parts}.")
-    return {
-        part: PromptedTask(config=_config(files[part], benchmark) | {"custom_dataset": _loader(splits)})
-        for part, splits in data.parts.items()
-    }
+    return {part: task(part, custom_dataset=_dataset_loader(splits)) for part, splits in data.parts.items()}
 
 
 def _task_files(name: str) -> dict[str, Path]:
@@ -73,21 +73,13 @@ def _task_files(name: str) -> dict[str, Path]:
     return {name: Path(__file__).with_name(f"{name}.yaml")}
 
 
-def _config(path: Path, benchmark: Benchmark) -> dict[str, Any]:
-    return load_yaml(path) | {"num_fewshot": benchmark.shots}
-
-
-def _loader(splits: Splits) -> Callable[..., Any]:
+def _dataset_loader(splits: Splits) -> Callable[..., Any]:
     return lambda **_: datasets.DatasetDict({name: datasets.Dataset.from_list(rows) for name, rows in splits.items()})
 
 
-SEED = 1234
-
-# It warns of things that we do on purpose, and of cut prompts, which we count.
-logging.getLogger("lm_eval").setLevel(logging.ERROR)
-
-
 class HarnessModel(HFLM):
+    """A model for the harness, loaded and checked as for `ccl generate`."""
+
     def __init__(self, name: str, batch_size: int, dtype: str | None = None) -> None:
         model, tokenizer = load_for_inference(name, dtype)
         if model.main_input_name != "input_ids":
@@ -113,7 +105,7 @@ class HarnessModel(HFLM):
         return self.apply_chat_template([{"role": "user", "content": prompt}])
 
     def as_instruction_with_cue(self, prompt: str) -> str:
-        """As in open-instruct: the shots are one user turn, and the last line, such as "Answer:", opens the reply."""
+        """Make the shots one user turn and open the reply with the last line ("Answer:"), as open-instruct does."""
         question = prompt.rstrip().rpartition("\n")[0]
         opening = self.as_instruction(question.rstrip())
         return opening + ("" if opening[-1].isspace() else " ") + prompt[len(question) + 1 :]
@@ -122,8 +114,10 @@ class HarnessModel(HFLM):
 def run_benchmark(
     model: HarnessModel, benchmark: Benchmark, tasks: dict[str, PromptedTask], options: BenchmarkOptions
 ) -> tuple[TaskResult, list[dict[str, Any]]]:
-    """The score, and a record of each item."""
-    wrap = _choose_wrapping(model, benchmark, options)
+    """Return the benchmark's result, and a record of each item."""
+    wrap = model.as_instruction if benchmark.name == "alpaca_eval" else None
+    if benchmark.shots and model.is_chat_model and not options.no_chat_template:
+        wrap = model.as_instruction_with_cue
     new_tokens = min(benchmark.new_tokens, options.max_new_tokens or benchmark.new_tokens, model.max_length // 2)
     for task in tasks.values():
         task.wrap = wrap
@@ -135,7 +129,9 @@ def run_benchmark(
         model, {"tasks": tasks}, limit=options.limit, bootstrap_iters=0, confirm_run_unsafe_code=options.run_code
     )["samples"]
     by_part = {
-        part: [_record(part, each, benchmark) for each in samples[part] if each["filter"] == benchmark.answer_filter]
+        part: [
+            _item_record(part, each, benchmark) for each in samples[part] if each["filter"] == benchmark.answer_filter
+        ]
         for part in tasks
     }
     records = [record for part in by_part.values() for record in part]
@@ -160,17 +156,7 @@ def run_benchmark(
     return result, records
 
 
-def _choose_wrapping(
-    model: HarnessModel, benchmark: Benchmark, options: BenchmarkOptions
-) -> Callable[[str], str] | None:
-    if benchmark.name == "alpaca_eval":
-        return model.as_instruction
-    if benchmark.shots and model.is_chat_model and not options.no_chat_template:
-        return model.as_instruction_with_cue
-    return None
-
-
-def _record(part: str, sample: dict[str, Any], benchmark: Benchmark) -> dict[str, Any]:
+def _item_record(part: str, sample: dict[str, Any], benchmark: Benchmark) -> dict[str, Any]:
     score = sample.get(benchmark.metric)
     return {
         "part": part,

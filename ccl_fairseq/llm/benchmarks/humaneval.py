@@ -23,11 +23,12 @@ os._exit({_PASSED})
 
 
 def pass_at_k(samples: int, correct: int, k: int) -> float:
-    """The chance that k of the samples, drawn without replacement, hold a correct one (Chen et al., 2021)."""
+    """Return the chance that k of the samples, drawn without replacement, hold a correct one (Chen et al., 2021)."""
     return 1 - comb(samples - correct, k) / comb(samples, k)
 
 
 def score_samples(problem: dict[str, str], results: list[list[str]]) -> dict[str, float]:
+    """Run the samples of one problem against its tests, and return their pass@10."""
     (samples,) = results
     tests = f"\n{problem['test']}\ncheck({problem['entry_point']})\n"
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
@@ -36,7 +37,7 @@ def score_samples(problem: dict[str, str], results: list[list[str]]) -> dict[str
 
 
 def passes(program: str) -> bool:
-    """Whether the program runs to its end in time."""
+    """Run a Python program, and tell whether it gets to its end in time."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         Path(folder, "sample.py").write_text(program, encoding="utf-8")
         process = subprocess.Popen(

@@ -1,47 +1,81 @@
-"""Benchmarks from a folder of their official releases, in the columns that the harness gets from the hub.
-
-MERGED: MMLU's files: a question, four choices and the answer's letter in each row.
-"""
+"""Reading benchmarks from a folder of their official releases, into the columns that the harness gets from the hub."""
 
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...errors import CCLError, note, quoted
+from ...errors import CCLError, note, note_unused, quoted
+from ...files.json_values import read_json_object, read_json_values
 from ...files.names import words_of
 from ...files.tables import DELIMITERS, read_rows
+from ..records.conversations import Keys, exact_text
+from ..records.reading import blaming
 from .catalogue import BENCHMARKS, TYDIQA_LANGUAGES
-from .json_files import read_object, read_texts, text_of
+
+Item = dict[str, Any]
+Splits = dict[str, list[Item]]
 
 _LETTERS = ("A", "B", "C", "D")
+_OPEN_INSTRUCT_FOLDERS = {"gsm8k": "gsm", "humaneval": "codex_humaneval", "alpaca_eval": "alpaca_farm"}
 
 
-def read_questions(path: Path, at_least: int) -> list[dict[str, Any]]:
+class LocalData(NamedTuple):
+    """One benchmark's items, as read from `--data`."""
+
+    folder: Path
+    parts: dict[str, Splits]  # by subject, task or language; an undivided benchmark has one, of its own name
+    notes: list[str]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.parts, sort_keys=True).encode()).hexdigest()
+
+
+def read_benchmark(data: Path, name: str) -> LocalData:
+    if not data.is_dir():
+        raise CCLError(f"--data {data} is not a folder.")
+    folder = data / name if (data / name).is_dir() else data / _OPEN_INSTRUCT_FOLDERS.get(name, name)
+    if not folder.is_dir():
+        raise CCLError(f"{data} has no folder {name}; add it, or leave that benchmark out of --tasks.")
+    if name == "tydiqa":
+        return _read_tydiqa(folder)
+    parts: dict[str, Splits] = {}
+    if name == "mmlu":
+        for test in _file_for_each_part(folder, "test/*_test.csv"):
+            subject = test.name.removesuffix("_test.csv")
+            dev = folder / "dev" / f"{subject}_dev.csv"
+            parts[subject] = {"test": read_questions(test, 1), "dev": read_questions(dev, BENCHMARKS[name].shots)}
+    elif name == "bbh":
+        for path in _file_for_each_part(folder, "bbh/*.json"):
+            parts[path.stem] = {"test": _read_items(path, "input", "target", under="examples")}
+    else:
+        parts[name] = {"test": _read_undivided(folder, name)}
+    return LocalData(folder, parts, [])
+
+
+def read_questions(path: Path, at_least: int) -> list[Item]:
+    """Read one of MMLU's CSV files, whose rows hold a question, four choices and the answer's letter."""
     questions = []
-    for index, (line, cells) in enumerate(read_rows(path, delimiter := _delimiter(path), compose=False)):
-        if index == 0 and _is_header(cells):
-            continue
-        if not _is_question(cells):
-            raise CCLError(
-                f"{path}, line {line}, is not a question, four choices and a letter from A to D, "
-                f"separated by {delimiter!r}."
-            )
-        if cells[5].startswith(" "):  # typed with a space after each delimiter; the release's own spaces stay
-            cells = [cell.removeprefix(" ") for cell in cells]
-        answer = _LETTERS.index(cells[5].strip().upper())
-        questions.append({"question": cells[0], "choices": cells[1:5], "answer": answer})
+    for index, (line, cells) in enumerate(read_rows(path, delimiter := _mmlu_delimiter(path), compose=False)):
+        if _is_question(cells):
+            if cells[5].startswith(" "):  # typed with a space after each delimiter; the release's own spaces stay
+                cells = [cell.removeprefix(" ") for cell in cells]
+            answer = _LETTERS.index(cells[5].strip().upper())
+            questions.append({"question": cells[0], "choices": cells[1:5], "answer": answer})
+        elif index or not _is_header(cells):
+            expected = f"a question, four choices and a letter from A to D, separated by {delimiter!r}"
+            raise CCLError(f"{path}, line {line}, is not {expected}.")
     if len(questions) < at_least:
         raise CCLError(f"{path} has {len(questions)} questions and needs at least {at_least}.")
     return questions
 
 
-def _delimiter(path: Path) -> str:
-    """The one under which the first row makes sense, or else the release's comma."""
+def _mmlu_delimiter(path: Path) -> str:
+    """Return the delimiter under which the first row is a question or a header, or else the release's comma."""
     for delimiter in DELIMITERS:
         with suppress(CCLError):
             _, cells = next(read_rows(path, delimiter), (1, []))
@@ -58,100 +92,64 @@ def _is_header(cells: list[str]) -> bool:
     return len(cells) >= 6 and bool({"answer", "target", "label"} & {*words_of(cells[5])})
 
 
-Item = dict[str, Any]
-Splits = dict[str, list[Item]]
-
-_OPEN_INSTRUCT_FOLDERS = {"gsm8k": "gsm", "humaneval": "codex_humaneval", "alpaca_eval": "alpaca_farm"}
-
-
-@dataclass
-class LocalData:
-    folder: Path
-    parts: dict[str, Splits]  # by subject, task or language; an undivided benchmark has one, of its own name
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.parts, sort_keys=True).encode()).hexdigest()
-
-
-def read_benchmark(data: Path, name: str) -> LocalData:
-    if not data.is_dir():
-        raise CCLError(f"--data {data} is not a folder.")
-    for folder in (data / name, data / _OPEN_INSTRUCT_FOLDERS.get(name, name)):
-        if folder.is_dir():
-            return _READERS[name](folder)
-    raise CCLError(f"{data} has no folder {name}; add it, or leave that benchmark out of --tasks.")
-
-
-def _files(folder: Path, pattern: str) -> list[Path]:
-    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
-
-
-def _some_files(folder: Path, pattern: str) -> list[Path]:
-    if paths := _files(folder, pattern):
-        return paths
-    raise CCLError(f"{folder} has no file like {pattern}.")
-
-
-def _one_file(folder: Path, pattern: str) -> Path:
-    first, *others = _some_files(folder, pattern)
+def _read_undivided(folder: Path, name: str) -> list[Item]:
+    """Read the one file of GSM8K, HumanEval or AlpacaEval."""
+    path, *others = _find_files(folder, {"gsm8k": "test.json*", "humaneval": "HumanEval.json*"}.get(name, "*.json*"))
     if others:
-        raise CCLError(f"{folder} has both {first.name} and {others[0].name}; keep one.")
-    return first
+        raise CCLError(f"{folder} has both {path.name} and {others[0].name}; keep one.")
+    if name == "gsm8k":
+        return _read_items(path, "question", "answer")
+    if name == "humaneval":
+        return _read_items(path, "task_id", "prompt", "test", "entry_point", ignored=["canonical_solution"])
+    # AlpacaFarm's copy keeps an instruction's input apart.
+    ignored = ["output", "generator", "dataset", "datasplit"]
+    items = _read_items(path, "instruction", optional=["input"], ignored=ignored)
+    return [{"instruction": "\n\n".join(text for text in item.values() if text.strip())} for item in items]
 
 
-def _parts(folder: Path, pattern: str) -> list[Path]:
-    """A file for each subject or task. One under another name would leave its part out unnoticed."""
-    paths = _some_files(folder, pattern)
-    for other in _files(paths[0].parent, "*"):
-        if other not in paths and other.suffix != ".md":
-            note(f"{other} is not named like {pattern}, so it is not used.")
-    return paths
+def _read_items(
+    path: Path, *keys: str, under: str | None = None, optional: Collection[str] = (), ignored: Collection[str] = ()
+) -> list[Item]:
+    """Return the texts under some keys of a file's objects, or of those `under` one key. Note any other key."""
+    objects = list(read_json_values(path))
+    if under and len(objects) == 1 and isinstance(objects[0], dict):
+        with blaming(path, 1):
+            objects = Keys(objects[0]).take(under)
+    if not objects or not isinstance(objects, list):
+        raise CCLError(f"{path} holds no list of items{f' under {under!r}' if under else ''}.")
+    items, unused = [], dict[str, None]()
+    for number, each in enumerate(objects, 1):
+        with blaming(path, number):
+            found = Keys(each if isinstance(each, dict) else {})
+            values = {key: value for key in (*keys, *optional) if (value := found.take(key)) is not None or key in keys}
+            found.refuse_lookalikes([key for key in optional if key not in values])
+            items.append({key: exact_text(value, key) for key, value in values.items()})
+        unused |= dict.fromkeys(key for key in found.unused if key not in ignored)
+    note_unused(path, "key", unused)
+    return items
 
 
-def _mmlu(folder: Path) -> LocalData:
-    parts, shots = {}, BENCHMARKS["mmlu"].shots
-    for test in _parts(folder, "test/*_test.csv"):
-        subject = test.name.removesuffix("_test.csv")
-        dev = folder / "dev" / f"{subject}_dev.csv"
-        parts[subject] = {"test": read_questions(test, at_least=1), "dev": read_questions(dev, at_least=shots)}
-    return LocalData(folder, parts)
-
-
-def _bbh(folder: Path) -> LocalData:
-    paths = _parts(folder, "bbh/*.json")
-    parts = {path.stem: {"test": read_texts(path, "input", "target", under="examples")} for path in paths}
-    return LocalData(folder, parts)
-
-
-def _tydiqa(folder: Path) -> LocalData:
-    dev = _tydiqa_questions(_some_files(folder, "*dev*.json*"))
-    train = _tydiqa_questions(_files(folder, "*train*.json*"))
-    data = LocalData(folder, {})
+def _read_tydiqa(folder: Path) -> LocalData:
+    """Read TyDiQA. A language with no training questions gives up its first dev passage as the shot."""
+    dev = _questions_by_language(_find_files(folder, "*dev*.json*"))
+    train = _questions_by_language(_find_files(folder, "*train*.json*", required=False))
+    parts = {}
     for language, questions in sorted(dev.items()):
-        if language in train:
-            data.parts[language] = {"train": train[language], "validation": questions}
-            continue
-        shot = questions[0]
-        rest = [question for question in questions if question["context"] != shot["context"]]
-        if not rest:
+        scored = [each for each in questions if language in train or each["context"] != questions[0]["context"]]
+        if not scored:
             raise CCLError(f"{folder} has one {language} passage and no training file to take the shot from.")
-        data.parts[language] = {"train": [shot], "validation": rest}
-    if borrowed := sorted(dev.keys() - train.keys()):
-        data.notes.append(
-            f"There are no training questions in {', '.join(borrowed)}: "
-            "the shot is the first dev question, and its passage is not scored."
-        )
-    return data
+        parts[language] = {"train": train.get(language, questions[:1]), "validation": scored}
+    lacking = ", ".join(sorted(dev.keys() - train.keys()))
+    remedy = "the shot is the first dev question, and its passage is not scored"
+    return LocalData(folder, parts, [f"There are no training questions in {lacking}: {remedy}."] if lacking else [])
 
 
-def _tydiqa_questions(paths: list[Path]) -> dict[str, list[Item]]:
-    """By language, which is the first word of a question's id."""
+def _questions_by_language(paths: list[Path]) -> dict[str, list[Item]]:
+    """Group TyDiQA's questions by the language that starts their ids, and drop repeats between files."""
     questions: dict[str, dict[str, Item]] = defaultdict(dict)
     for path in paths:
         in_file: dict[str, Item] = {}
-        for question in _squad_questions(path):
+        for question in _read_squad(path):
             if in_file.setdefault(question["id"], question) != question:
                 note(f"{path} has different questions with the id {quoted(question['id'])}; only the last is used.")
             language = question["id"].partition("-")[0]
@@ -161,23 +159,17 @@ def _tydiqa_questions(paths: list[Path]) -> dict[str, list[Item]]:
     return {language: list(by_id.values()) for language, by_id in questions.items()}
 
 
-def _squad_questions(path: Path) -> list[Item]:
-    def text(item: Item, key: str) -> str:
-        return text_of(item[key], f"{path}: a question", key)
-
+def _read_squad(path: Path) -> list[Item]:
+    """Return the questions of a file in SQuAD's format."""
+    squad, questions = read_json_object(path), list[Item]()
     try:
-        questions = [
-            {
-                "id": text(question, "id"),
-                "title": "",
-                "context": text(paragraph, "context"),
-                "question": text(question, "question"),
-                "answers": {"text": [text(answer, "text") for answer in question["answers"]]},
-            }
-            for article in read_object(path)["data"]
-            for paragraph in article["paragraphs"]
-            for question in paragraph["qas"]
-        ]
+        for paragraph in (paragraph for article in squad["data"] for paragraph in article["paragraphs"]):
+            for question in paragraph["qas"]:
+                with blaming(path, len(questions) + 1):
+                    found = {"id": question["id"], "context": paragraph["context"], "question": question["question"]}
+                    texts = {key: exact_text(value, key) for key, value in found.items()}
+                    answers = [exact_text(answer["text"], "text") for answer in question["answers"]]
+                questions.append({**texts, "title": "", "answers": {"text": answers}})
     except (KeyError, TypeError):
         raise CCLError(f"{path} is not in SQuAD's format, as the gold-passage release of TyDiQA is.") from None
     if not questions:
@@ -185,28 +177,17 @@ def _squad_questions(path: Path) -> list[Item]:
     return questions
 
 
-def _undivided(name: str, pattern: str, *keys: str, released: tuple[str, ...] = ()) -> Callable[[Path], LocalData]:
-    def read(folder: Path) -> LocalData:
-        return LocalData(folder, {name: {"test": read_texts(_one_file(folder, pattern), *keys, released=released)}})
-
-    return read
-
-
-def _alpaca_eval(folder: Path) -> LocalData:
-    """AlpacaFarm's copy keeps an instruction's input apart."""
-    released = ("output", "generator", "dataset", "datasplit")
-    items = read_texts(_one_file(folder, "*.json*"), "instruction", optional=["input"], released=released)
-    joined = ("\n\n".join(text for text in item.values() if text.strip()) for item in items)
-    return LocalData(folder, {"alpaca_eval": {"test": [{"instruction": text} for text in joined]}})
+def _find_files(folder: Path, pattern: str, required: bool = True) -> list[Path]:
+    paths = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+    if required and not paths:
+        raise CCLError(f"{folder} has no file like {pattern}.")
+    return paths
 
 
-_READERS = {
-    "mmlu": _mmlu,
-    "bbh": _bbh,
-    "gsm8k": _undivided("gsm8k", "test.json*", "question", "answer"),
-    "tydiqa": _tydiqa,
-    "humaneval": _undivided(
-        "humaneval", "HumanEval.json*", "task_id", "prompt", "test", "entry_point", released=("canonical_solution",)
-    ),
-    "alpaca_eval": _alpaca_eval,
-}
+def _file_for_each_part(folder: Path, pattern: str) -> list[Path]:
+    """Find the files of a benchmark's subjects or tasks, and note any neighbour that the pattern leaves out."""
+    paths = _find_files(folder, pattern)
+    for other in _find_files(paths[0].parent, "*"):
+        if other not in paths and other.suffix != ".md":
+            note(f"{other} is not named like {pattern}, so it is not used.")
+    return paths

@@ -1,7 +1,4 @@
-"""The messages in an Alpaca record or a chat record.
-
-MERGED: A record's values under our own keys, however the user's file spells them.
-"""
+"""The messages in an Alpaca record or a chat record, however the user's file spells their keys."""
 
 import json
 import re
@@ -12,12 +9,27 @@ from typing import Any
 from ...errors import CCLError, quoted
 from ...files.json_values import as_text
 from ...files.names import bare, misspelling_of
+from ...limits import MAX_TEXT_CHARACTERS
 
+Message = dict[str, str]  # role, content and, from an Alpaca record, perhaps input
+
+# The usual name first, and then what Dolly, ShareGPT and others call the same thing.
+INSTRUCTION = ("instruction", "instructions")
+INPUT = ("input", "inputs", "context")
+OUTPUT = ("output", "outputs", "response", "answer", "completion")
+SYSTEM = ("system", "system_prompt", "system_message")
+MESSAGES = ("messages", "conversations", "conversation")
+_ROLES = {
+    **dict.fromkeys(["system", "developer"], "system"),
+    **dict.fromkeys(["user", "human"], "user"),
+    **dict.fromkeys(["assistant", "gpt", "model"], "assistant"),
+}
+_TEXT_PARTS = (None, "text", "input_text", "output_text")
 _DECORATED = re.compile(r"(?:user|extra|additional|chat|conversation)?(.+?)(?:text|data|str|\d+)?")
 
 
 class Keys:
-    """Remembers which keys were asked for, so that the user can be told of the rest."""
+    """A JSON object whose keys match in any case and spacing. It tracks which were read, to report the rest."""
 
     def __init__(self, record: Mapping[str, Any]) -> None:
         # A table's export gives each record every column, with null in those of the other kinds.
@@ -28,17 +40,17 @@ class Keys:
 
     @property
     def unused(self) -> dict[str, Any]:
-        """Those that hold something."""
+        """The keys that were not taken and are not empty, with their values."""
         return {key: value for key, value in self._left.items() if not is_empty(value)}
 
     def peek(self, *names: str) -> Any:
-        """The value of the first of these names that has one. Otherwise an empty value, or None if there is none."""
-        key = self._choose(names)
+        """Return the first value under these names that is not empty, or else an empty one, or else None."""
+        key = self._find_key(names)
         return None if key is None else self._left[key]
 
     def take(self, *names: str) -> Any:
-        """As `peek`, and the key counts as used."""
-        key = self._choose(names)
+        """Return what `peek` does, and mark the key as used."""
+        key = self._find_key(names)
         if key is None:
             return None
         value = self._left[key]
@@ -47,13 +59,13 @@ class Keys:
         return value
 
     def refuse_lookalikes(self, lacking: Sequence[str]) -> None:
-        """`lacking` are our keys that the record does not fill, and that an unused one may have been meant as."""
+        """Refuse an unused key that resembles one of the expected keys that the record is `lacking`."""
         for key in self.unused if lacking else ():
             found = _DECORATED.fullmatch(bare(key))
             if meant := misspelling_of(key, lacking) or (found and found[1] in lacking and found[1]):
                 raise CCLError(f'it has the key {quoted(key)}; call it "{meant}", or something less like that')
 
-    def _choose(self, names: Sequence[str]) -> str | None:
+    def _find_key(self, names: Sequence[str]) -> str | None:
         present = [self._spellings[bare(name)] for name in names if bare(name) in self._spellings]
         for spellings in present:
             if filled := [key for key in spellings if not is_empty(self._left[key])]:
@@ -69,24 +81,8 @@ def is_empty(value: Any) -> bool:
     return value is None or value == [] or (isinstance(value, str) and not value.strip())
 
 
-Message = dict[str, str]  # role, content and, from an Alpaca record, perhaps input
-
-# Ours first, and then what Dolly, ShareGPT and others call the same thing.
-INSTRUCTION = ("instruction", "instructions")
-INPUT = ("input", "inputs", "context")
-OUTPUT = ("output", "outputs", "response", "answer", "completion")
-SYSTEM = ("system", "system_prompt", "system_message")
-MESSAGES = ("messages", "conversations", "conversation")
-_ROLES = {
-    **dict.fromkeys(["system", "developer"], "system"),
-    **dict.fromkeys(["user", "human"], "user"),
-    **dict.fromkeys(["assistant", "gpt", "model"], "assistant"),
-}
-_TEXT_PARTS = (None, "text", "input_text", "output_text")
-
-
 def alpaca_messages(keys: Keys) -> list[Message]:
-    """`system` and `history` are LLaMA-Factory's additions to the schema."""
+    """Return an Alpaca record as messages. `system` and `history` are LLaMA-Factory's additions to the format."""
     # Beside an input, even an empty one, a context is something else: or it would count in some records only.
     inputs = INPUT if keys.peek(*INPUT[:-1]) is None and isinstance(keys.peek(INPUT[-1]), str) else INPUT[:-1]
     values = {names[0]: keys.take(*names) for names in (SYSTEM, ("history",), INSTRUCTION, inputs, OUTPUT)}
@@ -104,11 +100,11 @@ def alpaca_messages(keys: Keys) -> list[Message]:
 
 
 def chat_messages(keys: Keys, unused: dict[str, None]) -> list[Message]:
-    """The keys inside messages that are not read are added to `unused`."""
+    """Return a chat record's messages, and add the keys inside them that are not read to `unused`."""
     turns = keys.take(*MESSAGES)
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         raise CCLError('"messages" must be a list of objects, each with a "role" and a "content"')
-    messages = [_turn(Keys(turn), unused) for turn in turns]
+    messages = [_chat_message(Keys(turn), unused) for turn in turns]
     if messages and messages[0]["role"] != "system":
         if system := keys.take(*SYSTEM):
             messages.insert(0, _message("system", system, "system"))
@@ -120,11 +116,11 @@ def chat_messages(keys: Keys, unused: dict[str, None]) -> list[Message]:
     return messages
 
 
-def _turn(keys: Keys, unused: dict[str, None]) -> Message:
+def _chat_message(keys: Keys, unused: dict[str, None]) -> Message:
     given = keys.take("role", "from")
     role = _ROLES.get(given.strip().lower()) if isinstance(given, str) else None
     if role is None:
-        raise CCLError(f'a message has the "role" {shown(given)}; the roles are system, user and assistant')
+        raise CCLError(f'a message has the "role" {short_json(given)}; the roles are system, user and assistant')
     if keys.take("tool_calls", "function_call"):
         raise CCLError('it has "tool_calls", which are not supported')
     if keys.take("weight") not in (None, 1) and role == "assistant":
@@ -142,7 +138,7 @@ def _text_of_part(part: Any) -> str:
     keys = Keys(part)
     kind, text = keys.take("type"), keys.take("text")
     if text is None or (kind.lower() if isinstance(kind, str) else kind) not in _TEXT_PARTS:
-        raise CCLError(f'a "content" has the part {shown(part)}, and only parts of text are supported')
+        raise CCLError(f'a "content" has the part {short_json(part)}, and only parts of text are supported')
     return checked_text(text, "text")
 
 
@@ -153,14 +149,22 @@ def _message(role: str, text: Any, key: str) -> Message:
 
 
 def checked_text(value: Any, key: str) -> str:
+    """Return `exact_text` with its accents composed (NFC)."""
+    return unicodedata.normalize("NFC", exact_text(value, key))
+
+
+def exact_text(value: Any, key: str) -> str:
+    """Return a JSON string, or a number as it was typed. Refuse any other value, and broken or overlong text."""
     text = as_text(value)
     if text is None:
-        raise CCLError(f'"{key}" is {shown(value)}, where text in quotes is expected')
+        raise CCLError(f'"{key}" is {short_json(value)}, where text in quotes is expected')
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise CCLError(f'"{key}" has over {MAX_TEXT_CHARACTERS:,} characters, the limit; shorten or remove it')
     if re.search("[\ud800-\udfff]", text):
         raise CCLError(f'"{key}" holds half of a surrogate pair, as text cut inside an emoji does')
-    return unicodedata.normalize("NFC", text)
+    return text
 
 
-def shown(value: Any) -> str:
+def short_json(value: Any) -> str:
     text = json.dumps(value)
     return text if len(text) <= 60 else f"{text[:60]}..."

@@ -1,7 +1,4 @@
-"""From marked text to token ids, within a length.
-
-MERGED: A file of records as the Trainer's dataset.
-"""
+"""Turning examples into a dataset of token ids, cut to a length."""
 
 import hashlib
 import itertools
@@ -19,11 +16,17 @@ from torch.utils.data import Dataset
 
 from ...errors import CCLError
 from ...evaluation.scores.text import listed
-from ..trainer.batches import IGNORED, TEXT_MASK
-from .prompts import Part, Piece, Prompter, special_tokens, starts_with_bos
+from .prompts import Part, Prompter, Span, special_tokens, starts_with_bos
 from .reading import Conversation, Example, Speech, Translation, blaming
 
+logger = logging.getLogger(__name__)
+
+IGNORED = -100  # the label of a position that is not in the loss
+TEXT_MASK = "ccl_text_mask"  # an optional column as long as input_ids: true on the user's text, false on the template
+_HELD_OUT_SHARE = 0.1
+
 Array = NDArray[Any]
+AnyExample = TypeVar("AnyExample", bound=Example | Speech)
 
 
 class Tokens(NamedTuple):
@@ -41,6 +44,8 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
+    """Tokenises examples as prompts and responses."""
+
     def __init__(self, tokenizer: Any, causal: bool) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise CCLError(
@@ -53,11 +58,11 @@ class Encoder:
         self._special, self._starts_with_bos = special_tokens(tokenizer), starts_with_bos(tokenizer)
 
     def prompt(self, example: Example) -> list[int]:
-        """What the model is given to generate from."""
+        """Return the ids that the model generates the example's response from."""
         return self._model_input(example.unanswered()).ids.tolist()
 
     def for_training(self, example: Example, max_length: int) -> Encoded:
-        """A long example loses its response's end. Its prompt is cut too if it would take over half the length."""
+        """Encode an example. A long one loses its response's end, and its prompt's if that is over half the length."""
         if self._causal:
             whole = self._model_input(example)
             start = int(np.argmax(whole.parts >= Part.RESPONSE))
@@ -67,7 +72,7 @@ class Encoder:
             inputs = targets = Tokens(*map(np.concatenate, zip(short_prompt, short_response, strict=True)))
         else:
             prompt = self._model_input(example.unanswered())
-            response = self._tokenize([Piece(example.response or "", Part.RESPONSE)], wrap=True)
+            response = self._tokenize([Span(example.response or "", Part.RESPONSE)], wrap=True)
             response.parts[:] = Part.RESPONSE
             inputs = short_prompt = _cut_text(prompt, max_length)
             targets = short_response = response.keep(slice(max_length))
@@ -86,12 +91,12 @@ class Encoder:
     def _model_input(self, example: Example) -> Tokens:
         # A chat template writes its own BOS.
         wrap = not self._causal or (isinstance(example, Translation) and self._starts_with_bos)
-        return self._tokenize(self.prompter.pieces(example), wrap)
+        return self._tokenize(self.prompter.spans(example), wrap)
 
-    def _tokenize(self, pieces: list[Piece], wrap: bool) -> Tokens:
-        """As one text, as Alpaca and ALMA do. A token on a border belongs to the piece that it ends in."""
-        text = "".join(piece.text for piece in pieces)
-        parts = np.repeat([piece.part for piece in pieces], [len(piece.text) for piece in pieces]).tolist()
+    def _tokenize(self, spans: list[Span], wrap: bool) -> Tokens:
+        """Tokenise the spans as one text, as Alpaca and ALMA do. A token belongs to the span that it ends in."""
+        text = "".join(span.text for span in spans)
+        parts = np.repeat([span.part for span in spans], [len(span.text) for span in spans]).tolist()
         encoding = self._tokenizer(text, add_special_tokens=wrap, return_offsets_mapping=True, verbose=False)
         tokens: list[tuple[int, int]] = []
         for token, (start, end) in zip(encoding.input_ids, encoding.offset_mapping, strict=True):
@@ -108,7 +113,7 @@ class Encoder:
 
 
 def unknown_token(tokenizer: Any) -> int | None:
-    """GPT-2 calls its end of text the unknown token, though it can spell anything."""
+    """Return the unknown token's id, or None if that is only another name for EOS, as in GPT-2."""
     return None if tokenizer.unk_token == tokenizer.eos_token else tokenizer.unk_token_id
 
 
@@ -120,30 +125,24 @@ def _cut_text(prompt: Tokens, length: int) -> Tokens:
     return prompt.keep(kept)
 
 
-logger = logging.getLogger(__name__)
-
-_HELD_OUT_SHARE = 0.1
-AnyExample = TypeVar("AnyExample", bound=Example | Speech)
-
-
-class Encodes(Protocol):
+class ExampleEncoder(Protocol):
     unknown_token: int | None
 
     def for_training(self, example: Any, max_length: int, /) -> Encoded: ...
 
 
 class EncodedDataset(Dataset[dict[str, Any]]):
+    """Examples encoded for the Trainer. It logs their number, and those that are empty, cut or not spellable."""
+
     def __init__(
-        self, path: Path, examples: Sequence[Example | Speech], encoder: Encodes, max_length: int, name: str
+        self, path: Path, examples: Sequence[Example | Speech], encoder: ExampleEncoder, max_length: int, name: str
     ) -> None:
         self.records = [example.record for example in examples]
         self._encoded: list[Encoded] = []
         for example in examples:
             with blaming(path, example.record):
                 self._encoded.append(encoder.for_training(example, max_length))
-        name = f"{name}, from {path}"
-        self._report(name, max_length, examples)
-        self._report_unknown_tokens(name, encoder.unknown_token)
+        self._report(f"{name}, from {path}", max_length, examples, encoder.unknown_token)
 
     def __len__(self) -> int:
         return len(self._encoded)
@@ -158,7 +157,7 @@ class EncodedDataset(Dataset[dict[str, Any]]):
                 digest.update(column.tobytes())
         return digest.hexdigest()
 
-    def _report(self, name: str, max_length: int, examples: Sequence[Example | Speech]) -> None:
+    def _report(self, name: str, max_length: int, examples: Sequence[Example | Speech], unknown: int | None) -> None:
         targets = sum(int((encoded.columns["labels"] != IGNORED).sum()) for encoded in self._encoded)
         logger.info(
             "%s: %d examples of %d records, with %d response tokens.", name, len(self), len({*self.records}), targets
@@ -172,8 +171,6 @@ class EncodedDataset(Dataset[dict[str, Any]]):
                 "and %d response tokens.",
                 *(name, len(cut), len(self), max_length, listed(sorted({*cut})), *map(sum, zip(*cuts, strict=True))),
             )
-
-    def _report_unknown_tokens(self, name: str, unknown: int | None) -> None:
         found = (any((each.columns[key] == unknown).any() for key in ("input_ids", "labels")) for each in self._encoded)
         if unknown is not None and (records := sorted({*itertools.compress(self.records, found)})):
             logger.warning(
@@ -197,6 +194,7 @@ def hold_out(path: Path, examples: Sequence[AnyExample]) -> tuple[list[AnyExampl
 
 
 def padding_token(tokenizer: Any) -> int:
+    """Return the id to pad with: the tokeniser's own, or else EOS."""
     return tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
 
 

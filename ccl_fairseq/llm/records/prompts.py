@@ -1,4 +1,4 @@
-"""From a conversation or a translation to its text, with each piece marked by who wrote it."""
+"""Writing a conversation or a translation out as text, in spans marked as template, prompt or response."""
 
 import re
 from enum import IntEnum, auto
@@ -6,7 +6,8 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from ...errors import CCLError
-from .reading import Conversation, Message, Translation
+from .conversations import Message
+from .reading import Conversation, Translation
 
 _ALPACA = files(__package__).joinpath("alpaca.jinja").read_text(encoding="utf-8")
 # Private-use characters, which stand for the user's texts while the template is rendered.
@@ -14,7 +15,7 @@ _PLACEHOLDER = re.compile("\ue000(\\d+)\ue001")
 
 
 class Part(IntEnum):
-    """From RESPONSE on, a part is in the loss."""
+    """The role of a span of text. RESPONSE and END are in the loss."""
 
     TEMPLATE = auto()
     PROMPT = auto()
@@ -22,13 +23,13 @@ class Part(IntEnum):
     END = auto()  # what closes a response
 
 
-class Piece(NamedTuple):
+class Span(NamedTuple):
     text: str
     part: Part
 
 
 def choose_template(tokenizer: Any, kind: str) -> None:
-    """Alpaca's prompt is kept as a chat template, so that it is saved with the model for any program to use."""
+    """Give the tokeniser Alpaca's prompt as its chat template, if it has none or `kind` is "alpaca"."""
     if kind == "chat" and not tokenizer.chat_template:
         raise CCLError(f"The tokeniser of {tokenizer.name_or_path} has no chat template; use --template alpaca.")
     if kind == "alpaca" or not tokenizer.chat_template:
@@ -36,51 +37,53 @@ def choose_template(tokenizer: Any, kind: str) -> None:
 
 
 def starts_with_bos(tokenizer: Any) -> bool:
-    """As LLaMA's texts do. BART's tokeniser wraps a text on both sides, and is left to do that itself."""
+    """Tell whether the tokeniser adds BOS to a text and nothing else, as LLaMA's does and BART's does not."""
     return bool(tokenizer("").input_ids == [tokenizer.bos_token_id])
 
 
 class Prompter:
+    """Writes examples in the tokeniser's chat template, or in ALMA's prompt for translation."""
+
     def __init__(self, tokenizer: Any) -> None:
         if tokenizer.eos_token is None:
             raise CCLError(f"The tokeniser of {tokenizer.name_or_path} has no end-of-text token to end a response.")
         self._tokenizer = tokenizer
         self._special = re.compile("|".join(map(re.escape, special_tokens(tokenizer).values())))
 
-    def pieces(self, example: Conversation | Translation) -> list[Piece]:
-        """With a response they end with its END, and without one where the model is to go on."""
+    def spans(self, example: Conversation | Translation) -> list[Span]:
+        """Return the example's text up to its response's END or, if it has none, up to where the model goes on."""
         if isinstance(example, Translation):
-            return self._alma(example)
-        pieces = self._chat(example.messages)
+            return self._translation_spans(example)
+        spans = self._chat_spans(example.messages)
         if example.response is None:
-            return pieces
-        return pieces[: max(index for index, piece in enumerate(pieces) if piece.part is Part.END) + 1]
+            return spans
+        return spans[: max(index for index, span in enumerate(spans) if span.part is Part.END) + 1]
 
     def stop_tokens(self, generation_config: Any) -> list[int]:
-        """The model's own, and the one that the chat template ends a turn with."""
-        end = self.pieces(Conversation(0, [{"role": role, "content": "a"} for role in ("user", "assistant")]))[-1]
+        """Return the ids that end generation: the model's own, and the chat template's end of turn."""
+        end = self.spans(Conversation(0, [{"role": role, "content": "a"} for role in ("user", "assistant")]))[-1]
         ours = self._tokenizer.convert_tokens_to_ids([self._tokenizer.eos_token, *self._special.findall(end.text)])
         return list(dict.fromkeys([*ours, *as_ids(generation_config.eos_token_id)]))
 
-    def _alma(self, pair: Translation) -> list[Piece]:
+    def _translation_spans(self, pair: Translation) -> list[Span]:
         source, target = pair.source_language, pair.target_language
-        pieces = [
-            Piece(f"Translate this from {source} to {target}:\n{source}: ", Part.TEMPLATE),
-            Piece(pair.source, Part.PROMPT),
-            Piece(f"\n{target}:", Part.TEMPLATE),
+        spans = [
+            Span(f"Translate this from {source} to {target}:\n{source}: ", Part.TEMPLATE),
+            Span(pair.source, Part.PROMPT),
+            Span(f"\n{target}:", Part.TEMPLATE),
         ]
         if pair.response is not None:
-            pieces += [Piece(pair.response, Part.RESPONSE), Piece(self._tokenizer.eos_token, Part.END)]
-        return pieces
+            spans += [Span(pair.response, Part.RESPONSE), Span(self._tokenizer.eos_token, Part.END)]
+        return spans
 
-    def _chat(self, messages: list[Message]) -> list[Piece]:
+    def _chat_spans(self, messages: list[Message]) -> list[Span]:
         """Render with placeholders, to learn which text is the template's, and check that against the real text."""
         if not str(self._tokenizer.chat_template).endswith(_ALPACA):
             messages = [_with_input_joined(message) for message in messages]
-        texts: list[Piece] = []
+        texts: list[Span] = []
 
         def placeholder(text: str, role: str) -> str:
-            texts.append(Piece(text, Part.RESPONSE if role == "assistant" else Part.PROMPT))
+            texts.append(Span(text, Part.RESPONSE if role == "assistant" else Part.PROMPT))
             return f"\ue000{len(texts) - 1}\ue001"
 
         outline = [
@@ -90,7 +93,7 @@ class Prompter:
         opening, *rest = _PLACEHOLDER.split(self._render(outline))
         if set(map(int, rest[::2])) != set(range(len(texts))):
             raise CCLError("the model's chat template leaves out one of its messages; use --template alpaca")
-        pieces, remaining = [Piece(opening, Part.TEMPLATE)], self._render(messages).removeprefix(opening)
+        spans, remaining = [Span(opening, Part.TEMPLATE)], self._render(messages).removeprefix(opening)
         for number, after in zip(rest[::2], rest[1::2], strict=True):
             text, part = texts[int(number)]
             # Many templates trim a message.
@@ -99,14 +102,13 @@ class Prompter:
             if shown is None:
                 raise CCLError("the model's chat template rewrites one of its messages; use --template alpaca")
             remaining = remaining.removeprefix(shown + after)
-            pieces += [Piece(shown, part), *(self._end(after) if part is Part.RESPONSE else [_template(after)])]
-        return pieces
-
-    def _end(self, after_response: str) -> list[Piece]:
-        found = self._special.search(after_response)
-        if found is None:
-            return [Piece(self._tokenizer.eos_token, Part.END), _template(after_response)]
-        return [Piece(after_response[: found.end()], Part.END), _template(after_response[found.end() :])]
+            spans.append(Span(shown, part))
+            if part is Part.RESPONSE:  # it ends at the template's next special token, or else at an added EOS
+                end = found.end() if (found := self._special.search(after)) else 0
+                spans.append(Span(after[:end] or self._tokenizer.eos_token, Part.END))
+                after = after[end:]
+            spans.append(Span(after, Part.TEMPLATE))
+        return spans
 
     def _render(self, messages: list[Message]) -> str:
         from jinja2 import TemplateError
@@ -121,20 +123,16 @@ class Prompter:
 
 
 def special_tokens(tokenizer: Any) -> dict[int, str]:
-    """`all_special_ids` alone leaves out LLaMA-3's turn markers."""
+    """Return the special tokens by id. `all_special_ids` alone leaves out LLaMA-3's turn markers."""
     added = {index: token.content for index, token in tokenizer.added_tokens_decoder.items() if token.special}
     return {**dict(zip(tokenizer.all_special_ids, tokenizer.all_special_tokens, strict=False)), **added}
 
 
 def as_ids(setting: int | list[int] | None) -> list[int]:
-    """A configuration names no token, one or several."""
+    """Return a configuration's token setting, which may be None, one id or several, as a list."""
     return [setting] if isinstance(setting, int) else list(setting or [])
 
 
-def _template(text: str) -> Piece:
-    return Piece(text, Part.TEMPLATE)
-
-
 def _with_input_joined(message: Message) -> Message:
-    """Only Alpaca's prompt has a place for an input."""
+    """Append a message's input to its content, since only Alpaca's prompt has a place for an input."""
     return {"role": message["role"], "content": "\n\n".join(message[key] for key in message if key != "role")}

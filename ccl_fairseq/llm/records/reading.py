@@ -1,4 +1,4 @@
-"""Users' records: Alpaca's, chat messages and ALMA's translation pairs, as a JSON array or as lines."""
+"""Reading users' records: Alpaca's, chat messages and ALMA's translation pairs, as a JSON array or as lines."""
 
 import functools
 import itertools
@@ -20,13 +20,13 @@ from .conversations import (
     OUTPUT,
     SYSTEM,
     Keys,
+    Message,
     alpaca_messages,
     chat_messages,
     checked_text,
     is_empty,
-    shown,
+    short_json,
 )
-from .conversations import Message as Message
 
 Direction = tuple[str, str]  # the source and target languages: their English names, or a translator's own codes
 Naming = Callable[[str], str | None]  # from a record's key to one of those
@@ -59,6 +59,8 @@ class Translation(NamedTuple):
 
 
 class Speech(NamedTuple):
+    """A clip and its translation."""
+
     record: int
     source_language: str
     target_language: str
@@ -70,7 +72,7 @@ Example = Conversation | Translation
 
 
 def read_examples(path: Path, direction: Direction | None, *, for_training: bool) -> list[Example]:
-    """In training a record needs its response, and without a direction a translation pair gives both."""
+    """Read a file for a language model, which is told languages by their English names."""
     examples = read_records(path, direction, for_training, _language_name)
     if direction:
         check_direction_is_used(path, examples)
@@ -78,9 +80,10 @@ def read_examples(path: Path, direction: Direction | None, *, for_training: bool
 
 
 def read_records(path: Path, direction: Direction | None, for_training: bool, name_of: Naming) -> list[Example]:
+    """Read a file's examples. For training each needs a response, and with no direction a pair gives both."""
     examples: list[Example] = []
     unused: dict[str, None] = {}
-    for number, record in enumerate(read_json(path), 1):
+    for number, record in enumerate(read_json_values(path), 1):
         with blaming(path, number):
             examples += _examples(number, record, direction, for_training, unused, name_of)
     if not examples:
@@ -95,6 +98,7 @@ def check_direction_is_used(path: Path, examples: list[Example]) -> None:
 
 
 def parse_direction(pair: str | None) -> Direction | None:
+    """Return the English names of the languages in a pair such as en-zh."""
     if pair is None:
         return None
     source, target = map(_language_name, parse_pair(pair))
@@ -105,11 +109,11 @@ def parse_direction(pair: str | None) -> Direction | None:
 
 @contextmanager
 def blaming(path: Path | str, number: int) -> Iterator[None]:
-    """Put the file and the record's number before a complaint."""
+    """Put the file's name and the record's number before any CCLError raised in the block."""
     try:
         yield
     except CCLError as error:
-        raise CCLError(f"{path}, record {number}: {error}.") from None
+        raise CCLError(f"{path}, record {number}: {str(error).removesuffix('.')}.") from None
 
 
 def read_json(path: Path) -> Iterator[Any]:
@@ -120,13 +124,13 @@ def read_json(path: Path) -> Iterator[Any]:
 def _examples(
     number: int, record: Any, direction: Direction | None, for_training: bool, unused: dict[str, None], name_of: Naming
 ) -> list[Example]:
-    """The keys that are not read are added to `unused`."""
+    """Return one record's examples, and add its keys that are not read to `unused`."""
     if not isinstance(record, dict):
-        raise CCLError(f"it is {shown(record)}, where an object in braces is expected")
+        raise CCLError(f"it is {short_json(record)}, where an object in braces is expected")
     keys = Keys(record)
     kinds = [name for name in _KINDS if keys.peek(name) is not None]
     if not kinds:
-        raise CCLError(f'it needs "instruction", "messages" or "translation", and has {shown(list(record))}')
+        raise CCLError(f'it needs "instruction", "messages" or "translation", and has {short_json(list(record))}')
     kind = next((name for name in kinds if not is_empty(keys.peek(name))), kinds[-1])
     examples: list[Example]
     if kind == "translation":
@@ -148,7 +152,7 @@ def _examples(
 
 
 def _check_one_kind(keys: Keys, kind: str, texts: list[str]) -> None:
-    """Another kind's key may repeat what was read, as in a converted file. It may not add to it."""
+    """Refuse a key of another kind of record, unless it only repeats what was read, as in a converted file."""
     for name in (MESSAGES[0], INSTRUCTION[0], INPUT[0], OUTPUT[0], SYSTEM[0], "history"):
         if is_empty(value := keys.peek(name)):
             continue
@@ -165,7 +169,7 @@ def _translations(
     for code, text in texts.items():
         name = name_of(code)
         if name is None or name in sentences:
-            raise CCLError(f"{shown(code)} is not the ISO code of one more language, such as en or zh")
+            raise CCLError(f"{short_json(code)} is not the ISO code of one more language, such as en or zh")
         if text is not None:
             sentences[name] = checked_text(text, code)
     if direction is None and (len(sentences) > 2 or not for_training):
@@ -181,7 +185,7 @@ def _translations(
 
 @functools.cache
 def _language_name(code: str) -> str | None:
-    """Of zh, zh_CN, zho or zho_Hans alike."""
+    """Return the English name for a code such as zh, zh_CN, zho or zho_Hans, or None if it is unknown."""
     from babel.core import Locale, get_global
 
     language = re.split("[-_]", code.strip())[0].lower()

@@ -1,4 +1,4 @@
-"""TrainingArguments that the Trainer would fail on late, or would pass over without a word."""
+"""Checks of TrainingArguments that the Trainer would fail on late, or would silently ignore."""
 
 import logging
 import math
@@ -41,6 +41,7 @@ _MAX_LEARNING_RATE = 1e6
 
 
 def check_ranges(values: dict[str, Any]) -> None:
+    """Refuse a numeric argument outside its sensible range."""
     for name, (lowest, highest) in _RANGES.items():
         strategy = values.get(name.replace("_steps", "_strategy"), "steps") if name.endswith("_steps") else "steps"
         if values.get(name) != math.inf or strategy == "steps":  # infinity is written for "never"
@@ -50,7 +51,7 @@ def check_ranges(values: dict[str, Any]) -> None:
 
 
 def check_parallelism(trainer: Any) -> None:
-    """For a baseline too, which must train at the batch size of its twin."""
+    """Refuse DataParallel, which multiplies the batch size, and tensor, context or sequence parallelism."""
     if trainer.args.n_gpu > 1:
         raise CCLError(
             "One process would drive several GPUs with DataParallel; start it with accelerate launch, "
@@ -61,14 +62,7 @@ def check_parallelism(trainer: Any) -> None:
 
 
 def warn_of_idle_arguments(args: Any) -> None:
-    """They are not refused, because published recipes are full of them."""
-    for names, reason in _idle_arguments(args):
-        for name in names:
-            if getattr(args, name, None) != getattr(TrainingArguments, name, None):
-                logger.warning("--%s has no effect %s.", name, reason)
-
-
-def _idle_arguments(args: Any) -> list[tuple[tuple[str, ...], str]]:
+    """Warn of each argument that another one makes ineffective. Published recipes have too many to refuse them."""
     hub = ("hub_model_id", "hub_private_repo", "hub_strategy", "hub_always_push", "hub_revision")
     ddp = ("ddp_find_unused_parameters", "ddp_bucket_cap_mb", "ddp_broadcast_buffers", "ddp_static_graph")
     adam = ("adam_beta1", "adam_beta2", "adam_epsilon")
@@ -90,4 +84,7 @@ def _idle_arguments(args: Any) -> list[tuple[tuple[str, ...], str]]:
         (args.world_size == 1, ddp, "in a single process"),
         (args.device.type == "cpu", ("fp16",), "on a CPU, where --bf16 has"),
     ]
-    return [(names, reason) for holds, names, reason in cases if holds]
+    for holds, names, reason in cases:
+        for name in names:
+            if holds and getattr(args, name, None) != getattr(TrainingArguments, name, None):
+                logger.warning("--%s has no effect %s.", name, reason)

@@ -1,4 +1,4 @@
-"""Batches that know their examples' ids, from any dataset and collator; and where their prompts and targets are."""
+"""Batches that carry their examples' ids, from any dataset and collator, and masks of their prompts and targets."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,14 +10,12 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from ...errors import CCLError
+from ..records.encoding import IGNORED as IGNORED
+from ..records.encoding import TEXT_MASK as TEXT_MASK
 
-IGNORED = -100
 IDS = "ccl_ids"
-# An optional column as long as input_ids: true on the user's own text, and false on its template.
-TEXT_MASK = "ccl_text_mask"
-
 # What a collator that packs says of its one row.
-_OF_PACKING = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx")
+_PACKING_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx")
 
 Batch = dict[str, Any]
 
@@ -28,7 +26,7 @@ class Numbered(NamedTuple):
 
 
 class NumberedDataset(Dataset[Numbered]):
-    """The id travels beside the example, where neither the Trainer's choice of columns nor a collator can lose it."""
+    """Gives each example with its id beside it, where no choice of columns and no collator can lose it."""
 
     def __init__(self, examples: Any) -> None:
         self._examples = examples
@@ -41,6 +39,8 @@ class NumberedDataset(Dataset[Numbered]):
 
 
 class NumberingCollator:
+    """Wraps a collator, and adds the ids and the text mask to its batches."""
+
     def __init__(self, collate: Callable[[list[Any]], Any]) -> None:
         self._collate = collate
 
@@ -59,25 +59,25 @@ class NumberingCollator:
 
 
 def next_labels(batch: Batch, causal: bool) -> Tensor:
-    """[examples, positions]: the target of the model's output there. A causal model predicts the next label."""
+    """Return the target of the model's output at each position. A causal model predicts the next label."""
     return pad(batch["labels"][:, 1:], (0, 1), value=IGNORED) if causal else batch["labels"]
 
 
 def target_mask(batch: Batch, causal: bool) -> Tensor:
-    """Where the model's output is in the loss."""
+    """Mark the positions whose output is in the loss."""
     return next_labels(batch, causal) != IGNORED
 
 
 def prompt_mask(batch: Batch, causal: bool) -> Tensor:
-    """Like input_ids: the tokens that the targets are conditioned on, and that are no targets themselves."""
-    present = _present(batch)
+    """Mark the input tokens that the targets are conditioned on, and that are no targets themselves."""
+    present = _unpadded_mask(batch)
     if not causal:
         return present
     targets_to_come = target_mask(batch, causal).flip(1).cumsum(1).flip(1)
     return present & (batch["labels"] == IGNORED) & (targets_to_come > 0)
 
 
-def _present(batch: Batch) -> Tensor:
+def _unpadded_mask(batch: Batch) -> Tensor:
     mask = batch.get("attention_mask")
     if mask is not None and mask.dim() != 2:
         raise CCLError(
@@ -87,32 +87,29 @@ def _present(batch: Batch) -> Tensor:
 
 
 def _unpacked(batch: Batch, examples: Sequence[Any]) -> Batch:
-    """From a collator's one row to a padded row for each example, which then has its own weight, view and score."""
+    """Split a packed row into a padded row for each example, which then has its own weight, view and score."""
     own = [torch.as_tensor(each.get("input_ids", []) if isinstance(each, Mapping) else []).long() for each in examples]
     lengths, joined, row = [len(each) for each in own], torch.cat(own), batch.get("input_ids")
     shape, end = batch["labels"].shape, len(joined)
     is_joined = (
         isinstance(row, Tensor)
-        and row.shape == _present(batch).shape == shape
+        and row.shape == _unpadded_mask(batch).shape == shape
         and row[:, :end].tolist() == [joined.tolist()]
     )
     # A row of the dataset may itself be packed, and its parts must not come to see each other.
     positions = batch.get("position_ids", torch.arange(end)[None])[0, :end]
-    if not is_joined or (batch["labels"][0, end:] != IGNORED).any() or _restarts_within(positions, lengths):
+    restarts = ((part.diff() != 1).any() for part in (positions.split(lengths) if is_joined else ()))
+    if not is_joined or (batch["labels"][0, end:] != IGNORED).any() or any(restarts):
         raise CCLError(
             "The collator packs examples in a way that cannot be undone, and each needs its own weight; "
             "pad them, or join them whole and in order as DataCollatorWithFlattening does."
         )
-    kept = {key: value for key, value in batch.items() if key not in _OF_PACKING}
+    kept = {key: value for key, value in batch.items() if key not in _PACKING_KEYS}
     for key, value in {**kept, "attention_mask": torch.ones(shape, dtype=torch.long)}.items():
         if isinstance(value, Tensor) and value.shape[:2] == shape:
             rows = list(value[0, :end].split(lengths))
             kept[key] = pad_sequence(rows, batch_first=True, padding_value=IGNORED if key == "labels" else 0)
     return kept
-
-
-def _restarts_within(positions: Tensor, lengths: list[int]) -> bool:
-    return any((part.diff() != 1).any() for part in positions.split(lengths))
 
 
 def _without_text_mask(example: Any) -> Any:
@@ -122,8 +119,8 @@ def _without_text_mask(example: Any) -> Any:
 
 
 def _padded_like_input(masks: list[Any], batch: Batch) -> Tensor:
-    """On whichever side the collator padded."""
-    present = _present(batch)
+    """Pad the text masks on whichever side the collator padded input_ids."""
+    present = _unpadded_mask(batch)
     padded = torch.zeros_like(present)
     for row, places, mask in zip(padded, present, masks, strict=True):
         if len(mask) not in (len(row), places.sum()):

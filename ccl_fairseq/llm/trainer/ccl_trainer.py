@@ -4,6 +4,7 @@ import logging
 import math
 import pickle
 from dataclasses import dataclass, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,15 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, Subset
 from transformers import Seq2SeqTrainer, TrainerCallback, TrainingArguments
 
-from ...core.progress import check_state
+from ...core.engine import Engine, check_state
+from ...core.history import VALIDATION_SCORES
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
 from ...files.atomic import atomic_file
-from .argument_checks import check_parallelism
 from .batches import IDS, NumberedDataset, NumberingCollator, target_mask
 from .resuming import ResumingTrainer
-from .run import Run, first_validation_set
 from .settings import TrainerSettings
+from .trainer_host import TrainerHost, first_validation_set
 
 STATE_FILE = "curriculum.pt"
 
@@ -62,19 +63,19 @@ class CCLTrainer(ResumingTrainer):
             values["ccl_t_max"] = str(values["ccl_t_max"])  # as a flag gives a number or a path
         self.ccl_settings = TrainerSettings(**values)
         self.ccl_settings.check()
-        self._ccl_run: Run | None = None
+        self._ccl_host: TrainerHost | None = None
         self.add_callback(_CurriculumCallback(self))
         show_log(self.args.should_log)
         self.ccl_settings.warn_of_idle_settings()
 
     def read_difficulty_file(self, path: Path) -> Tensor:
-        """A score for each example of the training set."""
+        """Return the file's difficulty for each example of the training set."""
         return torch.from_numpy(read_scaled_difficulties(path, len(self.train_dataset)))
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        if self._ccl_run is None or not model.training:
+        if self._ccl_host is None or not model.training:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         if IDS not in inputs or num_items_in_batch is None or return_outputs:
             raise CCLError(
@@ -82,10 +83,10 @@ class CCLTrainer(ResumingTrainer):
                 "and the update's count of tokens; remove the subclass's get_train_dataloader or compute_loss."
             )
         # The ranks' gradients are averaged, and the count is already that of them all.
-        return self._ccl_run.weighted_loss(model, inputs) * self.args.world_size / num_items_in_batch
+        return self._ccl_host.weighted_loss(model, inputs) * self.args.world_size / num_items_in_batch
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> tuple[list[Any], Any]:
-        """With the target tokens of one view in the whole update, whatever the model and the arguments are."""
+        """Return an update's batches and its count of target tokens, over all ranks and for any model."""
         batches, stock_count = super().get_batch_samples(epoch_iterator, num_batches, device)
         if not batches or IDS not in batches[0]:
             return batches, stock_count
@@ -94,11 +95,12 @@ class CCLTrainer(ResumingTrainer):
         return batches, self.accelerator.reduce(tokens, "sum").clamp(min=1)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
-        if self._ccl_run is not None and "loss" in logs:
-            logs.update(self._ccl_run.logged_values())
+        if self._ccl_host is not None and "loss" in logs:
+            logs.update(self._ccl_host.logged_values())
         super().log(logs, *args, **kwargs)
 
     def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """Return the stock loader, with ids in training's batches. The Trainer has no public hook for that."""
         if kwargs.get("is_training"):
             self._check_supported()
             wrapped: Any = NumberedDataset(dataset)
@@ -110,32 +112,34 @@ class CCLTrainer(ResumingTrainer):
         return super()._get_dataloader(wrapped, *args, **kwargs | {"sampler_fn": lambda _: sampler})
 
     def _evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        """`on_evaluate` would also come for a callback's evaluation of another set."""
+        """Evaluate, and put the scores into the history. `on_evaluate` would come for other sets too."""
         metrics = super()._evaluate(*args, **kwargs)
-        if self._ccl_run is not None:
-            self._ccl_run.after_evaluation(metrics)
+        prefix, _ = first_validation_set(self.eval_dataset)
+        named = {name: metrics.get(f"{prefix}_{name}") for name in VALIDATION_SCORES}
+        if self._ccl_host and (scores := {name: score for name, score in named.items() if isinstance(score, Real)}):
+            self._ccl_host.engine.after_validation(scores)
         return metrics
 
     def _get_collator_with_removed_columns(self, *args: Any, **kwargs: Any) -> Any:
         return NumberingCollator(super()._get_collator_with_removed_columns(*args, **kwargs))
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        """`on_save` would come after the rotation and the upload, and not at all on pre-emption."""
+        """Save the curriculum too. `on_save` would come after the upload, and not at all on pre-emption."""
         super()._save_optimizer_and_scheduler(output_dir)
-        if self._ccl_run is not None and self.args.should_save:
+        if self._ccl_host is not None and self.args.should_save:
             with atomic_file(Path(output_dir, STATE_FILE)) as draft:
-                torch.save(self._ccl_run.state_dict(), draft)
+                torch.save(self._ccl_host.state_dict(), draft)
 
-    def _begin_ccl(self, batches: int) -> Run:
-        if not batches:
+    def _start_engine(self, batches_in_epoch: int) -> Engine:
+        if not batches_in_epoch:
             raise CCLError("The training set gives no batch; give it more examples, or turn dataloader_drop_last off.")
         saved = None
         if self.resumed_checkpoint is not None:
             saved = read_state(self.resumed_checkpoint)
             remedy = "resume from one that CCLTrainer wrote without save_only_model, or start a new run from its model"
             saved = check_state(saved, self.state.global_step, remedy)
-        self._ccl_run = Run(self, math.ceil(batches / self.args.gradient_accumulation_steps), saved)
-        return self._ccl_run
+        self._ccl_host = TrainerHost(self, math.ceil(batches_in_epoch / self.args.gradient_accumulation_steps), saved)
+        return self._ccl_host.engine
 
     def _check_supported(self) -> None:
         if not callable(getattr(self.model, "get_output_embeddings", None)):
@@ -143,7 +147,6 @@ class CCLTrainer(ResumingTrainer):
         _, valid = first_validation_set(self.eval_dataset)
         if isinstance(self.train_dataset, IterableDataset) or isinstance(valid, IterableDataset):
             raise CCLError("Iterable data has no stable ids for the curriculum; give datasets that can be indexed.")
-        check_parallelism(self)
         if self.compute_loss_func is not None:
             raise CCLError("CCL's loss would replace compute_loss_func in training; remove it.")
         if getattr(self.model.config.get_text_config(), "output_router_logits", False):
@@ -151,7 +154,7 @@ class CCLTrainer(ResumingTrainer):
 
 
 class CCLSeq2SeqTrainer(CCLTrainer, Seq2SeqTrainer):
-    """In the place of `Seq2SeqTrainer`, which can generate when it evaluates.
+    """`CCLTrainer` for scripts that use `Seq2SeqTrainer`, which can generate when it evaluates.
 
     Example:
         ```python
@@ -162,24 +165,31 @@ class CCLSeq2SeqTrainer(CCLTrainer, Seq2SeqTrainer):
 
 
 class _CurriculumCallback(TrainerCallback):
+    """Tells the engine of the run's start, its updates and its end."""
+
     def __init__(self, trainer: CCLTrainer) -> None:
         self._trainer = trainer
 
     def on_train_begin(self, *_: Any, train_dataloader: Any, **__: Any) -> None:
-        self._run = self._trainer._begin_ccl(len(train_dataloader))
+        self._engine = self._trainer._start_engine(len(train_dataloader))
 
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self._run.after_update()
+    def on_step_end(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
+        # The Trainer evaluates and saves after this, so a checkpoint holds its update's row.
+        self._engine.after_update(math.ceil(state.epoch), float(state.epoch).is_integer())
 
     def on_epoch_end(self, *_: Any, **__: Any) -> None:
-        self._run.after_epoch()
+        # A callback may have stopped the epoch midway. Later, the best model may have replaced the last.
+        if self._engine.num_updates:
+            self._engine.catch_up()
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
-        self._run.after_training()
-        self._trainer._ccl_run = None
+        if 0 < self._engine.num_updates < self._trainer.state.max_steps:
+            self._engine.stop_early()
+        self._trainer._ccl_host = None
 
 
 def read_state(checkpoint: Path) -> dict[str, Any] | None:
+    """Return the curriculum that a checkpoint holds, or None if it has none."""
     path = checkpoint / STATE_FILE
     try:
         return torch.load(path, map_location="cpu", weights_only=True) if path.is_file() else None
@@ -188,7 +198,7 @@ def read_state(checkpoint: Path) -> dict[str, Any] | None:
 
 
 def show_log(on_this_rank: bool) -> None:
-    """What CCL decided belongs in a run's log, and few scripts set logging up. One that does is left alone."""
+    """Make the package's log visible, unless the script has set logging up itself."""
     package = logging.getLogger("ccl_fairseq")
     if package.level == logging.NOTSET:
         package.setLevel(logging.INFO if on_this_rank else logging.ERROR)

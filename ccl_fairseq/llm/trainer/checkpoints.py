@@ -1,4 +1,4 @@
-"""Which of the Trainer's checkpoints are whole, wherever a run was killed."""
+"""Finding the Trainer's complete checkpoints, and keeping them safe from a kill during a save."""
 
 import json
 import logging
@@ -18,7 +18,7 @@ _ASIDE = "_replaced-"  # neither rotated nor uploaded
 
 
 def saved_state(folder: Path) -> TrainerState | None:
-    """The Trainer writes its state last, so a torn checkpoint has none."""
+    """Return the folder's TrainerState. It is written last, so an incomplete checkpoint gives None."""
     try:
         return TrainerState.load_from_json(str(folder / TRAINER_STATE))
     except (FileNotFoundError, NotADirectoryError, UnicodeDecodeError, json.JSONDecodeError):
@@ -26,18 +26,19 @@ def saved_state(folder: Path) -> TrainerState | None:
 
 
 def saved_update(folder: Path) -> int | None:
-    """The update that the folder's model is from."""
+    """Return the number of updates behind the folder's model, or None for an incomplete checkpoint."""
     state = saved_state(folder)
     return None if state is None else state.global_step
 
 
 def last_checkpoint(folder: Path) -> Path | None:
+    """Return the complete checkpoint with the most updates, if any."""
     checkpoints = {update: path for path in folder.glob("checkpoint-*") if (update := saved_update(path))}
     return checkpoints.get(max(checkpoints, default=0))
 
 
 def choose_checkpoint(folder: Path, asked: str | bool | None) -> Path | None:
-    """For `resume_from_checkpoint`. Many scripts ask for the last by name, which is as good as True."""
+    """Return the checkpoint that `resume_from_checkpoint` means. The newest one's path counts as True."""
     if not asked:
         return None
     if asked is not True and saved_update(Path(asked)) is not None:
@@ -54,14 +55,14 @@ def choose_checkpoint(folder: Path, asked: str | bool | None) -> Path | None:
 
 
 def set_aside(checkpoint: Path) -> None:
-    """Before its name is written again: on pre-emption, or by a run that began further back."""
+    """Rename a complete checkpoint whose name is about to be written again, as after pre-emption."""
     if saved_update(checkpoint) is not None:
         with suppress(FileNotFoundError):  # under save_on_each_node, the nodes may share a disk
             checkpoint.rename(checkpoint.with_name(_ASIDE + checkpoint.name))
 
 
 def settle_replacements(folder: Path) -> None:
-    """Drop what was set aside if its successor is whole, and otherwise put it back."""
+    """Delete each checkpoint that was set aside if its successor is complete, and otherwise put it back."""
     for aside in folder.glob(f"{_ASIDE}checkpoint-*"):
         checkpoint = aside.with_name(aside.name.removeprefix(_ASIDE))
         if saved_update(checkpoint) is None and saved_update(aside) is not None:

@@ -1,7 +1,4 @@
-"""The stock Trainer, with what it lacks for a resumed run to equal an unbroken one.
-
-MERGED: One live run for each output_dir, however many ranks it has.
-"""
+"""The stock Trainer, with a lock on its folder and what it lacks for a resumed run to equal an unbroken one."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -71,6 +68,8 @@ _OPTIMISER_KEYS = {
 
 
 class ResumingTrainer(Trainer):
+    """A Trainer that resumes exactly, wherever its run was killed."""
+
     resumed_checkpoint: Path | None = None
 
     def __init__(self, model: Any = None, args: Any = None, *others: Any, **kwargs: Any) -> None:
@@ -89,7 +88,7 @@ class ResumingTrainer(Trainer):
             return super().train(self.resumed_checkpoint and str(self.resumed_checkpoint), *args, **kwargs)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        """Written over in place, a checkpoint would be torn and still look whole."""
+        """Save, with any checkpoint of the same name set aside. Half overwritten, it would still look complete."""
         folder = Path(self._get_output_dir(trial))
         if self.args.should_save:
             set_aside(folder / f"checkpoint-{self.state.global_step}")
@@ -99,12 +98,12 @@ class ResumingTrainer(Trainer):
             settle_replacements(folder)
 
     def _save_rng_state(self, output_dir: str) -> None:
-        """The first rank marks the checkpoint as whole next, so the others' files must be there."""
+        """Save, and wait for the other ranks' files, since the first rank marks the checkpoint as complete next."""
         super()._save_rng_state(output_dir)
         self._wait_within_save()
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        """The checkpoint's values replace those that the arguments gave."""
+        """Load the optimiser, and warn of each argument that the checkpoint's value replaces."""
         asked = self._optimiser_settings()
         super()._load_optimizer_and_scheduler(checkpoint)
         for name, values in self._optimiser_settings().items():
@@ -113,14 +112,14 @@ class ResumingTrainer(Trainer):
 
     def _optimiser_settings(self) -> dict[str, list[Any]]:
         groups = self.optimizer.param_groups
-        return {name: [_plain(group.get(key)) for group in groups] for name, key in _OPTIMISER_KEYS.items()}
+        return {name: [_as_tuple(group.get(key)) for group in groups] for name, key in _OPTIMISER_KEYS.items()}
 
     def _wait_within_save(self) -> None:
         if not self.args.enable_jit_checkpoint:  # on pre-emption each rank saves when its own signal comes
             self.accelerator.wait_for_everyone()
 
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
-        """Grouping by length draws on the global random stream, which a resumed run enters midway."""
+        """Seed grouping by length from the epoch. It draws on the global stream, which a resumed run enters midway."""
         sampler = super()._get_train_sampler(*args, **kwargs)
         if type(sampler) is not LengthGroupedSampler:
             return sampler
@@ -128,12 +127,12 @@ class ResumingTrainer(Trainer):
         return _Reseeded(sampler, lambda: seed + int(self.state.epoch or 0))
 
     def _evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        """A loader draws a seed. That may come after an update's checkpoint, and is then not repeated on resume."""
+        """Evaluate without moving training's random stream, since a resumed run may skip this evaluation."""
         with torch.random.fork_rng([]):
             return super()._evaluate(*args, **kwargs)
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        """A run that ended in mid-epoch would make one more update."""
+        """Skip the epoch of a finished run, which the Trainer would give one more update."""
         if self.state.global_step < self.state.max_steps:
             super()._run_epoch(*args, **kwargs)
 
@@ -146,7 +145,7 @@ def recover_checkpoints(args: Any) -> None:
 
 
 def _freeze_unsaved_weights(model: Any) -> None:
-    """transformers loads Marian's table of positions as trainable, and leaves it out of what it saves."""
+    """Freeze weights that transformers would train but not save, such as Marian's table of positions."""
     unsaved = getattr(model, "_keys_to_ignore_on_save", None) or ()
     for name, weight in model.named_parameters():
         if name in unsaved and weight.requires_grad:
@@ -154,12 +153,13 @@ def _freeze_unsaved_weights(model: Any) -> None:
             logger.info("%s stays as it is, since the model would be saved without it.", name)
 
 
-def _plain(value: Any) -> Any:
-    """A sharded checkpoint may give a tuple back as a list."""
-    return tuple(value) if isinstance(value, list) else value
+def _as_tuple(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value  # a sharded checkpoint may give Adam's betas as a list
 
 
 class _Reseeded(Sampler[int]):
+    """A sampler that takes a fresh seed for each pass."""
+
     def __init__(self, sampler: LengthGroupedSampler, seed: Callable[[], int]) -> None:
         self._sampler, self._seed = sampler, seed
 

@@ -1,4 +1,4 @@
-"""The ccl_* settings of the transformers Trainer: every host's, and those of its views."""
+"""The ccl_* settings of the transformers Trainer: those of every host, and a few of its own."""
 
 import logging
 import os
@@ -12,13 +12,12 @@ from ...errors import CCLError
 
 logger = logging.getLogger(__name__)
 
-VIEWS = ("substitution", "dropout")  # those of the package that suit text
 # Table 6: alpha, and the batch size that it was used with.
 PAPER_ALPHAS = {"alpaca-7b": (1.2e-4, 128), "alpaca-13b": (1.5e-4, 128), "alma": (1e-4, 8)}
-# For a pretrained translator, under ccl_alpha_from="translator". The paper tunes none; ours is from t5-small's runs.
+# For a pretrained translator, under ccl_alpha_from="translator". The paper tunes none; chosen on t5-small.
 TRANSLATOR_ALPHA = 0.2
 # For each declared type, what a keyword may hold, and its name.
-_KINDS: dict[type, tuple[Any, str]] = {
+_ACCEPTED_TYPES: dict[type, tuple[Any, str]] = {
     bool: (Integral, "True or False"),
     int: (Real, "a whole number"),
     float: (Real, "a number"),
@@ -32,7 +31,7 @@ class TrainerSettings(CCLSettings):
     ccl_alpha_from: str = setting(
         "alpaca-7b",
         "the paper's experiment that the default alpha is inferred from: alpaca-7b, alpaca-13b or alma; "
-        "or translator, for our value for pretrained translators",
+        "or translator, for the value chosen for pretrained translators",
     )
     ccl_view: str = setting(
         "substitution", "how the second view differs: substitution, dropout, cutoff, framemask or your own"
@@ -49,31 +48,32 @@ class TrainerSettings(CCLSettings):
             raise CCLError("--ccl-strength would replace --ccl-substitution-prob; drop one.")
         if self.make_view().acts_on == "ciphertexts":
             raise CCLError(
-                f"--ccl-view must be one of {', '.join(VIEWS)}, cutoff, framemask or your own: "
+                "--ccl-view must be one of substitution, dropout, cutoff, framemask or your own: "
                 f"{self.ccl_view} needs the ciphertexts that only fairseq's data has."
             )
         if self.measure in ("objects", "frames"):
             raise CCLError(f"Text has no {self.measure} to measure; give your own counts as --ccl-difficulty-file.")
 
     def warn_of_idle_settings(self) -> None:
+        """Warn of each setting that another one makes ineffective."""
         if self.ccl_view != "substitution" and self.ccl_substitution_prob != TrainerSettings.ccl_substitution_prob:
             logger.warning("--ccl-substitution-prob has no effect under --ccl-view %s.", self.ccl_view)
         if self.ccl_alpha is not None and self.ccl_alpha_from not in (TrainerSettings.ccl_alpha_from, "translator"):
             logger.warning("--ccl-alpha-from has no effect beside --ccl-alpha.")
 
     def _check_types(self) -> None:
-        """No parser has looked at a keyword, and "no" would count as true."""
+        """Refuse a keyword of the wrong type. No parser has seen it, and "no" would count as true."""
         for name, hint in get_type_hints(TrainerSettings).items():
             value, declared = getattr(self, name), get_args(hint) or (hint,)
             if value is None and (type(None) in declared or declared[0] is bool):
                 continue
-            accepted, kind = _KINDS[declared[0]]
+            accepted, kind = _ACCEPTED_TYPES[declared[0]]
             takes_a_number_too = name.removeprefix("ccl_") in ("t_max", *CURVES) and isinstance(value, Real)
             if not (isinstance(value, accepted) or takes_a_number_too) or (declared[0] is int and value % 1):
                 raise CCLError(f"{flag(name)} must be {kind}, not {value!r}.")
 
     def choose_alpha(self, target_tokens: float) -> float:
-        """`target_tokens` is the mean over the training set."""
+        """Return the given alpha, or the default for a training set whose targets have this mean length."""
         if self.ccl_alpha is not None:
             return self.ccl_alpha
         if self.ccl_alpha_from != "translator":

@@ -1,4 +1,4 @@
-"""A model meets only the data, the tokeniser and the base that it belongs with."""
+"""A checkpoint or tuned model is refused with other data, another tokeniser or another base model."""
 
 import json
 import random
@@ -28,7 +28,7 @@ ROWS = examples(70)  # more than are read at a time
 
 
 class Augmented:
-    """It changes a token of a column now and then, by a generator that no seed of the Trainer's reaches."""
+    """A dataset that now and then changes a token, by a generator that no seed of the Trainer's reaches."""
 
     def __init__(self, rows, columns, chance, seed):
         self.rows, self.columns, self.chance, self.draw = rows, columns, chance, random.Random(seed)
@@ -124,7 +124,7 @@ def test_a_set_that_augments_resumes(chance, tmp_path, caplog):
     assert "only its steady parts were compared" in caplog.text
 
 
-def test_under_a_collator_that_draws_the_examples_themselves_are_compared(tmp_path):
+def test_a_random_collator_does_not_hide_a_reordered_training_set(tmp_path):
     trained(tmp_path, tiny_model(), train=ROWS, **SAVING, **corrupting_collator())
     assert resume(tmp_path, **corrupting_collator(pad_to_multiple_of=32)).state.global_step == 2
     with pytest.raises(CCLError, match="examples have other tokens"):
@@ -183,7 +183,7 @@ def test_a_learning_rate_that_the_checkpoint_overrules_is_named(run, caplog):
 
 @pytest.fixture
 def tune(tmp_path):
-    """The command that has tuned LoRA adapters on German to English, into `run`."""
+    """Tune LoRA adapters on German to English, into `run`, and return the command."""
     pairs = [{"translation": {"de": de, "en": en}} for de, en in [("rot", "red"), ("Hund", "dog"), ("zwei", "two")]]
     command = ["finetune", "--model", write_tiny_model(tmp_path / "base"), "--output_dir", tmp_path / "run"]
     command += ["--data", write_records(tmp_path / "pairs.jsonl", pairs), "-l", "de-en", "--max_steps", 1]

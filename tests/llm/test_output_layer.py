@@ -8,7 +8,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ccl_fairseq.core.batch_plan import BatchPlan
 from ccl_fairseq.core.consistency_loss import ConsistencyLoss
-from ccl_fairseq.llm.trainer.head import can_fuse, fused_loss_of
+from ccl_fairseq.llm.trainer.output_layer import fused_loss_of
 
 # For each kind, the one whose sizes it shares, and what makes its last step matter.
 KINDS = {
@@ -63,11 +63,11 @@ def assert_fused_equals_plain(model, views=2, wrap=lambda model: model, toleranc
 @pytest.mark.parametrize("views", [1, 2])
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_family_with_and_without_lora_on_its_head(build, kind, lora, views):
+def test_fused_loss_equals_plain_with_and_without_lora_on_the_head(build, kind, lora, views):
     assert_fused_equals_plain(with_lora(build(kind), **ON_THE_HEAD) if lora else build(kind), views)
 
 
-def test_a_head_that_peft_trains_whole(build):
+def test_fused_loss_equals_plain_for_a_head_in_modules_to_save(build):
     assert_fused_equals_plain(with_lora(build("marian"), target_modules=["q_proj"], modules_to_save=["lm_head"]))
 
 
@@ -78,11 +78,11 @@ def test_a_heads_own_bias_is_scaled_too(build):
 
 
 @pytest.mark.parametrize("kind", ["marian", "gemma2"])
-def test_a_model_in_bf16_with_its_adapter_in_fp32(build, kind):
+def test_fused_loss_equals_plain_for_a_bf16_model_with_an_fp32_adapter(build, kind):
     assert_fused_equals_plain(with_lora(build(kind).bfloat16(), **ON_THE_HEAD), tolerance=0.03)
 
 
-def test_under_ddp_that_looks_for_unused_parameters(build):
+def test_fused_loss_equals_plain_under_ddp_with_find_unused_parameters(build):
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     try:
         model = with_lora(build("gemma2"), **ON_THE_HEAD)
@@ -114,9 +114,3 @@ def test_an_undeclared_step_gets_the_plain_loss(build, kind, change, caplog):
     model.lm_head.register_forward_hook(lambda _, __, logits: change(logits))
     assert fused_loss_of(model, inputs_of(model), False, "auto") is None
     assert "logits are not what its head returns" in caplog.text and torch.is_grad_enabled()
-
-
-@pytest.mark.parametrize("kind", ["t5", "marian"])
-def test_can_fuse_still_speaks_of_the_head_alone(build, kind):
-    model = build(kind)
-    assert can_fuse(model, inputs_of(model), False) == (kind == "t5")

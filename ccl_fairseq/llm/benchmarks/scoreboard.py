@@ -1,10 +1,6 @@
-"""What a run has measured so far, kept in its folder.
-
-MERGED: A row of Table 1, and under it what each figure was measured on.
-"""
+"""A model's benchmark results: stored in results.json, and printed as a row of the paper's Table 1."""
 
 import hashlib
-import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -14,10 +10,9 @@ from tabulate import tabulate
 
 from ...core.settings import flag, from_mapping
 from ...errors import CCLError
-from ...files.atomic import write_text_atomically
-from .alpaca_eval import describe_judgement, how_to_judge
+from ...files.records import read_record, write_record
+from .alpaca_eval import describe_judgement, judging_commands
 from .catalogue import BENCHMARKS, Benchmark
-from .json_files import read_object
 
 FORMAT = 1
 RESULTS = "results.json"
@@ -26,6 +21,8 @@ _MODEL_FILES = ("*.safetensors", "*.bin", "*.jinja", "*config.json", "tokenizer*
 
 @dataclass
 class TaskResult:
+    """One benchmark's score, and how it was measured."""
+
     score: float | None  # out of 100; None until AlpacaEval is judged
     items: int
     parts: dict[str, dict[str, Any]]  # the score and items of each subject, task or language
@@ -42,11 +39,31 @@ class TaskResult:
 
 
 @dataclass
-class Results:
+class Scoreboard:
+    """The results of one model under one set of options."""
+
     model: str
     model_digest: str | None  # None for a model from the hub
     settings: dict[str, Any]
     tasks: dict[str, TaskResult] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, model: str, settings: dict[str, Any]) -> "Scoreboard":
+        return cls(model, _model_digest(Path(model)), settings)
+
+    def resumed_from(self, out: Path, any_model: bool = False) -> "Scoreboard":
+        """Return the results stored in `out`, or this one if there are none. Refuse another model's or settings'."""
+        if not (out / RESULTS).exists():
+            return self
+        stored = _read_scoreboard(out / RESULTS)
+        if not any_model and (stored.model_digest or stored.model) != (self.model_digest or self.model):
+            which = "an earlier state of" if stored.model == self.model else "another model,"
+            raise CCLError(f"{out} holds results of {which} {stored.model}; choose another --out.")
+        for name, value in self.settings.items():
+            if (earlier := stored.settings.get(name)) != value:
+                how = f"with {flag(name)} {earlier}".removesuffix(" True") if earlier else f"without {flag(name)}"
+                raise CCLError(f"{out} holds results made {how}; do the same, or choose another --out.")
+        return stored
 
     @property
     def average(self) -> float | None:
@@ -54,7 +71,7 @@ class Results:
         return fmean(scores) if len(scores) == len(BENCHMARKS) else None
 
     def is_full(self, name: str) -> bool:
-        """Whether a score is of the whole benchmark, with nothing cut short."""
+        """Tell whether a score is of the whole benchmark, with nothing cut short."""
         task, benchmark = self.tasks[name], BENCHMARKS[name]
         uncut = task.new_tokens == benchmark.new_tokens and not task.truncated_prompts
         return uncut and (task.judgement["judged"] if task.judgement else task.items) == benchmark.full_size
@@ -64,43 +81,22 @@ class Results:
         return {"format": FORMAT, **asdict(self), "tasks": tasks, "average": self.average}
 
     def write(self, out: Path) -> None:
-        write_text_atomically(out / RESULTS, json.dumps(self.as_record(), indent=2) + "\n")
+        write_record(out / RESULTS, self.as_record(), FORMAT)
 
 
-def read_results(out: Path) -> Results:
-    path = out / RESULTS
-    record = read_object(path)
-    if "format" not in record:
-        raise CCLError(f"{path} was not written by ccl benchmark; choose another --out.")
-    if record["format"] != FORMAT:
-        raise CCLError(f"{path} has format {record['format']} and this release reads {FORMAT}; upgrade.")
+def _read_scoreboard(path: Path) -> Scoreboard:
+    record = read_record(path, FORMAT)
     try:
         tasks = {name: from_mapping(TaskResult, task) for name, task in record["tasks"].items()}
-        results = Results(record["model"], record["model_digest"], dict(record["settings"]), tasks)
-        results.as_record()  # fails on a benchmark that is not ours, or a score that is no number
-        return results
+        board = Scoreboard(record["model"], record["model_digest"], dict(record["settings"]), tasks)
+        board.as_record()  # fails on an unknown benchmark, or a score that is no number
+        return board
     except (AttributeError, KeyError, TypeError):
-        raise CCLError(f"{path} is damaged; delete it, or choose another --out.") from None
+        raise CCLError(f"{path} is damaged; choose another --out.") from None
 
 
-def open_results(out: Path, model: str, settings: dict[str, Any]) -> Results:
-    """The results in `out` if they are of this model and these settings, or none yet."""
-    fresh = Results(model, _digest(Path(model)), settings)
-    if not (out / RESULTS).exists():
-        return fresh
-    stored = read_results(out)
-    if (stored.model_digest or stored.model) != (fresh.model_digest or model):
-        which = f"an earlier state of {model}" if stored.model == model else f"another model, {stored.model}"
-        raise CCLError(f"{out} holds results of {which}; choose another --out.")
-    for name, value in settings.items():
-        if (earlier := stored.settings.get(name)) != value:
-            how = f"with {flag(name)}{'' if earlier is True else f' {earlier}'}" if earlier else f"without {flag(name)}"
-            raise CCLError(f"{out} holds results made {how}; do the same, or choose another --out.")
-    return stored
-
-
-def _digest(folder: Path) -> str | None:
-    """By content, since training again leaves a folder its name, and copying it changes its dates."""
+def _model_digest(folder: Path) -> str | None:
+    """Return a digest of a model folder's content, or None for a model on the hub. Names and dates prove nothing."""
     if not folder.is_dir():
         return None
     digest = hashlib.sha256()
@@ -111,7 +107,8 @@ def _digest(folder: Path) -> str | None:
     return digest.hexdigest()
 
 
-def as_table(results: Results, out: Path) -> str:
+def as_table(results: Scoreboard, out: Path) -> str:
+    """Return the row of scores, and under it what each was measured on."""
     scores = {name: task.score for name, task in results.tasks.items() if task.score is not None}
     partial = {name for name in scores if not results.is_full(name)}
     row = [results.model, *(_cell(scores.get(name), name in partial) for name in BENCHMARKS)]
@@ -122,14 +119,18 @@ def as_table(results: Results, out: Path) -> str:
         lines.append("* Not a full score: items were left out, or prompts or answers were cut short.")
     for name, benchmark in BENCHMARKS.items():
         if task := results.tasks.get(name):
-            lines.append(f"{benchmark.column}: {_signature(benchmark, task)}")
+            lines.append(f"{benchmark.column}: {_describe_measurement(benchmark, task)}")
             lines += [f"  {note}" for note in task.notes]
             if task.judgement:
                 lines.append(f"  {describe_judgement(task.judgement)}")
         else:
             lines.append(f"{benchmark.column}: not run{'; it needs --run-code' * (name == 'humaneval')}.")
     if "alpaca_eval" in results.tasks.keys() - scores.keys():
-        lines += ["", "AE needs the official judge, which calls OpenAI's paid API:", how_to_judge(results.model, out)]
+        lines += [
+            "",
+            "AE needs the official judge, on OpenAI's paid API:",
+            judging_commands(results.model, out),
+        ]
     return "\n".join(lines)
 
 
@@ -137,7 +138,7 @@ def _cell(score: float | None, partial: bool) -> str:
     return "-" if score is None else f"{score:.1f}{'*' * partial}"
 
 
-def _signature(benchmark: Benchmark, task: TaskResult) -> str:
+def _describe_measurement(benchmark: Benchmark, task: TaskResult) -> str:
     settings = [benchmark.measure, f"{task.shots}-shot", "chat template" if task.chat_template else "plain text"]
     if task.new_tokens:
         settings.append(f"up to {task.new_tokens:,} new tokens")

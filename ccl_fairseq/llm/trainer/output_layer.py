@@ -1,4 +1,4 @@
-"""A transformers model's output layer: whether it can be fused with the loss, and the loss that then does its work."""
+"""Fusing the loss with a transformers model's output layer (its head), where a trial shows that this is exact."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,11 +15,11 @@ from ...kernels.consistency_loss import FusedConsistencyLoss
 from ...kernels.fused_loss import fused_loss
 from ...kernels.head import fuses_unless, loss_in_head, replaced_forward
 
-# The first shows any cap, and the second any scale under that cap.
+# Stand-ins for the head's output. The first shows any cap, and the second any scale under that cap.
 _MARKERS = (12345.0, -1.5)
 
 
-class _Tail(NamedTuple):
+class _LogitSteps(NamedTuple):
     """What a model does to its head's output, in this order."""
 
     scale: float = 1.0  # Cohere, Granite
@@ -27,8 +27,8 @@ class _Tail(NamedTuple):
     cap: float | None = None  # Gemma 2
 
     @classmethod
-    def declared_by(cls, model: Any) -> "_Tail":
-        """A guess from the names that transformers uses, which `_is_tail` must confirm."""
+    def declared_by(cls, model: Any) -> "_LogitSteps":
+        """Guess the steps from the names in the model's configuration. `_explains` must confirm the guess."""
         config = vars(model.config.get_text_config(decoder=True))
         numbers = {name: value for name, value in config.items() if isinstance(value, int | float) and value}
         has_bias = "final_logits_bias" in dict(model.named_buffers(recurse=False))
@@ -45,9 +45,9 @@ class _Tail(NamedTuple):
 class _WholeHeadLoss(FusedConsistencyLoss):
     """The fused loss of a head that may have a LoRA adapter, and of what `model` does after it."""
 
-    def __init__(self, model: nn.Module, head: Any, tail: _Tail, kernel: str, **options: Any) -> None:
+    def __init__(self, model: nn.Module, head: Any, steps: _LogitSteps, kernel: str, **options: Any) -> None:
         super().__init__(head, kernel, **options)
-        self._model, self._tail, self._adapter = model, tail, _adapter_of(head)
+        self._model, self._steps, self._adapter = model, steps, _adapter_of(head)
 
     def of_model(
         self, logits: Callable[[], Tensor], target: Tensor, plan: BatchPlan | None = None, rows: Tensor | None = None
@@ -55,21 +55,21 @@ class _WholeHeadLoss(FusedConsistencyLoss):
         totals, forward = [], self._model.forward
 
         def loss(features: Tensor) -> Losses:
-            losses = self(self._beside_adapters(features), target, plan, rows)
+            losses = self(self._with_adapter_columns(features), target, plan, rows)
             totals.append(losses.total)
             return losses
 
-        def without_tail(*args: Any, **kwargs: Any) -> Any:
-            """The model takes the total for logits, and so would scale or cap it."""
+        def forward_keeping_total(*args: Any, **kwargs: Any) -> Any:
+            """Run the model and restore the total, which it takes for logits and so scales or caps."""
             output = forward(*args, **kwargs)
             output.logits = totals.pop()
             return output
 
-        with replaced_forward(self._model, without_tail):
+        with replaced_forward(self._model, forward_keeping_total):
             return loss_in_head(self.head, loss, logits)
 
-    def _beside_adapters(self, features: Tensor) -> Tensor:
-        """The adapter's own hidden states become further columns, so that both are picked by token together."""
+    def _with_adapter_columns(self, features: Tensor) -> Tensor:
+        """Append the adapter's hidden states to the features, so that both are picked by token together."""
         if self._adapter is None:
             return features
         head: Any = self.head
@@ -79,7 +79,7 @@ class _WholeHeadLoss(FusedConsistencyLoss):
 
     def _token_losses(self, outputs: Tensor, target: Tensor, weights: Tensor, alpha: float | Tensor) -> TokenLosses:
         head: Any = self.head
-        (types, width), (scale, offset, cap) = head.weight.shape, self._tail
+        (types, width), (scale, offset, cap) = head.weight.shape, self._steps
         hidden, low = (outputs * scale).tensor_split([width], -1)
         bias = None if head.bias is None else head.bias * scale
         if offset is not None:
@@ -94,55 +94,39 @@ class _WholeHeadLoss(FusedConsistencyLoss):
 def fused_loss_of(
     model: Any, inputs: dict[str, Any], compiled: bool, kernel: str, **options: Any
 ) -> FusedConsistencyLoss | None:
-    """Try the model, and log which loss will run. None if that is the plain one."""
+    """Return a fused loss for the model's head, or None if a trial on `inputs` fails. Log which loss will run."""
     head = model.get_output_embeddings()
     if _class_name(head) == "peft.utils.other.ModulesToSaveWrapper" and len(head.active_adapters) == 1:
         head = head.modules_to_save[head.active_adapters[0]]
-    inner = next((module for module in model.modules() if isinstance(module, PreTrainedModel)), None)  # under peft
-    # A model may leave unused what its configuration declares.
-    tails = [_Tail()] if inner is None else [_Tail(), _Tail.declared_by(inner)]
-    tail = _try_model(model, head, inputs, compiled, tails, _is_bare(head) or _adapter_of(head) is not None)
-    if tail is None:
-        return None
-    if tail == _Tail() and _is_bare(head):
-        return FusedConsistencyLoss(head, kernel, **options)
-    return _WholeHeadLoss(inner or model, head, tail, kernel, **options)
-
-
-def can_fuse(model: Any, inputs: dict[str, Any], compiled: bool) -> bool:
-    """Whether the logits are a bare nn.Linear's output, so that `FusedConsistencyLoss` of the head is enough."""
-    head = model.get_output_embeddings()
-    return _try_model(model, head, inputs, compiled, [_Tail()], _is_bare(head)) is not None
-
-
-def _try_model(
-    model: Any, head: Any, inputs: dict[str, Any], compiled: bool, tails: list[_Tail], knows_head: bool
-) -> _Tail | None:
-    """The first of `tails` that is the model's. It logs which loss will run."""
+    inner = next((module for module in model.modules() if isinstance(module, PreTrainedModel)), model)  # under peft
+    steps = None
     if compiled:
-        fuses_unless("a compiled model would be compiled again for each batch")
-        return None
-    if not knows_head:
-        fuses_unless("the model's head is not a bare nn.Linear, or one with a single ordinary LoRA adapter")
-        return None
-    logits = _logits_of_markers(model, head, inputs)
-    tail = next((each for each in tails if _is_tail(each, logits)), None)
-    unknown = "the model's logits are not what its head returns, but for a known bias, scale or cap"
-    return tail if fuses_unless(None if tail else unknown) else None
+        obstacle = "a compiled model would be compiled again for each batch"
+    elif not _is_bare(head) and _adapter_of(head) is None:
+        obstacle = "the model's head is not a bare nn.Linear, or one with a single ordinary LoRA adapter"
+    else:
+        obstacle = "the model's logits are not what its head returns, but for a known bias, scale or cap"
+        trials = {marker: _logits_of_marker(model, head, inputs, marker) for marker in _MARKERS}
+        guesses = (_LogitSteps(), _LogitSteps.declared_by(inner))  # a model may not use what it declares
+        steps = next((guess for guess in guesses if _explains(guess, trials)), None)
+    fuses_unless(None if steps else obstacle)
+    if steps == _LogitSteps() and _is_bare(head):
+        return FusedConsistencyLoss(head, kernel, **options)
+    return _WholeHeadLoss(inner, head, steps, kernel, **options) if steps else None
 
 
 def _class_name(module: Any) -> str:
-    """peft need not be installed."""
+    """Return the full name of the module's class, so that peft's are recognised without importing peft."""
     return f"{type(module).__module__}.{type(module).__name__}"
 
 
 def _is_bare(head: Any) -> bool:
-    # FSDP makes a subclass, whose hooks gather the weight around our stand-in too.
+    """Tell whether the head runs nn.Linear's own forward. FSDP's subclass does, and its hooks still gather."""
     return getattr(type(head), "forward", None) is nn.Linear.forward and "forward" not in vars(head)
 
 
 def _adapter_of(head: Any) -> str | None:
-    """Its name, if the head adds `B(A(dropout(x))) * scaling` to a bare nn.Linear, and does nothing else."""
+    """Return the LoRA adapter's name, if the head only adds `B(A(dropout(x))) * scaling` to a bare nn.Linear."""
     if _class_name(head) != "peft.tuners.lora.layer.Linear" or head.merged or head.disable_adapters:
         return None
     names = [name for name in head.active_adapters if name in head.lora_A]
@@ -157,34 +141,30 @@ def _adapter_of(head: Any) -> str | None:
     return names[0] if is_plain else None
 
 
-def _logits_of_markers(model: Any, head: nn.Module, inputs: dict[str, Any]) -> list[Tensor | None]:
-    """The fused loss leaves the head as a lone number. These are the "logits" that the model makes of such numbers."""
+def _logits_of_marker(model: Any, head: nn.Module, inputs: dict[str, Any], marker: float) -> Tensor | None:
+    """Return the model's logits when its head gives one number, as the fused loss will. None if that fails."""
+    seen: list[Tensor] = []
 
-    def logits_of(marker: float) -> Tensor | None:
-        seen: list[Tensor] = []
+    def marker_for_output(features: Tensor) -> Tensor:
+        seen.append(features)
+        torch.set_grad_enabled(True)  # to show a parameter after the head; `probing` sets the mode back
+        return torch.tensor(marker, device=features.device)
 
-        def marker_for_output(features: Tensor) -> Tensor:
-            seen.append(features)
-            torch.set_grad_enabled(True)  # to show a parameter after the head; `probing` sets the mode back
-            return torch.tensor(marker, device=features.device)
-
-        with probing(model, seed=0, dropout=False), replaced_forward(head, marker_for_output):
-            try:
-                logits = model(**inputs, return_dict=True).logits
-            except (IndexError, RuntimeError, ValueError):
-                if not seen:
-                    raise
-                return None
-        return logits if len(seen) == 1 and seen[0].dim() == 3 else None
-
-    return [logits_of(marker) for marker in _MARKERS]
+    with probing(model, seed=0, dropout=False), replaced_forward(head, marker_for_output):
+        try:
+            logits = model(**inputs, return_dict=True).logits
+        except (IndexError, RuntimeError, ValueError):
+            if not seen:
+                raise
+            return None
+    return logits if len(seen) == 1 and seen[0].dim() == 3 and not logits.requires_grad else None
 
 
-def _is_tail(tail: _Tail, logits_of_markers: list[Tensor | None]) -> bool:
-    for marker, logits in zip(_MARKERS, logits_of_markers, strict=True):
-        if logits is None or logits.requires_grad:
-            return False
-        expected = tail(torch.tensor(marker, device=logits.device))
-        if logits.shape != expected.shape or not torch.allclose(logits.float(), expected.float()):
-            return False
-    return True
+def _explains(steps: _LogitSteps, trials: dict[float, Tensor | None]) -> bool:
+    """Tell whether the steps turn each marker into the logits that the model made of it."""
+    return all(
+        logits is not None
+        and logits.shape == (expected := steps(torch.tensor(marker, device=logits.device))).shape
+        and torch.allclose(logits.float(), expected.float())
+        for marker, logits in trials.items()
+    )
