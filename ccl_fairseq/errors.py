@@ -1,4 +1,4 @@
-"""What users are meant to read: one kind of error, and notes on input that was passed over."""
+"""Messages for users: the one kind of error, and notes on input that was not used."""
 
 import functools
 import sys
@@ -26,21 +26,23 @@ def exit_on_error() -> Iterator[None]:
 
 
 def require_fairseq() -> None:
+    """Raise CCLError unless fairseq is installed."""
     if find_spec("fairseq") is None:
         raise CCLError(
-            "This command needs fairseq, which is not installed; "
-            "install ccl-fairseq on Python 3.10 to 3.12, without CCL_WITHOUT_FAIRSEQ."
+            "This command needs fairseq, which is not installed. pip installs it with ccl-fairseq under Python 3.10 "
+            "(after: pip install pip==24.0), and on x86-64 Linux under 3.11 and 3.12 too, "
+            "unless CCL_WITHOUT_FAIRSEQ is set."
         ) from None
 
 
 @functools.cache
 def note(message: str) -> None:
-    """Each message shows once, though a file is read several times."""
+    """Print a note on standard error. Each message shows once, though a file is read several times."""
     print(f"ccl: note: {message}", file=sys.stderr)
 
 
 def note_unused(owner: object, kind: str, names: Iterable[str]) -> None:
-    """Such as "a.csv: the columns 'x', 'y' are not used." Nothing if there are no names."""
+    """Print a note such as "a.csv: the columns 'x', 'y' are not used.", if there are any names."""
     shown = [quoted(name) for name in dict.fromkeys(names)]
     if len(shown) == 1:
         note(f"{owner}: the {kind} {shown[0]} is not used.")
@@ -50,5 +52,5 @@ def note_unused(owner: object, kind: str, names: Iterable[str]) -> None:
 
 
 def quoted(text: str) -> str:
-    """A user's text in a message: short, and with no control character."""
+    """Quote a user's text for a message, shortened and with its control characters escaped."""
     return repr(text if len(text) <= 60 else f"{text[:60]}...")

@@ -13,14 +13,12 @@ MAX_PAIRS_IN_MEMORY = 20_000_000
 # Phrases are swapped in a corpus that each process aligns and holds. IWSLT14 has 4 million subwords a side.
 MAX_SUBWORDS_TO_ALIGN = 40_000_000  # of both sides together
 
-# A JSON file is parsed from memory. Alpaca's 52,000 records take 23 MB.
-MAX_JSON_BYTES = 2_000_000_000
-# Lists and objects inside each other, in JSON and YAML. SQuAD's format, the deepest that we read, has 9.
-MAX_NESTING = 100
+# A JSON or gettext file is parsed from memory. Alpaca's 52,000 records take 23 MB.
+MAX_WHOLE_FILE_BYTES = 2_000_000_000
 
 # Text shrinks to between a third and a twentieth. The ratio counts only beyond the first bytes.
-MAX_GZIP_RATIO = 200
-GZIP_BYTES_AT_ANY_RATIO = 10_000_000
+MAX_UNPACKING_RATIO = 200
+UNPACKED_BYTES_AT_ANY_RATIO = 10_000_000
 # All the files in the IWSLT14 archive, unpacked. The release has under 100 MB.
 MAX_ARCHIVE_BYTES = 1_000_000_000
 

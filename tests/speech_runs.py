@@ -33,13 +33,13 @@ DECODE = shlex.split(
 
 
 def sound(seconds, rate=RATE):
-    """A rising tone, the same at any rate, so that every moment of it differs from the others."""
+    """Return a rising tone, the same at any rate, so that every moment of it differs from the others."""
     time = np.arange(round(seconds * rate)) / rate
     return (0.3 * np.sin(2 * np.pi * (200 + 40 * time) * time)).astype(np.float32)
 
 
 def write_mustc(root):
-    """Each split is one talk, cut into clips of unequal lengths."""
+    """Write a toy MuST-C corpus, in which each split is one talk, cut into clips of unequal lengths."""
     rng, pairs = np.random.default_rng(0), iter(synthetic_pairs(sum(CLIPS.values())))
     for split, count in CLIPS.items():
         folder = root / "en-de" / "data" / split
@@ -60,6 +60,6 @@ def manifest(folder, split):
 
 
 def stored(folder, split):
-    """The split's arrays."""
+    """Return the arrays that a prepared folder holds for a split."""
     places = (row["audio"].split(":") for row in manifest(folder, split))
     return [np.load(io.BytesIO((folder / name).read_bytes()[int(at) :][: int(size)])) for name, at, size in places]

@@ -1,9 +1,7 @@
-"""What the commands that read sentence pairs share.
-
-MERGED: What `ccl train` and `ccl compare` share: the model that they start from, and reading its input.
-"""
+"""The flags that several commands share: how to read a corpus, and which model to start from."""
 
 import argparse
+import codecs
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,30 +14,49 @@ from ..workflows.train.choices import ABOUT
 from .parser import Parser
 
 CORPUS_HELP = (
-    "A CORPUS is a TSV, CSV, TMX or JSON lines file, or the PREFIX of two files PREFIX.SOURCE and PREFIX.TARGET "
-    "with one sentence a line. Any of them may be gzipped."
+    "A CORPUS is a TSV, CSV, xlsx, JSON, TMX, XLIFF or gettext (.po) file, or the PREFIX of two files PREFIX.SOURCE "
+    "and PREFIX.TARGET with one sentence a line. Any of them may be gzipped."
 )
 
 
+def add_encoding(parser: argparse.ArgumentParser) -> None:
+    """Add the flag --encoding."""
+    description = "the encoding of files that are not UTF-8, such as windows-1252"
+    parser.add_argument("--encoding", type=_encoding_name, default=Layout.encoding, metavar="NAME", help=description)
+
+
+def _encoding_name(name: str) -> str:
+    """Return Python's name for a text encoding, and refuse an unknown one."""
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"{name!r} is no encoding; give one such as windows-1252") from None
+    return codecs.lookup(name).name
+
+
 def add_layout(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how to read a corpus."""
     parser.add_argument(
         "--columns",
         metavar="SOURCE,TARGET",
         help="the two columns or keys to read, by name or by number from 1 (default: those named for the languages)",
     )
     parser.add_argument("--literal-quotes", action="store_true", help="a table's quotation marks are part of its text")
+    add_encoding(parser)
 
 
 def layout_of(args: argparse.Namespace) -> Layout:
+    """Return the values of the flags of `add_layout`."""
     if args.columns is None:
-        return Layout(None, args.literal_quotes)
+        return Layout(None, args.literal_quotes, args.encoding)
     names = [name.strip() for name in args.columns.split(",")]
     if len(names) != 2 or names[0] == names[1] or not all(names):
         raise CCLError(f"--columns takes the source's and the target's, as in 1,2 or src,tgt, not {args.columns!r}.")
-    return Layout((names[0], names[1]), args.literal_quotes)
+    return Layout((names[0], names[1]), args.literal_quotes, args.encoding)
 
 
 def add_start(parser: Parser) -> None:
+    """Add --from, --monolingual and the flags for a pretrained model."""
     parser.add_argument(
         "--from",
         dest="start",
@@ -65,7 +82,7 @@ def add_start(parser: Parser) -> None:
 
 
 def read_input(args: argparse.Namespace, corpora: Any) -> tuple[Any, Any]:
-    """The model of --from, and the splits."""
+    """Open the model of --from and read the corpora. Return the model and the splits."""
     from ..workflows.train.corpus_files import open_start
 
     start = open_start(args.start)

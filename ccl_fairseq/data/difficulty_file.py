@@ -1,4 +1,4 @@
-"""A user's own number for each line of their corpus, as --ccl-difficulty-file and --column take it."""
+"""Reading a user's own number for each line of their corpus, as --ccl-difficulty-file and --column take it."""
 
 import math
 import re
@@ -14,19 +14,20 @@ from .folder import rows_in_corpus
 
 
 def read_difficulties(path: Path, sentences: int, folder: Path | None) -> NDArray[np.float64]:
-    """One score for each training sentence. Lines that `ccl prepare` filtered out are skipped here too."""
+    """Return a score for each training sentence, skipping the lines that `ccl prepare` filtered out."""
     lines, rows = rows_in_corpus(folder, "train", sentences)
     scores = read_numbers(path, lines, "the training set" if lines == sentences else "the corpus given to ccl prepare")
     return scores if lines == sentences else scores[np.asarray(rows)]
 
 
 def read_scaled_difficulties(path: Path, sentences: int, folder: Path | None = None) -> NDArray[np.float64]:
-    """Eq. 3 and ranks are blind to scale, and a user's numbers may not fit in fp32."""
+    """Return the scores divided by the largest, so that they fit in fp32. Eq. 3 and ranks ignore the scale."""
     scores = read_difficulties(path, sentences, folder)
     return scores / (scores.max() or 1)
 
 
 def read_numbers(path: Path, lines: int, corpus: str, signed: bool = False) -> NDArray[np.float64]:
+    """Return a file's numbers, which must be as many as the `lines` of what messages call `corpus`."""
     entries, first_line = [entry.rstrip(",; \t") for entry in read_entries(path)], 1
     if len(entries) == lines + 1 and re.match(r"[^\W\d]", entries[0].strip()) and as_number(entries[0]) is None:
         note(f"{path}: line 1, {quoted(entries.pop(0))}, is taken for a header.")
@@ -37,7 +38,7 @@ def read_numbers(path: Path, lines: int, corpus: str, signed: bool = False) -> N
     numerals = Numerals(entries if any("," in entry for entry in entries) else ())
     places = enumerate(entries, first_line)
     numbers = np.fromiter(
-        (_number(entry, numerals, f"{path}, line {line},", signed) for line, entry in places), np.float64
+        (_parse_entry(entry, numerals, f"{path}, line {line},", signed) for line, entry in places), np.float64
     )
     if len(numbers) != lines:
         raise CCLError(f"{path} has {len(numbers):,} numbers and {corpus} has {lines:,} lines; give one for each line.")
@@ -45,12 +46,12 @@ def read_numbers(path: Path, lines: int, corpus: str, signed: bool = False) -> N
 
 
 def _is_numbered(entries: list[str]) -> bool:
-    """Whether 1,7 and 2,4 are two columns and not decimal commas."""
+    """Return whether entries such as 1,7 and 2,4 start with their line numbers, and so hold no decimal commas."""
     starts = (all(entry.startswith(f"{line},") for line, entry in enumerate(entries, first)) for first in (0, 1))
     return len(entries) > 2 and any(starts)
 
 
-def _number(entry: str, numerals: Numerals, place: str, signed: bool) -> float:
+def _parse_entry(entry: str, numerals: Numerals, place: str, signed: bool) -> float:
     number = numerals.read(entry, place)
     if number is None or not math.isfinite(number) or (number < 0 and not signed):
         raise CCLError(

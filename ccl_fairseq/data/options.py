@@ -1,9 +1,4 @@
-"""The settings of `ccl prepare text`. Kept apart so that `ccl --help` imports nothing heavy.
-
-MERGED: The settings of `ccl features`.
-
-MERGED: The settings of `ccl prepare mustc` and `ccl prepare speech`.
-"""
+"""The settings of `ccl prepare` and `ccl features`, kept apart so that `ccl --help` imports nothing heavy."""
 
 import math
 import re
@@ -16,17 +11,22 @@ from ..errors import CCLError
 from ..limits import MAX_REGIONS as MAX_REGIONS
 from .augment.cipher import ALPHABETS
 
+MIN_FRAMES = 5  # of 10 ms, the fewest that a speech model takes
+
 
 @dataclass(frozen=True)
 class Layout:
-    """What a user may say of their tables and records."""
+    """How to read the user's corpora: --columns, --literal-quotes and --encoding."""
 
     columns: tuple[str, str] | None = None  # the source's and the target's, as names or as numbers from 1
     literal_quotes: bool = False
+    encoding: str = "utf-8"
 
 
 @dataclass(frozen=True)
 class TextOptions:
+    """The flags of `ccl prepare text`."""
+
     source_lang: str
     target_lang: str
     vocab_size: int = 10_000
@@ -42,7 +42,7 @@ class TextOptions:
     vocabulary_from: str | None = None  # a prepared folder
 
     def as_flags(self) -> list[str]:
-        """The words that give these settings on the command line, `overwrite` aside."""
+        """Return the command-line words that give these settings, except for `overwrite`."""
         words = ["-s", self.source_lang, "-t", self.target_lang]
         for option in fields(self)[2:]:
             value = getattr(self, option.name)
@@ -52,6 +52,7 @@ class TextOptions:
         return words
 
     def check(self) -> None:
+        """Raise CCLError if a setting is out of range or contradicts another."""
         for lang in (self.source_lang, self.target_lang):
             if not re.fullmatch(r"\w[\w.-]*", lang):
                 raise CCLError(f"{lang!r} is not a language code; give the files' ending without its dot, such as en.")
@@ -85,6 +86,7 @@ class TextOptions:
             raise CCLError("--cipher-alphabet alone enciphers nothing; add --cipher-keys 1.")
 
     def reason_to_filter(self, source_length: int, target_length: int) -> str | None:
+        """Return why a training pair with these numbers of subwords is left out, or None if it is kept."""
         shorter, longer = sorted((source_length, target_length))
         if shorter == 0:
             return "a side is empty"
@@ -97,6 +99,8 @@ class TextOptions:
 
 @dataclass(frozen=True)
 class FeatureOptions:
+    """The flags of `ccl features`."""
+
     model: str = "facebook/dinov2-small"
     regions: int = 36
     flip: bool = False
@@ -105,17 +109,17 @@ class FeatureOptions:
     overwrite: bool = False
 
     def check(self) -> None:
+        """Raise CCLError if a setting is out of range or contradicts another."""
         if not 0 < self.regions <= MAX_REGIONS or math.isqrt(self.regions) ** 2 != self.regions:
             raise CCLError(f"The regions form a grid, so --regions must be a square up to {MAX_REGIONS}, such as 36.")
         if self.batch_size < 1:
             raise CCLError("--batch-size must be at least 1.")
 
 
-MIN_FRAMES = 5
-
-
 @dataclass(frozen=True)
 class SpeechOptions:
+    """The flags of `ccl prepare mustc` and `ccl prepare speech`."""
+
     vocab_size: int = 8_000
     subword_model: Path | None = None
     dictionary: Path | None = None
@@ -125,6 +129,7 @@ class SpeechOptions:
     overwrite: bool = False
 
     def check(self) -> None:
+        """Raise CCLError if a setting is out of range or contradicts another."""
         if self.subword_model and self.vocab_size != SpeechOptions.vocab_size:
             raise CCLError("--subword-model has its own size and would ignore --vocab-size; drop one.")
         if self.dictionary and not self.subword_model:
@@ -133,6 +138,7 @@ class SpeechOptions:
             raise CCLError(f"--vocab-size and --max-frames must be at least {MIN_FRAMES}, and --workers at least 1.")
 
     def reason_to_filter(self, frames: int, translation: str) -> str | None:
+        """Return why a training clip is left out, or None if it is kept."""
         if not translation:
             return "the translation is empty"
         if frames < MIN_FRAMES:

@@ -1,7 +1,6 @@
 """Writing outputs whole or not at all, whenever the process or the machine stops."""
 
 import errno
-import fcntl
 import glob
 import os
 import re
@@ -9,11 +8,11 @@ import secrets
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import CCLError, note
+from .lock import release_folder, try_lock
 from .signals import exit_on_termination, uninterrupted
 
 _TOKEN_DIGITS = 8
@@ -113,101 +112,75 @@ def write_text_atomically(path: Path, text: str) -> None:
 
 
 def replace_durably(draft: Path, path: Path) -> None:
-    """The contents reach the disk before the name does, or a power cut could leave an empty file under it."""
+    """Rename a draft to `path` after syncing it, since a power cut could otherwise leave an empty file there."""
     _sync(draft)
     draft.replace(path)
     _sync(path.parent)
 
 
-class _Replacement(NamedTuple):
-    """The places that one writing of a folder uses."""
-
-    path: Path
-    token: str
-
-    @property
-    def scratch(self) -> Path:
-        return self.path.with_name(f".{self.path.name}.ccl-{self.token}")
-
-    @property
-    def draft(self) -> Path:
-        return self.scratch / "new"
-
-    @property
-    def lock(self) -> Path:
-        return self.scratch / "lock"
-
-    @property
-    def old(self) -> Path:
-        """In plain sight, for whoever looks for the folder after a kill between the two renames."""
-        return self.path.with_name(f"{self.path.name}.before-overwrite-{self.token}")
-
-    def swap(self) -> None:
-        if self.path.exists():
-            self.path.rename(self.old)
-        self.draft.rename(self.path)
-        _sync(self.path.parent)
-
-    def clean_up(self) -> bool:
-        """Right at whichever step the writing stopped. Gives whether the old folder had to be put back."""
-        is_restored = False
-        if self.old.exists():
-            if not self.path.exists():
-                self.old.rename(self.path)
-                is_restored = True
-            elif self.draft.exists():
-                note(f"An interrupted command set the earlier {self.path} aside; it is kept as {self.old}.")
-            else:
-                self.old.rename(self.scratch / "old")  # so that no half-deleted folder is ever put back
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        return is_restored
-
-
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Give an empty folder that takes the place of `path` if the block succeeds."""
+    """Give an empty folder to write in, which takes the place of `path` if the block succeeds."""
     path = path.resolve()
     if recover_folder(path):  # the caller took it for absent, and so has not asked whether it may be replaced
         raise CCLError(f"{path} exists again; run the command once more if you mean to replace it.")
-    replacement = _Replacement(path, secrets.token_hex(_TOKEN_DIGITS // 2))
-    with exit_on_termination(), naming_write_errors(path, replacement.scratch), ExitStack() as held:
+    scratch = path.with_name(f".{path.name}.ccl-{secrets.token_hex(_TOKEN_DIGITS // 2)}")
+    draft = scratch / "new"
+    with exit_on_termination(), naming_write_errors(path, scratch):
         try:
-            replacement.draft.mkdir(parents=True)
-            with suppress(OSError):  # some network file systems have no locks
-                fcntl.flock(held.enter_context(replacement.lock.open("w")), fcntl.LOCK_EX)
-            yield replacement.draft
-            for written in (*replacement.draft.rglob("*"), replacement.draft):
+            try_lock(scratch)
+            draft.mkdir()
+            yield draft
+            for written in (*draft.rglob("*"), draft):
                 if not written.is_symlink():
                     _sync(written)
             with uninterrupted():
-                replacement.swap()
+                if path.exists():
+                    path.rename(_set_aside_name(path, scratch))
+                draft.rename(path)
+                _sync(path.parent)
         finally:
             with uninterrupted():
-                held.close()  # NFS cannot remove a folder while a file in it is open
-                replacement.clean_up()
+                _clean_up(path, scratch)
 
 
 def recover_folder(path: Path) -> bool:
-    """Clear away what killed commands left while writing this folder. Gives whether that brought the folder back."""
+    """Remove what killed commands left while writing a folder, and return whether that brought the folder back."""
     path, is_restored = path.resolve(), False
     for scratch in sorted(path.parent.glob(f".{glob.escape(path.name)}.ccl-{'[0-9a-f]' * _TOKEN_DIGITS}")):
-        replacement = _Replacement(path, scratch.name[-_TOKEN_DIGITS:])
-        try:
-            with replacement.lock.open("a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CCLError(f"Another command is writing {path}; wait for it, or choose another --out.") from None
-        except OSError:
-            kept = f" The earlier folder is {replacement.old}." if replacement.old.exists() else ""
+        is_abandoned = try_lock(scratch) if os.access(scratch, os.W_OK) else None
+        if is_abandoned is None:
+            kept = f" The earlier folder is {old}." if (old := _set_aside_name(path, scratch)).exists() else ""
             note(f"{scratch} is another command's; remove it if that is no longer running.{kept}")
-            continue
-        if replacement.clean_up():
+        elif not is_abandoned:
+            raise CCLError(f"Another command is writing {path}; wait for it, or choose another --out.")
+        elif _clean_up(path, scratch):
             note(f"A command was killed while it replaced {path}; the earlier folder is back in its place.")
             is_restored = True
     return is_restored
 
 
+def _set_aside_name(path: Path, scratch: Path) -> Path:
+    """Return where the old folder lies between the two renames. It is not hidden, so it can be found after a kill."""
+    return path.with_name(f"{path.name}.before-overwrite-{scratch.name[-_TOKEN_DIGITS:]}")
+
+
+def _clean_up(path: Path, scratch: Path) -> bool:
+    """Remove a scratch folder, at whichever step its writer stopped. Return whether the old folder was put back."""
+    old = _set_aside_name(path, scratch)
+    if is_restored := old.exists() and not path.exists():
+        old.rename(path)
+    elif old.exists() and (scratch / "new").exists():
+        note(f"An interrupted command set the earlier {path} aside; it is kept as {old}.")
+    elif old.exists():
+        old.rename(scratch / "old")  # so that no half-deleted folder is ever put back
+    release_folder(scratch)  # NFS cannot remove a folder while a file in it is open
+    shutil.rmtree(scratch, ignore_errors=True)
+    return is_restored
+
+
 def _sync(path: Path) -> None:
+    """Flush a file or a folder to the disk."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -1,4 +1,4 @@
-"""JSON from a user's file, within the limits."""
+"""Reading JSON from a user's file."""
 
 import itertools
 import json
@@ -8,26 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CCLError, quoted
-from ..limits import MAX_JSON_BYTES, MAX_NESTING
 from .lines import read_whole
 
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
-_TOO_DEEP = f"it is nested over {MAX_NESTING} deep, the limit"
 
 
-class _Decimal(float):
-    """Keeps its spelling, since 4.50 as an answer is not 4.5."""
+class _SpelledFloat(float):
+    """A float that keeps its spelling, since 4.50 as an answer is not 4.5."""
 
-    spelling: str
-
-
-def _decimal(spelling: str) -> _Decimal:
-    number = _Decimal(spelling)
-    number.spelling = spelling
-    return number
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     for key, value in pairs if len(values) < len(pairs) else ():
         if value is not values[key] and value != values[key]:
@@ -35,22 +28,23 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_decimal, strict=False)  # a typed tab stays a tab
+# Not strict, so that a tab typed in a text stays a tab.
+_DECODER = json.JSONDecoder(object_pairs_hook=_object_without_conflicts, parse_float=_SpelledFloat, strict=False)
 
 
-def read_json_values(path: Path) -> Iterator[Any]:
-    """The items of an array, or values that follow each other. One at a time, so that a fault has a number."""
-    text, position = read_whole(path, MAX_JSON_BYTES), 0
+def read_json_values(path: Path, encoding: str | None = None) -> Iterator[Any]:
+    """Yield the items of a JSON array, or the values that follow each other in a file, as JSON lines do."""
+    text, position = read_whole(path, encoding), 0
     for number in itertools.count(1):
         position = _BETWEEN_VALUES.match(text, position).end()  # type: ignore[union-attr]
         if position == len(text):
             break
         try:
-            value, position = _decode(text, position)
+            value, position = _DECODER.raw_decode(text, position)
         except json.JSONDecodeError as error:
             fault = f"it is not JSON ({error.msg}: line {error.lineno}, column {error.colno})"
             raise CCLError(f"{path}, record {number}: {fault}.") from None
-        except CCLError as error:
+        except (ValueError, RecursionError) as error:  # also Python's own limits on digits and nesting
             line = text.count("\n", 0, position) + 1
             raise CCLError(f"{path}, record {number}: {error} (line {line}).") from None
         yield value
@@ -66,43 +60,21 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 
 def object_in_line(line: str) -> dict[str, Any] | None:
-    """None if the line is anything but one JSON object within the limits."""
+    """Return the JSON object that a line consists of, or None if the line is anything else."""
     try:
-        value, end = _decode(line.strip(), 0)
-    except ValueError:
+        value = _DECODER.decode(line.strip())
+    except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) and end == len(line.strip()) else None
+    return value if isinstance(value, dict) else None
 
 
 def as_text(value: Any) -> str | None:
-    """A text, or a number as it was typed. None for any other value."""
-    if isinstance(value, _Decimal):
+    """Return a JSON string, or a JSON number as it was typed. Return None for any other value."""
+    if isinstance(value, _SpelledFloat):
         return value.spelling
     return str(value) if type(value) in (str, int) else None
 
 
 def is_number(value: Any) -> bool:
-    """A finite one that a float can hold."""
+    """Return whether a JSON value is a finite number that a float can hold."""
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
-
-
-def _decode(text: str, start: int) -> tuple[Any, int]:
-    try:
-        value, end = _DECODER.raw_decode(text, start)
-    except RecursionError:
-        raise CCLError(_TOO_DEEP) from None
-    except (json.JSONDecodeError, CCLError):
-        raise
-    except ValueError:  # Python's own limit
-        raise CCLError("it holds a number of thousands of digits") from None
-    if text.count("[", start, end) + text.count("{", start, end) > MAX_NESTING and _is_too_deep(value):
-        raise CCLError(_TOO_DEEP)
-    return value, end
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING):
-        inside = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
-        level = list(itertools.chain.from_iterable(inside))
-    return any(isinstance(each, dict | list) for each in level)

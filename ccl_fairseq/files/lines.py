@@ -1,5 +1,6 @@
-"""A user's UTF-8 file, plain or .gz, as text. Every reader goes through here."""
+"""Reading a user's text file, plain or gzipped. Every reader of text goes through here."""
 
+import codecs
 import functools
 import gzip
 import io
@@ -10,140 +11,153 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any
 
 from ..errors import CCLError, note
-from ..limits import GZIP_BYTES_AT_ANY_RATIO, MAX_GZIP_RATIO, MAX_TEXT_CHARACTERS
+from ..limits import MAX_TEXT_CHARACTERS, MAX_UNPACKING_RATIO, MAX_WHOLE_FILE_BYTES, UNPACKED_BYTES_AT_ANY_RATIO
 
 STANDARD_INPUT = Path("-")
 
-_BLOCK_BYTES = 1 << 20
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # the range stands for bytes that are not UTF-8
+_BLOCK = 1 << 20
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # the range stands for bytes that could not be decoded
 
 
 def read_lines(
-    path: Path, *, compose: bool = True, longest: int = MAX_TEXT_CHARACTERS, any_line_end: bool = False
+    path: Path,
+    *,
+    compose: bool = True,
+    longest: int = MAX_TEXT_CHARACTERS,
+    any_line_end: bool = False,
+    encoding: str | None = None,
 ) -> Iterator[str]:
-    """Stream NFC lines with no line end or byte-order mark.
+    """Yield a file's lines without line ends or byte-order marks, with their accents composed (NFC) if `compose`.
 
     Only a line feed ends a line, since real corpora have stray carriage returns inside sentences.
     `any_line_end` is for files whose lines pair with nothing, such as logs with progress bars.
+    `encoding` is the value of --encoding, or None in a command without that flag.
     """
     name = _name(path)
     written = returns = first_with_return = 0
-    with _opened(path, None if any_line_end else "\n") as file:
+    with _open_text(path, None if any_line_end else "\n", encoding) as file:
         for number, raw in enumerate(iter(functools.partial(file.readline, longest + len("\ufeff\r\n")), ""), 1):
-            _check_text(raw, name, number)
+            _check_decoded(raw, name, number, encoding)
             line = raw.removeprefix("\ufeff").rstrip("\r\n")
             if "\r" in line and (inside := line.strip().count("\r")):
                 returns, first_with_return = returns + inside, first_with_return or number
             if len(line) > longest or (len(raw) > longest + 1 and not raw.endswith("\n")):
-                _check_line_ends(name, returns, written + 1, first_with_return)
-                raise CCLError(
-                    f"{name}, line {number}, has over {longest:,} characters, the limit; split or remove it."
-                )
+                if returns > written:
+                    break
+                raise CCLError(f"{name}, line {number}, has over {longest:,} characters, the limit; split it.")
             written += bool(line.strip())
             yield unicodedata.normalize("NFC", line) if compose else line
-    _check_line_ends(name, returns, written, first_with_return)
+    if returns and returns >= written:
+        raise CCLError(
+            f"{name} ends its lines with carriage returns alone, first in line {first_with_return}; "
+            "save it with LF or CRLF."
+        )
     if returns:
         note(f"{name}, line {first_with_return}, holds a carriage return ({returns:,} in all), which ends no line.")
 
 
-def has_mac_line_ends(path: Path) -> bool:
-    """Whether a carriage return ends the first line, as in Excel's "CSV (Macintosh)".
+def has_mac_line_ends(path: Path, encoding: str | None = None) -> bool:
+    """Return whether a carriage return ends the first line, as in Excel's "CSV (Macintosh)".
 
     That is beyond doubt only where the first line is no sentence: a header, a number or a file's name.
     """
     if not path.is_file():
         return False
-    with _opened(path, "\n") as file:
+    with _open_text(path, "\n", encoding) as file:
         return "\r" in file.readline(MAX_TEXT_CHARACTERS).strip()
 
 
 def read_entries(path: Path) -> Iterator[str]:
-    """For a file with a value on each line, perhaps quoted as a spreadsheet's one column.
-
-    Blank lines at its end are left out, and any other comes empty.
-    """
+    """Yield the value on each line, without a spreadsheet's quotation marks. Blank lines at the end are left out."""
     blanks = 0
     for line in read_lines(path, any_line_end=has_mac_line_ends(path)):
         if entry := line.strip():
             yield from [""] * blanks
             yield entry[1:-1] if entry[0] == entry[-1] == '"' and entry.count('"') == 2 else line
-            blanks = 0
-        else:
-            blanks += 1
+        blanks = 0 if entry else blanks + 1
 
 
-def read_whole(path: Path, most_bytes: int) -> str:
-    """For a format that is not made of lines. Each line end becomes a line feed, and accents stay as they are."""
-    name, blocks, line, size = _name(path), [], 1, 0
-    known_size = path.stat().st_size if path.is_file() else 0
-    with _opened(path, None) as file:
-        while block := file.read(_BLOCK_BYTES):
-            _check_text(block, name, line)
-            line, size = line + block.count("\n"), size + len(block.encode())
-            if max(size, known_size) > most_bytes:
-                raise CCLError(f"{name} has over {most_bytes:,} bytes, the limit; give a part of it.")
-            blocks.append(block)
-    return "".join(blocks).removeprefix("\ufeff")
+def read_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Yield a file's text in large blocks, for a format that is not made of lines. Line ends become line feeds."""
+    line = 1
+    with _open_text(path, None, encoding) as file:
+        for number, block in enumerate(iter(functools.partial(file.read, _BLOCK), "")):
+            _check_decoded(block, _name(path), line, encoding)
+            line += block.count("\n")
+            yield block if number else block.removeprefix("\ufeff")
 
 
-def read_blocks(path: Path) -> Iterator[bytes]:
-    """For XML, which names its own encoding."""
-    with _opened(path, None) as file:
-        while block := cast(BinaryIO, file.buffer).read(_BLOCK_BYTES):
-            yield block
-
-
-def _name(path: Path) -> str:
-    return "Standard input" if path == STANDARD_INPUT else str(path)
+def read_whole(path: Path, encoding: str | None = None) -> str:
+    """Return a file's whole text, and refuse a file that is too large for that."""
+    blocks, size = [], path.stat().st_size if path.is_file() else 0
+    for block in read_blocks(path, encoding):
+        blocks.append(block)
+        if max(size, (len(blocks) - 1) * _BLOCK) > MAX_WHOLE_FILE_BYTES:
+            raise CCLError(f"{_name(path)} has over {MAX_WHOLE_FILE_BYTES:,} bytes, the limit; give a part of it.")
+    return "".join(blocks)
 
 
 @contextmanager
-def _opened(path: Path, newline: str | None) -> Iterator[io.TextIOWrapper]:
+def open_bytes(path: Path) -> Iterator[Any]:
+    """Open a file or standard input for reading bytes, unpacking a .gz file. A failure to read raises CCLError."""
     try:
-        binary: Any
         if path == STANDARD_INPUT:
-            binary = sys.stdin.buffer
-        elif path.suffix.lower() == ".gz":
-            if path.is_file():
-                _check_gzip_ratio(path, path.stat().st_mtime_ns)
-            binary = gzip.open(path)  # noqa: SIM115, since its wrapper closes it
-        else:
-            binary = path.open("rb")
-        text = io.TextIOWrapper(binary, "utf-8", "surrogateescape", newline)
+            yield sys.stdin.buffer
+            return
+        if (is_packed := path.suffix.lower() == ".gz") and path.is_file():
+            _check_gzip_ratio(path, path.stat().st_mtime_ns)
+        with gzip.open(path) if is_packed else path.open("rb") as file:
+            yield file
+    except (OSError, EOFError, zlib.error, UnicodeError, LookupError) as error:
+        raise CCLError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+@contextmanager
+def _open_text(path: Path, newline: str | None, encoding: str | None) -> Iterator[io.TextIOWrapper]:
+    """Open a file as UTF-16 if it has that byte-order mark, and otherwise in `encoding` or as UTF-8."""
+    with open_bytes(path) as binary:
+        if hasattr(binary, "peek") and binary.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"
+        elif encoding not in (None, "utf-8") and path.is_file() and _is_utf8(path, path.stat().st_mtime_ns):
+            encoding = None  # --encoding is for all of a command's files, and must not garble those in UTF-8
+        text = io.TextIOWrapper(binary, encoding or "utf-8", "surrogateescape", newline)
         try:
             yield text
         finally:
-            text.detach() if path == STANDARD_INPUT else text.close()
-    except (OSError, EOFError, zlib.error) as error:
-        raise CCLError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+            text.detach()
+
+
+@functools.lru_cache(64)
+def _is_utf8(path: Path, _modified: int) -> bool:
+    """Return whether a file is valid UTF-8 and not mere ASCII."""
+    try:
+        return not all([block.isascii() for block in read_blocks(path)])  # noqa: C419, since every block must be read
+    except CCLError:
+        return False
 
 
 @functools.lru_cache(64)
 def _check_gzip_ratio(path: Path, _modified: int) -> None:
-    """Ahead of the reading, which takes far longer over the same bytes."""
-    line = 1
+    """Refuse a .gz file that unpacks to far more than text does, before it is read into memory."""
     with path.open("rb") as packed, gzip.open(packed) as file:
-        while block := file.read(_BLOCK_BYTES):
-            line += block.count(b"\n")
-            if file.tell() > max(GZIP_BYTES_AT_ANY_RATIO, MAX_GZIP_RATIO * packed.tell()):
-                raise CCLError(
-                    f"By line {line}, {path} unpacks to over {MAX_GZIP_RATIO} times its size, the limit; "
-                    "if it is the right file, unpack it first."
-                )
+        while file.read(_BLOCK):
+            if file.tell() > max(UNPACKED_BYTES_AT_ANY_RATIO, MAX_UNPACKING_RATIO * packed.tell()):
+                raise CCLError(f"{path} unpacks to over {MAX_UNPACKING_RATIO} times its size; unpack it first.")
 
 
-def _check_text(text: str, name: str, first_line: int) -> None:
+def _check_decoded(text: str, name: str, first_line: int, encoding: str | None) -> None:
+    """Refuse a text that holds a NUL, or a byte that could not be decoded."""
     if ("\0" in text or not text.isascii()) and (found := _NOT_TEXT.search(text)):
         number = first_line + text.count("\n", 0, found.start())
-        fault = "holds a NUL byte, as UTF-16 does" if found[0] == "\0" else "is not UTF-8 text"
-        raise CCLError(f"{name}, line {number}, {fault}; save the file as UTF-8.")
-
-
-def _check_line_ends(name: str, returns: int, lines: int, first: int) -> None:
-    if returns and returns >= lines:
-        raise CCLError(
-            f"{name} ends its lines with carriage returns alone, first in line {first}; save it with LF or CRLF."
+        fault = (
+            "holds a NUL byte, as UTF-16 does" if found[0] == "\0" else f"is not {(encoding or 'utf-8').upper()} text"
         )
+        flag = ", or name its encoding with --encoding, such as windows-1252 or utf-16-le" if encoding else ""
+        raise CCLError(f"{name}, line {number}, {fault}; save the file as UTF-8{flag}.")
+
+
+def _name(path: Path) -> str:
+    return "Standard input" if path == STANDARD_INPUT else str(path)

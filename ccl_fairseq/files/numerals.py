@@ -12,7 +12,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*(?:(?!\
 
 
 def as_number(text: str | None) -> float | None:
-    """None if the text is absent, or is no number as Python writes one."""
+    """Return the text as a float, or None if it is absent or `float` cannot read it."""
     try:
         return None if text is None else float(text)
     except ValueError:
@@ -20,23 +20,23 @@ def as_number(text: str | None) -> float | None:
 
 
 class Numerals:
-    """Reads the numbers of one file. Those that have one reading settle those that have two, such as 1,234."""
+    """A parser for the numbers of one file. Those that have one reading settle those that have two, such as 1,234."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._decimal_marks: set[str] = set()
         self._grouping_marks: set[str] = set()
-        for text in map(_tidy, texts):
+        for text in map(_normalise_sign, texts):
             if not _TWO_READINGS.fullmatch(text):
-                number, decimal, grouping = _only_reading(text)
+                number, decimal, grouping = _parse_unambiguous(text)
                 if number is not None:
                     self._decimal_marks.update(decimal)
                     self._grouping_marks.update(grouping)
 
     def read(self, text: str, place: str, *, is_count: bool = False) -> float | None:
-        """None if it is no number. `place` starts the message if it could be either of two."""
-        text = _tidy(text)
+        """Return the text's number, or None if it is none. Raise CCLError, naming `place`, if it is ambiguous."""
+        text = _normalise_sign(text)
         if not (found := _TWO_READINGS.fullmatch(text)):
-            return _only_reading(text)[0]
+            return _parse_unambiguous(text)[0]
         mark = found[1]
         as_decimal, as_thousands = float(text.replace(",", ".")), float(text.replace(mark, ""))
         # A point is a decimal point unless the file shows otherwise. A comma has to be shown to be one.
@@ -54,12 +54,12 @@ class Numerals:
         )
 
 
-def _tidy(text: str) -> str:
+def _normalise_sign(text: str) -> str:
     return text.strip().replace("\u2212", "-")
 
 
-def _only_reading(text: str) -> tuple[float | None, str, str]:
-    """The number, its decimal mark and its grouping mark. A mark that it does not show is empty."""
+def _parse_unambiguous(text: str) -> tuple[float | None, str, str]:
+    """Return an unambiguous number with its decimal mark and grouping mark, each empty if it shows none."""
     if (number := as_number(text)) is not None:
         return number, "." * ("." in text), ""
     if found := _GROUPED.fullmatch(text):

@@ -1,4 +1,4 @@
-"""CSV and TSV files, as spreadsheets save them and as people type them."""
+"""Reading CSV and TSV files, as spreadsheets save them and as people type them."""
 
 import csv
 import itertools
@@ -15,26 +15,32 @@ from .lines import has_mac_line_ends, read_lines
 from .names import bare
 
 DELIMITERS = "\t,;|"
-_DELIMITER_HINT = re.compile(r'"?sep=.?"?[\t,;| ]*', re.IGNORECASE)  # Excel's first line
+QUOTES_ADVICE = "; if its quotation marks are part of the text, pass --literal-quotes"
 # A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*\s*[=+\-@]")
+_DELIMITER_HINT = re.compile(r'"?sep=.?"?[\t,;| ]*', re.IGNORECASE)  # Excel's first line
+# What spreadsheets in various languages show for a failed formula: #N/A, #NV, #NAME?, #DIV/0!, #¡VALOR!, Err:502.
+_ERROR_VALUE = re.compile(r"#(?:\w[/.]\w\.?|NV|YOK|BRAK|[¡¿]?(?:\w+/0|[^\W\d]{2,}\.?)[!?])|Err:\d{3}")
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 
 @dataclass(frozen=True)
 class Table:
+    """A CSV or TSV file whose header has been found."""
+
     path: Path
     delimiter: str
     header: list[str]  # as the user spelled it
     header_line: int
+    encoding: str | None = None
 
     @property
     def columns(self) -> list[str]:
         return [name.lower() for name in self.header]
 
     def position(self, name: str) -> int | None:
-        """Of the column that is spelled so, or else of one that differs only in its case, spaces and punctuation."""
+        """Return the index of the column of that name, or else of one that differs only in spaces and punctuation."""
         if name.lower() in self.columns:
             return self.columns.index(name.lower())
         alike = [index for index, column in enumerate(self.header) if bare(name) and bare(column) == bare(name)]
@@ -42,77 +48,72 @@ class Table:
             raise CCLError(f"{self.path} has two columns called {name}; rename one.")
         return alike[0] if alike else None
 
-    def rows(self, *, literal_quotes: bool = False, quotes_advice: str = "") -> Iterator[Row]:
-        """Each has a cell for each column. Blank rows are left out, and so is the header where it is repeated."""
-        width, or_else = len(self.header), f"; {quotes_advice}" if quotes_advice else ""
+    def rows(self, *, literal_quotes: bool = False, advice: str = "") -> Iterator[Row]:
+        """Yield the rows below the header, each with a cell for each column, without blank rows or repeated headers."""
+        path, delimiter, width = self.path, self.delimiter, len(self.header)
         nameless = [index for index, name in enumerate(self.header) if not name]
-        rows = read_rows(self.path, self.delimiter, self.header_line, literal_quotes=literal_quotes, advice=or_else)
+        rows = read_rows(
+            path, delimiter, self.header_line, literal_quotes=literal_quotes, advice=advice, encoding=self.encoding
+        )
         for line, cells in itertools.islice(rows, 1, None):
             # A stray quotation mark would make one cell of the rows up to the next one.
-            if any(part.count(self.delimiter) >= width - 1 for cell in cells for part in cell.split("\n")[1:]):
+            if any(part.count(delimiter) >= width - 1 for cell in cells for part in cell.split("\n")[1:]):
                 raise CCLError(
-                    f"{self.path}, line {line}, has a quoted cell whose next line looks like a row; "
-                    f"remove the line break{or_else}."
+                    f"{path}, line {line}, has a quoted cell whose next line looks like a row; "
+                    f"remove the line break{advice}."
                 )
             if len(cells) < width or "".join(cells[width:]).strip():
                 raise CCLError(
-                    f"{self.path}, line {line}, has {len(cells)} cells and the header has {width}; "
-                    f"give each row every column, and quote a cell that holds {self.delimiter!r}."
+                    f"{path}, line {line}, has {len(cells)} cells and the header has {width}; "
+                    f"give each row every column, and quote a cell that holds {delimiter!r}."
                 )
             for index in (index for index in nameless if cells[index].strip()):
-                note(f"{self.path}: column {index + 1} has no name, and is not used.")
+                note(f"{path}: column {index + 1} has no name, and is not used.")
             if cells[0].strip() != self.header[0] or [cell.strip() for cell in cells[:width]] != self.header:
                 yield line, cells[:width]
 
 
-def find_table(path: Path, needed: Collection[str]) -> Table | None:
-    """Its header is the first line that has the needed columns under some delimiter. None if none near the top has."""
-    top = first_lines(path)
+def find_table(path: Path, needed: Collection[str], encoding: str | None = None) -> Table | None:
+    """Return the table whose header is the first line that has the needed columns, or None if none near the top has."""
+    top = first_lines(path, encoding)
     for (number, line), delimiter in itertools.product(enumerate(top, 1), DELIMITERS):
         header = cells_in(line, delimiter)
         if not {*map(bare, needed)} <= {*map(bare, set(header))}:
             continue
-        table = Table(path, delimiter, header, number)
+        table = Table(path, delimiter, header, number, encoding)
         if len(header) > MAX_COLUMNS:
             raise CCLError(f"{path}, line {number}, has over {MAX_COLUMNS:,} columns, the limit; remove some.")
         if twice := [name for name, count in Counter(table.columns).items() if name and count > 1]:
             raise CCLError(f"{path} has two columns called {twice[0]}; rename one.")
-        note_lines_above(path, top, number)
+        if any(above.strip(f'{DELIMITERS} "') for above in top[: number - 1]):
+            note(f"{path}: the header is line {number}, and what is above it is not used.")
         if all(table.position(name) is not None for name in needed):
             return table
     return None
 
 
+def first_lines(path: Path, encoding: str | None = None) -> list[str]:
+    """Return the lines among which a table's header may be."""
+    if path.exists() and not path.is_file():
+        raise CCLError(f"{path} is not a file; a table is read several times, so it cannot be a pipe.")
+    return list(itertools.islice(table_lines(path, True, encoding), MAX_LINES_ABOVE_HEADER + 1))
+
+
+def table_lines(path: Path, compose: bool, encoding: str | None) -> Iterator[str]:
+    """Yield a table's lines, with Excel's "sep=;" line blanked and stray carriage returns as spaces."""
+    is_mac = has_mac_line_ends(path, encoding)
+    lines = read_lines(path, compose=compose, longest=MAX_ROW_CHARACTERS, any_line_end=is_mac, encoding=encoding)
+    for number, line in enumerate(lines):
+        yield "" if number <= MAX_LINES_ABOVE_HEADER and _DELIMITER_HINT.fullmatch(line) else line.replace("\r", " ")
+
+
 def cells_in(line: str, delimiter: str) -> list[str]:
-    """Of a line taken alone: stripped, and without the empty ones at its end."""
+    """Return the stripped cells of one line, without the empty ones at its end."""
     csv.field_size_limit(MAX_ROW_CHARACTERS)
-    unpadded = _unpadded(line.replace("\r", " "), delimiter)
-    cells = [cell.strip() for cell in next(csv.reader([unpadded], delimiter=delimiter))]
+    cells = [cell.strip() for cell in next(csv.reader([strip_quoted_cells(line, delimiter)], delimiter=delimiter))]
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def without_hint(top: list[str]) -> list[str]:
-    return ["" if _DELIMITER_HINT.fullmatch(line) else line for line in top]
-
-
-def note_lines_above(path: Path, top: list[str], header_line: int) -> None:
-    if any(above.strip(f'{DELIMITERS} "') for above in without_hint(top[: header_line - 1])):
-        note(f"{path}: the header is line {header_line}, and what is above it is not used.")
-
-
-def read_header(path: Path, needed: Collection[str]) -> tuple[str, list[str]] | None:
-    """A table's delimiter and its columns in lower case, or None if under no delimiter it has the needed ones."""
-    table = find_table(path, needed)
-    return None if table is None else (table.delimiter, table.columns)
-
-
-def first_lines(path: Path) -> list[str]:
-    """Those where a table's header may be."""
-    if path.exists() and not path.is_file():
-        raise CCLError(f"{path} is not a file; a table is read several times, so it cannot be a pipe.")
-    return list(itertools.islice(_lines(path), MAX_LINES_ABOVE_HEADER + 1))
 
 
 def read_rows(
@@ -123,17 +124,14 @@ def read_rows(
     compose: bool = True,
     literal_quotes: bool = False,
     advice: str = "",
+    encoding: str | None = None,
 ) -> Iterator[Row]:
-    """Those that are not blank. `advice` ends the message about a stray quotation mark."""
+    """Yield the rows that are not blank. `advice` ends the message about a stray quotation mark."""
     start = first_line
 
     def lines() -> Iterator[str]:
-        numbered = enumerate(_lines(path, compose), 1)
-        for number, line in itertools.islice(numbered, first_line - 1, None):
-            line = line.replace("\r", " ")
-            if number == 1 and _DELIMITER_HINT.fullmatch(line):
-                line = ""
-            yield (_unpadded(line, delimiter) if number == start and not literal_quotes else line) + "\n"
+        for number, line in itertools.islice(enumerate(table_lines(path, compose, encoding), 1), first_line - 1, None):
+            yield (strip_quoted_cells(line, delimiter) if number == start and not literal_quotes else line) + "\n"
 
     csv.field_size_limit(MAX_TEXT_CHARACTERS)
     quoting: Any = csv.QUOTE_NONE if literal_quotes else csv.QUOTE_MINIMAL
@@ -150,19 +148,21 @@ def read_rows(
         raise CCLError(f"{path}, line {start}, {fault}{advice}.") from None
 
 
-def text_cell(text: str) -> str:
-    """A user's text, for a table that we write."""
-    text = " ".join(text.replace("\0", " ").split())  # a row is one line, for sort and cut
-    return "'" + text if FORMULA.match(text) else text
-
-
-def _lines(path: Path, compose: bool = True) -> Iterator[str]:
-    return read_lines(path, compose=compose, longest=MAX_ROW_CHARACTERS, any_line_end=has_mac_line_ends(path))
-
-
-def _unpadded(line: str, delimiter: str) -> str:
-    """Without the spaces around quoted cells: csv takes a quotation mark after a space for text."""
+def strip_quoted_cells(line: str, delimiter: str) -> str:
+    """Remove the spaces around a line's quoted cells, since csv takes a quotation mark after a space for text."""
     if '"' not in line:
         return line
     between, spaces = re.escape(delimiter), f"[^\\S{re.escape(delimiter)}]*"
     return re.sub(rf'(?<![^{between}]){spaces}("[^"]*(?:""[^"]*)*(?:"|$)){spaces}(?![^{between}])', r"\1", line)
+
+
+def blank_error_value(cell: str) -> str:
+    """Return a cell's text, or "" if it is a spreadsheet's error value, such as #N/A."""
+    is_error = _ERROR_VALUE.fullmatch(cell.strip()) and (cell.isupper() or "Err:" in cell)
+    return "" if is_error else cell
+
+
+def text_cell(text: str) -> str:
+    """Return a user's text as a cell to write: on one line, and marked as text if it looks like a formula."""
+    text = " ".join(text.replace("\0", " ").split())
+    return "'" + text if FORMULA.match(text) else text

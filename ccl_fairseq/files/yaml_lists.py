@@ -1,7 +1,8 @@
-"""Flat YAML mappings. A list of them comes item by item: whole, MuST-C's training list would take over a gigabyte."""
+"""Reading flat YAML mappings, alone or in a list."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import yaml
@@ -9,93 +10,52 @@ from yaml.composer import Composer
 from yaml.resolver import BaseResolver
 
 from ..errors import CCLError, quoted
-from ..limits import MAX_NESTING
-from .lines import read_lines
-
-_PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+from .lines import read_blocks
 
 
-class _Stream:
-    """What the parser reads from."""
-
-    def __init__(self, path: Path) -> None:
-        self._lines = read_lines(path, any_line_end=True)
-
-    def read(self, _size: int) -> str:
-        return next((f"{line}\n" for line in self._lines), "")
-
-
-class _Items(Composer, BaseResolver):
-    """PyYAML's Python composer on its C parser. The C composer takes a whole document, and crashes on a deep one."""
+class _ItemComposer(Composer, BaseResolver):
+    """PyYAML's Python composer on its C parser. The C composer takes a whole document: a gigabyte for MuST-C's list."""
 
     def __init__(self, path: Path) -> None:
         Composer.__init__(self)
         BaseResolver.__init__(self)
-        parser: Any = _PARSER(_Stream(path))  # type: ignore[arg-type]
+        blocks = read_blocks(path)
+        stream: Any = SimpleNamespace(read=lambda _size: next(blocks, ""))
+        parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(stream)
         self.check_event, self.peek_event, self.get_event = parser.check_event, parser.peek_event, parser.get_event
-        self._path, self._depth = path, 0
 
     def __iter__(self) -> Iterator[Any]:
+        """Yield the node of each item of a list, and of each document that is no list."""
         while not self.check_event(yaml.StreamEndEvent):
-            event = self.get_event()
-            if isinstance(event, yaml.SequenceStartEvent):
-                while not self.check_event(yaml.SequenceEndEvent):
-                    yield self.compose_node(None, 0)
-            elif isinstance(event, yaml.MappingStartEvent) or (isinstance(event, yaml.ScalarEvent) and event.value):
-                raise CCLError(f"{self._path}, line {_line(event)}, does not start a YAML list item.")
-
-    def documents(self) -> Iterator[Any]:
-        while not self.check_event(yaml.StreamEndEvent):
-            if isinstance(self.get_event(), yaml.DocumentStartEvent):
+            if self.check_event(yaml.MappingStartEvent, yaml.ScalarEvent, yaml.AliasEvent):
                 yield self.compose_node(None, 0)
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self._depth += 1
-        if self._depth > MAX_NESTING:
-            raise CCLError(
-                f"{self._path}, line {_line(self.peek_event())}, is nested over {MAX_NESTING} deep, the limit."
-            )
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
+            else:
+                self.get_event()
 
 
 def read_yaml_mappings(path: Path) -> Iterator[dict[str, str | None]]:
-    """Every value stays a text, so a speaker called "no" or "007" keeps their name. A list or a mapping is None."""
-    return _mappings(path, _Items(path), "a list item of names and values, such as - {name: value}")
-
-
-def read_yaml_mapping(path: Path) -> dict[str, str | None]:
-    """A file of settings, with values as above."""
-    documents = (node for node in _Items(path).documents() if node.value != "")
-    first, *others = [*_mappings(path, documents, "a line such as name: value")] or [{}]
-    if others:
-        raise CCLError(f"{path} holds several YAML documents; keep one.")
-    return first
-
-
-def _mappings(path: Path, nodes: Iterable[Any], expected: str) -> Iterator[dict[str, str | None]]:
+    """Yield each mapping in a file. Values stay text, so a speaker may be called "no"; a nested value is None."""
     try:
-        for node in nodes:
-            place = f"{path}, line {_line(node)},"
-            if not isinstance(node, yaml.MappingNode) or not all(_is_text(key) for key, _ in node.value):
-                raise CCLError(f"{place} is not {expected}.")
+        for node in (node for node in _ItemComposer(path) if node.value != ""):
+            place = f"{path}, line {node.start_mark.line + 1},"
+            if not isinstance(node, yaml.MappingNode) or not all(isinstance(key.value, str) for key, _ in node.value):
+                raise CCLError(f"{place} is not made of names and values, such as name: value.")
             item: dict[str, str | None] = {}
             for key, value in node.value:
-                text = value.value if _is_text(value) else None
+                text = value.value if isinstance(value, yaml.ScalarNode) else None
                 if item.setdefault(key.value, text) != text:
                     raise CCLError(f"{place} has the key {quoted(key.value)} twice, with different values.")
             yield item
     except yaml.MarkedYAMLError as error:
         mark = error.context_mark or error.problem_mark
         raise CCLError(f"{path}, line {mark.line + 1 if mark else 1}, is not YAML ({error.problem}).") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise CCLError(f"{path} is not YAML ({str(error).splitlines()[0]}).") from None
 
 
-def _line(event_or_node: Any) -> int:
-    return event_or_node.start_mark.line + 1
-
-
-def _is_text(node: Any) -> bool:
-    return isinstance(node, yaml.ScalarNode)
+def read_yaml_mapping(path: Path) -> dict[str, str | None]:
+    """Return the one mapping of a settings file, with its values as `read_yaml_mappings` gives them."""
+    first, *others = [*read_yaml_mappings(path)] or [{}]
+    if others:
+        raise CCLError(f"{path} holds a list or several YAML documents; write each setting on a line, as name: value.")
+    return first

@@ -9,6 +9,7 @@ import pytest
 
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.files.atomic import atomic_file, atomic_folder, protect_inputs, recover_folder, write_text_atomically
+from ccl_fairseq.files.lock import locked_folder
 
 # Replaces the folder and a file in it, and gets a signal at a step: 0 is the writing, and then come the renames.
 WRITER = """
@@ -43,6 +44,8 @@ def out(tmp_path):
 
 
 def signalled(out, number, step):
+    """Run WRITER, which gets that signal at that step, and return its exit status."""
+
     def heed_signals():  # a shell's background jobs and nohup ignore them
         for each in (signal.SIGINT, signal.SIGHUP):
             signal.signal(each, signal.SIG_DFL)
@@ -52,6 +55,7 @@ def signalled(out, number, step):
 
 
 def beside(out):
+    """Return the names of what a writer left beside the folder."""
     return {path.name for path in out.parent.iterdir()} - {out.name, "file"}
 
 
@@ -103,6 +107,31 @@ def test_a_second_writer_is_refused_and_spoils_nothing(out):
         with pytest.raises(CCLError, match="Another command is writing"), atomic_folder(out):
             pass
     assert (out / "data").read_text() == "new" and not beside(out)
+
+
+def test_a_forked_worker_does_not_keep_a_dead_runs_lock(out):
+    script = (
+        "import os, sys, pathlib; from ccl_fairseq.files.lock import hold_folder; "
+        "hold_folder(pathlib.Path(sys.argv[1])); os.fork() or sys.stdin.read()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, out], stdin=subprocess.PIPE) as run:
+        assert run.wait() == 0  # its child lives on until the pipe closes
+        with locked_folder(out), pytest.raises(CCLError, match="Another run"), locked_folder(out):
+            pass
+
+
+def test_a_termination_that_a_library_swallows_still_stops_the_program():
+    script = """
+import contextlib, signal, time
+from ccl_fairseq.files.signals import exit_on_termination
+with exit_on_termination():
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGTERM)
+    time.sleep(30)
+    print("went on")
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (result.returncode, result.stdout) == (143, b"")
 
 
 def test_contents_reach_the_disk_before_their_name_does(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ccl_fairseq.core.history import read_history
 from ccl_fairseq.data.difficulty_file import read_difficulties
 from ccl_fairseq.data.images.names import read_image_names
+from ccl_fairseq.data.pairs.reading import read_pairs
 from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.data.speech.mustc import mustc_splits
 from ccl_fairseq.errors import CCLError
@@ -40,7 +41,12 @@ def table(path):
     return [read_table(path).numbers(name).tolist() for name in ("line", "cl")]
 
 
+def pairs(path):
+    return list(read_pairs(path, [("en", "de")]))
+
+
 JSON_FILES = {
+    "pairs.json": (pairs, [{"src_lang": "en", "tgt_lang": "de", "source": "a", "target": "b"}]),
     "alpaca.json": (records, [{"instruction": "a", "input": "b", "output": 4, "system": "c", "history": [["d", "e"]]}]),
     "chat.json": (records, [{"messages": CHAT, "system": "c", "output": "b"}]),
     "ccl_history.jsonl": (lambda path: [read_history(path), warnings(read_run(path, ""))], ROW),
@@ -59,6 +65,20 @@ FILES = {
         'sep=;\naudio;start;end_ms;tgt_text;note\na.wav;1,5;2000; "Ja; gut";\nb.wav;0:01;;Nein;x\n',
     ),
     "dev/txt/dev.yaml": (segments, "- {duration: 2, offset: 1.5, wav: &a a.wav}\n- wav: *a\n  start: 1\n  end: '2'\n"),
+    "pairs.tsv": (pairs, 'en\tde\n"a\nb"\t"c ""d"""\n"e\tf"\n'),
+    "pairs.tmx": (
+        pairs,
+        '<?xml version="1.0" encoding="latin1"?><tmx><tu><tuv lang="en"><seg>a<ph>&#x1E;</ph></seg></tuv>'
+        '<tuv lang="de"><seg>b</seg></tuv></tu></tmx>',
+    ),
+    "pairs.xlf": (
+        pairs,
+        "<xliff><file><trans-unit><source>a<x/></source><target>b</target></trans-unit></file></xliff>",
+    ),
+    "pairs.po": (
+        pairs,
+        'msgid ""\nmsgstr "Plural-Forms: plural=n%2;\\n"\n\n#: a.c:1\nmsgid "a"\nmsgid_plural "b"\nmsgstr[1] "c"\n',
+    ),
     "table.tsv": (table, "line\tcl\tformat\n1\t2,5\t1\n2\t1.234,5\t1\n"),
     "numbers.txt": (lambda path: read_difficulties(path, 3, None).tolist(), "score\n0,5\n1,234\n7\n"),
     "t.images": (lambda path: list(read_image_names(path, 2)), '"a.jpg"\nb/c.png#1\n'),
@@ -69,7 +89,7 @@ FILES = {
         "epoch 001 | valid on 'valid' subset | loss 2 | num_updates 7\nepoch 001 | num_updates 7 | wall 9\n",
     ),
 }
-SPLINTERS = [
+INSERTIONS = [
     *(bytes([byte]) for byte in b"\0\xff\r\n\t ,;.:\"'[]{}-*&!?\\0e"),
     b"nan",
     b"1e999",
@@ -87,8 +107,8 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("fuzz")
 
 
-def check(folder, name, content):
-    """Gives whether the file was read."""
+def is_read(folder, name, content):
+    """Return whether the content was read, and assert that a refusal names the file."""
     path = folder / name.replace("/", "-") / name
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
@@ -101,18 +121,18 @@ def check(folder, name, content):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_each_sample_is_sound(folder, name):
-    assert check(folder, name, FILES[name][1].encode())
+def test_each_undamaged_sample_is_read(folder, name):
+    assert is_read(folder, name, FILES[name][1].encode())
 
 
 @pytest.mark.parametrize("name", FILES)
 @given(st.data())
-def test_damaged_bytes(folder, name, data):
+def test_damaged_bytes_cause_no_crash(folder, name, data):
     content = FILES[name][1].encode()
-    edits = st.tuples(st.sampled_from(range(len(content))), st.integers(0, 3), st.sampled_from(SPLINTERS))
-    for start, length, splinter in data.draw(st.lists(edits, min_size=1, max_size=3)):
-        content = content[:start] + splinter + content[start + length :]
-    check(folder, name, content)
+    edits = st.tuples(st.sampled_from(range(len(content))), st.integers(0, 3), st.sampled_from(INSERTIONS))
+    for start, length, insertion in data.draw(st.lists(edits, min_size=1, max_size=3)):
+        content = content[:start] + insertion + content[start + length :]
+    is_read(folder, name, content)
 
 
 def places_in(value):
@@ -124,9 +144,9 @@ def places_in(value):
 
 @pytest.mark.parametrize("name", JSON_FILES)
 @given(st.data())
-def test_values_of_the_wrong_kind(folder, name, data):
+def test_json_values_of_the_wrong_type_cause_no_crash(folder, name, data):
     value = copy.deepcopy(JSON_FILES[name][1])
     places = list(places_in(value))
     owner, key = places[data.draw(st.integers(0, len(places) - 1))]
     owner[key] = data.draw(VALUES)
-    check(folder, name, json.dumps(value).encode())
+    is_read(folder, name, json.dumps(value).encode())

@@ -21,7 +21,6 @@ from ccl_fairseq.llm.records.reading import read_examples
 
 LONGEST = "é" * limits.MAX_TEXT_CHARACTERS
 DEEP = "[" * 100_000 + "]" * 100_000
-JUST_TOO_DEEP = "[" * limits.MAX_NESTING + "]" * limits.MAX_NESTING
 READERS = {
     "lines": lambda path: list(read_lines(path)),
     "numbers": lambda path: read_difficulties(path, 2, None),
@@ -39,16 +38,14 @@ TOO_MUCH = {
     "an open quotation": ("table", 'line,cl,a\n1,1,"' + f"{'a' * 999}\n" * 2_000, "line 2, has a cell of over"),
     "columns": ("table", "line,cl," + ",".join(map(str, range(1_000))), "line 1, has over 1,000 columns"),
     "a record": ("records", json.dumps({"instruction": LONGEST, "output": "a"}), "record 1: its texts have over"),
-    "deep JSON": ("records", f'\n{{"a": {DEEP}}}', r"nested over 100 deep, the limit \(line 2\)"),
-    "JSON that Python parses": ("records", f'{{"a": {JUST_TOO_DEEP}}}', "nested over 100 deep"),
-    "deep YAML": ("yaml", f"- {{a: b}}\n- {DEEP}", "line 2, .*nest"),
-    "YAML that libyaml parses": ("yaml", f"- [{JUST_TOO_DEEP}]", "line 1, is nested over 100 deep"),
+    "deep JSON": ("records", f'\n{{"a": {DEEP}}}', r"record 1: .*\(line 2\)"),
+    "deep YAML": ("yaml", f"- {{a: b}}\n- {{a: {DEEP}}}", "is not YAML"),
     "a deep history": ("history", f'{{"format": {DEEP}}}', "line 1, is not a row"),
 }
 
 
 @pytest.mark.parametrize(("reader", "text", "named"), TOO_MUCH.values(), ids=TOO_MUCH)
-def test_too_much_is_refused_with_its_place(tmp_path, reader, text, named):
+def test_a_file_beyond_a_limit_is_refused_with_its_place(tmp_path, reader, text, named):
     (tmp_path / "input").write_bytes(text.encode())
     with pytest.raises(CCLError, match=f"input.*{named}"):
         READERS[reader](tmp_path / "input")
@@ -64,7 +61,7 @@ def test_the_longest_text_is_read(tmp_path):
 def test_an_array_on_one_line_may_be_longer_than_a_text(tmp_path, monkeypatch):
     (tmp_path / "data").write_text(json.dumps([{"instruction": "a" * 999, "output": "b"}] * 2_000))
     assert len(READERS["records"](tmp_path / "data")) == 2_000
-    monkeypatch.setattr("ccl_fairseq.files.json_values.MAX_JSON_BYTES", 1_000)
+    monkeypatch.setattr("ccl_fairseq.files.lines.MAX_WHOLE_FILE_BYTES", 1_000)
     with pytest.raises(CCLError, match="has over 1,000 bytes"):
         list(read_json_values(tmp_path / "data"))
 
@@ -72,7 +69,7 @@ def test_an_array_on_one_line_may_be_longer_than_a_text(tmp_path, monkeypatch):
 @pytest.mark.parametrize("reader", READERS)
 def test_a_gzip_bomb_is_refused_before_it_is_read(tmp_path, reader):
     (tmp_path / "input.gz").write_bytes(gzip.compress(b"\n" * 10**6) * 1_000)
-    with pytest.raises(CCLError, match=r"By line \d+, .*input.gz unpacks to over 200 times its size"):
+    with pytest.raises(CCLError, match=r"input.gz unpacks to over 200 times its size"):
         READERS[reader](tmp_path / "input.gz")
 
 

@@ -34,7 +34,7 @@ def test_blank_lines_after_the_end_of_one_side_are_no_sentences(tmp_path, englis
 
 
 @pytest.mark.parametrize("text", ['"a.jpg"\n"b, c.jpg"\n\n', "a.jpg\rb, c.jpg\r", "a.jpg\r\r\nb, c.jpg\r\r\n"])
-def test_image_names_from_a_spreadsheet(tmp_path, text):
+def test_image_names_are_read_as_a_spreadsheet_saves_them(tmp_path, text):
     assert list(read_image_names(saved(tmp_path / "t.images", text), 2)) == ["a.jpg", "b, c.jpg"]
 
 
@@ -42,7 +42,7 @@ def test_image_names_from_a_spreadsheet(tmp_path, text):
     "text",
     ["0,5\n1,125\n1200\n", '"0,5"\n"1,125"\n"1.200,0"\n', "Score\n0.5\n1.125\n1,200.0\n", "5e-1;\r1.125;\r1 200;\r"],
 )
-def test_difficulties_from_a_spreadsheet(tmp_path, text):
+def test_difficulties_are_read_as_a_spreadsheet_saves_them(tmp_path, text):
     assert read_difficulties(saved(tmp_path / "scores", text), 3, None).tolist() == [0.5, 1.125, 1200]
 
 

@@ -1,1 +1,1 @@
-"""Sentence pairs from parallel files, tables, TMX and JSON."""
+"""Reading sentence pairs from parallel files, tables, JSON, translation memories and localisation files."""

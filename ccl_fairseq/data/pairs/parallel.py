@@ -1,4 +1,4 @@
-"""A parallel corpus: two line-aligned text files."""
+"""Reading a parallel corpus: two text files whose lines with the same number are a pair."""
 
 import itertools
 from collections import Counter
@@ -15,16 +15,19 @@ from ...files.lines import read_lines
 
 @dataclass(frozen=True)
 class Corpus:
+    """Two parallel files that have been checked and measured."""
+
     source: Path
     target: Path
     lines: int
     characters: int
+    encoding: str | None = None
 
     @classmethod
-    def open(cls, prefix: str | Path, source_lang: str, target_lang: str) -> "Corpus":
+    def open(cls, prefix: str | Path, source_lang: str, target_lang: str, encoding: str | None = None) -> "Corpus":
         """Find PREFIX.LANG or PREFIX.LANG.gz and read both sides through, so that any fault shows at once."""
-        source, target = _find(prefix, source_lang), _find(prefix, target_lang)
-        first, second = _measure(source), _measure(target)
+        source, target = _require_file(prefix, source_lang), _require_file(prefix, target_lang)
+        first, second = _measure(source, encoding), _measure(target, encoding)
         # Blank lines after the end of one side are no sentences, if the texts end in the same line.
         if first.lines != second.lines and first.last_text_line != second.last_text_line:
             raise CCLError(
@@ -34,44 +37,38 @@ class Corpus:
         if not first.characters or not second.characters:
             raise CCLError(f"{target if first.characters else source} holds no text.")
         lines = first.lines if first.lines == second.lines else first.last_text_line
-        return cls(source, target, lines, first.characters + second.characters)
+        return cls(source, target, lines, first.characters + second.characters, encoding)
 
-    def pairs(self, activity: str | None) -> Iterator[tuple[str, str]]:
-        """`activity` labels the progress bar, if there is to be one."""
-        pairs = zip(
-            *(itertools.islice(_sentences(side), self.lines) for side in (self.source, self.target)), strict=True
-        )
+    def pairs(self, activity: str | None, as_written: bool = False) -> Iterator[tuple[str, str]]:
+        """Yield the pairs, tidied unless `as_written`. `activity` labels the progress bar, if there is to be one."""
+        sides = (_sentences(side, self.encoding, as_written) for side in (self.source, self.target))
+        pairs = zip(*(itertools.islice(side, self.lines) for side in sides), strict=True)
         yield from tqdm(pairs, activity, self.lines, unit=" pairs", mininterval=1, delay=1, disable=not activity)
 
-    def pairs_as_written(self) -> Iterator[tuple[str, str]]:
-        source, target = (read_lines(side, compose=False) for side in (self.source, self.target))
-        return itertools.islice(zip(source, target, strict=False), self.lines)
-
     def source_characters(self) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        for sentence in tqdm(_sentences(self.source), "Counting letters", self.lines, mininterval=1, delay=1):
-            counts.update(sentence)
-        return counts
+        sentences = tqdm(_sentences(self.source, self.encoding), "Counting letters", self.lines, mininterval=1, delay=1)
+        return Counter(itertools.chain.from_iterable(sentences))
 
 
 def find_file(prefix: str | Path, ending: str) -> Path | None:
-    """PREFIX.ENDING or PREFIX.ENDING.gz"""
+    """Return whichever of PREFIX.ENDING and PREFIX.ENDING.gz exists, or None."""
     plain, zipped = Path(f"{prefix}.{ending}"), Path(f"{prefix}.{ending}.gz")
     if plain.exists() and zipped.exists():
         raise CCLError(f"Both {plain} and {zipped} exist; move one away, so that it is clear which to read.")
     return next(filter(Path.exists, (plain, zipped)), None)
 
 
-def _find(prefix: str | Path, lang: str) -> Path:
+def _require_file(prefix: str | Path, lang: str) -> Path:
     if path := find_file(prefix, lang):
         return path
     name = f"{prefix}.{lang}"
     raise CCLError(f"Neither {name} nor {name}.gz exists; a prefix is the path without its .{lang} ending.")
 
 
-def _sentences(path: Path) -> Iterator[str]:
-    """Each run of white space, tabs and no-break spaces too, becomes one space."""
-    return (" ".join(line.split()) for line in read_lines(path))
+def _sentences(path: Path, encoding: str | None, as_written: bool = False) -> Iterator[str]:
+    """Yield a file's lines, with each run of white space as one space unless `as_written`."""
+    lines = read_lines(path, compose=not as_written, encoding=encoding)
+    return lines if as_written else (" ".join(line.split()) for line in lines)
 
 
 class _Size(NamedTuple):
@@ -80,9 +77,9 @@ class _Size(NamedTuple):
     characters: int
 
 
-def _measure(path: Path) -> _Size:
+def _measure(path: Path, encoding: str | None) -> _Size:
     lines = last_text_line = characters = 0
-    for sentence in tqdm(_sentences(path), f"Checking {path.name}", unit=" lines", mininterval=1, delay=1):
+    for sentence in tqdm(_sentences(path, encoding), f"Checking {path.name}", unit=" lines", mininterval=1, delay=1):
         lines += 1
         characters += len(sentence)
         if sentence:

@@ -1,4 +1,4 @@
-"""From a corpus's name to its pairs, whatever its format."""
+"""Reading a corpus's pairs, whatever its format."""
 
 import itertools
 import re
@@ -12,20 +12,27 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ...errors import CCLError, note
+from ...limits import MAX_TEXT_CHARACTERS
 from ..options import Layout
-from .json_pairs import record_units
 from .parallel import Corpus, find_file
 from .sides import Direction, Sides
-from .spreadsheets import table_units
-from .tmx import tmx_units
+from .spreadsheets import table_units, workbook_units
+from .structured import gettext_units, json_units, tmx_units, xliff_units
 
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡«»¿\u2000-\u206f\u3000-\u3003\uff01\uff0c\uff1f]+")
-_READERS = {".tmx": tmx_units, **dict.fromkeys([".json", ".jsonl", ".ndjson"], record_units)}
-_NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".zip", ".tar", ".tgz", ".bz2", ".xz")
+_READERS = {
+    **dict.fromkeys([".tsv", ".csv"], table_units),
+    **dict.fromkeys([".xlsx", ".xlsm"], workbook_units),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], json_units),
+    **dict.fromkeys([".xliff", ".xlf", ".sdlxliff", ".mqxliff", ".mxliff"], xliff_units),
+    **dict.fromkeys([".po", ".pot"], gettext_units),
+    ".tmx": tmx_units,
+}
+_UNREAD_ENDINGS = (".mo", ".xls", ".ods", ".numbers", ".parquet", ".zip", ".tar", ".tgz", ".bz2", ".xz")
 
 
 class Pair(NamedTuple):
-    """A side may be empty."""
+    """A sentence and its translation, either of which may be empty, and where they were read."""
 
     source: str
     target: str
@@ -39,12 +46,12 @@ class Pair(NamedTuple):
 
 
 def tidy(text: str) -> str:
-    """As `Corpus` cleans a line."""
+    """Compose a text's accents (NFC), and make each run of white space one space."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def is_prefix(name: str | Path, directions: Sequence[Direction]) -> bool:
-    """Also if there is no such file, or if it is one side's, since `Corpus` says what is wrong with those."""
+    """Return whether a name is read as the prefix of two parallel files. So is a missing file, or one side's name."""
     langs = {lang for direction in directions for lang in direction}
     is_one_side = str(name).removesuffix(".gz").endswith(tuple(f".{lang}" for lang in langs))
     return is_one_side or not Path(name).is_file() or any(find_file(name, lang) for lang in langs)
@@ -53,37 +60,41 @@ def is_prefix(name: str | Path, directions: Sequence[Direction]) -> bool:
 def read_pairs(
     name: str | Path, directions: Sequence[Direction], layout: Layout | None = None, *, as_written: bool = False
 ) -> Iterator[Pair]:
-    """A corpus's pairs, in each of the directions that it holds. Every line or record gives at least one.
-
-    Their texts are `tidy`, unless they are wanted `as_written`.
-    """
+    """Yield a corpus's pairs in each of the directions that it holds, passed through `tidy` unless `as_written`."""
+    sides = Sides(tuple(directions), layout or Layout())
     if is_prefix(name, directions):
-        if Path(name).is_file() and Path(name).suffix.lower() in (".tsv", ".csv", *_READERS):
+        if Path(name).is_file() and Path(name).suffix.lower() in _READERS:
             note(f"{name} is taken for the prefix of the parallel files beside it, and is not read; else rename those.")
-        return _of_parallel_files(str(name), directions, as_written)
-    return _of_one_file(Path(name), Sides(tuple(directions), layout or Layout()), as_written)
+        return _pairs_of_parallel_files(str(name), sides, as_written)
+    return _pairs_of_file(Path(name), sides, as_written)
 
 
-def _of_parallel_files(prefix: str, directions: Sequence[Direction], as_written: bool) -> Iterator[Pair]:
-    held = [direction for direction in directions if all(find_file(prefix, lang) for lang in direction)]
-    if not held and Path(prefix).suffix.lower() in (".tsv", ".csv", *_READERS) and not Path(prefix).is_file():
+def _pairs_of_parallel_files(prefix: str, sides: Sides, as_written: bool) -> Iterator[Pair]:
+    held = [direction for direction in sides.directions if all(find_file(prefix, lang) for lang in direction)]
+    if not held and Path(prefix).suffix.lower() in _READERS and not Path(prefix).is_file():
         raise CCLError(f"{prefix} is not a file; check its name. A corpus is read several times, so no pipe will do.")
-    for direction in held or directions:
-        corpus = Corpus.open(prefix, *direction)
-        for line, texts in enumerate(corpus.pairs_as_written() if as_written else corpus.pairs(None), 1):
+    for direction in held or sides.directions:
+        corpus = Corpus.open(prefix, *direction, sides.layout.encoding)
+        for line, texts in enumerate(corpus.pairs(None, as_written), 1):
             yield Pair(*texts, direction, prefix, line)
 
 
-def _of_one_file(path: Path, sides: Sides, as_written: bool) -> Iterator[Pair]:
+def _pairs_of_file(path: Path, sides: Sides, as_written: bool) -> Iterator[Pair]:
     ending, name = Path(path.name.lower().removesuffix(".gz")).suffix, str(path)
-    if ending in _NOT_TEXT:
-        raise CCLError(f"{path} is a {ending} file; unpack it, or save it as CSV in UTF-8.")
+    if ending in _UNREAD_ENDINGS:
+        raise CCLError(f"{path} is a {ending} file; unpack it, or save it as CSV or xlsx.")
     with_letters: set[str] = set()
     present: set[str] = set()
     for line, texts in _READERS.get(ending, table_units)(path, sides):
-        texts = texts if as_written else {lang: tidy(text) for lang, text in texts.items()}
-        with_letters.update(lang for lang in texts.keys() - with_letters if any(map(str.isalpha, texts[lang])))
-        held = [direction for direction in sides.directions if texts.keys() >= set(direction)]
+        for lang, text in texts.items():
+            if len(text) > MAX_TEXT_CHARACTERS:
+                raise CCLError(
+                    f"{path}, line {line}, has a text of over {MAX_TEXT_CHARACTERS:,} characters, the limit."
+                )
+            if lang not in with_letters and any(map(str.isalpha, text)):
+                with_letters.add(lang)
+            texts[lang] = text if as_written else tidy(text)
+        held = [(source, target) for source, target in sides.directions if source in texts and target in texts]
         present.update(*held)
         for direction in held or sides.directions[:1]:
             yield Pair(texts.get(direction[0], ""), texts.get(direction[1], ""), direction, name, line)
@@ -94,7 +105,7 @@ def _of_one_file(path: Path, sides: Sides, as_written: bool) -> Iterator[Pair]:
 
 
 class Corpora:
-    """Several corpora in a row, with the methods of a `Corpus`. Opening reads them through, so faults show at once."""
+    """Several corpora read as one, with the methods of a `Corpus`. Opening reads them, so faults show at once."""
 
     def __init__(self, names: Sequence[str | Path], direction: Direction, layout: Layout | None = None) -> None:
         self._names, self._direction, self._layout = names, direction, layout
@@ -115,6 +126,7 @@ class Corpora:
         return Counter(itertools.chain.from_iterable(source for source, _ in self.pairs("Counting letters")))
 
     def places(self) -> Iterator[str]:
+        """Yield the file and line of each pair."""
         return (f"{file}, line {line}" for file, lines in self._lines for line in lines)
 
     def _read(self) -> Iterator[Pair]:
@@ -122,5 +134,5 @@ class Corpora:
 
 
 def sentence_key(text: str) -> str:
-    """Sentences that differ only in case, spaces and punctuation count as one."""
+    """Return a key that is equal for sentences that differ only in case, spaces and punctuation."""
     return _PUNCTUATION.sub("", text.casefold()) or text

@@ -1,89 +1,137 @@
-"""Pairs in a TSV or CSV file, with a header or without."""
+"""Reading pairs from a TSV, CSV or xlsx file, with a header or without."""
 
+import csv
+import datetime
+import io
+import itertools
 import re
+import warnings
+import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from ...errors import CCLError, note, note_unused, quoted
-from ...files.tables import DELIMITERS, cells_in, first_lines, note_lines_above, read_rows, without_hint
+from ...files.lines import open_bytes
+from ...files.tables import (
+    DELIMITERS,
+    QUOTES_ADVICE,
+    Row,
+    blank_error_value,
+    cells_in,
+    first_lines,
+    read_rows,
+    strip_quoted_cells,
+    table_lines,
+)
+from ...limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER, MAX_WHOLE_FILE_BYTES
 from ..options import Layout
-from .sides import Sides, Unit, language_named
+from .sides import Sides, Unit, language_named, may_be_header
 
 _COLUMNS_ADVICE = "name the source's and the target's with --columns, as in --columns 1,2"
-_QUOTES_ADVICE = "; if its quotation marks are part of the text, pass --literal-quotes"
-_SPREADSHEETS_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
 class _Shape(NamedTuple):
-    delimiter: str
-    columns: dict[str, int]  # by language
-    width: int
-    header: list[str] | None = None
-    header_line: int = 0
+    """Where a table's pairs are."""
+
+    header_line: int  # 0 if there is no header
+    header: list[str]  # a name for each column
+    columns: dict[str, int] | None = None  # by language, where the header does not say
 
 
 def table_units(path: Path, sides: Sides) -> Iterator[Unit]:
-    top = without_hint(first_lines(path))
-    if not "".join(top).strip():
+    """Yield the texts of each row of a TSV or CSV file."""
+    layout = sides.layout
+    lines = first_lines(path, layout.encoding)
+    if not "".join(lines).strip():
         raise CCLError(f"{path} holds no text.")
-    shape = _with_header(path, top, sides) or _without_header(path, top, sides)
-    if shape.header:
-        _check_no_pair_is_above(path, top, shape)
-        note_lines_above(path, top, shape.header_line)
-        used = shape.columns.values()
-        note_unused(path, "column", (name for index, name in enumerate(shape.header) if name and index not in used))
-    literal = sides.layout.literal_quotes or (shape.delimiter == "\t" and _has_literal_quotes(path, shape))
-    start = shape.header_line + 1
-    rows = read_rows(path, shape.delimiter, start, compose=False, literal_quotes=literal, advice=_QUOTES_ADVICE)
-    for line, cells in rows:
-        if _swallows_rows(cells, shape):
-            raise CCLError(f"{path}, line {line}, has a quoted cell that runs on into the next row{_QUOTES_ADVICE}.")
-        if "".join(cells[shape.width :]).strip():
-            raise CCLError(
-                f"{path}, line {line}, has {len(cells)} cells and the table has {shape.width} columns; "
-                f"put a sentence that holds {shape.delimiter!r} in quotation marks."
-            )
-        cells += [""] * (shape.width - len(cells))  # editors trim the tab before an empty last cell
-        if not shape.header or [normalize("NFC", cell.strip()) for cell in cells[: shape.width]] != shape.header:
-            yield line, {lang: cells[index] for lang, index in shape.columns.items()}
+    headers = []
+    for delimiter in DELIMITERS:
+        # In a table of tabs, a sentence may list "English, German, French".
+        top = [[line] if delimiter != "\t" and "\t" in line.strip() else _cells(line, delimiter) for line in lines]
+        if found := _find_header(path, top, sides):
+            headers.append((found, delimiter, top))
+            if found.header_line == 1:
+                break
+    if headers:
+        shape, delimiter, top = min(headers, key=lambda each: each[0].header_line)
+        _check_above_header(path, top, shape, title_may_split=delimiter != "\t")
+    else:
+        delimiter, width = _guess_delimiter(path, lines)
+        shape = _shape_without_header(path, [_cells(line, delimiter) for line in lines], width, sides)
+    return _units(_text_rows(path, delimiter, shape, layout), shape, path, sides)
 
 
-def _check_no_pair_is_above(path: Path, top: list[str], shape: _Shape) -> None:
-    """A glossary without a header may have the row "English, Deutsch". A title of one line may have a comma."""
-    above = [cells_in(line, shape.delimiter) for line in top[: shape.header_line - 1] if line.strip()]
-    pairs = [cells for cells in above if len(cells) == shape.width and all(cells)]
-    if len(pairs) == len(above) > (shape.delimiter != "\t"):
+def workbook_units(path: Path, sides: Sides) -> Iterator[Unit]:
+    """Yield the texts of each row of every visible xlsx sheet with a fitting header, or else of the first sheet."""
+    sheets = _read_sheets(path)
+    tops = {title: rows[: MAX_LINES_ABOVE_HEADER + 1] for title, rows in sheets.items() if any(rows)}
+    shapes = {title: shape for title, top in tops.items() if (shape := _find_header(path, top, sides))}
+    for title, shape in shapes.items():
+        _check_above_header(path, tops[title], shape, title_may_split=False)
+    if tops and not shapes:
+        title, top = next(iter(tops.items()))
+        shapes[title] = _shape_without_header(path, top, max(map(len, top)), sides)
+    note_unused(path, "sheet", (title for title in tops if title not in shapes))
+    for title, shape in shapes.items():
+        rows = [(line, cells) for line, cells in enumerate(sheets[title], 1) if cells and line > shape.header_line]
+        if any(len(cells) > len(shape.header) for _, cells in rows):
+            note(f"{path}: the cells to the right of column {len(shape.header)} are not used.")
+        yield from _units(rows, shape, path, sides)
+
+
+def _units(rows: Iterable[Row], shape: _Shape, path: Path, sides: Sides) -> Iterator[Unit]:
+    """Yield each row's texts by language, without repeated headers, and with error values as empty cells."""
+    header, names = shape.header, tuple(shape.header)
+    if shape.columns:
+        chosen = {index: lang for lang, index in shape.columns.items()}
+        note_unused(path, "column", (name for index, name in enumerate(header) if name and index not in chosen))
+        names, sides = tuple(chosen.get(index, "") for index in range(len(header))), Sides(sides.directions, Layout())
+
+    def records() -> Iterator[tuple[int, tuple[str, ...], list[str]]]:
+        for line, cells in rows:
+            cells += [""] * (len(header) - len(cells))  # editors trim the tab before an empty last cell
+            if any(normalize("NFC", cell.strip()) != name for cell, name in zip(cells, header, strict=False)):
+                yield (
+                    line,
+                    names,
+                    [blank_error_value(cell) if "#" in cell or "Err:" in cell else cell for cell in cells],
+                )
+
+    return sides.units(records(), path, "column")
+
+
+def _find_header(path: Path, top: list[list[str]], sides: Sides) -> _Shape | None:
+    """Return the first of the top rows that names both sides, or None."""
+    for number, cells in enumerate([] if _numbered_columns(sides.layout) else top, 1):
+        try:
+            if len(cells) > 1 and sides.is_header(cells, path):
+                return _Shape(number, cells)
+        except CCLError:
+            if not any(top[: number - 1]):  # further down, a glossary may have the row "German, Deutsch"
+                raise
+    return None
+
+
+def _check_above_header(path: Path, top: list[list[str]], shape: _Shape, title_may_split: bool) -> None:
+    """Refuse a header that has pairs above it, as a glossary's row "English, Deutsch" has, and note any other lines."""
+    above = [cells for cells in top[: shape.header_line - 1] if cells]
+    if len(above) > title_may_split and all(len(cells) == len(shape.header) and all(cells) for cells in above):
         raise CCLError(
             f"{path}, line {shape.header_line}, looks like a header, but has pairs above it; "
             f"move it to the top if it is one, or else {_COLUMNS_ADVICE}."
         )
+    if above:
+        note(f"{path}: the header is line {shape.header_line}, and what is above it is not used.")
 
 
-def _with_header(path: Path, top: list[str], sides: Sides) -> _Shape | None:
-    if _numbered_columns(sides.layout):
-        return None
-    for number, line in enumerate(top, 1):
-        for delimiter in filter(line.__contains__, DELIMITERS):
-            header = cells_in(line, delimiter)
-            try:
-                columns = sides.among(header, path)
-            except CCLError:
-                if any(top[: number - 1]):  # a glossary may have the row "German, Deutsch"
-                    continue
-                raise
-            # In a table of tabs, a sentence may list "English, German, French".
-            if sides.suffice(columns) and (delimiter == "\t" or "\t" not in line.strip()):
-                return _Shape(delimiter, columns, len(header), header, number)
-    return None
-
-
-def _without_header(path: Path, top: list[str], sides: Sides) -> _Shape:
-    """Or with one that names only a side, or that --columns passes over."""
-    delimiter, width = _delimiter(path, top)
-    rows = {number: cells for number, line in enumerate(top, 1) if len(cells := _cells(line, delimiter)) > 1}
+def _shape_without_header(path: Path, top: list[list[str]], width: int, sides: Sides) -> _Shape:
+    """Return the shape of a table that has no header, or one that names only a side, or that --columns overrides."""
+    rows = {number: cells for number, cells in enumerate(top, 1) if len(cells) > 1}
+    if not rows:
+        raise CCLError(f"{path} has one column; give each row a source and a target.")
     number, first = next(iter(rows.items()))
     shown = f"{path} starts with {', '.join(map(quoted, first[:6]))}"
     numbered = _numbered_columns(sides.layout)
@@ -98,9 +146,9 @@ def _without_header(path: Path, top: list[str], sides: Sides) -> _Shape:
         raise CCLError(f"{shown}, and has {len(filled)} columns and no header that names {sides}; {_COLUMNS_ADVICE}.")
     columns = dict(zip(sides.directions[0], numbered or filled, strict=True))
 
-    first += [""] * (width - len(first))
-    named = Sides(sides.directions, Layout()).among(first, path)
-    are_languages = all(language_named(first[index]) for index in columns.values())
+    first = (first + [""] * width)[:width]
+    named = Sides(sides.directions, Layout()).positions(first, path)
+    are_languages = all(language_named(first[index], may_be_header(first)) for index in columns.values())
     if not numbered and (are_languages or not named.items() <= columns.items()):
         raise CCLError(f"{shown}, which is no header for {sides}; correct -s and -t, or {_COLUMNS_ADVICE}.")
     (source, left), (target, right) = columns.items()
@@ -109,65 +157,135 @@ def _without_header(path: Path, top: list[str], sides: Sides) -> _Shape:
             f"{path}: line {number} is taken for a header, so the column {quoted(first[left])} is read as {source}, "
             f"and {quoted(first[right])} as {target}."
         )
-        return _Shape(delimiter, columns, width, first, number)
+        return _Shape(number, first, columns)
     if not numbered:
         note(f"{path} has no header, so it is read as {source} and then {target}, from {quoted(first[left])} on.")
-    return _Shape(delimiter, columns, width)
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    """Between tabs, a sentence may open a quotation that it does not close."""
-    cells = cells_in(line, delimiter)
-    return line.rstrip().split("\t") if delimiter == "\t" and any("\t" in cell for cell in cells) else cells
+    return _Shape(0, [""] * width, columns)
 
 
 def _numbered_columns(layout: Layout) -> list[int]:
+    """Return the indices that --columns gives, or none if it gives names."""
     given = layout.columns or ()
     return [int(name) - 1 for name in given] if all(re.fullmatch("[1-9][0-9]{0,3}", name) for name in given) else []
 
 
-def _delimiter(path: Path, top: list[str]) -> tuple[str, int]:
-    """The one that gives most lines the same width, and that width. Of equals, the rarest in sentences."""
-    best, most = None, 0
-    for delimiter in "\t|;," if ".csv" in path.name.lower() else "\t":
-        widths = Counter(width for line in top if (width := len(_cells(line, delimiter))) > 1)
-        for width, count in widths.most_common(1):
-            if count > most:
-                best, most = (delimiter, width), count
-    if best is None:
+def _cells(line: str, delimiter: str) -> list[str]:
+    """Return one line's cells. Between tabs, a sentence may open a quotation that it does not close."""
+    cells = cells_in(line, delimiter)
+    return line.rstrip().split("\t") if delimiter == "\t" and any("\t" in cell for cell in cells) else cells
+
+
+def _guess_delimiter(path: Path, lines: list[str]) -> tuple[str, int]:
+    """Return the delimiter that gives most lines the same width, and that width. A tie goes to the rarer in prose."""
+    delimiters = "\t|;," if ".csv" in path.name.lower() else "\t"
+    shapes = Counter((each, width) for each in delimiters for line in lines if (width := len(_cells(line, each))) > 1)
+    if not shapes:
         raise CCLError(
             f"{path} has one column; give each line a source, a tab and a target, "
             "or call two parallel files PREFIX.SOURCE and PREFIX.TARGET and give the PREFIX."
         )
-    return best
+    return shapes.most_common(1)[0][0]
 
 
-def _has_literal_quotes(path: Path, shape: _Shape) -> bool:
-    """A spreadsheet wraps each cell that holds a quotation mark. A script that joins cells with tabs wraps none."""
-    start = shape.header_line + 1
-    has_marks = has_bare = has_doubled = False
-    for _, cells in read_rows(path, "\t", start, literal_quotes=True):
-        for cell in (cell.strip() for cell in cells if '"' in cell):
-            has_marks = True
-            has_bare |= '"' not in (cell[0], cell[-1]) or (cell[0] != '"' and cell.count('"') == 2)
-            has_doubled |= bool(_SPREADSHEETS_QUOTES.fullmatch(cell))
-    if not has_marks or (has_bare and not has_doubled):
-        return True
-    try:
-        is_literal = any(_swallows_rows(cells, shape) for _, cells in read_rows(path, "\t", start))
-    except CCLError:
-        is_literal = True
-    if is_literal and has_doubled:
-        note(f"{path} is not quoted throughout as a spreadsheet would, so all its quotation marks are read as text.")
-    return is_literal
+def _text_rows(path: Path, delimiter: str, shape: _Shape, layout: Layout) -> Iterator[Row]:
+    """Yield the rows below the header of a TSV or CSV file, and refuse one that does not fit the table."""
+    start, width, literal = shape.header_line + 1, len(shape.header), layout.literal_quotes
+    rows = read_rows(
+        path, delimiter, start, compose=False, literal_quotes=literal, advice=QUOTES_ADVICE, encoding=layout.encoding
+    )
+    for line, cells in _tab_rows(path, shape, layout) if delimiter == "\t" and not literal else rows:
+        if delimiter != "\t" and _has_stray_quote(cells, delimiter, width):
+            raise CCLError(f"{path}, line {line}, has a quoted cell that runs on into the next one{QUOTES_ADVICE}.")
+        if len(cells) > width and "".join(cells[width:]).strip():
+            raise CCLError(
+                f"{path}, line {line}, has {len(cells)} cells and the table has {width} columns; "
+                f"put a sentence that holds {delimiter!r} in quotation marks."
+            )
+        yield line, cells
 
 
-def _swallows_rows(cells: list[str], shape: _Shape) -> bool:
-    """A stray quotation mark makes one cell of everything up to the next one."""
-    if shape.delimiter == "\t":
-        return any("\t" in cell and "\n" in cell for cell in cells)
+def _has_stray_quote(cells: list[str], delimiter: str, width: int) -> bool:
+    """Return whether a cell seems to have swallowed others, as all do up to the next mark after a stray one."""
+    if len(cells) < width:
+        return any(delimiter in cell or "\n" in cell for cell in cells)
     # A sentence of two lines may well have commas in both, so that alone is no sign.
-    for lines in (cell.split("\n") for cell in cells if "\n" in cell):
-        if len(cells) < shape.width or (lines[2:] and all(shape.delimiter in line for line in lines[1:-1])):
-            return True
-    return False
+    inner_lines = (cell.split("\n")[1:-1] for cell in cells if "\n" in cell)
+    return any(lines and all(delimiter in line for line in lines) for lines in inner_lines)
+
+
+def _tab_rows(path: Path, shape: _Shape, layout: Layout) -> Iterator[Row]:
+    """Yield a TSV file's rows. A spreadsheet wraps each cell that holds a quotation mark, and a script wraps none."""
+    marks_are_text = False
+    for _, text, cells in _quoted_tab_rows(path, shape, layout):
+        marked = [cell.replace('"', '""') for cell in cells or () if '"' in cell]
+        if any(f'"{cell}"' in text for cell in marked):
+            marks_are_text = False
+            break
+        marks_are_text = marks_are_text or bool(marked) or (cells is None and '"' in text)
+    for line, text, cells in _quoted_tab_rows(path, shape, layout):
+        cells = text.split("\t") if cells is None or (marks_are_text and "\n" not in text) else cells
+        if "".join(cells).strip():
+            yield line, cells
+
+
+def _quoted_tab_rows(path: Path, shape: _Shape, layout: Layout) -> Iterator[tuple[int, str, list[str] | None]]:
+    """Yield each row's line and text, with its unquoted cells if a spreadsheet can have quoted it so."""
+    lines: Iterator[tuple[int, str]] = enumerate(table_lines(path, False, layout.encoding), 1)
+    lines = itertools.islice(lines, shape.header_line, None)
+    while numbered := next(lines, None):
+        (number, text), cells = numbered, None
+        if '"' in text:
+            lines, ahead = itertools.tee(lines)
+            cells, more = _unquote_row(text, ahead, len(shape.header))
+            text = "\n".join([text, *(line for _, line in itertools.islice(lines, more))])
+            del ahead  # or tee would keep every later line for it
+        yield number, text, cells
+
+
+def _unquote_row(line: str, later: Iterator[tuple[int, str]], width: int) -> tuple[list[str] | None, int]:
+    """Return a TSV row's cells and how many later lines it takes, or None and 0 if its quotation marks are text."""
+    lines = itertools.chain([strip_quoted_cells(line, "\t")], (text for _, text in later))
+    reader = csv.reader((f"{each}\n" for each in lines), delimiter="\t", strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        return None, 0
+    swallows = any("\t" in cell and ("\n" in cell or len(cells) < width) for cell in cells)
+    return (None, 0) if swallows or (reader.line_num > 1 and any(cells[width:])) else (cells, reader.line_num - 1)
+
+
+def _read_sheets(path: Path) -> dict[str, list[list[str]]]:
+    """Return each visible sheet's rows as text, without the empty cells at their ends."""
+    import openpyxl
+    from openpyxl.utils.escape import unescape
+
+    with open_bytes(path) as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of styles and extensions
+        contents, sheets = io.BytesIO(file.read()), dict[str, list[list[str]]]()
+        try:
+            if sum(member.file_size for member in zipfile.ZipFile(contents).infolist()) > MAX_WHOLE_FILE_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_WHOLE_FILE_BYTES:,} bytes, the limit")
+            for sheet in openpyxl.load_workbook(contents, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # some programs write wrong ones
+                for row in sheet.rows if sheet.sheet_state == "visible" else ():
+                    cells = [unescape(_cell_text(cell)).replace("\0", "") for cell in row[:MAX_COLUMNS]]
+                    filled = max((index for index, cell in enumerate(cells, 1) if cell.strip()), default=0)
+                    sheets.setdefault(sheet.title, []).append([cell.strip() for cell in cells[:filled]])
+        except Exception as error:  # openpyxl has no error type of its own for a damaged file
+            raise CCLError(f"{path} cannot be read as a workbook ({error}); save it again, with no password.") from None
+    return sheets
+
+
+def _cell_text(cell: Any) -> str:
+    """Return an xlsx cell as text: a number with its format's decimals and leading zeros, and a date as ISO 8601."""
+    value = cell.value
+    if value is None or cell.data_type == "e":
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        if form := re.fullmatch(r"(#,##)?(0+)(\.0+)?(%?)", cell.number_format):
+            comma, places = "," * bool(form[1]), len(form[3] or ".") - 1
+            return f"{value * (100 if form[4] else 1):0{len(form[2] + (form[3] or ''))}{comma}.{places}f}{form[4]}"
+        return f"{value:.15g}"
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime.datetime) else str(value)

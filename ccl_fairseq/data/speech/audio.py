@@ -19,13 +19,13 @@ _UNKNOWN_SIZE = 0x7FFF0000  # and above: what a program writes in the header whe
 
 
 def clip_seconds(clip: Clip) -> float:
-    """From the file's header alone."""
+    """Return a clip's length, reading only its file's header. Raise CCLError if the file cannot hold the clip."""
     try:
         length, rate = _seconds_and_rate(clip.audio, clip.audio.stat().st_mtime_ns)
     except OSError as error:
         raise CCLError(f"{clip.place} names {clip.audio}: {error.strerror}.") from None
     except (soundfile.LibsndfileError, EOFError, TypeError) as error:  # the last for a .raw file
-        raise _broken(clip, error) from None
+        raise _broken_file_error(clip, error) from None
     if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
         raise CCLError(
             f"{clip.place} names {clip.audio}, which has a rate of {rate:,} Hz; "
@@ -49,7 +49,7 @@ def _seconds_and_rate(path: Path, _modified: int) -> tuple[float, int]:
 
 
 def read_clip(clip: Clip) -> tuple[NDArray[np.float32], int]:
-    """The mean of the channels, and the sample rate. Only the clip's own part of the file is decoded."""
+    """Return a clip's samples, averaged over the channels, and their rate. The rest of the file is not decoded."""
     try:
         with soundfile.SoundFile(clip.audio) as file:
             rate = file.samplerate
@@ -62,14 +62,14 @@ def read_clip(clip: Clip) -> tuple[NDArray[np.float32], int]:
             file.seek(start - lead)
             samples = file.read(lead + wanted, "float32", always_2d=True)[lead:]
     except soundfile.LibsndfileError as error:
-        raise _broken(clip, error) from None
+        raise _broken_file_error(clip, error) from None
     if len(samples) < wanted - _SLACK_SECONDS * rate:
-        raise _broken(clip, "it is shorter than its header says")
+        raise _broken_file_error(clip, "it is shorter than its header says")
     if not np.isfinite(samples).all():
-        raise _broken(clip, "it holds samples that are not numbers")
+        raise _broken_file_error(clip, "it holds samples that are not numbers")
     return samples.mean(1), rate
 
 
-def _broken(clip: Clip, cause: object) -> CCLError:
+def _broken_file_error(clip: Clip, cause: object) -> CCLError:
     reason = str(getattr(cause, "error_string", cause)).rstrip(".")
     return CCLError(f"{clip.place} names {clip.audio}, which is broken or is not wav, flac, mp3 or Ogg: {reason}.")

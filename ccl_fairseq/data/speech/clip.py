@@ -1,7 +1,4 @@
-"""One example of a speech corpus, whatever layout it came from.
-
-MERGED: Where a clip lies in its recording, from columns such as `offset`, `Duration (s)` or `end_ms`.
-"""
+"""A clip of speech, and how its place in a recording is read from columns such as `offset` or `end_ms`."""
 
 import math
 import os
@@ -35,82 +32,12 @@ _TIME_WORDS |= {"anfang", "beginn", "ende", "dauer", "debut", "duree", "inicio",
 _VAGUE_WORDS = {"from", "to", "until", "von", "bis", "fin", "time", "timestamp", "length", "len", "seconds", "secs"}
 _VAGUE_WORDS |= {"t0", "t1", "t2", "tmin", "tmax", "xmin", "xmax", "in", "out", "position", "span", "range"}
 _ROUNDING_SECONDS = 0.02
-
-
-class TimeColumn(NamedTuple):
-    name: str
-    role: str  # start, end or duration
-    unit: float  # in seconds
-
-
-def time_columns(names: Iterable[str]) -> list[TimeColumn]:
-    """Those that say how they are to be read. `offset` and `duration` come first, and count where others agree."""
-    matches = ((name, _COLUMN.fullmatch(bare(name))) for name in names)
-    columns = [TimeColumn(name, _ROLES[found[1]], _UNITS[found[2] or "s"]) for name, found in matches if found]
-    return sorted(columns, key=lambda column: column.name.lower() not in ("offset", "duration"))
-
-
-def check_no_time_is_missed(owner: str, unused: Iterable[str], columns: list[TimeColumn], repeats: bool) -> None:
-    """`repeats` is whether a recording has several rows, which suggests that they are segments of it."""
-    roles = {column.role for column in columns}
-    if "start" in roles and len(roles) > 1:
-        return
-    for name in unused:
-        if _names_a_time(name) or (_VAGUE_WORDS & {*words_of(name)} and (repeats or roles & {"start", "end"})):
-            raise CCLError(
-                f"{owner} has a column {quoted(name)} that looks like a time and cannot be read as one; give segments "
-                "in seconds, as offset and duration or as start and end, or rename it if it is something else."
-            )
-    if roles == {"end"} or (roles == {"start"} and repeats and columns[0].name.lower() != "offset"):
-        raise CCLError(
-            f"{owner} has a column {quoted(columns[0].name)}, which gives only one side of a segment; "
-            "give segments as offset and duration or as start and end."
-        )
-    if repeats:
-        reach = "runs to the end" if "start" in roles else "starts at the beginning" if roles else "is the whole"
-        note(f"{owner} names a recording in several rows, and each {reach} of it; offset and duration give segments.")
-
-
-def _names_a_time(name: str) -> bool:
-    words = words_of(re.sub("(?i)time|frame|sample|[0-9]", " ", name))
-    return any(word in _TIME_WORDS or misspelling_of(word, ("offset", "duration")) for word in words)
-
-
-def number_in(cell: str) -> str:
-    """Without its unit."""
-    return _CELL_UNIT.sub("", cell.strip())
-
-
-def read_span(
-    cells: Mapping[str, str], columns: list[TimeColumn], numerals: Numerals, place: str
-) -> tuple[float, float | None]:
-    """The offset and the duration in seconds. No duration means up to the recording's end."""
-    given = [(each, _seconds(cells[each.name], each, numerals, place)) for each in columns if cells[each.name].strip()]
-    offset = next((seconds for column, seconds in given if column.role == "start"), 0.0)
-    starts = [(column.name, seconds) for column, seconds in given if column.role == "start"]
-    lengths = [(each.name, seconds - offset * (each.role == "end")) for each, seconds in given if each.role != "start"]
-    for readings in (starts, lengths):
-        for name, seconds in readings[1:]:
-            if abs(seconds - readings[0][1]) > _ROUNDING_SECONDS:
-                raise CCLError(f"{place} gives different segments by {readings[0][0]} and by {name}; keep one of them.")
-    if lengths and lengths[0][1] < 0:
-        raise CCLError(f"{place} ends before it starts.")
-    return offset, lengths[0][1] if lengths else None
-
-
-def _seconds(cell: str, column: TimeColumn, numerals: Numerals, place: str) -> float:
-    if clock := _CLOCK.fullmatch(cell.strip()):
-        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
-    number, own_unit = numerals.read(number_in(cell), place), _CELL_UNIT.search(cell.strip())
-    if number is None or not 0 <= number < math.inf:
-        raise CCLError(f"{place} has the {column.name} {quoted(cell)}; give seconds, such as 12.5 or 0:01:12.5.")
-    return number * (_UNITS[own_unit[1]] if own_unit else column.unit)
-
-
-_LONGEST_PATH = 4_096  # no longer one exists
+_LONGEST_PATH = 4_096  # no file system allows a longer one
 
 
 class Clip(NamedTuple):
+    """A stretch of a recording, with its translation."""
+
     place: str  # where the user finds it, for messages
     name: str
     audio: Path
@@ -125,15 +52,84 @@ class Clip(NamedTuple):
 Split = Callable[[], Iterator[Clip]]
 
 
-def make_clip(
-    place: str, name: str, folder: Path, fields: dict[str, str], span: tuple[float, float | None] | None = None
-) -> Clip:
-    """`fields` has fairseq's column names. `span` is the offset and the duration, if those are not among them."""
+class TimeColumn(NamedTuple):
+    name: str
+    role: str  # start, end or duration
+    unit: float  # in seconds
+
+
+def time_columns(names: Iterable[str]) -> list[TimeColumn]:
+    """Return the columns that give a start, an end or a duration, with `offset` and `duration` first."""
+    matches = ((name, _COLUMN.fullmatch(bare(name))) for name in names)
+    columns = [TimeColumn(name, _ROLES[found[1]], _UNITS[found[2] or "s"]) for name, found in matches if found]
+    return sorted(columns, key=lambda column: column.name.lower() not in ("offset", "duration"))
+
+
+def check_no_time_is_missed(owner: str, unused: Iterable[str], columns: list[TimeColumn], repeats: bool) -> None:
+    """Refuse a table whose segments may be in unread columns. `repeats` is whether a recording has several rows."""
+    roles = {column.role for column in columns}
+    if "start" in roles and len(roles) > 1:
+        return
+    for name in unused:
+        if _looks_like_a_time_column(name) or (
+            _VAGUE_WORDS & {*words_of(name)} and (repeats or roles & {"start", "end"})
+        ):
+            raise CCLError(
+                f"{owner} has a column {quoted(name)} that looks like a time and cannot be read as one; give segments "
+                "in seconds, as offset and duration or as start and end, or rename it if it is something else."
+            )
+    if roles == {"end"} or (roles == {"start"} and repeats and columns[0].name.lower() != "offset"):
+        raise CCLError(
+            f"{owner} has a column {quoted(columns[0].name)}, which gives only one side of a segment; "
+            "give segments as offset and duration or as start and end."
+        )
+    if repeats:
+        reach = "runs to the end" if "start" in roles else "starts at the beginning" if roles else "is the whole"
+        note(f"{owner} names a recording in several rows, and each {reach} of it; offset and duration give segments.")
+
+
+def _looks_like_a_time_column(name: str) -> bool:
+    words = words_of(re.sub("(?i)time|frame|sample|[0-9]", " ", name))
+    return any(word in _TIME_WORDS or misspelling_of(word, ("offset", "duration")) for word in words)
+
+
+def number_in(cell: str) -> str:
+    """Return a time cell without its unit."""
+    return _CELL_UNIT.sub("", cell.strip())
+
+
+def read_span(
+    cells: Mapping[str, str], columns: list[TimeColumn], numerals: Numerals, place: str
+) -> tuple[float, float | None]:
+    """Return a row's offset and duration in seconds. A duration of None runs to the recording's end."""
+    given = [
+        (each, _parse_seconds(cells[each.name], each, numerals, place)) for each in columns if cells[each.name].strip()
+    ]
+    offset = next((seconds for column, seconds in given if column.role == "start"), 0.0)
+    starts = [(column.name, seconds) for column, seconds in given if column.role == "start"]
+    lengths = [(each.name, seconds - offset * (each.role == "end")) for each, seconds in given if each.role != "start"]
+    for readings in (starts, lengths):
+        for name, seconds in readings[1:]:
+            if abs(seconds - readings[0][1]) > _ROUNDING_SECONDS:
+                raise CCLError(f"{place} gives different segments by {readings[0][0]} and by {name}; keep one of them.")
+    if lengths and lengths[0][1] < 0:
+        raise CCLError(f"{place} ends before it starts.")
+    return offset, lengths[0][1] if lengths else None
+
+
+def _parse_seconds(cell: str, column: TimeColumn, numerals: Numerals, place: str) -> float:
+    if clock := _CLOCK.fullmatch(cell.strip()):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+    number, own_unit = numerals.read(number_in(cell), place), _CELL_UNIT.search(cell.strip())
+    if number is None or not 0 <= number < math.inf:
+        raise CCLError(f"{place} has the {column.name} {quoted(cell)}; give seconds, such as 12.5 or 0:01:12.5.")
+    return number * (_UNITS[own_unit[1]] if own_unit else column.unit)
+
+
+def make_clip(place: str, name: str, folder: Path, fields: dict[str, str], span: tuple[float, float | None]) -> Clip:
+    """Return the clip for a row whose `fields` have fairseq's column names. `span` is its offset and duration."""
     if not fields["audio"].strip():
         raise CCLError(f"{place} names no audio file.")
-    if span is None:
-        columns = time_columns(fields)
-        span = read_span(fields, columns, Numerals(number_in(fields[column.name]) for column in columns), place)
     texts = [
         " ".join(text.split()) for text in (name, *(fields.get(key, "") for key in ("tgt_text", "src_text", "speaker")))
     ]
@@ -141,8 +137,9 @@ def make_clip(
 
 
 def _find_audio(folder: Path, name: str) -> Path:
+    """Return the path of a recording, whose name may have been written on Windows or macOS."""
     exists = os.path.exists  # Path's raises an error if a name is too long
-    if "\\" in name and not exists(folder / name):  # written on Windows
+    if "\\" in name and not exists(folder / name):
         name = name.replace("\\", "/")
     audio = folder
     for part in Path(name[:_LONGEST_PATH]).parts:  # macOS decomposes the accents in file names

@@ -1,4 +1,4 @@
-"""A user's own table of audio files and translations."""
+"""Reading a user's own table of audio files and translations."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,10 +8,9 @@ from pathlib import Path
 from ...errors import CCLError, note_unused, quoted
 from ...files.names import misspelling_of
 from ...files.numerals import Numerals
-from ...files.tables import Table, find_table, first_lines
+from ...files.tables import QUOTES_ADVICE, Table, blank_error_value, find_table, first_lines
 from .clip import Clip, check_no_time_is_missed, make_clip, number_in, read_span, time_columns
 
-_QUOTES_ADVICE = "if its quotation marks are part of the text, pass --literal-quotes"
 _ROWS_SAMPLED = 10_000  # to tell whether recordings have several rows
 _OPTIONAL = {
     "src_text": ("src_text", "source_text", "transcript", "transcription"),
@@ -22,19 +21,23 @@ _OPTIONAL = {
 
 @dataclass(frozen=True)
 class TableLayout:
+    """How to read a table of clips."""
+
     audio_column: str = "audio"
     text_column: str = "tgt_text"
     transcript_column: str | None = None  # src_text, if there is one
     audio_root: Path | None = None  # the table's folder
     literal_quotes: bool = False
+    encoding: str | None = None  # None in a command without --encoding
 
 
 def table_clips(path: Path, layout: TableLayout) -> Iterator[Clip]:
+    """Yield a clip for each row of a table."""
     table, columns = _find_columns(path, layout)
     times = time_columns(name for name in table.header if name not in columns.values())
 
     def rows() -> Iterator[tuple[int, dict[str, str]]]:
-        for line, cells in table.rows(literal_quotes=layout.literal_quotes, quotes_advice=_QUOTES_ADVICE):
+        for line, cells in table.rows(literal_quotes=layout.literal_quotes, advice=QUOTES_ADVICE):
             yield line, dict(zip(table.header, cells, strict=True))
 
     unused = [name for name in table.header if name not in ("", *columns.values(), *(each.name for each in times))]
@@ -46,29 +49,31 @@ def table_clips(path: Path, layout: TableLayout) -> Iterator[Clip]:
     note_unused(path, "column", unused)
     numerals = Numerals(number_in(cells[each.name]) for _, cells in (rows() if times else ()) for each in times)
     for line, cells in rows():
-        place, fields = f"{path}, line {line},", {key: cells[name] for key, name in columns.items()}
+        place, fields = f"{path}, line {line},", {key: blank_error_value(cells[name]) for key, name in columns.items()}
         # Counted from the header, so that what is above it changes no name.
         name = fields.get("id", "").strip() or f"{Path(fields['audio'].strip()).stem}_{line - table.header_line + 1}"
         yield make_clip(place, name, layout.audio_root or path.parent, fields, read_span(cells, times, numerals, place))
 
 
 def clips_to_translate(path: Path, layout: TableLayout) -> Iterator[Clip]:
-    """Its table needs no column of translations."""
-    lacks_texts = layout.text_column == TableLayout.text_column and not find_table(path, [layout.text_column])
-    if lacks_texts and find_table(path, [layout.audio_column]):
+    """Yield the clips of a table that may lack a column of translations."""
+    lacks_texts = layout.text_column == TableLayout.text_column and not find_table(
+        path, [layout.text_column], layout.encoding
+    )
+    if lacks_texts and find_table(path, [layout.audio_column], layout.encoding):
         untranslated = table_clips(path, replace(layout, text_column=layout.audio_column))
         return (clip._replace(translation="") for clip in untranslated)
     return table_clips(path, layout)
 
 
 def _find_columns(path: Path, layout: TableLayout) -> tuple[Table, dict[str, str]]:
-    """The table, and its own name for each of our columns that it has, other than the times."""
+    """Return the table, and its own name for each of fairseq's columns that it has, other than the times."""
     needed = {"audio": layout.audio_column, "tgt_text": layout.text_column}
     if layout.transcript_column:
         needed["src_text"] = layout.transcript_column
-    table = find_table(path, [name.strip() for name in needed.values()])
+    table = find_table(path, [name.strip() for name in needed.values()], layout.encoding)
     if table is None:
-        first = next(filter(str.strip, first_lines(path)), "")
+        first = next(filter(str.strip, first_lines(path, layout.encoding)), "")
         raise CCLError(
             f"The first line of {path} must name the columns {' and '.join(needed.values())}, and is "
             f"{first[:100]!r}; add a header, or name yours with --audio-column and --text-column."

@@ -1,4 +1,4 @@
-"""From clips to arrays, on every core, in order and in bounded memory."""
+"""Turning clips into arrays, on every core, in order and in bounded memory."""
 
 import io
 import itertools
@@ -31,6 +31,8 @@ class Extracted(NamedTuple):
 
 
 class Extractor:
+    """A pool of workers that turn clips into filterbanks or waveforms."""
+
     def __init__(self, waveforms: bool, workers: int | None) -> None:
         self._settings = (waveforms, has_torchaudio())
         self._workers = workers or len(os.sched_getaffinity(0))
@@ -61,7 +63,7 @@ def _start_worker() -> None:
 
 
 def _end_with_parent() -> None:
-    """A killed parent would leave its workers waiting for ever."""
+    """Exit when the parent process does. A killed parent would leave its workers waiting for ever."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
@@ -76,6 +78,7 @@ def _extract_job(clips: list[Clip], waveforms: bool, by_torchaudio: bool) -> lis
 
 
 def _extract(clip: Clip, waveforms: bool, by_torchaudio: bool) -> Extracted:
+    """Return a clip's waveform or filterbanks as a .npy file."""
     samples = resample(*read_clip(clip), SAMPLE_RATE, by_torchaudio) * INT16_SCALE
     # Evaluation rows are never dropped, and a model needs a few frames.
     lacking = max(0, samples_for(MIN_FRAMES) - len(samples))

@@ -17,10 +17,12 @@ Signal = NDArray[np.float32]
 
 
 def frames_in(samples: int) -> int:
+    """Return how many filterbank frames this many samples give."""
     return max(0, 1 + (samples - _WINDOW) // _HOP)
 
 
 def samples_for(frames: int) -> int:
+    """Return the fewest samples that give this many frames."""
     return _WINDOW + (frames - 1) * _HOP
 
 
@@ -34,7 +36,7 @@ def has_torchaudio() -> bool:
 
 
 def resample(signal: Signal, rate: int, new_rate: int, by_torchaudio: bool) -> Signal:
-    """Along the last axis."""
+    """Resample a signal along its last axis."""
     if rate == new_rate or not signal.size:
         return signal
     up, down = (each // math.gcd(rate, new_rate) for each in (new_rate, rate))
@@ -53,7 +55,7 @@ def resample(signal: Signal, rate: int, new_rate: int, by_torchaudio: bool) -> S
 
 
 def filterbanks(signal: Signal, rate: int, by_torchaudio: bool, bins: int = MEL_BINS) -> Signal:
-    """[frames, bins], of a mono signal on the scale of 16-bit integers, as Kaldi takes it."""
+    """Return the log-mel filterbanks, [frames, bins], of a mono signal on the scale of 16-bit integers."""
     if by_torchaudio:
         import torch
         from torchaudio.compliance import kaldi

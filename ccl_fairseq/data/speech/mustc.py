@@ -1,4 +1,4 @@
-"""MuST-C's layout: for each split, a YAML list of segments of talks, and text files with a line for each."""
+"""Reading MuST-C's layout: for each split, a YAML list of segments of talks, and text files with a line for each."""
 
 import functools
 import itertools
@@ -19,22 +19,25 @@ _FIELDS = {"wav": "audio", "speakerid": "speaker", "speaker": "speaker"}
 
 
 class _Keys(NamedTuple):
-    fields: dict[str, str]  # the segment's key for each of our columns
+    fields: dict[str, str]  # the segment's key for each of fairseq's columns
     times: list[TimeColumn]
     unused: list[str]
 
 
-def mustc_splits(root: Path, source_lang: str, target_lang: str) -> dict[str, Split]:
-    """`root` is the folder above en-de, en-de itself, or the folder of the splits."""
+def mustc_splits(root: Path, source_lang: str, target_lang: str, encoding: str | None = None) -> dict[str, Split]:
+    """Return each split by its name. `root` is the folder above en-de, en-de itself, or the folder of the splits."""
     for data in (root / f"{source_lang}-{target_lang}" / "data", root / "data", root):
         if folders := sorted(path.parent for path in data.glob("*/txt") if not path.parent.name.startswith(".")):
             for other in sorted({path.parent for path in data.glob("[!.]*/wav")} - {*folders}):
                 note(f"{other} has no folder txt, so it is not prepared.")
-            return {folder.name: functools.partial(_clips, folder, source_lang, target_lang) for folder in folders}
+            read = functools.partial(_split_clips, source_lang, target_lang, encoding)
+            return {folder.name: functools.partial(read, folder) for folder in folders}
     raise CCLError(f"{root} has no {source_lang}-{target_lang}/data/SPLIT/txt; check the folder, -s and -t.")
 
 
-def _clips(folder: Path, source_lang: str, target_lang: str) -> Iterator[Clip]:
+def _split_clips(source_lang: str, target_lang: str, encoding: str | None, folder: Path) -> Iterator[Clip]:
+    """Yield a clip for each segment in a split's folder."""
+    read = functools.partial(read_lines, encoding=encoding)
     prefix = folder / "txt" / folder.name
     segments, target = (find_file(prefix, end) or Path(f"{prefix}.{end}") for end in ("yaml", target_lang))
     texts = {"tgt_text": target}
@@ -45,14 +48,14 @@ def _clips(folder: Path, source_lang: str, target_lang: str) -> Iterator[Clip]:
     in_talk: Counter[str] = Counter()
     unused: dict[str, None] = {}
     rows: Iterator[tuple[Any, ...]]
-    rows = itertools.zip_longest(read_yaml_mappings(segments), *map(read_lines, texts.values()))
+    rows = itertools.zip_longest(read_yaml_mappings(segments), *map(read, texts.values()))
     for number, (segment, *lines) in enumerate(rows, 1):
         if segment is None and not any(line and line.strip() for line in lines):
             continue  # blank lines after the last segment's
         if segment is None or None in lines:
-            counts = ", and ".join(f"{path} has {sum(1 for _ in read_lines(path)):,} lines" for path in texts.values())
+            counts = ", and ".join(f"{path} has {sum(1 for _ in read(path)):,} lines" for path in texts.values())
             raise CCLError(f"{segments} has {sum(1 for _ in read_yaml_mappings(segments)):,} segments, but {counts}.")
-        place, keys = f"{segments}, segment {number},", _keys(tuple(segment))
+        place, keys = f"{segments}, segment {number},", _sort_keys(tuple(segment))
         roles = {each.role for each in keys.times if segment[each.name] is not None}
         if "audio" not in keys.fields or "start" not in roles or len(roles) < 2:
             raise CCLError(f"{place} must give wav, offset, duration.")
@@ -69,7 +72,8 @@ def _clips(folder: Path, source_lang: str, target_lang: str) -> Iterator[Clip]:
 
 
 @functools.lru_cache(64)
-def _keys(names: tuple[str, ...]) -> _Keys:
+def _sort_keys(names: tuple[str, ...]) -> _Keys:
+    """Sort a segment's keys into fields, times and unused ones."""
     fields = {ours: name for theirs, ours in reversed(_FIELDS.items()) for name in names if bare(name) == theirs}
     times = time_columns(names)
     used = {*fields.values(), *(each.name for each in times)}

@@ -1,9 +1,4 @@
-"""From a corpus's splits to a folder that stock speech_to_text reads.
-
-MERGED: The translations' subword model and dictionary.
-
-MERGED: config_st.yaml, which tells fairseq how to read the folder.
-"""
+"""Turning a speech corpus into a folder that fairseq's speech_to_text task reads."""
 
 import itertools
 import re
@@ -33,47 +28,7 @@ from .features import MEL_BINS, SAMPLE_RATE, frames_in, has_torchaudio
 
 # fairseq looks for these in the current folder first, so they are not called what a text folder's are.
 MODEL_FILE, DICTIONARY_FILE = "spm_st.model", "spm_st.txt"
-
-
-def write_vocabulary(folder: Path, training: list[Split], characters: int, options: SpeechOptions) -> None:
-    """`characters` is the size of the training translations."""
-    if options.subword_model:
-        model, pieces = _existing_model(options.subword_model)
-    elif characters:
-        sentences = (clip.translation for split in training for clip in split())
-        _, model, pieces, _ = learn_sentence_pieces(sentences, characters, options.vocab_size, 1.0, "unigram")
-    else:
-        raise CCLError("There is no training text to learn subwords from; add a train split, or give --subword-model.")
-    entries = _existing_dictionary(options.dictionary, pieces) if options.dictionary else [f"{p} 1" for p in pieces]
-    (folder / MODEL_FILE).write_bytes(model)
-    (folder / DICTIONARY_FILE).write_text("".join(f"{entry}\n" for entry in entries), encoding="utf-8")
-
-
-def _existing_model(path: Path) -> tuple[bytes, list[str]]:
-    model, processor = path.read_bytes(), SentencePieceProcessor()
-    try:
-        processor.LoadFromSerializedProto(model)
-    except RuntimeError:
-        raise CCLError(f"{path} is not a SentencePiece model; give the .model file.") from None
-    ordinary = (
-        index for index in range(len(processor)) if not processor.is_control(index) and index != processor.unk_id()
-    )
-    return model, [processor.id_to_piece(index) for index in ordinary]
-
-
-def _existing_dictionary(path: Path, pieces: list[str]) -> list[str]:
-    # A pretrained model's rows follow this order, so the pieces keep their own spelling, composed or not.
-    entries = [line.rstrip() for line in read_lines(path, compose=False) if line.strip()]
-    for number, entry in enumerate(entries, 1):
-        if not re.fullmatch(r".+ \d+( #fairseq:overwrite)?", entry):
-            raise CCLError(f"{path}, entry {number}, is not a subword and a count, as in a fairseq dictionary.")
-    if 2 * len({entry.split(" ")[0] for entry in entries}.intersection(pieces)) < len(pieces):
-        raise CCLError(f"{path} lacks most of the subword model's pieces; give the dictionary that was made for it.")
-    return entries
-
-
 CONFIG_FILE = "config_st.yaml"
-
 # The stock MuST-C recipe's: LibriSpeech-basic SpecAugment, without time warping.
 _SPECAUGMENT = {
     "time_wrap_W": 0,
@@ -83,34 +38,15 @@ _SPECAUGMENT = {
     "time_mask_T": 100,
     "time_mask_p": 1.0,
 }
-
-
-def write_config(folder: Path, destination: Path, waveforms: bool) -> None:
-    config: dict[str, Any] = {
-        # Stock fairseq knows only the first. With the plugin the second holds, so that the folder can be moved.
-        "audio_root": str(destination.resolve()),
-        "audio_beside_config": True,
-        "vocab_filename": DICTIONARY_FILE,
-        "bpe_tokenizer": {"bpe": "sentencepiece", "sentencepiece_model": MODEL_FILE},
-        "input_channels": 1,
-        "input_feat_per_channel": 1 if waveforms else MEL_BINS,
-    }
-    if waveforms:
-        config |= {"use_audio_input": True, "use_sample_rate": SAMPLE_RATE, "standardize_audio": True}
-    else:
-        # Later builds prefer the name feature_transforms, but every build reads this one.
-        config["transforms"] = {"_train": ["utterance_cmvn", "specaugment"], "*": ["utterance_cmvn"]}
-        config["specaugment"] = _SPECAUGMENT
-    (folder / CONFIG_FILE).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
-
-
 # A zip file's index is held in memory while it is written, so each takes only so many.
 _CLIPS_A_ZIP = 10_000
 _FAULTS_SHOWN = 20
 
 
 @dataclass
-class SplitReport:
+class ClipCounts:
+    """What became of one split's clips."""
+
     lines: int = 0
     kept: int = 0
     filtered: dict[str, int] = field(default_factory=dict)
@@ -122,19 +58,19 @@ class SplitReport:
     transcribed: int = 0
 
 
-def prepare_speech(splits: dict[str, Split], out: Path, options: SpeechOptions) -> dict[str, SplitReport]:
-    """Only splits whose name starts with `train` are filtered, as only those can be trained on."""
+def prepare_speech(splits: dict[str, Split], out: Path, options: SpeechOptions) -> dict[str, ClipCounts]:
+    """Write the folder and return each split's counts. Only splits whose name starts with `train` are filtered."""
     options.check()
     check_destination(out, options.overwrite)
     if ":" in str(out.resolve()):
         raise CCLError(f"fairseq cannot read audio from a path with a colon, as {out.resolve()} has; change --out.")
-    reports = _survey(splits, options)
+    reports = _check_and_count(splits, options)
     training = [name for name in splits if _is_training(name)]
 
     with atomic_folder(out) as folder, closing(Extractor(options.waveforms, options.workers)) as extractor:
         characters = sum(reports[name].characters for name in training)
-        write_vocabulary(folder, [splits[name] for name in training], characters, options)
-        write_config(folder, out, options.waveforms)
+        _write_vocabulary(folder, [splits[name] for name in training], characters, options)
+        _write_config(folder, out, options.waveforms)
         (folder / FILTERED_LINES).write_text("split\trow\treason\n")
         for name, split in splits.items():
             clips = _filter(split(), name, folder, options) if name in training else split()
@@ -156,9 +92,9 @@ def _reason_to_filter(clip: Clip, options: SpeechOptions) -> str | None:
     return options.reason_to_filter(frames_in(round(clip_seconds(clip) * SAMPLE_RATE)), clip.translation)
 
 
-def _survey(splits: dict[str, Split], options: SpeechOptions) -> dict[str, SplitReport]:
-    """Read every table and header first, so that faults show together and before the long part."""
-    reports = {name: SplitReport() for name in splits}
+def _check_and_count(splits: dict[str, Split], options: SpeechOptions) -> dict[str, ClipCounts]:
+    """Read every table and audio header and count the clips, so that faults show together and before the long part."""
+    reports = {name: ClipCounts() for name in splits}
     faults: list[CCLError] = []
     faulty = 0
     for name, report in reports.items():
@@ -194,6 +130,7 @@ def _survey(splits: dict[str, Split], options: SpeechOptions) -> dict[str, Split
 
 
 def _filter(clips: Iterator[Clip], name: str, folder: Path, options: SpeechOptions) -> Iterator[Clip]:
+    """Yield the clips to train on, and list the kept and the filtered rows in the folder."""
     kept_rows = folder / (KEPT_LINES if name == "train" else f"{name}.{KEPT_LINES}")
     with kept_rows.open("w") as kept, (folder / FILTERED_LINES).open("a", encoding="utf-8") as filtered:
         for number, clip in enumerate(clips, 1):
@@ -204,13 +141,13 @@ def _filter(clips: Iterator[Clip], name: str, folder: Path, options: SpeechOptio
                 yield clip
 
 
-def _write_split(extracted: Iterable[Extracted], folder: Path, stem: str, report: SplitReport) -> None:
-    """The manifest, and beside it the translations and transcripts in the same order, for scoring."""
+def _write_split(extracted: Iterable[Extracted], folder: Path, stem: str, report: ClipCounts) -> None:
+    """Write a split's audio and manifest, and its translations and transcripts in the same order for scoring."""
     with ExitStack() as stack:
         endings = ["tsv", "ref", *(["src"] if report.transcribed else [])]
         files = [stack.enter_context((folder / f"{stem}.{end}").open("w", encoding="utf-8")) for end in endings]
         files[0].write("id\taudio\tn_frames\ttgt_text\tspeaker\tsrc_text\n")
-        for (clip, _, length, padded), location in _store(extracted, folder, stem):
+        for (clip, _, length, padded), location in _write_zips(extracted, folder, stem):
             row = "\t".join([clip.name, location, str(length), clip.translation, clip.speaker, clip.transcript])
             for file, line in zip(files, (row, clip.translation, clip.transcript), strict=False):
                 file.write(f"{line}\n")
@@ -218,11 +155,69 @@ def _write_split(extracted: Iterable[Extracted], folder: Path, stem: str, report
             report.padded += padded
 
 
-def _store(extracted: Iterable[Extracted], folder: Path, stem: str) -> Iterator[tuple[Extracted, str]]:
-    """Each with its place as fairseq writes it: an uncompressed zip file, a byte offset and a length."""
+def _write_zips(extracted: Iterable[Extracted], folder: Path, stem: str) -> Iterator[tuple[Extracted, str]]:
+    """Write the arrays to uncompressed zip files, and yield each with its place as fairseq spells it."""
     for shard, numbered in itertools.groupby(enumerate(extracted), lambda pair: pair[0] // _CLIPS_A_ZIP):
         name = f"{stem}.{shard}.zip"
         with (folder / name).open("wb") as file, zipfile.ZipFile(file, "w") as archive:
             for number, item in numbered:
                 archive.writestr(zipfile.ZipInfo(f"{number}.npy"), item.npy)
                 yield item, f"{name}:{file.tell() - len(item.npy)}:{len(item.npy)}"
+
+
+def _write_vocabulary(folder: Path, training: list[Split], characters: int, options: SpeechOptions) -> None:
+    """Write the subword model and its dictionary. `characters` is the size of the training translations."""
+    if options.subword_model:
+        model, pieces = _read_subword_model(options.subword_model)
+    elif characters:
+        sentences = (clip.translation for split in training for clip in split())
+        _, model, pieces, _ = learn_sentence_pieces(sentences, characters, options.vocab_size, 1.0, "unigram")
+    else:
+        raise CCLError("There is no training text to learn subwords from; add a train split, or give --subword-model.")
+    entries = _read_dictionary(options.dictionary, pieces) if options.dictionary else [f"{p} 1" for p in pieces]
+    (folder / MODEL_FILE).write_bytes(model)
+    (folder / DICTIONARY_FILE).write_text("".join(f"{entry}\n" for entry in entries), encoding="utf-8")
+
+
+def _read_subword_model(path: Path) -> tuple[bytes, list[str]]:
+    """Return a SentencePiece model and its pieces other than the special ones."""
+    model, processor = path.read_bytes(), SentencePieceProcessor()
+    try:
+        processor.LoadFromSerializedProto(model)
+    except RuntimeError:
+        raise CCLError(f"{path} is not a SentencePiece model; give the .model file.") from None
+    ordinary = (
+        index for index in range(len(processor)) if not processor.is_control(index) and index != processor.unk_id()
+    )
+    return model, [processor.id_to_piece(index) for index in ordinary]
+
+
+def _read_dictionary(path: Path, pieces: list[str]) -> list[str]:
+    # A pretrained model's rows follow this order, so the pieces keep their own spelling, composed or not.
+    entries = [line.rstrip() for line in read_lines(path, compose=False) if line.strip()]
+    for number, entry in enumerate(entries, 1):
+        if not re.fullmatch(r".+ \d+( #fairseq:overwrite)?", entry):
+            raise CCLError(f"{path}, entry {number}, is not a subword and a count, as in a fairseq dictionary.")
+    if 2 * len({entry.split(" ")[0] for entry in entries}.intersection(pieces)) < len(pieces):
+        raise CCLError(f"{path} lacks most of the subword model's pieces; give the dictionary that was made for it.")
+    return entries
+
+
+def _write_config(folder: Path, destination: Path, waveforms: bool) -> None:
+    """Write the file that tells fairseq how to read the folder once it is at `destination`."""
+    config: dict[str, Any] = {
+        # Stock fairseq knows only the first. With the plugin the second holds, so that the folder can be moved.
+        "audio_root": str(destination.resolve()),
+        "audio_beside_config": True,
+        "vocab_filename": DICTIONARY_FILE,
+        "bpe_tokenizer": {"bpe": "sentencepiece", "sentencepiece_model": MODEL_FILE},
+        "input_channels": 1,
+        "input_feat_per_channel": 1 if waveforms else MEL_BINS,
+    }
+    if waveforms:
+        config |= {"use_audio_input": True, "use_sample_rate": SAMPLE_RATE, "standardize_audio": True}
+    else:
+        # Later builds prefer the name feature_transforms, but every build reads this one.
+        config["transforms"] = {"_train": ["utterance_cmvn", "specaugment"], "*": ["utterance_cmvn"]}
+        config["specaugment"] = _SPECAUGMENT
+    (folder / CONFIG_FILE).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")

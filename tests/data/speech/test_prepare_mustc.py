@@ -109,7 +109,7 @@ def segments_of(root, segments, translations="Ja\nNein\n"):
         json.dumps(yaml.load(SEGMENTS, yaml.BaseLoader)),
     ],
 )
-def test_segments_however_the_list_is_written(tmp_path, segments):
+def test_every_yaml_style_gives_the_same_segments(tmp_path, segments):
     expected = [("a_0", 1.5, 2, "Ja", "", "no"), ("a_1", 4, 1, "Nein", "", "no")]
     assert segments_of(tmp_path, segments) == segments_of(tmp_path, segments, "Ja\nNein\n\n \n") == expected
 
@@ -120,7 +120,7 @@ def test_segments_however_the_list_is_written(tmp_path, segments):
         ("1.5", "1,5", "segment 1, has a decimal comma"),
         ("offset: 4", "offset: 4, offset: 5", "line 2, has the key 'offset' twice"),
         ("offset: 4", "offset: 4, end: 9", "segment 2, gives different segments"),
-        ("- {duration: 2", "talks:\n- {duration: 2", "line 1, does not start a YAML list item"),
+        ("- {duration: 2", "talks:\n- {duration: 2", "segment 1, must give wav"),
     ],
 )
 def test_a_segment_with_two_readings_is_refused(tmp_path, old, new, named):
@@ -128,7 +128,7 @@ def test_a_segment_with_two_readings_is_refused(tmp_path, old, new, named):
         segments_of(tmp_path, SEGMENTS.replace(old, new))
 
 
-def test_what_is_passed_over_is_named(tmp_path, capsys):
+def test_unused_keys_and_splits_are_named_in_notes(tmp_path, capsys):
     (tmp_path / "test" / "wav").mkdir(parents=True)
     segments_of(tmp_path, SEGMENTS.replace("wav:", "rW: 3, uW: 0, wav:"))
     printed = capsys.readouterr().err

@@ -18,7 +18,7 @@ def read(folder, content, **layout):
     return [(clip.audio.name, clip.translation) for clip in table_clips(folder / "table.txt", TableLayout(**layout))]
 
 
-def test_three_two_second_waveforms_all_stay(filterbanks, tmp_path):
+def test_the_frame_limit_does_not_count_a_waveforms_samples(filterbanks, tmp_path):
     soundfile.write(tmp_path / "a b.wav", sound(6), RATE)
     rows = "".join(f'a b.wav,{start},2,"Er sagt: ""{start}, ja"""\n' for start in (0, 2, 4))
     (tmp_path / "clips.csv").write_text(f"audio,offset,duration,tgt_text\n{rows}")
@@ -50,7 +50,7 @@ def test_three_two_second_waveforms_all_stay(filterbanks, tmp_path):
         "audio|offset|duration|tgt_text\ntalk.wav|1.5|2|Ja\rgut.\n",
     ],
 )
-def test_one_segment_however_it_is_written(tmp_path, content):
+def test_every_way_of_writing_times_gives_the_same_segment(tmp_path, content):
     (tmp_path / "clips.csv").write_bytes(content.encode())
     clips = [clip[2:6] for clip in table_clips(tmp_path / "clips.csv", TableLayout())]
     assert clips == [(tmp_path / "talk.wav", 1.5, 2, "Ja gut.")]
@@ -66,13 +66,18 @@ def test_other_names_for_our_columns_are_read_and_the_rest_are_named(tmp_path, c
     assert "header is line 2" in above and "column 7 has no name" in nameless and "'from', 'votes' are not" in unused
 
 
+def test_a_table_may_have_another_encoding_and_error_values(tmp_path):
+    content = "audio;tgt_text\na.wav;Grüß\nb.wav;#NV\n".encode("cp1252")
+    assert read(tmp_path, content, encoding="cp1252") == [("a.wav", "Grüß"), ("b.wav", "")]
+
+
 def test_a_recording_that_is_read_whole_in_several_rows_is_named(tmp_path, capsys):
     read(tmp_path, "audio,tgt_text\na.wav,Ja\na.wav,Nein\n")
     assert "each is the whole of it" in capsys.readouterr().err
 
 
 @needs_shared("speech")
-def test_real_opus_clips_under_the_users_own_column_names(tmp_path):
+def test_real_opus_clips_are_read_under_the_users_own_column_names(tmp_path):
     table = SHARED_DATA / "speech" / "fleurs_en_de" / "index.tsv"
     command = ["prepare", "speech", "--train", table, "--vocab-size", 100, "--workers", 1, "--out", tmp_path / "st"]
     assert "--audio-column" in ccl_refusal(*command)

@@ -1,0 +1,202 @@
+"""Reading pairs from files whose structure labels each text: JSON, TMX, XLIFF and gettext."""
+
+import gettext
+import html
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ...errors import CCLError, note, quoted
+from ...files.json_values import as_text, read_json_values
+from ...files.lines import open_bytes, read_blocks, read_whole
+from .sides import Record, Sides, Unit, language_named
+
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!utf|unicode)([\w-]+)""", re.IGNORECASE)
+# XML forbids control characters, and Trados writes them all the same. Two are Word's non-breaking and optional hyphens.
+_CONTROL_REFERENCE = re.compile(r"&#(?:x0*(1?[0-9a-fA-F])|0*([12]?\d|3[01]));")
+_CONTROLS = {code: " " for code in range(32) if chr(code) not in "\t\n\r"} | {0x1E: "-", 0x1F: ""}
+_CONTROL = re.compile(f"[{''.join(map(chr, _CONTROLS))}]")
+# Inline elements that stand for the original document's markup: one half of a pair of tags, or a code by itself.
+_PAIRED_CODES, _LONE_CODES = {"bpt", "ept", "it", "bx", "ex", "sc", "ec"}, {"ph", "ut", "x"}
+_BREAK = re.compile(  # in HTML, Word, strings and RTF
+    r"</?(?:\w+:)?(?:br|tab|p|div|li|td|th|tr|h[1-6r]|img)\b|\\(?:n|t|line|tab|par)\b|^(?:x-)?(?:lb|pb|tab)$",
+    re.IGNORECASE,
+)
+_MARKUP = re.compile(r"<[^<>]*>|^\s*(?:\{?\\.*|\})\s*$")  # a tag, or an RTF code
+_GAP = "\0"  # marks an unknown code, which is a space if it stands between two words
+_GAP_BETWEEN_WORDS = re.compile(rf"(?<=[\w.,;:!?]){_GAP}+(?=\w)")
+_UNTRANSLATED_STATES = {"new", "needs-translation", "initial", "fuzzy-match"}
+
+
+def json_units(path: Path, sides: Sides) -> Iterator[Unit]:
+    """Yield the texts of each JSON object. A record's number stands for its line."""
+
+    def records() -> Iterator[Record]:
+        for number, record in enumerate(read_json_values(path, sides.layout.encoding), 1):
+            if not isinstance(record, dict):
+                raise CCLError(f'{path}, record {number}, is not an object such as {{"en": "...", "de": "..."}}.')
+            if isinstance(record.get("translation"), dict):  # as in Hugging Face's corpora
+                record = record["translation"]
+            yield number, tuple(record), list(record.values())
+
+    for number, values in sides.units(records(), path, "key"):
+        texts = {lang: "" if value is None else as_text(value) for lang, value in values.items()}
+        for lang, text in texts.items():
+            if text is None or _NOT_TEXT.search(text):
+                fault = "is not one text" if text is None else "holds a NUL or half of a surrogate pair"
+                raise CCLError(f"{path}, record {number}, has a {lang!r} that {fault}; correct or remove the record.")
+        yield number, texts
+
+
+def tmx_units(path: Path, sides: Sides) -> Iterator[Unit]:
+    """Yield the texts of each unit of a translation memory."""
+
+    def records() -> Iterator[Record]:
+        for unit in _xml_elements(path, sides.layout.encoding, "{*}tu"):
+            texts: dict[str, str] = {}
+            for variant in unit.iterchildren("{*}tuv"):
+                tag = variant.get(_XML_LANG) or variant.get("lang", "")
+                text = " ".join([_segment_text(each, path, {}) for each in variant.iterchildren("{*}seg")])
+                if texts.setdefault(tag, text) != text:
+                    note(f"{path}: where a unit has several texts in {quoted(tag)}, only the first is used.")
+            yield unit.sourceline, tuple(texts), list(texts.values())
+
+    return sides.units(records(), path, "language")
+
+
+def xliff_units(path: Path, sides: Sides) -> Iterator[Unit]:
+    """Yield the texts of each translated unit of XLIFF 1.2, or segment of XLIFF 2."""
+
+    def records() -> Iterator[Record]:
+        for unit in _xml_elements(path, sides.layout.encoding, "{*}trans-unit", "{*}unit"):
+            settings = {key: value for each in [unit, *unit.iterancestors()][::-1] for key, value in each.items()}
+            if settings.get("translate") == "no" or settings.get("restype") == "x-gettext-domain-header":
+                continue
+            source_lang = settings.get("source-language") or settings.get("srcLang") or "source"
+            codes = {data.get("id"): data.text or "" for data in unit.iterfind("{*}originalData/{*}data")}
+            for segment in unit.findall("{*}segment") or [unit]:
+                source, target = segment.find("{*}source"), segment.find("{*}target")
+                marks = {**segment.attrib, **({} if target is None else target.attrib)}
+                if not _UNTRANSLATED_STATES.isdisjoint((marks.get("state"), marks.get("state-qualifier"))):
+                    target = None
+                target_lang = marks.get(_XML_LANG) or settings.get("target-language") or settings.get("trgLang")
+                texts = ["" if each is None else _segment_text(each, path, codes) for each in (source, target)]
+                yield segment.sourceline, (source_lang, target_lang or "target"), texts
+
+    return sides.units(_only_translated(records(), path), path, "language")
+
+
+def gettext_units(path: Path, sides: Sides) -> Iterator[Unit]:
+    """Yield the texts of each translated entry of a .po file. An entry with plural forms gives two pairs."""
+    import polib
+
+    with open_bytes(path) as file:
+        declared = re.search(rb"charset=(?!CHARSET|utf|ascii)([\w-]+)\\n", file.read(10_000), re.IGNORECASE)
+    text = read_whole(path, _encoding(sides.layout.encoding, declared))
+    try:
+        # The first line keeps polib from taking the text for a path. It also ends lines where str.splitlines does.
+        catalogue = polib.pofile("\n" + "\n".join(" ".join(line.splitlines()) for line in text.split("\n")))
+        rule = re.search(r"\bplural *=([^;]*\bn\b[^;]*| *0)", catalogue.metadata.get("Plural-Forms", ""))
+        form_for = gettext.c2py(rule[1] if rule else "n != 1")  # it accepts only arithmetic on n
+        singular, plural = form_for(1), form_for(5)
+    except (OSError, ValueError, ArithmeticError) as error:
+        raise CCLError(f"{path} is not a gettext file ({error}); check it with msgfmt.") from None
+    target_lang = catalogue.metadata.get("Language", "").strip() or "target"
+    # A catalogue seldom names its source language, which by custom is English.
+    is_english = language_named(target_lang) != "en" and "en" in map(language_named, itertools.chain(*sides.directions))
+    names = (catalogue.metadata.get("X-Source-Language") or ("en" if is_english else "source"), target_lang)
+
+    def records() -> Iterator[Record]:
+        for entry in (entry for entry in catalogue if not entry.obsolete):
+            forms = entry.msgstr_plural
+            pairs = [(entry.msgid, forms.get(singular, "")), (entry.msgid_plural, forms.get(plural, ""))]
+            for source, target in pairs if entry.msgid_plural else [(entry.msgid, entry.msgstr)]:
+                yield max(1, entry.linenum - 1), names, [source, "" if entry.fuzzy else target]
+
+    return sides.units(_only_translated(records(), path), path, "language")
+
+
+def _only_translated(records: Iterable[Record], path: Path) -> Iterator[Record]:
+    """Yield the records that have a target, and count the others in a note."""
+    skipped = 0
+    for record in records:
+        if record[2][1].strip():
+            yield record
+        else:
+            skipped += 1
+    if skipped:
+        note(f"{path}: entries that are untranslated or fuzzy are not used ({skipped:,} in all).")
+
+
+def _encoding(given: str, declared: re.Match[bytes] | None) -> str:
+    """Return the encoding that --encoding gives, or else the one that the file declares."""
+    return declared[1].decode() if declared and given == "utf-8" else given
+
+
+def _xml_elements(path: Path, encoding: str, *tags: str) -> Iterator[Any]:
+    """Yield each element with one of the tags, and then drop it from memory. No entity is expanded."""
+    from lxml import etree
+
+    def readable(reference: re.Match[str]) -> str:
+        return _CONTROLS.get(int(reference[1], 16) if reference[1] else int(reference[2]), reference[0])
+
+    with open_bytes(path) as file:
+        encoding = _encoding(encoding, _DECLARED_ENCODING.match(file.read(200)))
+    parser = etree.XMLPullParser(
+        tag=tags, encoding="utf-8", resolve_entities=False, remove_comments=True, remove_pis=True
+    )
+    rest = None
+    try:
+        for block in itertools.chain(read_blocks(path, encoding), [""]):
+            text = block.lstrip() if rest is None else rest + block
+            cut = text.rfind("&", -12) if block else -1  # a reference may go on in the next block
+            text, rest = (text, "") if cut < 0 else (text[:cut], text[cut:])
+            parser.feed(
+                _CONTROL.sub(lambda found: _CONTROLS[ord(found[0])], _CONTROL_REFERENCE.sub(readable, text)).encode()
+            )
+            if not block:
+                parser.close()
+            for _, element in parser.read_events():
+                yield element
+                element.clear(keep_tail=True)
+                while element.getprevious() is not None:
+                    del element.getparent()[0]
+    except etree.XMLSyntaxError as error:
+        raise CCLError(
+            f"{path} is not well-formed XML ({error.msg}); correct that place, or export it again."
+        ) from None
+
+
+def _segment_text(segment: Any, path: Path, codes: dict[str, str]) -> str:
+    """Return a segment's text with its placeholders, without formatting, and with a space for each break."""
+    if not len(segment):
+        return segment.text or ""
+    return _GAP_BETWEEN_WORDS.sub(" ", "".join(_segment_parts(segment, path, codes))).replace(_GAP, "")
+
+
+def _segment_parts(element: Any, path: Path, codes: dict[str, str]) -> Iterator[str]:
+    """Yield the pieces of an element's text in order. `codes` holds XLIFF 2's original codes by their ids."""
+    yield element.text or ""
+    for child in element:
+        if not isinstance(child.tag, str):
+            raise CCLError(
+                f"{path}, line {element.sourceline}, has the entity {quoted(child.name)}; write the character itself."
+            )
+        name = child.tag.rpartition("}")[2]
+        if name in _PAIRED_CODES | _LONE_CODES:
+            code = "".join([child.text or "", *(each.tail or "" for each in child)])
+            code = code or codes.get(child.get("dataRef")) or child.get("equiv-text") or child.get("equiv") or ""
+            kind = child.get("ctype") or child.get("subType", "").removeprefix("xlf:") or child.get("type", "")
+            if _BREAK.search(code) or _BREAK.search(kind):
+                yield " "
+            elif name in _LONE_CODES:
+                yield html.unescape(_MARKUP.sub("", code)) if code else _GAP
+        elif name == "cp":  # XLIFF 2's control character
+            yield " "
+        elif child.get("mtype") != "x-sdl-deleted":
+            yield from _segment_parts(child, path, codes)
+        yield child.tail or ""
