@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from ccl_fairseq.data.difficulty_file import read_difficulties
 from ccl_fairseq.data.images.names import read_image_names
-from ccl_fairseq.data.pairs.parallel import Corpus
+from ccl_fairseq.data.pairs.reading import Corpus
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.files.lines import read_lines
 from ccl_fairseq.files.numerals import Numerals
@@ -29,7 +29,7 @@ def test_a_stray_carriage_return_is_named_and_ends_no_line(tmp_path, capsys):
 @pytest.mark.parametrize(("english", "german"), [("a\n\nb\n\n \n", "A\nB\nC"), ("a\n\nb\n\n", "A\nB\nC\n\n\n")])
 def test_blank_lines_after_the_end_of_one_side_are_no_sentences(tmp_path, english, german):
     saved(tmp_path / "t.en", english), saved(tmp_path / "t.de", german)
-    corpus = Corpus.open(tmp_path / "t", "en", "de")
+    corpus = Corpus([tmp_path / "t"], ("en", "de"))
     assert (corpus.lines, list(corpus.pairs(""))) == (3, [("a", "A"), ("", "B"), ("b", "C")])
 
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ...errors import CCLError, note
+from ...files.lines import read_lines
 from ...limits import MAX_TEXT_CHARACTERS
 from ..options import Layout
-from .parallel import Corpus, find_file
 from .sides import Direction, Sides
 from .spreadsheets import table_units, workbook_units
 from .structured import gettext_units, json_units, tmx_units, xliff_units
@@ -69,14 +69,57 @@ def read_pairs(
     return _pairs_of_file(Path(name), sides, as_written)
 
 
+def find_file(prefix: str | Path, ending: str) -> Path | None:
+    """Return whichever of PREFIX.ENDING and PREFIX.ENDING.gz exists, or None."""
+    plain, zipped = Path(f"{prefix}.{ending}"), Path(f"{prefix}.{ending}.gz")
+    if plain.exists() and zipped.exists():
+        raise CCLError(f"Both {plain} and {zipped} exist; move one away, so that it is clear which to read.")
+    return next(filter(Path.exists, (plain, zipped)), None)
+
+
+def _require_file(prefix: str | Path, lang: str) -> Path:
+    if path := find_file(prefix, lang):
+        return path
+    name = f"{prefix}.{lang}"
+    raise CCLError(f"Neither {name} nor {name}.gz exists; a prefix is the path without its .{lang} ending.")
+
+
 def _pairs_of_parallel_files(prefix: str, sides: Sides, as_written: bool) -> Iterator[Pair]:
     held = [direction for direction in sides.directions if all(find_file(prefix, lang) for lang in direction)]
     if not held and Path(prefix).suffix.lower() in _READERS and not Path(prefix).is_file():
         raise CCLError(f"{prefix} is not a file; check its name. A corpus is read several times, so no pipe will do.")
     for direction in held or sides.directions:
-        corpus = Corpus.open(prefix, *direction, sides.layout.encoding)
-        for line, texts in enumerate(corpus.pairs(None, as_written), 1):
-            yield Pair(*texts, direction, prefix, line)
+        paths = [_require_file(prefix, lang) for lang in direction]
+        for line, (source, target) in enumerate(_aligned_lines(paths, sides.layout.encoding, not as_written), 1):
+            if not as_written:
+                source, target = " ".join(source.split()), " ".join(target.split())
+            yield Pair(source, target, direction, prefix, line)
+
+
+def _aligned_lines(paths: list[Path], encoding: str, compose: bool) -> Iterator[tuple[str, str]]:
+    """Yield the lines of two files side by side, and refuse files that are empty or of different lengths."""
+    files = [read_lines(path, compose=compose, encoding=encoding) for path in paths]
+    counts, last_text, blanks = [0, 0], [0, 0], list[tuple[str, str]]()
+    for number, (source, target) in enumerate(itertools.zip_longest(*files), 1):
+        if source is not None:
+            counts[0], last_text[0] = number, number if source.strip() else last_text[0]
+        if target is not None:
+            counts[1], last_text[1] = number, number if target.strip() else last_text[1]
+        if counts[0] == counts[1] and number in last_text:
+            yield from blanks
+            blanks.clear()
+            yield source, target
+        elif counts[0] == counts[1]:
+            blanks.append((source, target))
+    # Blank lines after the end of one side are no sentences, if the texts end in the same line.
+    if counts[0] != counts[1] and last_text[0] != last_text[1]:
+        raise CCLError(
+            f"{paths[0]} has {counts[0]:,} lines and {paths[1]} has {counts[1]:,}; "
+            "lines with the same number must be a pair."
+        )
+    if not all(last_text):
+        raise CCLError(f"{paths[last_text.index(0)]} holds no text.")
+    yield from blanks if counts[0] == counts[1] else ()
 
 
 def _pairs_of_file(path: Path, sides: Sides, as_written: bool) -> Iterator[Pair]:
@@ -104,29 +147,33 @@ def _pairs_of_file(path: Path, sides: Sides, as_written: bool) -> Iterator[Pair]
         raise CCLError(f"{path} has no words in what is read as {wordless[0]}; name the right two with --columns.")
 
 
-class Corpora:
-    """Several corpora read as one, with the methods of a `Corpus`. Opening reads them, so faults show at once."""
+class Corpus:
+    """One or more files or prefixes, streamed as one corpus. Opening reads them through, so faults show at once."""
 
     def __init__(self, names: Sequence[str | Path], direction: Direction, layout: Layout | None = None) -> None:
         self._names, self._direction, self._layout = names, direction, layout
+        self.is_one_prefix = len(names) == 1 and is_prefix(names[0], [direction])
         self._lines: list[tuple[str, array[int]]] = []
-        self.characters = 0
+        self.lines = self.characters = 0
         for pair in tqdm(self._read(), "Checking", unit=" pairs", mininterval=1, delay=1):
             if not self._lines or self._lines[-1][0] != pair.file:
                 self._lines.append((pair.file, array("q")))
-            self._lines[-1][1].append(pair.line)
+            if not self.is_one_prefix:  # whose pairs need no record of their lines
+                self._lines[-1][1].append(pair.line)
+            self.lines += 1
             self.characters += len(pair.source) + len(pair.target)
-        self.lines = sum(len(lines) for _, lines in self._lines)
 
     def pairs(self, activity: str) -> Iterator[tuple[str, str]]:
+        """Yield each source and target. `activity` labels the progress bar."""
         pairs = ((pair.source, pair.target) for pair in self._read())
         yield from tqdm(pairs, activity, self.lines, unit=" pairs", mininterval=1, delay=1)
 
     def source_characters(self) -> Counter[str]:
+        """Count each character of the sources."""
         return Counter(itertools.chain.from_iterable(source for source, _ in self.pairs("Counting letters")))
 
     def places(self) -> Iterator[str]:
-        """Yield the file and line of each pair."""
+        """Yield the file and line of each pair, unless the corpus `is_one_prefix`."""
         return (f"{file}, line {line}" for file, lines in self._lines for line in lines)
 
     def _read(self) -> Iterator[Pair]:
@@ -136,3 +183,6 @@ class Corpora:
 def sentence_key(text: str) -> str:
     """Return a key that is equal for sentences that differ only in case, spaces and punctuation."""
     return _PUNCTUATION.sub("", text.casefold()) or text
+
+
+Corpora = Corpus

@@ -19,7 +19,7 @@ _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!utf|unicode)(
 # XML forbids control characters, and Trados writes them all the same. Two are Word's non-breaking and optional hyphens.
 _CONTROL_REFERENCE = re.compile(r"&#(?:x0*(1?[0-9a-fA-F])|0*([12]?\d|3[01]));")
 _CONTROLS = {code: " " for code in range(32) if chr(code) not in "\t\n\r"} | {0x1E: "-", 0x1F: ""}
-_CONTROL = re.compile(f"[{''.join(map(chr, _CONTROLS))}]")
+_CONTROL_BYTES = bytes.maketrans(bytes(_CONTROLS), "".join(each or " " for each in _CONTROLS.values()).encode())
 # Inline elements that stand for the original document's markup: one half of a pair of tags, or a code by itself.
 _PAIRED_CODES, _LONE_CODES = {"bpt", "ept", "it", "bx", "ex", "sc", "ec"}, {"ph", "ut", "x"}
 _BREAK = re.compile(  # in HTML, Word, strings and RTF
@@ -58,9 +58,10 @@ def tmx_units(path: Path, sides: Sides) -> Iterator[Unit]:
     def records() -> Iterator[Record]:
         for unit in _xml_elements(path, sides.layout.encoding, "{*}tu"):
             texts: dict[str, str] = {}
-            for variant in unit.iterchildren("{*}tuv"):
+            tuv, seg = unit.tag + "v", unit.tag.removesuffix("tu") + "seg"  # in the unit's own namespace
+            for variant in [each for each in unit if each.tag == tuv]:
                 tag = variant.get(_XML_LANG) or variant.get("lang", "")
-                text = " ".join([_segment_text(each, path, {}) for each in variant.iterchildren("{*}seg")])
+                text = " ".join([_segment_text(each, path, {}) for each in variant if each.tag == seg])
                 if texts.setdefault(tag, text) != text:
                     note(f"{path}: where a unit has several texts in {quoted(tag)}, only the first is used.")
             yield unit.sourceline, tuple(texts), list(texts.values())
@@ -155,9 +156,7 @@ def _xml_elements(path: Path, encoding: str, *tags: str) -> Iterator[Any]:
             text = block.lstrip() if rest is None else rest + block
             cut = text.rfind("&", -12) if block else -1  # a reference may go on in the next block
             text, rest = (text, "") if cut < 0 else (text[:cut], text[cut:])
-            parser.feed(
-                _CONTROL.sub(lambda found: _CONTROLS[ord(found[0])], _CONTROL_REFERENCE.sub(readable, text)).encode()
-            )
+            parser.feed(_CONTROL_REFERENCE.sub(readable, text).encode().translate(_CONTROL_BYTES, b"\x1f"))
             if not block:
                 parser.close()
             for _, element in parser.read_events():

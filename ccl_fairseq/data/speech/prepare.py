@@ -23,8 +23,7 @@ from ..options import SpeechOptions
 from ..subwords.sentence_pieces import learn_sentence_pieces
 from .audio import clip_seconds
 from .clip import Clip, Split
-from .extraction import Extracted, Extractor
-from .features import MEL_BINS, SAMPLE_RATE, frames_in, has_torchaudio
+from .features import MEL_BINS, SAMPLE_RATE, Extracted, Extractor, frames_in, has_torchaudio
 
 # fairseq looks for these in the current folder first, so they are not called what a text folder's are.
 MODEL_FILE, DICTIONARY_FILE = "spm_st.model", "spm_st.txt"
