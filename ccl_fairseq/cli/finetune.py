@@ -56,7 +56,7 @@ def add_parser(commands: Any) -> None:
 
 
 def add_table_flags(add: Callable[..., Any]) -> None:
-    """As `ccl prepare speech` has them."""
+    """Add the flags that describe a table of clips, as `ccl prepare speech` has them."""
     for name, content in (("audio_column", "file names"), ("text_column", "translations")):
         description = f"a speech table's column of {content} (default: %(default)s)"
         add(name, default=getattr(TableLayout, name), metavar="NAME", help=description)
@@ -65,7 +65,7 @@ def add_table_flags(add: Callable[..., Any]) -> None:
 
 
 def either_spelling(parser: argparse.ArgumentParser) -> Callable[..., Any]:
-    """transformers' users type --max_length, and fairseq's --max-length."""
+    """Return a function that adds a flag both as --max_length, for transformers' users, and as --max-length."""
 
     def add(name: str, *short: str, **options: Any) -> Any:
         return parser.add_argument(*short, *dict.fromkeys([f"--{name}", flag(name)]), **options)
@@ -76,6 +76,6 @@ def either_spelling(parser: argparse.ArgumentParser) -> Callable[..., Any]:
 def _run(args: argparse.Namespace) -> None:
     options = from_mapping(FinetuneOptions, {**vars(args), "layout": from_mapping(TableLayout, vars(args))})
     require_extra("ccl finetune", "llm")
-    from ..llm.tuning.finetune import finetune
+    from ..llm.tuning.finetune import read_request, tune
 
-    finetune(options, [*args.trainer_flags, "--output_dir", args.output_dir])
+    tune(read_request(options, [*args.trainer_flags, "--output_dir", args.output_dir]))

@@ -32,15 +32,14 @@ def add_parser(commands: Any) -> None:
     parser.set_defaults(run=_run)
 
 
-def add_corpora(parser: Parser, *, with_splits: bool = True) -> None:
-    """The input of every command that trains on pairs."""
+def add_corpora(parser: Parser) -> None:
+    """Add the flags that name the files of pairs and their languages."""
     add = parser.add_argument
     add("corpora", nargs="*", default=[], metavar="CORPUS", help="the training pairs")
     add("--train", metavar="CORPUS", help="the same; repeatable")
-    if with_splits:
-        add("--valid", metavar="CORPUS", help="validation pairs; repeatable (default: held out of the training pairs)")
-        add("--test", metavar="CORPUS", help="test pairs; repeatable (default: held out of the training pairs)")
-        add("--keep-all", action="store_true", help="train on duplicates and untranslated copies too")
+    add("--valid", metavar="CORPUS", help="validation pairs; repeatable (default: held out of the training pairs)")
+    add("--test", metavar="CORPUS", help="test pairs; repeatable (default: held out of the training pairs)")
+    add("--keep-all", action="store_true", help="train on duplicates and untranslated copies too")
     several = "or several with commas between"
     add("-s", "--source-lang", required=True, metavar="SOURCE", help=f"the language to translate from, {several}")
     add("-t", "--target-lang", required=True, metavar="TARGET", help=f"the language to translate into, {several}")
@@ -49,6 +48,7 @@ def add_corpora(parser: Parser, *, with_splits: bool = True) -> None:
 
 
 def corpora_of(args: argparse.Namespace) -> Any:
+    """Return the `CorpusFiles` that the flags of `add_corpora` name."""
     names = {split: values_given(args, split) for split in ("train", "valid", "test")}
     names["train"] = list(dict.fromkeys([*args.corpora, *names["train"]]))
     if not names["train"]:
@@ -77,6 +77,7 @@ def add_choices(parser: Parser, without: Collection[str] = ()) -> None:
 
 
 def overrides_of(args: argparse.Namespace) -> Overrides:
+    """Return the choices that the user made, by flag or in the --config file."""
     flags = {name: getattr(args, name) for name in ABOUT if values_given(args, name)}
     if "add_language" in flags:
         flags["add_language"] = ",".join(values_given(args, "add_language"))

@@ -21,7 +21,7 @@ from ccl_fairseq import Translator
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.workflows.compare import job as comparing
 from ccl_fairseq.workflows.model.folder import ModelFolder
-from ccl_fairseq.workflows.train import pipeline, summary, tuning
+from ccl_fairseq.workflows.train import pipeline, summary, transformers_backend
 
 PAIRS = [("a dog", "Hund"), ("the bird", "Vogel"), ("sun", "so ja")]  # short, to be learned by heart in a moment
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
@@ -164,7 +164,7 @@ def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, mo
 
     monkeypatch.setattr(pipeline, "write_report", lambda folder: None)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(tuning._Reporter, "on_save", stop)
+        patch.setattr(transformers_backend._Reporter, "on_save", stop)
         ccl(*command, "--out", "stopped")
     assert "has not ended" in ccl_refusal("translate", "stopped")
     assert "differs in --lr" in ccl_refusal(*command, "--lr", 0.1, "--out", "stopped")

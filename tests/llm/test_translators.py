@@ -84,7 +84,7 @@ def test_the_score_chooses_the_model_and_a_tie_the_later_one(settings, kept, pub
         lambda _, trainer: dict(zip(("bleu", "chrf"), scripted[trainer.state.global_step], strict=True)),
     )
     scores = tune_translator(
-        published("m2m100"), tmp_path, PAIRS, PAIRS, **EN_DE, updates=3, method="stock", settings=settings
+        published("m2m100"), tmp_path, PAIRS, PAIRS, **EN_DE, updates=3, method="baseline", settings=settings
     )
     assert (scores["num_updates"], scores["valid_bleu"], scores["valid_chrf"]) == (kept, *scripted[kept])
     assert_same_weights(*map(AutoModelForSeq2SeqLM.from_pretrained, (tmp_path, tmp_path / f"checkpoint-{kept}")), 0)
@@ -251,4 +251,4 @@ def test_a_translator_takes_no_instructions_and_no_overlong_source(published, tm
         "generate", "--model", published("marian"), "--prompt", "a", "--prompt", "a " * 99
     )
     with pytest.raises(CCLError, match="needs --ccl-t-max"):
-        tune_translator(published("t5"), tmp_path / "run", PAIRS, PAIRS, **EN_DE, updates=2, method="paper")
+        tune_translator(published("t5"), tmp_path / "run", PAIRS, PAIRS, **EN_DE, updates=2, method="ccl")

@@ -146,9 +146,10 @@ def test_a_stopped_run_resumes_exactly_and_a_changed_command_is_refused(trained,
     assert capsys.readouterr().out.count("is trained already") == 1
 
 
-def test_the_printed_command_trains_the_same_model(trained, tmp_path):
+def test_the_saved_command_trains_the_same_model(trained, tmp_path):
     folder, _, printed = trained
-    (line,) = [line for line in printed.splitlines() if "fairseq-train" in line]
+    (line,) = (script := folder.run / "fairseq-command.sh").read_text().splitlines()
+    assert str(script) in printed and "--user-dir" not in printed
     subprocess.run(f"{line} --save-dir {shlex.quote(str(tmp_path))}", shell=True, check=True, capture_output=True)
     shutil.copy(tmp_path / "checkpoint_last.pt", tmp_path / "model.pt")
     torch.testing.assert_close(weights(tmp_path), weights(folder.path), rtol=0, atol=0)

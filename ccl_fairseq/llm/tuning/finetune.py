@@ -1,4 +1,4 @@
-"""`ccl finetune`: from a file of records to a tuned model."""
+"""A tuning run of the transformers Trainer, from its request to the saved model."""
 
 import functools
 import logging
@@ -15,24 +15,31 @@ from transformers.utils.logging import disable_progress_bar
 
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
+from ..families.examples import add_languages_to, check_layout_is_used, read_pairs
+from ..families.family import Family
+from ..families.published import family_for, find_family, unless_prompted
 from ..families.search import METRICS, ValidatingTrainer, Validation
 from ..models import (
     check_token_ids,
     choose_max_length,
     forget_decoding_defaults,
     highest_token,
+    holds_model,
+    load_config,
     load_model,
+    load_tokenizer,
 )
 from ..options import FinetuneOptions
-from ..provenance import check_base, check_tokenizer, describe_tuning
+from ..provenance import check_base, check_tokenizer, describe_tuning, was_tuned_on_prompts
 from ..records.encoding import EncodedDataset, hold_out
+from ..records.reading import parse_direction, read_examples
 from ..trainer.ccl_trainer import CCLTrainer
-from ..trainer.checkpoints import saved_update
+from ..trainer.checkpoints import last_checkpoint, saved_update
 from ..trainer.resuming import ResumingTrainer, holding_output_folder, recover_checkpoints
 from ..trainer.settings import TrainerSettings
-from .arguments import read_request
-from .forms import Form, Prompts
+from .forms import ExampleForm, OwnForm, Prompts, translator_defaults
 from .output_folder import check_is_ours, checkpoint_to_resume, discard_draft, is_saved, save_model, write_description
+from .trainer_arguments import parse_trainer_flags, training_arguments
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +60,17 @@ _FIXED_FLAGS = (
 )
 
 
+class TuningRequest(NamedTuple):
+    """A tuning run, as `ccl finetune`, `tune_translator` and `ccl train --from` all ask for it."""
+
+    options: FinetuneOptions
+    args: Any  # CCLTrainingArguments
+    form: ExampleForm
+    examples: Sequence[Any]
+    valid: Sequence[Any] | None  # None holds out a tenth of the examples
+    callbacks: Sequence[Any] = ()
+
+
 class _Data(NamedTuple):
     train: EncodedDataset
     valid: EncodedDataset
@@ -63,7 +81,7 @@ class _Data(NamedTuple):
 
 class _BaselineTrainer(ResumingTrainer, ValidatingTrainer):
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        """The Trainer would go on with a new optimiser, and start the learning rate's schedule again."""
+        """Refuse a checkpoint with no optimiser, where the Trainer would silently restart the rate's schedule."""
         goes_on = self.state.global_step < self.state.max_steps
         if checkpoint and goes_on and not (self.is_deepspeed_enabled or Path(checkpoint, "scheduler.pt").is_file()):
             raise CCLError(
@@ -79,27 +97,54 @@ class _RecordTrainer(CCLTrainer, ValidatingTrainer):
         self._records_in_file = records_in_file
 
     def read_difficulty_file(self, path: Path) -> Tensor:
-        """It has a number for each record of --data, held out or not."""
+        """Return the training examples' difficulties, from a file with one for each record of --data."""
         scores = read_scaled_difficulties(path, self._records_in_file)
         return torch.from_numpy(scores)[torch.tensor(self.train_dataset.records) - 1]
 
 
-def finetune(options: FinetuneOptions, flags: Sequence[str]) -> None:
-    tune(options, *read_request(options, flags))
+def read_request(options: FinetuneOptions, flags: Sequence[str]) -> TuningRequest:
+    """Return the run that a `ccl finetune` command asks for. `flags` are those of the Trainer."""
+    given, config, tokenizer = parse_trainer_flags(flags), load_config(options.model), load_tokenizer(options.model)
+    family = unless_prompted(find_family(options.model, config, tokenizer))
+    earlier = (Path(given[name]) for name in ("output_dir", "resume_from_checkpoint") if given.get(name))
+    if any(map(_began_on_prompts, earlier)) and not (family and family.reads_speech):
+        family = None  # such a run goes on with prompts
+    check_layout_is_used(family, options.layout)
+    if family is not None:
+        add_languages_to(family, options.add_language or ())
+    examples = _read(options.data, options, family)
+    valid = _read(options.valid, options, family) if options.valid else None
+    family = family_for([*examples, *(valid or ())], family)
+    if family and options.template == "auto":
+        # T5 is also a language model, and keeps the defaults of one.
+        args = training_arguments(
+            given, options.single_view, {} if family.takes_prompts else translator_defaults(family)
+        )
+        return TuningRequest(options, args, OwnForm(family), examples, valid)
+    if family and not family.takes_prompts:
+        raise CCLError(f"{options.model} is told its languages in its own way, and not by a prompt; drop --template.")
+    if options.add_language or options.dropout is not None:
+        raise CCLError("--add_language and --dropout are for a translator, and this run is on prompts; drop them.")
+    args = training_arguments(given, options.single_view)
+    return TuningRequest(options, args, Prompts(config, tokenizer, options.template), examples, valid)
 
 
-def tune(
-    options: FinetuneOptions,
-    args: Any,
-    form: Form,
-    examples: Sequence[Any],
-    valid: Sequence[Any] | None,
-    callbacks: Sequence[Any] = (),
-) -> dict[str, float]:
-    """Returns the saved model's validation."""
+def _read(path: Path, options: FinetuneOptions, family: Family | None) -> Sequence[Any]:
+    if family is None:
+        return read_examples(path, parse_direction(options.language_pair), for_training=True)
+    return read_pairs(family, path, options.language_pair, for_training=True, layout=options.layout)
+
+
+def _began_on_prompts(run: Path) -> bool:
+    return was_tuned_on_prompts(run) and (holds_model(run) or last_checkpoint(run) is not None)
+
+
+def tune(request: TuningRequest) -> dict[str, float]:
+    """Start or resume the run, save its model, and return that model's validation scores."""
+    options, args, form = request.options, request.args, request.form
     if args.disable_tqdm:
         disable_progress_bar()  # those for loading and saving weights
-    data = _encode(options, form, examples, valid)
+    data = _encode(options, form, request.examples, request.valid)
     _check_batches(args, data.train, data.valid)
     if isinstance(form, Prompts):
         check_token_ids(max(map(highest_token, (data.train, data.valid))), form.config, options.model)
@@ -108,16 +153,15 @@ def tune(
     check_is_ours(Path(args.output_dir))  # before the lock leaves a file there
     with holding_output_folder(args):
         recover_checkpoints(args)
-        trainer, scores = _train(options, args, form, data, callbacks)
+        trainer, scores = _train(request, data)
     logger.info("The model is in %s.", args.output_dir)
     trainer.accelerator.end_training()
     return scores
 
 
-def _train(
-    options: FinetuneOptions, args: Any, form: Form, data: _Data, callbacks: Sequence[Any]
-) -> tuple[Any, dict[str, float]]:
-    folder, run = Path(args.output_dir), _describe(options, args, data.train, data.valid)
+def _train(request: TuningRequest, data: _Data) -> tuple[Any, dict[str, float]]:
+    options, args, form, _, _, callbacks = request
+    folder, run = Path(args.output_dir), _fixed_settings(options, args, data.train, data.valid)
     checkpoint = checkpoint_to_resume(folder, run, args.resume_from_checkpoint)
     was_saved = checkpoint is not None and is_saved(folder, checkpoint, options.save_dtype)
     if checkpoint:
@@ -132,7 +176,7 @@ def _train(
         trainer = kind(
             model, args, form.collate, data.train, data.valid, processing_class=form.processor, callbacks=[*callbacks]
         )
-        trainer.validation = data.validation if data.validation and _can_translate(trainer) else None
+        trainer.validation = data.validation if data.validation and _can_validate_by_translating(trainer) else None
         trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
         if args.should_save:
             discard_draft(folder)
@@ -153,7 +197,7 @@ def _train(
     return trainer, scores
 
 
-def _encode(options: FinetuneOptions, form: Form, examples: Sequence[Any], valid: Sequence[Any] | None) -> _Data:
+def _encode(options: FinetuneOptions, form: ExampleForm, examples: Sequence[Any], valid: Sequence[Any] | None) -> _Data:
     max_length = choose_max_length(options.max_length, form.config, options.model)
     train, valid_file = form.usable(options.data, examples), options.valid or options.data
     if valid is None:
@@ -169,7 +213,7 @@ def _encode(options: FinetuneOptions, form: Form, examples: Sequence[Any], valid
     )
 
 
-def _can_translate(trainer: Any) -> bool:
+def _can_validate_by_translating(trainer: Any) -> bool:
     if not (trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled):
         return True
     if (trainer.args.metric_for_best_model or "").removeprefix("eval_") in METRICS:
@@ -188,7 +232,7 @@ def _check_batches(args: Any, train: EncodedDataset, valid: EncodedDataset) -> N
             )
 
 
-def _build_model(options: FinetuneOptions, args: Any, form: Form) -> Any:
+def _build_model(options: FinetuneOptions, args: Any, form: ExampleForm) -> Any:
     set_seed(args.seed)  # LoRA's weights are drawn here
     name = "dropout_rate" if hasattr(form.config, "dropout_rate") else "dropout"
     settings = {} if options.dropout is None else {name: options.dropout}
@@ -216,7 +260,10 @@ def _build_model(options: FinetuneOptions, args: Any, form: Form) -> Any:
     return get_peft_model(model, lora)
 
 
-def _describe(options: FinetuneOptions, args: Any, train: EncodedDataset, valid: EncodedDataset) -> dict[str, Any]:
+def _fixed_settings(
+    options: FinetuneOptions, args: Any, train: EncodedDataset, valid: EncodedDataset
+) -> dict[str, Any]:
+    """Return the settings and digests that a resuming command must repeat."""
     return {
         "model": _stable_name(options.model),
         **{name: getattr(options, name) for name in _FIXED_OPTIONS},
@@ -232,6 +279,8 @@ def _stable_name(model: str) -> str:
 
 
 def _report_validation(trainer: Any) -> dict[str, float]:
+    """Log and return the validation scores of the model that is kept."""
+
     def validations() -> dict[int, dict[str, float]]:
         return {entry["step"]: entry for entry in trainer.state.log_history if "eval_loss" in entry}
 

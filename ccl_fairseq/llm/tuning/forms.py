@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..families.encoding import PairEncoder, pad_pairs
+from ..families.encoding import PairEncoder, SpeechDataset, pad_pairs, trainable
 from ..families.family import Family
 from ..families.search import Validation
-from ..records.encoding import EncodedDataset, Encoder, pad_batch, padding_token
+from ..records.encoding import EncodedDataset, Encoder, padding_token
 from ..records.prompts import choose_template
 
 logger = logging.getLogger(__name__)
 
 
 class Prompts:
-    """The model's chat template, Alpaca's or ALMA's."""
+    """Gives a language model its examples as prompts, in its own chat template, Alpaca's or ALMA's."""
 
     def __init__(self, config: Any, tokenizer: Any, template: str) -> None:
         choose_template(tokenizer, template)
         self.config, self.tokenizer, self.processor = config, tokenizer, tokenizer
-        self.collate = functools.partial(pad_batch, padding=padding_token(tokenizer))
+        self.collate = functools.partial(pad_pairs, padding=padding_token(tokenizer))
         self._encoder = Encoder(tokenizer, not config.is_encoder_decoder)
 
     def usable(self, path: Path, examples: Sequence[Any]) -> Sequence[Any]:
@@ -31,7 +31,7 @@ class Prompts:
         return EncodedDataset(path, examples, self._encoder, max_length, name)
 
     def prepare(self, model: Any) -> list[int]:
-        """Returns the ids of the tokens that are new to the model."""
+        """Adapt the loaded model to this form, and return the ids of the tokens that are new to it."""
         model.generation_config.eos_token_id = self._encoder.prompter.stop_tokens(model.generation_config)
         return []
 
@@ -39,12 +39,12 @@ class Prompts:
         return None
 
     def description(self, examples: Sequence[Any]) -> dict[str, Any]:
-        """More for the folder's `tuned_with`."""
+        """Return this form's fields for `tuned_with` in ccl_finetune.json."""
         return {}
 
 
 class OwnForm:
-    """With the methods of `Prompts`."""
+    """Gives a translator its examples in the form that its family was trained on. It has the methods of `Prompts`."""
 
     def __init__(self, family: Family) -> None:
         self.config, self.tokenizer, self.processor = family.config, family.tokenizer, family.processor
@@ -52,17 +52,12 @@ class OwnForm:
         self._family = family
 
     def usable(self, path: Path, examples: Sequence[Any]) -> Sequence[Any]:
-        if not self._family.reads_speech:
-            return examples
-        from ..families.encoding import trainable
-
-        return trainable(path, examples, self.processor.feature_extractor)
+        """Return the examples without any clip that is empty or too long to train on."""
+        return trainable(path, examples, self.processor.feature_extractor) if self._family.reads_speech else examples
 
     def dataset(self, path: Path, examples: Sequence[Any], max_length: int, name: str) -> EncodedDataset:
         if not self._family.reads_speech:
             return EncodedDataset(path, examples, PairEncoder(self._family), max_length, name)
-        from ..families.encoding import SpeechDataset
-
         return SpeechDataset(path, examples, self._family, max_length, name)
 
     def prepare(self, model: Any) -> list[int]:
@@ -78,11 +73,11 @@ class OwnForm:
         return {"translator": {"family": self._family.title, "directions": directions}}
 
 
-Form = Prompts | OwnForm
+ExampleForm = Prompts | OwnForm
 
 
 def translator_defaults(family: Family) -> dict[str, Any]:
-    """Of the Trainer's flags."""
+    """Return the Trainer's settings whose defaults differ for a translator."""
     defaults: dict[str, Any] = {"metric_for_best_model": "bleu", "ccl_alpha_from": "translator"}
     if family.reads_speech:
         return {**defaults, "ccl_view": "framemask"}

@@ -1,7 +1,4 @@
-"""What `ccl finetune` keeps in --output_dir: a description of the run, its checkpoints, and at last the model.
-
-MERGED: The tuned model's way into --output_dir.
-"""
+"""What `ccl finetune` keeps in --output_dir: a description of the run, its checkpoints, and at last the model."""
 
 import json
 import shutil
@@ -11,7 +8,7 @@ from typing import Any
 import torch
 
 from ...errors import CCLError
-from ...files.atomic import write_text_atomically
+from ...files.records import write_record
 from ..models import holds_model, load_model
 from ..provenance import FILE_NAME, FORMAT, TUNED_WITH, description_file, read_description
 from ..trainer.checkpoints import TRAINER_STATE, last_checkpoint, saved_state, saved_update
@@ -21,7 +18,7 @@ _WEIGHTS = ("model.safetensors*", "model-*-of-*.safetensors", "adapter_config.js
 
 
 def is_saved(folder: Path, checkpoint: Path, dtype: str | None) -> bool:
-    """Whether the folder's model is the checkpoint's, and not that of an earlier way to the same update."""
+    """Return whether the folder's model was saved from this checkpoint, and in this dtype."""
     final, last = saved_state(folder), saved_state(checkpoint)
     if final is None or last is None or not (folder / "config.json").is_file():
         return False
@@ -37,7 +34,7 @@ def discard_draft(folder: Path) -> None:
 
 
 def save_model(trainer: Any, dtype: Any, saved_dtype: torch.dtype | None = None) -> None:
-    """For plain `from_pretrained`: LoRA comes merged. The folder has a config.json only once the rest is there."""
+    """Save the model for plain `from_pretrained`, with LoRA merged. config.json comes last and marks it whole."""
     folder = Path(trainer.args.output_dir)
     draft = folder / _DRAFT
     if trainer.is_fsdp_enabled:  # under a sharded state dict the Trainer would write nothing
@@ -59,7 +56,7 @@ def save_model(trainer: Any, dtype: Any, saved_dtype: torch.dtype | None = None)
 
 
 def _merge_and_convert(draft: Path, generation_config: Any, dtype: torch.dtype, saved_dtype: torch.dtype) -> None:
-    """Adapters are merged at the precision of training, so that each weight is rounded once."""
+    """Merge the draft's adapters and then convert its dtype, so that each weight is rounded once."""
     model = load_model(str(draft), dtype)
     if saved_dtype != dtype:
         model.to(saved_dtype)
@@ -85,16 +82,13 @@ def _move_files(source: Path, target: Path) -> None:
     source.rmdir()
 
 
-# The first release defined them all here.
-
-
 def check_is_ours(folder: Path) -> None:
     if not (folder / FILE_NAME).is_file() and (holds_model(folder) or last_checkpoint(folder)):
         raise CCLError(f"{folder} holds a model that ccl finetune did not write; give another --output_dir.")
 
 
 def checkpoint_to_resume(folder: Path, run: dict[str, Any], chosen: str | None) -> Path | None:
-    """The chosen one, or the folder's last whole one. Another run or model is never written over."""
+    """Return the chosen checkpoint, or else the folder's last whole one. Refuse one of another run."""
     if chosen is not None and saved_update(Path(chosen)) is None:
         raise CCLError(f"{chosen} is not a whole checkpoint; drop --resume_from_checkpoint to take the last.")
     check_is_ours(folder)
@@ -118,8 +112,5 @@ def _check_same_run(folder: Path, run: dict[str, Any], remedy: str) -> None:
             raise CCLError(f"The run in {folder} has another {name}{values}; {remedy}.")
 
 
-def write_description(
-    folder: Path, run: dict[str, Any], held_out: list[int], tuned_with: dict[str, Any] | None = None
-) -> None:
-    description = {"format": FORMAT, "run": run, "held_out_records": held_out, TUNED_WITH: tuned_with or {}}
-    write_text_atomically(folder / FILE_NAME, json.dumps(description) + "\n")
+def write_description(folder: Path, run: dict[str, Any], held_out: list[int], tuned_with: dict[str, Any]) -> None:
+    write_record(folder / FILE_NAME, {"run": run, "held_out_records": held_out, TUNED_WITH: tuned_with}, FORMAT)

@@ -29,12 +29,12 @@ class BaseModel:
 
     @property
     def title(self) -> str:
-        """For a report or a card, which must not name the user's folders."""
+        """The model's name for a report or a card, which must not name the user's folders."""
         return self.path.resolve().name if self.path.exists() else self.name
 
     def known_among(self, directions: Iterable[Direction]) -> list[Direction]:
-        """Those that it has before any language is added."""
-        from ...llm.translators.tuning import family_to_tune
+        """Return those of the directions that the model has before any language is added."""
+        from ...llm.tuning.translator_tuning import family_to_tune
 
         family, known = family_to_tune(self.name), []
         for direction in directions:
@@ -45,7 +45,8 @@ class BaseModel:
 
 
 def open_base(model: Pretrained, earlier: ModelFolder | None) -> BaseModel:
-    from ...llm.translators.tuning import family_to_tune
+    """Return the pretrained model of --from, or refuse an export that cannot be tuned."""
+    from ...llm.tuning.translator_tuning import family_to_tune
 
     if is_exported(path := Path(model.name)):
         record = read_record(path)
@@ -60,6 +61,7 @@ def prepared_file(folder: ModelFolder, split: str) -> Path:
 
 
 def write_prepared(folder: ModelFolder, parts: Mapping[str, Sequence[Pair]]) -> None:
+    """Write each split's pairs as JSON lines, with their languages."""
     with atomic_folder(folder.data) as draft:
         for split, pairs in parts.items():
             with (draft / prepared_file(folder, split).name).open("w", encoding="utf-8") as file:
@@ -67,6 +69,7 @@ def write_prepared(folder: ModelFolder, parts: Mapping[str, Sequence[Pair]]) -> 
 
 
 def read_prepared(folder: ModelFolder, split: str) -> dict[Direction, list[tuple[str, str]]]:
+    """Return a split's pairs by direction, as `write_prepared` wrote them."""
     path, pairs = prepared_file(folder, split), defaultdict(list)
     lines = list(read_lines(path))
     try:

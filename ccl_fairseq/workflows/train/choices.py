@@ -29,78 +29,73 @@ def _word(description: str, *words: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Choices:
+class _SharedChoices:
+    """The choices that a new model and a pretrained one both have."""
+
     method: str = _word(
-        "staged is our curriculum, rdrop two views with none, ccl the paper's, and baseline one view",
+        "staged is the staged curriculum, ccl the paper's, rdrop two views with no curriculum, and baseline one view",
         *("staged", "rdrop", "ccl", "baseline"),
     )
     minutes: float | None = _number(float, 0.1, 1e6, "fit the whole command into this time")
     epochs: float | None = _number(float, 0.001, 1e5, "about this many passes over the corpus, or fewer for --minutes")
     updates: int | None = _number(int, 1, 1e9, "exactly this many updates, with no measuring of the speed")
-    vocab_size: int = _number(int, 5, 1e6, "subwords for all the languages together; fewer if the text is too small")
     max_length: int = _number(int, 1, 1000, "leave out training pairs with more subwords than this on a side")
+    alpha: float = _number(float, 0, 100, "the factor on the penalty for disagreement between the views")
+    label_smoothing: float = _number(float, 0, 0.9, "the label smoothing")
+    weight_decay: float = _number(float, 0, 10, "the weight decay, as a factor on the learning rate")
+    lr: float = _number(float, 1e-9, 1, "the highest learning rate, which then falls linearly to 0")
+    warmup: float = _number(float, 0, 0.9, "the share of the updates in which the rate rises")
+    validations: int = _number(int, 1, 10_000, "how often to validate and save; less often if --minutes is short")
+    beam: int = _number(int, 1, 100, "the beam for the final scores and for back-translation")
+    seed: int = _number(int, 0, 1e9, "the seed of training; the held-out pairs do not depend on it")
+    device: str = _word("where to train", "cpu", "cuda")
+    threads: int = _number(int, 1, 1024, "threads of each process; the one choice that a resumed run may change")
+    precision: str = _word("the arithmetic of training", "fp32", "bf16", "fp16")
+
+    def check(self) -> None:
+        """Refuse values that do not go together."""
+        if self.precision == "fp16" and self.device == "cpu":
+            raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
+
+
+@dataclass(frozen=True)
+class Choices(_SharedChoices):
+    """The settings of a model that fairseq trains."""
+
+    vocab_size: int = _number(int, 5, 1e6, "subwords for all the languages together; fewer if the text is too small")
     encoder_layers: int = _number(int, 1, 100, "the encoder's layers")
     decoder_layers: int = _number(int, 1, 100, "the decoder's layers")
     width: int = _number(int, 4, 16_384, "the size of the embeddings")
     ffn_width: int = _number(int, 1, 65_536, "the size of the feed-forward layers")
     heads: int = _number(int, 1, 256, "attention heads")
     dropout: float = _number(float, 0, 0.9, "the dropout, which also makes the two views differ")
-    alpha: float = _number(float, 0, 100, "the factor on the penalty for disagreement between the views")
-    label_smoothing: float = _number(float, 0, 0.9, "the label smoothing")
     optimizer: str = _word(
         "muon (with Adam for the embeddings), or adam alone, which wants a lower --lr", "muon", "adam"
     )
-    weight_decay: float = _number(float, 0, 10, "the weight decay, as a factor on the learning rate")
-    lr: float = _number(float, 1e-9, 1, "the highest learning rate, which then falls linearly to 0")
-    warmup: float = _number(float, 0, 0.9, "the share of the updates in which the rate rises")
     average: float = _number(float, 0, 1, "the share of the updates that the average of the weights reaches back")
     batch_tokens: int = _number(int, 16, 1e7, "subwords in an update, over all processes")
-    validations: int = _number(int, 1, 10_000, "how often to validate and save; less often if --minutes is short")
-    beam: int = _number(int, 1, 100, "the beam for the final scores and for back-translation")
     length_penalty: float | None = _number(
         float, 0, MAX_LENGTH_PENALTY, "a higher one gives longer translations; it is chosen on the validation set"
     )
     no_repeat: int | None = _number(
         int, 0, MAX_NO_REPEAT, "no translation repeats a run of N subwords, or with 0 any may; it is chosen likewise"
     )
-    seed: int = _number(int, 0, 1e9, "the seed of training; the held-out pairs do not depend on it")
-    device: str = _word("where to train", "cpu", "cuda")
     processes: int = _number(int, 1, 256, "GPUs to use, or processes on a CPU")
-    threads: int = _number(int, 1, 1024, "threads of each process; the one choice that a resumed run may change")
-    precision: str = _word("the arithmetic of training", "fp32", "bf16", "fp16")
     fairseq_flags: str = _word("more flags for fairseq-train, in quotation marks, as in '--clip-norm 1'")
 
     def check(self) -> None:
-        """Of the values together. `checked` looks at each alone."""
+        super().check()
         if self.width % self.heads or self.width % 2:
             raise CCLError(f"--width must be even and a multiple of --heads, not {self.width} for {self.heads} heads.")
         if not self.dropout and self.method != "baseline":
             raise CCLError("Without dropout the two views are the same; raise --dropout above 0.")
-        if self.precision == "fp16" and self.device == "cpu":
-            raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
 
 
 @dataclass(frozen=True)
-class TuningChoices:
-    """For a pretrained model. Those with no help of their own are as in `Choices`."""
+class TuningChoices(_SharedChoices):
+    """The settings for tuning a pretrained model."""
 
-    method: str
-    minutes: float | None
-    epochs: float | None
-    updates: int | None
-    max_length: int
-    dropout: float | None  # None is the model's own
-    alpha: float
-    label_smoothing: float
-    weight_decay: float
-    lr: float
-    warmup: float
-    validations: int
-    beam: int
-    seed: int
-    device: str
-    threads: int
-    precision: str
+    dropout: float | None = field(kw_only=True)  # None is the model's own
     batch_size: int = _number(int, 1, 100_000, "sentences or clips in an update")
     lora_rank: int | None = _number(int, 1, 16_384, "tune LoRA adapters of this rank, and merge them at the end")
     add_language: str = _word("languages that the model lacks, with commas between, each as CODE or CODE=LIKE")
@@ -116,7 +111,7 @@ FAIRSEQ_CHOICES, TUNING_CHOICES = ([each.name for each in fields(kind)] for kind
 
 
 def checked(name: str, text: object) -> Any:
-    """A choice's value, from a flag or a file."""
+    """Return a choice's value from the text of a flag or a file, or raise CCLError."""
     about = ABOUT[name]
     if about["kind"] is str:
         if about["words"]:
@@ -138,7 +133,7 @@ def checked(name: str, text: object) -> Any:
 def gather_overrides(
     flags: Mapping[str, Any], config: Path | None = None, known: Collection[str] = FAIRSEQ_CHOICES
 ) -> Overrides:
-    """The flags win over the file, and a length among them replaces the file's, in whatever unit that is."""
+    """Return the user's choices. Flags win over the file, and any length among them replaces the file's."""
     given = {name: checked(name, value) for name, value in flags.items()}
     in_file = _read_choices(config, known) if config else {}
     if given.keys() & set(LENGTHS):
@@ -150,7 +145,7 @@ def gather_overrides(
 
 
 def write_choices(path: Path, choices: Choices | TuningChoices) -> None:
-    """As a file for --config, by which another run is exactly as long."""
+    """Write the choices as a file for --config, with the length in updates."""
     chosen = asdict(choices) | {"minutes": None, "epochs": None}
     values = {name: checked(name, value) for name, value in chosen.items() if value is not None}
     write_text_atomically(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))

@@ -1,7 +1,4 @@
-"""From what a user names to splits.
-
-MERGED: Speech tables as pairs, in which a name stands for the clip, so that they are held out and sifted as text is.
-"""
+"""From the files and the model that a user names to the three sets of pairs."""
 
 import functools
 import re
@@ -31,7 +28,10 @@ _BLOCK_BYTES, _BLOCKS, _DIGITS = 4_096, 8, 8
 def read_clips(
     names: Mapping[str, Sequence[str]], directions: Sequence[Direction], layout: Layout, table: TableLayout
 ) -> tuple[dict[str, list[Pair]], dict[str, Clip]]:
-    """The pairs by split, and the clips by their names. A name goes by the audio's content, so the files may move."""
+    """Return speech tables as pairs by split, in which a name stands for the clip, and the clips by those names.
+
+    Clips are then held out as text is. A name goes by the audio's content, so the files may move.
+    """
     from ...data.speech.audio import clip_seconds
 
     if len(directions) > 1:
@@ -76,6 +76,7 @@ class CorpusFiles:
         return directions
 
     def read(self, start: ModelFolder | BaseModel | None = None) -> Splits:
+        """Return the three sets. Those that are held out avoid what the model `start` was trained on."""
         of_speech = isinstance(start, BaseModel) and start.reads_speech
         directions = self.directions(of_speech)
         clips: dict[str, Clip] = {}
@@ -97,7 +98,7 @@ class CorpusFiles:
 
 
 def open_start(path: Path | None) -> ModelFolder | BaseModel | None:
-    """The model of --from. It also checks that the libraries for that kind of model are there."""
+    """Return the model of --from, after checking that the libraries to train it are installed."""
     if path is None:
         require_fairseq()
         return None

@@ -1,9 +1,4 @@
-"""Every number that `ccl train` chooses for the user. docs/train.md says which of them rest on measured runs.
-
-MERGED: Every number that `ccl train` chooses for a pretrained model.
-
-Runs of t5-small (docs/results.md) set alpha, and T5's method and rate. The rest are usual values.
-"""
+"""Every number that `ccl train` chooses for the user. docs/train.md says which of them rest on measured runs."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +13,7 @@ from .choices import ARCHITECTURE, LENGTHS, TUNING_CHOICES, Choices, Overrides, 
 
 
 class Row(NamedTuple):
-    """The last row applies whose `megabytes` of training text and whose `work` the run has.
+    """A new model's defaults. The last row applies whose `megabytes` of training text and whose `work` the run has.
 
     Work is the minutes times the cores or GPUs. `epochs` is the most that are worth training.
     """
@@ -61,17 +56,9 @@ ROWS = {
 # fmt: on
 # The time that a run takes at most if the user gives no length, from so many megabytes on.
 MINUTES = {0: 30, 15: 240, 200: 1_440}
-EVERY_ROW: Overrides = {
-    "max_length": 250,
-    "label_smoothing": 0.1,
-    "warmup": 0.1,
-    "average": 0.05,
-    "validations": 10,
-    "beam": 5,
-    "length_penalty": None,
-    "no_repeat": None,
-}
-EVERY_ROW |= {"optimizer": "muon", "weight_decay": 0.1}
+EVERY_ROW: Overrides = {"optimizer": "muon", "weight_decay": 0.1, "warmup": 0.1, "average": 0.05}
+EVERY_ROW |= {"max_length": 250, "label_smoothing": 0.1, "validations": 10}
+EVERY_ROW |= {"beam": 5, "length_penalty": None, "no_repeat": None}
 # The finished model tries each of these on the validation set.
 NO_REPEATS, LENGTH_PENALTIES = (0, 3, 6), (1.0, 1.5, 2.0, 3.0)
 PENALTY_AT_FIRST = 2.0  # while it tries the former
@@ -98,6 +85,29 @@ TIME_OF_BACK_TRANSLATING = 0.1
 MOST_BACK_TRANSLATIONS = 4  # for each real pair
 
 
+class TuningRow(NamedTuple):
+    """A family's defaults. Runs of t5-small (docs/results.md) set T5's, and the rest are usual values."""
+
+    method: str
+    lr: float
+    lr_with_lora: float
+    batch_size: int
+    epochs: int  # under --minutes, the most
+
+
+# fmt: off
+TUNING_ROWS = {
+    #               method      lr    with LoRA  batch  epochs
+    "T5":      TuningRow("baseline",  3e-4,  1e-3,      16,    10),
+    "Whisper": TuningRow("rdrop",     1e-5,  5e-4,       8,    10),
+    "others":  TuningRow("rdrop",     5e-5,  5e-4,      16,    10),
+}
+# fmt: on
+EVERY_TUNING_ROW: Overrides = {"alpha": TRANSLATOR_ALPHA, "label_smoothing": 0.0, "weight_decay": 0.0, "warmup": 0.1}
+EVERY_TUNING_ROW |= {"validations": 5, "beam": 5}
+MAX_LENGTH = 256
+
+
 class Hardware(NamedTuple):
     cores: int
     gpus: int = 0
@@ -106,19 +116,19 @@ class Hardware(NamedTuple):
 
     @classmethod
     def detect(cls) -> "Hardware":
-        """torch's count of threads follows OMP_NUM_THREADS, and its count of GPUs CUDA_VISIBLE_DEVICES."""
+        """Return this machine's hardware, as limited by OMP_NUM_THREADS and CUDA_VISIBLE_DEVICES."""
         gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
         has_bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus)
         return cls(torch.get_num_threads(), len(gpus), has_bf16, cpu.multiplies_bf16())
 
     def precision_on(self, device: str) -> str:
-        """The fastest."""
+        """Return the fastest precision that the device has."""
         if device == "cpu":
             return "bf16" if self.cores_have_bf16 else "fp32"
         return "bf16" if self.has_bf16 else "fp16"
 
     def check(self, choices: Choices | TuningChoices) -> None:
-        """fairseq would turn to the CPU and say nothing."""
+        """Refuse a run that needs more GPUs than there are, since fairseq would silently use the CPU."""
         processes = choices.processes if isinstance(choices, Choices) else 1
         if choices.device == "cuda" and self.gpus < processes:
             raise CCLError(
@@ -128,14 +138,14 @@ class Hardware(NamedTuple):
 
 
 class TextSize(NamedTuple):
-    """What the table needs to know of the training text."""
+    """The size of the training text, and how many different letters it has."""
 
     megabytes: float
-    letters: int  # different ones
+    letters: int
 
 
 def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Choices | None = None) -> Choices:
-    """`earlier` are the choices of the model that the run starts from. `pacing` turns the length into updates."""
+    """Return a fairseq model's choices: the user's, and the table's for the rest. `earlier` are those of --from."""
     device = overrides.get("device", "cuda" if hardware.gpus else "cpu")
     processes = hardware.gpus if device == "cuda" else max(1, hardware.cores // MOST_THREADS_OF_A_PROCESS)
     processes = overrides.get("processes", processes or 1)
@@ -158,6 +168,7 @@ def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Ch
 
 
 def _architecture(earlier: Choices, overrides: Overrides) -> Overrides:
+    """Return the earlier model's sizes, and refuse any override of them."""
     kept = {name: getattr(earlier, name) for name in ARCHITECTURE}
     for name, value in kept.items():
         if overrides.get(name, value) != value:
@@ -166,32 +177,12 @@ def _architecture(earlier: Choices, overrides: Overrides) -> Overrides:
 
 
 def held_out_pairs(pairs: int, split: str) -> int:
+    """Return how many of a direction's pairs to hold out for a split."""
     return min(MOST_HELD_OUT[split], max(round(HELD_OUT_SHARE * pairs), min(FEWEST_HELD_OUT, pairs // 10)))
 
 
-class TuningRow(NamedTuple):
-    method: str
-    lr: float
-    lr_with_lora: float
-    batch_size: int
-    epochs: int  # under --minutes, the most
-
-
-# fmt: off
-TUNING_ROWS = {
-    #               method      lr    with LoRA  batch  epochs
-    "T5":      TuningRow("baseline",  3e-4,  1e-3,      16,    10),
-    "Whisper": TuningRow("rdrop",     1e-5,  5e-4,       8,    10),
-    "others":  TuningRow("rdrop",     5e-5,  5e-4,      16,    10),
-}
-# fmt: on
-EVERY_TUNING_ROW: Overrides = {"alpha": TRANSLATOR_ALPHA, "label_smoothing": 0.0, "weight_decay": 0.0, "warmup": 0.1}
-EVERY_TUNING_ROW |= {"validations": 5, "beam": 5}
-MAX_LENGTH = 256
-
-
 def choose_tuning(family: str, positions: int | None, hardware: Hardware, overrides: Overrides) -> TuningChoices:
-    """`positions` are the most subwords that the model can take."""
+    """Return a pretrained model's choices. `positions` are the most subwords that it can take."""
     if others := overrides.keys() - TUNING_CHOICES:
         remedy = "give --batch-size, in sentences" if "batch_tokens" in others else "drop that choice"
         name = "batch_tokens" if "batch_tokens" in others else min(others)
@@ -207,8 +198,7 @@ def choose_tuning(family: str, positions: int | None, hardware: Hardware, overri
     values |= {"max_length": min(MAX_LENGTH, positions or MAX_LENGTH), "threads": hardware.cores, "seed": 1}
     values |= {"dropout": None, "lora_rank": None, "add_language": ""}
     choices = TuningChoices(**values | overrides)
-    if choices.precision == "fp16" and choices.device == "cpu":
-        raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
+    choices.check()
     if choices.dropout == 0 and choices.method != "baseline" and family != "Whisper" and not choices.lora_rank:
         raise CCLError("Without dropout the two views are the same; raise --dropout above 0.")
     if choices.max_length > (positions or choices.max_length):

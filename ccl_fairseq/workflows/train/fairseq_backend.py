@@ -1,5 +1,6 @@
-"""A model that fairseq-train makes, as a `TrainingBackend`."""
+"""The `TrainingBackend` for a model that fairseq-train makes."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,11 @@ from .choices import FAIRSEQ_CHOICES, Choices, Overrides
 from .defaults import Hardware, choose
 from .fairseq_command import FairseqCommand
 from .final_scores import searches_to_choose
-from .pacing import NO_TIME_LIMIT, Speed, time_fairseq, updates_per_epoch
+from .pacing import NO_TIME_LIMIT, Speed, Watcher, for_trial, time_trial
 from .preparing import describe_text, prepare, tags_for
 from .splits import Splits
 
+_PADDING = 1.15  # a batch is measured by the longer side of its longest pair
 _COSTLY_PARTS = ("views", "swapped", "subword_dropout")  # the last two lengthen the sentences
 
 
@@ -38,10 +40,10 @@ class FairseqBackend:
         text = describe_text(splits.pairs["train"])
         return choose(text, Hardware.detect(), overrides, Choices(**earlier["choices"]) if earlier else None)
 
-    def digest(self) -> str:
+    def start_digest(self) -> str:
         return digest_of_files([self.start.checkpoint] if self.start else [])
 
-    def entries(self, splits: Splits) -> dict[str, Any]:
+    def record_fields(self, splits: Splits) -> dict[str, Any]:
         return {"tagged": bool(tags_for(splits.directions, self.start))}
 
     def prepare(
@@ -53,26 +55,26 @@ class FairseqBackend:
             note(f"The text is too small for --vocab-size {choices.vocab_size}, so it has {size:,} subwords.")
         return entries, replace(choices, vocab_size=size)
 
-    def in_words(self, choices: Choices) -> str:
+    def describe(self, choices: Choices) -> str:
         layers = f"{choices.encoder_layers}+{choices.decoder_layers}"
         return f"{choices.vocab_size:,} subwords, {layers} layers of width {choices.width}"
 
     def updates_per_epoch(self, folder: ModelFolder, choices: Choices) -> int:
-        return updates_per_epoch(self._training(folder, choices).manifest["splits"]["train"], choices)
+        report = self.command(folder, choices).manifest["splits"]["train"]
+        return math.ceil(_PADDING * (report["subwords"] / 2 + report["kept"]) / choices.batch_tokens)
 
     def measure_speed(self, folder: ModelFolder, choices: Choices, seconds: float) -> Speed:
-        training = self._training(folder, choices)
+        training = self.command(folder, choices)
         speed = time_fairseq(training, seconds)
         if choices.method != "staged" or self.start or not choices.minutes or speed.updates >= training.updates:
             return speed
         # That was the first stage alone, and the others have another speed. So squeeze them all into as many updates.
         epochs = min(training.updates, 60 * choices.minutes / speed.update) / self.updates_per_epoch(folder, choices)
         squeezed = self.with_stage_costs(folder, replace(choices, updates=speed.updates), epochs)
-        return time_fairseq(self._training(folder, squeezed), NO_TIME_LIMIT)
+        return time_fairseq(self.command(folder, squeezed), NO_TIME_LIMIT)
 
     def with_stage_costs(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
-        """The other parts cost the same at any strength."""
-        record, report = folder.read_record(), self._training(folder, choices).manifest["splits"]["train"]
+        record, report = folder.read_record(), self.command(folder, choices).manifest["splits"]["train"]
         can_swap = not record["tagged"] and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
         parts = staged(Budget(epochs, record["counts"]["train"], self.start is not None, can_swap))
         flags = [f"{flag('ccl_' + name)} {parts[name]}" for name in _COSTLY_PARTS if name in parts]
@@ -80,7 +82,7 @@ class FairseqBackend:
 
     def cost_of_scoring(self, folder: ModelFolder, choices: Choices) -> float:
         """CTranslate2 searches a beam in about the time of fairseq's greedy search."""
-        splits = self._training(folder, choices).manifest["splits"]
+        splits = self.command(folder, choices).manifest["splits"]
         scored = sum(report["subwords"] for split, report in splits.items() if split != "train")
         return scored / max(1, splits["valid"]["subwords"]) + searches_to_choose(choices)
 
@@ -91,16 +93,28 @@ class FairseqBackend:
         choices: Choices,
         label: str,
         pilot: Path | None = None,
-        watch: fairseq_command.Watcher | None = None,
+        watch: Watcher | None = None,
     ) -> None:
-        fairseq_command.train(replace(self._training(folder, choices), save_dir=save_dir, pilot=pilot), label, watch)
+        fairseq_command.train(replace(self.command(folder, choices), save_dir=save_dir, pilot=pilot), label, watch)
 
     def finish(self, folder: ModelFolder) -> None:
-        """The checkpoint's model is the running average already. This leaves out what only resuming needs."""
+        """Write the last checkpoint, whose weights are the running average, without what only resuming needs."""
         average_checkpoints([folder.run / fairseq_command.LAST_CHECKPOINT], folder.checkpoint)
 
     def validation_bleu(self, readings: list[float]) -> float:
         return readings[-1]
 
-    def _training(self, folder: ModelFolder, choices: Choices) -> FairseqCommand:
+    def command(self, folder: ModelFolder, choices: Choices) -> FairseqCommand:
         return FairseqCommand(folder.data, folder.run, choices, self.start.checkpoint if self.start else None)
+
+
+def time_fairseq(training: FairseqCommand, seconds: float) -> Speed:
+    """Run the first seconds of the training, and one validation, in a folder that is then removed."""
+    trial = replace(training, save_dir=training.save_dir.with_name("trial"), choices=for_trial(training.choices))
+
+    def run(watch: Watcher, seconds: float) -> None:
+        fairseq_command.run_fairseq(
+            trial, watch, ["--no-save", "--log-interval", "1", "--stop-time-hours", f"{seconds / 3600:.6f}"]
+        )
+
+    return time_trial(run, trial.save_dir, trial.updates, seconds)

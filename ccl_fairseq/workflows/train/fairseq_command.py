@@ -1,7 +1,4 @@
-"""From choices to the flags of fairseq-train.
-
-MERGED: Running the stock fairseq-train, and following its log.
-"""
+"""Building the fairseq-train command from the choices, running it, and following its log."""
 
 import ctypes
 import json
@@ -11,24 +8,26 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from tqdm import tqdm
 
 from ...core.history import VALIDATION_FILE, read_validations
 from ...data.folder import read_manifest
 from ...errors import CCLError, note
 from ...evaluation.runs import entry_in
+from ...files.atomic import write_text_atomically
 from .choices import Choices
 from .defaults import MOST_TOKENS_OF_A_STEP
+from .pacing import Watcher
+from .training_backend import LOG, progress_bar
 
+LAST_CHECKPOINT, COMMAND_FILE = "checkpoint_last.pt", "fairseq-command.sh"
+_PR_SET_PDEATHSIG = 1
 _PLUGIN = Path(__file__).parents[2]
 _METHODS = {
     "staged": "--ccl-recipe staged",
@@ -37,7 +36,7 @@ _METHODS = {
     "baseline": "--ccl-views 1 --ccl-schedule off",
 }
 _OPTIMIZERS = {"muon": "ccl_muon", "adam": "adam"}
-_NEVER = 1_000_000  # epochs: a small corpus has hundreds, so validating and saving go by updates
+_NO_EPOCH_INTERVAL = 1_000_000  # a small corpus has hundreds of epochs, so validating and saving go by updates
 _GREEDY = json.dumps({"beam": 1, "max_len_a": 2, "max_len_b": 10})
 
 
@@ -63,7 +62,7 @@ class FairseqCommand:
         return manifest
 
     def flags(self) -> list[str]:
-        """The user's own come last, and so win."""
+        """Return the command's flags. The user's own come last, and so win."""
         choices, manifest = self.choices, self.manifest
         interval = math.ceil(self.updates / choices.validations)
         words = [self.data, "-s", manifest["source_lang"], "-t", manifest["target_lang"], "--save-dir", self.save_dir]
@@ -73,23 +72,23 @@ class FairseqCommand:
         words += ["--ccl-alpha", choices.alpha] if choices.method != "baseline" else []
         words += ["--finetune-from-model", self.start] if self.start else []
         words += f"""
-            --ccl-average {choices.average} {_model(choices)}
+            --ccl-average {choices.average} {_architecture_flags(choices)}
             --dropout {choices.dropout} --label-smoothing {choices.label_smoothing} --seed {choices.seed}
             --optimizer {_OPTIMIZERS[choices.optimizer]} --adam-betas (0.9,0.98) --weight-decay {choices.weight_decay}
             --lr {choices.lr} --lr-scheduler polynomial_decay
             --max-update {self.updates} --total-num-update {self.updates}
             --warmup-updates {int(choices.warmup * self.updates)}
-            {_batches(choices, manifest["splits"]["train"]["longest"])} {_hardware(choices)}
-            --validate-interval {_NEVER} --validate-interval-updates {interval}
-            --save-interval {_NEVER} --save-interval-updates {interval} --keep-interval-updates 1
+            {_batch_flags(choices, manifest["splits"]["train"]["longest"])} {_hardware_flags(choices)}
+            --validate-interval {_NO_EPOCH_INTERVAL} --validate-interval-updates {interval}
+            --save-interval {_NO_EPOCH_INTERVAL} --save-interval-updates {interval} --keep-interval-updates 1
             --no-epoch-checkpoints --log-format json --log-interval {min(50, max(1, self.updates // 200))}
             --best-checkpoint-metric bleu --maximize-best-checkpoint-metric --eval-bleu
         """.split()
         return [*map(str, words), "--eval-bleu-args", _GREEDY, *shlex.split(choices.fairseq_flags)]
 
 
-def _model(choices: Choices) -> str:
-    """Both of the export's forms can hold it."""
+def _architecture_flags(choices: Choices) -> str:
+    """Return the architecture flags. They are limited to what transformers and CTranslate2 can both run."""
     sides = (
         f"--{side}-layers {layers} --{side}-embed-dim {choices.width} --{side}-ffn-embed-dim {choices.ffn_width} "
         f"--{side}-attention-heads {choices.heads} --{side}-normalize-before"
@@ -98,7 +97,7 @@ def _model(choices: Choices) -> str:
     return f"--arch transformer --share-all-embeddings {' '.join(sides)}"
 
 
-def _batches(choices: Choices, longest: int) -> str:
+def _batch_flags(choices: Choices, longest: int) -> str:
     steps = math.ceil(choices.batch_tokens / choices.processes / MOST_TOKENS_OF_A_STEP)
     tokens = choices.batch_tokens // (choices.processes * steps)
     if tokens <= longest:  # fairseq would skip that sentence
@@ -109,7 +108,7 @@ def _batches(choices: Choices, longest: int) -> str:
     )
 
 
-def _hardware(choices: Choices) -> str:
+def _hardware_flags(choices: Choices) -> str:
     flags = "--cpu --num-workers 0" if choices.device == "cpu" else "--num-workers 1"
     flags += f" --distributed-world-size {choices.processes}"
     if choices.processes > 1:
@@ -118,67 +117,31 @@ def _hardware(choices: Choices) -> str:
     return flags + f" --{choices.precision}" * (choices.precision != "fp32")
 
 
-LOG, LAST_CHECKPOINT = "train.log", "checkpoint_last.pt"
-_PR_SET_PDEATHSIG = 1
-
-Watcher = Callable[[bool, dict[str, float]], None]  # gets whether a logged entry is a validation's, and its numbers
-
-
-def train(training: FairseqCommand, label: str = "Training", watch: Watcher | None = None) -> Path:
-    """Start or resume the run, under a progress bar. Gives its last checkpoint."""
-    has_begun = (training.save_dir / LAST_CHECKPOINT).exists() and (training.save_dir / VALIDATION_FILE).exists()
-    saved = (read_validations(training.save_dir) if has_begun else [])[-1:]
-    print(f"{'Resuming' if has_begun else label} with this command, whose log is {training.save_dir / LOG}:")
-    print(as_typed(training), flush=True)
-    with progress_bar(label, saved[0]["num_updates"] if saved else 0, training.updates, watch) as show:
-        run_fairseq(training, show)
-    return training.save_dir / LAST_CHECKPOINT
+def train(command: FairseqCommand, label: str = "Training", watch: Watcher | None = None) -> None:
+    """Start or resume the run under a progress bar, and leave its command in the save folder."""
+    has_begun = (command.save_dir / LAST_CHECKPOINT).exists() and (command.save_dir / VALIDATION_FILE).exists()
+    saved = (read_validations(command.save_dir) if has_begun else [])[-1:]
+    command.save_dir.mkdir(parents=True, exist_ok=True)
+    commands = _commands(command, "fairseq-train", [], command.save_dir.resolve())
+    lines = (f"OMP_NUM_THREADS={command.choices.threads} {shlex.join(words)}" for words in commands)
+    write_text_atomically(script := command.save_dir / COMMAND_FILE, " &\n".join(lines) + "\n")
+    print(f"{'Resuming' if has_begun else label} with the command in {script}. Its log is {LOG} there.", flush=True)
+    with progress_bar(label, saved[0]["num_updates"] if saved else 0, command.updates, watch) as show:
+        run_fairseq(command, show)
 
 
-@contextmanager
-def progress_bar(label: str, reached: int, updates: int, watch: Watcher | None) -> Iterator[Watcher]:
-    with tqdm(
-        desc=label,
-        total=updates,
-        initial=reached,
-        smoothing=0,  # so that the time left counts the validations
-        miniters=1,
-        mininterval=0.5 if sys.stderr.isatty() else 30,
-        bar_format="{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,} updates, {remaining} left{postfix}",
-        dynamic_ncols=True,
-    ) as bar:
-
-        def show(is_validation: bool, values: dict[str, float]) -> None:
-            nonlocal reached
-            if watch:
-                watch(is_validation, values)
-            if is_validation and "bleu" in values:
-                bar.set_postfix_str(f"validation BLEU {values['bleu']:.1f}", refresh=False)
-            reached = int(values["num_updates"])
-            bar.update(reached - bar.n)
-
-        yield show
-    if reached < updates:
-        print(f"Training stopped at update {reached:,} of {updates:,}.")
-
-
-def as_typed(training: FairseqCommand) -> str:
-    """The command for a shell."""
-    commands = _commands(training, "fairseq-train", [], training.save_dir.resolve())
-    return " &\n".join(f"OMP_NUM_THREADS={training.choices.threads} {shlex.join(words)}" for words in commands)
-
-
-def run_fairseq(training: FairseqCommand, watch: Watcher, more_flags: Sequence[str] = ()) -> None:
+def run_fairseq(command: FairseqCommand, watch: Watcher, more_flags: Sequence[str] = ()) -> None:
+    """Run fairseq-train to its end, log its output, and pass each logged entry to `watch`."""
     program = shutil.which("fairseq-train", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
     if program is None:
         raise CCLError("fairseq-train is not on the PATH; install fairseq, or activate its environment.")
-    environment = {**os.environ, "OMP_NUM_THREADS": str(training.choices.threads), "PYTHONUNBUFFERED": "1"}
+    environment = {**os.environ, "OMP_NUM_THREADS": str(command.choices.threads), "PYTHONUNBUFFERED": "1"}
     environment["LOGLEVEL"] = "INFO"  # fairseq's; the entries are logged at that level
-    training.save_dir.mkdir(parents=True, exist_ok=True)
+    command.save_dir.mkdir(parents=True, exist_ok=True)
     last_lines: list[str] = []
     with ExitStack() as stack:
-        log = stack.enter_context((training.save_dir / LOG).open("a", 1, "utf-8"))
-        commands = _commands(training, program, more_flags, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        log = stack.enter_context((command.save_dir / LOG).open("a", 1, "utf-8"))
+        commands = _commands(command, program, more_flags, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         reader, writer = os.pipe()
         output = stack.enter_context(os.fdopen(reader, encoding="utf-8", errors="replace"))
         with os.fdopen(writer, "w") as pipe:
@@ -196,12 +159,12 @@ def run_fairseq(training: FairseqCommand, watch: Watcher, more_flags: Sequence[s
                 watch(entry[0] is not None, entry[1])
         codes = [process.wait() for process in processes]
     if any(codes):
-        raise CCLError(_explain(codes, last_lines, training.save_dir / LOG))
+        raise CCLError(_explain_failure(codes, last_lines, command.save_dir / LOG))
 
 
-def _commands(training: FairseqCommand, program: str, more_flags: Sequence[str], scratch: Path) -> list[list[str]]:
-    """On GPUs fairseq starts the processes itself."""
-    words, choices = [program, *training.flags(), *more_flags], training.choices
+def _commands(command: FairseqCommand, program: str, more_flags: Sequence[str], scratch: Path) -> list[list[str]]:
+    """Return one command for each process on a CPU, or a single one on GPUs, where fairseq starts the others."""
+    words, choices = [program, *command.flags(), *more_flags], command.choices
     if choices.device == "cuda" or choices.processes == 1:
         return [words]
     words += ["--distributed-init-method", f"file://{scratch}/rendezvous"]
@@ -209,11 +172,11 @@ def _commands(training: FairseqCommand, program: str, more_flags: Sequence[str],
 
 
 def end_with_parent() -> None:
-    """Or after `kill -9` it would train on unseen, and keep the folder from the command that resumes."""
+    """Have this process end when its parent does, or after `kill -9` it would train on and keep the folder locked."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
-def _explain(codes: Sequence[int], lines: Sequence[str], log: Path) -> str:
+def _explain_failure(codes: Sequence[int], lines: Sequence[str], log: Path) -> str:
     if refusal := next((line for line in lines if line.startswith("ccl: error: ")), None):
         return f"fairseq-train stopped: {refusal.removeprefix('ccl: error: ')}"
     text = "\n".join(lines)

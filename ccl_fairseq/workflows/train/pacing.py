@@ -3,22 +3,20 @@
 import math
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...errors import CCLError
-from .choices import AnyChoices, Choices
+from .choices import AnyChoices
 from .defaults import TIME_OF_TRIAL, TIME_OF_VALIDATIONS, TIME_PLANNED
-from .fairseq_command import FairseqCommand, Watcher, run_fairseq
 
 NO_TIME_LIMIT = 1e6  # seconds, for a trial that is to make all its updates
 _TRIAL_SECONDS = (3, 30)  # at least and at most
 _COLD_UPDATES, _FEWEST_TIMED = 2, 4  # the first ones compile and allocate
 _FEWEST_UPDATES = 10
 _NO_LIMIT = 10**6  # updates
-_PADDING = 1.15  # a batch is measured by the longer side of its longest pair
 
 
 class Speed(NamedTuple):
@@ -30,6 +28,7 @@ class Speed(NamedTuple):
     updates: int = 0  # how many the trial made
 
 
+Watcher = Callable[[bool, dict[str, float]], None]  # gets whether a logged entry is a validation's, and its numbers
 # Trains for at most so many seconds, reports each update, and then validates once.
 Trial = Callable[[Watcher, float], None]
 
@@ -37,10 +36,6 @@ Trial = Callable[[Watcher, float], None]
 def most_updates(choices: AnyChoices, in_epoch: int) -> int:
     """Whatever the minutes allow."""
     return choices.updates or (math.ceil(choices.epochs * in_epoch) if choices.epochs else _NO_LIMIT)
-
-
-def updates_per_epoch(report: Mapping[str, Any], choices: Choices) -> int:
-    return math.ceil(_PADDING * (report["subwords"] / 2 + report["kept"]) / choices.batch_tokens)
 
 
 def fit(choices: AnyChoices, speed: Speed, spent: float, most: int, scored: float) -> AnyChoices:
@@ -58,21 +53,6 @@ def fit(choices: AnyChoices, speed: Speed, spent: float, most: int, scored: floa
             f"give at least {math.ceil(2 * needed / choices.minutes)} times as many --minutes."
         )
     return replace(choices, updates=min(updates, most), validations=validations)
-
-
-def measure_speed(training: FairseqCommand, budget: float) -> Speed:
-    """For a run that may take so many seconds."""
-    return time_fairseq(training, trial_seconds(budget))
-
-
-def time_fairseq(training: FairseqCommand, seconds: float) -> Speed:
-    """Run the first seconds of the training, and one validation, in a folder that is then removed."""
-    trial = replace(training, save_dir=training.save_dir.with_name("trial"), choices=for_trial(training.choices))
-
-    def run(watch: Watcher, seconds: float) -> None:
-        run_fairseq(trial, watch, ["--no-save", "--log-interval", "1", "--stop-time-hours", f"{seconds / 3600:.6f}"])
-
-    return time_trial(run, trial.save_dir, trial.updates, seconds)
 
 
 def for_trial(choices: AnyChoices) -> AnyChoices:

@@ -20,12 +20,13 @@ from .back_translation import back_translate, read_monolingual, reversed_splits
 from .base_model import BaseModel
 from .choices import Overrides, write_choices
 from .defaults import TIME_OF_BACK_TRANSLATING, TIME_OF_REVERSE_MODEL, Hardware
+from .fairseq_backend import FairseqBackend
 from .fairseq_command import LAST_CHECKPOINT
 from .final_scores import choose_search_settings, open_translator, score_base, score_model
 from .pacing import fit, most_updates, trial_seconds
 from .splits import Finding, Splits
 from .summary import beam_warnings, describe_corpus, describe_scores, write_report
-from .training_backend import TrainingBackend, backend_for
+from .training_backend import TrainingBackend
 
 _SAVED = (LAST_CHECKPOINT, "trainer_state.json")  # what a run has once it has saved
 
@@ -44,7 +45,11 @@ class TrainingJob:
 
     @cached_property
     def backend(self) -> TrainingBackend[Any]:
-        return backend_for(self.start, self.splits.clips)
+        if not isinstance(self.start, BaseModel):
+            return FairseqBackend(self.start)
+        from .transformers_backend import TransformersBackend  # imports the Trainer
+
+        return TransformersBackend(self.start, self.splits.clips)
 
     def run(self) -> dict[str, Any]:
         """Gives the folder's record."""
@@ -80,12 +85,12 @@ class TrainingJob:
         request = {
             "the pairs": self.splits.digest(),
             "--monolingual": digest_of_texts(pair.target for pair in self._unpaired[0]),
-            "--from": self.backend.digest(),
+            "--from": self.backend.start_digest(),
             **{flag(name): value for name, value in self.overrides.items() if name != "threads"},
         }
         pairs, held_out = list(map(list, self.splits.directions)), list(self.splits.held_out)
         record = {"pairs": pairs, "choices": asdict(choices), "held_out": held_out, "request": request}
-        return record | self.backend.entries(self.splits)
+        return record | self.backend.record_fields(self.splits)
 
     def prepare(self, new_record: dict[str, Any]) -> dict[str, Any]:
         """All that comes before training. Gives the record as it then is."""
@@ -156,7 +161,7 @@ class TrainingJob:
         self._save(choices=asdict(choices))
         write_choices(folder.choices, choices)
         print(
-            f"Chose --method {choices.method}, {kind.in_words(choices)}, and {choices.updates:,} updates (about "
+            f"Chose --method {choices.method}, {kind.describe(choices)}, and {choices.updates:,} updates (about "
             f"{choices.updates / in_epoch:,.1f} epochs) on {choices.device}. {folder.choices} has every choice."
         )
         if choices.method == "ccl":

@@ -33,7 +33,7 @@ def describe_text(pairs: Sequence[Pair]) -> TextSize:
 
 
 def tags_for(directions: Sequence[Direction], start: ModelFolder | None) -> list[str]:
-    """Empty for a model of one direction. A model that is gone on from decides."""
+    """Return the target-language tags: none for one direction, and under --from those of the earlier model."""
     needed = sorted({language_tag(target) for _, target in directions})
     if start is None:
         return needed if len(directions) > 1 else []
@@ -46,7 +46,7 @@ def tags_for(directions: Sequence[Direction], start: ModelFolder | None) -> list
 def prepare(
     splits: Splits, folder: ModelFolder, choices: Choices, tags: Sequence[str], start: ModelFolder | None = None
 ) -> dict[str, Any]:
-    """Gives the record's `counts` and `findings`."""
+    """Write the folder's text and fairseq's data, and return the record's `counts` and `findings`."""
     langs, parts = write_corpus(splits, folder, bool(tags))
     subwords: dict[str, Any] = {"vocabulary_from": str(start.data)} if start else {"vocab_size": choices.vocab_size}
     options = TextOptions(*langs, max_length=choices.max_length, overwrite=True, **subwords)
@@ -59,11 +59,11 @@ def prepare(
         )
     _, *filtered = (line.split("\t") for line in read_lines(folder.data / FILTERED_LINES))
     findings = splits.findings + [Finding(parts["train"][int(row) - 1], "train", why, True) for row, why in filtered]
-    return account_for(folder, {split: report.kept for split, report in reports.items()}, findings)
+    return write_findings(folder, {split: report.kept for split, report in reports.items()}, findings)
 
 
 def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[Direction, dict[str, list[Pair]]]:
-    """Gives the files' endings, and the splits that have any."""
+    """Write the sets as parallel files, and return the files' endings and the sets that are not empty."""
     langs = _SEVERAL if with_tags or splits.clips else splits.directions[0]
     parts = {split: pairs for split, pairs in splits.pairs.items() if pairs}
     with atomic_folder(folder.corpus) as draft:
@@ -75,9 +75,15 @@ def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[
     return langs, parts
 
 
-def account_for(folder: ModelFolder, kept: dict[str, int], findings: Sequence[Finding]) -> dict[str, Any]:
-    """Lists the findings, and gives the record's `counts` and `findings`."""
-    _write_findings(folder.findings, findings)
+def write_findings(folder: ModelFolder, kept: dict[str, int], findings: Sequence[Finding]) -> dict[str, Any]:
+    """Write findings.tsv, and return the record's `counts` and `findings`."""
+    header = ["file", "line", "split", "finding", "action", "same as", "source", "target"]
+    rows = (
+        (pair.file, pair.line, split, what, "left out" if is_out else "kept", other.place if other else "", *pair[:2])
+        for pair, split, what, is_out, other in findings
+    )
+    with atomic_file(folder.findings) as draft:
+        _write_table(draft, header, rows)
     counts = Counter((each.split, each.what, each.is_left_out) for each in findings)
     return {
         "counts": kept,
@@ -85,16 +91,6 @@ def account_for(folder: ModelFolder, kept: dict[str, int], findings: Sequence[Fi
             dict(zip(("split", "what", "left_out", "count"), (*key, n), strict=True)) for key, n in counts.items()
         ],
     }
-
-
-def _write_findings(path: Path, findings: Iterable[Finding]) -> None:
-    header = ["file", "line", "split", "finding", "action", "same as", "source", "target"]
-    rows = (
-        (pair.file, pair.line, split, what, "left out" if is_out else "kept", other.place if other else "", *pair[:2])
-        for pair, split, what, is_out, other in findings
-    )
-    with atomic_file(path) as draft:
-        _write_table(draft, header, rows)
 
 
 def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -21,6 +21,7 @@ _CLEAR_LOSS = 1.0  # of chrF
 
 
 def describe_corpus(record: dict[str, Any]) -> Iterator[str]:
+    """Yield sentences on the sizes of the sets and on the lines that were left out."""
     counts, synthetic = record["counts"], record.get("back_translated")
     sizes = ", ".join(f"{count:,} for {_SETS[split]}" for split, count in counts.items())
     yield f"Pairs: {sizes}." + (f" {synthetic:,} were back-translated, and so are synthetic." if synthetic else "")
@@ -33,13 +34,14 @@ def describe_corpus(record: dict[str, Any]) -> Iterator[str]:
 
 
 def describe_scores(record: dict[str, Any]) -> Iterator[str]:
+    """Yield a sentence on the scores of each direction."""
     for name, by_split in record["scores"].items():
-        split, scores = _headline(by_split)
+        split, scores = _main_split(by_split)
         words = (
             f"{name}: BLEU {scores['bleu']:.1f} and chrF {scores['chrf']:.1f} on {scores['sentences']:,} "
             f"{_SETS[split]} sentences."
         )
-        if before := _before(record, name, split):
+        if before := _scores_before(record, name, split):
             words += f" Before tuning they were {before['bleu']:.1f} and {before['chrf']:.1f}."
         elif "chrf_of_copying" in scores:
             words += f" Copying the source would score chrF {scores['chrf_of_copying']:.1f}."
@@ -47,7 +49,7 @@ def describe_scores(record: dict[str, Any]) -> Iterator[str]:
 
 
 def beam_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
-    """A beam can prefer a translation that repeats itself without end, when the model is weak."""
+    """Return a warning if greedy search beat the beam, which can prefer a weak model's endless repeats."""
     beam = record["choices"]["beam"]
     if not record.get("pretrained") or beam == 1 or not (validations := read_validations(folder.run)):
         return []
@@ -61,12 +63,12 @@ def beam_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
     ]
 
 
-def _before(record: dict[str, Any], name: str, split: str) -> dict[str, Any] | None:
+def _scores_before(record: dict[str, Any], name: str, split: str) -> dict[str, Any] | None:
     return record.get("scores_before", {}).get(name, {}).get(split)
 
 
 def model_section(folder: ModelFolder) -> Section:
-    """Of a model that has been scored."""
+    """Return the report's opening section for a model that has been scored."""
     record = folder.read_record()
     choices = record["choices"]
     section = Section(f"The model {folder.path.resolve().name}", answers=list(describe_scores(record)))
@@ -81,12 +83,12 @@ def model_section(folder: ModelFolder) -> Section:
     rows, signatures = [], dict[str, str]()
     for name, by_split in record["scores"].items():
         for split, scores in by_split.items():
-            for label, each in ((", before tuning", _before(record, name, split)), ("", scores)):
+            for label, each in ((", before tuning", _scores_before(record, name, split)), ("", scores)):
                 if each:
                     figures = [f"{each['sentences']:,}", f"{each['bleu']:.1f}", f"{each['chrf']:.1f}"]
                     rows.append([name, _SETS[split] + label, *figures])
             signatures |= {scores["bleu_signature"]: "BLEU", scores["chrf_signature"]: "chrF"}
-        section.lists.append(_samples(folder, name, _headline(by_split)[0], folded=bool(section.lists)))
+        section.lists.append(_samples(folder, name, _main_split(by_split)[0], folded=bool(section.lists)))
     section.tables.append(Table("All the scores", ["Languages", "Set", "Sentences", "BLEU", "chrF"], rows, folded=True))
     chosen = [[name, str(value)] for name, value in choices.items() if value not in (None, "")]
     section.tables.append(Table("The choices", ["Choice", "Value"], chosen, folded=True))
@@ -95,6 +97,7 @@ def model_section(folder: ModelFolder) -> Section:
 
 
 def leak_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
+    """Return a warning for each of the user's sets that shares sentences with training."""
     return [
         f"{each['count']:,} of the {record['counts'][each['split']]:,} {_SETS[each['split']]} sentences are also in "
         f"training, which flatters their score. {folder.findings.name} lists them."
@@ -111,13 +114,14 @@ def write_report(folder: ModelFolder) -> None:
     write_page(sections, folder.report)
 
 
-def _headline(by_split: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def _main_split(by_split: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return the test set's name and scores, or the validation set's if there is no test."""
     split = "test" if "test" in by_split else "valid"
     return split, by_split[split]
 
 
 def _samples(folder: ModelFolder, name: str, split: str, folded: bool) -> Cases:
-    """Evenly spaced, so that they flatter nothing."""
+    """Return some translations for the report, evenly spaced so that they flatter nothing."""
     files, before = folder.translated(split, name), folder.before.translated(split, name)[-1]
     rows = list(zip(*map(read_lines, files + [before] * before.exists()), strict=False))
     labels = ("Source", "Your translation", "The model's", "Before tuning")
@@ -127,8 +131,8 @@ def _samples(folder: ModelFolder, name: str, split: str, folded: bool) -> Cases:
 
 def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
     for name, by_split in record["scores"].items():
-        split, scores = _headline(by_split)
-        if (before := _before(record, name, split)) and scores["chrf"] <= before["chrf"]:
+        split, scores = _main_split(by_split)
+        if (before := _scores_before(record, name, split)) and scores["chrf"] <= before["chrf"]:
             yield f"For {name} tuning did not raise chrF. Try another --lr, or keep the model as it was."
         elif scores["chrf"] <= scores.get("chrf_of_copying", -1):
             yield (

@@ -1,51 +1,53 @@
-"""The steps that differ between a model of fairseq's and a pretrained one."""
+"""The steps of `ccl train` that differ between a model of fairseq's and a pretrained one."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from ...data.speech.clip import Clip
+from tqdm import tqdm
+
 from ..model.folder import ModelFolder
-from .base_model import BaseModel
 from .choices import Overrides
-from .fairseq_backend import FairseqBackend
-from .fairseq_command import Watcher
-from .pacing import Speed
+from .pacing import Speed, Watcher
 from .splits import Splits
 
+LOG = "train.log"
 ItsChoices = TypeVar("ItsChoices")
 
 
 class TrainingBackend(Protocol[ItsChoices]):
-    """A `folder` holds the prepared data. Each can be pickled, for a run in another process."""
+    """Prepares data for one library and trains with it. It can be pickled, for a run in another process."""
 
     choices_class: type[ItsChoices]
 
     def choose(self, splits: Splits, overrides: Overrides) -> ItsChoices: ...
 
-    def digest(self) -> str:
-        """Of the model that it starts from."""
+    def start_digest(self) -> str:
+        """Return a digest of the weights that training starts from."""
 
-    def entries(self, splits: Splits) -> dict[str, Any]:
-        """Its own, for a new record."""
+    def record_fields(self, splits: Splits) -> dict[str, Any]:
+        """Return this backend's fields for ccl_model.json."""
 
     def prepare(
         self, splits: Splits, folder: ModelFolder, choices: ItsChoices, overrides: Overrides
     ) -> tuple[dict[str, Any], ItsChoices]:
-        """Gives the record's `counts` and `findings`, and the choices as the data has settled them."""
+        """Write the folder's data. Return the record's `counts` and `findings`, and the settled choices."""
 
-    def in_words(self, choices: ItsChoices) -> str: ...
+    def describe(self, choices: ItsChoices) -> str:
+        """Return the main choices as a phrase for the screen."""
 
     def updates_per_epoch(self, folder: ModelFolder, choices: ItsChoices) -> int: ...
 
     def measure_speed(self, folder: ModelFolder, choices: ItsChoices, seconds: float) -> Speed:
-        """The run's mean speed, from a trial of about so many seconds."""
+        """Return the speed of a trial run of about so many seconds."""
 
     def with_stage_costs(self, folder: ModelFolder, choices: ItsChoices, epochs: float) -> ItsChoices:
-        """For a short trial whose updates are to cost what those of a staged run of that length do."""
+        """Return choices for a short trial whose updates cost what those of a staged run of so many epochs do."""
 
     def cost_of_scoring(self, folder: ModelFolder, choices: ItsChoices) -> float:
-        """In validations."""
+        """Return how long the final scoring takes, as a multiple of one validation."""
 
     def train(
         self,
@@ -56,18 +58,38 @@ class TrainingBackend(Protocol[ItsChoices]):
         pilot: Path | None = None,
         watch: Watcher | None = None,
     ) -> None:
-        """Start or resume. `pilot` is a save folder or its history."""
+        """Start or resume a run on the folder's data. `pilot` is a pilot's save folder or its history."""
 
     def finish(self, folder: ModelFolder) -> None:
-        """Write the finished model, from the folder's run."""
+        """Write the finished model from the folder's run."""
 
     def validation_bleu(self, readings: list[float]) -> float:
-        """That of the model which `finish` keeps."""
+        """Return, of a run's validation scores, that of the model which `finish` keeps."""
 
 
-def backend_for(start: ModelFolder | BaseModel | None, clips: Mapping[str, Clip]) -> TrainingBackend[Any]:
-    if not isinstance(start, BaseModel):
-        return FairseqBackend(start)
-    from .transformers_backend import TransformersBackend  # imports the Trainer
+@contextmanager
+def progress_bar(label: str, reached: int, updates: int, watch: Watcher | None) -> Iterator[Watcher]:
+    """Yield a watcher that shows a run's updates and validation BLEU, and passes each entry on to `watch`."""
+    with tqdm(
+        desc=label,
+        total=updates,
+        initial=reached,
+        smoothing=0,  # so that the time left counts the validations
+        miniters=1,
+        mininterval=0.5 if sys.stderr.isatty() else 30,
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,} updates, {remaining} left{postfix}",
+        dynamic_ncols=True,
+    ) as bar:
 
-    return TransformersBackend(start, clips)
+        def show(is_validation: bool, values: dict[str, float]) -> None:
+            nonlocal reached
+            if watch:
+                watch(is_validation, values)
+            if is_validation and "bleu" in values:
+                bar.set_postfix_str(f"validation BLEU {values['bleu']:.1f}", refresh=False)
+            reached = int(values["num_updates"])
+            bar.update(reached - bar.n)
+
+        yield show
+    if reached < updates:
+        print(f"Training stopped at update {reached:,} of {updates:,}.")

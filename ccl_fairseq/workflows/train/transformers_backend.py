@@ -1,32 +1,41 @@
-"""A pretrained translator that the transformers Trainer tunes, as a `TrainingBackend`."""
+"""The `TrainingBackend` for a pretrained translator, which the transformers Trainer tunes."""
 
+import logging
 import math
 import shutil
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+from transformers import TrainerCallback
+
+from ...core.plan import resolve_t_max
+from ...core.probe import warn_of_unequal_lengths
+from ...core.settings import CCLSettings
 from ...data.pairs.reading import Pair
 from ...data.speech.clip import Clip
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ...files.atomic import atomic_folder
+from ...kernels.cpu import reuse_large_blocks
 from ...llm.families.encoding import PairEncoder
 from ...llm.families.examples import as_sentence
 from ...llm.families.family import Family
 from ...llm.models import context_length
 from ...llm.provenance import weights_digest
 from ...llm.trainer.checkpoints import TRAINER_STATE, last_checkpoint, saved_update
-from ...llm.translators.tuning import as_pairs, family_to_tune
+from ...llm.tuning.translator_tuning import as_pairs, family_to_tune, tune_translator
 from ..model.folder import ModelFolder
 from .base_model import BaseModel, read_prepared, write_prepared
 from .choices import Overrides, TuningChoices
 from .defaults import Hardware, choose_tuning
-from .fairseq_command import LOG, Watcher, progress_bar
-from .pacing import Speed, for_trial, time_trial
-from .preparing import account_for, write_corpus
+from .pacing import Speed, Watcher, for_trial, time_trial
+from .preparing import write_corpus, write_findings
 from .splits import Finding, Splits
-from .tuning import Tuning
+from .training_backend import LOG, progress_bar
 
 _OF_A_RUN = (".ccl_lock", "ccl_history*", "ccl_validation*", TRAINER_STATE, LOG)
 _NOT_OF_THE_MODEL = shutil.ignore_patterns(*_OF_A_RUN, "checkpoint-*", "training_args.bin", "_*")
@@ -47,10 +56,10 @@ class TransformersBackend:
                 family.direction(*direction)
         return choices
 
-    def digest(self) -> str:
+    def start_digest(self) -> str:
         return weights_digest(Path(self.base.name)) or self.base.name
 
-    def entries(self, splits: Splits) -> dict[str, Any]:
+    def record_fields(self, splits: Splits) -> dict[str, Any]:
         base = {"name": self.base.title, "family": self.base.family, "reads_speech": self.base.reads_speech}
         return {"tagged": False, "pretrained": base}
 
@@ -59,17 +68,17 @@ class TransformersBackend:
     ) -> tuple[dict[str, Any], TuningChoices]:
         _, parts = write_corpus(splits, folder, with_tags=len(splits.directions) > 1)
         family = family_to_tune(self.base.name, choices.new_languages)
-        unfit = list(self._unfit(parts["train"], family, choices.max_length))
+        unfit = list(self._too_long(parts["train"], family, choices.max_length))
         left_out = {finding.pair for finding in unfit}
         parts["train"] = [pair for pair in parts["train"] if pair not in left_out]
         if not parts["train"]:
             raise CCLError(f"No training pair is left, since for {unfit[0].pair.place} and the rest {unfit[0].what}.")
         write_prepared(folder, parts)
         counts = {split: len(pairs) for split, pairs in parts.items()}
-        return account_for(folder, counts, splits.findings + unfit), choices
+        return write_findings(folder, counts, splits.findings + unfit), choices
 
-    def _unfit(self, pairs: list[Pair], family: Family, max_length: int) -> Iterator[Finding]:
-        """The Trainer would cut such a text, and so teach the model to leave a part out."""
+    def _too_long(self, pairs: list[Pair], family: Family, max_length: int) -> Iterator[Finding]:
+        """Yield the pairs that the Trainer would cut, which would teach the model to leave a part out."""
         from ...data.speech.audio import clip_seconds
 
         encoder = PairEncoder(family)
@@ -84,7 +93,7 @@ class TransformersBackend:
                 elif encoded.prompt_tokens_cut or encoded.response_tokens_cut:
                     yield Finding(pair, "train", f"a side has over {max_length} subwords (--max-length)", True)
 
-    def in_words(self, choices: TuningChoices) -> str:
+    def describe(self, choices: TuningChoices) -> str:
         tuned = f"LoRA adapters of rank {choices.lora_rank}" if choices.lora_rank else "all the weights"
         return f"{tuned} at a rate of {choices.lr:g}, batches of {choices.batch_size}"
 
@@ -92,8 +101,12 @@ class TransformersBackend:
         return math.ceil(folder.read_record()["counts"]["train"] / choices.batch_size)
 
     def measure_speed(self, folder: ModelFolder, choices: TuningChoices, seconds: float) -> Speed:
-        trial = self._tuning(folder, folder.run.with_name("trial"), for_trial(choices))
-        return time_trial(trial.run, trial.save_dir, trial.updates, seconds)
+        trial, save_dir = for_trial(choices), folder.run.with_name("trial")
+
+        def run(watch: Watcher, seconds: float) -> None:
+            self._tune(folder, save_dir, trial, None, _Reporter(watch, seconds))
+
+        return time_trial(run, save_dir, trial.updates or 0, seconds)
 
     def with_stage_costs(self, folder: ModelFolder, choices: TuningChoices, epochs: float) -> TuningChoices:
         return choices  # its stages are the same at any length
@@ -112,13 +125,13 @@ class TransformersBackend:
         pilot: Path | None = None,
         watch: Watcher | None = None,
     ) -> None:
-        tuning, last = self._tuning(folder, save_dir, choices, pilot), last_checkpoint(save_dir)
+        last = last_checkpoint(save_dir)
         print(f"{'Resuming' if last else label} with the transformers Trainer, whose log is {save_dir / LOG}.")
-        with progress_bar(label, (last and saved_update(last)) or 0, tuning.updates, watch) as show:
-            tuning.run(show)
+        with progress_bar(label, (last and saved_update(last)) or 0, choices.updates or 0, watch) as show:
+            self._tune(folder, save_dir, choices, pilot, _Reporter(show, None))
 
     def finish(self, folder: ModelFolder) -> None:
-        """The checkpoints then go, since each is three times the model's size."""
+        """Write the tuned model, and delete the checkpoints, each of which is three times its size."""
         with atomic_folder(folder.tuned) as draft:
             shutil.copytree(folder.run, draft, ignore=_NOT_OF_THE_MODEL, dirs_exist_ok=True)
         for path in [*folder.run.iterdir(), *folder.pilot.glob("*")]:
@@ -128,12 +141,113 @@ class TransformersBackend:
     def validation_bleu(self, readings: list[float]) -> float:
         return max(readings)
 
-    def _tuning(self, folder: ModelFolder, save_dir: Path, choices: TuningChoices, pilot: Path | None = None) -> Tuning:
+    def _tune(
+        self, folder: ModelFolder, save_dir: Path, choices: TuningChoices, pilot: Path | None, callback: Any
+    ) -> None:
         train, valid = (
             {direction: self._examples(pairs) for direction, pairs in read_prepared(folder, split).items()}
             for split in ("train", "valid")
         )
-        return Tuning(self.base.name, train, valid, save_dir, choices, pilot, self.base.reads_speech)
+        updates = choices.updates
+        assert updates is not None, "pacing has not set the length"
+        settings = {
+            "learning_rate": choices.lr,
+            "warmup_steps": int(choices.warmup * updates),
+            "weight_decay": choices.weight_decay,
+            "label_smoothing_factor": choices.label_smoothing,
+            "dropout": choices.dropout,
+            "max_length": choices.max_length,
+            "per_device_train_batch_size": choices.batch_size,
+            "per_device_eval_batch_size": choices.batch_size,
+            "gradient_accumulation_steps": 1,
+            "train_sampling_strategy": None if self.base.reads_speech else "group_by_length",  # clips are padded alike
+            "seed": choices.seed,
+            "ccl_alpha": None if choices.method == "baseline" else choices.alpha,
+            # As a number, since a resumed run must repeat it, and the folder may have moved.
+            "ccl_t_max": pilot and resolve_t_max(CCLSettings(ccl_t_max=str(pilot))),
+            "eval_steps": math.ceil(updates / choices.validations),
+            "eval_on_start": False,
+            "use_cpu": choices.device == "cpu",
+            "disable_tqdm": True,
+            **({} if choices.precision == "fp32" else {choices.precision: True}),
+        }
+        torch.set_num_threads(choices.threads)
+        if choices.device == "cpu":
+            reuse_large_blocks()
+        save_dir.mkdir(parents=True, exist_ok=True)
+        with _logging_into(save_dir / LOG), suppress(_TrialEnded):
+            try:
+                tune_translator(
+                    self.base.name,
+                    save_dir,
+                    train,
+                    valid,
+                    updates=updates,
+                    method=choices.method,
+                    lora_rank=choices.lora_rank,
+                    add_languages=choices.new_languages,
+                    settings=settings,
+                    callbacks=[callback],
+                )
+            except torch.OutOfMemoryError:
+                raise CCLError("The GPU ran out of memory; give a lower --batch-size, or --lora-rank.") from None
 
     def _examples(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]] | list[Clip]:
         return [self.clips[name]._replace(translation=text) for name, text in pairs] if self.clips else pairs
+
+
+class _TrialEnded(Exception):
+    pass
+
+
+class _Reporter(TrainerCallback):
+    """Passes each update to a watcher, and each validation once it is saved. With `seconds` it ends a trial."""
+
+    def __init__(self, watch: Watcher, seconds: float | None) -> None:
+        self._watch, self._seconds, self._bleu = watch, seconds, math.nan
+
+    def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
+        self._started = time.monotonic()
+        self._watch(False, {"num_updates": state.global_step})
+
+    def on_step_end(self, _args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._watch(False, {"num_updates": state.global_step})
+        if self._seconds is not None and time.monotonic() - self._started > self._seconds:
+            control.should_evaluate = control.should_save = True
+
+    def on_evaluate(self, *_: Any, metrics: dict[str, float], **__: Any) -> None:
+        self._bleu = metrics["eval_bleu"]
+
+    def on_save(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
+        self._watch(True, {"num_updates": state.global_step, "bleu": self._bleu})
+        if self._seconds is not None:
+            raise _TrialEnded
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # That one is about the gap, and its remedy is no flag of this command. The log has it.
+        if record.funcName != warn_of_unequal_lengths.__name__:
+            note(record.getMessage())
+
+
+def _is_not_about_tied_weights(record: logging.LogRecord) -> bool:
+    """Filter out a false warning: the Trainer saves tied weights once, and then calls their other names missing."""
+    return not record.getMessage().startswith("There were missing keys in the checkpoint")
+
+
+@contextmanager
+def _logging_into(path: Path) -> Iterator[None]:
+    """Send the output and the log to a file. Only warnings reach the terminal, each of them once."""
+    package, trainer = logging.getLogger("ccl_fairseq"), logging.getLogger("transformers.trainer")
+    before, level = (package.handlers, package.propagate), package.level
+    with path.open("a", 1, "utf-8") as log, redirect_stdout(log):
+        package.handlers, package.propagate = [logging.StreamHandler(log), _Notes(logging.WARNING)], False
+        package.setLevel(logging.INFO)
+        trainer.addFilter(_is_not_about_tied_weights)
+        try:
+            yield
+        finally:
+            package.handlers, package.propagate = before
+            package.setLevel(level)
+            trainer.removeFilter(_is_not_about_tied_weights)

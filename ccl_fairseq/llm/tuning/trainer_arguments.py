@@ -1,74 +1,75 @@
-"""The Trainer's flags, as `ccl finetune` reads them.
-
-MERGED: What a `ccl finetune` command asks for: the Trainer's arguments, the examples, and the form to give them in.
-"""
+"""The Trainer's arguments for a tuning run: their defaults, and the checks of what the user gave."""
 
 import argparse
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from transformers import HfArgumentParser
 
-from ...core.settings import flag
 from ...errors import CCLError
-from ..families.examples import add_languages_to, check_layout_is_used, read_pairs
-from ..families.family import Family
-from ..families.published import family_for, find_family, unless_prompted
 from ..families.search import METRICS
-from ..models import holds_model, load_config, load_tokenizer
-from ..options import FinetuneOptions
-from ..provenance import was_tuned_on_prompts
-from ..records.reading import parse_direction, read_examples
 from ..trainer.argument_checks import check_ranges
 from ..trainer.ccl_trainer import CCLTrainingArguments, show_log
-from ..trainer.checkpoints import last_checkpoint
 from ..trainer.settings import TrainerSettings
-from .forms import Form, OwnForm, Prompts, translator_defaults
 
 logger = logging.getLogger(__name__)
 
 # These serve a script's own stages, columns and metrics.
 _FOR_SCRIPTS = ("do_predict", "length_column_name", "include_for_metrics", "batch_eval_metrics")
 _BATCH = ("per_device_train_batch_size", "gradient_accumulation_steps")
-_NAMES = {option.name for option in fields(CCLTrainingArguments)}
+_DEFAULTS = {"eval_on_start": True, "logging_steps": 10, "save_total_limit": 2}
+# These depend on the other settings, so they start as None.
+_UNDECIDED = (*_BATCH, "eval_strategy", "save_strategy", "save_steps", "do_train", "do_eval", "load_best_model_at_end")
 
 
 class _Parser(HfArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """Without the usage, which has a hundred flags."""
+        """Raise CCLError without argparse's usage text, which has a hundred flags."""
         raise CCLError(f"{message}. Besides those in ccl finetune --help, the flags are TrainingArguments'.")
 
 
-def earlier_runs(flags: Sequence[str]) -> list[Path]:
-    """The folders that a run may go on from. The other flags' defaults depend on what they hold."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("output_dir", "resume_from_checkpoint"):
-        parser.add_argument(f"--{name}", flag(name), type=Path, nargs="?")
-    return [path for path in vars(parser.parse_known_args(flags)[0]).values() if path]
-
-
-def parse_training_flags(flags: Sequence[str], single_view: bool, translator: Mapping[str, Any] | None = None) -> Any:
-    """`translator` holds the defaults that differ, for a model that is validated by BLEU and chrF too."""
+def parse_trainer_flags(flags: Sequence[str]) -> dict[str, Any]:
+    """Return the Trainer's settings that a command line gives, by name."""
     parser = _Parser(CCLTrainingArguments, allow_abbrev=False)
+    for action in parser._actions:
+        action.default = argparse.SUPPRESS
+    return vars(parser.parse_args(flags))
+
+
+def typed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a caller's settings in the types that the same flags give, since a run's record stores them."""
+    kinds = {action.dest: action.type for action in _Parser(CCLTrainingArguments)._actions}
+    typed = {name.replace("-", "_"): value for name, value in settings.items()}
+    for name, value in typed.items():
+        if not callable(kind := kinds.get(name)):
+            raise CCLError(f"{name} is no setting of ccl finetune or of TrainingArguments.")
+        try:
+            typed[name] = kind(str(value)) if isinstance(value, str | Path | int | float) else value
+        except (ValueError, argparse.ArgumentTypeError):
+            raise CCLError(f"The setting {name} cannot be {value!r}.") from None
+    return typed
+
+
+def training_arguments(given: Mapping[str, Any], single_view: bool, translator: Mapping[str, Any] | None = None) -> Any:
+    """Return checked `CCLTrainingArguments`: the given settings, and `ccl finetune`'s defaults for the rest.
+
+    `translator` holds the defaults that differ for a translator, which is also validated by BLEU and chrF.
+    """
     on_cpu = not torch.cuda.is_available()
-    open_choices = dict.fromkeys([*_BATCH, "eval_strategy", "save_strategy", "save_steps", "do_train", "do_eval"])
-    parser.set_defaults(**open_choices, use_cpu=on_cpu, eval_on_start=True, logging_steps=10, save_total_limit=2)
-    if on_cpu:
-        parser.set_defaults(per_device_eval_batch_size=1)
     own = {name: value for name, value in (translator or {}).items() if not (single_view and name.startswith("ccl_"))}
     metric = own.pop("metric_for_best_model", None)
-    parser.set_defaults(**own, load_best_model_at_end=None)
-    values = {name: value for name, value in vars(parser.parse_args(flags)).items() if name in _NAMES}
-
+    values = {each.name: each.default for each in fields(CCLTrainingArguments) if each.default is not MISSING}
+    values |= _DEFAULTS | dict.fromkeys(_UNDECIDED) | {"use_cpu": on_cpu}
+    values |= ({"per_device_eval_batch_size": 1} if on_cpu else {}) | own | dict(given)
     if on_cpu and "per_device_eval_batch_size" not in own and all(values[name] is None for name in _BATCH):
         # The stock 8 examples an update, with no padding and in an eighth of the activations' memory.
         values.update(zip(_BATCH, (1, 8), strict=True))
     _choose_checkpoints(values, metric, METRICS if translator is not None else ())
-    values = {name: value for name, value in values.items() if value is not None or name not in open_choices}
+    values = {name: value for name, value in values.items() if value is not None or name not in _UNDECIDED}
     for name in (*_BATCH, "per_device_eval_batch_size", "num_train_epochs"):
         if not values.get(name, 1) > 0:
             raise CCLError(f"--{name} must be above 0, not {values[name]}.")
@@ -85,12 +86,12 @@ def parse_training_flags(flags: Sequence[str], single_view: bool, translator: Ma
         raise CCLError(" ".join(str(error).split())) from None
     show_log(args.should_log)
     if args.should_log:
-        _warn_of_idle_flags(values, parser)
+        _warn_of_idle_flags(given)
     return args
 
 
 def _choose_checkpoints(values: dict[str, Any], default_metric: str | None, scores: Sequence[str]) -> None:
-    """When to validate and to save, and which model to keep. Under one of `scores` that is the best, unless asked."""
+    """Set when to validate and save, and whether the best checkpoint or the last becomes the model."""
     given = values["metric_for_best_model"]
     metric = (given or default_metric or "loss").removeprefix("eval_")
     if metric not in ("loss", *scores):
@@ -115,15 +116,15 @@ def _choose_checkpoints(values: dict[str, Any], default_metric: str | None, scor
         raise CCLError("--greater_is_better would take the model with the highest loss for the best; drop it.")
 
 
-def _warn_of_idle_flags(values: dict[str, Any], parser: _Parser) -> None:
-    """The Trainer itself names those that other flags make idle."""
+def _warn_of_idle_flags(given: Mapping[str, Any]) -> None:
+    """Warn of flags that `ccl finetune` never uses. The Trainer warns of those that other flags switch off."""
     for name in _FOR_SCRIPTS:
-        if values.get(name) and values[name] != parser.get_default(name):
+        if given.get(name):
             logger.warning("--%s has no effect in ccl finetune.", name)
     for name in ("do_train", "do_eval"):
-        if values.get(name) is False:
+        if given.get(name) is False:
             logger.warning("--%s has no effect in ccl finetune, which always trains and validates.", name)
-    if values["fsdp_config"] and not values["fsdp"]:
+    if given.get("fsdp_config") and not given.get("fsdp"):
         logger.warning("--fsdp_config has no effect without --fsdp.")
 
 
@@ -136,50 +137,3 @@ def _check_evaluation_and_saving(values: dict[str, Any]) -> None:
         raise CCLError("The records' only labels are called labels; drop --label_names.")
     if values["save_strategy"] == "best" and values["eval_strategy"] == "no":
         raise CCLError("--save_strategy best would save nothing under --eval_strategy no; choose another.")
-
-
-class Request(NamedTuple):
-    args: Any
-    form: Form
-    examples: Sequence[Any]
-    valid: Sequence[Any] | None
-
-
-def read_request(options: FinetuneOptions, flags: Sequence[str]) -> Request:
-    config, tokenizer = load_config(options.model), load_tokenizer(options.model)
-    family = unless_prompted(find_family(options.model, config, tokenizer))
-    if any(map(_began_on_prompts, earlier_runs(flags))) and not (family and family.reads_speech):
-        family = None
-    check_layout_is_used(family, options.layout)
-    examples, valid = _read(options, family)
-    family = family_for([*examples, *(valid or ())], family)
-    if family and options.template != "auto":
-        if not family.takes_prompts:
-            raise CCLError(
-                f"{options.model} is told its languages in its own way, and not by a prompt; drop --template."
-            )
-        family = None
-    if family is None:
-        if options.add_language or options.dropout is not None:
-            raise CCLError("--add_language and --dropout are for a translator, and this run is on prompts; drop them.")
-        args = parse_training_flags(flags, options.single_view)
-        return Request(args, Prompts(config, tokenizer, options.template), examples, valid)
-    # The first release tuned T5 soundly, so there the flags keep its defaults.
-    args = parse_training_flags(flags, options.single_view, {} if family.takes_prompts else translator_defaults(family))
-    return Request(args, OwnForm(family), examples, valid)
-
-
-def _read(options: FinetuneOptions, family: Family | None) -> tuple[Sequence[Any], Sequence[Any] | None]:
-    def read(path: Path) -> Sequence[Any]:
-        if family is None:
-            return read_examples(path, parse_direction(options.language_pair), for_training=True)
-        return read_pairs(family, path, options.language_pair, for_training=True, layout=options.layout)
-
-    if family is not None:
-        add_languages_to(family, options.add_language or ())
-    return read(options.data), None if options.valid is None else read(options.valid)
-
-
-def _began_on_prompts(run: Path) -> bool:
-    """Such a run goes on with them."""
-    return was_tuned_on_prompts(run) and (holds_model(run) or last_checkpoint(run) is not None)
