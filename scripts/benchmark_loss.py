@@ -62,7 +62,7 @@ def make_step(arm: str, hidden: Tensor, weight: Tensor, target: Tensor, objectiv
 
 
 def measure(arm: str, args: argparse.Namespace) -> tuple[float, float]:
-    """Median seconds after one call to warm up, and the megabytes that the calls added to the peak."""
+    """Return an arm's median seconds after one call to warm up, and the megabytes that it added to the peak."""
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
     tokens, types, width = args.sizes or SHAPES[args.shape]

@@ -62,7 +62,7 @@ def decoder_outputs(checkpoint: str, dropout: float) -> Outputs:
 
 
 def measure(loss: Loss, dtype: torch.dtype, outputs: Outputs) -> tuple[Tensor, Tensor]:
-    """Each sentence's CL loss, and the gradient of the decoder's outputs."""
+    """Return each sentence's CL loss, and the gradient of the decoder's outputs."""
     cl, gradients = [], []
     for hidden, target in zip(outputs.hidden.to(dtype).split(2048, 1), outputs.target.split(2048), strict=True):
         losses = loss(hidden.requires_grad_(), outputs.weight.to(dtype), target)

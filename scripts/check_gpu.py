@@ -39,7 +39,7 @@ def checks(data: Path, device: str) -> list[Check]:
 
 
 def run(check: Check, log: Path) -> tuple[str | None, str]:
-    """What went wrong, if anything, and the output."""
+    """Run a check, and return what went wrong, if anything, and its output."""
     command = [sys.executable, "-u", *shlex.split(check.arguments)]
     with log.open("w") as file:
         process = subprocess.Popen(command, cwd=REPOSITORY, stdout=file, stderr=file, start_new_session=True)
@@ -54,7 +54,7 @@ def run(check: Check, log: Path) -> tuple[str | None, str]:
 
 
 def rows(output: str) -> Iterator[list[str]]:
-    """A benchmark's table without its head, and pytest's failures and counts."""
+    """Yield the table rows in a check's output: a benchmark's results, and pytest's failures and counts."""
     for line in output.splitlines():
         if line.startswith("| ") and not line.startswith("| Arm |"):
             yield [cell.strip() for cell in line.split("|")[1:-1]]
@@ -70,7 +70,7 @@ def synthetic_data(work: Path) -> Path:
 
 
 def report(chosen: list[Check], work: Path, device: str) -> tuple[str, bool]:
-    """The table, and whether all went well."""
+    """Run the checks, and return their table and whether all passed."""
     table, faults, start = [], [], time.monotonic()
     for number, check in enumerate(chosen, 1):
         print(f"{check.name}; the log is {(log := work / f'{number}.log')}", file=sys.stderr)

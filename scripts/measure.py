@@ -46,7 +46,7 @@ class Measurement(NamedTuple):
 
 
 def measure_preparation(arguments: str, folder: Path) -> tuple[float, float]:
-    """Seconds, and the megabytes of the largest process."""
+    """Run `ccl prepare`, and return its seconds and the megabytes of its largest process."""
     command = [sys.executable, "-c", "from ccl_fairseq.cli import main; main()", "prepare", *shlex.split(arguments)]
     start = time.perf_counter()
     process = subprocess.Popen([*command, "--out", "prepared"], cwd=folder, stdout=subprocess.DEVNULL)
@@ -83,7 +83,7 @@ def hardware(device: str) -> str:
 
 
 def as_with_bf16() -> AbstractContextManager[Any]:
-    """The arithmetic of a processor that multiplies in bf16, on any."""
+    """Return a context in which any processor rounds as one that multiplies in bf16 does."""
     import torch
 
     from ccl_fairseq.kernels import products
@@ -92,7 +92,7 @@ def as_with_bf16() -> AbstractContextManager[Any]:
 
 
 def clock() -> float:
-    """After the GPU has done what it was given."""
+    """Return the time, once any GPU has finished its queued work."""
     import torch
 
     if torch.cuda.is_initialized():
@@ -101,7 +101,7 @@ def clock() -> float:
 
 
 def measure_training(data: Path, flags: str, threads: int, device: str = "cpu", precision: str = "fp32") -> Measurement:
-    """Stock fairseq-train, with a stopwatch on its calls."""
+    """Run stock fairseq-train in a fresh process, and return its times and peak memory."""
     os.environ.update(OMP_NUM_THREADS=str(threads), PYTHONWARNINGS="ignore")
     flags += " --distributed-world-size 1" + " --cpu" * (device == "cpu") + f" --{precision}" * (precision != "fp32")
     with tempfile.TemporaryDirectory() as folder:

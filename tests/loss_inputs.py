@@ -15,6 +15,7 @@ objectives = st.builds(
 
 
 def inputs(tokens=9, width=5, types=13, *, views=2, seed=0, scale=1.0, dtype=torch.float64, device="cpu"):
+    """Return random hidden states, a weight, a bias, targets and sentence weights."""
     generator = torch.Generator().manual_seed(seed)
     shapes = ((views, tokens, width), (types, width), (types,))
     leaves = [(scale * torch.randn(shape, generator=generator)).to(device, dtype).requires_grad_() for shape in shapes]
@@ -23,5 +24,6 @@ def inputs(tokens=9, width=5, types=13, *, views=2, seed=0, scale=1.0, dtype=tor
 
 
 def reference(hidden, weight, bias, target, weights, objective):
+    """Return the plain loss of `fused_loss`'s arguments, in fp64."""
     logits = linear(hidden.double(), weight.double(), None if bias is None else bias.double())
     return plain_loss(logits, target, weights, objective)

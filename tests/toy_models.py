@@ -22,7 +22,7 @@ LENGTHS = [3, 9, 5, 12, 4, 7, 2, 10]
 
 
 class ShiftedSource(ConsistencyCriterion):
-    """A fixed second view, so that no dropout is needed."""
+    """A criterion whose second view shifts the token ids, so that no dropout is needed."""
 
     def two_views(self, sample):
         tokens = sample["net_input"]["src_tokens"]
@@ -56,6 +56,7 @@ def with_plan(batch, **changes):
 
 
 def step(criterion, model, batch):
+    """Run one seeded forward and backward pass, and return its loss, size, log and gradients."""
     model.zero_grad()
     torch.manual_seed(1)
     loss, size, log = criterion(model, batch)

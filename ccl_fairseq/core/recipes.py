@@ -1,7 +1,6 @@
 """The staged curriculum: stages chosen to suit a run's length. docs/results.md has the runs behind the numbers."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 RECIPE_ALPHA = 2.5
@@ -17,7 +16,7 @@ Parts = dict[str, str | float]
 
 
 class Budget(NamedTuple):
-    """What a recipe knows of a run."""
+    """What the staged curriculum is fitted to."""
 
     epochs: float
     sentences: int
@@ -67,6 +66,3 @@ def _strength(budget: Budget, few_epochs: float, many_epochs: float) -> float:
 def _log_ramp(budget: Budget, few_epochs: float, many_epochs: float) -> float:
     """Return 0 up to `few_epochs` and 1 from `many_epochs`, rising with the logarithm of the epochs between."""
     return min(1, math.log(max(1, budget.epochs / few_epochs), many_epochs / few_epochs))
-
-
-RECIPES: dict[str, Callable[[Budget], Parts]] = {"staged": staged}

@@ -9,7 +9,6 @@ from typing import Any, Optional
 from ..errors import CCLError
 from ..limits import MAX_ALPHA
 from .curves import Curve
-from .recipes import RECIPES
 from .registry import load_plugin
 
 # fairseq builds its flags from these annotations and cannot read `X | None` or postponed ones.
@@ -22,7 +21,7 @@ CHOICES = {
     "ccl_reduction": ("sum", "mean"),
     "ccl_normalize": ("max", "rank"),
     "ccl_prescore": ("auto", "yes", "no"),
-    "ccl_recipe": tuple(RECIPES),
+    "ccl_recipe": ("staged",),
 }
 # The settings that may change in the course of a run, without their ccl_, and the largest value of each.
 CURVES = {

@@ -9,7 +9,7 @@ from ..errors import CCLError
 from .batch_plan import HOST_NOISES, BatchPlan
 from .curves import Curve
 from .host import Setup
-from .recipes import RECIPES, Budget
+from .recipes import Budget, staged
 from .settings import CURVES, CCLSettings, flag
 
 logger = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ def make_stages(settings: CCLSettings, setup: Setup) -> Stages:
         assert length.total is not None
         epochs, can_swap = length.total / max(1, length.one_epoch), not setup.obstacle_to("swapped")
         budget = Budget(epochs, setup.sentences, setup.pretrained, can_swap, settings.weighs_sentences)
-        parts = _fill_from_recipe(settings.ccl_recipe, budget, setup, parts)
+        parts = _fill_from_recipe(budget, setup, parts)
     curves = {name: value for name, value in parts.items() if name in CURVES}
     others = {name: value for name, value in parts.items() if name not in CURVES}
     stages = Stages(length.total, curves, recipe=settings.ccl_recipe, **others)
@@ -105,8 +105,8 @@ def _obstacle(name: str, value: Any, setup: Setup) -> str | None:
     return setup.obstacle_to(name) if value else None
 
 
-def _fill_from_recipe(name: str, budget: Budget, setup: Setup, given: dict[str, Any]) -> dict[str, Any]:
-    parts = {part: Curve.parse(value) if part in CURVES else value for part, value in RECIPES[name](budget).items()}
+def _fill_from_recipe(budget: Budget, setup: Setup, given: dict[str, Any]) -> dict[str, Any]:
+    parts = {part: Curve.parse(value) if part in CURVES else value for part, value in staged(budget).items()}
     for part in sorted(parts.keys() - given.keys()):
         if obstacle := _obstacle(part, parts[part], setup):
             logger.info("The recipe does without %s: %s.", flag("ccl_" + part), obstacle)

@@ -104,10 +104,6 @@ def _chunk_logits(rows: Tensor, weight: Tensor, views: int, as_given: bool) -> T
     return logits
 
 
-def _largest_alpha(alpha: float | Tensor) -> float:
-    return max(alpha.tolist(), default=0.0) if isinstance(alpha, Tensor) else alpha
-
-
 class _Projection:
     """One term of the logits, `F.linear(hidden, weight)`, and the gradients of those two that are wanted."""
 
@@ -136,11 +132,6 @@ def _soft_cap(logits: Tensor, cap: float) -> Tensor:
     return slope
 
 
-def _is_last_backward() -> bool:
-    """Return whether `retain_graph` is off, which torch has no public way to ask."""
-    return not torch._C._autograd._get_current_graph_task_keep_graph()
-
-
 class _FusedLoss(torch.autograd.Function):
     """The loss, with its gradients taken in the forward pass: three matrix products, where recomputing costs four."""
 
@@ -161,8 +152,10 @@ class _FusedLoss(torch.autograd.Function):
         weights = weights.to(wide)
         repeats = objective.taught_views if views == 1 else 1  # a lone view stands for each that is taught
         on_target, spread = objective.target_shares(types)
+        scale, alpha = 1.0, objective.alpha
         # Most of the logits' gradient is under 1e-5, which fp16 would round away. None of it reaches 60 (1 + alpha).
-        scale = 1024 / (1 + _largest_alpha(objective.alpha)) if narrow is torch.float16 else 1.0
+        if narrow is torch.float16:
+            scale = 1024 / (1 + (max(alpha.tolist(), default=0.0) if isinstance(alpha, Tensor) else alpha))
 
         losses = weights.new_zeros(4, tokens)
         terms = [_Projection(*pair, narrow, weights) for pair in zip(factors[::2], factors[1::2], strict=True)]
@@ -211,7 +204,8 @@ class _FusedLoss(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad_total: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         # Scale, then round: under fp16 `grad_total` is the loss scale that keeps small gradients alive.
-        factor, is_last = grad_total / ctx.scale, _is_last_backward()
+        factor = grad_total / ctx.scale
+        is_last = not torch._C._autograd._get_current_graph_task_keep_graph()  # `retain_graph` has no public getter
 
         def scaled(grad: Tensor, dtype: torch.dtype) -> Tensor:
             """Scale in place if possible: at 256,000 types of width 1,024, a copy is another gigabyte."""

@@ -30,11 +30,11 @@ def weights(curriculum, size=3, num_updates=0):
     ("scores", "normalize", "expected"),
     [([1, 2, 4], "max", [0, 0.25, 0.75]), ([9, 1, 1000, 9], "rank", [0.25, 0, 0.75, 0.25])],
 )
-def test_difficulty(scores, normalize, expected):
+def test_scores_become_difficulties_by_max_or_by_rank(scores, normalize, expected):
     assert difficulty(torch.tensor(scores).float(), normalize).tolist() == expected
 
 
-def test_the_numbers_to_check_by_hand():
+def test_equations_3_to_5_by_hand():
     curriculum = record(Curriculum(GAP, 3), [1, 2, 4])
     assert weights(curriculum) == [1, 1, 1]
     reading = curriculum.update(10, valid_cl=7 / 3 + 0.2)
@@ -53,7 +53,7 @@ def test_the_numbers_to_check_by_hand():
         (Plan("off"), 3.0, None),
     ],
 )
-def test_schedules(plan, valid_cl, competence):
+def test_each_schedule_gives_its_competence(plan, valid_cl, competence):
     assert record(Curriculum(plan, 3), [1, 2, 4]).update(25, valid_cl).competence == competence
 
 
@@ -104,7 +104,7 @@ def test_scores_that_cannot_tell_sentences_apart_are_refused():
 
 
 @pytest.mark.parametrize(("measure", "fixed"), [("cl", None), ("nll", None), ("length", torch.tensor([3, 1, 2]))])
-def test_state_holds_unmerged_scores(measure, fixed):
+def test_a_saved_curriculum_keeps_scores_recorded_since_its_last_update(measure, fixed):
     first = record(Curriculum(Plan("linear", 10, difficulty=measure), 3, fixed), [1, 2, 4])
     first.update(3, None)
     state = record(first, [3], ids=[1]).state_dict()

@@ -86,7 +86,7 @@ def test_a_sentence_with_no_second_view_gets_no_difficulty(change, scored):
         ({"needs_validation": True}, "score_validation_set"),
     ],
 )
-def test_a_schedules_mistakes_are_named(methods, cause):
+def test_invalid_values_from_a_schedule_are_refused(methods, cause):
     with pytest.raises(CCLError, match=cause):
         epoch(with_schedule(**methods))
 
@@ -109,7 +109,7 @@ class Pairs(Host):
         return [(torch.ones(length), torch.ones(1)) for length in (1, 2, 3, 4)]
 
 
-def test_measures_of_ones_own_order_the_sentences():
+def test_registered_measures_set_the_weights():
     register_measure("nll_again")(type("Again", (Measure,), {"score": lambda _, losses: losses.nll}))
     register_measure("long")(type("Long", (FixedMeasure,), {"score": lambda _, source, target: len(source)}))
     runs = [engine(Pairs(), difficulty=name) for name in ("nll", "nll_again", "long", "cl")]
@@ -145,7 +145,7 @@ def test_settings_that_need_a_host_name_its_method(settings, method):
         (lambda: register_schedule(Schedule), "takes the name"),
     ],
 )
-def test_registering_wrongly(register, cause):
+def test_a_wrong_registration_is_refused(register, cause):
     with pytest.raises(CCLError, match=cause):
         register()
 
@@ -170,7 +170,7 @@ def test_an_unknown_name_is_an_error(call):
 
 @pytest.mark.parametrize("views", [1, 2])
 @pytest.mark.parametrize("fused", [False, True])
-def test_the_module_is_eq_6_with_an_alpha_for_each_sentence(views, fused):
+def test_consistency_loss_is_eq_6_with_an_alpha_for_each_sentence(views, fused):
     torch.manual_seed(0)
     head, features, target = torch.nn.Linear(5, 11), torch.randn(views * 3, 4, 5), torch.randint(11, (3, 4))
     target[1, 2:] = -100

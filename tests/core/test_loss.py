@@ -103,7 +103,7 @@ def test_fused_equals_plain(shape, seed, scale, objective, chunk, has_bias, view
 @pytest.mark.parametrize("divergence", ["kl", "js"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.usefixtures("products_that_keep_their_sums")
-def test_a_real_vocabulary_in_each_precision(dtype, divergence, device):
+def test_fused_equals_plain_on_10000_types_in_each_precision(dtype, divergence, device):
     arguments = (*inputs(150, 16, 10_000, scale=0.5, dtype=dtype, device=device), Objective(5, 0.1, divergence))
     with torch.autocast("cpu", torch.bfloat16):  # which lowers no precision where bf16 is not faster
         fused = fused_loss(*arguments)
@@ -132,7 +132,7 @@ def test_the_loss_scale_saves_gradients_that_fp16_would_lose():
     torch.testing.assert_close(fused, plain)
 
 
-def test_a_frozen_head_and_no_grad():
+def test_fused_equals_plain_with_a_frozen_head_or_no_grad():
     hidden, weight, bias, *rest = inputs()
     frozen = (hidden, weight.detach(), bias.detach(), *rest, Objective(5, 0.1))
     torch.testing.assert_close(*(torch.autograd.grad(loss(*frozen).total, hidden) for loss in (fused_loss, reference)))

@@ -47,7 +47,7 @@ def write_pilot(folder, gaps=(0.1, 0.2, 0.3, 0.4, 0.5, 0.6), **changes):
         ({"difficulty_file": "scores.txt"}, {"difficulty": "file"}),
     ],
 )
-def test_defaults(arguments, expected):
+def test_the_plan_resolves_each_default(arguments, expected):
     assert vars(plan(**arguments)).items() >= expected.items()
 
 
@@ -55,7 +55,7 @@ def test_defaults(arguments, expected):
     ("arguments", "due"),
     [({}, []), ({"interval": 40}, [40, 80, 120]), ({"duration": 80}, list(range(8, 81, 8)))],
 )
-def test_updates_within_an_epoch(arguments, due):
+def test_the_curriculum_updates_at_its_interval_within_an_epoch(arguments, due):
     assert list(filter(plan(**arguments).is_due, range(1, 121))) == due
 
 
@@ -80,7 +80,7 @@ def test_updates_within_an_epoch(arguments, due):
         ({"length": RunLength(100), "schedule": "sqrt"}, "needs a length"),
     ],
 )
-def test_refusals(arguments, cause):
+def test_invalid_settings_are_refused_with_their_cause(arguments, cause):
     with pytest.raises(CCLError, match=cause):
         plan(**arguments)
 
@@ -94,7 +94,7 @@ def test_refusals(arguments, cause):
         ({"duration": 500}, RunLength(100, 100), "all weights are 1"),
     ],
 )
-def test_idle_stages_are_named(caplog, values, length, warning):
+def test_settings_that_cannot_take_effect_get_a_warning(caplog, values, length, warning):
     warn_of_idle_settings(plan(length, **values), settings(**values), length)
     assert warning in caplog.text
 
@@ -129,12 +129,12 @@ def test_an_unfinished_pilot_warns(tmp_path, caplog):
         ({"format": 2}, "upgrade"),
     ],
 )
-def test_unusable_pilots(tmp_path, changes, cause):
+def test_an_unusable_pilot_is_refused_with_its_cause(tmp_path, changes, cause):
     with pytest.raises(CCLError, match=cause):
         plan(t_max=write_pilot(tmp_path, **changes))
 
 
-def test_a_folder_with_no_history_or_a_torn_one(tmp_path):
+def test_a_pilot_with_a_missing_or_damaged_history_is_refused(tmp_path):
     with pytest.raises(CCLError, match=r"ccl_history\.jsonl: No such file"):
         plan(t_max=str(tmp_path))
     (tmp_path / "checkpoint_last.pt").touch()

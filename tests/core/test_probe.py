@@ -22,7 +22,7 @@ def test_dropout_is_on_with_the_same_seed_every_time(model):
     assert not torch.equal(*first) and torch.equal(first, probe()) and not first.requires_grad
 
 
-def test_no_trace_is_left_even_by_an_error(model):
+def test_probing_restores_the_modes_and_the_seed_after_an_error(model):
     stream = torch.get_rng_state()
     with pytest.raises(ZeroDivisionError), probing(model, seed=3):
         model(torch.rand(8, 4))

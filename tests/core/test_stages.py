@@ -36,7 +36,7 @@ def plan_at(engine, num_updates):
         ("0@0.25,2@0.75,1@1", [0, 0, 1, 2, 1]),
     ],
 )
-def test_curves(text, values):
+def test_a_curve_interpolates_between_its_points(text, values):
     assert [Curve.parse(text).at(share / 4) for share in range(5)] == values
 
 
@@ -62,7 +62,7 @@ def test_a_curve_is_written_as_it_is_read(points):
         ({"cutoff": "0.1", "obstacle": "no embeddings"}, "--ccl-cutoff cannot be used here: no embeddings"),
     ],
 )
-def test_refusals(settings, cause):
+def test_invalid_settings_are_refused_with_their_cause(settings, cause):
     with pytest.raises(CCLError, match=cause):
         engine_of(**settings)
 
@@ -91,7 +91,7 @@ def test_a_recipe_ends_on_the_clean_task_and_yields_to_flags_and_to_the_host():
 
 
 @given(st.floats(0.01, 1_000), st.integers(1, 10**8), st.booleans())
-def test_the_recipe_saves_a_view_only_where_it_swaps_and_every_noise_but_cutoff_fades(epochs, sentences, can_swap):
+def test_the_recipe_has_one_view_only_with_swaps_and_every_noise_but_cutoff_fades(epochs, sentences, can_swap):
     parts = staged(Budget(epochs, sentences, pretrained=False, can_swap=can_swap))
     assert ("swapped" in parts) == ("views" in parts) == (can_swap and sentences <= 200_000)
     noises = [Curve.parse(parts[name]) for name in parts.keys() & {"swapped", "reversed", "subword_dropout"}]

@@ -23,7 +23,7 @@ TASK = SimpleNamespace(
 
 
 class Model(torch.nn.Module):
-    """fairseq's Transformer itself waits, to ask whether a batch has padding."""
+    """A model that never waits for the device, as fairseq's Transformer does to ask whether a batch has padding."""
 
     def __init__(self):
         super().__init__()
@@ -40,7 +40,7 @@ class Model(torch.nn.Module):
 
 @contextmanager
 def waiting_fails(device):
-    """A meta tensor has no values, so to ask for one, or for a shape that depends on them, raises by itself."""
+    """Make it an error to wait for the device. On the meta device, whose tensors have no values, it always is."""
     if device == "cuda":
         torch.cuda.set_sync_debug_mode("error")
     try:
@@ -56,7 +56,7 @@ def waiting_fails(device):
     [("meta", "auto"), *(pytest.param("cuda", kernel, marks=pytest.mark.gpu) for kernel in ("auto", "triton"))],
 )
 @pytest.mark.parametrize("fused", [True, False])
-def test_the_criterion_and_the_table(kind, device, kernel, fused):
+def test_the_criterion_and_the_table_never_wait_for_the_device(kind, device, kernel, fused):
     config = FrameMaskConfig if kind is CCLFrameMaskCriterion else ConsistencyCriterionConfig
     criterion = kind(config(sentence_avg=False, report_accuracy=True, ccl_kernel=kernel), TASK)
     criterion._fused, criterion._has_trained = fused, True  # a run's first batch is checked, and does wait

@@ -44,7 +44,7 @@ def test_equals_fairseqs_rdrop(plain, alpha):
 
 
 @both_paths
-def test_cl_over_nll_ignores_repeats_and_padding(plain):
+def test_the_ratio_of_cl_to_nll_ignores_batch_size_and_padding(plain):
     criterion, model = make_criterion(ShiftedSource, ccl_plain_loss=plain), make_model(dropout=0)
     padded = make_batch([*range(8)] * 4)
     padded["target"] = pad(padded["target"], (0, 5), value=DICTIONARY.pad())
@@ -94,7 +94,7 @@ def test_the_sample_is_not_changed_and_evaluation_has_one_view():
     assert training.log["nll_loss"].item() / size == pytest.approx(2 * math.log(30), rel=0.3)
 
 
-def test_under_a_stock_task_off_is_plain_consistency_learning():
+def test_schedule_off_trains_under_a_task_without_the_hook():
     model, batch = make_model(), make_batch()
     hooked = step(make_criterion(), model, batch)
     del batch[CCL_KEY]
@@ -147,7 +147,7 @@ def test_an_adaptive_softmax_gives_fairseqs_own_distribution():
     torch.testing.assert_close(log_probabilities(model, output), model.get_normalized_probs(output, log_probs=True))
 
 
-def test_torch_ddp_with_find_unused_parameters(tmp_path):
+def test_the_fused_loss_works_under_ddp_with_find_unused_parameters(tmp_path):
     from fairseq.distributed import ModuleProxyWrapper
 
     model = make_model()

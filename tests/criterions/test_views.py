@@ -83,6 +83,6 @@ def test_the_log_has_each_sentences_alpha():
         (lambda: criterion_with("embeddings", lambda _, source: source.values[:, 1:]), {}, "the source's shape"),
     ],
 )
-def test_refusals(criterion, plan, cause):
+def test_invalid_settings_are_refused_with_their_cause(criterion, plan, cause):
     with pytest.raises((SystemExit, ValueError), match=cause):
         step(criterion(), make_model(), planned(**plan))

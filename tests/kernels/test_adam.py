@@ -9,7 +9,7 @@ from ccl_fairseq.kernels.adam import fuse_adam
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_fused_step_is_fairseqs(device, monkeypatch):
+def test_fused_adam_equals_fairseqs_adam(device, monkeypatch):
     torch.manual_seed(0)
     start, results, stock_steps = [torch.randn(shape, device=device) for shape in ((7, 5), (3,), (4,))], [], []
     options = Namespace(lr=[0.1], adam_betas="(0.9, 0.98)", adam_eps=0.01, weight_decay=0.1, fp16_adam_stats=False)

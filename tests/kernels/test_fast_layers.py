@@ -10,8 +10,8 @@ from ccl_fairseq.kernels.dropout import fast_dropout
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["blas", "onednn"])
-def either_routine(request):
-    """Whichever this processor would choose."""
+def blas_or_onednn(request):
+    """Force each routine for matrix products in turn, whichever this processor would choose."""
     if request.param and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("needs oneDNN")
     with pytest.MonkeyPatch.context() as patch:
@@ -26,7 +26,7 @@ def either_routine(request):
     transposed=st.booleans(),
     summed=st.booleans(),
 )
-def test_fast_linear_equals_the_layer(either_routine, sizes, bias, transposed, summed):
+def test_fast_linear_equals_the_layer(blas_or_onednn, sizes, bias, transposed, summed):
     torch.manual_seed(0)
     layer, leaf = torch.nn.Linear(*sizes[2:], bias=bias), torch.randn(sizes[:3], requires_grad=True)
     features, results = leaf.transpose(0, 1) if transposed else leaf, []
@@ -40,7 +40,7 @@ def test_fast_linear_equals_the_layer(either_routine, sizes, bias, transposed, s
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(1, 9), (5, 9), (9, 2**20)])
 @pytest.mark.usefixtures("products_that_keep_their_sums")
-def test_products_add_up_in_either_layout(either_routine, dtype, shape):
+def test_products_add_up_in_either_layout(blas_or_onednn, dtype, shape):
     torch.manual_seed(0)
     left, right = torch.randn(shape[0], 3).to(dtype), torch.randn(3, shape[1]).to(dtype)
     total = products.zeros_for_products(torch.ones(1), *shape)

@@ -27,7 +27,7 @@ KERNELS = {"auto": "cpu", "torch": "cpu", "triton": "cpu", "gpu-torch": "cuda", 
     scope="module", params=[pytest.param(name, marks=[pytest.mark.gpu] * ("gpu" in name)) for name in KERNELS]
 )
 def kernel(request):
-    """Its name, and the device to run it on."""
+    """Give each kernel's name, and the device to run it on."""
     if "triton" in request.param:
         pytest.importorskip("triton")
     if request.param == "triton" and torch.cuda.is_available():
@@ -36,7 +36,7 @@ def kernel(request):
 
 
 def assert_follows_the_specification(arguments, tolerance, **options):
-    """Values to fp32's precision, and each gradient to a share of its largest element."""
+    """Compare with the plain loss: values to fp32's precision, each gradient to a share of its largest element."""
     fused, plain = fused_loss(*arguments, **options), reference(*arguments)
     torch.testing.assert_close(fused[:4], plain[:4], check_dtype=False, rtol=1e-4, atol=2e-5)
     leaves = [leaf for leaf in arguments[:3] if leaf is not None]
@@ -55,7 +55,9 @@ def assert_follows_the_specification(arguments, tolerance, **options):
     has_bias=st.booleans(),
     views=st.sampled_from([2, 1]),
 )
-def test_awkward_shapes_in_fp32(kernel, shape, seed, scale, objective, chunk, has_bias, views):
+def test_each_kernel_equals_the_plain_loss_at_awkward_shapes(
+    kernel, shape, seed, scale, objective, chunk, has_bias, views
+):
     assume((kernel[0], objective.divergence) != ("triton", "simcut"))
     hidden, weight, bias, *rest = inputs(
         *shape, views=views, seed=seed, scale=scale, dtype=torch.float32, device=kernel[1]
@@ -66,14 +68,14 @@ def test_awkward_shapes_in_fp32(kernel, shape, seed, scale, objective, chunk, ha
 
 @pytest.mark.parametrize("divergence", ["kl", "js"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_a_large_vocabulary_in_each_precision(kernel, dtype, divergence):
+def test_each_kernel_equals_the_plain_loss_on_50000_types(kernel, dtype, divergence):
     arguments = (*inputs(3, 16, 50_000, scale=0.7, dtype=dtype, device=kernel[1]), Objective(5, 0.1, divergence))
     assert_follows_the_specification(arguments, max(1e-4, 2 * torch.finfo(dtype).eps), kernel=kernel[0])
 
 
 @pytest.mark.parametrize("divergence", ["kl", "js"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_an_alpha_for_each_token(kernel, dtype, divergence, monkeypatch):
+def test_each_kernel_takes_an_alpha_for_each_token(kernel, dtype, divergence, monkeypatch):
     monkeypatch.setattr(portable, "CPU_BLOCK_LOGITS", 200)  # several blocks in a chunk
     alpha = torch.linspace(0, 6, 7, device=kernel[1])
     arguments = (*inputs(7, 5, 50, dtype=dtype, device=kernel[1]), Objective(alpha, 0.1, divergence))
@@ -83,7 +85,7 @@ def test_an_alpha_for_each_token(kernel, dtype, divergence, monkeypatch):
 @pytest.mark.parametrize("name", ["auto", "torch"])
 @pytest.mark.parametrize("views", [1, 2])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_simcut_and_one_view_on_a_large_vocabulary(name, views, dtype):
+def test_simcut_equals_the_plain_loss_on_50000_types(name, views, dtype):
     objective = Objective(torch.linspace(0, 6, 5), 0.1, "simcut")
     arguments = (*inputs(5, 16, 50_000, views=views, scale=0.7, dtype=dtype), objective)
     assert_follows_the_specification(arguments, max(1e-4, 2 * torch.finfo(dtype).eps), kernel=name, chunk_tokens=3)
@@ -106,7 +108,7 @@ def test_simcut_tells_a_faint_view_from_rounding(name):
 
 @pytest.mark.parametrize("views", [1, 2])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_an_adapter_under_a_soft_cap(kernel, views, dtype):
+def test_a_low_rank_adapter_and_a_soft_cap_equal_the_plain_loss(kernel, views, dtype):
     hidden, weight, bias, *rest = inputs(7, 5, 50, views=views, dtype=dtype, device=kernel[1])
     low_rank, objective = inputs(7, 2, 50, views=views, seed=1, dtype=dtype, device=kernel[1])[:2], Objective(5, 0.1)
     fused = fused_loss(
@@ -132,7 +134,7 @@ def test_fp16_keeps_the_gradient_of_unlikely_types(kernel):
     assert ((ours - theirs) / theirs).nan_to_num(0).abs().median() < 2e-3
 
 
-def test_faint_and_absent_differences_between_views(kernel):
+def test_faint_views_are_measured_and_equal_views_have_no_cl_loss(kernel):
     hidden, *rest = inputs(20, 16, 5_000, dtype=torch.float32, device=kernel[1])
     faint, same = (torch.stack([hidden[0], hidden[0] + size * hidden[1]]) for size in (1e-3, 0))
     with torch.no_grad():
@@ -149,7 +151,7 @@ def loss_of_logits(kernel, first, second):
     return losses, torch.autograd.grad(losses.total, bias)[0]
 
 
-def test_a_logit_far_below_the_rest(kernel):
+def test_a_logit_far_below_the_rest_gives_the_right_loss_and_no_gradient(kernel):
     losses, grad = loss_of_logits(kernel, [0.0, -110, 1], [0.5, -110, 0])
     assert losses.cl.item() == pytest.approx(0.26514, abs=1e-5) and abs(grad[1]) < 1e-20
 

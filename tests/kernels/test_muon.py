@@ -14,7 +14,7 @@ def toy_model():
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has Muon from 2.9 on")
-def test_it_steps_as_the_muon_and_adamw_of_torch():
+def test_muon_equals_torchs_muon_and_adamw():
     start = toy_model()
     ours, theirs = copy.deepcopy(start), copy.deepcopy(start)
     matrices = hidden_matrices(theirs)

@@ -18,8 +18,8 @@ from ccl_fairseq.kernels.packed.packing import Packing
 pytestmark = pytest.mark.skipif(packing.library(torch.float32) is None, reason="needs a C compiler")
 
 
-def both_steps(model, monkeypatch, batch=None, **options):
-    """Packed where that is allowed, and padded; and whether it was."""
+def packed_and_padded_steps(model, monkeypatch, batch=None, **options):
+    """Return a step that may be packed and one that is padded, and whether the first was packed."""
     calls, forward, steps = [], transformer.forward, []
     monkeypatch.setattr(transformer, "forward", lambda *args, **kwargs: calls.append(1) or forward(*args, **kwargs))
     for can_pack in (transformer.can_pack, lambda _: False):
@@ -42,9 +42,9 @@ def both_steps(model, monkeypatch, batch=None, **options):
     ids=lambda options: next(iter(options), "default"),
 )
 @pytest.mark.parametrize("filler", [False, True])
-def test_a_step_is_the_padded_one(options, filler, monkeypatch):
+def test_a_packed_step_equals_the_padded_one(options, filler, monkeypatch):
     monkeypatch.setattr(transformer, "prefers_few_shapes", lambda _: filler)
-    steps, was_packed = both_steps(make_model(**options), monkeypatch, report_accuracy=True)
+    steps, was_packed = packed_and_padded_steps(make_model(**options), monkeypatch, report_accuracy=True)
     assert was_packed
     assert_same_step(*steps)
     torch.testing.assert_close(steps[0].log, steps[1].log, rtol=1e-4, atol=1e-4)
@@ -75,14 +75,14 @@ def test_onednns_products_give_the_same_step(monkeypatch):
     if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("needs oneDNN")
     monkeypatch.setattr(products, "onednn_is_faster", lambda: True)
-    assert_same_step(*both_steps(make_model(), monkeypatch)[0])
+    assert_same_step(*packed_and_padded_steps(make_model(), monkeypatch)[0])
 
 
-def test_in_bf16_it_is_as_near_to_fp32_as_the_padded_one(monkeypatch):
+def test_in_bf16_the_packed_step_is_as_near_to_fp32_as_the_padded_one(monkeypatch):
     model = make_model().bfloat16()
     with sped_up(wide := make_model().bfloat16().float(), True):
         exact = torch.cat([grad.flatten() for grad in step(make_criterion(), wide, make_batch()).grads])
-    steps, was_packed = both_steps(model, monkeypatch)
+    steps, was_packed = packed_and_padded_steps(model, monkeypatch)
     packed, padded = ((torch.cat([grad.flatten() for grad in each.grads]) - exact).norm() for each in steps)
     assert was_packed and packed < 1.5 * padded and packed < 0.05 * exact.norm()
 
@@ -103,21 +103,21 @@ def test_a_model_with_other_parts_keeps_its_own_forward_pass(options):
     assert transformer.can_pack(make_model()) and not transformer.can_pack(make_model(**options))
 
 
-def test_so_does_an_edited_fairseq(monkeypatch, caplog):
+def test_an_edited_fairseq_keeps_its_own_forward_pass(monkeypatch, caplog):
     model = make_model()
     model.encoder.layers[0].adapter = torch.nn.Linear(16, 16)
     assert not transformer.can_pack(model)
     monkeypatch.setattr(TransformerEncoderLayerBase, "residual_connection", lambda _, x, residual: residual + x / 2)
-    assert_same_step(*both_steps(make_model(), monkeypatch)[0])
+    assert_same_step(*packed_and_padded_steps(make_model(), monkeypatch)[0])
     assert "is not the stock one" in caplog.text
 
 
-def test_a_hook_or_padding_at_a_counted_position_does_too(monkeypatch):
+def test_a_hook_or_padding_at_a_counted_position_prevents_packing(monkeypatch):
     model, batch = make_model(), make_batch()
     with model.decoder.layers[0].fc1.register_forward_hook(lambda *_: None):
         assert not transformer.can_pack(model)
     batch["net_input"]["prev_output_tokens"][0, 1] = DICTIONARY.pad()
-    assert not both_steps(model, monkeypatch, batch)[1]
+    assert not packed_and_padded_steps(model, monkeypatch, batch)[1]
 
 
 @settings(max_examples=40)
@@ -127,7 +127,7 @@ def test_a_hook_or_padding_at_a_counted_position_does_too(monkeypatch):
     causal=st.booleans(),
     threads=st.sampled_from([1, 2]),
 )
-def test_attention_at_awkward_sizes(lengths, size, causal, threads):
+def test_packed_attention_equals_torchs_at_awkward_sizes(lengths, size, causal, threads):
     torch.manual_seed(0)
     counts = torch.tensor(lengths).T[[0, 0 if causal else 1]]
     queries, keys = (Packing(torch.arange(each.max()) < each[:, None]) for each in counts)

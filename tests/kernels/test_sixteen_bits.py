@@ -28,7 +28,7 @@ needs_out_dtype = pytest.mark.skipif(torch.__version__ < "2.13", reason="an olde
 
 
 class Work(TorchDispatchMode):
-    """The operations that would be launched on a device, the bytes that they move, and the products' dtypes."""
+    """Counts the operations that a device would launch, the bytes that they move, and the products by dtype."""
 
     def __init__(self):
         super().__init__()
@@ -49,7 +49,7 @@ class Work(TorchDispatchMode):
 
 
 def work_of(loss, shape, dtype, device="meta"):
-    """A meta tensor has no values, so whatever would make the host wait for one raises."""
+    """Return the `Work` of one loss and its gradient. On the meta device, waiting for a value raises."""
     tokens, width, types = shape
     hidden, weight = (
         torch.zeros(each, dtype=dtype, device=device).requires_grad_() for each in ((2, tokens, width), (types, width))
@@ -66,7 +66,7 @@ def work_of(loss, shape, dtype, device="meta"):
 @needs_out_dtype
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_on_a_gpu_it_multiplies_as_the_plain_loss_does_and_moves_fewer_bytes(shape, dtype):
+def test_on_a_gpu_the_fused_loss_multiplies_no_more_and_moves_fewer_bytes(shape, dtype):
     fused, plain = (work_of(loss, SHAPES[shape], dtype) for loss in ("fused", "plain"))
     assert fused.products == {(dtype, dtype, torch.float32): plain.products[dtype, dtype, dtype]}
     # At 3 TB/s, 5 microseconds of a launch are 15 MB.
@@ -130,7 +130,7 @@ def test_rounding_leaves_the_cl_loss_its_gradient_and_the_order_of_sentences(dev
 
 @pytest.mark.usefixtures("with_bf16")
 @pytest.mark.parametrize(("views", "divergence"), [(1, "kl"), (2, "kl"), (2, "simcut")])
-def test_the_c_kernel_on_bf16_logits_equals_it_on_their_fp32_copy(views, divergence):
+def test_the_c_kernel_gives_the_same_on_bf16_logits_and_their_fp32_copy(views, divergence):
     hidden, weight, bias, *rest = inputs(300, 32, 501, dtype=torch.bfloat16)
     results = []
     for no_bias in (None, torch.zeros_like(bias)):  # a bias is added to the copy

@@ -59,7 +59,7 @@ def test_calls_that_fairseqs_own_attention_would_get_wrong_stay_with_torchs(case
         torch.testing.assert_close(attention(**inputs, attn_mask=masks.get(case)), stock)
 
 
-def test_one_flag_gives_fairseqs_rdrop_mask_for_mask(data, baseline_run, tmp_path):
+def test_stock_layers_give_the_losses_of_fairseqs_rdrop(data, baseline_run, tmp_path):
     pytest.importorskip("fairseq.criterions.label_smoothed_cross_entropy_with_rdrop")
     stock = ["--task", "translation", "--criterion", "label_smoothed_cross_entropy_with_rdrop", "--rdrop-alpha", 5]
     theirs = train(data, tmp_path / "theirs", "--max-update", 4, method=stock).ok().column("train_inner", "loss")

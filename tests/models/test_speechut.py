@@ -24,7 +24,7 @@ SPEECH_SIDE = {
     **{"encoder_layers": 1, "encoder_ffn_embed_dim": 16, "encoder_attention_heads": 2},
 }
 # Our names to the ones in the authors' files.
-THEIRS = [
+AUTHORS_NAMES = [
     (r"^encoder\.speech\.(feature_extractor|mask_emb)", r"\1"),
     (r"^encoder\.speech\.feature_norm", "layer_norm"),
     (r"^encoder\.speech\.feature_projection", "post_extract_proj"),
@@ -64,7 +64,7 @@ def batch():
 def save_as_the_authors_do(model, path, prefix=""):
     weights = {"final_proj.weight": torch.ones(2, 2), "encoder.layers.0.norm_k.weight": torch.ones(8)}
     for name, value in model.state_dict().items():
-        for pattern, replacement in THEIRS:
+        for pattern, replacement in AUTHORS_NAMES:
             name = re.sub(pattern, replacement, name)
         weights[name] = value
     state = {"model": {prefix + name: value for name, value in weights.items()}, "cfg": {}}

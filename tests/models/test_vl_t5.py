@@ -33,7 +33,7 @@ def images(sentences, regions=3):
 
 @torch.no_grad()
 def assert_equal_to_transformers(name, data, sources, targets, prefix):
-    """From the text on: the subwords, the logits and the greedy output."""
+    """Compare the subwords, the logits and the greedy output with those of transformers' T5."""
     model, task, batch, args = build(data, t5_model=str(name))
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     theirs = transformers.T5ForConditionalGeneration.from_pretrained(name).eval()
@@ -52,12 +52,12 @@ def assert_equal_to_transformers(name, data, sources, targets, prefix):
 
 
 @pytest.mark.parametrize("settings", [{}, {"tie_word_embeddings": False, "feed_forward_proj": "gated-gelu"}], ids=str)
-def test_with_no_regions_it_is_t5(illustrated, t5, tmp_path, settings):
+def test_without_regions_vl_t5_equals_t5(illustrated, t5, tmp_path, settings):
     texts = ((illustrated / f"test.{lang}").read_text().splitlines() for lang in ("en", "xx"))
     assert_equal_to_transformers(write_t5(tmp_path, illustrated, **settings), t5[1], *texts, PREFIX)
 
 
-def test_with_no_regions_it_is_t5_small(tmp_path):
+def test_without_regions_vl_t5_equals_the_real_t5_small(tmp_path):
     texts = {
         "en": ["Two dogs are playing in the snow.", "A girl.", "A man in a red shirt sells fruit at a market."],
         "de": ["Zwei Hunde spielen im Schnee.", "Ein Mädchen.", "Ein Mann im roten Hemd verkauft Obst."],
@@ -117,7 +117,7 @@ def test_regions_have_no_relative_position_and_padded_ones_no_effect(t5):
     assert not torch.allclose(model(**net_input)[0], expected, atol=1e-2)
 
 
-def test_a_file_in_the_authors_layout(t5, tmp_path):
+def test_a_checkpoint_in_the_authors_layout_loads_its_weights(t5, tmp_path):
     visual = build(t5[1], WithImages, t5_model=str(t5[0]))[0].encoder.visual_embedding.state_dict()
     theirs = transformers.T5ForConditionalGeneration.from_pretrained(t5[0])
     theirs.resize_token_embeddings(theirs.config.vocab_size + 72, mean_resizing=False)

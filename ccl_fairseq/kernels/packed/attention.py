@@ -45,9 +45,7 @@ def attend(
 
     `own` holds queries, keys and values side by side; or it holds the queries alone, and `other` the rest.
     """
-    noise = None
-    if dropout:
-        noise = fast_dropout(torch.ones(queries.sentences * heads, queries.width, keys.width), dropout)
+    noise = fast_dropout(torch.ones(queries.sentences * heads, queries.width, keys.width), dropout) if dropout else None
     starts = _probability_starts(queries, keys)
     probabilities = torch.empty(heads * int(starts[-1]), dtype=torch.float32)
     return _Attention.apply(own, other, _Layout(queries, keys, heads, causal, noise, probabilities, starts))
