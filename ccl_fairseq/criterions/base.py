@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from ..core.batch_plan import BatchPlan
 from ..core.consistency_loss import ConsistencyLoss, Losses
-from ..core.loss import ROUNDING_CL, SentenceLosses, TokenLosses
+from ..core.loss import ROUNDING_CL, Objective, SentenceLosses, TokenLosses
 from ..core.recipes import RECIPE_ALPHA
 from ..core.settings import CCLSettings, read_settings, setting
 from ..core.views import VIEWS, View
@@ -98,18 +98,22 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         tokens, sentences = losses.tokens, len(sample["target"])
         sample_size = sentences if self.sentence_avg else sample["ntokens"]
         cl = losses.sentences.cl if isinstance(plan.alpha, Tensor) else tokens.cl.sum()
-        # Unweighted, and summed over both views, as fairseq's R-Drop logs them.
+        # Eq. 6 counts a lone view twice, and the log once. The NLL is always one view's, so that its ppl is true.
+        taught_views = Objective(0, divergence=self.settings.ccl_divergence).taught_views
+        repeats = taught_views if plan.views == 1 else 1
         log: dict[str, Any] = {
-            "loss": tokens.ce.sum() + (plan.alpha * cl).sum(),
-            "nll_loss": tokens.nll.sum(),
+            "loss": tokens.ce.sum() / repeats + (plan.alpha * cl).sum(),
+            "nll_loss": tokens.nll.sum() / taught_views,
             "cl_loss": tokens.cl.sum(),
-            "weighted_loss": losses.total.detach().clone(),
+            "weighted_loss": losses.total.detach() / repeats,
             "ntokens": sample["ntokens"],
             "nsentences": sentences,
             "sample_size": sample_size,
         }
         if self.report_accuracy and tokens.correct is not None:
-            log.update(n_correct=tokens.correct.sum(), total=2 * losses.sentences.tokens.sum())
+            log.update(
+                n_correct=tokens.correct.sum() * plan.views // 2, total=plan.views * losses.sentences.tokens.sum()
+            )
         if sample.get(CCL_KEY) is not None:
             log[CCL_KEY] = losses.sentences
         # A copy, because fairseq zeroes a dummy batch's loss in place.

@@ -6,6 +6,8 @@ from argparse import Namespace
 
 import pytest
 import torch
+from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterion
+from fairseq.logging import metrics
 from fairseq.models.lstm import LSTMModel
 from fairseq.models.transformer import TransformerModel
 from torch.nn.functional import pad
@@ -39,8 +41,30 @@ def test_equals_fairseqs_rdrop(plain, alpha):
     assert_same_step(ours, theirs)
     assert ours.size == theirs.size == sum(LENGTHS) + 8
     assert ours.log["cl_loss"].item() == pytest.approx(theirs.log["rdrop_kl_loss"], rel=1e-5)
-    for key in ("loss", "nll_loss", "n_correct", "total"):
+    for key in ("loss", "n_correct", "total"):
         assert float(ours.log[key]) == pytest.approx(float(theirs.log[key]), rel=1e-5)
+    assert ours.log["nll_loss"].item() == pytest.approx(theirs.log["nll_loss"].item() / 2, rel=1e-5)  # theirs is a sum
+
+
+def logged(criterion, *logs):
+    """Return the figures that fairseq prints for these logging outputs."""
+    with metrics.aggregate(new_root=True) as meters:
+        criterion.reduce_metrics([{key: value for key, value in log.items() if key != CCL_KEY} for log in logs])
+        return meters.get_smoothed_values()
+
+
+@both_paths
+@pytest.mark.parametrize("divergence", ["kl", "js", "simcut"])
+@pytest.mark.parametrize("views", [[1], [2], [1, 2, 1]], ids=str)
+def test_the_log_has_the_perplexity_of_fairseqs_criterion_for_any_number_of_views(plain, divergence, views):
+    criterion = make_criterion(ccl_plain_loss=plain, ccl_divergence=divergence, report_accuracy=True)
+    criterion._has_trained = True  # without dropout the views are equal, which a run's first batch would refuse
+    stock, model = LabelSmoothedCrossEntropyCriterion(TASK, False, 0.1, report_accuracy=True), make_model(dropout=0)
+    ours = logged(criterion, *(step(criterion, model, with_plan(make_batch(), views=each)).log for each in views))
+    theirs = logged(stock, step(stock, model, make_batch()).log)
+    keys = ["nll_loss", "ppl", "accuracy", *(["loss", "n_correct", "total"] if views == [1] else [])]
+    assert [float(ours[key]) for key in keys] == pytest.approx([float(theirs[key]) for key in keys], rel=1e-3)
+    assert float(ours["weighted_loss"]) == pytest.approx(float(ours["loss"]), rel=1e-3)
 
 
 @both_paths
@@ -91,7 +115,7 @@ def test_the_sample_is_not_changed_and_evaluation_has_one_view():
     torch.testing.assert_close(*({**each, CCL_KEY: each[CCL_KEY].weights} for each in (batch, before)))
     _, size, log = criterion(model.eval(), batch)
     assert "cl_loss" not in log and log["nll_loss"].item() / size == pytest.approx(math.log(30), rel=0.3)
-    assert training.log["nll_loss"].item() / size == pytest.approx(2 * math.log(30), rel=0.3)
+    assert training.log["nll_loss"].item() / size == pytest.approx(math.log(30), rel=0.3)
 
 
 def test_schedule_off_trains_under_a_task_without_the_hook():
