@@ -29,6 +29,8 @@ def onednn_is_faster() -> bool:
 
 def is_faster_in(dtype: torch.dtype, device: torch.device) -> bool:
     """Return whether the device multiplies in this 16-bit type faster than in fp32."""
+    if dtype.itemsize == 2 and device.type == "cuda":  # torch.cuda.is_bf16_supported would count emulation too
+        return torch.cuda.get_device_capability(device) >= ((8, 0) if dtype is torch.bfloat16 else (7, 0))
     return dtype.itemsize == 2 and (device.type != "cpu" or (dtype is torch.bfloat16 and cpu.multiplies_bf16()))
 
 
@@ -104,9 +106,7 @@ def _gives_fp32(factor: Tensor) -> bool:
     """Return whether the device has a 16-bit product with an fp32 result. In tests the meta device is a recent GPU."""
     if factor.dtype.itemsize > 2 or torch.__version__ < "2.8" or torch.version.hip:
         return False
-    if factor.is_cuda:
-        return factor.dtype is torch.float16 or torch.cuda.get_device_capability(factor.device) >= (8, 0)
-    return factor.is_meta
+    return (factor.is_cuda or factor.is_meta) and is_faster_in(factor.dtype, factor.device)
 
 
 def _lacks_bf16(factor: Tensor) -> bool:

@@ -144,3 +144,15 @@ def test_the_same_view_twice_has_no_cl_loss_and_the_inputs_stay_as_they_are():
     hidden, *rest = inputs(1, 32, 500, dtype=torch.bfloat16)
     same = hidden[[0, 0]].detach()
     assert fused_loss(same, *rest, OBJECTIVE).cl.abs().max() < 1e-10 and torch.equal(same[1], hidden[0])
+
+
+@pytest.mark.parametrize(
+    ("capability", "fast"),
+    [((6, 1), []), ((7, 0), [torch.float16]), ((7, 5), [torch.float16]), ((8, 0), [torch.float16, torch.bfloat16])],
+    ids=["GTX 1080", "V100", "T4", "A100"],
+)
+def test_a_gpu_is_taken_to_be_fast_only_in_the_types_that_its_tensor_cores_have(capability, fast, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)  # as it says of emulation
+    dtypes = (torch.float32, torch.float16, torch.bfloat16)
+    assert [dtype for dtype in dtypes if products.is_faster_in(dtype, torch.device("cuda", 0))] == fast
