@@ -25,6 +25,13 @@ def load_weights_file(path: Path, flag: str) -> dict[str, Any]:
     return state
 
 
+def load_config(transformers: Any, name: str, **changes: Any) -> Any:
+    """Return a Hugging Face model's configuration, without the code or the downloadable attention that it names."""
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **changes)
+    config._attn_implementation = None
+    return config
+
+
 def renamed(weights: Mapping[str, Tensor], rules: Sequence[tuple[str, str | None]]) -> dict[str, Tensor]:
     """Return the weights with each (pattern, replacement) rule applied to their names. None drops the weight."""
     result = {}

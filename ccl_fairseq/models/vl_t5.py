@@ -23,7 +23,7 @@ from ..data.subwords import FIRST_ID
 from ..data.subwords.t5 import read_t5_subwords
 from ..errors import CCLError, exit_on_error
 from ..huggingface import import_transformers, loading
-from .pretrained import first_mismatch, load_weights_file, renamed
+from .pretrained import first_mismatch, load_config, load_weights_file, renamed
 from .saved_args import image_width, remember
 
 logger = logging.getLogger(__name__)
@@ -197,12 +197,13 @@ class VLT5Model(FairseqEncoderDecoderModel):
 def _load_t5(args: Any, dictionaries: tuple[Dictionary, Dictionary]) -> tuple[Any, dict[str, Tensor] | None]:
     """Load the pretrained T5 in fairseq's token order, and return it with any weights for the visual embedding."""
     name, path = getattr(args, "t5_model", None) or _DEFAULT_T5, getattr(args, "vl_t5_checkpoint", None)
+    with loading("--t5-model", name) as transformers:
+        config = load_config(transformers, name, dropout_rate=args.dropout)
     pieces, flag = read_t5_subwords(name, "--t5-model").pieces, f"--tokenizer {name}"
     if any(dictionary.symbols[FIRST_ID:] != pieces for dictionary in dictionaries):
         raise CCLError(f"The data is not in the subwords of {name}; prepare it with {flag}.")
     weights, visual = _read_authors_checkpoint(Path(path)) if path else (None, None)
-    with loading("--t5-model", name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, dropout_rate=args.dropout)
+    with loading("--t5-model", name):
         if config.model_type != "t5" or config.vocab_size < FIRST_ID + len(pieces):
             raise CCLError(f"{name} is not a standard T5; give --t5-model one such as google-t5/t5-small.")
         if weights is None:
@@ -229,7 +230,8 @@ def _load_t5(args: Any, dictionaries: tuple[Dictionary, Dictionary]) -> tuple[An
 def _empty_t5(args: Any) -> Any:
     """Build a T5 of the sizes that a checkpoint stores, for that checkpoint's weights."""
     transformers, shape = import_transformers("vl_t5"), json.loads(args.t5_shape)
-    t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(**shape["sizes"], dropout_rate=args.dropout))
+    sizes = {key: shape["sizes"][key] for key in _SIZES}  # another key could name code to download
+    t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes, dropout_rate=args.dropout))
     if not shape["is_tied"]:
         t5.lm_head.weight = nn.Parameter(torch.zeros_like(t5.shared.weight))
     return t5

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...errors import CCLError
 from ...huggingface import loading
-from ..pretrained import load_weights_file, renamed
+from ..pretrained import load_config, load_weights_file, renamed
 from .flags import CONV_KERNELS, CONV_STRIDES
 
 FINE_TUNED_PREFIX = "encoder.w2v_model."
@@ -104,14 +104,15 @@ def _settings_of(weights: dict[str, Tensor]) -> dict[str, Any]:
 def read_speech_encoder(name: str) -> StartingWeights:
     """Read a Hugging Face wav2vec 2.0 or HuBERT as weights for the speech encoder."""
     with loading("--speech-encoder", name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name)
+        config = load_config(transformers, name)
         if (
             config.model_type not in ("wav2vec2", "hubert")
             or (tuple(config.conv_kernel), tuple(config.conv_stride)) != (CONV_KERNELS, CONV_STRIDES)
             or (config.hidden_act, config.feat_extract_activation) != ("gelu", "gelu")
         ):
             raise CCLError(f"{name} is not a standard wav2vec 2.0 or HuBERT model, which --speech-encoder needs.")
-        model, report = transformers.AutoModel.from_pretrained(name, output_loading_info=True)
+        kind = transformers.HubertModel if config.model_type == "hubert" else transformers.Wav2Vec2Model
+        model, report = kind.from_pretrained(name, config=config, output_loading_info=True)
     norm = r"\1.2.1" if config.feat_extract_norm == "layer" else r"\1.2"
     # transformers makes up what a file lacks; left out, such a weight is reported, or is ours to initialise.
     weights = {key: value for key, value in model.state_dict().items() if key not in report["missing_keys"]}
