@@ -18,11 +18,11 @@ from fairseq.models import (
 )
 from torch import Tensor, nn
 
-from ..data.options import MAX_REGIONS
 from ..data.subwords import FIRST_ID
 from ..data.subwords.t5 import read_t5_subwords
 from ..errors import CCLError, exit_on_error
 from ..huggingface import import_transformers, loading
+from ..limits import MAX_REGIONS
 from .pretrained import first_mismatch, load_config, load_weights_file, renamed
 from .saved_args import image_width, remember
 
