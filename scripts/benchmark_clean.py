@@ -14,29 +14,32 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from fairseq.data.indexed_dataset import MMapIndexedDataset
-
 from ccl_fairseq.data.alignment import joined
 from ccl_fairseq.data.folder import rows_in_corpus
 from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.pairs.reading import read_pairs
-from ccl_fairseq.data.text.prepare import prepare_text
 from ccl_fairseq.files.atomic import write_text_atomically
-from ccl_fairseq.tasks.translation import Sieve
 
 PARTS = 10
 
 
-def misalign(targets: list[str], share: float, seed: int) -> list[str]:
-    """Each chosen line gets the target of the next chosen one, in a random order."""
-    chosen = random.Random(seed).sample(range(len(targets)), round(share * len(targets)))
-    donors = dict(zip(chosen, chosen[1:] + chosen[:1], strict=True))
+def misalign(targets: list[str], how: str, share: float, seed: int) -> list[str]:
+    """Return the targets with a share of them swapped at random, or replaced by the next line's."""
+    draw, count = random.Random(seed), round(share * len(targets))
+    if how == "swaps":
+        chosen = draw.sample(range(len(targets)), count)
+        donors = dict(zip(chosen, chosen[1:] + chosen[:1], strict=True))
+    elif how == "block":
+        start = draw.randrange(len(targets) - count)
+        donors = {row: row + 1 for row in range(start, start + count)}
+    else:
+        donors = {row: row + 1 for row in draw.sample(range(len(targets) - 1), count)}
     return [targets[donors.get(row, row)] for row in range(len(targets))]
 
 
 def by_ccl_clean(out: Path, langs: tuple[str, str], flags: list[str]) -> tuple[set[int], float]:
-    """The rows that are called misaligned, and the processor's seconds."""
-    command = ["clean", out / "given", "-s", langs[0], "-t", langs[1], "--out", out / "clean", *flags]
+    """Return the rows that `ccl clean` calls misaligned, and its processor time in seconds."""
+    command = ["clean", out / "given", "-s", langs[0], "-t", langs[1], "--out", out / "clean", "--overwrite", *flags]
     if status := subprocess.run([sys.executable, "-m", "ccl_fairseq", *map(str, command)], check=False).returncode:
         raise SystemExit(status)
     with (out / "clean.removed.tsv").open(encoding="utf-8", newline="") as file:
@@ -46,10 +49,14 @@ def by_ccl_clean(out: Path, langs: tuple[str, str], flags: list[str]) -> tuple[s
 
 
 def by_words(out: Path, langs: tuple[str, str], subwords: int) -> tuple[set[int], float]:
-    """The same, without the time that preparing the text takes."""
-    folder = out / f"bin-{subwords}"
-    if not folder.exists():
-        prepare_text(dict.fromkeys(("train", "valid"), out / "given"), folder, TextOptions(*langs, subwords))
+    """Return the rows that --ccl-drop-implausible leaves out, and its processor time without preparing the text."""
+    from fairseq.data.indexed_dataset import MMapIndexedDataset
+
+    from ccl_fairseq.data.text.prepare import prepare_text
+    from ccl_fairseq.tasks.translation import Sieve
+
+    folder, options = out / "bin", TextOptions(*langs, subwords, overwrite=True)
+    prepare_text(dict.fromkeys(("train", "valid"), out / "given"), folder, options)
     datasets = [MMapIndexedDataset(str(folder / f"train.{'-'.join(langs)}.{lang}")) for lang in langs]
     start = time.process_time()
     kept = Sieve([joined([each[row].numpy()[:-1] for row in range(len(each))]) for each in datasets]).kept
@@ -62,8 +69,9 @@ def main() -> None:
     parser.add_argument("corpus")
     parser.add_argument("-s", required=True, dest="source_lang")
     parser.add_argument("-t", required=True, dest="target_lang")
-    parser.add_argument("--out", required=True, type=Path, help="a folder; the same command resumes in it")
+    parser.add_argument("--out", required=True, type=Path, help="a folder for the files")
     parser.add_argument("--share", type=float, default=0.1, help="of the pairs, to misalign")
+    parser.add_argument("--how", choices=("swaps", "block", "scattered"), default="swaps", help="the last two shift")
     parser.add_argument("--draw", type=int, default=1, help="the seed that chooses them")
     parser.add_argument("--pairs", type=int, help="use only so many, from the start")
     parser.add_argument("--by-words", type=int, metavar="SUBWORDS", help="use --ccl-drop-implausible's test")
@@ -71,7 +79,7 @@ def main() -> None:
 
     langs = (args.source_lang, args.target_lang)
     pairs = list(itertools.islice(read_pairs(args.corpus, [langs]), args.pairs))
-    targets = misalign([pair.target for pair in pairs], args.share, args.draw)
+    targets = misalign([pair.target for pair in pairs], args.how, args.share, args.draw)
     spoiled = {row for row, pair in enumerate(pairs) if pair.target != targets[row]}
     args.out.mkdir(parents=True, exist_ok=True)
     for lang, side in zip(langs, ([pair.source for pair in pairs], targets), strict=True):

@@ -104,7 +104,8 @@ def _judge(
     elif is_misaligned is None:
         note(
             f"In {languages}, a translation cannot be told from a mismatch, so no pair is removed as misaligned. "
-            "Add more text in these languages, or check that the two sides belong together."
+            "Add more text in these languages. It may also be that most pairs are misaligned, as after a missing "
+            "line near the start."
         )
         return verdicts
     for same, gain in itertools.compress(zip(repeats.values(), gains.tolist(), strict=True), is_misaligned):

@@ -38,3 +38,16 @@ def test_a_pair_cannot_vouch_for_its_own_new_words_and_an_empty_one_stays():
 def test_a_corpus_that_cannot_be_judged_is_refused(sides):
     with pytest.raises(CCLError, match="too small or too noisy"):
         Sieve(sides)
+
+
+@pytest.mark.parametrize("misaligned", [0, 100, 1_000, 5_000])
+def test_the_threshold_makes_nearly_the_fewest_errors_at_any_share_of_noise(misaligned):
+    random = np.random.default_rng(0)
+    wrong, good = random.normal(0, 0.3, misaligned), random.normal(2, 0.5, 10_000 - misaligned)
+    gains, decoys = np.concatenate([wrong, good, [np.nan]]), random.normal(0, 0.3, 3_000)
+
+    def errors(threshold):
+        return (wrong >= threshold).sum() + (good < threshold).sum()
+
+    assert plausibility.can_judge(gains, decoys) and not plausibility.can_judge(gains / 4, decoys)
+    assert errors(plausibility.find_threshold(gains, decoys)) <= 1.2 * min(map(errors, np.linspace(-1, 2, 100))) + 5

@@ -1,8 +1,11 @@
 """`ccl clean` on synthetic text."""
 
+import codecs
 import csv
 import gzip
+import itertools
 import json
+import random
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,7 @@ import pytest
 from fairseq_runs import ccl, ccl_refusal
 
 from ccl_fairseq.data.filter.copies import copied_share
-from ccl_fairseq.data.filter.plausibility import can_judge, find_threshold
+from ccl_fairseq.data.filter.misaligned import find_misaligned
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.workflows import clean
 
@@ -60,6 +63,42 @@ def test_misaligned_pairs_are_removed_with_their_repeats_and_a_threshold_overrid
 
     ccl(*command, "--threshold", 100)
     assert len(removed()) == len(pairs) and all(float(row["score"]) < 100 for row in removed())
+
+
+def zipf_pairs(count):
+    """Return pairs whose words are as unevenly frequent as real ones. A target is its source's words in cipher."""
+    draw, words = random.Random(0), ["".join(each) for each in itertools.product("bdgklmnprst", "aeiou", "lmnrs")]
+    sources = [" ".join(draw.choices(words, [1 / rank for rank in range(5, 280)], k=9)) for _ in range(count)]
+    return [(source, codecs.encode(source, "rot13")) for source in sources]
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(
+    ("rows", "by"), [((), 0), (range(100, 160), 1), (range(100, 160), 3), (range(5, 595, 10), 1), (range(300), -1)]
+)
+def test_shifted_lines_are_found_and_hardly_another(rows, by, side):
+    pairs = [list(pair) for pair in zipf_pairs(600)]
+    for row, text in [(row, pairs[row + by][side]) for row in rows]:
+        pairs[row][side] = text
+    assert len(set(np.flatnonzero(find_misaligned(pairs)[1])) ^ set(rows)) <= 3
+
+
+def test_a_misaligned_pair_does_not_vouch_for_its_repeats_or_near_repeats():
+    *pairs, (source, _), (_, target) = zipf_pairs(1_002)
+    wrong = [(source, target), (f"{source.title()}!", target)] * 3
+    wrong += [(f"{source} {word}", f"{target} {word[::-1]}") for word in ("ax", "ex", "ix", "ox", "ux", "12")]
+    for number, pair in enumerate(wrong):
+        pairs.insert(70 * number + 7, pair)
+    write_corpus("in", pairs)
+    ccl("clean", "in", "-s", "en", "-t", "xx", "--out", "out")
+    assert not set(kept()) & set(wrong) and len(kept()) >= 997
+
+
+def test_nothing_is_removed_if_no_pair_is_aligned(capsys):
+    sources, targets = zip(*zipf_pairs(400), strict=True)
+    write_corpus("in", zip(sources, targets[200:] + targets[:200], strict=True))
+    ccl("clean", "in", "-s", "en", "-t", "xx", "--out", "out")
+    assert kept() == kept("in") and "cannot be told from a mismatch" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("form", ["in", "in.tsv", "in.jsonl"])
@@ -145,16 +184,3 @@ def test_an_input_that_changes_meanwhile_is_refused(monkeypatch):
 )
 def test_copies_are_untranslated_and_names_and_numbers_are_not(source, target, share):
     assert copied_share(source, target) == share
-
-
-@pytest.mark.parametrize("misaligned", [0, 100, 1_000, 5_000])
-def test_the_threshold_makes_nearly_the_fewest_errors_at_any_share_of_noise(misaligned):
-    random = np.random.default_rng(0)
-    wrong, good = random.normal(0, 0.3, misaligned), random.normal(2, 0.5, 10_000 - misaligned)
-    gains, decoys = np.concatenate([wrong, good, [np.nan]]), random.normal(0, 0.3, 3_000)
-
-    def errors(threshold):
-        return (wrong >= threshold).sum() + (good < threshold).sum()
-
-    assert can_judge(gains, decoys) and not can_judge(gains / 4, decoys)
-    assert errors(find_threshold(gains, decoys)) <= 1.2 * min(map(errors, np.linspace(-1, 2, 100))) + 5

@@ -1,21 +1,121 @@
-"""Finding the misaligned pairs of a corpus of text."""
+"""Finding the misaligned pairs of a corpus, with no labels.
 
+Each target is scored against its own source and the two beside it. The neighbours show what a mismatch gains, and they
+give a shifted line away. A hidden Markov model over the lines then decides, so that a run is removed whole.
+"""
+
+import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.special import expit, logit
 
-from ..alignment import Array, joined
+from ..alignment import Array, joined, picked
 from ..subwords.sentence_pieces import learn_sentence_pieces
-from .plausibility import can_judge, decoy_gains, find_threshold, pair_gains
+from .plausibility import CELLS_AT_ONCE, WordTable
 
 FEWEST_PAIRS = 200
+_MOST_MERGES, _MOST_SUBWORDS, _BATCH_TEXTS = 4_000, 250, 2_000
+_BLOCK_LINES = 16  # neighbours share their subject, so they are kept in one fold
+_END_LETTERS, _MOST_REPEATS = 30, 20  # more pairs than that with the same beginning or end are a set phrase
+_ROUNDS, _STEPS = 12, 4
+_MOST_LOG_ODDS = 6
+_LEAST_WRONG_SHARE = 0.01  # so that a plainly wrong pair goes even if it is the only one
+_PAIRS_FOR_TRUST = 1_500  # with fewer, a passage of unusual words looks wrong, so a run takes more evidence
+# The first guess at how a line follows another. A line is aligned, shifted by one, wrong alone, or in a wrong run.
+_TRANSITIONS = [[0.94, 0.02, 0.02, 0.02], [0.48, 0.48, 0.02, 0.02], [0.94, 0.02, 0.02, 0.02], [0.04, 0.02, 0.02, 0.92]]
 
 
 def find_misaligned(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Array | None]:
-    """Return each pair's gain, and whether it is misaligned. The second is None if that cannot be told."""
-    texts = [text for pair in pairs for text in pair]
-    size = 2_000 + len(set().union(*texts))
-    encode = learn_sentence_pieces(texts, sum(map(len, texts)), size, 1, may_shrink=True).encode
-    sides = [joined([np.array(ids[:250], int) for ids in encode(side)]) for side in zip(*pairs, strict=True)]
-    gains, decoys = pair_gains(*sides), decoy_gains(*sides)
-    return gains, gains < find_threshold(gains, decoys) if can_judge(gains, decoys) else None
+    """Return each pair's gain and whether it is misaligned; the second is None if the corpus is too hard to judge.
+
+    The pairs differ from each other, and are in the order of the corpus.
+    """
+    gains, lengths = _gains_with_neighbours(pairs)
+    # Even if half of the corpus is shifted, its upper quartile is aligned, and the neighbours on one side are wrong.
+    if np.quantile(gains[0], 0.75) <= np.quantile(gains[1:], 0.9, axis=1).min():
+        return gains[0], None
+    is_misaligned = _chance_of_alignment(gains, lengths) < 0.5
+    return gains[0], is_misaligned if is_misaligned.mean() < 0.75 else None
+
+
+def _gains_with_neighbours(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Array]:
+    """Return the gain, and the shorter side's length, of each target with its own, the next and the previous source.
+
+    A fold is scored by a table that other folds taught, so no pair vouches for itself or for its near repeats.
+    """
+    texts = [text.casefold() for pair in pairs for text in pair]
+    types = min(len(pairs), _MOST_MERGES) + len(set().union(*texts))
+    encode = learn_sentence_pieces(texts, sum(map(len, texts)), types, 1, may_shrink=True).encode
+    batches = (encode(texts[start : start + _BATCH_TEXTS]) for start in range(0, len(texts), _BATCH_TEXTS))
+    both = joined([np.array(ids[:_MOST_SUBWORDS], np.int32) for batch in batches for ids in batch])
+    source, target = (picked(both, np.arange(side, len(texts), 2)) for side in (0, 1))
+    sources = (np.arange(len(pairs)) + np.array([[0], [1], [-1]])) % len(pairs)
+    load = source[1] @ target[1] / CELLS_AT_ONCE
+    teachers = int(np.clip(1 / load, 1, 4))  # the folds that teach one table; a small corpus can afford several
+    folds = max(teachers + 1, math.ceil(load))
+    gains, fold_of = np.empty(sources.shape), _first_near_repeats(pairs) // _BLOCK_LINES % folds
+    for fold in np.unique(fold_of):
+        seen, unseen = np.flatnonzero((fold_of - fold - 1) % folds < teachers), np.flatnonzero(fold_of == fold)
+        table, targets = WordTable(picked(source, seen), picked(target, seen), types), picked(target, unseen)
+        gains[:, unseen] = [table.gains_of(picked(source, rows), targets) for rows in sources[:, unseen]]
+    return np.nan_to_num(gains), np.minimum(source[1][sources], target[1])
+
+
+def _first_near_repeats(pairs: Sequence[tuple[str, str]]) -> Array:
+    """Return for each pair the number of the first pair whose two sides begin, or end, in the same letters."""
+    firsts: dict[int, int] = {}
+    links = []
+    for row, pair in enumerate(pairs):
+        source, target = ("".join(filter(str.isalpha, text.casefold())) for text in pair)
+        for end in (slice(_END_LETTERS), slice(-_END_LETTERS, None)):
+            links.append((row, firsts.setdefault(hash((source[end], target[end])), row)))
+    graph = coo_array((np.ones(len(links)), tuple(np.transpose(links))), (len(pairs), len(pairs)))
+    groups = connected_components(graph, directed=False)[1]
+    _, first, size = np.unique(groups, return_index=True, return_counts=True)
+    return np.where(size[groups] <= _MOST_REPEATS, first[groups], np.arange(len(pairs)))
+
+
+def _chance_of_alignment(gains: Array, lengths: Array) -> Array:
+    """Return each pair's chance of being a translation, by expectation maximisation.
+
+    A logistic regression turns a gain and a length into the odds of a translation. Its wrong examples are the
+    neighbours of the pairs that look aligned so far.
+    """
+    features = np.stack([gains, gains * np.sqrt(lengths), np.sqrt(lengths), np.ones_like(gains)], -1)
+    aligned, transitions = (gains[0] > np.quantile(gains[1:], 0.9)).astype(float), np.array(_TRANSITIONS)
+    in_run = np.full(len(aligned), min(1, len(aligned) / _PAIRS_FOR_TRUST))
+    before = after = np.ones((len(aligned), len(transitions)))
+    for _ in range(_ROUNDS):
+        labels = np.append(aligned, np.zeros(2 * len(aligned)))
+        weights = np.concatenate([np.ones_like(aligned), *(aligned * np.roll(aligned, by) for by in (-1, 1))])
+        coefficients = _fit_logistic(features.reshape(gains.size, -1), labels, weights)
+        log_odds = features @ coefficients - logit(labels.sum() / weights.sum())
+        own, next_source, previous_source = np.exp(log_odds.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
+        shifted = (next_source + previous_source + np.roll(next_source, 1) + np.roll(previous_source, -1)) / 4
+        evidence = np.stack([own, shifted, np.ones_like(own), in_run], 1)
+        for _ in range(_STEPS):  # forward-backward on all lines at once, so each step looks one line further
+            before = _normalised(np.roll(before * evidence, 1, 0) @ transitions)
+            after = _normalised(np.roll(after * evidence, -1, 0) @ transitions.T)
+        aligned = _normalised(before * evidence * after)[:, 0]
+        left, right = (before * evidence)[:-1], (after * evidence)[1:]
+        counts = transitions * (left.T / (left @ transitions * right).sum(1) @ right) + 0.1
+        counts[[0, 2]] = counts[0] + counts[2]  # a line that is wrong alone says nothing about the next
+        transitions = _normalised(np.maximum(_normalised(counts), [0, 0, _LEAST_WRONG_SHARE, 0]))
+    return aligned
+
+
+def _fit_logistic(examples: Array, labels: Array, weights: Array) -> Array:
+    """Return the coefficients of a logistic regression with a unit Gaussian prior, by Newton's method."""
+    coefficients = np.zeros(examples.shape[1])
+    for _ in range(2 * _STEPS):
+        chances = expit(examples @ coefficients)
+        curvature = examples.T * (weights * chances * (1 - chances)) @ examples + np.eye(len(coefficients))
+        coefficients += np.linalg.solve(curvature, examples.T @ (weights * (labels - chances)) - coefficients)
+    return coefficients
+
+
+def _normalised(rows: Array) -> Array:
+    return rows / rows.sum(1, keepdims=True)

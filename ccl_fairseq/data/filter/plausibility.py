@@ -16,35 +16,33 @@ _LEAST_SEPARATION = 3.0  # just under this, three in ten of the removed pairs we
 
 
 class WordTable:
-    """IBM Model 1 in both directions, as in `alignment`, in which no pair is explained by its own group's counts.
+    """IBM Model 1 in both directions, as in `alignment`, for token ids below `types`.
 
-    `groups` numbers each pair's group, and token ids are below `types`. `gains` holds each pair's gain.
+    `gains` holds the gain of each pair that taught it. No pair is explained by its own counts.
     """
 
-    def __init__(self, source: Sentences, target: Sentences, groups: Array, types: int) -> None:
+    def __init__(self, source: Sentences, target: Sentences, types: int) -> None:
         self._types = types
         grid = rows, columns, _ = cells(source[1], target[1])
         givens = source[0][rows], target[0][columns]
         self._entries, entry = np.unique(givens[0].astype(np.int64) * types + givens[1], return_inverse=True)
-        own_keys = np.repeat(groups, source[1] * target[1]) * len(self._entries) + entry
-        self._own_entries, own_entry = np.unique(own_keys, return_inverse=True)
+        pair = np.repeat(np.arange(len(source[1])), source[1] * target[1])
+        own_entry = np.unique(pair * len(entry) + entry, return_inverse=True)[1]
         self._totals: list[Array] = [np.zeros(types)] * 2
         self.gains, links = self._explain(source, target, grid, np.ones(len(entry)))
         for _ in range(_ROUNDS):
+            self._counts = np.bincount(entry, links)
             self._totals = [np.bincount(given, links, types) for given in givens]
-            self._counts, self._own_counts = np.bincount(entry, links), np.bincount(own_entry, links)
-            others = np.maximum(self._counts[entry] - self._own_counts[own_entry], 0)
+            others = np.maximum(self._counts[entry] - np.bincount(own_entry, links)[own_entry], 0)
             self.gains, links = self._explain(source, target, grid, others)
 
-    def gains_of(self, source: Sentences, target: Sentences, groups: tuple[Array, Array]) -> Array:
-        """Return the gains of other pairs, without the counts of the groups that their two sides come from."""
+    def gains_of(self, source: Sentences, target: Sentences) -> Array:
+        """Return the gains of pairs that the table has not seen."""
+        from scipy.sparse import csr_array  # training needs no SciPy
+
         grid = rows, columns, _ = cells(source[1], target[1])
-        entry, is_known = _find(self._entries, source[0][rows].astype(np.int64) * self._types + target[0][columns])
-        counts = self._counts[entry]
-        for group in (groups[0], np.where(groups[1] == groups[0], -1, groups[1])):
-            own, is_own = _find(self._own_entries, np.repeat(group, source[1] * target[1]) * len(self._entries) + entry)
-            counts -= self._own_counts[own] * is_own
-        return self._explain(source, target, grid, np.maximum(counts, 0) * is_known)[0]
+        table = csr_array((self._counts, np.divmod(self._entries, self._types)), (self._types, self._types))
+        return self._explain(source, target, grid, table[source[0][rows], target[0][columns]])[0]
 
     def _explain(
         self, source: Sentences, target: Sentences, grid: tuple[Array, Array, Array], counts: Array
@@ -66,12 +64,6 @@ class WordTable:
         return np.where(source[1] * target[1] > 0, gains, np.nan), np.sqrt(chances)
 
 
-def _find(keys: Array, wanted: Array) -> tuple[Array, Array]:
-    """Return where each wanted value is among the sorted keys, and whether it is there at all."""
-    places = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
-    return places, keys[places] == wanted
-
-
 def pair_gains(source: Sentences, target: Sentences) -> Array:
     """Return each pair's gain, or NaN if it has an empty side."""
     gains = np.empty(len(source[1]))
@@ -90,7 +82,7 @@ def decoy_gains(source: Sentences, target: Sentences) -> Array:
 
 def _own_gains(source: Sentences, target: Sentences) -> Array:
     types = 1 + int(max(source[0].max(initial=0), target[0].max(initial=0)))
-    return WordTable(source, target, np.arange(len(source[1])), types).gains
+    return WordTable(source, target, types).gains
 
 
 def can_judge(gains: Array, decoys: Array) -> bool:
