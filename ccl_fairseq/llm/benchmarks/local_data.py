@@ -12,7 +12,7 @@ from ...errors import CCLError, note, note_unused, quoted
 from ...files.json_values import read_json_object, read_json_values
 from ...files.names import words_of
 from ...files.tables import DELIMITERS, read_rows
-from ..records.conversations import Keys, exact_text
+from ..records.json_fields import Keys, exact_text
 from ..records.reading import blaming
 from .catalogue import BENCHMARKS, TYDIQA_LANGUAGES
 

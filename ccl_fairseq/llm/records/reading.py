@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,26 +14,26 @@ from ...errors import CCLError, note_unused, quoted
 from ...evaluation.scores.metrics import parse_pair
 from ...files.json_values import as_text, read_json_values
 from ...limits import MAX_TEXT_CHARACTERS
-from .conversations import (
-    INPUT,
-    INSTRUCTION,
-    MESSAGES,
-    OUTPUT,
-    SYSTEM,
-    Keys,
-    Message,
-    alpaca_messages,
-    chat_messages,
-    checked_text,
-    is_empty,
-    short_json,
-)
+from .json_fields import Keys, checked_text, is_empty, short_json
 
 Direction = tuple[str, str]  # the source and target languages: their English names, or a translator's own codes
 Naming = Callable[[str], str | None]  # from a record's key to one of those
+Message = dict[str, str]  # role, content and, from an Alpaca record, perhaps input
 
+# The usual name first, and then what Dolly, ShareGPT and others call the same thing.
+_INSTRUCTION = ("instruction", "instructions")
+_INPUT = ("input", "inputs", "context")
+_OUTPUT = ("output", "outputs", "response", "answer", "completion")
+_SYSTEM = ("system", "system_prompt", "system_message")
+_MESSAGES = ("messages", "conversations", "conversation")
+_ROLES = {
+    **dict.fromkeys(["system", "developer"], "system"),
+    **dict.fromkeys(["user", "human"], "user"),
+    **dict.fromkeys(["assistant", "gpt", "model"], "assistant"),
+}
+_TEXT_PARTS = (None, "text", "input_text", "output_text")
 # The key that tells a record's kind, in the order in which they count.
-_KINDS = ("translation", MESSAGES[0], *INSTRUCTION, *MESSAGES[1:])
+_KINDS = ("translation", _MESSAGES[0], *_INSTRUCTION, *_MESSAGES[1:])
 
 
 class Conversation(NamedTuple):
@@ -137,15 +138,15 @@ def _examples(
         pairs = list(_translations(number, keys.take(kind), direction, for_training, name_of))
         examples, texts = [*pairs], [pairs[0].source, pairs[0].response or ""]
     else:
-        messages = chat_messages(keys, unused) if kind in MESSAGES else alpaca_messages(keys)
+        messages = _chat_messages(keys, unused) if kind in _MESSAGES else _alpaca_messages(keys)
         examples = [Conversation(number, messages)]
         texts = [text for message in messages for key, text in message.items() if key != "role"]
         if for_training and examples[0].response is None:
-            lacking = "last message from the assistant" if kind in MESSAGES else '"output"'
+            lacking = "last message from the assistant" if kind in _MESSAGES else '"output"'
             raise CCLError(f"it has no {lacking} to learn from")
     if sum(map(len, texts)) > MAX_TEXT_CHARACTERS:
         raise CCLError(f"its texts have over {MAX_TEXT_CHARACTERS:,} characters, the limit; shorten or remove it")
-    if kind not in INSTRUCTION:
+    if kind not in _INSTRUCTION:
         _check_one_kind(keys, kind, texts)
     unused |= dict.fromkeys(keys.unused)
     return examples
@@ -153,11 +154,78 @@ def _examples(
 
 def _check_one_kind(keys: Keys, kind: str, texts: list[str]) -> None:
     """Refuse a key of another kind of record, unless it only repeats what was read, as in a converted file."""
-    for name in (MESSAGES[0], INSTRUCTION[0], INPUT[0], OUTPUT[0], SYSTEM[0], "history"):
+    for name in (_MESSAGES[0], _INSTRUCTION[0], _INPUT[0], _OUTPUT[0], _SYSTEM[0], "history"):
         if is_empty(value := keys.peek(name)):
             continue
         if as_text(value) is None or not any(checked_text(value, name).strip() in text for text in texts):
             raise CCLError(f'it has "{kind}", so its {quoted(name)} would be lost; move that text there, or remove it')
+
+
+def _alpaca_messages(keys: Keys) -> list[Message]:
+    """Return an Alpaca record as messages. `system` and `history` are LLaMA-Factory's additions to the format."""
+    # Beside an input, even an empty one, a context is something else: or it would count in some records only.
+    inputs = _INPUT if keys.peek(*_INPUT[:-1]) is None and isinstance(keys.peek(_INPUT[-1]), str) else _INPUT[:-1]
+    values = {names[0]: keys.take(*names) for names in (_SYSTEM, ("history",), _INSTRUCTION, inputs, _OUTPUT)}
+    keys.refuse_lookalikes([name for name, value in values.items() if is_empty(value)])
+    history = values["history"] or []
+    if not isinstance(history, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in history):
+        raise CCLError('"history" must be a list of [instruction, output] pairs')
+    messages = [_message("system", values["system"], "system")] if values["system"] else []
+    for turn in history:
+        messages += [_message(role, text, "history") for role, text in zip(("user", "assistant"), turn, strict=True)]
+    messages.append(_message("user", values["instruction"], "instruction"))
+    if not is_empty(values["input"]):
+        messages[-1]["input"] = checked_text(values["input"], "input")
+    return messages + ([] if values["output"] is None else [_message("assistant", values["output"], "output")])
+
+
+def _chat_messages(keys: Keys, unused: dict[str, None]) -> list[Message]:
+    """Return a chat record's messages, and add the keys inside them that are not read to `unused`."""
+    turns = keys.take(*_MESSAGES)
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise CCLError('"messages" must be a list of objects, each with a "role" and a "content"')
+    messages = [_chat_message(Keys(turn), unused) for turn in turns]
+    if messages and messages[0]["role"] != "system":
+        if system := keys.take(*_SYSTEM):
+            messages.insert(0, _message("system", system, "system"))
+        else:
+            keys.refuse_lookalikes(["system"])
+    roles = [message["role"] for message in messages]
+    if [role for role in roles if role != "system"][:1] != ["user"] or "system" in roles[1:]:
+        raise CCLError("its messages must start with the user's, after one system message at most")
+    return messages
+
+
+def _chat_message(keys: Keys, unused: dict[str, None]) -> Message:
+    given = keys.take("role", "from")
+    role = _ROLES.get(given.strip().lower()) if isinstance(given, str) else None
+    if role is None:
+        raise CCLError(f'a message has the "role" {short_json(given)}; the roles are system, user and assistant')
+    if keys.take("tool_calls", "function_call"):
+        raise CCLError('it has "tool_calls", which are not supported')
+    if keys.take("weight") not in (None, 1) and role == "assistant":
+        raise CCLError('a response has a "weight" other than 1, and every response is learned from alike')
+    content = keys.take("content", "value", "text", "parts")
+    if isinstance(content, list):
+        content = "".join(map(_text_of_part, content))
+    unused |= dict.fromkeys(keys.unused)
+    return _message(role, content, "content")
+
+
+def _text_of_part(part: Any) -> str:
+    if not isinstance(part, dict):
+        return checked_text(part, "content")
+    keys = Keys(part)
+    kind, text = keys.take("type"), keys.take("text")
+    if text is None or (kind.lower() if isinstance(kind, str) else kind) not in _TEXT_PARTS:
+        raise CCLError(f'a "content" has the part {short_json(part)}, and only parts of text are supported')
+    return checked_text(text, "text")
+
+
+def _message(role: str, text: Any, key: str) -> Message:
+    if role == "assistant" and isinstance(text, bool):
+        text = json.dumps(text)
+    return {"role": role, "content": checked_text(text, key)}
 
 
 def _translations(
