@@ -1,5 +1,6 @@
 """`ccl benchmark` through the real harness. Most tests script the model's answers, so that the score is known."""
 
+import errno
 import gzip
 import json
 import re
@@ -17,7 +18,8 @@ import tokenizers
 import transformers
 from llm_runs import write_tiny_model
 
-from ccl_fairseq.llm.benchmarks import humaneval
+from ccl_fairseq.files.lock import locked_folder
+from ccl_fairseq.llm.benchmarks import humaneval, scoreboard
 from ccl_fairseq.llm.benchmarks.catalogue import BENCHMARKS
 from ccl_fairseq.llm.benchmarks.harness import HarnessModel, _task_files
 from ccl_fairseq.llm.benchmarks.local_data import read_benchmark
@@ -331,6 +333,34 @@ def test_results_of_another_model_settings_or_data_are_not_mixed_in(command, scr
     for content, cause in (({"format": 2}, "has format 2"), ({"format": 1}, "damaged"), ({}, "ccl did not write it")):
         write(out / "results.json", content)
         assert cause in ccl_refusal(*command(*flags))
+
+
+def test_a_folder_that_another_run_holds_is_refused(command, script, out):
+    ccl(*command("--tasks", "alpaca_eval"))
+    before, verdicts = stored(out), judge(out, [2])
+    with locked_folder(out):
+        for flags in (["--tasks", "gsm8k"], ["--judged", verdicts]):
+            assert "Another run is" in ccl_refusal(*command(*flags))
+    assert stored(out) == before
+
+
+@pytest.mark.parametrize("name", ["results.json", "alpaca_eval_items.jsonl", "alpaca_eval_outputs.json"])
+def test_a_users_file_in_the_folder_is_not_overwritten(name, command, script, out):
+    path = write(out / name, '{"mine": 1}')
+    assert str(path) in ccl_refusal(*command("--tasks", "gsm8k", "alpaca_eval"))
+    assert path.read_text() == '{"mine": 1}' and script.requests == []
+
+
+def test_a_full_disk_leaves_nothing_in_the_way_of_the_next_run(command, script, out, monkeypatch):
+    def fail(path, *_):
+        raise OSError(errno.ENOSPC, "No space left on device", str(path))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scoreboard, "write_record", fail)
+        refusal = ccl_refusal(*command("--tasks", "alpaca_eval"))
+    assert "No space left" in refusal and str(out) in refusal
+    ccl(*command("--tasks", "alpaca_eval"))
+    assert column(out, "items") == {"alpaca_eval": 4}
 
 
 def test_real_generation_repeats_and_cut_prompts_are_reported(command, tmp_path, out, capsys):

@@ -1,10 +1,14 @@
 """`ccl benchmark`: running the benchmarks that a results folder still lacks."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from ...errors import CCLError, note
-from ...files.atomic import write_text_atomically
+from ...files.atomic import atomic_file
+from ...files.lock import locked_folder
+from ...files.signals import uninterrupted
 from ...huggingface import require_extra
 from . import alpaca_eval
 from .catalogue import BENCHMARKS, BenchmarkOptions
@@ -26,32 +30,48 @@ def run_benchmarks(model_name: str, out: Path, options: BenchmarkOptions) -> Sco
 
     # All data first, so that a fault in the last benchmark does not wait for the others to run.
     tasks = {name: load_tasks(BENCHMARKS[name], local) for name, local in data.items()}
-    model = HarnessModel(model_name, options.batch_size, options.dtype)
-    out.mkdir(parents=True, exist_ok=True)
-    for name, local in data.items():
-        note(f"Running {name}.")
-        result, records = run_benchmark(model, BENCHMARKS[name], tasks.pop(name), options)
-        if local:
-            result.data, result.data_digest = str(local.folder), local.digest
-            result.notes += local.notes
-        lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-        write_text_atomically(out / f"{name}_items.jsonl", "".join(lines))
-        if name == "alpaca_eval":
-            write_text_atomically(out / alpaca_eval.OUTPUTS, alpaca_eval.outputs_for_judge(model_name, records))
-        board.tasks[name] = result
-        board.write(out)
+    with locked_folder(out):
+        board = board.resumed_from(out)  # another run may have ended meanwhile
+        names = [name for name in data if name not in board.tasks]
+        if taken := [path for name in names for path in _detail_files(out, name) if path.exists()]:
+            raise CCLError(f"{taken[0]} is not among the results in {out}; move it, or choose another --out.")
+        model = HarnessModel(model_name, options.batch_size, options.dtype)
+        for name in names:
+            note(f"Running {name}.")
+            board.tasks[name], records = run_benchmark(model, BENCHMARKS[name], tasks.pop(name), options)
+            if local := data[name]:
+                board.tasks[name].data, board.tasks[name].data_digest = str(local.folder), local.digest
+                board.tasks[name].notes += local.notes
+            _save(board, name, records, out)
     return board
 
 
 def add_judgement(model_name: str, annotations: Path, out: Path) -> Scoreboard:
     """Put the win rate from the judge's annotations into the results in `out`."""
-    # The model itself may be gone by the time that its answers are judged.
-    board = Scoreboard.empty(model_name, {}).resumed_from(out, any_model=not Path(model_name).is_dir())
-    if (task := board.tasks.get("alpaca_eval")) is None:
-        raise CCLError(f"{out} has no AlpacaEval answers; give the --out that they were written to.")
-    task.score, task.judgement = alpaca_eval.read_judgement(annotations, out)
-    board.write(out)
+    with locked_folder(out):
+        # The model itself may be gone by the time that its answers are judged.
+        board = Scoreboard.empty(model_name, {}).resumed_from(out, any_model=not Path(model_name).is_dir())
+        if (task := board.tasks.get("alpaca_eval")) is None:
+            raise CCLError(f"{out} has no AlpacaEval answers; give the --out that they were written to.")
+        task.score, task.judgement = alpaca_eval.read_judgement(annotations, out)
+        board.write(out)
     return board
+
+
+def _detail_files(out: Path, name: str) -> list[Path]:
+    """Return the files that a benchmark writes beside results.json."""
+    return [out / f"{name}_items.jsonl", *([out / alpaca_eval.OUTPUTS] if name == "alpaca_eval" else [])]
+
+
+def _save(board: Scoreboard, name: str, records: list[dict[str, Any]], out: Path) -> None:
+    """Write a finished benchmark's files and results.json, all or none."""
+    texts = ["".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)]
+    if name == "alpaca_eval":
+        texts.append(alpaca_eval.outputs_for_judge(board.model, records))
+    with uninterrupted(), ExitStack() as drafts:
+        for path, text in zip(_detail_files(out, name), texts, strict=True):
+            drafts.enter_context(atomic_file(path)).write_text(text, encoding="utf-8")
+        board.write(out)
 
 
 def _data_to_run(board: Scoreboard, out: Path, options: BenchmarkOptions) -> dict[str, LocalData | None]:
