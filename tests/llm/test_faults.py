@@ -1,5 +1,7 @@
 """Trainer runs that are killed, and two runs in one folder."""
 
+import errno
+import os
 import random
 import signal
 from fnmatch import fnmatch
@@ -104,6 +106,23 @@ def test_a_second_trainer_of_one_process_is_refused_too(tmp_path):
     with pytest.raises(CCLError, match="Another run is training"):
         trained(tmp_path, tiny_model(), keywords={"callbacks": [Intrude()]})
     assert trained(tmp_path, tiny_model(), max_steps=1).state.global_step == 1
+
+
+def test_a_new_run_keeps_the_checkpoints_of_an_earlier_one(tmp_path):
+    trained(tmp_path, tiny_model(), **SAVING)
+    earlier = {name: contents(tmp_path / name) for name in ("checkpoint-2", "checkpoint-4")}
+    trained(tmp_path, tiny_model("gpt2"), **SAVING | {"max_steps": 2, "save_steps": 1, "save_total_limit": 1})
+    assert {path.name: contents(path) for path in (tmp_path / "_earlier-run-1").iterdir()} == earlier
+    assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-2"]
+
+
+def test_a_full_disk_names_the_checkpoint(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(torch, "save", fail)
+    with pytest.raises(CCLError, match=r"Cannot write .*checkpoint-2: No space left"):
+        trained(tmp_path, tiny_model(), **SAVING)
 
 
 def test_the_lock_is_not_uploaded_to_the_hub(tmp_path, monkeypatch):

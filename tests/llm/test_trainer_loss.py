@@ -127,6 +127,25 @@ def test_prompt_tuning_scores_the_real_positions(tmp_path):
     assert logged(trainer, "nll_loss") == [pytest.approx(stock, rel=0.02)]
 
 
+@pytest.mark.parametrize(("divergence", "gradient_scale"), [("kl", 2), ("simcut", 1)])
+def test_one_view_logs_the_stock_trainers_loss(divergence, gradient_scale, tmp_path):
+    from transformers import Trainer
+
+    settings = {"ccl_views": "1", "ccl_schedule": "off", "ccl_divergence": divergence}
+    ours = trained(tmp_path, no_dropout(), max_steps=2, learning_rate=0.1, **settings)
+    stock = trained(tmp_path, no_dropout(), max_steps=2, learning_rate=0.1 * gradient_scale, kind=Trainer)
+    for key, stock_key in (("loss", "loss"), ("nll_loss", "loss"), ("train_loss", "train_loss")):
+        assert logged(ours, key) == pytest.approx(logged(stock, stock_key), rel=1e-5)
+    assert_same_weights(ours, stock)
+
+
+def test_cudnn_attention_is_off_while_training(tmp_path):
+    model, seen = no_dropout(), set()
+    model.register_forward_pre_hook(lambda *_: seen.add(torch.backends.cuda.cudnn_sdp_enabled()))
+    trained(tmp_path, model, max_steps=1)
+    assert seen == {False} and torch.backends.cuda.cudnn_sdp_enabled()
+
+
 def test_evaluation_is_the_stock_trainers(tmp_path):
     from transformers import Trainer
 

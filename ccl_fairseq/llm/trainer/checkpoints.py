@@ -1,5 +1,6 @@
 """Finding the Trainer's complete checkpoints, and keeping them safe from a kill during a save."""
 
+import itertools
 import json
 import logging
 import shutil
@@ -52,6 +53,19 @@ def choose_checkpoint(folder: Path, asked: str | bool | None) -> Path | None:
     if saved_update(Path(newest)) is None:
         logger.warning("%s was not written to its end, so the run goes on from %s.", newest, whole or "its start")
     return whole
+
+
+def keep_earlier_run(folder: Path, resumed: Path | None, best: str | None) -> None:
+    """Move another run's checkpoints to a subfolder, where this run neither overwrites nor rotates them."""
+    earlier = [path for path in folder.glob("checkpoint-*") if saved_update(path) and path != Path(best or "")]
+    if not earlier or (resumed and resumed.resolve() in [path.resolve() for path in folder.glob("checkpoint-*")]):
+        return
+    kept = next(path for number in itertools.count(1) if not (path := folder / f"_earlier-run-{number}").exists())
+    kept.mkdir(exist_ok=True)
+    logger.warning("This run does not resume from the checkpoints in %s, so they are now in %s.", folder, kept)
+    for path in earlier:
+        with suppress(FileNotFoundError):  # under save_on_each_node, the nodes may share a disk
+            path.rename(kept / path.name)
 
 
 def set_aside(checkpoint: Path) -> None:

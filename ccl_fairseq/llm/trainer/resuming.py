@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,49 +13,11 @@ from transformers import Trainer
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from ...errors import CCLError
-from ...files.lock import hold_folder, release_folder
+from ...files.atomic import naming_write_errors
+from ...files.lock import locked_folder
+from ...kernels.head import without_cudnn_attention
 from .argument_checks import check_parallelism, check_ranges, warn_of_idle_arguments
-from .checkpoints import choose_checkpoint, set_aside, settle_replacements
-
-# The Trainer uploads nothing under a name like this. An upload would also end the hold, by closing the lock's file.
-LOCK_FOLDER = "_lock"
-
-_arguments_of_holder: dict[Path, Any] = {}
-
-
-@contextmanager
-def holding_output_folder(args: Any) -> Iterator[None]:
-    """All ranks enter this together, and are refused together. The holder may enter it again."""
-    folder = Path(args.output_dir).resolve()
-    if _arguments_of_holder.get(folder) is args:
-        yield
-        return
-    refusal = _hold(folder) if args.process_index == 0 else None
-    if args.world_size > 1:
-        (refusal,) = broadcast_object_list([refusal])
-    if refusal:
-        raise CCLError(refusal)
-    _arguments_of_holder[folder] = args
-    try:
-        yield
-    finally:
-        del _arguments_of_holder[folder]
-        release_folder(folder / LOCK_FOLDER)
-
-
-def _hold(folder: Path) -> str | None:
-    """What stands in the way, if anything."""
-    in_use = f"Another run is training in {folder}; stop it, or give this one another output_dir."
-    if folder in _arguments_of_holder:  # the lock itself only keeps other processes out
-        return in_use
-    try:
-        hold_folder(folder / LOCK_FOLDER)
-    except CCLError:
-        return in_use
-    except OSError as error:
-        return f"Cannot write in {folder}: {error.strerror}."
-    return None
-
+from .checkpoints import choose_checkpoint, keep_earlier_run, set_aside, settle_replacements
 
 logger = logging.getLogger(__name__)
 
@@ -65,12 +27,36 @@ _OPTIMISER_KEYS = {
     "adam_beta": "betas",
     "adam_epsilon": "eps",
 }
+_holders: set[int] = set()  # the ids of the arguments whose folders this process has locked
+
+
+@contextmanager
+def holding_output_folder(args: Any) -> Iterator[None]:
+    """Lock output_dir, and undo what a kill during a save left there. The same arguments may enter this again.
+
+    All ranks enter together, and are refused together.
+    """
+    with ExitStack() as stack:
+        if id(args) not in _holders:
+            refusal = None
+            try:
+                if args.process_index == 0:  # the Trainer uploads nothing under a name that starts with _
+                    stack.enter_context(locked_folder(Path(args.output_dir), "_lock"))
+            except CCLError as error:
+                refusal = str(error)
+            if refusal := broadcast_object_list([refusal])[0]:
+                raise CCLError(refusal)
+            _holders.add(id(args))
+            stack.callback(_holders.remove, id(args))
+            recover_checkpoints(args)
+        yield
 
 
 class ResumingTrainer(Trainer):
     """A Trainer that resumes exactly, wherever its run was killed."""
 
     resumed_checkpoint: Path | None = None
+    _has_saved = True  # by the current call of `train`
 
     def __init__(self, model: Any = None, args: Any = None, *others: Any, **kwargs: Any) -> None:
         if args is not None:
@@ -80,9 +66,9 @@ class ResumingTrainer(Trainer):
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         check_parallelism(self)
         _freeze_unsaved_weights(self.model)
-        with holding_output_folder(self.args):
-            recover_checkpoints(self.args)
+        with holding_output_folder(self.args), without_cudnn_attention():
             self.resumed_checkpoint = choose_checkpoint(Path(self.args.output_dir), resume_from_checkpoint)
+            self._has_saved = False
             if self.args.should_log:
                 warn_of_idle_arguments(self.args)
             return super().train(self.resumed_checkpoint and str(self.resumed_checkpoint), *args, **kwargs)
@@ -90,10 +76,15 @@ class ResumingTrainer(Trainer):
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         """Save, with any checkpoint of the same name set aside. Half overwritten, it would still look complete."""
         folder = Path(self._get_output_dir(trial))
+        checkpoint = folder / f"checkpoint-{self.state.global_step}"
         if self.args.should_save:
-            set_aside(folder / f"checkpoint-{self.state.global_step}")
+            if not self._has_saved:
+                keep_earlier_run(folder, self.resumed_checkpoint, self.state.best_model_checkpoint)
+            set_aside(checkpoint)
+        self._has_saved = True
         self._wait_within_save()
-        super()._save_checkpoint(model, trial)
+        with naming_write_errors(checkpoint):
+            super()._save_checkpoint(model, trial)
         if self.args.should_save:
             settle_replacements(folder)
 

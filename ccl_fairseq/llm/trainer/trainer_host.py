@@ -81,7 +81,9 @@ class TrainerHost(Host):
         total, losses = self._loss(wrapped, batch, plan)
         self.engine.record(plan, losses)
         self._sums += torch.stack([losses.cl.nansum(), losses.nll.sum(), losses.tokens.sum()])
-        return total
+        # One view counts twice in the gradient, which so keeps its scale. The value, which is logged, counts it once.
+        is_doubled = plan.views == 1 and self._trainer.ccl_settings.ccl_divergence != "simcut"
+        return total - total.detach() / 2 if is_doubled else total
 
     def logged_values(self) -> dict[str, float]:
         """Return the engine's values, and a token's mean losses since the last call. All ranks call this together."""
