@@ -77,6 +77,12 @@ def translator_directions(model: str | Path) -> list[Direction]:
     return [(source, target) for source, target in _tuned_with(model).get("translator", {}).get("directions", ())]
 
 
+def held_out_records(checkpoint: str | Path | None) -> list[int]:
+    """Return the numbers of the records that the checkpoint's run validates on, if it took them from its data."""
+    path = description_file(checkpoint) if checkpoint else None
+    return read_description(path).get("held_out_records", []) if path else []
+
+
 def vocabulary_digest(tokenizer: Any, size: int | None = None) -> dict[str, Any]:
     """Return the size and the digest of a tokeniser's vocabulary, or of its first `size` ids."""
     vocabulary = tokenizer.get_vocab()

@@ -7,8 +7,8 @@ from fairseq_runs import SHARED_DATA, needs_shared
 from llm_runs import write_records
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.records.encoding import hold_out
 from ccl_fairseq.llm.records.reading import Conversation, Translation, parse_direction, read_examples
+from ccl_fairseq.llm.records.validation_split import hold_out
 
 USER, ASSISTANT = {"role": "user", "content": "Café?"}, {"role": "assistant", "content": "Oui\tmerci\u2028!"}
 RECORDS = [
@@ -127,6 +127,7 @@ def test_a_direction_is_chosen_however_languages_are_spelled(codes, tmp_path):
         ("{'instruction': 'a'}", "it is not JSON"),
         ('"text"', "where an object in braces is expected"),
         ('{"prompt": "a", "completion": "b"}', r'needs "instruction".* has \["prompt", "completion"\]'),
+        ('{"instruction": null, "output": "b"}', r'needs "instruction".* has \["output"\]'),
         ('{"instruction": "a", "remark": "b"}', 'no "output" to learn from'),
         ('{"instruction": "a", "output": ["b"]}', '"output" is ..b.., where text in quotes'),
         ('{"instruction": "a", "output": "b", "output": "c"}', "the key 'output' twice"),
@@ -163,7 +164,7 @@ def test_a_bad_record_is_named_by_its_number(bad, message, layout, tmp_path):
         (b" \n", None, "holds no record"),
         (b"[]", None, "holds no record"),
         (json.dumps(RECORDS)[:-1].encode(), None, "ends before its array does"),
-        (LINES.encode("utf-16"), None, "save the file as UTF-8"),
+        (LINES.encode("utf-16-le"), None, "save the file as UTF-8"),
         (LINES.encode(), "en-de", "record 3: it has no German sentence"),
         (LINES.encode(), "en-xx", "two known languages"),
         (json.dumps(RECORDS[:2]).encode(), "en-zh", "drop -l"),
@@ -175,12 +176,44 @@ def test_a_bad_file_is_refused_with_its_cause(content, pair, message, tmp_path):
         read(tmp_path / "data", pair)
 
 
+def split(folder, records, pair=None, **earlier):
+    return hold_out(folder, read(write_records(folder / "data", records), pair), **earlier)
+
+
 def test_a_tenth_is_held_out_with_both_directions_of_its_pairs(tmp_path):
-    examples = read(write_records(tmp_path / "data", RECORDS[2:] * 50))
-    train, valid = hold_out(tmp_path, examples)
-    assert len(valid) == 10 and sorted(train + valid) == sorted(examples)
+    records = [{"translation": {"de": f"Satz {n}", "en": f"Sentence {n}"}} for n in range(50)]
+    train, valid = split(tmp_path, records)
+    assert (len(train), len(valid)) == (90, 10)
     assert not {example.record for example in train} & {example.record for example in valid}
-    assert [len(part) for part in hold_out(tmp_path, examples[:4])] == [2, 2]
+    assert [len(part) for part in split(tmp_path, records[:2])] == [2, 2]
+    assert {example.record for example in split(tmp_path, records, earlier=[3, 4])[1]} == {3, 4}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda shared, own: {"instruction": "Explain.", "input": shared, "output": own},
+        lambda shared, own: {"instruction": own, "output": shared},
+        lambda shared, own: {"history": [[f"{own}?", shared]], "instruction": own, "output": f"So {own}"},
+        lambda shared, own: {"translation": {"en": own, "de": shared}},
+    ],
+    ids=["prompt", "answer", "earlier turn", "target"],
+)
+def test_held_out_records_share_no_text_with_training(record, tmp_path):
+    spellings = ("Text {}", "text {}.", "TEXT  {}!")
+    records = [record(spellings[n % 3].format(n // 3), f"Own {n}") for n in range(300)]
+    train, valid = split(tmp_path, records, "en-de" if "translation" in records[0] else None)
+    assert len(valid) == 30
+    assert not {(each.record - 1) // 3 for each in train} & {(each.record - 1) // 3 for each in valid}
+
+
+def test_a_labelling_task_keeps_its_classes_in_training_and_its_prompts_apart(tmp_path, caplog):
+    records = [{"instruction": f"Text {n % 150}", "output": f"Class {n % 10}"} for n in range(300)]
+    train, valid = split(tmp_path, records)
+    assert len(valid) == 30 and len({each.response for each in train}) == 10 and "shares answers" in caplog.text
+    assert not {each.messages[0]["content"] for each in train} & {each.messages[0]["content"] for each in valid}
+    with pytest.raises(CCLError, match="give --valid"):
+        split(tmp_path, RECORDS[:1] * 30)
 
 
 @needs_shared("alma")

@@ -131,7 +131,7 @@ def _examples(
     keys = Keys(record)
     kinds = [name for name in _KINDS if keys.peek(name) is not None]
     if not kinds:
-        raise CCLError(f'it needs "instruction", "messages" or "translation", and has {short_json(list(record))}')
+        raise CCLError(f'it needs "instruction", "messages" or "translation", and has {short_json([*keys.unused])}')
     kind = next((name for name in kinds if not is_empty(keys.peek(name))), kinds[-1])
     examples: list[Example]
     if kind == "translation":
