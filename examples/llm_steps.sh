@@ -5,7 +5,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/steps.sh"
 arms="plain cl ccl ccl-linear ccl-length ccl-nll"
 
 # tune_arm WORK ARM FLAG... The paper's CCL takes T_max from the run without a curriculum, and so do the rival measures
-# of its Table 5. ccl-linear is ours.
+# of its Table 5. ccl-linear needs no other run.
 tune_arm() {
   local work=$1 arm=$2 gpus=${GPUS:-1} method launch=(ccl)
   local interval=(--ccl_interval "${INTERVAL:-$(((STEPS + 9) / 10))}" --ccl_alpha_from "$ALPHA_FROM")

@@ -106,16 +106,38 @@ score_arms() {
   cat "$TEST.md"
 }
 
+# attempt ARM COMMAND... runs one arm's steps. If they fail, the other arms still get their table, and the recipe
+# fails at its end. An interruption stops it at once.
+failed_arms=''
+attempt() {
+  [[ " $failed_arms " != *" $1 "* ]] || return 0
+  set +e # after || the subshell would ignore its own errors
+  (set -e; "${@:2}")
+  local status=$?
+  set -e
+  case $status in
+    0) ;;
+    130 | 143) exit "$status" ;;
+    *)
+      failed_arms+=" $1"
+      trap 'echo "These arms failed, as told above:$failed_arms. The same command tries them again." >&2; exit 1' EXIT
+      ;;
+  esac
+}
+
 # run_recipe "ARM..." CORPUS WORK [TRAINING FLAG...] runs the scripts beside the calling one.
 run_recipe() {
   local here corpus=${2:?give the corpus} work=${3:?give a folder to work in} arm generate_flags
   here=$(dirname "$0")
   read -ra generate_flags <<< "${GENERATE_FLAGS:-}"
   "$here/prepare.sh" "$corpus" "$work"
-  for arm in ${ARMS:-$1}; do
-    "$here/train.sh" "$work" "$arm" "${@:4}"
+  run_arm() {
+    "$here/train.sh" "$work" "$arm" "$@"
     "$here/average.sh" "$work" "$arm"
     "$here/generate.sh" "$work" "$arm" "${generate_flags[@]}"
+  }
+  for arm in ${ARMS:-$1}; do
+    attempt "$arm" run_arm "${@:4}"
   done
   "$here/score.sh" "$work"
 }

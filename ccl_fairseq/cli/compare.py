@@ -4,59 +4,79 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..core.settings import check_choice
+from ..core.settings import check_choice, flag
 from ..errors import CCLError, note
 from ..limits import MAX_SEEDS
-from ..workflows.compare.arms import METHODS, read_tries
+from ..workflows.compare.arms import BUILT_IN, DEFAULT_ARMS, parse_definitions, parse_flags, parse_tries
 from .corpora import CORPUS_HELP, add_start, read_input
 from .parser import values_given
 from .train import add_choices, add_corpora, corpora_of, overrides_of
+
+_FOR_A_CORPUS = ("valid", "test", "start", "monolingual", "columns", "keep_all", "literal_quotes")
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "compare",
         help="does it help on your data? train each method at equal cost, and test the differences",
-        description="Train the baseline, R-Drop, the paper's CCL and the staged curriculum for the same time each, "
-        "over several seeds. Here --minutes is the training time of each run, and --epochs and --updates are the "
-        f"baseline's. Run the same command again to resume. {CORPUS_HELP}",
+        description="Train several arms, or ways of training, at equal cost and over several seeds. --minutes is the "
+        "training time of each run, and --epochs and --updates are the baseline's. Run the same command again to "
+        f"resume. {CORPUS_HELP} It may also be a folder that ccl prepare text or fairseq-preprocess wrote.",
         allow_abbrev=False,
     )
     add_corpora(parser)
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="FOLDER", help="for the runs, their results and the report")
     add("--overwrite", action="store_true", help="start anew in a folder that holds another comparison")
-    add("--seeds", type=int, default=3, metavar="N", help="runs of each method (default: %(default)s)")
+    add("--seeds", type=int, default=3, metavar="N", help="runs of each arm (default: %(default)s)")
     add("--jobs", type=int, default=1, metavar="N", help="runs at a time, which share the cores (default: %(default)s)")
-    add("--arms", metavar="NAMES", help=f"some of {', '.join(METHODS)}, with commas between (default: all)")
-    add(
-        "--try",
-        dest="tries",
-        metavar="NAME=VALUES",
-        help="values of a choice, as in lr=1e-4,3e-4, among which each method chooses on validation; repeatable",
-    )
+    add("--equal", choices=("time", "updates"), default="time", help="what all arms get alike (default: %(default)s)")
+    add("--arms", metavar="NAMES", help=f"some of {', '.join(BUILT_IN)}, with commas between (default: the first four)")
+    add("--arm", metavar="NAME=FLAGS", help="add an arm: rdrop, or the arm named first, with these flags; repeatable")
+    tries = "values of a choice, as in lr=1e-4,3e-4, among which each arm chooses on validation; repeatable"
+    add("--try", dest="tries", metavar="NAME=VALUES", help=tries)
+    add("--base-flags", default="", metavar="FLAGS", help="fairseq-train's flags for the model, optimiser and batches")
+    add("--cipher-data", type=Path, metavar="FOLDER", help="the data folder, prepared again with --cipher-keys")
     add_start(parser)
     add_choices(parser, without=("method", "seed"))
-    parser.join_repeats("tries", "arms")
-    parser.refuse_repeats("out")
+    parser.join_repeats("tries", "arms", "arm")
+    parser.refuse_repeats("out", "cipher_data")
     parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> None:
-    overrides, tries = overrides_of(args), read_tries(values_given(args, "tries"))
-    arms = [arm.strip().lower() for given in values_given(args, "arms") for arm in given.split(",")] or list(METHODS)
+    overrides, tries = overrides_of(args), parse_tries(values_given(args, "tries"))
+    parse_flags(overrides.get("fairseq_flags", ""), "--fairseq-flags")
+    base_flags = parse_flags(args.base_flags, "--base-flags", ["--max-update", "--max-epoch"])
+    definitions = parse_definitions(values_given(args, "arm"))
+    arms = [arm.strip().lower() for given in values_given(args, "arms") for arm in given.split(",")]
     for arm in arms:
-        check_choice("arms", arm, METHODS)
+        check_choice("arms", arm, [*BUILT_IN, *definitions])
     if not (1 <= args.seeds <= MAX_SEEDS and 1 <= args.jobs <= MAX_SEEDS):
         raise CCLError(f"--seeds and --jobs must be from 1 to {MAX_SEEDS}.")
-    start, splits = read_input(args, corpora_of(args))
-    from ..workflows.compare.job import Comparison
+    start, data, cipher_data = _read_data(args)
+    from ..workflows.compare.comparison import Comparison
 
-    monolingual = values_given(args, "monolingual")
+    inputs = (data, args.out, overrides, start, values_given(args, "monolingual"), cipher_data, base_flags)
+    runs = (arms or DEFAULT_ARMS, definitions, tries, args.equal == "updates", args.seeds, args.jobs)
     try:
-        Comparison(
-            splits, args.out, overrides, start, monolingual, tries, arms, args.seeds, args.jobs, args.overwrite
-        ).run()
+        Comparison(*inputs, *runs, args.overwrite).run()
     except KeyboardInterrupt:
         note("Stopped. Run the same command to resume.")
         raise
+
+
+def _read_data(args: argparse.Namespace) -> tuple[Any, Any, Any]:
+    """Return the model of --from, the corpus's splits or the data folder, and the folder of --cipher-data."""
+    files = corpora_of(args)
+    path, *others = map(Path, files.names["train"])
+    if not any(path.glob("dict.*.txt")):
+        if args.cipher_data:
+            raise CCLError("--cipher-data goes with a data folder, and a corpus is enciphered for you; drop it.")
+        return (*read_input(args, files), None)
+    direction, *more = files.directions()
+    if idle := [flag(name).replace("start", "from") for name in _FOR_A_CORPUS if getattr(args, name)] + others + more:
+        raise CCLError(f"{path} is prepared already, with its own sets and one direction; drop {idle[0]}.")
+    from ..workflows.compare.fairseq_arms import DataFolder
+
+    return None, DataFolder(path, direction), args.cipher_data and DataFolder(args.cipher_data, direction)

@@ -7,8 +7,8 @@ from typing import Any
 
 from ccl_fairseq.errors import CCLError, exit_on_error
 from ccl_fairseq.files.atomic import atomic_folder
+from ccl_fairseq.files.json_values import read_json_values
 from ccl_fairseq.files.lines import read_lines
-from ccl_fairseq.llm.records.reading import read_json
 
 NAMES = {"train": "train.zh-en", "valid": "valid.zh-en", "test": "test.en-zh"}
 
@@ -16,7 +16,7 @@ NAMES = {"train": "train.zh-en", "valid": "valid.zh-en", "test": "test.en-zh"}
 def read_split(prefix: Path) -> list[Any]:
     """The release has a split as JSON, as plain text, or as both."""
     if Path(f"{prefix}.json").exists():
-        return list(read_json(Path(f"{prefix}.json")))
+        return list(read_json_values(Path(f"{prefix}.json")))
     paths = [Path(f"{prefix}.{language}") for language in ("zh", "en")]
     chinese, english = (list(read_lines(path if path.exists() else Path(f"{path}.gz"))) for path in paths)
     if len(chinese) != len(english):

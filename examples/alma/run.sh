@@ -9,8 +9,8 @@ read -ra generate_flags <<< "${GENERATE_FLAGS:-}"
 
 "$here/prepare.sh" "$1" "$work"
 for arm in ${ARMS:-plain cl ccl}; do
-  "$here/train.sh" "$work" "$arm" "${@:3}"
-  "$here/generate.sh" "$work" "$arm" "${generate_flags[@]}"
+  attempt "$arm" "$here/train.sh" "$work" "$arm" "${@:3}"
+  attempt "$arm" "$here/generate.sh" "$work" "$arm" "${generate_flags[@]}"
 done
 report_curves "$work"
 "$here/score.sh" "$work"

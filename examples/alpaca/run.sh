@@ -9,9 +9,9 @@ work=${2:?give a folder to work in}
 read -ra benchmark_flags <<< "${BENCHMARK_FLAGS:-}"
 
 for arm in ${ARMS:=plain cl ccl}; do
-  "$here/train.sh" "$data" "$work" "$arm" "${@:3}"
+  attempt "$arm" "$here/train.sh" "$data" "$work" "$arm" "${@:3}"
 done
 report_curves "$work"
 for arm in $ARMS; do
-  ccl benchmark "$work/$arm" --out "$work/$arm.benchmark" "${benchmark_flags[@]}"
+  attempt "$arm" ccl benchmark "$work/$arm" --out "$work/$arm.benchmark" "${benchmark_flags[@]}"
 done

@@ -10,8 +10,8 @@ read -ra generate_flags <<< "${GENERATE_FLAGS:-}"
 make_once "$data" ccl prepare text --train "$text/train" --valid "$text/valid" --test "$text/test" -s en -t de \
   --bpe-merges "${MERGES:-40000}" --max-ratio 1.5
 
-for name in ${ARMS:-$arms}; do
-  choose_arm "$folder" "$name"
+run_arm() {
+  choose_arm "$folder" "$1"
   run=$work/$arm
   method=(--task ccl_translation --criterion ccl_rdrop --ccl-alpha 5)
   [ "$arm" != baseline ] || method=(--task translation --criterion label_smoothed_cross_entropy)
@@ -19,9 +19,13 @@ for name in ${ARMS:-$arms}; do
   train_arm --arch transformer_vaswani_wmt_en_de_big --share-all-embeddings --dropout 0.3 --label-smoothing 0.1 \
     --optimizer adam --adam-betas '(0.9, 0.98)' --lr 5e-4 --lr-scheduler inverse_sqrt --warmup-updates 4000 \
     --warmup-init-lr 1e-7 --max-tokens 3584 --max-update 300000 --ddp-backend legacy_ddp \
-    --keep-last-epochs "${AVERAGE:-5}" "${@:3}"
+    --keep-last-epochs "${AVERAGE:-5}" "${@:2}"
   average_arm "$run" --last "${AVERAGE:-5}"
   generate_arm --beam 4 --lenpen 0.6 --post-process subword_nmt --max-tokens 4096 "${generate_flags[@]}"
+}
+
+for name in ${ARMS:-$arms}; do
+  attempt "$name" run_arm "$name" "${@:3}"
 done
 
 cd "$folder"

@@ -1,4 +1,4 @@
-"""The shell recipes, as a user runs them. The demo and Alpaca's start the installed commands cold."""
+"""The shell recipes, as a user runs them. Only the demo starts the installed commands cold."""
 
 import json
 import os
@@ -66,46 +66,49 @@ def test_the_multi30k_recipe_from_the_repository_to_the_table(illustrated, reque
 
 
 @pytest.mark.usefixtures("warm")
-def test_the_wmt14_recipe_and_its_staged_arm(corpus, tmp_path):
+def test_the_wmt14_recipe_scores_its_staged_arm_though_fairseq_refuses_another(corpus, tmp_path):
     for path in corpus.iterdir():
         (tmp_path / path.name.replace(".xx", ".de")).write_bytes(path.read_bytes())
-    variables = {"ARMS": "staged", "MERGES": "60", "AVERAGE": "1", "GENERATE_FLAGS": "--max-len-b 5 --beam 1 --cpu"}
-    recipe("wmt14/run.sh", tmp_path, tmp_path / "my work", *TINY, "--max-epoch", 1, **variables)
+    variables = {"MERGES": "60", "AVERAGE": "1", "GENERATE_FLAGS": "--max-len-b 5 --beam 1 --cpu"}
+    (pilot := tmp_path / "my work/rdrop").mkdir(parents=True)
+    (pilot / "trained").touch()  # with no gap to give
+    flags = [*TINY, "--max-epoch", 1]
+    errors = recipe("wmt14/run.sh", tmp_path, pilot.parent, *flags, code=1, ARMS="rdrop-ccl staged", **variables)
+    assert "ccl: error: " in errors and "These arms failed, as told above: rdrop-ccl." in errors
     assert [row[0] for row in table_rows(tmp_path / "my work" / "test.md")] == ["staged"]
     assert history(tmp_path / "my work" / "staged")[0]["settings"]["stages"]["recipe"] == "staged"
 
 
 @pytest.mark.usefixtures("warm")
-def test_every_iwslt14_arm_from_the_archive_to_the_table(corpus, tmp_path):
+def test_the_iwslt14_recipe_from_the_archive_to_the_table(corpus, tmp_path):
     archive, work = write_release_with_a_gap(tmp_path, corpus), tmp_path / "my work"
     flags = [*TINY, "--max-update", 21, "--warmup-updates", 5, "--eval-bleu-args", '{"beam": 1, "max_len_b": 5}']
     variables = {"MERGES": "60", "AVERAGE": "2", "ALPHA_WARMUP": "3", "GENERATE_FLAGS": "--max-len-b 9 --beam 1 --cpu"}
 
+    arms = ["baseline", "cipherdaug", "cipherdaug-ccl"]
     recipe("iwslt14/prepare.sh", archive, work, **variables)
     assert "train rdrop first" in recipe("iwslt14/train.sh", work, "rdrop-ccl", code=2)
     recipe("iwslt14/train.sh", work, "cipherdaug", *flags, "--max-update", 9, **variables)  # stopped early
-    recipe("iwslt14/run.sh", archive, work, *flags, **variables)
+    recipe("iwslt14/run.sh", archive, work, *flags, ARMS=" ".join(arms), **variables)
 
-    arms = ["baseline", "rdrop", "rdrop-ccl", "cipherdaug", "cipherdaug-ccl"]
     table = table_rows(work / "test.md")
-    assert [(row[0], row[3]) for row in table] == list(
-        zip(arms, ["", "baseline", "rdrop", "baseline", "cipherdaug"], strict=True)
-    )
+    assert [(row[0], row[3]) for row in table] == list(zip(arms, ["", "baseline", "cipherdaug"], strict=True))
     for arm, row in zip(arms, table, strict=True):
         scores = [json.loads((work / arm / f"test.{name}.json").read_text())[-1] for name in ("best", "average")]
         assert [cell.rstrip("†‡") for cell in row[1:3]] == [f"{score['bleu_compound_split']:.2f}" for score in scores]
         assert checkpoint(work / arm)["optimizer_history"][-1]["num_updates"] == 21
-    assert [history(work / arm)[0]["settings"]["schedule"] for arm in arms[1:]] == ["off", "gap"] * 2
+    assert [history(work / arm)[0]["settings"]["schedule"] for arm in arms[1:]] == ["off", "gap"]
 
     def written():
         return {path: path.stat().st_mtime_ns for pattern in ("*/*.pt", "*/*.txt") for path in work.glob(pattern)}
 
     before = written()
-    recipe("iwslt14/run.sh", archive, work, *flags, **variables)
+    for step, own in (("train", flags), ("average", []), ("generate", variables["GENERATE_FLAGS"].split())):
+        recipe(f"iwslt14/{step}.sh", work, "cipherdaug", *own, **variables)
     assert written() == before
 
-    recipe("iwslt14/train.sh", work, "rdrop-length", *flags, **variables)
-    ccl, rival = (history(work / arm)[-1]["settings"] for arm in ("rdrop-ccl", "rdrop-length"))
+    recipe("iwslt14/train.sh", work, "cipherdaug-length", *flags, **variables)
+    ccl, rival = (history(work / arm)[-1]["settings"] for arm in ("cipherdaug-ccl", "cipherdaug-length"))
     assert rival == {**ccl, "difficulty": "length"}
 
 
@@ -114,7 +117,8 @@ def test_every_iwslt14_arm_from_the_archive_to_the_table(corpus, tmp_path):
 def test_the_mustc_recipe_from_the_corpus_to_the_table(mustc, tmp_path, model, flags, arm):
     flags = [*flags, "--max-epoch", 2, "--update-freq", 1, "--warmup-updates", 2]
     variables = {"MODEL": model, "VOCAB_SIZE": "40", "AVERAGE": "2", "GENERATE_FLAGS": "--max-len-b 5 --cpu"}
-    recipe("mustc/run.sh", mustc, tmp_path / "my work", *flags, ARMS=arm, **variables)
+    errors = recipe("mustc/run.sh", mustc, tmp_path / "my work", *flags, code=1, ARMS=f"{arm}-ccl {arm}", **variables)
+    assert f"These arms failed, as told above: {arm}-ccl." in errors  # it has no pilot yet
     work = tmp_path / "my work" / model
     assert history(work / arm)[-1]["settings"]["criterion"] == f"ccl_{arm}"
     assert (work / arm / "tst-COMMON.average.txt").read_text().count("\nD-") == CLIPS["tst-COMMON"]
@@ -141,6 +145,7 @@ def test_every_alma_arm_from_the_release_to_the_tables(tmp_path):
     assert "multiple of MICRO_BATCH" in recipe("alma/train.sh", work, "cl", code=2, MICRO_BATCH="3", **variables)
 
 
+@pytest.mark.usefixtures("warm")
 def test_the_alpaca_recipe_from_the_records_to_a_benchmark(tmp_path):
     pytest.importorskip("lm_eval")
     data, work = write_records(tmp_path / "alpaca.json", alpaca_records(10)), tmp_path / "my work"

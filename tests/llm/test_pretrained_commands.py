@@ -19,7 +19,7 @@ from untrained_models import cache, write_checkpoint  # noqa: F401
 
 from ccl_fairseq import Translator
 from ccl_fairseq.data.synthetic import synthetic_pairs
-from ccl_fairseq.workflows.compare import job as comparing
+from ccl_fairseq.workflows.compare import comparison as comparing
 from ccl_fairseq.workflows.model.folder import ModelFolder
 from ccl_fairseq.workflows.train import pipeline, summary, transformers_backend
 
@@ -206,8 +206,7 @@ def test_tied_weights_are_not_reported_as_missing(published, monkeypatch, caplog
 
 
 def test_a_comparison_tunes_each_arm_from_the_same_model(published, monkeypatch):
-    lengths = {"seconds": 1, "updates": {"baseline": 4, "rdrop": 2, "ccl": 2, "staged": 2}}
-    monkeypatch.setattr(comparing, "equal_lengths", lambda *_: lengths)
+    monkeypatch.setattr(comparing.Runner, "fill_equal_time", lambda *_: (1, {"baseline": 4, "rdrop": 2, "staged": 2}))
     monkeypatch.setattr(comparing.Outcome, "write_report", lambda *_: None)
     corpus = [*corpus_of(PAIRS)[:1], "--valid", corpus_of([("a cat " * 4, "eine Katze " * 4)], "valid.tsv")[0]]
     command = ["compare", *corpus, "--test", "pairs.tsv", "-s", "en", "-t", "de", "--from", published("marian")]

@@ -102,8 +102,7 @@ def test_benchmark_resumes_from_saved_results(files):
 
 
 def test_a_study_result_gives_its_run_and_its_score(files):
-    from ccl_fairseq.workflows.compare.results import as_run, read_results
-    from ccl_fairseq.workflows.compare.significance import score_of
+    from ccl_fairseq.workflows.compare.result_files import as_run, read_results, score_of
 
     ((name, result),) = read_results(files / "study").items()
     assert as_run(name, result).validations == read_validations(files / "runs/text")

@@ -1,14 +1,13 @@
-"""`ccl compare`: equal cost, choosing on validation, and a toy comparison through fairseq-train."""
+"""`ccl compare`: equal cost, choosing on validation, and toy comparisons through fairseq-train."""
 
 import json
-import operator
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
-from fairseq_runs import ccl, ccl_refusal
+from fairseq_runs import REPOSITORY, ccl, ccl_refusal, run
 from hypothesis import given
 from hypothesis import strategies as st
 from report_files import Page
@@ -18,12 +17,12 @@ from untrained_models import cache  # noqa: F401
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.workflows.compare import cost, job, running
-from ccl_fairseq.workflows.compare.arms import ARMS, METHODS, options_for, read_tries
-from ccl_fairseq.workflows.compare.plan import Plan
-from ccl_fairseq.workflows.compare.results import read_results
-from ccl_fairseq.workflows.compare.scheduling import run_all
-from ccl_fairseq.workflows.compare.significance import bleu_counts, chrf_counts, p_over_seeds, score_of
+from ccl_fairseq.workflows.compare import running
+from ccl_fairseq.workflows.compare.arms import DEFAULT_ARMS, RunPlanner, define_arms, parse_tries
+from ccl_fairseq.workflows.compare.outcome import Outcome
+from ccl_fairseq.workflows.compare.result_files import compare_systems, make_system, read_results
+from ccl_fairseq.workflows.compare.running import Runner, Stopwatch, run_all
+from ccl_fairseq.workflows.model.folder import ModelFolder
 from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose
 from ccl_fairseq.workflows.train.pacing import Speed
 
@@ -31,31 +30,61 @@ PAIRS = synthetic_pairs(60)
 TOY = (
     "--encoder-layers 1 --decoder-layers 1 --width 16 --ffn-width 16 --heads 2 --batch-tokens 256 --beam 1 --device cpu"
 )
+BASE_FLAGS = "--arch lstm --encoder-embed-dim 32 --decoder-embed-dim 32 --optimizer adam --batch-size 4"
 
 
-def plan_of(tries, seeds):
-    return Plan(ARMS, options_for(read_tries(tries)), seeds, {}, operator.itemgetter("valid_bleu"))
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def table():
+    Path("pairs.tsv").write_text("".join("\t".join(pair) + "\n" for pair in PAIRS))
+    return "pairs.tsv"
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr(Outcome, "write_report", lambda *_: None)
+
+
+def planner_for(tries, seeds, definitions=None):
+    return RunPlanner(define_arms(definitions or {}), parse_tries(tries), seeds, {})
+
+
+def result_of(planned, valid_bleu=0, views="2"):
+    history = [{"settings": {"stages": {"curves": {"views": views}}}}]
+    return {"seed": planned.seed, "valid_bleu": valid_bleu, "history": history} | (
+        {"test": {}} if planned.is_final else {}
+    )
 
 
 @given(st.floats(0.01, 0.1), st.floats(1, 3), st.floats(1, 3), st.sampled_from([{"minutes": 20}, {"updates": 5_000}]))
 def test_each_arm_gets_the_updates_that_fill_the_same_time(one_view, rdrop, staged, length):
-    costs, trials = {"baseline": one_view, "rdrop": rdrop * one_view, "staged": staged * one_view}, {}
+    costs, trials, load = {"baseline": one_view, "rdrop": rdrop * one_view, "staged": staged * one_view}, {}, 1
 
     def measure_speed(_, choices, seconds):
-        trials[choices.method] = min(choices.updates, int(seconds / costs[choices.method]))
-        return Speed(1, costs[choices.method], 1, trials[choices.method])
+        cost = load * costs[choices.method] * (2 if choices.fairseq_flags else 1)
+        trials[choices.method] = min(choices.updates, int(seconds / cost))
+        return Speed(start=1, update=cost, validation=1, updates=trials[choices.method])
 
     def with_stage_costs(_, choices, epochs):
         assert epochs == pytest.approx(2 * seconds / (costs["rdrop"] + one_view) / 10**4)  # about the real run's
         return choices
 
-    seconds = 1_200 if "minutes" in length else 5_000 * one_view
-    kind = SimpleNamespace(measure_speed=measure_speed, with_stage_costs=with_stage_costs)
-    kind.updates_per_epoch = lambda *_: 10**4
-    found = cost.equal_lengths(kind, None, choose(TextSize(1, 50), Hardware(2), length))
-    assert found["seconds"] == pytest.approx(seconds, abs=1e-3)
-    assert all(abs(found["updates"][arm] * each - found["seconds"]) <= each for arm, each in costs.items())
-    assert found["updates"]["ccl"] == found["updates"]["rdrop"] and len(set(trials.values())) == 1
+    seconds, updates = 1_200 if "minutes" in length else 5_000 * one_view, {}
+    backend = SimpleNamespace(measure_speed=measure_speed, with_stage_costs=with_stage_costs)
+    backend.updates_per_epoch = lambda *_: 10**4
+    choices = choose(TextSize(1, 50), Hardware(2), length)
+    runner = Runner(backend, None, None, choices, define_arms({"slow": "--slow"}), updates)
+    found, measured = runner.fill_equal_time(list(costs), None)
+    updates |= measured
+    assert found == pytest.approx(seconds, abs=1e-3) and len(set(trials.values())) == 1
+    assert all(abs(updates[arm] * each - found) <= each for arm, each in costs.items())
+    assert runner.updates_of("ccl") == updates["rdrop"]
+    load = 3  # an arm that is added later, on a busier machine
+    assert runner.fill_equal_time(["slow"], found)[1]["slow"] == pytest.approx(updates["rdrop"] / 2, abs=1)
 
 
 def test_the_stopwatch_leaves_out_starts_and_validations_and_goes_on_after_a_resume(tmp_path, monkeypatch):
@@ -63,82 +92,123 @@ def test_the_stopwatch_leaves_out_starts_and_validations_and_goes_on_after_a_res
         [(100, False, 10), (120, False, 20), (500, True, 25), (510, False, 30), (999, False, 40)],
         [(2_000, False, 30), (2_040, False, 40), (2_041, False, 40), (3_000, True, 40)],
     ):
-        stopwatch = cost.Stopwatch(tmp_path / "timing.json")
+        stopwatch = Stopwatch(tmp_path / "timing.json")
         for now, is_validation, update in events:
-            monkeypatch.setattr(cost, "time", SimpleNamespace(monotonic=lambda now=now: now))
+            monkeypatch.setattr(running, "time", SimpleNamespace(monotonic=lambda now=now: now))
             stopwatch(is_validation, {"num_updates": update})
-    assert cost.Stopwatch(tmp_path / "timing.json").seconds_for(40) == 40 * (20 + 40) / 20
+    assert Stopwatch(tmp_path / "timing.json").seconds_for(40) == 40 * (20 + 40) / 20
 
 
 def test_each_arm_chooses_before_it_is_tested_and_a_lost_run_holds_up_no_other(tmp_path):
-    plan, order = plan_of(["lr=0.1,0.2", "alpha=1,2"], 3), []
+    planner, order = planner_for(["lr=0.1,0.2", "alpha=1,2"], 3), []
     best = {"baseline": {"lr": 0.2}, "rdrop": {"alpha": 2, "lr": 0.1}, "staged": {"alpha": 1, "lr": 0.2}}
 
-    def run(each, pilot):
+    def do(each, pilot):
         order.append(each)
         assert (pilot and pilot["seed"]) == (each.seed if each.arm == "ccl" else None)
         if (each.arm, each.seed) == ("rdrop", 3):
             raise CCLError("It broke.")
         if (each.arm, each.seed) == ("ccl", 1):
             return {"skipped": "no gap"}
-        result = {"seed": each.seed, "valid_bleu": each.settings == best.get(each.arm)}
-        return result | ({"test": {}} if each.is_final else {})
+        # The winner comes out lower when it is trained again, as on another machine.
+        return result_of(each, -1 if each.is_final else each.settings == best.get(each.arm))
 
-    assert run_all(plan, METHODS, run, 1, tmp_path) == ["rdrop_alpha-2.0_lr-0.1_seed-3"]
+    run_all(planner, DEFAULT_ARMS, do, 1, tmp_path)
+    assert planner.failed == ["rdrop_alpha-2.0_lr-0.1_seed-3"]
     assert all(each.settings == best.get(each.arm, best["rdrop"]) for each in order if each.is_final)
     assert len([each for each in order if not each.is_final]) == 2 + 4 + 4
-    tested = {arm: sorted(plan.tested(arm)) for arm in METHODS}
+    tested = {arm: sorted(planner.tested(arm)) for arm in DEFAULT_ARMS}
     assert tested == {"baseline": [1, 2, 3], "rdrop": [1, 2], "ccl": [2], "staged": [1, 2, 3]}
 
 
 def test_an_arm_chooses_without_a_setting_that_fails(tmp_path):
-    def run(each, _):
+    def do(each, _):
         if each.settings["lr"] == 1:
             raise CCLError("It diverged.")
-        return {"seed": each.seed, "valid_bleu": each.settings["lr"]} | ({"test": {}} if each.is_final else {})
+        return result_of(each, each.settings["lr"])
 
-    plan = replace(plan_of(["lr=0.1,0.2,1"], 2), failed=set())
-    assert run_all(plan, ["rdrop"], run, 1, tmp_path) == ["rdrop_lr-1.0_seed-1"]
-    assert plan.chosen("rdrop") == {"lr": 0.2} and sorted(plan.tested("rdrop")) == [1, 2]
-    assert not list(replace(plan, failed=set()).due(["rdrop"]))
+    planner = planner_for(["lr=0.1,0.2,1"], 2)
+    run_all(planner, ["rdrop"], do, 1, tmp_path)
+    assert planner.failed == ["rdrop_lr-1.0_seed-1"]
+    assert planner.chosen("rdrop") == {"lr": 0.2} and sorted(planner.tested("rdrop")) == [1, 2]
+    planner.failed.clear()
+    assert not list(planner.due(["rdrop"]))
+
+
+@pytest.mark.parametrize(
+    ("arm", "views", "alphas"), [("staged", "1", {1}), ("staged", "1,2@0.6", {1, 2, 3}), ("fixed", "2", {None})]
+)
+def test_no_run_tries_an_alpha_that_cannot_matter(arm, views, alphas, tmp_path):
+    planner, order = planner_for(["alpha=1,2,3"], 1, {"fixed": "--ccl-alpha 4"}), []
+    assert len(list(planner.due([arm]))) == 1  # also with several jobs
+    run_all(planner, [arm], lambda each, _: order.append(each) or result_of(each, views=views), 1, tmp_path)
+    assert {each.settings.get("alpha") for each in order} == alphas and planner.tested(arm)
 
 
 def test_the_counts_give_sacrebleus_scores_and_scipys_test():
     references, systems, scores = [target for _, target in PAIRS], [], []
     for step in range(2, 8):
         lines = [" ".join(word for n, word in enumerate(line.split(), 1) if n % step) for line in references]
-        systems.append({"counts": bleu_counts(lines, references, "13a"), "smoothing": "exp"})
-        systems[-1]["chrf_counts"] = chrf_counts(lines, references)
+        pairs = list(zip(lines, references, strict=True))
+        systems.append(make_system(pairs, [tuple(map(BLEU().tokenizer, pair)) for pair in pairs]))
         scores.append([metric().corpus_score(lines, [references]).score for metric in (BLEU, CHRF)])
     for metric, expected in zip(("bleu", "chrf"), zip(*scores, strict=True), strict=True):
-        assert [score_of(system, metric) for system in systems] == pytest.approx(expected)
-        assert p_over_seeds(systems[3:], systems[:3], metric) == pytest.approx(ttest_rel(expected[3:], expected[:3])[1])
-    assert p_over_seeds(systems, systems) is None
+        assert [system[metric] for system in systems] == pytest.approx(expected)
+        p = compare_systems(systems[3:], systems[:3], metric).p_seeds
+        assert p == pytest.approx(ttest_rel(expected[3:], expected[:3])[1])
+
+
+def test_the_test_over_sentences_is_two_sided():
+    def system(matches):
+        return [{"counts": {"matches": [matches] * 4, "length": [20] * 100, "reference_length": [20] * 100}}]
+
+    # The difference is 1.93 of its standard errors.
+    better, worse = system(10 + np.array([1] * 30 + [-1] * 17 + [0] * 53)), system([10] * 100)
+    p = compare_systems(better, worse, "bleu").p_sentences
+    assert p == compare_systems(worse, better, "bleu").p_sentences == pytest.approx(0.055, abs=0.02)
+    assert compare_systems(worse, worse, "bleu")[1:] == (1, None)
+
+
+def test_a_stored_studys_runs_count_as_done_and_a_users_flags_stay_text():
+    stored = read_results(REPOSITORY / "docs/results/multi30k")
+    results = {
+        "rdrop_seed-1": stored["rdrop_dropout-0.2_alpha-1_seed-1"],
+        "a_b_seed-1": stored["baseline_dropout-0.2_seed-1"],
+    }
+    flags = "--note '<img src=x> `a` [b](c) *d*\n| e'"
+    planner = RunPlanner(define_arms({"a_b": flags}), {}, 1, results)
+    assert [each.name for each in planner.due(["rdrop", "ccl", "a_b"])] == ["ccl_seed-1"]
+    (prepared := ModelFolder(Path())).write_record({"counts": {"test": 1_000}, "findings": [], "held_out": []})
+    outcome = Outcome(planner, None, prepared)
+    assert "a_b against R-Drop: -1.9 BLEU" in outcome.as_markdown()
+    assert r"a_b trains with --note '\<img src=x> \`a\` \[b](c) \*d\* | e'." in outcome.as_markdown()
+    outcome.write_report(Path("report.html"))
+    assert "&lt;img src=x&gt;" in Path("report.html").read_text()
 
 
 @pytest.mark.usefixtures("warm")
-def test_a_toy_comparison_resumes_grows_and_keeps_no_text(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    Path("pairs.tsv").write_text("".join("\t".join(pair) + "\n" for pair in PAIRS))
-    command = f"compare pairs.tsv -s en -t xx {TOY} --lr 0.02 --updates 8 --validations 1 --seeds 1 --out c".split()
-    lengths = iter([{"seconds": 1, "updates": {"baseline": 14, "rdrop": 8, "ccl": 8, "staged": 6}}])
-    monkeypatch.setattr(job, "equal_lengths", lambda *_: next(lengths))  # a second call would fail
+def test_a_toy_comparison_resumes_grows_and_keeps_no_text(table, monkeypatch, capsys):
+    command = f"compare {table} -s en -t xx {TOY} --lr 0.02 --updates 8 --validations 1 --seeds 1 --out c".split()
+    lengths = {"baseline": 14, "rdrop": 8, "staged": 6, "cipherdaug": 4}
+    monkeypatch.setattr(Runner, "fill_equal_time", lambda _, arms, __: (1, {arm: lengths.pop(arm) for arm in arms}))
     with monkeypatch.context() as patch:
-        patch.setattr(job.Outcome, "write_report", lambda *_: None)
+        patch.setattr(Outcome, "write_report", lambda *_: None)
         patch.setattr(running, "resolve_t_max", lambda _: -1)
         ccl(*command, "--arms", "ccl")
     assert "ccl_seed-1 was not run: its pilot, rdrop_seed-1, has no positive gap" in capsys.readouterr().out
     shutil.rmtree("c/runs")
     Path("c/results/ccl_seed-1.json").unlink()
-    ccl(*command)
-    assert {run.name for run in Path("c/runs").iterdir()} == {"baseline_seed-1", "ccl_seed-1", "staged_seed-1"}
+    ccl(*command, "--arms", "baseline,ccl,staged,cipherdaug")
+    assert {each.name[:-7] for each in Path("c/runs").iterdir()} == {"baseline", "ccl", "staged", "cipherdaug"}
     assert "differs in --try" in ccl_refusal(*command, "--try", "alpha=1,2")
+    assert "rdrop was run with no flags of its own" in ccl_refusal(*command, "--arm", "rdrop=--ccl-alpha 1")
 
     results, page = read_results(Path("c/results")), Page(Path("c/report.html"))
     assert results["ccl_seed-1"]["history"][-1]["settings"]["schedule"] == "gap"
-    assert [row[1] for row in page.table("Test scores")] == ["Updates", "14", "8", "8", "6"]
-    assert [results[f"{arm}_seed-1"]["validations"][-1]["num_updates"] for arm in METHODS] == [14, 8, 8, 6]
-    assert len(page.table("Differences")) == 1 + 2 * 5 and "one seed, so unconfirmed" in page.paragraphs[0]
+    assert results["cipherdaug_seed-1"]["history"][-1]["settings"]["criterion"] == "ccl_cipherdaug"
+    assert [row[1] for row in page.table("Test scores")] == ["Updates", "14", "8", "8", "6", "4"]
+    assert [results[f"{arm}_seed-1"]["validations"][-1]["num_updates"] for arm in DEFAULT_ARMS] == [14, 8, 8, 6]
+    assert len(page.table("Differences")) == 1 + 2 * 7 and "one seed, so unconfirmed" in page.paragraphs[0]
     final = results["staged_seed-1"]["test"]["final"]
     assert [final[key] for key in ("bleu", "chrf")] == pytest.approx(
         [final["by_direction"]["en-xx"][key] for key in ("bleu", "chrf")]
@@ -146,18 +216,64 @@ def test_a_toy_comparison_resumes_grows_and_keeps_no_text(tmp_path, monkeypatch,
     assert not [text for pair in PAIRS for text in pair if text in json.dumps(results, ensure_ascii=False)]
 
 
+@pytest.mark.usefixtures("warm", "no_report")
+@pytest.mark.parametrize(
+    ("split_word", "more"),
+    [
+        (lambda word: f"{word[:2]}@@ {word[2:]}" if word[2:] else word, TOY.split()),
+        (
+            lambda word: f"\u2581{word[:2]} {word[2:]}",
+            ["--device", "cpu", "--beam", 1, "--validations", 1, "--base-flags", BASE_FLAGS],
+        ),
+    ],
+    ids=["BPE", "SentencePiece and base flags"],
+)
+def test_a_folder_of_fairseq_preprocess_is_scored_without_its_subword_marks(split_word, more):
+    pairs = [("the cat sleeps", "Die Katze ist müde."), ("dogs bark", "Wir bellen so oft.")] * 2
+    for lang, lines in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
+        Path(f"text.{lang}").write_text("".join(" ".join(map(split_word, line.split())) + "\n" for line in lines))
+    splits = [f"--{split}pref=text" for split in ("train", "valid", "test")]
+    run("preprocess", "-s", "en", "-t", "de", *splits, "--destdir", "bin", cwd=Path.cwd()).ok()
+    before = {path: path.read_bytes() for path in Path("bin").iterdir()}
+    command = ["compare", "bin", "-s", "en", "-t", "de", "--out", "c", "--equal", "updates", "--updates", 60, *more]
+    command += ["--lr", 0.02, "--dropout", 0.01, "--validations", 1, "--seeds", 1, "--arms", "stock", "--arm"]
+    if "--base-flags" in more:
+        assert "These runs failed" in ccl_refusal(*command, "stock=--criterium cross_entropy")
+    ccl(*command, "stock=--criterion label_smoothed_cross_entropy")
+    result = read_results(Path("c/results"))["stock_seed-1"]
+    assert Path("c/runs/stock_seed-1/translations/test.en-de.hyp").read_text().splitlines() == [
+        each for _, each in pairs
+    ]
+    assert [result["test"]["final"]["bleu"], result["valid_bleu"]] == pytest.approx([100, 100])
+    assert result["validations"][-1]["num_updates"] == 60 and not result["history"]
+    assert {path: path.read_bytes() for path in Path("bin").iterdir()} == before
+    assert "has no enciphered views" in ccl_refusal(*command[:-1], "--arm", "stock=", "--arms", "cipherdaug")
+    assert "drop --valid" in ccl_refusal(*command, "stock=", "--valid", "text")
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--try width=16,32", "--try takes one of lr, alpha"),
-        ("--try lr=0.1", "has one value for lr"),
-        ("--try lr=0.1,fast", "--lr must be a number"),
-        ("--arms rdrop,best", "--arms must be one of"),
-        ("--seeds 0", "must be from 1 to"),
-        ("", "exists and was not made by ccl compare"),
+        (["--try", "width=16,32"], "--try takes one of lr, alpha"),
+        (["--try", "lr=0.1"], "has one value for lr"),
+        (["--try", "lr=0.1,fast"], "--lr must be a number"),
+        (["--arms", "rdrop,best"], "--arms must be one of"),
+        (["--seeds", 0], "must be from 1 to"),
+        (["--arm", "../up=--lr 1"], "--arm takes a name of letters and digits"),
+        (["--arm", "a|b=--lr 1"], "--arm takes a name of letters and digits"),
+        (["--arm", "a=--lr 1", "--arm", "A=--lr 2"], "defines a twice"),
+        (["--arm", "a=best --lr 1"], "--arm must be one of"),
+        (["--arm", "a=--save-dir elsewhere"], "sets --save-dir for each run"),
+        (["--arm", "a=--max-update soon"], "must be a whole number"),
+        (["--fairseq-flags", "--seed 2"], "sets --seed for each run"),
+        (["--base-flags", "--max-epoch 2"], "sets --max-epoch for each run"),
+        (["--base-flags", "--arch lstm", "--width", 8], "would ignore --width"),
+        (["--equal", "updates", "--minutes", 1], "from --updates or --epochs"),
+        (["--cipher-data", "bin"], "goes with a data folder"),
+        (["--out", "."], "--out"),
     ],
 )
-def test_a_wrong_command_is_refused_before_anything_is_written(flags, cause, tmp_path):
-    (table := tmp_path / "a.tsv").write_text("".join("\t".join(pair) + "\n" for pair in PAIRS))
-    assert cause in ccl_refusal("compare", table, "-s", "en", "-t", "xx", "--out", tmp_path, *flags.split())
-    assert list(tmp_path.iterdir()) == [table]
+def test_a_wrong_command_is_refused_before_anything_is_written(flags, cause, table):
+    out = [] if "--out" in flags else ["--out", "c"]
+    assert cause in ccl_refusal("compare", table, "-s", "en", "-t", "xx", *out, *flags)
+    assert list(Path().iterdir()) == [Path(table)]

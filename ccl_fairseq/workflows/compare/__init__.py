@@ -1,1 +1,1 @@
-"""Comparing methods of training: the engine, which the study in scripts/ uses too, and `ccl compare`."""
+"""`ccl compare`: training several methods at equal cost, and testing their differences."""

@@ -1,130 +1,152 @@
 """What a comparison found, in plain words and in tables, for the terminal and for the report."""
 
+import re
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
+from tabulate import tabulate
+
+from ...core.settings import flag
 from ...evaluation.report import plots
 from ...evaluation.report.page import Plot, Section, Table, write_page
 from ...evaluation.report.training import curriculum_sections
 from ..model.folder import ModelFolder
 from ..train.summary import describe_corpus, leak_warnings
-from .arms import METHODS, PAIRS, UNTUNED
-from .plan import Plan
-from .results import as_run
-from .running import MODEL
-from .tables import Cells, Difference, as_markdown, differences, mean_curve, settings_tried, under_titles, with_spread
+from .arms import UNTUNED, RunPlanner
+from .result_files import MODEL, Difference, as_run, compare_systems, with_spread
 
 _METRICS = {"bleu": "BLEU", "chrf": "chrF"}
 _SIGNIFICANT = 0.05
 _UNEQUAL = 0.1  # an arm's time may differ from the first arm's by this share
 _FEW_SENTENCES = 100
 
+Cells = dict[str, str]
 
-@dataclass
+
 class Outcome:
-    plan: Plan
-    planned_seconds: float
-    prepared: ModelFolder
+    """The tables and verdicts of the runs that have been tested. `seconds` is None unless they had equal time."""
 
-    def as_text(self) -> str:
-        """As Markdown."""
+    def __init__(self, planner: RunPlanner, seconds: float | None, prepared: ModelFolder) -> None:
+        self._planner, self._seconds, self._prepared = planner, seconds, prepared
+        self._labels = {name: arm.label for name, arm in planner.arms.items()}
+        self._runs = {arm: runs for arm in planner.arms if (runs := planner.tested(arm))}
+        self._trained = [arm for arm in self._runs if arm != UNTUNED]
+        self._differences = dict(self._test_differences())
+        tests = [
+            {"Score": _METRICS[metric], "Arm": self._labels[arm], "Against": self._labels[control], **each.cells()}
+            for (metric, arm, control), each in self._differences.items()
+        ]
+        tables = {"Test scores": list(self._score_rows()), "Differences": tests}
+        tables["Settings tried on validation"] = list(self._settings_rows())
+        self._tables = {title: rows for title, rows in tables.items() if rows}
+
+    def as_markdown(self) -> str:
+        tables = (
+            f"## {title}\n\n{tabulate(rows, 'keys', 'github', disable_numparse=True)}"
+            for title, rows in self._tables.items()
+        )
         words = [*self._answers(), *(f"Warning: {each}" for each in self._warnings()), *self._notes()]
-        return "\n".join([under_titles(as_markdown(self._tables)), *(f"{each}\n" for each in words)])
+        # A user's flags stay text. An underscore inside a word marks nothing.
+        return "\n\n".join([*tables, *(re.sub(r"[\\`*\[<&~$]|\b_|_\b", r"\\\g<0>", each) for each in words)]) + "\n"
 
     def write_report(self, path: Path) -> None:
         section = Section("The comparison", answers=list(self._answers()), warnings=list(self._warnings()))
-        section.notes += [*self._notes(), " ".join(describe_corpus(self.prepared.read_record()))]
+        section.notes += [*self._notes(), " ".join(describe_corpus(self._prepared.read_record()))]
         for title, rows in self._tables.items():
-            cells = [[cell.strip("`") for cell in row.values()] for row in rows]
-            section.tables += [Table(title, list(rows[0]), cells)] if rows else []
-        curves = {METHODS[arm].label: mean_curve(self.plan, arm, "validations", "valid_bleu") for arm in self._trained}
-        if curves:
+            section.tables.append(Table(title, list(rows[0]), [list(row.values()) for row in rows]))
+        if curves := {self._labels[arm]: self._mean_validation_bleu(arm) for arm in self._trained}:
             by_share = {name: ([100 * each / x[-1] for each in x], y) for name, (x, y) in curves.items()}
             for name, x, series in (("time", "Percent of the run", by_share), ("update", "Updates", curves)):
                 figure = plots.lines(series, x, "Validation BLEU")
                 section.plots.append(Plot(f"validation-by-{name}", f"The seeds' mean, by {name}", figure))
-        firsts = ((arm, *min(self.plan.tested(arm).items())) for arm in self._trained)
-        runs = [as_run(f"{METHODS[arm].label}, seed {seed}", result) for arm, seed, result in firsts]
+        firsts = ((arm, *min(self._runs[arm].items())) for arm in self._trained)
+        runs = [as_run(f"{self._labels[arm]}, seed {seed}", result) for arm, seed, result in firsts]
         write_page([section, *curriculum_sections(runs)], path)
 
-    @cached_property
-    def _trained(self) -> list[str]:
-        return [arm for arm in METHODS if self.plan.tested(arm)]
+    def _test_differences(self) -> Iterator[tuple[tuple[str, str, str], Difference]]:
+        """Test each arm against the baseline and R-Drop, or else the first arm, and against its pilot."""
+        controls = [arm for arm in ("baseline", "rdrop") if arm in self._trained] or self._trained[:1]
+        pairs = [(arm, each) for each in controls for arm in self._trained if arm not in (each, controls[0])]
+        pairs += [(arm, pilot) for arm in self._trained if (pilot := self._planner.arms[arm].pilot) in self._trained]
+        for metric in _METRICS:
+            for pair in dict.fromkeys(pairs):
+                seeds = sorted(self._runs[pair[0]].keys() & self._runs[pair[1]].keys())
+                ours, theirs = ([self._runs[arm][seed]["test"][MODEL] for seed in seeds] for arm in pair)
+                if seeds and (metric == "bleu" or all("chrf_counts" in each for each in ours + theirs)):
+                    yield (metric, *pair), compare_systems(ours, theirs, metric)
 
-    @cached_property
-    def _differences(self) -> dict[str, list[Difference]]:
-        return {metric: list(differences(self.plan, PAIRS, MODEL, metric)) for metric in _METRICS}
-
-    @cached_property
-    def _tables(self) -> dict[str, list[Cells]]:
-        tests = [
-            {"Score": label, **each.cells(self.plan)}
-            for metric, label in _METRICS.items()
-            for each in self._differences[metric]
-        ]
-        tried = list(settings_tried(self.plan))
-        return {"Test scores": list(self._scores()), "Differences": tests, "Settings tried on validation": tried}
-
-    def _of_runs(self, arm: str, metric: str) -> list[float]:
-        return [run["test"][MODEL][metric] for run in self.plan.tested(arm).values()]
+    def _scores(self, arm: str, metric: str) -> list[float]:
+        return [run["test"][MODEL][metric] for run in self._runs.get(arm, {}).values()]
 
     def _minutes(self, arm: str) -> list[float]:
-        return [run["seconds"] / 60 for run in self.plan.tested(arm).values() if run.get("seconds")]
+        return [run["seconds"] / 60 for run in self._runs[arm].values() if run.get("seconds")]
 
-    def _scores(self) -> Iterator[Cells]:
-        for arm, about in self.plan.arms.items():
-            if runs := self.plan.tested(arm):
+    def _mean_validation_bleu(self, arm: str) -> tuple[list[int], list[float]]:
+        readings = defaultdict(list)
+        for row in (row for run in self._runs[arm].values() for row in run["validations"]):
+            readings[row["num_updates"]].append(row["valid_bleu"])
+        return sorted(readings), [statistics.mean(readings[update]) for update in sorted(readings)]
+
+    def _score_rows(self) -> Iterator[Cells]:
+        for arm, runs in self._runs.items():
+            by_seed = (runs.get(run.seed) for run in self._planner.finals(arm))
+            yield {
+                "Arm": self._labels[arm],
+                "Updates": "0" if arm == UNTUNED else f"{runs[min(runs)]['choices']['updates']:,}",
+                "Minutes": with_spread(minutes) if (minutes := self._minutes(arm)) else "",
+                **{label: with_spread(self._scores(arm, metric)) for metric, label in _METRICS.items()},
+                "BLEU by seed": ", ".join(f"{run['test'][MODEL]['bleu']:.2f}" if run else "none" for run in by_seed),
+            }
+
+    def _settings_rows(self) -> Iterator[Cells]:
+        for arm, label in self._labels.items():
+            runs, results = self._planner.candidates(arm), self._planner.results
+            for run in (run for run in runs if len(runs) > 1 and run.name in results):
                 yield {
-                    "Arm": about.label,
-                    "Updates": "0" if arm == UNTUNED else f"{runs[min(runs)]['choices']['updates']:,}",
-                    "Minutes": with_spread(minutes) if (minutes := self._minutes(arm)) else "",
-                    **{label: with_spread(self._of_runs(arm, metric)) for metric, label in _METRICS.items()},
-                    "BLEU by seed": ", ".join(
-                        f"{runs[job.seed]['test'][MODEL]['bleu']:.2f}" if job.seed in runs else "none"
-                        for job in self.plan.finals(arm)
-                    ),
+                    "Arm": label,
+                    "Flags": " ".join(f"{flag(name)} {value}" for name, value in run.settings.items()),
+                    "Validation BLEU": f"{results[run.name]['valid_bleu']:.2f}",
+                    "Chosen": "yes" * (run.settings == self._planner.chosen(arm)),
                 }
 
     def _answers(self) -> Iterator[str]:
         if not self._trained:
             yield "No run has been tested yet."
-        for bleu, chrf in zip(*self._differences.values(), strict=True):
-            if bleu.control == "baseline" or "baseline" not in self._trained:
-                arm, control = (METHODS[each].label for each in (bleu.arm, bleu.control))
-                yield f"{arm} against {control}: {_verdict(bleu, 'BLEU')} and {_verdict(chrf, 'chrF')}."
-        if before := self._of_runs(UNTUNED, "chrf"):
-            idle = [METHODS[arm].label for arm in self._trained if max(self._of_runs(arm, "chrf")) <= before[0]]
-            yield from (f"{label} did not raise chrF above the model's before tuning." for label in idle)
+        for arm in self._trained:
+            own = {key: each for key, each in self._differences.items() if key[1] == arm}
+            if control := next((key[2] for key in own), None):
+                verdicts = (_verdict(each, _METRICS[key[0]]) for key, each in own.items() if key[2] == control)
+                yield f"{self._labels[arm]} against {self._labels[control]}: {' and '.join(verdicts)}."
+            if any(max(self._scores(arm, "chrf")) <= before for before in self._scores(UNTUNED, "chrf")):
+                yield f"{self._labels[arm]} did not raise chrF above the model's before tuning."
 
     def _warnings(self) -> Iterator[str]:
-        record = self.prepared.read_record()
-        for job in filter(self.plan.is_skipped, self.plan.finals("ccl")):
-            yield f"{job.name} was not run: {self.plan.results[job.name]['skipped']}. A longer pilot may have one."
+        record = self._prepared.read_record()
+        for name, result in self._planner.results.items():
+            if "skipped" in result:
+                yield f"{name} was not run: {result['skipped']}. A longer pilot may have one."
         means = {arm: statistics.mean(minutes) for arm in self._trained if (minutes := self._minutes(arm))}
-        for arm in list(means)[1:]:
+        for arm in list(means)[1:] if self._seconds else ():
             if abs((ratio := means[arm] / means[first := next(iter(means))]) - 1) > _UNEQUAL:
-                yield (
-                    f"The costs were not equal: {METHODS[arm].label} trained {ratio:.2f} times as long as "
-                    f"{METHODS[first].label}."
-                )
+                longer = f"{self._labels[arm]} trained {ratio:.2f} times as long as {self._labels[first]}"
+                yield f"The costs were not equal: {longer}."
         if (sentences := record["counts"]["test"]) < _FEW_SENTENCES:
             yield f"With {sentences} test sentences, the test over sentences overstates significance."
-        yield from leak_warnings(self.prepared, record)
+        yield from leak_warnings(self._prepared, record)
 
     def _notes(self) -> Iterator[str]:
+        plan = f"train for {self._seconds / 60:.3g} minutes" if self._seconds else "make a set number of updates"
         yield (
-            f"Each run was planned to train for {self.planned_seconds / 60:.3g} minutes. The table has the measured "
-            "time, without starting, validating and saving. A figure after ± is the standard deviation over the seeds."
+            f"Each run was planned to {plan}. The table has the measured time, without starting, validating and "
+            "saving. A figure after ± is the standard deviation over the seeds."
         )
-        if "ccl" in self._trained:
-            yield (
-                "The paper's method has the updates of its pilot, the R-Drop run of the same seed. The pilot's time is "
-                "not counted: trained by itself, the method takes that time again."
-            )
-        if self._differences["bleu"]:
+        arms = [self._planner.arms[arm] for arm in self._trained]
+        yield from (f"{arm.label} trains with {' '.join(arm.flags.split())}." for arm in arms if arm.flags)
+        if any(arm.pilot for arm in arms):
+            yield "The paper's curriculum needs a pilot run without a curriculum, whose time is not counted."
+        if self._differences:
             yield (
                 f"A difference is called clear if p is under {_SIGNIFICANT} both over sentences (a paired bootstrap: "
                 "would these models differ on other text?) and over seeds (a paired t-test: would other runs differ on "
@@ -133,10 +155,7 @@ class Outcome:
 
 
 def _verdict(difference: Difference, label: str) -> str:
-    if len(difference.gains) == 1:
-        judgement = "one seed, so unconfirmed"
-    elif difference.p_seeds is not None and max(difference.p_seeds, difference.p_sentences) < _SIGNIFICANT:
-        judgement = "a clear difference"
-    else:
-        judgement = "may be chance"
+    is_clear = difference.p_seeds is not None and max(difference.p_seeds, difference.p_sentences) < _SIGNIFICANT
+    judgement = "a clear difference" if is_clear else "may be chance"
+    judgement = judgement if difference.gains[1:] else "one seed, so unconfirmed"
     return f"{statistics.mean(difference.gains):+.1f} {label} ({judgement})"

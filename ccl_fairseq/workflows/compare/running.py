@@ -1,8 +1,13 @@
-"""One run of `ccl compare`, in a folder that is also one of `ccl train`. Each step is skipped once it is done."""
+"""Doing the runs that are due, each in a folder that is also one of `ccl train`. A step that is done is skipped."""
 
+import json
+import multiprocessing
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,107 +16,246 @@ from sacrebleu import BLEU
 
 from ...core.plan import resolve_t_max
 from ...core.settings import CCLSettings
-from ...data.pairs.sides import Direction
 from ...errors import CCLError
 from ...evaluation.scores.metrics import guess_tokenizer, language_of
 from ...evaluation.scores.text import Text
+from ...files.atomic import write_text_atomically
+from ...files.json_values import read_json_object
 from ...files.lines import read_lines
+from ...files.signals import exit_on_termination
 from ..model.folder import ModelFolder
 from ..train.base_model import BaseModel
 from ..train.choices import write_choices
-from ..train.final_scores import choose_search_settings, only, score_base, score_model
+from ..train.fairseq_command import end_with_parent
+from ..train.final_scores import choose_search_settings, only, score, score_base, score_model
+from ..train.pacing import NO_TIME_LIMIT, most_updates
 from ..train.splits import Splits
 from ..train.training_backend import TrainingBackend
-from .arms import UNTUNED
-from .cost import Stopwatch
-from .plan import Job, Result
-from .results import FORMAT, training_record, write_pilot
-from .significance import bleu_counts, chrf_counts, score_of
+from .arms import BUILT_IN, UNTUNED, Arm, PlannedRun, Result, RunPlanner
+from .fairseq_arms import DataFolder
+from .result_files import MODEL, make_system, read_curves, write_result
 
-MODEL = "final"  # the one key of a result's "test"
+_TRIAL_SHARE, _TRIAL_SECONDS = 0.05, (5, 60)  # of a run's time; at least and at most
+_FEWEST_IN_TRIAL = 10  # updates
+_YARDSTICK = "plain rdrop"  # its updates are stored too, for the arms that a later command adds
+
+RunFunction = Callable[[PlannedRun, Result | None], Result]  # gets the pilot's result too
 
 
 @dataclass(frozen=True)
 class Runner:
+    """Times, trains and tests the arms on one prepared corpus. It is pickled for a run in another process."""
+
     backend: TrainingBackend[Any]
-    base: BaseModel | None
     prepared: ModelFolder
-    runs: Path
-    choices: Any  # that all runs share
-    updates: Mapping[str, int]  # by arm
     splits: Splits
-    is_alone: bool  # and so may show its progress
+    choices: Any  # that all runs share
+    arms: Mapping[str, Arm]
+    updates: Mapping[str, int]  # by arm
+    base_model: BaseModel | None = None
+    data_folder: DataFolder | None = None
+    shows_progress: bool = True
 
-    def __call__(self, job: Job, pilot: Result | None) -> Result:
-        folder = ModelFolder(self.runs / job.name)
+    def data_for(self, arm: Arm) -> ModelFolder:
+        """Return the folder of the arm's prepared data. The ciphertexts have a vocabulary of their own."""
+        return ModelFolder(self.prepared.path / "cipher") if arm.uses_cipher else self.prepared
+
+    def updates_of(self, name: str) -> int:
+        return self.arms[name].own_updates or self.updates[self.arms[name].pilot or name]
+
+    def fill_equal_time(self, names: Collection[str], seconds: float | None) -> tuple[float, dict[str, int]]:
+        """Time a few updates of each arm. Return a run's seconds, and the updates of each arm that fill them.
+
+        `seconds` are those of an earlier command. The load may have changed since, so R-Drop is timed again.
+        """
+        backend, choices = self.backend, self.choices
+        most = most_updates(choices, in_epoch := backend.updates_per_epoch(self.prepared, choices))
+        limit = 60 * choices.minutes if choices.minutes else float("inf")
+        trial = replace(choices, method="rdrop", updates=max(most, _FEWEST_IN_TRIAL))
+        trial_seconds = min(max(_TRIAL_SHARE * limit, _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
+        rdrop = backend.measure_speed(self.prepared, trial, trial_seconds)
+        costs = {BUILT_IN["rdrop"]: rdrop.update}
+
+        def cost(arm: Arm, epochs: float = 0) -> float:
+            if arm not in costs:
+                own = replace(self._choices_of(arm), updates=rdrop.updates)  # the same batches
+                own = backend.with_stage_costs(self.data_for(arm), own, epochs) if arm.method == "staged" else own
+                costs[arm] = backend.measure_speed(self.data_for(arm), own, NO_TIME_LIMIT).update
+            return costs[arm]
+
+        one_view = cost(BUILT_IN["baseline"])
+        budget = min(limit, most * one_view)
+        if seconds:
+            budget = (self.updates.get(_YARDSTICK) or self.updates["rdrop"]) * rdrop.update
+        epochs = 2 * budget / (one_view + rdrop.update) / in_epoch  # stages have one view or two
+        arms = {_YARDSTICK: BUILT_IN["rdrop"], **{name: self.arms[name] for name in names}}
+        return seconds or round(budget, 3), {
+            name: max(1, round(budget / cost(arm, epochs))) for name, arm in arms.items()
+        }
+
+    def __call__(self, run: PlannedRun, pilot: Result | None) -> Result:
+        folder = ModelFolder(self.prepared.path.with_name("runs") / run.name)
         folder.path.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            log = stack.enter_context((folder.path / "output.log").open("a", 1, "utf-8"))
-            stack.enter_context(redirect_stdout(log))
-            if not self.is_alone:
-                stack.enter_context(redirect_stderr(log))
-            found = self._untuned(folder) if job.arm == UNTUNED else self._trained(job, pilot, folder)
-        return {"format": FORMAT, "arm": job.arm, "seed": job.seed, "text": self.test.digest(), **found}
+        with (
+            (folder.path / "output.log").open("a", 1, "utf-8") as log,
+            redirect_stdout(log),
+            redirect_stderr(sys.stderr if self.shows_progress else log),
+        ):
+            test = only(self.splits, "test")
+            if self.base_model and run.arm == UNTUNED:
+                found = {"test": _count_matches(folder, score_base(folder, test, self.choices, self.base_model), test)}
+            else:
+                found = self._train_and_test(run, pilot, folder, test)
+        return {"arm": run.arm, "seed": run.seed, "text": test.digest(), **found}
 
-    @property
-    def test(self) -> Splits:
-        return only(self.splits, "test")
+    def _choices_of(self, arm: Arm) -> Any:
+        own = {"fairseq_flags": f"{self.choices.fairseq_flags} {arm.flags}".strip()} if arm.flags else {}
+        return replace(self.choices, method=arm.method, **own)
 
-    @property
-    def _directions(self) -> list[Direction]:
-        return sorted({pair.direction for pair in self.test.pairs["test"]})
-
-    def _untuned(self, folder: ModelFolder) -> Result:
-        assert self.base is not None
-        return {"test": _tested(folder, score_base(folder, self.test, self.choices, self.base), self._directions)}
-
-    def _trained(self, job: Job, pilot: Result | None, folder: ModelFolder) -> Result:
-        choices = replace(self.choices, **job.settings, method=job.arm, seed=job.seed, updates=self.updates[job.arm])
-        history = write_pilot(folder.path, pilot) if pilot else None
-        if history and not _gives_t_max(history):
-            return {"skipped": f"its pilot, {job.pilot}, has no positive gap to take T_max from"}
+    def _train_and_test(self, run: PlannedRun, pilot: Result | None, folder: ModelFolder, test: Splits) -> Result:
+        arm, updates = self.arms[run.arm], self.updates_of(run.arm)
+        choices = replace(self._choices_of(arm), **run.settings, seed=run.seed, updates=updates)
+        history = folder.path / "pilot.jsonl" if pilot else None
+        if pilot and history:  # from the result file, which outlives the pilot's own folder
+            write_text_atomically(history, "".join(json.dumps(row) + "\n" for row in pilot["history"]))
+            if not _gives_t_max(history, pilot):
+                return {"skipped": f"its pilot, {run.pilot}, has no positive gap to take T_max from"}
         record, stopwatch = self.prepared.read_record(), Stopwatch(folder.path / "timing.json")
         record |= {"choices": asdict(choices), "request": {"having been made by": "ccl compare"}}
+        for link, shared in ((folder.data, self.data_for(arm).data), (folder.corpus, self.prepared.corpus)):
+            link_folder(link, shared)
         if not folder.is_trained:
-            for link, shared in ((folder.data, self.prepared.data), (folder.corpus, self.prepared.corpus)):
-                if not link.exists():
-                    link.symlink_to(os.path.relpath(shared, folder.path))
             folder.write_record(record)
             write_choices(folder.choices, choices)
-            self.backend.train(folder, folder.run, choices, job.name, history, stopwatch)
+            self.backend.train(folder, folder.run, choices, run.name, history, stopwatch)
             self.backend.finish(folder)
-        result: Result = {"choices": asdict(choices), "pilot": job.pilot}
-        result |= {"seconds": stopwatch.seconds_for(choices.updates)} | training_record(folder.run)
-        result["valid_bleu"] = self.backend.validation_bleu([row["valid_bleu"] for row in result["validations"]])
-        if job.is_final:
+        result = {"choices": asdict(choices), "pilot": run.pilot, "seconds": stopwatch.seconds_for(updates)}
+        result |= (curves := read_curves(folder.run))
+        result["valid_bleu"] = self.backend.validation_bleu([row["valid_bleu"] for row in curves["validations"]])
+        if not run.is_final:
+            return result
+        if self.data_folder and self.data_folder.is_plain:
+            folder.translations.mkdir(exist_ok=True)
+            name, found = (
+                "-".join(self.data_folder.direction),
+                self.data_folder.translate_test_set(folder.checkpoint, choices),
+            )
+            scores = {name: {"test": score(test.pairs["test"], found, folder.translated("test", name))}}
+        else:
             choices = choose_search_settings(folder, self.splits, choices)
-            scores, result["choices"] = score_model(folder, self.test, choices), asdict(choices)
-            write_choices(folder.choices, choices)
-            folder.write_record(record | {"choices": asdict(choices), "scores": scores})
-            result["test"] = _tested(folder, scores, self._directions)
-        return result
+            scores = score_model(folder, test, choices)
+        write_choices(folder.choices, choices)
+        folder.write_record(record | {"choices": asdict(choices), "scores": scores})
+        return result | {"choices": asdict(choices), "test": _count_matches(folder, scores, test)}
 
 
-def _gives_t_max(history: Path) -> bool:
+def link_folder(link: Path, target: Path) -> None:
+    """Make or renew a relative link to a folder, if that exists. A copy that stands in the link's place stays."""
+    if link.is_symlink():
+        link.unlink()
+    if target.exists() and not link.exists():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.relpath(target.parent.resolve() / target.name, link.parent.resolve()))
+
+
+def _gives_t_max(history: Path, pilot: Result) -> bool:
+    settings = pilot["history"][-1]["settings"] if pilot["history"] else {}
+    units = {f"ccl_{name}": settings[name] for name in ("reduction", "divergence") if name in settings}
     try:
-        return resolve_t_max(CCLSettings(ccl_t_max=str(history))) > 0
+        return resolve_t_max(CCLSettings(ccl_t_max=str(history), **units)) > 0
     except CCLError:
         return False
 
 
-def _tested(folder: ModelFolder, scores: dict[str, Any], directions: Sequence[Direction]) -> dict[str, Result]:
-    """Several directions count as one test set."""
-    sentences = []
-    for direction in directions:
+def _count_matches(folder: ModelFolder, scores: dict[str, Any], test: Splits) -> dict[str, Result]:
+    """Return a result's "test" from the folder's translations. Several directions count as one test set."""
+    pairs, tokenised = list[tuple[str, str]](), list[tuple[str, str]]()
+    for direction in sorted({pair.direction for pair in test.pairs["test"]}):
         lang, files = language_of(direction[1]), folder.translated("test", "-".join(direction))
         references, translations = (Text(str(path), lang, list(read_lines(path))).natural for path in files[1:])
-        tokenizer = BLEU(tokenize=guess_tokenizer(lang, "test", references)).tokenizer
-        sentences += [(*pair, *map(tokenizer, pair)) for pair in zip(translations, references, strict=True)]
-    texts = list(zip(*sentences, strict=True))
-    system = {
-        "counts": bleu_counts(texts[2], texts[3], "none"),
-        "smoothing": "exp",
-        "chrf_counts": chrf_counts(*texts[:2]),
-    }
-    figures = {metric: score_of(system, metric) for metric in ("bleu", "chrf")}
-    return {MODEL: {**figures, "by_direction": {name: each["test"] for name, each in scores.items()}, **system}}
+        tokenize = BLEU(tokenize=guess_tokenizer(lang, "test", references)).tokenizer
+        pairs += zip(translations, references, strict=True)
+        tokenised += zip(map(tokenize, translations), map(tokenize, references), strict=True)
+    by_direction = {name: each["test"] for name, each in scores.items()}
+    return {MODEL: {"by_direction": by_direction, **make_system(pairs, tokenised)}}
+
+
+class Stopwatch:
+    """A `Watcher` that times a run's updates, without its starts, validations and saves. It goes on after a resume."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._timed = read_json_object(path) if path.exists() else {"seconds": 0.0, "updates": 0}
+        self._last: tuple[float, float] | None = None  # an update, and when it ended
+
+    def __call__(self, is_validation: bool, values: dict[str, float]) -> None:
+        update, now = values["num_updates"], time.monotonic()
+        if is_validation:
+            self._last = None
+            write_text_atomically(self._path, json.dumps(self._timed))
+        elif self._last is None or update > self._last[0]:
+            if self._last is not None:
+                self._timed["updates"] += update - self._last[0]
+                self._timed["seconds"] += now - self._last[1]
+            self._last = update, now
+
+    def seconds_for(self, updates: int) -> float | None:
+        """Return the time of so many updates at the measured speed, or None if no update could be timed."""
+        timed = self._timed
+        return round(updates * timed["seconds"] / timed["updates"], 3) if timed["updates"] else None
+
+
+def run_all(planner: RunPlanner, arms: Collection[str], function: RunFunction, jobs: int, folder: Path) -> None:
+    """Do runs until none is due, and write each result into the folder. A failure holds up only its dependants."""
+    running: dict[Future[Result], str] = {}
+    with _run_starter(jobs) as start:
+        while True:
+            for run in planner.due(arms):
+                if len(running) < jobs and run.name not in running.values():
+                    print(f"{'Testing' if run.name in planner.results else 'Running'} {run.name}.", flush=True)
+                    running[start(function, run, planner.results[run.pilot] if run.pilot else None)] = run.name
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                name = running.pop(future)
+                try:
+                    planner.results[name] = future.result()
+                    write_result(folder, name, planner.results[name])
+                except CCLError as error:
+                    print(f"{name}: {error}", flush=True)
+                    planner.failed.append(name)
+
+
+@contextmanager
+def _run_starter(jobs: int) -> Iterator[Callable[..., Future[Result]]]:
+    """Give a function that starts a run. Threads would not do, since the Trainer uses its process's random numbers."""
+    if jobs == 1:
+        yield _run_in_this_process
+        return
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), end_with_parent) as pool:
+        try:
+            yield lambda *task: pool.submit(_run_in_worker, *task)
+        except BrokenExecutor:
+            raise CCLError("A run was killed, as for want of memory; run it again with fewer --jobs.") from None
+        except BaseException:  # or the pool would wait for the runs to end
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.terminate()
+            raise
+
+
+def _run_in_this_process(function: RunFunction, run: PlannedRun, pilot: Result | None) -> Future[Result]:
+    future = Future[Result]()
+    try:
+        future.set_result(function(run, pilot))
+    except CCLError as error:
+        future.set_exception(error)
+    return future
+
+
+def _run_in_worker(function: RunFunction, run: PlannedRun, pilot: Result | None) -> Result:
+    try:
+        with exit_on_termination():  # so that the commands which it started end too
+            return function(run, pilot)
+    except (KeyboardInterrupt, SystemExit):  # the pool would keep this process for another run
+        os._exit(1)
