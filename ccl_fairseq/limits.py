@@ -16,9 +16,6 @@ MAX_SUBWORDS_TO_ALIGN = 40_000_000  # of both sides together
 # A JSON or gettext file is parsed from memory. Alpaca's 52,000 records take 23 MB.
 MAX_WHOLE_FILE_BYTES = 2_000_000_000
 
-# Text shrinks to between a third and a twentieth. The ratio counts only beyond the first bytes.
-MAX_UNPACKING_RATIO = 200
-UNPACKED_BYTES_AT_ANY_RATIO = 10_000_000
 # All the files in the IWSLT14 archive, unpacked. The release has under 100 MB.
 MAX_ARCHIVE_BYTES = 1_000_000_000
 

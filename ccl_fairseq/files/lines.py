@@ -4,7 +4,6 @@ import codecs
 import functools
 import gzip
 import io
-import re
 import sys
 import unicodedata
 import zlib
@@ -14,12 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CCLError, note
-from ..limits import MAX_TEXT_CHARACTERS, MAX_UNPACKING_RATIO, MAX_WHOLE_FILE_BYTES, UNPACKED_BYTES_AT_ANY_RATIO
+from ..limits import MAX_TEXT_CHARACTERS, MAX_WHOLE_FILE_BYTES
 
 STANDARD_INPUT = Path("-")
 
 _BLOCK = 1 << 20
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # the range stands for bytes that could not be decoded
 
 
 def read_lines(
@@ -36,27 +34,21 @@ def read_lines(
     `any_line_end` is for files whose lines pair with nothing, such as logs with progress bars.
     `encoding` is the value of --encoding, or None in a command without that flag.
     """
-    name = _name(path)
-    written = returns = first_with_return = 0
+    name, number, line = _name(path), 0, ""
     with _open_text(path, None if any_line_end else "\n", encoding) as file:
         for number, raw in enumerate(iter(functools.partial(file.readline, longest + len("\ufeff\r\n")), ""), 1):
-            _check_decoded(raw, name, number, encoding)
+            if "\0" in raw or not raw.isascii():
+                _check_decoded(raw, name, number, encoding)
             line = raw.removeprefix("\ufeff").rstrip("\r\n")
-            if "\r" in line and (inside := line.strip().count("\r")):
-                returns, first_with_return = returns + inside, first_with_return or number
             if len(line) > longest or (len(raw) > longest + 1 and not raw.endswith("\n")):
-                if returns > written:
+                if number == 1 and "\r" in line:
                     break
                 raise CCLError(f"{name}, line {number}, has over {longest:,} characters, the limit; split it.")
-            written += bool(line.strip())
+            if "\r" in line:
+                note(f"{name} has carriage returns inside lines; they end no line.")
             yield unicodedata.normalize("NFC", line) if compose else line
-    if returns and returns >= written:
-        raise CCLError(
-            f"{name} ends its lines with carriage returns alone, first in line {first_with_return}; "
-            "save it with LF or CRLF."
-        )
-    if returns:
-        note(f"{name}, line {first_with_return}, holds a carriage return ({returns:,} in all), which ends no line.")
+    if number == 1 and "\r" in line.strip():
+        raise CCLError(f"{name} ends its lines with carriage returns alone; save it with LF or CRLF.")
 
 
 def has_mac_line_ends(path: Path, encoding: str | None = None) -> bool:
@@ -107,9 +99,7 @@ def open_bytes(path: Path) -> Iterator[Any]:
         if path == STANDARD_INPUT:
             yield sys.stdin.buffer
             return
-        if (is_packed := path.suffix.lower() == ".gz") and path.is_file():
-            _check_gzip_ratio(path, path.stat().st_mtime_ns)
-        with gzip.open(path) if is_packed else path.open("rb") as file:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield file
     except (OSError, EOFError, zlib.error, UnicodeError, LookupError) as error:
         raise CCLError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
@@ -139,22 +129,15 @@ def _is_utf8(path: Path, _modified: int) -> bool:
         return False
 
 
-@functools.lru_cache(64)
-def _check_gzip_ratio(path: Path, _modified: int) -> None:
-    """Refuse a .gz file that unpacks to far more than text does, before it is read into memory."""
-    with path.open("rb") as packed, gzip.open(packed) as file:
-        while file.read(_BLOCK):
-            if file.tell() > max(UNPACKED_BYTES_AT_ANY_RATIO, MAX_UNPACKING_RATIO * packed.tell()):
-                raise CCLError(f"{path} unpacks to over {MAX_UNPACKING_RATIO} times its size; unpack it first.")
-
-
 def _check_decoded(text: str, name: str, first_line: int, encoding: str | None) -> None:
     """Refuse a text that holds a NUL, or a byte that could not be decoded."""
-    if ("\0" in text or not text.isascii()) and (found := _NOT_TEXT.search(text)):
-        number = first_line + text.count("\n", 0, found.start())
-        fault = (
-            "holds a NUL byte, as UTF-16 does" if found[0] == "\0" else f"is not {(encoding or 'utf-8').upper()} text"
-        )
+    try:
+        text.encode()  # fails at the surrogates that stand for such bytes
+        position, fault = text.find("\0"), "holds a NUL byte, as UTF-16 does"
+    except UnicodeEncodeError as error:
+        position, fault = error.start, f"is not {(encoding or 'utf-8').upper()} text"
+    if position >= 0:
+        number = first_line + text.count("\n", 0, position)
         flag = ", or name its encoding with --encoding, such as windows-1252 or utf-16-le" if encoding else ""
         raise CCLError(f"{name}, line {number}, {fault}; save the file as UTF-8{flag}.")
 

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import CCLError, note
 from ..limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER, MAX_ROW_CHARACTERS, MAX_TEXT_CHARACTERS
-from .lines import has_mac_line_ends, read_lines
+from .lines import has_mac_line_ends, read_blocks, read_lines
 from .names import bare
 
 DELIMITERS = "\t,;|"
@@ -19,6 +19,10 @@ QUOTES_ADVICE = "; if its quotation marks are part of the text, pass --literal-q
 # A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 _DELIMITER_HINT = re.compile(r'"?sep=.?"?[\t,;| ]*', re.IGNORECASE)  # Excel's first line
+# A quotation mark with spaces between it and its cell's edge.
+_PADDED_MARK = {each: re.compile(rf'"(?:(?<=\s")(?<![^{each}\s]\s")|\s+(?![^{each}]))') for each in DELIMITERS}
+_DOUBLED_MARK = re.compile(r'"(?<![^\t\r\n]")[^"\t]*""')  # in a cell that starts with a mark
+_INNER_MARK = re.compile(r'"(?:(?<=[^\s"]")|(?<=[^\s"] ")) *[^\s"]')  # with text on both sides
 # What spreadsheets in various languages show for a failed formula: #N/A, #NV, #NAME?, #DIV/0!, #¡VALOR!, Err:502.
 _ERROR_VALUE = re.compile(r"#(?:\w[/.]\w\.?|NV|YOK|BRAK|[¡¿]?(?:\w+/0|[^\W\d]{2,}\.?)[!?])|Err:\d{3}")
 
@@ -53,7 +57,13 @@ class Table:
         path, delimiter, width = self.path, self.delimiter, len(self.header)
         nameless = [index for index, name in enumerate(self.header) if not name]
         rows = read_rows(
-            path, delimiter, self.header_line, literal_quotes=literal_quotes, advice=advice, encoding=self.encoding
+            path,
+            delimiter,
+            self.header_line,
+            width=width,
+            literal_quotes=literal_quotes,
+            advice=advice,
+            encoding=self.encoding,
         )
         for line, cells in itertools.islice(rows, 1, None):
             # A stray quotation mark would make one cell of the rows up to the next one.
@@ -96,10 +106,10 @@ def first_lines(path: Path, encoding: str | None = None) -> list[str]:
     """Return the lines among which a table's header may be."""
     if path.exists() and not path.is_file():
         raise CCLError(f"{path} is not a file; a table is read several times, so it cannot be a pipe.")
-    return list(itertools.islice(table_lines(path, True, encoding), MAX_LINES_ABOVE_HEADER + 1))
+    return list(itertools.islice(_table_lines(path, True, encoding), MAX_LINES_ABOVE_HEADER + 1))
 
 
-def table_lines(path: Path, compose: bool, encoding: str | None) -> Iterator[str]:
+def _table_lines(path: Path, compose: bool, encoding: str | None) -> Iterator[str]:
     """Yield a table's lines, with Excel's "sep=;" line blanked and stray carriage returns as spaces."""
     is_mac = has_mac_line_ends(path, encoding)
     lines = read_lines(path, compose=compose, longest=MAX_ROW_CHARACTERS, any_line_end=is_mac, encoding=encoding)
@@ -110,7 +120,7 @@ def table_lines(path: Path, compose: bool, encoding: str | None) -> Iterator[str
 def cells_in(line: str, delimiter: str) -> list[str]:
     """Return the stripped cells of one line, without the empty ones at its end."""
     csv.field_size_limit(MAX_ROW_CHARACTERS)
-    cells = [cell.strip() for cell in next(csv.reader([strip_quoted_cells(line, delimiter)], delimiter=delimiter))]
+    cells = [cell.strip() for cell in next(csv.reader([_strip_quoted_cells(line, delimiter)], delimiter=delimiter))]
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -121,36 +131,74 @@ def read_rows(
     delimiter: str,
     first_line: int = 1,
     *,
+    width: int = 0,
     compose: bool = True,
     literal_quotes: bool = False,
     advice: str = "",
     encoding: str | None = None,
 ) -> Iterator[Row]:
-    """Yield the rows that are not blank. `advice` ends the message about a stray quotation mark."""
-    start = first_line
+    """Yield the rows that are not blank. `width` is the number of columns, if known.
 
-    def lines() -> Iterator[str]:
-        for number, line in itertools.islice(enumerate(table_lines(path, compose, encoding), 1), first_line - 1, None):
-            yield (strip_quoted_cells(line, delimiter) if number == start and not literal_quotes else line) + "\n"
+    Between tabs, quotation marks that a spreadsheet cannot have written are text. Between other delimiters they are
+    an error, whose message ends with `advice`.
+    """
+    lines, number = itertools.islice(_table_lines(path, compose, encoding), first_line - 1, None), first_line
+    marks_are_text = literal_quotes or (delimiter == "\t" and _has_unquoted_marks(path, encoding))
+    taken, put_back = list[str](), deque[str]()  # the lines of the present row, and those to read again
+
+    def feed() -> Iterator[str]:
+        while (line := put_back.popleft() if put_back else next(lines, None)) is not None:
+            taken.append(line)
+            yield (line if len(taken) > 1 else _strip_quoted_cells(line, delimiter)) + "\n"
 
     csv.field_size_limit(MAX_TEXT_CHARACTERS)
     quoting: Any = csv.QUOTE_NONE if literal_quotes else csv.QUOTE_MINIMAL
-    reader = csv.reader(lines(), delimiter=delimiter, quoting=quoting, strict=True)
-    try:
-        for cells in reader:
-            if "".join(cells).strip():
-                yield start, cells
-            start = first_line + reader.line_num
-    except csv.Error as error:
-        fault = f"is not quoted as a spreadsheet would ({error})"
-        if "field limit" in str(error):
-            fault = f"has a cell of over {MAX_TEXT_CHARACTERS:,} characters, the limit, or an unclosed quotation mark"
-        raise CCLError(f"{path}, line {start}, {fault}{advice}.") from None
+    while True:
+        reader = csv.reader(feed(), delimiter=delimiter, quoting=quoting, strict=True)
+        try:
+            for cells in reader:
+                if (len(taken) > 1 or len(cells) < width) and _swallows_cells(cells, delimiter, width):
+                    raise csv.Error("a quoted cell runs on into the next one")
+                if "".join(cells).strip():
+                    yield number, taken[0].split(delimiter) if marks_are_text and len(taken) == 1 else cells
+                number += len(taken)
+                taken.clear()
+            return
+        except csv.Error as error:
+            if delimiter != "\t" or '"' not in taken[0]:
+                raise CCLError(
+                    f"{path}, line {number}, is not quoted as a spreadsheet would, or too long ({error}){advice}."
+                ) from None
+        yield number, taken[0].split("\t")
+        number += 1
+        put_back.extendleft(reversed(taken[1:]))
+        taken.clear()
 
 
-def strip_quoted_cells(line: str, delimiter: str) -> str:
+def _has_unquoted_marks(path: Path, encoding: str | None) -> bool:
+    """Return whether a TSV file has quotation marks inside cells, and never doubles one as a spreadsheet does."""
+    is_found = False
+    for block in read_blocks(path, encoding):
+        if _DOUBLED_MARK.search(block):
+            return False
+        is_found = is_found or bool(_INNER_MARK.search(block))
+    return is_found
+
+
+def _swallows_cells(cells: list[str], delimiter: str, width: int) -> bool:
+    """Return whether a cell seems to hold others, as one does that starts with a stray quotation mark."""
+    if len(cells) < width:
+        return any(delimiter in cell or ("\n" in cell and delimiter != "\t") for cell in cells)
+    if delimiter == "\t":
+        return any("\t" in cell and "\n" in cell for cell in cells) or bool(width and any(cells[width:]))
+    # A sentence of two lines may well have commas in both, so that alone is no sign.
+    inner_lines = (cell.split("\n")[1:-1] for cell in cells if width)
+    return any(lines and all(delimiter in line for line in lines) for lines in inner_lines)
+
+
+def _strip_quoted_cells(line: str, delimiter: str) -> str:
     """Remove the spaces around a line's quoted cells, since csv takes a quotation mark after a space for text."""
-    if '"' not in line:
+    if '"' not in line or not _PADDED_MARK[delimiter].search(line):
         return line
     between, spaces = re.escape(delimiter), f"[^\\S{re.escape(delimiter)}]*"
     return re.sub(rf'(?<![^{between}]){spaces}("[^"]*(?:""[^"]*)*(?:"|$)){spaces}(?![^{between}])', r"\1", line)

@@ -34,8 +34,8 @@ TOO_MUCH = {
     "a line": ("lines", f"a\n{LONGEST}a\n", "line 2, has over 1,000,000 characters"),
     "lines that end in CR": ("lines", "a\r" * len(LONGEST), "carriage returns alone"),
     "a number": ("numbers", f"1\n{'1' * 2 * len(LONGEST)}\n", "line 2, has over"),
-    "a cell": ("clips", f"audio,tgt_text\na.wav,{LONGEST}a\n", "line 2, has a cell of over"),
-    "an open quotation": ("table", 'line,cl,a\n1,1,"' + f"{'a' * 999}\n" * 2_000, "line 2, has a cell of over"),
+    "a cell": ("clips", f"audio,tgt_text\na.wav,{LONGEST}a\n", "line 2, .*field limit"),
+    "an open quotation": ("table", 'line,cl,a\n1,1,"' + f"{'a' * 999}\n" * 2_000, "line 2, .*field limit"),
     "columns": ("table", "line,cl," + ",".join(map(str, range(1_000))), "line 1, has over 1,000 columns"),
     "a record": ("records", json.dumps({"instruction": LONGEST, "output": "a"}), "record 1: its texts have over"),
     "deep JSON": ("records", f'\n{{"a": {DEEP}}}', r"record 1: .*\(line 2\)"),
@@ -64,13 +64,6 @@ def test_an_array_on_one_line_may_be_longer_than_a_text(tmp_path, monkeypatch):
     monkeypatch.setattr("ccl_fairseq.files.lines.MAX_WHOLE_FILE_BYTES", 1_000)
     with pytest.raises(CCLError, match="has over 1,000 bytes"):
         list(read_json_values(tmp_path / "data"))
-
-
-@pytest.mark.parametrize("reader", READERS)
-def test_a_gzip_bomb_is_refused_before_it_is_read(tmp_path, reader):
-    (tmp_path / "input.gz").write_bytes(gzip.compress(b"\n" * 10**6) * 1_000)
-    with pytest.raises(CCLError, match=r"input.gz unpacks to over 200 times its size"):
-        READERS[reader](tmp_path / "input.gz")
 
 
 def test_aliases_in_yaml_are_never_expanded(tmp_path):

@@ -15,7 +15,7 @@ def saved(path, text):
     return path
 
 
-@pytest.mark.parametrize("text", ["a\rb\rc", "a\rb\rc\n", "a\rb\r\n\n", "a\nb\rc\rd\n"])
+@pytest.mark.parametrize("text", ["a\rb\rc", "a\rb\rc\n"])
 def test_sentences_that_end_in_carriage_returns_are_refused(tmp_path, text):
     with pytest.raises(CCLError, match="carriage returns alone"):
         list(read_lines(saved(tmp_path / "text", text)))
@@ -23,7 +23,7 @@ def test_sentences_that_end_in_carriage_returns_are_refused(tmp_path, text):
 
 def test_a_stray_carriage_return_is_named_and_ends_no_line(tmp_path, capsys):
     assert list(read_lines(saved(tmp_path / "text", "a\r\r\nb\rc\nd\n"))) == ["a", "b\rc", "d"]
-    assert "line 2, holds a carriage return" in capsys.readouterr().err
+    assert "carriage returns inside lines" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("english", "german"), [("a\n\nb\n\n \n", "A\nB\nC"), ("a\n\nb\n\n", "A\nB\nC\n\n\n")])

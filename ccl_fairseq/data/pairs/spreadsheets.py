@@ -1,9 +1,7 @@
 """Reading pairs from a TSV, CSV or xlsx file, with a header or without."""
 
-import csv
 import datetime
 import io
-import itertools
 import re
 import warnings
 import zipfile
@@ -15,20 +13,10 @@ from unicodedata import normalize
 
 from ...errors import CCLError, note, note_unused, quoted
 from ...files.lines import open_bytes
-from ...files.tables import (
-    DELIMITERS,
-    QUOTES_ADVICE,
-    Row,
-    blank_error_value,
-    cells_in,
-    first_lines,
-    read_rows,
-    strip_quoted_cells,
-    table_lines,
-)
+from ...files.tables import DELIMITERS, QUOTES_ADVICE, Row, blank_error_value, cells_in, first_lines, read_rows
 from ...limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER, MAX_WHOLE_FILE_BYTES
 from ..options import Layout
-from .sides import Sides, Unit, language_named, may_be_header
+from .sides import Record, Sides, Unit, language_named, may_be_header
 
 _COLUMNS_ADVICE = "name the source's and the target's with --columns, as in --columns 1,2"
 
@@ -61,7 +49,17 @@ def table_units(path: Path, sides: Sides) -> Iterator[Unit]:
     else:
         delimiter, width = _guess_delimiter(path, lines)
         shape = _shape_without_header(path, [_cells(line, delimiter) for line in lines], width, sides)
-    return _units(_text_rows(path, delimiter, shape, layout), shape, path, sides)
+    rows = read_rows(
+        path,
+        delimiter,
+        shape.header_line + 1,
+        width=len(shape.header),
+        compose=False,
+        literal_quotes=layout.literal_quotes,
+        advice=QUOTES_ADVICE,
+        encoding=layout.encoding,
+    )
+    return _units(rows, shape, path, sides)
 
 
 def workbook_units(path: Path, sides: Sides) -> Iterator[Unit]:
@@ -79,26 +77,34 @@ def workbook_units(path: Path, sides: Sides) -> Iterator[Unit]:
         rows = [(line, cells) for line, cells in enumerate(sheets[title], 1) if cells and line > shape.header_line]
         if any(len(cells) > len(shape.header) for _, cells in rows):
             note(f"{path}: the cells to the right of column {len(shape.header)} are not used.")
-        yield from _units(rows, shape, path, sides)
+        yield from _units(((line, cells[: len(shape.header)]) for line, cells in rows), shape, path, sides)
 
 
 def _units(rows: Iterable[Row], shape: _Shape, path: Path, sides: Sides) -> Iterator[Unit]:
     """Yield each row's texts by language, without repeated headers, and with error values as empty cells."""
-    header, names = shape.header, tuple(shape.header)
+    header, names, width = shape.header, tuple(shape.header), len(shape.header)
     if shape.columns:
         chosen = {index: lang for lang, index in shape.columns.items()}
         note_unused(path, "column", (name for index, name in enumerate(header) if name and index not in chosen))
-        names, sides = tuple(chosen.get(index, "") for index in range(len(header))), Sides(sides.directions, Layout())
+        names, sides = tuple(chosen.get(index, "") for index in range(width)), Sides(sides.directions, Layout())
 
-    def records() -> Iterator[tuple[int, tuple[str, ...], list[str]]]:
+    def records() -> Iterator[Record]:
         for line, cells in rows:
-            cells += [""] * (len(header) - len(cells))  # editors trim the tab before an empty last cell
-            if any(normalize("NFC", cell.strip()) != name for cell, name in zip(cells, header, strict=False)):
-                yield (
-                    line,
-                    names,
-                    [blank_error_value(cell) if "#" in cell or "Err:" in cell else cell for cell in cells],
-                )
+            if len(cells) != width:
+                if "".join(cells[width:]).strip():
+                    raise CCLError(
+                        f"{path}, line {line}, has {len(cells)} cells and the table has {width} columns; "
+                        "put a sentence that holds the separator in quotation marks."
+                    )
+                cells = (cells + [""] * width)[:width]  # editors trim the tab before an empty last cell
+            if "#" in (text := "".join(cells)) or "Err:" in text:
+                cells = [blank_error_value(cell) for cell in cells]
+            if (
+                not shape.header_line
+                or normalize("NFC", cells[0].strip()) != header[0]
+                or [normalize("NFC", cell.strip()) for cell in cells] != header
+            ):
+                yield line, names, cells
 
     return sides.units(records(), path, "column")
 
@@ -185,73 +191,6 @@ def _guess_delimiter(path: Path, lines: list[str]) -> tuple[str, int]:
             "or call two parallel files PREFIX.SOURCE and PREFIX.TARGET and give the PREFIX."
         )
     return shapes.most_common(1)[0][0]
-
-
-def _text_rows(path: Path, delimiter: str, shape: _Shape, layout: Layout) -> Iterator[Row]:
-    """Yield the rows below the header of a TSV or CSV file, and refuse one that does not fit the table."""
-    start, width, literal = shape.header_line + 1, len(shape.header), layout.literal_quotes
-    rows = read_rows(
-        path, delimiter, start, compose=False, literal_quotes=literal, advice=QUOTES_ADVICE, encoding=layout.encoding
-    )
-    for line, cells in _tab_rows(path, shape, layout) if delimiter == "\t" and not literal else rows:
-        if delimiter != "\t" and _has_stray_quote(cells, delimiter, width):
-            raise CCLError(f"{path}, line {line}, has a quoted cell that runs on into the next one{QUOTES_ADVICE}.")
-        if len(cells) > width and "".join(cells[width:]).strip():
-            raise CCLError(
-                f"{path}, line {line}, has {len(cells)} cells and the table has {width} columns; "
-                f"put a sentence that holds {delimiter!r} in quotation marks."
-            )
-        yield line, cells
-
-
-def _has_stray_quote(cells: list[str], delimiter: str, width: int) -> bool:
-    """Return whether a cell seems to have swallowed others, as all do up to the next mark after a stray one."""
-    if len(cells) < width:
-        return any(delimiter in cell or "\n" in cell for cell in cells)
-    # A sentence of two lines may well have commas in both, so that alone is no sign.
-    inner_lines = (cell.split("\n")[1:-1] for cell in cells if "\n" in cell)
-    return any(lines and all(delimiter in line for line in lines) for lines in inner_lines)
-
-
-def _tab_rows(path: Path, shape: _Shape, layout: Layout) -> Iterator[Row]:
-    """Yield a TSV file's rows. A spreadsheet wraps each cell that holds a quotation mark, and a script wraps none."""
-    marks_are_text = False
-    for _, text, cells in _quoted_tab_rows(path, shape, layout):
-        marked = [cell.replace('"', '""') for cell in cells or () if '"' in cell]
-        if any(f'"{cell}"' in text for cell in marked):
-            marks_are_text = False
-            break
-        marks_are_text = marks_are_text or bool(marked) or (cells is None and '"' in text)
-    for line, text, cells in _quoted_tab_rows(path, shape, layout):
-        cells = text.split("\t") if cells is None or (marks_are_text and "\n" not in text) else cells
-        if "".join(cells).strip():
-            yield line, cells
-
-
-def _quoted_tab_rows(path: Path, shape: _Shape, layout: Layout) -> Iterator[tuple[int, str, list[str] | None]]:
-    """Yield each row's line and text, with its unquoted cells if a spreadsheet can have quoted it so."""
-    lines: Iterator[tuple[int, str]] = enumerate(table_lines(path, False, layout.encoding), 1)
-    lines = itertools.islice(lines, shape.header_line, None)
-    while numbered := next(lines, None):
-        (number, text), cells = numbered, None
-        if '"' in text:
-            lines, ahead = itertools.tee(lines)
-            cells, more = _unquote_row(text, ahead, len(shape.header))
-            text = "\n".join([text, *(line for _, line in itertools.islice(lines, more))])
-            del ahead  # or tee would keep every later line for it
-        yield number, text, cells
-
-
-def _unquote_row(line: str, later: Iterator[tuple[int, str]], width: int) -> tuple[list[str] | None, int]:
-    """Return a TSV row's cells and how many later lines it takes, or None and 0 if its quotation marks are text."""
-    lines = itertools.chain([strip_quoted_cells(line, "\t")], (text for _, text in later))
-    reader = csv.reader((f"{each}\n" for each in lines), delimiter="\t", strict=True)
-    try:
-        cells = next(reader)
-    except csv.Error:
-        return None, 0
-    swallows = any("\t" in cell and ("\n" in cell or len(cells) < width) for cell in cells)
-    return (None, 0) if swallows or (reader.line_num > 1 and any(cells[width:])) else (cells, reader.line_num - 1)
 
 
 def _read_sheets(path: Path) -> dict[str, list[list[str]]]:

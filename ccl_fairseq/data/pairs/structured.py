@@ -58,10 +58,9 @@ def tmx_units(path: Path, sides: Sides) -> Iterator[Unit]:
     def records() -> Iterator[Record]:
         for unit in _xml_elements(path, sides.layout.encoding, "{*}tu"):
             texts: dict[str, str] = {}
-            tuv, seg = unit.tag + "v", unit.tag.removesuffix("tu") + "seg"  # in the unit's own namespace
-            for variant in [each for each in unit if each.tag == tuv]:
+            for segment in unit.iter(unit.tag.removesuffix("tu") + "seg"):  # in the unit's own namespace
+                variant, text = segment.getparent(), _segment_text(segment, path, {})
                 tag = variant.get(_XML_LANG) or variant.get("lang", "")
-                text = " ".join([_segment_text(each, path, {}) for each in variant if each.tag == seg])
                 if texts.setdefault(tag, text) != text:
                     note(f"{path}: where a unit has several texts in {quoted(tag)}, only the first is used.")
             yield unit.sourceline, tuple(texts), list(texts.values())
@@ -159,11 +158,12 @@ def _xml_elements(path: Path, encoding: str, *tags: str) -> Iterator[Any]:
             parser.feed(_CONTROL_REFERENCE.sub(readable, text).encode().translate(_CONTROL_BYTES, b"\x1f"))
             if not block:
                 parser.close()
-            for _, element in parser.read_events():
-                yield element
-                element.clear(keep_tail=True)
-                while element.getprevious() is not None:
-                    del element.getparent()[0]
+            elements = [element for _, element in parser.read_events()]
+            yield from elements
+            read = [elements[-1], *elements[-1].iterancestors()] if elements else []
+            del elements  # lxml frees a node at once only if Python holds none of its parts
+            for child, parent in itertools.pairwise(read):
+                del parent[: parent.index(child)]
     except etree.XMLSyntaxError as error:
         raise CCLError(
             f"{path} is not well-formed XML ({error.msg}); correct that place, or export it again."

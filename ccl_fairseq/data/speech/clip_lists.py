@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...errors import CCLError, note_unused, quoted
-from ...files.names import misspelling_of
+from ...errors import CCLError, note_unused
 from ...files.numerals import Numerals
 from ...files.tables import QUOTES_ADVICE, Table, blank_error_value, find_table, first_lines
 from .clip import Clip, check_no_time_is_missed, make_clip, number_in, read_span, time_columns
@@ -43,9 +42,6 @@ def table_clips(path: Path, layout: TableLayout) -> Iterator[Clip]:
     unused = [name for name in table.header if name not in ("", *columns.values(), *(each.name for each in times))]
     recordings = [cells[columns["audio"]] for _, cells in itertools.islice(rows(), _ROWS_SAMPLED)]
     check_no_time_is_missed(str(path), unused, times, repeats=len(set(recordings)) < len(recordings))
-    for name in unused:
-        if meant := misspelling_of(name, {"src_text", "speaker"} - columns.keys()):
-            raise CCLError(f"{path} has a column {quoted(name)}; call it {meant}, or something less like that.")
     note_unused(path, "column", unused)
     numerals = Numerals(number_in(cells[each.name]) for _, cells in (rows() if times else ()) for each in times)
     for line, cells in rows():

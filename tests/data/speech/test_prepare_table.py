@@ -103,9 +103,10 @@ def test_a_table_reads_back_however_a_spreadsheet_saves_it(tmp_path_factory, tex
 @pytest.mark.parametrize("texts", [['"Ja', 'nein"'], ['"Ja," sagte er', "nein"]])
 def test_bare_quotation_marks_never_swallow_a_row(tmp_path, texts):
     content = "audio\ttgt_text\n" + "".join(f"a.wav\t{text}\n" for text in texts)
+    assert read(tmp_path, content) == [("a.wav", text) for text in texts]
     with pytest.raises(CCLError, match=r"line 2.*--literal-quotes"):
-        read(tmp_path, content)
-    assert read(tmp_path, content, literal_quotes=True) == [("a.wav", text) for text in texts]
+        read(tmp_path, content.replace("\t", ";"))
+    assert read(tmp_path, content.replace("\t", ";"), literal_quotes=True) == [("a.wav", text) for text in texts]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,6 @@ def test_bare_quotation_marks_never_swallow_a_row(tmp_path, texts):
         ("audio,tgt_text,end\n", "only one side"),
         ("audio,tgt_text,onset,offset\na.wav,Ja,1,2\n", "line 2, gives different segments by offset and by onset"),
         ("audio,tgt_text,offset,duration,end\na.wav,Ja,1,2,4\n", "by duration and by end"),
-        ("audio,tgt_text,src_txt\n", "call it src_text"),
         ("audio,tgt_text,start,end\na.wav,Ja,2,1\n", "ends before it starts"),
         ('audio,tgt_text,"note" x\n', "line 1, is not quoted"),
         ("audio,tgt_text,audio\n", "two columns called audio"),
