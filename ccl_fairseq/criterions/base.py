@@ -14,6 +14,7 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 )
 from fairseq.logging import metrics
 from fairseq.tasks.speech_to_text import SpeechToTextTask
+from fairseq.utils import get_perplexity
 from torch import Tensor, nn
 
 from ..core.batch_plan import BatchPlan
@@ -98,12 +99,13 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         tokens, sentences = losses.tokens, len(sample["target"])
         sample_size = sentences if self.sentence_avg else sample["ntokens"]
         cl = losses.sentences.cl if isinstance(plan.alpha, Tensor) else tokens.cl.sum()
-        # Eq. 6 counts a lone view twice, and the log once. The NLL is always one view's, so that its ppl is true.
+        # The log sums two views, as fairseq's R-Drop does. It counts a lone view once, though Eq. 6 repeats it.
         taught_views = Objective(0, divergence=self.settings.ccl_divergence).taught_views
         repeats = taught_views if plan.views == 1 else 1
         log: dict[str, Any] = {
             "loss": tokens.ce.sum() / repeats + (plan.alpha * cl).sum(),
-            "nll_loss": tokens.nll.sum() / taught_views,
+            "nll_loss": tokens.nll.sum() / repeats,
+            "_nll_of_a_view": tokens.nll.sum() / taught_views,
             "cl_loss": tokens.cl.sum(),
             "weighted_loss": losses.total.detach() / repeats,
             "ntokens": sample["ntokens"],
@@ -187,6 +189,11 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
+        """Log fairseq's figures and the CL losses. ppl is one view's: that of two views' summed NLL is its square."""
+        ntokens = sum(log.get("ntokens", 0) for log in logging_outputs)
+        nll = sum(log.get("_nll_of_a_view", log.get("nll_loss", 0)) for log in logging_outputs)
+        metrics.log_scalar("_nll_of_a_view", nll / ntokens / math.log(2), ntokens)
+        metrics.log_derived("ppl", lambda meters: get_perplexity(meters["_nll_of_a_view"].avg))  # the first one stays
         super().reduce_metrics(logging_outputs)
         sample_size = sum(log.get("sample_size", 0) for log in logging_outputs)
         for key in ("cl_loss", "weighted_loss"):

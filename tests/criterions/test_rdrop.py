@@ -41,9 +41,8 @@ def test_equals_fairseqs_rdrop(plain, alpha):
     assert_same_step(ours, theirs)
     assert ours.size == theirs.size == sum(LENGTHS) + 8
     assert ours.log["cl_loss"].item() == pytest.approx(theirs.log["rdrop_kl_loss"], rel=1e-5)
-    for key in ("loss", "n_correct", "total"):
+    for key in ("loss", "nll_loss", "n_correct", "total"):
         assert float(ours.log[key]) == pytest.approx(float(theirs.log[key]), rel=1e-5)
-    assert ours.log["nll_loss"].item() == pytest.approx(theirs.log["nll_loss"].item() / 2, rel=1e-5)  # theirs is a sum
 
 
 def logged(criterion, *logs):
@@ -62,9 +61,10 @@ def test_the_log_has_the_perplexity_of_fairseqs_criterion_for_any_number_of_view
     stock, model = LabelSmoothedCrossEntropyCriterion(TASK, False, 0.1, report_accuracy=True), make_model(dropout=0)
     ours = logged(criterion, *(step(criterion, model, with_plan(make_batch(), views=each)).log for each in views))
     theirs = logged(stock, step(stock, model, make_batch()).log)
-    keys = ["nll_loss", "ppl", "accuracy", *(["loss", "n_correct", "total"] if views == [1] else [])]
+    keys = ["ppl", "accuracy", *(["loss", "nll_loss", "n_correct", "total"] if views == [1] else [])]
     assert [float(ours[key]) for key in keys] == pytest.approx([float(theirs[key]) for key in keys], rel=1e-3)
     assert float(ours["weighted_loss"]) == pytest.approx(float(ours["loss"]), rel=1e-3)
+    assert logged(criterion, criterion(model.eval(), make_batch())[2]) == pytest.approx(theirs)  # in validation
 
 
 @both_paths
@@ -115,7 +115,7 @@ def test_the_sample_is_not_changed_and_evaluation_has_one_view():
     torch.testing.assert_close(*({**each, CCL_KEY: each[CCL_KEY].weights} for each in (batch, before)))
     _, size, log = criterion(model.eval(), batch)
     assert "cl_loss" not in log and log["nll_loss"].item() / size == pytest.approx(math.log(30), rel=0.3)
-    assert training.log["nll_loss"].item() / size == pytest.approx(math.log(30), rel=0.3)
+    assert training.log["nll_loss"].item() / size == pytest.approx(2 * math.log(30), rel=0.3)
 
 
 def test_schedule_off_trains_under_a_task_without_the_hook():
