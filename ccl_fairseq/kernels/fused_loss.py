@@ -17,7 +17,7 @@ CPU_CHUNK_TOKENS = 128
 GPU_CHUNK_LOGITS = 2**27
 
 
-class _Options(NamedTuple):
+class _ChunkOptions(NamedTuple):
     kernel: Kernel
     factor_dtype: torch.dtype  # of what goes into the matrix products
     chunk: int
@@ -69,16 +69,16 @@ def fused_loss(
     narrow = torch.get_autocast_dtype(kind) if autocast else torch.promote_types(hidden.dtype, weight.dtype)
     if kernel != "triton" and not products.is_faster_in(narrow, hidden.device):
         narrow = working_dtype(hidden)
-    chunk = chunk_tokens or _chunk_tokens(weight, narrow) * 2 // len(hidden)
+    chunk = chunk_tokens or _tokens_per_chunk(weight, narrow) * 2 // len(hidden)
     is_bare = bias is None and low_rank is None and soft_cap is None and not count_correct
     reads_narrow = is_bare and narrow is torch.bfloat16 and row_work is native.row_work and native.library(narrow)
-    options = _Options(row_work, narrow, chunk, count_correct, kernel == "triton", bool(reads_narrow), soft_cap)
+    options = _ChunkOptions(row_work, narrow, chunk, count_correct, kernel == "triton", bool(reads_narrow), soft_cap)
     with torch.autocast(kind, enabled=False):
         total, (ce, nll, cl, correct) = _FusedLoss.apply(target, weights, objective, options, *leaves)
     return TokenLosses(total, ce, nll, cl, correct.long() if count_correct else None)
 
 
-def _chunk_tokens(weight: Tensor, narrow: torch.dtype) -> int:
+def _tokens_per_chunk(weight: Tensor, narrow: torch.dtype) -> int:
     types, width = weight.shape
     if not weight.is_cpu:
         return max(1, GPU_CHUNK_LOGITS // (2 * types))
@@ -141,7 +141,7 @@ class _FusedLoss(torch.autograd.Function):
         target: Tensor,
         weights: Tensor,
         objective: Objective,
-        options: _Options,
+        options: _ChunkOptions,
         bias: Tensor | None,
         *factors: Tensor,  # the hidden states and the weight, and then any adapter's
     ) -> tuple[Tensor, Tensor]:

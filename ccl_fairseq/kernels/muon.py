@@ -79,7 +79,7 @@ class Muon(torch.optim.Optimizer):
         return loss
 
     def _step_matrices(self, matrices: list[Any], lr: float, weight_decay: float) -> None:
-        grads, momenta = [each.grad for each in matrices], self._states(matrices, "momentum")
+        grads, momenta = [each.grad for each in matrices], self._state_tensors(matrices, "momentum")
         torch._foreach_lerp_(momenta, grads, 1 - MOMENTUM)
         ahead = torch._foreach_lerp(grads, momenta, MOMENTUM)  # Nesterov's
         is_tall = [len(each) > len(each.T) for each in matrices]
@@ -94,12 +94,12 @@ class Muon(torch.optim.Optimizer):
             self.state[each]["step"] = self.state[each].get("step", torch.zeros(())).to(each.device)
         # The fused step walks through memory, and the fused loss may hand back a transposed gradient.
         grads = [each.grad.contiguous() for each in others]
-        moments = (self._states(others, key) for key in ("exp_avg", "exp_avg_sq"))
+        moments = (self._state_tensors(others, key) for key in ("exp_avg", "exp_avg_sq"))
         options = {key: group[key] for key in ("lr", "eps", "weight_decay")} | {"amsgrad": False, "maximize": False}
         betas = dict(zip(("beta1", "beta2"), group["betas"], strict=True))
-        adamw(others, grads, *moments, [], self._states(others, "step"), fused=True, **betas, **options)  # type: ignore[call-arg, misc, arg-type]
+        adamw(others, grads, *moments, [], self._state_tensors(others, "step"), fused=True, **betas, **options)  # type: ignore[call-arg, misc, arg-type]
 
-    def _states(self, parameters: list[Tensor], key: str) -> list[Tensor]:
+    def _state_tensors(self, parameters: list[Tensor], key: str) -> list[Tensor]:
         for each in parameters:
             if key not in self.state[each]:
                 self.state[each][key] = torch.zeros_like(each)

@@ -43,7 +43,7 @@ def can_pack(model: Any) -> bool:
     parameters = dict(model.named_parameters())
     dtypes = {parameter.dtype for parameter in parameters.values()}
     return (
-        all(map(_is_stock, (model, *stacks, *layers)))
+        all(map(_is_unmodified, (model, *stacks, *layers)))
         and all(layer.encoder_attn is not None for layer in model.decoder.layers)
         and all(map(_PARAMETER.fullmatch, parameters))
         and len(dtypes) == 1
@@ -75,7 +75,7 @@ def forward(model: Any, src_tokens: Tensor, src_lengths: Tensor, prev_output_tok
     return decoder.output_layer(target.unpack(apply_if_any(decoder.layer_norm, rows))), None
 
 
-def _is_stock(module: Any) -> bool:
+def _is_unmodified(module: Any) -> bool:
     own = vars(module) | module._modules | module._parameters
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or "forward" in own
     has_extras = any(isinstance(own[name], Tensor) or own[name] for name in own.keys() & _EXTRAS)

@@ -23,7 +23,7 @@ from .starting_weights import (
     StartingWeights,
     read_authors_checkpoint,
     read_speech_encoder,
-    under_our_names,
+    rename_authors_weights,
 )
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class SpeechUTModel(FairseqEncoderDecoderModel):
         if not task.data_cfg.use_audio_input:
             raise CCLError("SpeechUT reads waveforms and the data holds filterbanks; prepare it with --waveforms.")
         pretrained = _read_pretrained(args, task.target_dictionary)
-        cfg = _resolve_settings(SpeechUTSettings.given_in(args), pretrained)
+        cfg = _resolve_settings(SpeechUTSettings.values_given_in(args), pretrained)
         model = cls(SpeechUTEncoder(cfg), _build_decoder(cfg, task.target_dictionary))
         if pretrained:
             model._start_from(pretrained)
@@ -67,7 +67,7 @@ class SpeechUTModel(FairseqEncoderDecoderModel):
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
         if any(key.startswith(FINE_TUNED_PREFIX) for key in state_dict):
-            weights = under_our_names(state_dict)
+            weights = rename_authors_weights(state_dict)
             state_dict.clear()
             state_dict.update(weights)
         state_dict.update({key: value for key, value in self.state_dict().items() if key.endswith("_float_tensor")})

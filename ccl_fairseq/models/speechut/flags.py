@@ -51,5 +51,5 @@ class SpeechUTSettings:
             parser.add_argument(flag(option.name), help=description, **kind)
 
     @classmethod
-    def given_in(cls, args: Any) -> dict[str, Any]:
+    def values_given_in(cls, args: Any) -> dict[str, Any]:
         return {option.name: value for option in fields(cls) if (value := getattr(args, option.name, None)) is not None}

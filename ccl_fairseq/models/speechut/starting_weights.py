@@ -54,7 +54,7 @@ class StartingWeights(NamedTuple):
     covers: str  # the prefix of the model's weights that must all be there
 
 
-def under_our_names(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def rename_authors_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return renamed(weights, _AUTHORS_NAMES)
 
 
@@ -65,9 +65,9 @@ def read_authors_checkpoint(path: Path, dictionary: Dictionary) -> StartingWeigh
         raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
     if any(name.endswith("unit_encoder.layer_norm.weight") for name in state["model"]):
         raise CCLError(f"{path} has pre-norm layers, as SpeechUT Large for recognition does; give a Base model.")
-    weights = under_our_names(state["model"])
+    weights = rename_authors_weights(state["model"])
     try:
-        shape = _settings_of(weights)
+        shape = _infer_settings(weights)
     except KeyError as missing:
         raise CCLError(f"{path} is not one of the SpeechUT authors' checkpoints: it has no {missing}.") from None
     theirs = (state.get("task_state") or {}).get("text_dictionary")
@@ -80,7 +80,7 @@ def read_authors_checkpoint(path: Path, dictionary: Dictionary) -> StartingWeigh
     return StartingWeights(str(path), weights, shape, covers="")
 
 
-def _settings_of(weights: dict[str, Tensor]) -> dict[str, Any]:
+def _infer_settings(weights: dict[str, Tensor]) -> dict[str, Any]:
     width, conv_dim = weights["encoder.speech.feature_projection.weight"].shape
     _, group_width, conv_pos = weights["encoder.speech.pos_conv.0.weight_v"].shape
     convolution = "encoder.speech.feature_extractor.conv_layers.1"
