@@ -32,7 +32,7 @@ def scored(tokens):
 
 
 def write_pieces(path, side):
-    """Each side's model has other pieces, so that using the wrong one shows."""
+    """Write one side's SentencePiece model and return its pieces. The sides differ, so a mix-up shows."""
     with path.open("wb") as file:
         lines = iter([*(pair[side] for pair in PAIRS * 3), "".join(LETTERS[1:])])
         sentencepiece.SentencePieceTrainer.train(
@@ -88,7 +88,7 @@ def t5(_):
 
 
 def whisper(folder):
-    """Its window is one second."""
+    """Return the tokeniser and configuration of a Whisper model whose window is one second."""
     marks = [f"<|{mark}|>" for mark in ("startoftranscript", *LANGUAGES, "translate", "transcribe", "notimestamps")]
     vocabulary = numbered([*sorted(ByteLevel.alphabet()), "<|endoftext|>", *marks])
     tokenizer = transformers.WhisperTokenizer(vocabulary, [], pad_token="<|endoftext|>", extra_special_tokens=marks)
@@ -123,7 +123,7 @@ def tone(pitch, seconds, rate=16_000):
 
 
 def write_clips(folder, lengths=(0.5, 0.8, 0.3)):
-    """A table of tones, each with a translation of PAIRS."""
+    """Write a table of tones, each with a translation of PAIRS."""
     rows = ["audio\ttgt_text"]
     for index, seconds in enumerate(lengths):
         soundfile.write(folder / f"{index}.wav", tone(300 * 3 ** (index % 3), seconds, 8_000), 8_000)

@@ -24,7 +24,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def write_checkpoint(path, data, seed=0, **flags):
-    """Gives fairseq's model and task."""
+    """Write a checkpoint with random weights, and return fairseq's model and task."""
     from fairseq.models.transformer import TransformerModel
     from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
@@ -47,7 +47,7 @@ def write_checkpoint(path, data, seed=0, **flags):
 
 
 def write_tagged_model(path, corpus, data):
-    """A folder of `ccl train` for two targets."""
+    """Write a folder of `ccl train` for two target languages, and return its model and task."""
     folder = ModelFolder(path)
     shutil.copytree(data, folder.data)
     subwords = folder.data / "sentencepiece.bpe.model"
@@ -71,7 +71,7 @@ def sentences(corpus, lang="en", count=6):
 
 
 def greedily(model, task, text, encode):
-    """The plainest search, with the limit and the symbols that `ccl translate` allows."""
+    """Translate by the plainest greedy search, with the limit and the symbols that `ccl translate` allows."""
     dictionary, source = task.target_dictionary, encode([text])[0]
     limit, tokens = 2 * (len(source) + len(source) % 2) + 10, [2]
     barred = [

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..workflows.model.finding import FORMS
 from .translate import add_model
+
+_FORMS = ("transformers", "ctranslate2")
 
 
 def add_parser(commands: Any) -> None:
@@ -16,7 +17,7 @@ def add_parser(commands: Any) -> None:
         "and a model card.",
     )
     add_model(parser, "a folder of ccl train, a fairseq checkpoint or save folder, or a pretrained translator")
-    parser.add_argument("--to", required=True, choices=FORMS, help="the library that is to run it")
+    parser.add_argument("--to", required=True, choices=_FORMS, help="the library that is to run it")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the folder to write")
     parser.add_argument("--overwrite", action="store_true", help="replace a folder that ccl export wrote")
     parser.set_defaults(run=_run)
@@ -25,5 +26,5 @@ def add_parser(commands: Any) -> None:
 def _run(args: argparse.Namespace) -> None:
     from ..workflows.export.job import export_model
 
-    export_model(args.model, args.to, args.out, data=args.data, user_dir=args.user_dir, overwrite=args.overwrite)
+    export_model(args.model, args.to, args.out, args.data, args.user_dir, args.overwrite)
     print(f"Wrote {args.out}. Its README.md shows how to use it.")

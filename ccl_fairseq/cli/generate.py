@@ -9,10 +9,10 @@ from typing import Any
 from ..core.settings import from_mapping
 from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
-from ..files.atomic import write_text_atomically
 from ..huggingface import require_extra
 from ..llm.options import DTYPE_HELP, DTYPES, DecodingOptions
 from .finetune import add_table_flags, either_spelling
+from .translate import check_output, write_lines
 
 
 def add_parser(commands: Any) -> None:
@@ -35,28 +35,13 @@ def add_parser(commands: Any) -> None:
     add("out", type=Path, metavar="FILE", help="write the answers here (default: standard output)")
     add("references", type=Path, metavar="FILE", help="also write the records' own responses, for ccl score --ref")
     add("json", action="store_true", help='write {"output": ...} lines, which keep the line breaks in an answer')
-    add(
-        "beam",
-        type=int,
-        default=defaults.beam,
-        metavar="N",
-        help="search with N beams; 1 is greedy (default: %(default)s)",
-    )
+    for name, effect in (
+        ("beam", "search with N beams; 1 is greedy"),
+        ("max_new_tokens", "cut every answer at N tokens"),
+        ("batch_size", "inputs to answer at a time"),
+    ):
+        add(name, type=int, default=getattr(defaults, name), metavar="N", help=f"{effect} (default: %(default)s)")
     add("temperature", type=float, metavar="T", help="sample at this temperature (default: no sampling)")
-    add(
-        "max_new_tokens",
-        type=int,
-        default=defaults.max_new_tokens,
-        metavar="N",
-        help="cut every answer at N tokens (default: %(default)s)",
-    )
-    add(
-        "batch_size",
-        type=int,
-        default=defaults.batch_size,
-        metavar="N",
-        help="inputs to answer at a time (default: %(default)s)",
-    )
     add("seed", type=int, default=defaults.seed, help="the seed of sampling (default: %(default)s)")
     add("dtype", choices=DTYPES, help=DTYPE_HELP)
     add_table_flags(add)
@@ -66,36 +51,30 @@ def add_parser(commands: Any) -> None:
 def _run(args: argparse.Namespace) -> None:
     options = from_mapping(DecodingOptions, vars(args))
     require_extra("ccl generate", "llm")
-    from ..llm.generate import generate, inputs_for
+    from ..llm.models import folders_of
+    from ..llm.records.reading import Speech
+    from ..workflows.generate import generate, read_inputs
+    from ..workflows.model.finding import name_for_transformers
 
-    _check_outputs(args)
-    source = args.data or [unicodedata.normalize("NFC", prompt) for prompt in args.prompt]
-    examples = inputs_for(args.model, source, args.language_pair, from_mapping(TableLayout, vars(args)))
-    lacking = [example.record for example in examples if example.response is None]
-    if args.references and lacking:
-        raise CCLError(f"--references writes each record's own response, and input {lacking[0]} has none.")
-
-    answers = generate(args.model, examples, args.data or "--prompt", options)
-    if args.references:
-        write_text_atomically(args.references, _as_lines([example.response or "" for example in examples]))
-    text = _as_lines(answers)
-    if args.json:
-        text = "".join(json.dumps({"output": answer}, ensure_ascii=False) + "\n" for answer in answers)
-    if args.out:
-        write_text_atomically(args.out, text)
-    else:
-        print(text, end="")
-
-
-def _check_outputs(args: argparse.Namespace) -> None:
-    """Before the long work."""
     files = [path.resolve() for path in (args.data, args.out, args.references) if path]
     if len(set(files)) < len(files):
         raise CCLError("--data, --out and --references must be different files.")
-    for path in filter(None, (args.out, args.references)):
-        if path.is_dir() or not path.parent.is_dir():
-            raise CCLError(f"Cannot write {path}; name a file in a folder that exists.")
+    name = name_for_transformers(args.model)
+    source = args.data or [unicodedata.normalize("NFC", prompt) for prompt in args.prompt]
+    inputs = read_inputs(name, source, args.language_pair, from_mapping(TableLayout, vars(args)))
+    recordings = [each.source.audio for each in inputs if isinstance(each, Speech)]
+    for out in (args.out, args.references):
+        check_output(out, [Path(args.model), *folders_of(name), *filter(None, [args.data]), *recordings])
+    lacking = [each.record for each in inputs if each.response is None]
+    if args.references and lacking:
+        raise CCLError(f"--references writes each record's own response, and input {lacking[0]} has none.")
+
+    answers = generate(name, inputs, args.data or "--prompt", args.language_pair, options)
+    if args.references:
+        write_lines(args.references, (_on_one_line(each.response or "") for each in inputs))
+    as_json = (json.dumps({"output": answer}, ensure_ascii=False) for answer in answers)
+    write_lines(args.out, as_json if args.json else map(_on_one_line, answers))
 
 
-def _as_lines(texts: list[str]) -> str:
-    return "".join(" ".join(filter(None, text.splitlines())) + "\n" for text in texts)
+def _on_one_line(text: str) -> str:
+    return " ".join(filter(None, text.splitlines()))

@@ -2,13 +2,13 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ..data.speech.clip import Clip
 from ..errors import CCLError
-from ..files.atomic import write_text_atomically
+from ..files.atomic import protect_inputs, write_text_atomically
 from ..files.lines import STANDARD_INPUT, read_entries, read_lines
 
 _AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aiff", ".m4a")
@@ -53,6 +53,7 @@ def add_parser(commands: Any) -> None:
 
 
 def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
+    """Add the argument MODEL, with `kinds` as its help, and the flags that a checkpoint may need."""
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help=kinds)
     add("--data", type=Path, metavar="DIR", help="the checkpoint's prepared folder (default: the one that it names)")
@@ -63,8 +64,7 @@ def _run(args: argparse.Namespace) -> None:
     from ..workflows.translate.translator import Translator
 
     inputs = [*args.inputs, *map(Path, args.later_inputs)] or [STANDARD_INPUT]
-    if args.out:
-        _check_output(args.out, [args.model, *inputs])
+    check_output(args.out, [args.model, *inputs])
     translator = Translator(
         args.model,
         data=args.data,
@@ -76,19 +76,18 @@ def _run(args: argparse.Namespace) -> None:
         device=args.device,
         user_dir=args.user_dir,
     )
-    lines = (line for path in inputs for line in _read(path, translator.takes_audio))
+    lines = (line for path in inputs for line in _read_inputs(path, translator.takes_audio))
     if inputs == [STANDARD_INPUT] and not args.out and sys.stdin.isatty():
         for line in lines:
             print(*translator.translate([line]), flush=True)
         return
-    text = "".join(f"{line}\n" for line in translator.translate(lines, progress=True))
-    if args.out:
-        write_text_atomically(args.out, text)
-    else:
-        print(text, end="")
+    given = list(lines)
+    recordings = (line.audio if isinstance(line, Clip) else Path(line) for line in given if line)
+    check_output(args.out, [*translator.model_paths, *(recordings if translator.takes_audio else ())])
+    write_lines(args.out, translator.translate(given, progress=True))
 
 
-def _read(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
+def _read_inputs(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
     if takes_audio and path.suffix.lower() in (".tsv", ".csv"):
         from ..data.speech.clip_lists import TableLayout, clips_to_translate
 
@@ -101,9 +100,18 @@ def _read(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
         raise CCLError(f"{path} is audio, and this model translates text; give a speech model.")
 
 
-def _check_output(out: Path, inputs: list[Path]) -> None:
-    """Before the long work."""
-    if out.resolve() in map(Path.resolve, inputs):
-        raise CCLError(f"--out would replace the input {out}; choose another file.")
-    if (out.exists() and not out.is_file()) or not out.parent.is_dir():
-        raise CCLError(f"Cannot write {out}; name a file in a folder that exists, or leave --out off to print.")
+def check_output(out: Path | None, inputs: Iterable[Path]) -> None:
+    """Fail early if an output file cannot be written, or would replace an input or a file in an input's folder."""
+    if out and ((out.exists() and not out.is_file()) or not out.parent.is_dir()):
+        raise CCLError(f"Cannot write {out}; name a file in a folder that exists.")
+    if out and out.exists():
+        protect_inputs(out, inputs)
+
+
+def write_lines(out: Path | None, lines: Iterable[str]) -> None:
+    """Write lines to a file, whole or not at all, or else to standard output."""
+    text = "".join(f"{line}\n" for line in lines)
+    if out:
+        write_text_atomically(out, text)
+    else:
+        print(text, end="")

@@ -1,4 +1,4 @@
-"""Loading a language model and its tokeniser."""
+"""Loading a transformers model and its tokeniser, without running any code that their files name."""
 
 import copy
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ import torch
 
 from ..errors import CCLError
 from ..huggingface import loading
-from .options import DEFAULT_MAX_LENGTH
+from .options import DEFAULT_MAX_LENGTH, DecodingOptions
 from .provenance import check_base, check_tokenizer, warn_of_other_template
 
 _FLAG = "the model"
@@ -18,7 +18,7 @@ _ADAPTER_CONFIG = "adapter_config.json"
 
 def load_tokenizer(name: str) -> Any:
     with loading(_FLAG, name) as transformers:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if not tokenizer("a", add_special_tokens=False).input_ids:
         raise CCLError(f"{name} holds no tokeniser; save the model's tokeniser there too.")
     check_tokenizer(name, tokenizer)
@@ -26,12 +26,14 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load_config(name: str) -> Any:
-    if base := _base_of_adapter(name):
-        return load_config(base)
+    """Return the configuration of a model that can generate, or of the base of LoRA adapters."""
+    name = _with_bases(name)[-1]
     if Path(name).exists() and not holds_model(Path(name)):
         raise CCLError(f"{name} holds no config.json; give a model's folder, or a checkpoint if its run has not ended.")
     with loading(_FLAG, name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name)
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if any("/" in str(part._attn_implementation) for part in (config, config.get_text_config())):
+        raise CCLError(f"{name} asks for attention code from the hub; remove attn_implementation from its config.json.")
     has_decoder = config.is_encoder_decoder or getattr(config, "is_decoder", False)
     if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not has_decoder:
         raise CCLError(f"{name} is an encoder alone, and cannot generate; give a causal or an encoder-decoder model.")
@@ -39,28 +41,29 @@ def load_config(name: str) -> Any:
 
 
 def load_model(name: str, dtype: torch.dtype | str, **settings: Any) -> Any:
-    """A causal or an encoder-decoder model, with `settings` in its configuration. LoRA comes merged into its base."""
+    """Load a causal or an encoder-decoder model with `settings` in its configuration. LoRA adapters are merged."""
     with loading(_FLAG, name) as transformers:
-        if base := _base_of_adapter(name):
+        if bases := _with_bases(name)[1:]:
             from peft import PeftConfig, PeftModel
 
-            check_base(name, base)
-            model = load_model(base, dtype, **settings)
-            new_tokens = getattr(PeftConfig.from_pretrained(name), "trainable_token_indices", None)
-            make_room(model, new_tokens if isinstance(new_tokens, list) else ())
-            return PeftModel.from_pretrained(model, name).merge_and_unload().requires_grad_()
+            check_base(name, bases[0])
+            model, adapters = load_model(bases[0], dtype, **settings), PeftConfig.from_pretrained(name)
+            adapters.megatron_config = None  # or peft would import a module that the file names
+            new_tokens = getattr(adapters, "trainable_token_indices", None)
+            grow_embeddings(model, new_tokens if isinstance(new_tokens, list) else ())
+            return PeftModel.from_pretrained(model, name, config=adapters).merge_and_unload().requires_grad_()
         config = load_config(name)
         kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
         if config.model_type == "whisper":
             kind = transformers.AutoModelForSpeechSeq2Seq
-        model = kind.from_pretrained(name, dtype=dtype, **settings)
+        model = kind.from_pretrained(name, dtype=dtype, trust_remote_code=False, **settings)
     if config.model_type == "marian":
         _keep_stored_positions(model)
     return model
 
 
 def _keep_stored_positions(model: Any) -> None:
-    """Marian is saved without its tables of positions, and makes its own on loading. `ccl export` stores others."""
+    """Freeze and save a Marian model's tables of positions if they differ from its own, as in our exports."""
     tables = [side.embed_positions for side in (model.model.encoder, model.model.decoder)]
     if not all(table.weight.allclose(table.create_weight(), atol=1e-2) for table in tables):
         model._keys_to_ignore_on_save = None
@@ -68,8 +71,8 @@ def _keep_stored_positions(model: Any) -> None:
             table.requires_grad_(False)
 
 
-def make_room(model: Any, tokens: Iterable[int]) -> None:
-    """In the embeddings, for these ids. The caller fills their rows."""
+def grow_embeddings(model: Any, tokens: Iterable[int]) -> None:
+    """Give the embeddings a row for each of these token ids. The caller fills the rows."""
     size = max(tokens, default=-1) + 1
     if not size or size <= len(model.get_input_embeddings().weight):
         return
@@ -80,10 +83,15 @@ def make_room(model: Any, tokens: Iterable[int]) -> None:
         model.set_submodule(name, copy.copy(layer))
 
 
-def load_for_inference(name: str, dtype: str | None = None, device: str = "auto") -> tuple[Any, Any]:
+def load_for_inference(
+    name: str, dtype: str | None = None, device: str = "auto", tokenizer: Any = None
+) -> tuple[Any, Any]:
+    """Return a model in evaluation mode, and its tokeniser, which is loaded unless it is given."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    on_gpu, config, tokenizer = device != "cpu", load_config(name), load_tokenizer(name)
+    elif device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        raise CCLError(f"torch sees no GPU {device}; pass --device cpu.")
+    on_gpu, config, tokenizer = device != "cpu", load_config(name), tokenizer or load_tokenizer(name)
     check_token_ids(tokenizer.vocab_size - 1, config, name)  # an added token that no text uses may lie beyond
     warn_of_other_template(name, tokenizer)
     model = load_model(name, getattr(torch, dtype) if dtype else "auto" if on_gpu else torch.float32)
@@ -93,6 +101,7 @@ def load_for_inference(name: str, dtype: str | None = None, device: str = "auto"
 
 
 def check_token_ids(highest: int, config: Any, name: str) -> None:
+    """Refuse a token id that the model has no embedding for."""
     size = getattr(config.get_text_config(), "vocab_size", None)
     if size is not None and highest >= size:
         raise CCLError(
@@ -107,10 +116,18 @@ def highest_token(dataset: Any) -> int:
 
 
 def forget_decoding_defaults(model: Any) -> None:
-    """Keep what the model says of its tokens, and drop its sampling, penalties and lengths."""
-    settings = model.generation_config.to_dict()
-    tokens = {key: value for key, value in settings.items() if key.endswith(("_token_id", "_ids", "suppress_tokens"))}
+    """Drop the model's sampling, penalties and lengths. Keep its special and forbidden tokens, and renormalising."""
+    settings, kept = model.generation_config.to_dict(), ("_token_id", "_ids", "suppress_tokens", "renormalize_logits")
+    tokens = {key: value for key, value in settings.items() if key.endswith(kept)}
     model.generation_config = type(model.generation_config)(**tokens)
+
+
+def start_search(options: DecodingOptions) -> dict[str, Any]:
+    """Seed torch if the options ask for sampling, and return the arguments of `generate` for their search."""
+    if not options.temperature:
+        return {"num_beams": options.beam, "do_sample": False}
+    torch.manual_seed(options.seed)
+    return {"num_beams": options.beam, "do_sample": True, "temperature": options.temperature, "top_k": 0}
 
 
 def holds_model(folder: Path) -> bool:
@@ -118,11 +135,13 @@ def holds_model(folder: Path) -> bool:
 
 
 def context_length(config: Any) -> int | None:
+    """Return the number of positions that the model has, or None if it has no limit."""
     name = "max_target_positions" if config.model_type == "whisper" else "max_position_embeddings"
     return getattr(config.get_text_config(), name, None)
 
 
 def choose_max_length(given: int | None, config: Any, name: str) -> int:
+    """Return --max_length or its default, within the model's positions."""
     limit = context_length(config)
     if given is None:
         return min(DEFAULT_MAX_LENGTH, limit or DEFAULT_MAX_LENGTH)
@@ -131,10 +150,20 @@ def choose_max_length(given: int | None, config: Any, name: str) -> int:
     return given
 
 
-def _base_of_adapter(name: str) -> str | None:
-    if not Path(name, _ADAPTER_CONFIG).is_file():
-        return None
-    with loading(_FLAG, name):
-        from peft import PeftConfig
+def folders_of(name: str) -> list[Path]:
+    """Return the local folders that a model is loaded from."""
+    return [Path(each) for each in _with_bases(name) if Path(each).is_dir()]
 
-        return PeftConfig.from_pretrained(name).base_model_name_or_path
+
+def _with_bases(name: str) -> list[str]:
+    """Return a model's name, followed, if it is LoRA adapters, by those of the models beneath it."""
+    names = [name]
+    while Path(names[-1], _ADAPTER_CONFIG).is_file():
+        with loading(_FLAG, name):
+            from peft import PeftConfig
+
+            base = PeftConfig.from_pretrained(names[-1]).base_model_name_or_path
+        if not base or base in names:
+            raise CCLError(f"The adapters in {name} name no base model; correct it in their {_ADAPTER_CONFIG}.")
+        names.append(base)
+    return names

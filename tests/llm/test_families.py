@@ -1,22 +1,19 @@
 """Each family of translators against its own documented usage, and the languages' codes."""
 
-import numpy as np
 import pytest
 import soundfile
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from transformers import AutoModelForSeq2SeqLM, AutoModelForSpeechSeq2Seq, AutoProcessor, AutoTokenizer, GenerationMixin
 from translator_runs import PAIRS, tone
 
+from ccl_fairseq.data.speech.clip import Clip
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.families.encoding import PairEncoder, windows
-from ccl_fairseq.llm.families.examples import whole_clip
+from ccl_fairseq.llm.families.encoding import PairEncoder
 from ccl_fairseq.llm.families.languages import split_pair
 from ccl_fairseq.llm.families.published import load_family
 from ccl_fairseq.llm.options import DecodingOptions
+from ccl_fairseq.llm.records.encoding import TEXT_MASK
 from ccl_fairseq.llm.records.reading import Speech, Translation
-from ccl_fairseq.llm.trainer.batches import TEXT_MASK
 from ccl_fairseq.llm.translators import is_translator, load_translator
 from ccl_fairseq.llm.tuning.forms import OwnForm
 
@@ -73,19 +70,16 @@ def test_whisper_equals_its_documented_usage(pair, language, task, published, tm
     processor = AutoProcessor.from_pretrained(folder, language=language, task=task)
     features = processor(signal, sampling_rate=16_000, return_tensors="pt").input_features
     labels = processor.tokenizer(TARGETS[0], return_tensors="pt").input_ids[:, 1:]  # the model adds the start
-    family = load_family(str(folder))
-    ours = our_batch(
-        family, [Speech(1, *family.direction(*split_pair(pair)), whole_clip(tmp_path / "a.wav"), TARGETS[0])]
-    )
+    family, clip = load_family(str(folder)), Clip("", "a", tmp_path / "a.wav", 0.0, None, "", "", "")
+    ours = our_batch(family, [Speech(1, *family.direction(*split_pair(pair)), clip, TARGETS[0])])
     assert torch.equal(ours["input_features"], features) and torch.equal(ours["labels"], labels)
     assert ours["attention_mask"].tolist() == [[1] * 50 + [0] * 50]
     model = AutoModelForSpeechSeq2Seq.from_pretrained(folder)
     assert model(**ours).loss.item() == pytest.approx(model(features, labels=labels).loss.item())
     output = model.generate(features, language=language, task=task, max_new_tokens=5)
     translator = load_translator(folder, *split_pair(pair), DecodingOptions(max_new_tokens=5))
-    assert translator.translate_clips([tmp_path / "a.wav"]) == [
-        processor.decode(output[0], skip_special_tokens=True).strip()
-    ]
+    expected = " ".join(processor.decode(output[0], skip_special_tokens=True).split())
+    assert translator.reads_speech and translator.translate_clips([tmp_path / "a.wav"]) == [expected]
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
@@ -110,6 +104,15 @@ def test_a_text_stays_text_and_its_frame_is_never_cut(name, published):
         ("nllb", "zh-ar", "zho_Hans arb_Arab"),
         ("nllb", "zh-TW-zho_Hans", "zho_Hant zho_Hans"),
         ("nllb", "SW-FA", "swh_Latn pes_Arab"),
+        ("nllb", "ko-KR-no", "kor_Hang nob_Latn"),
+        ("nllb", "ps-qu", "pbt_Arab quy_Latn"),
+        ("nllb", "fa-AF-fa-IR", "prs_Arab pes_Arab"),
+        ("nllb", "tw-ak", "twi_Latn aka_Latn"),
+        ("nllb", "iw-IL-zh-HK", "heb_Hebr zho_Hant"),
+        ("nllb", "ff-nn-NO", "fuv_Latn nno_Latn"),
+        ("m2m100", "nb-pbt_Arab", "no ps"),
+        ("mbart50", "kor_Hang-pbt", "ko_KR ps_AF"),
+        ("whisper", "nb-NO-en", "no en"),
         ("mbart50", "deu_Latn-pt_BR", "de_DE pt_XX"),
         ("m2m100", "zho_Hant-tgl", "zh tl"),
         ("marian", "eng-de_DE", "en de"),
@@ -126,7 +129,9 @@ def test_a_language_is_found_under_the_models_own_code(name, pair, codes, publis
 @pytest.mark.parametrize(
     ("name", "pair", "message"),
     [
-        ("nllb", "es-qu", r"no target language 'qu'; the nearest are quy_Latn.*--add_language\.$"),
+        ("nllb", "es-quz", r"no target language 'quz'; the nearest are quy_Latn.*--add_language\.$"),
+        ("nllb", "sr-Latn-en", "nearest are srp_Cyrl"),
+        ("m2m100", "yue-en", "no source language 'yue'"),
         ("nllb", "deu_Cyrl-en", r"nearest are deu_Latn \(German\)"),
         ("mbart", "zh_TW-en", "nearest are zh_CN"),
         ("marian", "de-en", r"no source language 'de'; the nearest are en \(English\)\."),
@@ -141,18 +146,19 @@ def test_a_language_that_the_model_lacks_is_refused(name, pair, message, publish
         load_translator(published(name), *split_pair(pair))
 
 
-def test_what_is_no_translator(tmp_path):
+def test_a_script_counts_before_a_region(published):
+    family = load_family(str(published("nllb")))
+    assert family.direction("zh-Hant-CN", "zh-Hans-HK") == ("zho_Hant", "zho_Hans")
+
+
+def test_a_macrolanguage_can_be_added_beside_its_variety(published):
+    family = load_family(str(published("nllb")))
+    family.add_language("qu=quy")
+    assert family.direction("qu", "quy") == ("qu_Latn", "quy_Latn")
+
+
+def test_checkpoints_and_language_models_are_no_translators(tmp_path):
     from llm_runs import write_tiny_model
 
     (tmp_path / "checkpoint_best.pt").touch()
     assert not any(map(is_translator, (tmp_path, tmp_path / "checkpoint_best.pt", write_tiny_model(tmp_path / "llm"))))
-
-
-@given(st.integers(0, 500), st.integers(0, 99))
-def test_a_long_clips_parts_fit_the_window_and_lose_nothing(length, seed):
-    extractor = type("Extractor", (), {"n_samples": 90, "sampling_rate": 40})
-    signal = 1 + np.random.default_rng(seed).random(length)
-    signal[70:78] = 0
-    parts = list(windows(signal, extractor))
-    assert all(0 < len(part) <= 90 for part in parts) and np.array_equal(np.concatenate([[], *parts]), signal)
-    assert length <= 90 or parts[0][-1] == parts[1][0] == 0

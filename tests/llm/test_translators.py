@@ -206,9 +206,10 @@ def test_whisper_is_tuned_from_a_table_and_no_clip_is_cut_silently(published, tm
     (tmp_path / "new.csv").write_text("file\n" + "".join(f"{index}.wav\n" for index in range(4)))
     capsys.readouterr()
     ccl("generate", "--model", run, "--data", tmp_path / "new.csv", "--audio-column", "file")
-    lines = capsys.readouterr().out.splitlines()
+    printed = capsys.readouterr()
+    lines = printed.out.splitlines()
     assert lines == load_translator(run).translate_clips(table_clips(table, TableLayout()))
-    assert "translated in parts, divided at pauses (input 4)" in caplog.text and len(lines[3]) > 2 * len(lines[0]) > 0
+    assert "Line 4 is longer" in printed.err and len(lines[3]) > 2 * len(lines[0]) > 0
     assert "reads speech" in ccl_refusal("generate", "--model", run, "--prompt", "a")
 
 
@@ -238,17 +239,14 @@ def test_whisper_learns_a_spoken_language_under_lora(published, tmp_path):
         ("whisper", [], "give -l"),
     ],
 )
-def test_refusals(name, flags, message, published, tmp_path):
+def test_finetune_refuses_flags_that_do_not_suit_the_family(name, flags, message, published, tmp_path):
     assert message in ccl_refusal(
         *finetune(published(name), records(tmp_path / "pairs.jsonl"), tmp_path / "run", *flags)
     )
 
 
-def test_a_translator_takes_no_instructions_and_no_overlong_source(published, tmp_path):
+def test_a_translator_takes_no_instructions(published, tmp_path):
     data = write_records(tmp_path / "mixed.jsonl", [*alpaca_records(1), {"translation": {"en": "a", "de": "b"}}])
     assert '"translation" records only' in ccl_refusal(*finetune(published("nllb"), data, tmp_path / "run"))
-    assert "record 2: its" in ccl_refusal(
-        "generate", "--model", published("marian"), "--prompt", "a", "--prompt", "a " * 99
-    )
     with pytest.raises(CCLError, match="needs --ccl-t-max"):
         tune_translator(published("t5"), tmp_path / "run", PAIRS, PAIRS, **EN_DE, updates=2, method="ccl")

@@ -1,17 +1,22 @@
+"""`ccl export` with models that fairseq trained."""
+
 import json
 import re
+import resource
 import shutil
 import subprocess
 import sys
 
 import ctranslate2
 import pytest
+import sacrebleu
 import torch
 import yaml
 from fairseq_runs import ccl, ccl_refusal, on_the_fork
 from untrained_models import (
     PRE_NORM,
     RELEASED,
+    SCORES,
     UNTIED,
     cache,  # noqa: F401
     greedily,
@@ -25,6 +30,7 @@ from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.subwords.sentence_pieces import read_sentence_pieces
 from ccl_fairseq.data.text.earlier_vocabulary import EarlierVocabulary
 from ccl_fairseq.data.text.prepare import prepare_text
+from ccl_fairseq.workflows.model.folder import ModelFolder
 
 LEARNED = {"encoder_learned_pos": True, "decoder_learned_pos": True}
 MODELS = {
@@ -53,13 +59,13 @@ def fairseq_logits(model, source, target):
     return model(torch.tensor([[*source, 2]]), torch.tensor([len(source) + 1]), torch.tensor([[2, *target]]))[0][0]
 
 
-def cards_function(folder, monkeypatch):
+def function_in_card(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    exec(cards_program(folder), names := {})
+    exec(program_in_card(folder), names := {})
     return names["translate"]
 
 
-def cards_program(folder):
+def program_in_card(folder):
     return re.search(r"```python\n(.*)```", (folder / "README.md").read_text(), re.DOTALL)[1]
 
 
@@ -94,7 +100,7 @@ def test_ctranslate2_gives_fairseqs_probabilities(name, corpus, data, bpe_data, 
     assert_same_probabilities(tmp_path / "ctranslate2", model, task, encode, corpus)
     text = sentences(corpus)[0]
     ours = Translator(tmp_path / "ctranslate2").translate([text])[0]
-    assert ours[:12] == " ".join(cards_function(tmp_path / "ctranslate2", monkeypatch)(text).split())[:12]
+    assert ours == " ".join(function_in_card(tmp_path / "ctranslate2", monkeypatch)(text).split())
 
 
 def assert_same_probabilities(folder, model, task, encode, corpus):
@@ -138,15 +144,71 @@ def test_the_card_of_a_model_of_several_pairs(form, corpus, data, tmp_path, monk
     assert yaml.safe_load(card.split("---\n")[1])["language"] == ["en", "xx", "yy"]
     assert "`<2xx>`, `<2yy>`." in card and "| train | 4,321 |" in card and str(tmp_path) not in card
     assert r"| en-xx | valid | 12.35 | 45.68 | bleu\_signature: nrefs:1\|tok:13a |" in card
-    theirs = " ".join(cards_function(folder, monkeypatch)(text).split())
-    assert "<" not in theirs and theirs[:12] == Translator(folder, target="xx").translate([text])[0][:12]
+    theirs = " ".join(function_in_card(folder, monkeypatch)(text).split())
+    assert "<" not in theirs and theirs == Translator(folder, target="xx").translate([text])[0]
+    assert not [path for path in folder.iterdir() if str(tmp_path.parent).encode() in path.read_bytes()]
     assert Translator(folder, target="yy", beam=1).translate([text]) == [greedily(model, task, f"<2yy> {text}", encode)]
     if form == "ctranslate2":
         without = "import sys; sys.modules.update(dict.fromkeys(['ccl_fairseq', 'fairseq', 'torch']))\n"
-        subprocess.run([sys.executable, "-c", without + cards_program(folder)], check=True, capture_output=True)
+        subprocess.run([sys.executable, "-c", without + program_in_card(folder)], check=True, capture_output=True)
     else:
         assert not [path for path in folder.iterdir() if path.suffix in (".py", ".pt", ".bin")]
         assert "auto_map" not in json.loads((folder / "config.json").read_text())
+
+
+@pytest.mark.parametrize("form", ["transformers", "ctranslate2"])
+def test_the_cards_program_searches_as_ccl_translate_does(form, corpus, data, tmp_path, monkeypatch):
+    pytest.importorskip(form)
+    folder, lines = ModelFolder(tmp_path / "model"), sentences(corpus)
+    write_checkpoint(folder.checkpoint, shutil.copytree(data, folder.data))
+    folder.write_record({"choices": {"beam": 3, "length_penalty": 2.0, "no_repeat": 2}})
+    ccl("export", folder.path, "--to", form, "--out", tmp_path / "out")
+    translate = function_in_card(tmp_path / "out", monkeypatch)
+    assert [" ".join(translate(line).split()) for line in lines] == Translator(folder.path, beam=3).translate(lines)
+
+
+def test_another_checkpoint_of_a_run_gets_its_own_scores(corpus, data, tmp_path):
+    folder, lines = ModelFolder(tmp_path / "model"), sentences(corpus)
+    write_checkpoint(folder.run / "checkpoint_last.pt", shutil.copytree(data, folder.data))
+    folder.write_record({"pairs": [["en", "xx"]], "scores": {"en-xx": {"test": SCORES["en-xx"]["valid"]}}})
+    folder.translations.mkdir()
+    sources, references, _ = folder.translated("test", "en-xx")
+    sources.write_text("\n".join(lines))
+    references.write_text("\n".join(sentences(corpus, "xx")))
+    ccl("export", folder.run, "--to", "ctranslate2", "--out", tmp_path / "out")
+    chrf = sacrebleu.corpus_chrf(Translator(folder.run).translate(lines), [sentences(corpus, "xx")]).score
+    card = (tmp_path / "out/README.md").read_text()
+    assert f"| {chrf:.2f} |" in card and "45.68" not in card
+
+
+def test_a_models_record_puts_no_code_in_its_card(data, tmp_path):
+    folder, code = ModelFolder(tmp_path / "model"), "1, 'x': print('ran')"
+    write_checkpoint(folder.checkpoint, shutil.copytree(data, folder.data))
+    choices = dict.fromkeys(("beam", "length_penalty", "no_repeat"), code)
+    folder.write_record({"pairs": [["en", "xx`\n```python\nprint(1)\n"]], "tagged": True, "choices": choices})
+    ccl("export", folder.path, "--to", "ctranslate2", "--out", tmp_path / "out")
+    card = (tmp_path / "out/README.md").read_text()
+    assert card.count(code) == card.count(repr(code)) == 3 and card.count("\n```python") == 1
+
+
+@pytest.mark.parametrize("form", ["transformers", "ctranslate2"])
+def test_a_full_disk_is_named_and_the_old_export_stays(form, data, tmp_path):
+    pytest.importorskip(form)
+    exported(tmp_path, form, data)
+    before, limits = (
+        {path: path.read_bytes() for path in (tmp_path / form).iterdir()},
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    for size in sorted({len(content) - 1 for content in before.values()}):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))  # a longer file fails as on a full disk
+        try:
+            refusal = ccl_refusal(
+                "export", tmp_path / "model.pt", "--to", form, "--out", tmp_path / form, "--overwrite"
+            )
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert f"Cannot write {tmp_path / form}: File too large" in refusal
+    assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
 
 
 def test_a_marian_model_is_saved_again_as_its_card_says(data, tmp_path):

@@ -1,3 +1,5 @@
+"""`ccl translate` with models that fairseq trained."""
+
 import io
 import itertools
 import os
@@ -33,7 +35,7 @@ from ccl_fairseq.workflows.translate import ctranslate2_search
 from ccl_fairseq.workflows.translate.fairseq_search import FairseqSearch
 
 
-def encoder(data):
+def encoder_of(data):
     return read_sentence_pieces(data / "sentencepiece.bpe.model").encode
 
 
@@ -49,7 +51,7 @@ def test_each_line_gets_the_models_own_translation(flags, corpus, data, tmp_path
     lines = sentences(corpus)
     ccl("translate", tmp_path / "model.pt", "--beam", 1, corpus / "test.en")
     printed = capsys.readouterr()
-    assert printed.out.splitlines()[: len(lines)] == [greedily(model, task, line, encoder(data)) for line in lines]
+    assert printed.out.splitlines()[: len(lines)] == [greedily(model, task, line, encoder_of(data)) for line in lines]
     assert ("so fairseq translates" in printed.err) == (flags is not PRE_NORM)
 
 
@@ -87,12 +89,12 @@ def test_accents_may_be_typed_either_way(run):
     assert composed == decomposed and composed.endswith(" Łódź")
 
 
-def test_the_target_chooses_the_tag(corpus, data, tmp_path):
+def test_the_target_language_chooses_the_sources_tag(corpus, data, tmp_path):
     folder, text = tmp_path / "model", sentences(corpus)[0]
     model, task = write_tagged_model(tmp_path / "first", corpus, data)
     (tmp_path / "first").rename(folder)
     for target, path in (("xx", folder), ("yy", folder / "model.pt")):
-        expected = greedily(model, task, f"<2{target}> {text}", encoder(folder / "data"))
+        expected = greedily(model, task, f"<2{target}> {text}", encoder_of(folder / "data"))
         assert Translator(path, target=target, beam=1).translate([text]) == [expected]
     assert "en to xx, en to yy; choose the target with -t" in ccl_refusal("translate", folder)
     assert "translates only en to xx, en to yy" in ccl_refusal("translate", folder, "-s", "xx", "-t", "yy")
@@ -105,7 +107,7 @@ def test_a_released_checkpoint_and_a_stock_one_translate(corpus, data, baseline_
         given = RELEASED / "bin" if RELEASED in model.parents else None
         loaded, text = load_checkpoint(find_checkpoint(model, given)), sentences(corpus)[0]
         with torch.no_grad():
-            expected = greedily(loaded.model, loaded.task, text, encoder(given or data))
+            expected = greedily(loaded.model, loaded.task, text, encoder_of(given or data))
         assert Translator(model, data=given, beam=1).translate([text]) == [expected]
 
 
@@ -138,7 +140,7 @@ def test_a_kept_conversion_needs_neither_torch_nor_fairseq(run, corpus):
     assert (result.stdout.splitlines(), result.stderr) == (expected, "")
 
 
-def test_a_conversion_is_made_again_when_it_must_be(corpus, data, tmp_path, cache, monkeypatch, capsys):  # noqa: F811
+def test_a_damaged_or_stale_conversion_is_made_again(corpus, data, tmp_path, cache, monkeypatch, capsys):  # noqa: F811
     path, text, data = tmp_path / "model.pt", sentences(corpus)[0], shutil.copytree(data, tmp_path / "bin")
 
     def translated():
@@ -152,7 +154,7 @@ def test_a_conversion_is_made_again_when_it_must_be(corpus, data, tmp_path, cach
         entry.write_bytes(damaged)
         assert translated() == first and entry.read_bytes() != damaged
 
-    second = greedily(*write_checkpoint(path, data, seed=1), text, encoder(data))
+    second = greedily(*write_checkpoint(path, data, seed=1), text, encoder_of(data))
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert translated() == second != first
     shutil.rmtree(cache)
@@ -184,7 +186,7 @@ def test_refusals_name_the_remedy_and_write_nothing(run, corpus, data, tmp_path)
         ([RELEASED / "runs" / "images", text], "use fairseq-generate"),
         ([run, tmp_path / "latin.en"], "line 2, is not UTF-8"),
         ([run, tmp_path / "talk.wav"], "give a speech model"),
-        ([run, out], "would replace the input"),
+        ([run, out], "Cannot read"),
         ([run, text, "--beam", 0], "between 1 and 100"),
         ([run, text, "--device", "gpu"], "takes auto, cpu"),
         ([run, text, "--device", "cuda:99"], "--device cpu"),
@@ -223,7 +225,37 @@ def test_a_recording_reaches_the_model_as_in_training(kind, model, mustc, reques
     lengths = torch.cat([batch["src_lengths"] for batch in seen]) / (100 if kind == "filterbanks" else RATE)
     assert first == ["", "", line] and long and lengths.max() <= 30
     assert float(lengths.sum()) == pytest.approx(70 + seconds, abs=0.2)
+    assert "is the input a.wav" in ccl_refusal("translate", "checkpoint_last.pt", "list.txt", "--out", "a.wav")
     assert "Input 2 names none.wav" in ccl_refusal("translate", ".", "a.wav", "none.wav")
+
+
+def test_no_output_replaces_the_model_its_data_or_the_input(corpus, data, tmp_path, monkeypatch):
+    folder, text = tmp_path / "model", shutil.copy(corpus / "test.en", tmp_path / "new.en")
+    write_tagged_model(folder, corpus, data)
+    write_checkpoint(tmp_path / "alone.pt", shutil.copytree(data, tmp_path / "bin"), **PRE_NORM)
+    (tmp_path / "link").symlink_to(folder / "model.pt")
+    for model, out in [
+        (folder, folder / "model.pt"),
+        (folder, tmp_path / "link"),
+        (folder, text),
+        (folder / "model.pt", folder / "ccl_model.json"),
+        (tmp_path / "alone.pt", tmp_path / "bin/dict.en.txt"),
+    ]:
+        before = out.read_bytes()
+        assert "choose another output" in ccl_refusal("translate", model, text, "-t", "xx", "--out", out)
+        assert out.read_bytes() == before
+    with text.open() as redirected:
+        command = [sys.executable, "-m", "ccl_fairseq", "translate", folder, "--out", text]
+        assert b"on standard input" in subprocess.run(command, stdin=redirected, capture_output=True).stderr
+
+
+def test_a_checkpoints_own_plugin_is_not_imported(run, tmp_path):
+    (plugin := tmp_path / "named_plugin").mkdir()
+    (plugin / "__init__.py").touch()
+    state = torch.load(run / "checkpoint_last.pt", weights_only=True)
+    state["cfg"]["common"]["user_dir"] = str(plugin)
+    torch.save(state, run / "checkpoint_last.pt")
+    assert Translator(run).translate(["a dog"]) and plugin.name not in sys.modules
 
 
 def test_a_gpu_without_ctranslate2s_library_gives_way_to_the_cpu_with_a_note(run, monkeypatch, capsys):

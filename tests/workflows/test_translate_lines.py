@@ -9,24 +9,23 @@ from hypothesis import strategies as st
 
 from ccl_fairseq.workflows.translate import translator
 from ccl_fairseq.workflows.translate.splitting import cut_at_pauses, join_parts, split_line
-from ccl_fairseq.workflows.translate.unknown_characters import Readable
+from ccl_fairseq.workflows.translate.unknown_characters import ReadableSentence
 
 KNOWN = set(string.ascii_letters.replace("Q", "") + string.digits + " .,!'\"()-我在住。")
 TEXT = st.text(st.sampled_from("abQ1 .,(é\u0301Ł北我。😀\u200d\n\u2028\u2581<>’²") | st.characters(codec="utf-8"))
 
 
-class Copier:
-    pairs = (("en", "xx"),)
+class CopyingBackend:
+    direction = ("en", "xx")
     knows = staticmethod(KNOWN.issuperset)
-
-    by_sentence = False
+    by_sentence = samples = False
 
     def fits(self, sentence):
         return len(sentence) <= 12
 
-    def translate(self, sentences, source, target):
+    def translate(self, sentences):
         assert all(each and self.fits(each) and set(each) <= KNOWN and each == each.strip() for each in sentences)
-        return list(sentences)
+        return [(each, True) for each in sentences]
 
 
 @pytest.mark.parametrize(
@@ -48,15 +47,15 @@ class Copier:
         ("北京!", "", "", "北京!"),
     ],
 )
-def test_characters_that_training_lacked(sentence, read, translation, restored):
-    readable = Readable(sentence, KNOWN.issuperset)
+def test_unknown_characters_are_set_aside_and_restored(sentence, read, translation, restored):
+    readable = ReadableSentence(sentence, KNOWN.issuperset)
     assert (readable.text, readable.restore(translation)) == (read, restored)
 
 
 @given(st.lists(TEXT, max_size=5))
-def test_any_lines_give_as_many_and_lose_no_symbol(lines):
+def test_each_line_gives_one_line_and_loses_no_symbol(lines):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(translator, "open_backend", lambda *_: Copier())
+        patch.setattr(translator, "open_backend", lambda *_: (CopyingBackend(), []))
         translations = translator.Translator("model").translate(lines)
     for line, translation in zip(lines, translations, strict=True):
         assert len(translation.splitlines()) <= 1 and (line.strip() or not translation)

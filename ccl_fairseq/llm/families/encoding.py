@@ -1,11 +1,8 @@
-"""From a pair to the model's inputs and labels.
-
-MERGED: From clips to Whisper's features, with no sound lost at the end of its window.
-"""
+"""Turning pairs and clips into a pretrained translator's inputs and labels."""
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,31 +13,30 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...data.speech.audio import clip_seconds, read_clip
 from ...data.speech.clip import Clip
-from ...data.speech.features import Signal, resample
+from ...data.speech.features import SAMPLE_RATE, Signal, resample
 from ...errors import CCLError
 from ...evaluation.scores.text import listed
-from ...limits import MAX_CLIP_SECONDS
-from ..records.encoding import Array, Encoded, EncodedDataset, unknown_token
+from ..records.encoding import IGNORED, TEXT_MASK, Array, Encoded, EncodedDataset, unknown_token
 from ..records.prompts import special_tokens
 from ..records.reading import Speech, Translation
-from ..trainer.batches import IGNORED, TEXT_MASK
-from .family import SOURCE, TARGET, Family
+from .family import SOURCE, TARGET, Family, Frame
+
+logger = logging.getLogger(__name__)
 
 Pair = Translation | Speech
 
 
 class PairEncoder:
-    """A long text loses its end, and never its frame."""
+    """Encodes texts between a family's special tokens. A long text loses its end, and never those tokens."""
 
     def __init__(self, family: Family) -> None:
         self._family = family
         self.unknown_token = unknown_token(family.tokenizer)
-        self._marks = {*special_tokens(family.tokenizer), *family.language_ids.values()}
+        self._special = {*special_tokens(family.tokenizer), *family.language_ids.values()}
 
-    def source(self, pair: Translation, max_length: int | None = None) -> tuple[dict[str, Array], int]:
-        """Its columns, and the number of tokens that were cut."""
-        frame = self._family.frame(pair.source_language, pair.target_language)
-        ids = self._ids(frame.prefix + pair.source, SOURCE)
+    def source(self, sentence: str, frame: Frame, max_length: int | None = None) -> tuple[dict[str, Array], int]:
+        """Return a source's columns, and the number of tokens that were cut from it."""
+        ids = self._ids(frame.prefix + sentence, SOURCE)
         words = len(self._ids(frame.prefix.rstrip(), SOURCE)) if frame.prefix else 0
         before, after = [*frame.before_source, *ids[:words]], frame.after_source
         text = _cut(ids[words:], len(before) + len(after), max_length)
@@ -49,21 +45,22 @@ class PairEncoder:
         return columns, len(ids) - words - len(text)
 
     def for_training(self, pair: Pair, max_length: int) -> Encoded:
-        """A clip's features are not among the columns, since each takes a megabyte."""
+        """Return a pair's columns. A clip's features are not among them, since each takes a megabyte."""
         frame = self._family.frame(pair.source_language, pair.target_language)
         ids = self._ids(pair.response or "", TARGET)
         text = _cut(ids, len(frame.before_target) + len(frame.after_target), max_length)
         shifted = np.array([frame.decoder_start, *frame.before_target, *text, *frame.after_target], np.int32)
-        columns, cut = self.source(pair, max_length) if isinstance(pair, Translation) else ({}, 0)
+        columns, cut = self.source(pair.source, frame, max_length) if isinstance(pair, Translation) else ({}, 0)
         return Encoded({**columns, "labels": shifted[1:], "decoder_input_ids": shifted[:-1]}, cut, len(ids) - len(text))
 
     def _ids(self, text: str, side: int) -> list[int]:
-        """A special token's name is text like any other. Some tokenisers have no way to spell it."""
+        """Return a text's token ids. A special token's name becomes <unk> where the tokeniser cannot spell it out."""
         ids, unknown = self._family.tokenize(text, side), self.unknown_token
-        return ids if unknown is None else [unknown if token in self._marks else token for token in ids]
+        return ids if unknown is None else [unknown if token in self._special else token for token in ids]
 
 
 def pad_pairs(examples: Sequence[dict[str, Any]], padding: int) -> dict[str, Tensor]:
+    """Pad examples into one batch, with an attention mask for text."""
     batch = {}
     for key in (key for key in examples[0] if key != TEXT_MASK):
         rows = [torch.from_numpy(example[key]) for example in examples]
@@ -82,30 +79,25 @@ def _cut(text: list[int], frame_length: int, max_length: int | None) -> list[int
     return text[: max_length - frame_length]
 
 
-logger = logging.getLogger(__name__)
-
-_PAUSE_SECONDS = 0.1
-
-
 class SpeechDataset(EncodedDataset):
-    """Decodes a clip each time that it is asked for."""
+    """Whisper's training examples. A clip is decoded each time that it is asked for."""
 
     def __init__(self, path: Path, examples: Sequence[Speech], family: Family, max_length: int, name: str) -> None:
         super().__init__(path, examples, PairEncoder(family), max_length, name)
         self._clips, self._extractor = [example.source for example in examples], family.processor.feature_extractor
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        signal = read_signal(self._clips[index], self._extractor)
-        return {**features(signal, self._extractor), **super().__getitem__(index)}
+        signal = read_signal(self._clips[index])
+        return {**whisper_features(signal, self._extractor), **super().__getitem__(index)}
 
     def digest(self) -> str:
-        """A clip counts by its length, since decoders differ in their last bits."""
+        """Return the data's digest, in which a clip counts by its length, since decoders differ in their last bits."""
         lengths = [round(clip_seconds(clip), 2) for clip in self._clips]
         return hashlib.sha256(f"{super().digest()}{lengths}".encode()).hexdigest()
 
 
 def trainable(path: Path, examples: Sequence[Speech], extractor: Any) -> list[Speech]:
-    """A translation cannot be divided with its clip, so a long one is left out, as by `ccl prepare speech`."""
+    """Return the clips that have sound and a translation and fit the model's window, and warn of the others."""
     seconds = {example.record: clip_seconds(example.source) for example in examples}
     window = extractor.n_samples / extractor.sampling_rate
     faults = {
@@ -123,25 +115,11 @@ def trainable(path: Path, examples: Sequence[Speech], extractor: Any) -> list[Sp
     return [example for example in examples if example.record not in left_out]
 
 
-def read_signal(clip: Clip, extractor: Any) -> Signal:
-    if clip_seconds(clip) > MAX_CLIP_SECONDS:
-        raise CCLError(f"{clip.place} lasts over {MAX_CLIP_SECONDS:,} s, the limit; give it in segments.")
-    return resample(*read_clip(clip), extractor.sampling_rate, by_torchaudio=False)
+def read_signal(clip: Clip) -> Signal:
+    return resample(*read_clip(clip), SAMPLE_RATE, by_torchaudio=False)
 
 
-def features(signal: Signal, extractor: Any) -> dict[str, Array]:
-    """The mask keeps frame masking off the padding."""
+def whisper_features(signal: Signal, extractor: Any) -> dict[str, Array]:
+    """Return a signal's features, and the mask that keeps frame masking off their padding."""
     made = extractor(signal, sampling_rate=extractor.sampling_rate, return_attention_mask=True, return_tensors="np")
     return {key: made[key][0] for key in ("input_features", "attention_mask")}
-
-
-def windows(signal: Signal, extractor: Any) -> Iterator[Signal]:
-    """Parts that the model can take, each ending at the quietest moment of a window's last third."""
-    size, pause = extractor.n_samples, round(_PAUSE_SECONDS * extractor.sampling_rate)
-    while len(signal) > size:
-        starts = range(size - pause, 2 * size // 3, -pause)
-        end = min(starts, key=lambda start: float(np.square(signal[start : start + pause]).sum())) + pause // 2
-        yield signal[:end]
-        signal = signal[end:]
-    if len(signal):
-        yield signal

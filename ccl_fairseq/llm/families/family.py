@@ -1,7 +1,8 @@
-"""What the families of translators share: languages under their own codes, and a frame around each text."""
+"""What the families of pretrained translators share: language codes, and the special tokens around each text."""
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,9 +10,9 @@ from typing import Any, ClassVar
 import torch
 
 from ...errors import CCLError, note, quoted
-from ..models import make_room
+from ..models import grow_embeddings
 from ..records.reading import Direction
-from .languages import language_of, matching, nearest
+from .languages import language_of, matching_codes, nearest_codes, variety_codes
 
 SOURCE, TARGET = 0, 1
 _CODE = re.compile(r"[a-z]{2,3}(?:[-_][A-Za-z]{2,4})?")
@@ -19,7 +20,7 @@ _CODE = re.compile(r"[a-z]{2,3}(?:[-_][A-Za-z]{2,4})?")
 
 @dataclass(frozen=True)
 class Frame:
-    """What goes around a pair's texts in one direction. All but `prefix` are token ids."""
+    """The special tokens around the source and the target in one direction. All but `prefix` are token ids."""
 
     decoder_start: int
     after_source: Sequence[int]
@@ -31,7 +32,7 @@ class Frame:
 
 @dataclass
 class Family:
-    """One model's conventions. `tuned` holds the directions that `ccl finetune` trained it in."""
+    """How one pretrained translator takes its input. `tuned` holds the directions that `ccl finetune` trained it in."""
 
     name: str
     config: Any
@@ -55,49 +56,60 @@ class Family:
 
     @property
     def processor(self) -> Any:
-        """What is saved with the model."""
+        """The tokeniser, with the feature extractor of a speech model."""
         return self.tokenizer
 
     @cached_property
     def language_ids(self) -> dict[str, int]:
-        """By code, for the languages that have a token."""
+        """The id of each language's token, by its code."""
         before, after = map(re.escape, self.token_form.split("{}"))
         pattern = re.compile(f"{before}({self.code_pattern}){after}")
-        return {found[1]: index for token, index in self._marks().items() if (found := pattern.fullmatch(token))}
+        return {
+            found[1]: index for token, index in self._special_tokens().items() if (found := pattern.fullmatch(token))
+        }
 
     def codes(self, side: int) -> Collection[str] | None:
-        """None if the model does not say which languages it has."""
+        """Return the codes of the model's source or target languages, or None if it does not say."""
         return self.language_ids
 
     def own_direction(self) -> Direction | None:
-        """For training without -l. None trains both directions of each pair."""
+        """Return the direction to train in without -l, or None for both directions of each pair."""
+        return None
+
+    def only_direction(self) -> Direction | None:
+        """Return the one direction that the model was made for or tuned in, if there is just one."""
+        with suppress(CCLError):
+            return self.tuned[0] if len(self.tuned) == 1 else self.own_direction()
         return None
 
     def find(self, typed: str, side: int) -> str | None:
-        codes = self.codes(side)
-        found = [language_of(typed)] if codes is None else matching(typed, codes)
+        """Return the model's code for a language as the user typed it, or None unless there is exactly one."""
+        if (codes := self.codes(side)) is None:
+            return language_of(typed)
+        found = matching_codes(typed, codes) or variety_codes(typed, codes)
         return found[0] if len(found) == 1 else None
 
     def code(self, typed: str, side: int) -> str:
+        """Return the model's code for a language, or refuse it with the nearest ones."""
         if found := self.find(typed, side):
             return found
         codes, role = self.codes(side) or (), ("source", "target")[side]
-        if matching(typed, codes):
-            raise CCLError(f"{self.name} has several codes for {typed}; choose from {nearest(typed, codes)}")
+        if matching_codes(typed, codes) or variety_codes(typed, codes):
+            raise CCLError(f"{self.name} has several codes for {typed}; choose from {nearest_codes(typed, codes)}.")
         raise CCLError(
-            f"{self.name} has no {role} language {quoted(typed)}; the nearest are {nearest(typed, codes)}. "
-            "To teach it a new language, tune it with --add_language"
+            f"{self.name} has no {role} language {quoted(typed)}; the nearest are {nearest_codes(typed, codes)}. "
+            "To teach it a new language, tune it with --add_language."
         )
 
     def direction(self, source: str, target: str) -> Direction:
-        """In the model's own codes."""
+        """Return a direction in the model's own codes, or refuse it."""
         direction = self.code(source, SOURCE), self.code(target, TARGET)
         if direction[SOURCE] == direction[TARGET]:
-            raise CCLError(f"{source} and {target} are one language to {self.name}; give two different ones")
+            raise CCLError(f"{source} and {target} are one language to {self.name}; give two different ones.")
         return direction
 
     def add_language(self, request: str) -> None:
-        """CODE, or CODE=LIKE to start from a related language. `extend` then brings the model into line."""
+        """Add a language to the tokeniser, as CODE, or as CODE=LIKE to start from a related one. Then call `extend`."""
         typed, _, like = request.partition("=")
         if not _CODE.fullmatch(typed):
             raise CCLError(
@@ -108,7 +120,7 @@ class Family:
         if not self.language_ids:
             if like:
                 raise CCLError(f"{self.name} has no token for each language to copy; drop ={like}.")
-        elif known := matching(code, self.language_ids):
+        elif known := matching_codes(code, self.language_ids):
             note(f"{self.name} has {known[0]} already, so --add_language {request} adds no token.")
         else:
             models = [self.code(like, TARGET)] if like else self.language_ids
@@ -121,30 +133,24 @@ class Family:
 
     @torch.no_grad()
     def extend(self, model: Any) -> None:
-        make_room(model, self.new_tokens)
+        """Give the model an embedding for each language that was added."""
+        grow_embeddings(model, self.new_tokens)
         for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
             for index, origins in self.new_tokens.items():
                 if index < len(layer.weight):  # a decoder may have a vocabulary of its own
                     layer.weight[index] = layer.weight[origins].mean(0)
 
     def tokenize(self, text: str, side: int) -> list[int]:
-        """With nothing around it."""
+        """Return a text's token ids, with no special token around them."""
         return self._tokenize(text=text)
 
     def _tokenize(self, **text: str) -> list[int]:
         return self.tokenizer(**text, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids
 
-    def _marks(self) -> dict[str, int]:
-        """The tokens among which the languages' are."""
+    def _special_tokens(self) -> dict[str, int]:
+        """Return the ids of the tokens among which those of the languages are."""
         return self.tokenizer.get_added_vocab()
 
     def _new_code(self, typed: str) -> str:
+        """Return the code of an added language, in the family's form."""
         return typed.replace("-", "_")
-
-
-class LanguageFirst(Family):
-    """Each side is its language's token, its text and the end of text. The decoder starts from that end."""
-
-    def frame(self, source: str, target: str) -> Frame:
-        end, ids = self.tokenizer.eos_token_id, self.language_ids
-        return Frame(end, [end], [end], [ids[source]], [ids[target]])

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from difflib import SequenceMatcher
 
 from babel.core import Locale, get_global
+from langcodes import Language, tag_distance
+from langcodes.data_dicts import MACROLANGUAGES
 
 from ...evaluation.scores.metrics import parse_pair
 
@@ -14,7 +16,7 @@ _NEAREST = 5
 
 
 def split_pair(pair: str) -> tuple[str, str]:
-    """As `parse_pair` does, but each side keeps its script or region."""
+    """Split SRC-TGT into its two codes, each with its script or region."""
     parse_pair(pair)
     source, target = _BEFORE_TARGET.split(pair if _BEFORE_TARGET.search(pair) else pair.lower(), maxsplit=1)
     return source, target
@@ -27,7 +29,7 @@ def english_names() -> dict[str, str]:
 
 @functools.cache
 def language_of(code: str) -> str:
-    """The shortest ISO code, of any other or of the English name."""
+    """Return the shortest ISO code of the language that a code or an English name stands for."""
     if named := [iso for iso, name in english_names().items() if name == code]:
         return named[0]
     language = _parts(code)[0]
@@ -41,30 +43,44 @@ def english_name(code: str) -> str | None:
 
 
 def is_bare(code: str) -> bool:
-    """Without a script or a region."""
+    """Return whether a code has neither a script nor a region."""
     return len(_parts(code)) == 1
 
 
 def script_of(code: str) -> str | None:
-    """The one that it names, or else the usual one in its region."""
-    language, variant, likely = language_of(code), _parts(code)[-1], get_global("likely_subtags")
-    if not is_bare(code) and len(variant) == 4:
-        return variant.title()
-    usual = likely.get(f"{language}_{variant.upper()}") or likely.get(language)
+    """Return the script that a code names, or else the usual one of its language in its region."""
+    language, parts, likely = language_of(code), _parts(code), get_global("likely_subtags")
+    if named := [part for part in parts[1:] if len(part) == 4]:
+        return named[0].title()
+    usual = likely.get(f"{language}_{parts[-1].upper()}") or likely.get(language)
     return usual and usual.split("_")[1]
 
 
-def matching(typed: str, codes: Collection[str]) -> list[str]:
-    """Those that it may stand for. A code in another script than the one typed is not among them."""
-    if exact := [code for code in codes if _parts(code) == _parts(typed)]:
-        return exact[:1]
+def matching_codes(typed: str, codes: Collection[str]) -> list[str]:
+    """Return the codes of the language that was typed, in the script that it asks for."""
+    aliases = get_global("language_aliases")  # such as fa_AF for prs
+    exact = [code for code in codes if _parts(code) == _parts(typed)]
+    regional = [code for code in codes if not is_bare(typed) and _parts(aliases.get(code[:3], "")) == _parts(typed)]
     same = [code for code in codes if language_of(code) == language_of(typed)]
-    in_script = [code for code in same if script_of(code) == script_of(typed)]
-    return in_script or [code for code in same if is_bare(code) or is_bare(typed)]
+    if len(same) > 1:  # Twi is an alias of Akan, and NLLB has both
+        same = [code for code in same if _alpha3(code) == _alpha3(typed)] or same
+    return exact[:1] or regional or _in_script(typed, same)
 
 
-def nearest(typed: str, codes: Collection[str]) -> str:
-    """For a message."""
+def variety_codes(typed: str, codes: Collection[str]) -> list[str]:
+    """Return the codes of the typed macrolanguage's varieties, or of the typed variety's macrolanguage."""
+    language = _parts(typed)[0]  # one variety never stands for another
+    related = [
+        code
+        for code in codes
+        if _macrolanguage(language) == language_of(code)
+        or (language not in MACROLANGUAGES and _macrolanguage(_parts(code)[0]) == language_of(typed))
+    ]
+    return _in_script(typed, related)
+
+
+def nearest_codes(typed: str, codes: Collection[str]) -> str:
+    """List the codes that are most like the typed one, with their names, for a message."""
 
     def likeness(code: str) -> tuple[bool, float]:
         ours, theirs = ({_parts(each)[0], language_of(each)} for each in (typed, code))
@@ -75,6 +91,33 @@ def nearest(typed: str, codes: Collection[str]) -> str:
 
     best = sorted(sorted(codes), key=likeness, reverse=True)[:_NEAREST]
     return ", ".join(f"{code} ({name})" if (name := english_name(code)) else code for code in best)
+
+
+def _macrolanguage(code: str) -> str | None:
+    """Return the macrolanguage that a language goes by: ps for pbt and no for nb, but none for Cantonese or Nynorsk.
+
+    CLDR names the varieties that count as languages of their own, and says which are as good as the same.
+    """
+    language = language_of(code)
+    macro = MACROLANGUAGES.get(language) or MACROLANGUAGES.get(code)
+    is_same = macro and (language not in english_names() or tag_distance(language, macro) <= 1)
+    return language_of(macro) if is_same else None
+
+
+def _in_script(typed: str, codes: list[str]) -> list[str]:
+    """Return the codes in the typed one's script, or else those where one of the two leaves the script open."""
+
+    def script(code: str) -> str | None:
+        return {"Kore": "Hang"}.get(found := script_of(code) or "", found)  # Kore is Hangul, with some Han
+
+    is_open = all(len(part) != 4 for part in _parts(typed)[1:]) and script(typed) == script(_parts(typed)[0])
+    same = [code for code in codes if script(code) == script(typed)]
+    return same or [code for code in codes if is_open or is_bare(code)]
+
+
+def _alpha3(code: str) -> str:
+    language = _parts(code)[0]
+    return Language.make(language).to_alpha3() if len(language) == 2 else language
 
 
 def _parts(code: str) -> list[str]:

@@ -1,19 +1,4 @@
-"""One family of translators to a file.
-
-MERGED: M2M100, whose languages are tokens such as __de__.
-
-MERGED: Marian, as in OPUS-MT. A model with several target languages is told one by a token such as >>fra<<.
-
-MERGED: mBART and mBART-50, whose codes name a region: de_DE, or en_XX for none.
-
-MERGED: NLLB-200, whose codes name a script: deu_Latn.
-
-MERGED: T5 and its kin, which are told a direction in English words. Those names serve as its codes.
-
-MERGED: Whisper, which reads 30 seconds of speech and is told a language and a task by its first target tokens.
-
-MERGED: Which family a model is of, and whether its own form of input is the one to give it.
-"""
+"""The published families of translators, and finding the one that a model belongs to."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -25,19 +10,31 @@ from ...huggingface import loading
 from ..models import load_config, load_tokenizer
 from ..provenance import translator_directions, was_tuned_on_prompts
 from ..records.reading import Conversation, Direction
-from .family import SOURCE, TARGET, Family, Frame, LanguageFirst
+from .family import SOURCE, TARGET, Family, Frame
 from .languages import english_name, english_names, is_bare, language_of, script_of
 
+_ENGLISH_ONLY_TYPES = 51_864  # the vocabulary of Whisper's .en models
 
-class M2M100(LanguageFirst):
+
+class _LanguageFirst(Family):
+    """Each side is its language's token, its text and the end of text. The decoder starts from that end."""
+
+    def frame(self, source: str, target: str) -> Frame:
+        end, ids = self.tokenizer.eos_token_id, self.language_ids
+        return Frame(end, [end], [end], [ids[source]], [ids[target]])
+
+
+class M2M100(_LanguageFirst):
     title, model_types, tokenizer_class = "M2M100", ("m2m_100",), "M2M100"
     token_form = "__{}__"
 
-    def _marks(self) -> dict[str, int]:
-        return {**super()._marks(), **self.tokenizer.lang_token_to_id}
+    def _special_tokens(self) -> dict[str, int]:
+        return {**super()._special_tokens(), **self.tokenizer.lang_token_to_id}
 
 
 class Marian(Family):
+    """OPUS-MT. A model with several target languages is told one by a token such as >>fra<<."""
+
     title, model_types, tokenizer_class = "Marian", ("marian",), "Marian"
     token_form = ">>{}<<"
 
@@ -58,32 +55,33 @@ class Marian(Family):
             return self.tuned[0]
         source, target = self._declared(SOURCE), self._declared(TARGET)
         if source is None or target is None or len(self.language_ids) > 1:
-            raise CCLError(f"{self.name} does not say which one direction it translates in; give -l, such as -l en-fr")
+            raise CCLError(f"{self.name} does not say which one direction it translates in; give -l, such as -l en-fr.")
         return self.direction(source, target)
 
     def tokenize(self, text: str, side: int) -> list[int]:
-        """Each side has its own subwords. All from a leading >> up to a << would be taken for a language."""
-        text = f" {text}" if text.startswith(">>") else text
+        text = f" {text}" if text.startswith(">>") else text  # or all up to a << would be taken for a language
         return self._tokenize(text=text) if side == SOURCE else self._tokenize(text_target=text)
 
     def _declared(self, side: int) -> str | None:
-        """None for a group of languages, such as ROMANCE or mul."""
+        """Return the language that the tokeniser names for a side, or None for a group such as ROMANCE or mul."""
         code = (self.tokenizer.source_lang, self.tokenizer.target_lang)[side]
         return code if code and code != "mul" and english_name(code) else None
 
-    def _marks(self) -> dict[str, int]:
+    def _special_tokens(self) -> dict[str, int]:
         return self.tokenizer.get_vocab()
 
 
 class _RegionalCodes(Family):
+    """The mBARTs, whose codes name a region: de_DE, or en_XX for none."""
+
     model_types = ("mbart",)
 
     def _new_code(self, typed: str) -> str:
-        """A bare code, as a token, would be found inside words."""
+        # A bare code, as a token, would be found inside words.
         return f"{typed}_XX" if is_bare(typed) else super()._new_code(typed)
 
 
-class MBart50(_RegionalCodes, LanguageFirst):
+class MBart50(_RegionalCodes, _LanguageFirst):
     title, tokenizer_class = "mBART-50", "MBart50"
 
 
@@ -98,7 +96,7 @@ class MBart(_RegionalCodes):
         return Frame(ids[target], [end, ids[source]], [end, ids[target]])
 
 
-class Nllb(LanguageFirst):
+class Nllb(_LanguageFirst):
     title, model_types, tokenizer_class = "NLLB", ("m2m_100", "nllb-moe"), "Nllb"
     code_pattern = "[a-z]{2,3}_[A-Z][a-z]{3}"
 
@@ -116,6 +114,8 @@ class Nllb(LanguageFirst):
 
 
 class T5(Family):
+    """T5 and its kin, which are told a direction in English words. Those names serve as codes."""
+
     title, model_types = "T5", ("t5", "mt5", "umt5")
     takes_prompts = True
 
@@ -127,7 +127,7 @@ class T5(Family):
         return english_names()
 
     def find(self, typed: str, side: int) -> str | None:
-        """A language that has no known name goes by its code."""
+        # A language that has no English name goes by the code that it was taught under.
         taught = [*self.added, *(code for direction in self.tuned for code in direction)]
         return english_name(typed) or next((code for code in taught if language_of(code) == language_of(typed)), None)
 
@@ -140,14 +140,13 @@ class T5(Family):
             note(f"{self.name} lists only {listed}; it may need tuning for {' to '.join(direction)}.")
         return direction
 
-    def _marks(self) -> dict[str, int]:
+    def _special_tokens(self) -> dict[str, int]:
         return {}
 
 
-_ENGLISH_ONLY_TYPES = 51_864
-
-
 class Whisper(Family):
+    """Reads 30 seconds of speech, and is told a language and a task by its first target tokens."""
+
     title, model_types = "Whisper", ("whisper",)
     token_form = "<|{}|>"
     reads_speech = True
@@ -155,22 +154,22 @@ class Whisper(Family):
     @cached_property
     def processor(self) -> Any:
         with loading("the model", self.name) as transformers:
-            extractor = transformers.AutoFeatureExtractor.from_pretrained(self.name)
+            extractor = transformers.AutoFeatureExtractor.from_pretrained(self.name, trust_remote_code=False)
             return transformers.WhisperProcessor(extractor, self.tokenizer)
 
     def frame(self, source: str, target: str) -> Frame:
-        """It was taught to translate into English only. Any other target is asked for as a transcript in it."""
+        # It was taught to translate into English only. Any other target is asked for as a transcript in it.
         language, task = (source, "translate") if source != target == "en" else (target, "transcribe")
         marks = ["notimestamps"] if self._is_english_only else [language, task, "notimestamps"]
         forced = self.tokenizer.convert_tokens_to_ids([self.token_form.format(mark) for mark in marks])
         return Frame(self.config.decoder_start_token_id, (), [self.tokenizer.eos_token_id], before_target=forced)
 
     def own_direction(self) -> Direction:
-        raise CCLError("Whisper needs the spoken and the written language; give -l, such as -l de-en")
+        raise CCLError("Whisper needs the spoken and the written language; give -l, such as -l de-en.")
 
     def direction(self, source: str, target: str) -> Direction:
         if self._is_english_only and {language_of(source), language_of(target)} != {"en"}:
-            raise CCLError(f"{self.name} only transcribes English; give a multilingual Whisper, or -l en-en")
+            raise CCLError(f"{self.name} only transcribes English; give a multilingual Whisper, or -l en-en.")
         written = self.code(target, TARGET)
         if written == "en":
             return self.code(source, SOURCE), written
@@ -187,32 +186,34 @@ class Whisper(Family):
         return bool(self.config.vocab_size == _ENGLISH_ONLY_TYPES)
 
 
-FAMILIES = (Marian, Nllb, M2M100, MBart50, MBart, T5, Whisper)
+_FAMILIES = (Marian, Nllb, M2M100, MBart50, MBart, T5, Whisper)
 
 
 def find_family(name: str, config: Any, tokenizer: Any) -> Family | None:
-    for kind in FAMILIES:
+    """Return the family of a model with this configuration and tokeniser, or None if it is no translator."""
+    for kind in _FAMILIES:
         if config.model_type in kind.model_types and type(tokenizer).__name__.startswith(kind.tokenizer_class):
             return kind(name, config, tokenizer, translator_directions(name))
     return None
 
 
 def load_family(name: str) -> Family | None:
+    """Return a model's family, without loading its weights, or None if it is no translator."""
     config = load_config(name)
-    if not any(config.model_type in kind.model_types for kind in FAMILIES):
+    if not any(config.model_type in kind.model_types for kind in _FAMILIES):
         return None
     return find_family(name, config, load_tokenizer(name))
 
 
 def unless_prompted(family: Family | None) -> Family | None:
-    """A model that was tuned on ALMA's or Alpaca's prompt keeps it. Such tuning leaves a chat template behind."""
+    """Return the family, or None if the model was tuned on prompts, which leaves a chat template behind."""
     if family is None or family.reads_speech:
         return family
     return None if family.tokenizer.chat_template or was_tuned_on_prompts(family.name) else family
 
 
 def family_for(examples: Sequence[Any], family: Family | None) -> Family | None:
-    """None if these are to be given as prompts, as instructions and chats are."""
+    """Return the family, or None if the examples must be given as prompts, as instructions and chats are."""
     prompts = sum(isinstance(example, Conversation) for example in examples)
     if family is None or not prompts:
         return family

@@ -1,15 +1,11 @@
-"""A translator's output for pairs, in their order.
-
-MERGED: BLEU and chrF of the validation set, as `ccl generate` and `ccl score` would give them.
-"""
+"""Searching with a pretrained translator, and scoring its validation set while it is tuned."""
 
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from accelerate.utils import gather_object
@@ -17,109 +13,70 @@ from sacrebleu import BLEU, CHRF
 from tqdm.auto import tqdm
 from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin, Trainer
 
+from ...data.speech.features import Signal
 from ...errors import CCLError
 from ...evaluation.scores.metrics import choose_tokenizer, parse_pair
-from ...evaluation.scores.text import Text, listed
-from ..models import check_token_ids, context_length, forget_decoding_defaults
+from ...evaluation.scores.text import Text
+from ..models import check_token_ids, context_length, forget_decoding_defaults, start_search
 from ..options import DecodingOptions
 from ..records.encoding import Array, padding_token
-from ..records.reading import Direction, Speech, Translation, blaming
-from .encoding import Pair, PairEncoder, pad_pairs
+from ..records.reading import Direction
+from .encoding import Pair, PairEncoder, pad_pairs, read_signal, whisper_features
 from .family import Family, Frame
 from .languages import language_of
 
 logger = logging.getLogger(__name__)
 
-Input = tuple[int, dict[str, Array]]  # a pair's index, and its source or a part of its clip
+METRICS = ("bleu", "chrf")
+_MAX_NEW_TOKENS = DecodingOptions.max_new_tokens  # in validation
 _SPARE_TOKENS = 10
-
-
-class Output(NamedTuple):
-    texts: list[str]
-    unfinished: list[int]  # the records whose search reached its limit
 
 
 class _BeamCache(EncoderDecoderCache):
     def reorder_cache(self, beam_idx: torch.LongTensor) -> None:
-        """A source's beams share its keys and values. Copying Whisper's would take most of each step."""
+        """Reorder self-attention only. A source's beams share the rest, and copying Whisper's takes most of a step."""
         self.self_attention_cache.reorder_cache(beam_idx)
 
 
 class Search:
-    """`max_length` cuts long sources, as training does. Without it, one that the model cannot take is refused.
+    """Gives each input's translation, and whether that ended before the limit on its length.
 
-    `most_growth` ends a translation at about so many times its batch's longest source.
+    `most_growth` sets that limit to about so many times the longest source of a batch.
     """
 
-    def __init__(
-        self,
-        model: Any,
-        family: Family,
-        options: DecodingOptions,
-        max_length: int | None = None,
-        most_growth: int | None = None,
-    ) -> None:
-        self._model, self.family, self._options = model, family, options
-        self._max_length, self._most_growth = max_length, most_growth
-        self._encoder, self._positions = PairEncoder(family), context_length(model.config)
+    def __init__(self, model: Any, family: Family, options: DecodingOptions, most_growth: int | None = None) -> None:
+        self._model, self.family, self.options, self._most_growth = model, family, options, most_growth
+        self._encoder, self._positions = PairEncoder(family), context_length(family.config)
 
-    def __call__(self, pairs: Sequence[Pair], origin: Path | str) -> Output:
-        """An empty source keeps its place, with an empty translation."""
-        parts: list[list[str]] = [[] for _ in pairs]
-        unfinished = set()
-        with tqdm(None, "Translating", len(pairs), leave=False, disable=None) as bar:
-            for direction in dict.fromkeys(pair[1:3] for pair in pairs):
-                chosen = {index: pair for index, pair in enumerate(pairs) if pair[1:3] == direction}
-                inputs = self._clips(chosen) if self.family.reads_speech else self._sentences(chosen, origin)
-                for index, text, is_finished in self.of_inputs(inputs, direction):
-                    parts[index].append(text)
-                    unfinished |= set() if is_finished else {pairs[index].record}
-                    bar.update()
-        return Output([" ".join(filter(None, each)) for each in parts], sorted(unfinished))
-
-    def of_inputs(self, inputs: Iterator[Input], direction: Direction) -> Iterator[tuple[int, str, bool]]:
-        """Each one's index and translation, and whether that came to its end."""
+    def translate(
+        self, sentences: Sequence[str], direction: Direction, max_length: int | None = None
+    ) -> list[tuple[str, bool]]:
+        """Translate sentences that fit the model, or that `max_length` cuts as training does."""
         frame = self.family.frame(*direction)
-        while batch := list(itertools.islice(inputs, self._options.batch_size)):
-            indices, sources = zip(*batch, strict=True)
-            room = self._options.max_new_tokens
+        sources = [self._encoder.source(text, frame, max_length)[0] for text in sentences]
+        order = [index for index, text in enumerate(sentences) if text.strip()]
+        order.sort(key=lambda index: -len(sources[index]["input_ids"]))  # little padding
+        bar = tqdm(order, "Translating", leave=False, disable=None)
+        found = dict(zip(order, self._search((sources[index] for index in bar), frame), strict=True))
+        return [found.get(index, ("", True)) for index in range(len(sentences))]
+
+    def translate_speech(self, signals: Iterable[Signal], direction: Direction) -> list[tuple[str, bool]]:
+        """Translate 16 kHz signals that fit the model's window."""
+        sources = (whisper_features(signal, self.family.processor.feature_extractor) for signal in signals)
+        return list(self._search(sources, self.family.frame(*direction)))
+
+    def _search(self, sources: Iterator[dict[str, Array]], frame: Frame) -> Iterator[tuple[str, bool]]:
+        self._arguments = start_search(self.options)
+        while batch := list(itertools.islice(sources, self.options.batch_size)):
+            room = self.options.max_new_tokens
             if self._most_growth and not self.family.reads_speech:
-                room = min(room, self._most_growth * max(len(each["input_ids"]) for each in sources) + _SPARE_TOKENS)
+                room = min(room, self._most_growth * max(len(each["input_ids"]) for each in batch) + _SPARE_TOKENS)
             room += 1 + len(frame.before_target)
-            found = self._tokens(sources, frame, min(room, self._positions or room))
-            yield from ((index, *self._text(tokens)) for index, tokens in zip(indices, found, strict=True))
+            yield from map(self._decode, self._generate(batch, frame, min(room, self._positions or room)))
 
-    def _sentences(self, pairs: dict[int, Pair], origin: Path | str) -> Iterator[Input]:
-        inputs = []
-        for index, pair in pairs.items():
-            if isinstance(pair, Translation) and pair.source.strip():
-                with blaming(origin, pair.record):
-                    columns, _ = self._encoder.source(pair, self._max_length)
-                    if self._positions is not None and (length := len(columns["input_ids"])) > self._positions:
-                        raise CCLError(f"its {length} tokens exceed the model's {self._positions}; split it up")
-                check_token_ids(int(columns["input_ids"].max()), self._model.config, self.family.name)
-                inputs.append((index, columns))
-        return iter(sorted(inputs, key=lambda each: -len(each[1]["input_ids"])))  # little padding
-
-    def _clips(self, pairs: dict[int, Pair]) -> Iterator[Input]:
-        from .encoding import features, read_signal, windows
-
-        extractor, long = self.family.processor.feature_extractor, []
-        for index, pair in pairs.items():
-            assert isinstance(pair, Speech)
-            parts = list(windows(read_signal(pair.source, extractor), extractor))
-            long += [pair.record] * (len(parts) > 1)
-            yield from ((index, features(part, extractor)) for part in parts)
-        if long:
-            logger.warning(
-                "%d clips are over the model's %d seconds, so each was translated in parts, divided at pauses "
-                "(input %s).",
-                *(len(long), extractor.chunk_length, listed(long)),
-            )
-
-    def _tokens(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[list[int]]:
-        """Those after the forced ones. `longest` counts the decoder's start and the forced ones too."""
-        model, options, tokenizer = self._model, self._options, self.family.tokenizer
+    def _generate(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[list[int]]:
+        """Return the tokens after the forced ones. `longest` counts the decoder's start and the forced ones too."""
+        model, tokenizer = self._model, self.family.tokenizer
         inputs: dict[str, Any] = pad_pairs(sources, padding_token(tokenizer))
         start, forced = [frame.decoder_start, *frame.before_target], {}
         if self.family.reads_speech:
@@ -128,26 +85,25 @@ class Search:
             inputs["decoder_input_ids"] = torch.tensor([start] * len(sources))
         elif frame.before_target:  # as a generated token, which counts in a beam's length
             forced = {"forced_bos_token_id": frame.before_target[0]}
-        sampling = {"temperature": options.temperature, "top_k": 0} if options.temperature else {}
+        if "input_ids" in inputs:
+            check_token_ids(int(inputs["input_ids"].max()), model.config, self.family.name)
         with _plain_decoding(model):
             # Whisper's own generate would look for timestamps and languages.
             output = GenerationMixin.generate(
                 model,
                 **{key: value.to(model.device) for key, value in inputs.items()},
                 max_length=longest,
-                num_beams=options.beam,
-                do_sample=bool(sampling),
                 use_cache=True,
                 cache=_BeamCache(DynamicCache(), DynamicCache()),
                 decoder_start_token_id=frame.decoder_start,
                 eos_token_id=tokenizer.eos_token_id,
                 pad_token_id=padding_token(tokenizer),
                 **forced,
-                **sampling,
+                **self._arguments,
             )
         return output[:, len(start) :].tolist()
 
-    def _text(self, tokens: list[int]) -> tuple[str, bool]:
+    def _decode(self, tokens: list[int]) -> tuple[str, bool]:
         tokenizer, languages = self.family.tokenizer, {*self.family.language_ids.values()}
         words = list(itertools.takewhile(tokenizer.eos_token_id.__ne__, tokens))
         quiet = {"clean_up_tokenization_spaces": False} if self.family.reads_speech else {}  # or it warns of that
@@ -157,7 +113,7 @@ class Search:
 
 @contextmanager
 def _plain_decoding(model: Any) -> Iterator[None]:
-    """A model in training is saved with its own defaults. A forced end would hide that a translation was cut off."""
+    """Set the model's decoding defaults aside for a while. A forced end would hide that a translation was cut off."""
     own = model.generation_config
     forget_decoding_defaults(model)
     plain = model.generation_config
@@ -168,34 +124,34 @@ def _plain_decoding(model: Any) -> Iterator[None]:
         model.generation_config = own
 
 
-METRICS = ("bleu", "chrf")
-_MAX_NEW_TOKENS = DecodingOptions.max_new_tokens
-
-
 class Validation:
-    """Greedy search. With several directions, each score is the mean of theirs."""
+    """Scores a validation set by greedy search. With several directions, each score is the mean of theirs."""
 
     def __init__(self, family: Family, pairs: Sequence[Pair], max_length: int) -> None:
-        self._family, self._pairs, self._max_length = family, pairs, max_length
-        directions = dict.fromkeys(pair[1:3] for pair in pairs)
-        rows = ([index for index, pair in enumerate(pairs) if pair[1:3] == each] for each in directions)
-        self._directions = [(each, _References([pairs[index] for index in each])) for each in rows]
+        self._family, self._max_length = family, max_length
+        groups = ([pair for pair in pairs if pair[1:3] == each] for each in dict.fromkeys(pair[1:3] for pair in pairs))
+        self._directions = [(group, _References(group)) for group in groups]
 
     def scores(self, trainer: Any) -> dict[str, float]:
-        """All ranks call this together."""
+        """Return BLEU and chrF. All ranks call this together, and each translates a share."""
         model = trainer.accelerator.unwrap_model(trainer.model)
         model = model.get_base_model() if hasattr(model, "peft_config") else model  # with the adapters in its layers
         size = max(DecodingOptions.batch_size, trainer.args.per_device_eval_batch_size)
-        options = DecodingOptions(max_new_tokens=_MAX_NEW_TOKENS, batch_size=size)
-        rank, ranks = trainer.args.process_index, trainer.args.world_size
-        share = self._pairs[rank * len(self._pairs) // ranks : (rank + 1) * len(self._pairs) // ranks]
-        texts = gather_object(Search(model, self._family, options, self._max_length)(share, "Validation").texts)
-        scores = [references.scores([texts[index] for index in rows]) for rows, references in self._directions]
+        search = Search(model, self._family, DecodingOptions(max_new_tokens=_MAX_NEW_TOKENS, batch_size=size))
+        rank, ranks, scores = trainer.args.process_index, trainer.args.world_size, []
+        for pairs, references in self._directions:
+            start, end = rank * len(pairs) // ranks, (rank + 1) * len(pairs) // ranks
+            share: list[Any] = [pair.source for pair in pairs[start:end]]
+            if self._family.reads_speech:
+                found = search.translate_speech(map(read_signal, share), pairs[0][1:3])
+            else:
+                found = search.translate(share, pairs[0][1:3], self._max_length)
+            scores.append(references.scores(gather_object([text for text, _ in found])))
         return dict(zip(METRICS, map(fmean, zip(*scores, strict=True)), strict=True))
 
 
 class ValidatingTrainer(Trainer):
-    """Adds eval_bleu and eval_chrf to each evaluation, if it is given a `validation`."""
+    """A Trainer that adds eval_bleu and eval_chrf to each evaluation, if it is given a `validation`."""
 
     validation: Validation | None = None
 
@@ -206,7 +162,7 @@ class ValidatingTrainer(Trainer):
         return output
 
     def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
-        """A tie goes to the later model, since BLEU may stay at 0 while the model learns."""
+        """Let the later model win a tie, since BLEU may stay at 0 while the model learns."""
         name = (self.args.metric_for_best_model or "").removeprefix("eval_")
         if name in METRICS and metrics[f"eval_{name}"] == self.state.best_metric:
             self.state.best_metric = None
@@ -214,6 +170,8 @@ class ValidatingTrainer(Trainer):
 
 
 class _References:
+    """The references of one direction, ready to score translations against."""
+
     def __init__(self, pairs: Sequence[Pair]) -> None:
         self._lang = parse_pair(f"en-{language_of(pairs[0].target_language)}")[1]
         references = self._natural([pair.response or "" for pair in pairs])

@@ -15,7 +15,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
-from ..families.examples import add_languages_to, check_layout_is_used, read_pairs
+from ..families.examples import check_layout_is_used, read_pairs
 from ..families.family import Family
 from ..families.published import family_for, find_family, unless_prompted
 from ..families.search import METRICS, ValidatingTrainer, Validation
@@ -111,7 +111,8 @@ def read_request(options: FinetuneOptions, flags: Sequence[str]) -> TuningReques
         family = None  # such a run goes on with prompts
     check_layout_is_used(family, options.layout)
     if family is not None:
-        add_languages_to(family, options.add_language or ())
+        for language in options.add_language or ():
+            family.add_language(language)
     examples = _read(options.data, options, family)
     valid = _read(options.valid, options, family) if options.valid else None
     family = family_for([*examples, *(valid or ())], family)

@@ -9,7 +9,6 @@ from ...core.settings import check_choice
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note
 from ..families.encoding import Pair
-from ..families.examples import add_languages_to, as_sentence
 from ..families.family import Family
 from ..families.published import load_family, unless_prompted
 from ..options import FinetuneOptions
@@ -115,14 +114,14 @@ def family_to_tune(model: str, add_languages: Iterable[str] = ()) -> Family:
         raise CCLError(f"{model} is no Marian, NLLB, M2M100, mBART, T5 or Whisper model; tune it with ccl finetune.")
     if unless_prompted(family) is None:
         raise CCLError(f"{model} was tuned on prompts; tune it further with ccl finetune, or start from its base.")
-    add_languages_to(family, add_languages)
+    for language in add_languages:
+        family.add_language(language)
     return family
 
 
 def as_pairs(examples: ByDirection, name: str, family: Family) -> list[Pair]:
     """Return the examples as records that are numbered from 1 and carry the model's own language codes."""
-    with as_sentence():
-        codes = {typed: family.direction(*typed) for typed in examples}
+    codes = {typed: family.direction(*typed) for typed in examples}
     pairs: list[Pair] = []
     for number, (direction, example) in enumerate(
         ((codes[key], each) for key in examples for each in examples[key]), 1

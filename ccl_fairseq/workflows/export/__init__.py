@@ -1,1 +1,1 @@
-"""Finding a trained model, and writing it in forms that need no fairseq."""
+"""Writing a trained model in forms that need neither fairseq nor this package."""

@@ -1,4 +1,4 @@
-"""The model card of an exported folder."""
+"""The model card of an exported folder, and the scores that it gives."""
 
 import re
 from pathlib import Path
@@ -6,60 +6,59 @@ from typing import Any
 
 import jinja2
 import yaml
+from sacrebleu import BLEU, CHRF
 
 from ... import __version__
-from ...data.folder import BPE_CODES, read_manifest
-from ..model.finding import TextFacts
-from ..model.folder import language_tag
-from ..model.loading import Loaded
-from ..model.vocabulary import never_written
-from .plain_transformer import SIDES, PlainTransformer
+from ...errors import note
+from ...files.lines import read_lines
+from ..model.finding import CARD
+from ..model.folder import ModelFolder, language_tag
+from ..translate.translator import Translator
 
 
-def write_card(
-    folder: Path, form: str, loaded: Loaded, model: PlainTransformer, facts: TextFacts, record: dict[str, Any]
-) -> None:
-    """`record` is that of `ccl train`, and may be empty."""
-    splits = (read_manifest(loaded.data) or {}).get("splits", {})
-    render_card(
-        folder,
-        "card.jinja",
-        form,
-        facts.pairs,
-        facts=facts,
-        model=model,
-        layers=list(map(model.layers, SIDES)),
-        width=model.weights["encoder.embed_tokens.weight"].shape[1],
-        parameters=sum(parameter.numel() for parameter in loaded.model.parameters()),
-        subword_file=loaded.subword_model.name,
-        is_bpe=loaded.subword_model.name == BPE_CODES,
-        unwritten=[[symbol] for symbol in never_written(facts)],
-        counts=record.get("counts") or {split: report["kept"] for split, report in splits.items()},
-        scores=record.get("scores"),
-    )
+def write_card(folder: Path, template: str, form: str, record: dict[str, Any], **values: Any) -> None:
+    """Write README.md from a template. `record` is that of `ccl train`, and may be empty.
 
-
-def render_card(folder: Path, template: str, form: str, pairs: list[list[str]], **values: Any) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters |= {"text": _as_text, "tag": language_tag, "repr": repr}
-    languages = list(dict.fromkeys(lang for pair in pairs for lang in pair))
+    Values come from a model's files, so they enter the card's program only through `repr`, and its text through `text`.
+    """
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+    environment.filters |= {"text": _escape_markdown, "tag": language_tag, "repr": repr}
+    languages = list(dict.fromkeys(lang for pair in values["pairs"] for lang in pair))
     task = "automatic-speech-recognition" if values.get("reads_speech") else "translation"
-    metadata = yaml.safe_dump({"language": languages, "library_name": form, "pipeline_tag": task})
-    card = environment.get_template(template).render(
-        metadata=metadata, version=__version__, form=form, pairs=pairs, **values
-    )
-    (folder / "README.md").write_text(card, encoding="utf-8")
+    values["metadata"] = yaml.safe_dump({"language": languages, "library_name": form, "pipeline_tag": task})
+    values |= {key: record.get(key) for key in ("counts", "scores", "scores_before")}
+    card = environment.get_template(template).render(version=__version__, form=form, beam=beam_of(record), **values)
+    (folder / CARD).write_text(card, encoding="utf-8")
 
 
-def _as_text(value: object) -> str:
-    """For a line or a table's cell in Markdown."""
+def beam_of(record: dict[str, Any]) -> int:
+    """Return the beam with which `ccl train` scored a model."""
+    return record.get("choices", {}).get("beam", 5)
+
+
+def rescore(export: Path, trained: ModelFolder, record: dict[str, Any]) -> dict[str, Any]:
+    """Return the record with the export's own scores on the test sets, for an export that may translate differently."""
+    scores = {}
+    for source, target in record.get("pairs", ()):
+        recorded = record.get("scores", {}).get(pair := f"{source}-{target}", {}).get("test")
+        sources, references, _ = trained.translated("test", pair)
+        if recorded and sources.is_file() and references.is_file():
+            translator = Translator(export, source=source, target=target, beam=beam_of(record))
+            if translator.takes_audio:  # the folder does not hold the recordings
+                break
+            note(f"The export translates {sources}, so that its card gives its own scores.")
+            found, wanted = translator.translate(read_lines(sources), progress=True), [list(read_lines(references))]
+            tokenizer = next((each for each in BLEU.TOKENIZERS if f"tok:{each}" in recorded["bleu_signature"]), None)
+            bleu, chrf = (each.corpus_score(found, wanted).score for each in (BLEU(tokenize=tokenizer), CHRF()))
+            scores[pair] = {"test": recorded | {"bleu": bleu, "chrf": chrf}}
+    return record | {"scores": scores}
+
+
+def _escape_markdown(value: object) -> str:
+    """Return a value as plain text for a line or a table's cell."""
     if isinstance(value, dict):
-        return ", ".join(f"{_as_text(key)}: {_as_text(item)}" for key, item in value.items())
+        return ", ".join(f"{_escape_markdown(key)}: {_escape_markdown(item)}" for key, item in value.items())
     if isinstance(value, int | float):
         return f"{value:,}" if isinstance(value, int) else f"{value:.2f}"
     return re.sub(r"[\\`*_\[\]<>|&#]", r"\\\g<0>", " ".join(str(value).split()))

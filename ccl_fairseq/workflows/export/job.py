@@ -3,80 +3,100 @@
 import shutil
 from pathlib import Path
 
-from ...data.folder import TOKENIZER_FILE
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+from ...data.folder import BPE_CODES, TOKENIZER_FILE, read_manifest
+from ...data.subwords.sentence_pieces import read_sentence_pieces
 from ...errors import CCLError, note
-from ...files.atomic import atomic_folder, recover_folder
+from ...files.atomic import atomic_folder, protect_inputs, recover_folder
 from ...huggingface import require_extra
-from ..model.finding import (
-    FORMS,
-    RECORD,
-    TextFacts,
-    find_checkpoint,
-    find_pretrained,
-    is_exported,
-    read_record,
-    training_record,
-    write_record,
-)
-from ..model.loading import load_checkpoint
-from .card import write_card
-from .plain_transformer import NotConvertible, PlainTransformer
-from .to_ctranslate2 import write_ctranslate2
+from ..model import finding
+from ..model.folder import ModelFolder
+from ..model.loading import LoadedCheckpoint, load_checkpoint
+from ..model.plain_transformer import NotConvertible, PlainTransformer
+from .card import beam_of, rescore, write_card
 from .to_transformers import write_transformers
 
 
-def export_model(
-    model: Path,
-    form: str,
-    out: Path,
-    *,
-    data: Path | None = None,
-    user_dir: Path | None = None,
-    overwrite: bool = False,
-) -> None:
-    if form not in FORMS:
-        raise CCLError(f"--to takes {' or '.join(FORMS)}, and not {form!r}.")
-    if is_exported(model):
+def export_model(model: Path, form: str, out: Path, data: Path | None, user_dir: Path | None, overwrite: bool) -> None:
+    """Write a model to `out` for the library `form`, whole or not at all."""
+    if finding.is_exported(model):
         raise CCLError(f"{model} is an exported model already; give the folder or checkpoint that it was made from.")
-    _check_destination(out, overwrite)
-    if pretrained := find_pretrained(model):
+    if pretrained := finding.find_pretrained(model):
         require_extra("A pretrained model", "llm")
-        from .pretrained import export_pretrained
+        from ...llm.models import folders_of
+        from .from_pretrained import export_pretrained
 
         if data or user_dir:
             note(f"{model} is a pretrained model, which uses neither --data nor --user-dir.")
-        return export_pretrained(pretrained, form, out)
-    loaded = load_checkpoint(find_checkpoint(model, data, user_dir))
-    try:
-        if loaded.is_speech:
-            raise NotConvertible("speech as its input")
-        if loaded.subword_model.name == TOKENIZER_FILE:
-            raise NotConvertible("T5's subwords")
-        record = training_record(loaded.data)
-        facts = TextFacts.of(loaded.task, loaded.model, loaded.data).with_record(record)
-        plain = PlainTransformer.from_fairseq(loaded.model, facts.positions)
+        _check_destination(out, overwrite, folders_of(pretrained.name))
         with atomic_folder(out) as folder:
-            shutil.copyfile(loaded.subword_model, folder / loaded.subword_model.name)
-            if form == "transformers":
-                write_transformers(plain, facts, loaded.subword_model, folder)
-            else:
-                write_ctranslate2(plain, facts, folder)
-            write_card(folder, form, loaded, plain, facts, record)
-            write_record(folder, form, facts)
+            return export_pretrained(pretrained, form, folder)
+    _check_destination(out, overwrite, [model, *filter(None, (data, user_dir))])
+    loaded = load_checkpoint(finding.find_checkpoint(model, data, user_dir))
+    try:
+        with atomic_folder(out) as folder:
+            _export_checkpoint(loaded, form, folder)
     except NotConvertible as obstacle:
         raise CCLError(
             f"{model} cannot be exported to {form}, because it has {obstacle}; ccl translate runs it as it is."
         ) from None
 
 
-def _check_destination(out: Path, overwrite: bool) -> None:
-    """Only files that `ccl export` wrote are ever replaced, and only on request."""
+def _export_checkpoint(loaded: LoadedCheckpoint, form: str, folder: Path) -> None:
+    if loaded.is_speech:
+        raise NotConvertible("speech as its input")
+    if loaded.subword_model.name == TOKENIZER_FILE:
+        raise NotConvertible("T5's subwords")
+    record, subwords = finding.training_record(loaded.data), folder / loaded.subword_model.name
+    info = loaded.text_info().with_choices(record)
+    model = PlainTransformer.from_fairseq(loaded.model, info.positions)
+    _copy_subword_model(loaded.subword_model, subwords)
+    if form == "transformers":
+        write_transformers(model, info, subwords, beam_of(record))
+    else:
+        model.save_for_ctranslate2(info, folder)
+    finding.write_export_record(folder, form, vars(info))
+    trained = ModelFolder(loaded.data.absolute().parent)
+    if loaded.path.resolve() != trained.checkpoint.resolve():
+        record = rescore(folder, trained, record)
+    splits = (read_manifest(loaded.data) or {}).get("splits", {})
+    write_card(
+        folder,
+        "card.jinja",
+        form,
+        {"counts": {split: report["kept"] for split, report in splits.items()}} | record,
+        pairs=info.pairs,
+        info=info,
+        model=model,
+        parameters=sum(parameter.numel() for parameter in loaded.model.parameters()),
+        subword_file=subwords.name,
+    )
+
+
+def _copy_subword_model(source: Path, copy: Path) -> None:
+    """Copy a subword model without the paths that SentencePiece records of its training files."""
+    if source.name == BPE_CODES:
+        shutil.copyfile(source, copy)
+        return
+    model = ModelProto.FromString(read_sentence_pieces(source).model)
+    for name in ("input", "model_prefix"):
+        model.trainer_spec.ClearField(name)
+    model.normalizer_spec.ClearField("normalization_rule_tsv")
+    copy.write_bytes(model.SerializeToString())
+
+
+def _check_destination(out: Path, overwrite: bool, inputs: list[Path]) -> None:
+    """Refuse to replace anything but files that `ccl export` wrote, and those unless asked to."""
     recover_folder(out)
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
-    if not is_exported(out):
+    if not finding.is_exported(out):
         raise CCLError(f"{out} exists and was not made by ccl export; choose another --out.")
     if not overwrite:
         raise CCLError(f"{out} already holds a model; pass --overwrite to replace it, or choose another --out.")
-    if others := {path.name for path in out.iterdir()} - {RECORD, *read_record(out)["files"]}:
+    protect_inputs(out, (path for path in inputs if path.resolve() not in out.resolve().parents))
+    listed = {finding.EXPORT_RECORD, *finding.read_export_record(out)["files"]}
+    depth = "**/*" if any("/" in name for name in listed) else "*"  # older records list the top level only
+    if others := {str(path.relative_to(out)) for path in out.glob(depth)} - listed:
         raise CCLError(f"Replacing {out} would delete {min(others)}; move that away, or choose another --out.")

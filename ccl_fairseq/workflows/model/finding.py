@@ -1,93 +1,19 @@
-"""What a user's MODEL stands for. Nothing here opens a checkpoint.
+"""Finding what a user's MODEL stands for, and reading the record of an exported one. No checkpoint is opened."""
 
-MERGED: What a folder of `ccl export` holds for `ccl translate`. Other programs need none of it.
-"""
-
-import json
 import re
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from ...data.folder import read_manifest
 from ...errors import CCLError
-from ...files.json_values import read_json_object
+from ...files import records
 from .folder import ModelFolder
+from .vocabulary import TextModelInfo
 
-FORMAT = 1
-RECORD = "ccl_export.json"
-FORMS = ("transformers", "ctranslate2")
-TOKENIZER = "tokenizer"  # a pretrained model's, beside CTranslate2's files, since each has a config.json
-
-_LONGEST_IF_UNRECORDED = 250  # ccl prepare's --max-length
-_NEVER_SPLIT = 32
-
-
-@dataclass(frozen=True)
-class TextFacts:
-    """How a text model takes its input. Lengths count subwords."""
-
-    pairs: list[list[str]]
-    positions: int  # the most that the model can read or write
-    longest: int  # a model that has seen no longer sentence leaves much of a longer one out
-    tagged: bool = False
-    prefix: str = ""  # T5's
-    source_symbols: list[str] = field(default_factory=list)
-    target_symbols: list[str] = field(default_factory=list)
-    length_penalty: float = 1.0  # the search divides a translation's log-probability by this power of its length
-    no_repeat: int = 0  # the search writes no run of so many subwords twice
-
-    @classmethod
-    def of(cls, task: Any, model: Any, data: Path) -> "TextFacts":
-        """Of a fairseq task and its model."""
-        manifest = read_manifest(data) or {}
-        seen = manifest.get("splits", {}).get("train", {}).get("longest", _LONGEST_IF_UNRECORDED)
-        return cls(
-            pairs=[[task.cfg.source_lang, task.cfg.target_lang]],
-            positions=min(*task.max_positions(), model.max_decoder_positions()),
-            longest=max(seen, _NEVER_SPLIT),
-            prefix=manifest.get("source_prefix") or "",
-            source_symbols=task.source_dictionary.symbols,
-            target_symbols=task.target_dictionary.symbols,
-        )
-
-    def with_record(self, record: dict[str, Any]) -> "TextFacts":
-        """The record of `ccl train` knows the languages better than its prepared folder."""
-        known = record | record.get("choices", {})
-        names = (name for name in ("pairs", "tagged", "length_penalty", "no_repeat") if known.get(name) is not None)
-        return replace(self, **{name: known[name] for name in names})
-
-
-@dataclass(frozen=True)
-class PretrainedFacts:
-    """Its own tokeniser and configuration say the rest."""
-
-    family: str
-    pairs: list[list[str]]  # empty unless ccl train tuned it
-
-
-def write_record(folder: Path, form: str, facts: TextFacts | PretrainedFacts) -> None:
-    """Call it last: it lists the folder's files."""
-    record = {"format": FORMAT, "form": form, "files": sorted(path.name for path in folder.iterdir()), **asdict(facts)}
-    (folder / RECORD).write_text(json.dumps(record, ensure_ascii=False) + "\n", encoding="utf-8")
-
-
-def read_record(folder: Path) -> dict[str, Any]:
-    record = read_json_object(folder / RECORD)
-    if record.get("format") != FORMAT:
-        raise CCLError(
-            f"{folder / RECORD} has format {record.get('format')!r} and this release reads {FORMAT}; "
-            "upgrade ccl-fairseq."
-        )
-    facts = fields(PretrainedFacts if "family" in record else TextFacts)
-    if lacking := {"form", "files", *(each.name for each in facts)} - record.keys():
-        raise CCLError(f"{folder / RECORD} lacks {min(lacking)!r}; export the model again.")
-    return record
-
-
-def facts_in(record: dict[str, Any]) -> TextFacts:
-    return TextFacts(**{each.name: record[each.name] for each in fields(TextFacts)})
-
+EXPORT_FORMAT = 1
+EXPORT_RECORD = "ccl_export.json"
+CARD = "README.md"
+TOKENIZER = "tokenizer"  # a pretrained model's folder beside CTranslate2's files, since each has a config.json
 
 _IN_A_SAVE_FOLDER = ("checkpoint_best.pt", "checkpoint_last.pt")
 _OF_TRANSFORMERS = ("config.json", "adapter_config.json")
@@ -110,7 +36,7 @@ class Pretrained:
 
 
 def find_pretrained(model: Path) -> Pretrained | None:
-    """None for a model of fairseq's, and for a path that is neither."""
+    """Return the transformers model that a path or a hub name stands for, or None if it stands for none."""
     if (folder := ModelFolder(model)).exists():
         if "pretrained" not in (record := folder.read_record()):
             return None
@@ -122,11 +48,14 @@ def find_pretrained(model: Path) -> Pretrained | None:
     return Pretrained(str(model)) if is_name or any((model / name).is_file() for name in _OF_TRANSFORMERS) else None
 
 
-def is_exported(model: Path) -> bool:
-    return (model / RECORD).is_file()
+def name_for_transformers(model: str) -> str:
+    """Return the name as it is, or for a folder of `ccl train` the tuned model in it."""
+    found = ModelFolder(Path(model)).exists() and find_pretrained(Path(model))
+    return found.name if found else model
 
 
 def find_checkpoint(model: Path, data: Path | None = None, user_dir: Path | None = None) -> Checkpoint:
+    """Return the checkpoint that a file or folder stands for, with the data of the `ccl train` folder around it."""
     for flag, given in (("--data", data), ("--user-dir", user_dir)):
         if given is not None and not given.is_dir():
             raise CCLError(f"{flag} {given} is not a folder; check the path.")
@@ -138,11 +67,30 @@ def find_checkpoint(model: Path, data: Path | None = None, user_dir: Path | None
 
 
 def training_record(data: Path) -> dict[str, Any]:
-    """That of the `ccl train` folder which holds this prepared folder. Empty if none does."""
+    """Return the record of the `ccl train` folder that holds this prepared folder, or {} if none does."""
     for path in (data.absolute(), data.resolve()):  # a run of `ccl compare` has a link to the shared one
         if (folder := ModelFolder(path.parent)).exists() and folder.data == path:
             return folder.read_record()
     return {}
+
+
+def is_exported(model: Path) -> bool:
+    return (model / EXPORT_RECORD).is_file()
+
+
+def write_export_record(folder: Path, form: str, description: dict[str, Any]) -> None:
+    """Write what `ccl translate` needs to know of an export. It lists the files, so only the card may come later."""
+    files = sorted({CARD, *(str(path.relative_to(folder)) for path in folder.rglob("*"))})
+    records.write_record(folder / EXPORT_RECORD, {"form": form, "files": files, **description}, EXPORT_FORMAT)
+
+
+def read_export_record(folder: Path) -> dict[str, Any]:
+    """Return an export's `form` and `files`, with a pretrained model's `family` and `pairs` or a `TextModelInfo`."""
+    record = records.read_record(folder / EXPORT_RECORD, EXPORT_FORMAT)
+    own = ["pairs"] if "family" in record else [each.name for each in fields(TextModelInfo)]
+    if lacking := {"form", "files", *own} - record.keys():
+        raise CCLError(f"{folder / EXPORT_RECORD} lacks {min(lacking)!r}; export the model again.")
+    return record
 
 
 def _checkpoint_in(model: Path) -> Path:

@@ -1,19 +1,24 @@
-"""A checkpoint as fairseq's model and task, checked against its prepared folder."""
+"""Loading a checkpoint as fairseq's model and task, checked against its prepared folder."""
 
 import logging
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...data.folder import BPE_CODES, SUBWORD_MODEL, subword_model_in
+from ...data.folder import BPE_CODES, SUBWORD_MODEL, read_manifest, subword_model_in
 from ...data.provenance import record_in
 from ...errors import CCLError
 from .finding import Checkpoint
+from .vocabulary import TextModelInfo
+
+_LONGEST_IF_UNRECORDED = 250  # ccl prepare's --max-length
+_NEVER_SPLIT = 32  # subwords
 
 
-class Loaded(NamedTuple):
+class LoadedCheckpoint(NamedTuple):
     model: Any
     task: Any
+    path: Path
     data: Path
     is_speech: bool
 
@@ -26,8 +31,22 @@ class Loaded(NamedTuple):
             f"as {SUBWORD_MODEL}, or subword-nmt's codes as {BPE_CODES}."
         )
 
+    def text_info(self) -> TextModelInfo:
+        """Describe a text model from its task and its prepared folder."""
+        task, manifest = self.task, read_manifest(self.data) or {}
+        seen = manifest.get("splits", {}).get("train", {}).get("longest", _LONGEST_IF_UNRECORDED)
+        return TextModelInfo(
+            pairs=[[task.cfg.source_lang, task.cfg.target_lang]],
+            positions=min(*task.max_positions(), self.model.max_decoder_positions()),
+            longest=max(seen, _NEVER_SPLIT),
+            source_symbols=task.source_dictionary.symbols,
+            target_symbols=task.target_dictionary.symbols,
+            prefix=manifest.get("source_prefix") or "",
+        )
 
-def load_checkpoint(checkpoint: Checkpoint) -> Loaded:
+
+def load_checkpoint(checkpoint: Checkpoint) -> LoadedCheckpoint:
+    """Load a text or speech model. The only plugin that is imported is the one that the user names."""
     _import_fairseq()
     from fairseq import checkpoint_utils, utils
     from fairseq.dataclass.utils import overwrite_args_by_name
@@ -66,11 +85,11 @@ def load_checkpoint(checkpoint: Checkpoint) -> Loaded:
         if isinstance(error, FileNotFoundError) or "Could not infer language pair" in str(error):
             raise CCLError(f"{data} is not the prepared folder of {path} ({error}); give that as --data.") from None
         raise
-    return Loaded(model.eval(), task, data, issubclass(kind, SpeechToTextTask))
+    return LoadedCheckpoint(model.eval(), task, path, data, issubclass(kind, SpeechToTextTask))
 
 
 def _import_fairseq() -> None:
-    """It would turn on every library's debug log in a program that has set up no logging."""
+    """Import fairseq, which would else turn on every library's debug log in a program that has set up no logging."""
     logging.root.addHandler(placeholder := logging.NullHandler())
     try:
         import fairseq  # noqa: F401
@@ -79,7 +98,7 @@ def _import_fairseq() -> None:
 
 
 def _find_data(named: Path, checkpoint: Path, is_checked: bool) -> Path:
-    """A guess is safe only for a checkpoint that records its vocabulary."""
+    """Return the prepared folder that a checkpoint names. If it records its vocabulary, look nearby too."""
     guesses = [folder / part for folder in checkpoint.resolve().parents[:3] for part in (named, named.name)]
     if found := next(filter(Path.is_dir, [named, *guesses] if is_checked else [named]), None):
         return found

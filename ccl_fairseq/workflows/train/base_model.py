@@ -12,7 +12,7 @@ from ...data.pairs.sides import Direction
 from ...errors import CCLError
 from ...files.atomic import atomic_folder
 from ...files.lines import read_lines
-from ..model.finding import Pretrained, is_exported, read_record
+from ..model.finding import Pretrained, is_exported, read_export_record
 from ..model.folder import ModelFolder
 
 
@@ -49,7 +49,7 @@ def open_base(model: Pretrained, earlier: ModelFolder | None) -> BaseModel:
     from ...llm.tuning.translator_tuning import family_to_tune
 
     if is_exported(path := Path(model.name)):
-        record = read_record(path)
+        record = read_export_record(path)
         if record["form"] != "transformers" or record.get("tagged"):
             raise CCLError(f"{path} is an export that cannot be tuned; give the folder that it was made from.")
     family = family_to_tune(model.name)

@@ -22,7 +22,6 @@ from ...errors import CCLError, note
 from ...files.atomic import atomic_folder
 from ...kernels.cpu import reuse_large_blocks
 from ...llm.families.encoding import PairEncoder
-from ...llm.families.examples import as_sentence
 from ...llm.families.family import Family
 from ...llm.models import context_length
 from ...llm.provenance import weights_digest
@@ -51,9 +50,8 @@ class TransformersBackend:
         positions = context_length(family_to_tune(self.base.name).config)
         choices = choose_tuning(self.base.family, positions, Hardware.detect(), overrides)
         family = family_to_tune(self.base.name, choices.new_languages)
-        with as_sentence():
-            for direction in splits.directions:
-                family.direction(*direction)
+        for direction in splits.directions:
+            family.direction(*direction)
         return choices
 
     def start_digest(self) -> str:

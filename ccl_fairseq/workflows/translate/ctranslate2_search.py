@@ -10,19 +10,20 @@ from typing import Any
 import ctranslate2
 
 from ...errors import CCLError, note
-from ..model.finding import TextFacts
-from ..model.vocabulary import never_written
-from .backend import Batch, Pieces
+from ..model.vocabulary import TextModelInfo
+from .backend import Batch, Pieces, SearchSettings
 
 # CTranslate2's wheels do not bring it, and torch's bring a later one.
 _CUBLAS = "libcublas.so.12"
 
 
 class CTranslate2Search:
-    def __init__(self, folder: Path, facts: TextFacts, beam: int, device: str) -> None:
-        self._options = {"beam_size": beam, "suppress_sequences": [[symbol] for symbol in never_written(facts)]}
+    """A `PieceSearch` with a converted fairseq model."""
+
+    def __init__(self, folder: Path, info: TextModelInfo, settings: SearchSettings) -> None:
+        self._options = {"beam_size": settings.beam, "suppress_sequences": [[each] for each in info.never_written()]}
         # The matrices are small, so a batch for each core is faster than all cores on one batch.
-        self._model = load_converted(ctranslate2.Translator, folder, device, batch_for_each_core=True)
+        self._model = load_converted(ctranslate2.Translator, folder, settings.device, batch_for_each_core=True)
 
     def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Pieces]]:
         options = {**self._options, "length_penalty": length_penalty, "no_repeat_ngram_size": no_repeat}
@@ -37,11 +38,11 @@ class CTranslate2Search:
 
 
 def load_converted(runner: Any, folder: Path, device: str, batch_for_each_core: bool = False) -> Any:
-    """`runner` is CTranslate2's class for the model."""
+    """Load a converted model with `runner`, which is CTranslate2's class for it."""
     kind, _, index = device.partition(":")
     if kind == "auto":
         kind = "cuda" if _can_use_a_gpu() else "cpu"
-    cores = _cores() if kind == "cpu" else 1
+    cores = _count_cores() if kind == "cpu" else 1
     workers, threads = (cores, 1) if batch_for_each_core else (1, cores)
     with explaining_faults(f"load the model on {kind}", kind):
         return runner(str(folder), kind, device_index=int(index or 0), inter_threads=workers, intra_threads=threads)
@@ -49,6 +50,7 @@ def load_converted(runner: Any, folder: Path, device: str, batch_for_each_core: 
 
 @contextmanager
 def explaining_faults(action: str, device: str) -> Iterator[None]:
+    """Turn CTranslate2's errors into a CCLError with a remedy."""
     try:
         yield
     except (RuntimeError, ValueError) as error:
@@ -67,6 +69,6 @@ def _can_use_a_gpu() -> bool:
     return True
 
 
-def _cores() -> int:
+def _count_cores() -> int:
     allowed = os.environ.get("OMP_NUM_THREADS", "")
     return (int(allowed) if allowed.isdecimal() else 0) or len(os.sched_getaffinity(0))

@@ -1,7 +1,4 @@
-"""Beam search by fairseq, for the models that CTranslate2 cannot run.
-
-MERGED: A fairseq speech model, given the input that `ccl prepare` would have made.
-"""
+"""Beam search by fairseq, for speech models and the other models that CTranslate2 cannot run."""
 
 import functools
 import math
@@ -21,17 +18,22 @@ from ...data.options import MIN_FRAMES, SpeechOptions
 from ...data.speech.features import INT16_SCALE, SAMPLE_RATE, Signal, filterbanks, has_torchaudio, samples_for
 from ...data.subwords import FIRST_ID
 from ...errors import CCLError
-from ..model.loading import Loaded
-from .backend import Batch, Pairs, Pieces, batches_by_limit
+from ..model.loading import LoadedCheckpoint
+from .backend import Batch, Decoded, Pieces, SearchSettings, batches_by_limit
+
+_MOST_SUBWORDS_A_SECOND = 20  # fast speech has about that many letters
 
 
 class FairseqSearch:
-    def __init__(self, loaded: Loaded, beam: int, device: str) -> None:
+    """A `PieceSearch` with a fairseq model."""
+
+    def __init__(self, loaded: LoadedCheckpoint, settings: SearchSettings) -> None:
+        device = settings.device
         self._device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
         if self._device.type == "cuda" and (self._device.index or 0) >= torch.cuda.device_count():
             raise CCLError(f"torch finds no GPU {device}; pass --device cpu.")
         self._task, self._model = loaded.task, loaded.model.to(self._device)
-        self._generator = self._task.build_generator([self._model], Namespace(beam=beam, unkpen=math.inf))
+        self._generator = self._task.build_generator([self._model], Namespace(beam=settings.beam, unkpen=math.inf))
 
     def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Pieces]]:
         dictionary, self._generator.len_penalty = self._task.source_dictionary, length_penalty
@@ -44,6 +46,7 @@ class FairseqSearch:
             yield [found[place] for place in batch["id"].argsort()]  # the collater sorts by length
 
     def search(self, net_input: dict[str, Tensor], limit: int) -> list[Pieces]:
+        """Return the best translation of each source in a batch, of at most `limit` pieces."""
         self._generator.max_len_b = limit
         batch: Any = utils.apply_to_sample(lambda tensor: tensor.to(self._device), {"net_input": net_input})
         found = self._task.inference_step(self._generator, [self._model], batch)
@@ -52,7 +55,7 @@ class FairseqSearch:
 
 
 def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int, _beam: int, step: int) -> Tensor:
-    """The fork's own NGramRepeatBlock forbids nothing on a CPU: it reads the padding for the last subwords."""
+    """Forbid each subword that would repeat an n-gram. The fork's own NGramRepeatBlock forbids nothing on a CPU."""
     if step >= size:
         written = tokens[:, 1 : step + 1]
         runs = written.unfold(1, size, 1)
@@ -61,17 +64,15 @@ def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int,
     return log_probs
 
 
-_BATCH_TOKENS = 2_048
-_MOST_SUBWORDS_A_SECOND = 20  # fast speech has about that many letters
-
-
 class FairseqSpeechBackend:
-    def __init__(self, loaded: Loaded, beam: int, device: str) -> None:
-        self.pairs: Pairs = []
+    """A fairseq speech model, given the input that `ccl prepare` would have made."""
+
+    def __init__(self, loaded: LoadedCheckpoint, settings: SearchSettings) -> None:
+        self.direction = settings.direction_among([])
         self._config = config = loaded.task.data_cfg
         if config.prepend_tgt_lang_tag or (config.use_audio_input and config.use_sample_rate != SAMPLE_RATE):
             raise CCLError(f"{loaded.data} has language tags, or audio that is not at 16 kHz; use fairseq-generate.")
-        self._search, self._subwords = FairseqSearch(loaded, beam, device), loaded.task.build_bpe(None)
+        self._search, self._subwords = FairseqSearch(loaded, settings), loaded.task.build_bpe(None)
         transforms = config.get_feature_transforms("test", False)
         self._transforms = CompositeAudioFeatureTransform.from_config_dict(transforms)
         positions, self._target_positions = loaded.task.max_positions()
@@ -79,18 +80,18 @@ class FairseqSpeechBackend:
         samples = min(samples_for(frames), positions if config.use_audio_input else samples_for(positions))
         self.longest_seconds: float = samples / SAMPLE_RATE
 
-    def translate_speech(self, signals: Sequence[Signal], source: str | None, target: str | None) -> list[str]:
+    def translate_speech(self, signals: Sequence[Signal]) -> list[Decoded]:
         seconds = (math.ceil(len(signal) / SAMPLE_RATE) for signal in signals)
         limits = [min(10 + _MOST_SUBWORDS_A_SECOND * each, self._target_positions - 1) for each in seconds]
         translations = [""] * len(signals)
-        for limit, indices in batches_by_limit(limits, _BATCH_TOKENS):
-            inputs = [self._input(signals[index]) for index in indices]
+        for limit, indices in batches_by_limit(limits):
+            inputs = [self._features(signals[index]) for index in indices]
             batch = {"src_tokens": pad_sequence(inputs, True), "src_lengths": torch.tensor(list(map(len, inputs)))}
             for index, pieces in zip(indices, self._search.search(batch, limit), strict=True):
                 translations[index] = self._subwords.decode(" ".join(pieces)) if self._subwords else " ".join(pieces)
-        return translations
+        return [(text, True) for text in translations]
 
-    def _input(self, signal: Signal) -> Tensor:
+    def _features(self, signal: Signal) -> Tensor:
         signal = np.pad(signal, (0, max(0, samples_for(MIN_FRAMES) - len(signal))))
         if self._config.use_audio_input:
             samples = torch.from_numpy(signal)

@@ -1,9 +1,7 @@
-"""Choosing the backend for a user's MODEL. torch and fairseq are imported only if there is no conversion yet.
+"""Opening a user's MODEL as a backend, by way of a conversion to CTranslate2 where there can be one.
 
-MERGED: Conversions to CTranslate2, kept so that the next command starts without torch and fairseq.
-
-Each is one zip file, named by the model's content. It appears whole or not at all, its checksums show damage, and a
-reader keeps it even if another process replaces or removes it.
+Conversions are cached, so that the next command starts without torch and fairseq. Each is one zip file, named by the
+model's content: it appears whole or not at all, its checksums show damage, and a reader keeps it if it is removed.
 """
 
 import json
@@ -22,153 +20,151 @@ from ... import __version__
 from ...data.folder import MANIFEST, SUBWORD_MODEL, subword_model_in
 from ...data.provenance import ACCEPT_VARIABLE, digest_of_blocks, digest_of_texts
 from ...errors import CCLError, note
-from ...files.atomic import atomic_file
+from ...files.atomic import atomic_file, naming_write_errors
 from ...huggingface import require_extra
-from ..model.finding import (
-    FORMAT,
-    TOKENIZER,
-    Checkpoint,
-    Pretrained,
-    TextFacts,
-    facts_in,
-    find_checkpoint,
-    find_pretrained,
-    is_exported,
-    read_record,
-    training_record,
-    write_record,
-)
+from ...llm.options import DecodingOptions
+from ..model import finding
+from ..model.finding import Checkpoint, Pretrained, read_export_record, training_record
 from ..model.loading import load_checkpoint
-from .backend import Languages, SpeechBackend, SubwordBackend, TextBackend
+from ..model.vocabulary import TextModelInfo
+from .backend import Backend, SearchSettings, SubwordBackend
 from .ctranslate2_search import CTranslate2Search
 
-_KEPT = 8
+_CACHED_MODELS = 8
+_DAMAGE = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile)
+
+Opened = tuple[Backend, list[Path]]  # with the folders that were read besides MODEL
 
 
-def entry_for(files: Iterable[Path], data: Path | None) -> Path:
-    """`data` is the prepared folder, if the user or `ccl train` names one."""
-    versions = (__version__, str(FORMAT), ctranslate2.__version__, os.environ.get(ACCEPT_VARIABLE, ""))
+def open_backend(
+    name: str, data: Path | None, user_dir: Path | None, settings: SearchSettings, options: DecodingOptions | None
+) -> Opened:
+    """Return the backend that runs a model. With `options`, that is always transformers."""
+    if options:
+        return _open_pretrained(Pretrained(finding.name_for_transformers(name)), settings, options=options)
+    model = Path(name)
+    pretrained = finding.find_pretrained(model)
+    if not finding.is_exported(model) and not pretrained:
+        backend, data = _open_checkpoint(finding.find_checkpoint(model, data, user_dir), settings)
+        return backend, [data.parent if training_record(data) else data]
+    if data or user_dir:
+        note(f"{model} is an exported or a pretrained model, which uses neither --data nor --user-dir.")
+    if pretrained and not finding.is_exported(model):
+        return _open_pretrained(pretrained, settings)
+    record = read_export_record(model)
+    if lost := next((file for file in record["files"] if file != finding.CARD and not (model / file).exists()), None):
+        raise CCLError(f"{model} lacks {lost}; copy the whole folder, or export the model again.")
+    if "family" not in record:
+        return _open_export(model, record, settings), []
+    if record["form"] == "ctranslate2":
+        return _open_pretrained(Pretrained(str(model / finding.TOKENIZER), record), settings, converted=model)
+    return _open_pretrained(Pretrained(name, record), settings)
+
+
+def _open_pretrained(model: Pretrained, settings: SearchSettings, **how: Any) -> Opened:
+    require_extra("A pretrained model", "llm")
+    from ...llm.models import folders_of
+    from .transformers_backends import open_pretrained
+
+    return open_pretrained(model, settings, **how), folders_of(model.name)
+
+
+def _open_export(model: Path, record: dict[str, Any], settings: SearchSettings) -> Backend:
+    """Open an export of a fairseq model. CTranslate2 runs the one for transformers too."""
+    if record["form"] == "ctranslate2":
+        return _open_converted(model, settings)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, files = Path(scratch), sorted(model.glob("*.safetensors")) + sorted(model.glob("*.json"))
+        if not _unpack(entry := _cache_entry(files, model), folder):
+            from ..model.plain_transformer import PlainTransformer
+
+            info = TextModelInfo.from_record(record)
+            _convert(PlainTransformer.from_export(model, info), info, _subword_model(model), folder)
+            _store(entry, folder, model)
+        return _open_converted(folder, settings)
+
+
+def _open_checkpoint(checkpoint: Checkpoint, settings: SearchSettings) -> tuple[Backend, Path]:
+    """Return a checkpoint's backend and its prepared folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, entry = Path(scratch), _cache_entry([checkpoint.path], checkpoint.data)
+        if data := _unpack(entry, folder):
+            return _open_converted(folder, settings, data), data
+
+        loaded = load_checkpoint(checkpoint)
+        from ..model.plain_transformer import NotConvertible, PlainTransformer
+        from .fairseq_search import FairseqSearch, FairseqSpeechBackend
+
+        if loaded.is_speech:
+            note("CTranslate2 cannot run a speech model of fairseq's, so fairseq translates.")
+            return FairseqSpeechBackend(loaded, settings), loaded.data
+        info = loaded.text_info()
+        try:
+            plain = PlainTransformer.from_fairseq(loaded.model, info.positions)
+        except NotConvertible as obstacle:
+            note(f"CTranslate2 cannot run a model with {obstacle}, so fairseq translates, which is slower.")
+            info, search = info.with_choices(training_record(loaded.data)), FairseqSearch(loaded, settings)
+            return SubwordBackend(info, loaded.subword_model, search, settings), loaded.data
+        _convert(plain, info, loaded.subword_model, folder)
+        if entry == _cache_entry([checkpoint.path], checkpoint.data):  # a live run may have replaced it
+            _store(entry, folder, loaded.data)
+        return _open_converted(folder, settings, loaded.data), loaded.data
+
+
+def _open_converted(folder: Path, settings: SearchSettings, data: Path | None = None) -> Backend:
+    info = TextModelInfo.from_record(read_export_record(folder)).with_choices(training_record(data) if data else {})
+    return SubwordBackend(info, _subword_model(folder), CTranslate2Search(folder, info, settings), settings)
+
+
+def _convert(model: Any, info: TextModelInfo, subword_model: Path, folder: Path) -> None:
+    with naming_write_errors(folder):
+        model.save_for_ctranslate2(info, folder)
+        shutil.copyfile(subword_model, folder / subword_model.name)
+        finding.write_export_record(folder, "ctranslate2", vars(info))
+
+
+def _subword_model(folder: Path) -> Path:
+    return subword_model_in(folder) or folder / SUBWORD_MODEL
+
+
+def _cache_entry(files: Iterable[Path], data: Path | None) -> Path:
+    """Return the cache's path for the conversion of these files with this prepared folder."""
+    versions = (__version__, str(finding.EXPORT_FORMAT), ctranslate2.__version__, os.environ.get(ACCEPT_VARIABLE, ""))
     name = digest_of_texts([*versions, _digest(files), str(data and data.resolve())])
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ccl-fairseq/models" / f"{name}.zip"
 
 
-def restore(entry: Path, folder: Path) -> Path | None:
-    """Unpack it, and give the prepared folder that it was made with. None if that has changed, or there is no entry."""
-    with (
-        suppress(OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile),
-        zipfile.ZipFile(entry) as kept,
-    ):
-        data, digest = json.loads(kept.comment)
-        if _digest_of_data(Path(data)) == digest:
-            kept.extractall(folder)
+def _unpack(entry: Path, folder: Path) -> Path | None:
+    """Unpack a cached conversion and return its prepared folder, or None if it is missing, damaged or stale."""
+    with suppress(*_DAMAGE), zipfile.ZipFile(entry) as old:
+        data, digest = json.loads(old.comment)
+        if _digest_of_vocabulary(Path(data)) == digest:
+            old.extractall(folder)
             with suppress(OSError):
                 os.utime(entry)
             return Path(data)
     return None
 
 
-def keep(entry: Path, folder: Path, data: Path) -> None:
+def _store(entry: Path, folder: Path, data: Path) -> None:
+    """Put a conversion in the cache, and remove the least recently used ones."""
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_file(entry) as draft, zipfile.ZipFile(draft, "w") as kept:
-            kept.comment = json.dumps([str(data.resolve()), _digest_of_data(data)]).encode()
+        with atomic_file(entry) as draft, zipfile.ZipFile(draft, "w") as archive:
+            archive.comment = json.dumps([str(data.resolve()), _digest_of_vocabulary(data)]).encode()
             for path in folder.iterdir():
-                kept.write(path, path.name)
+                archive.write(path, path.name)
     except OSError as error:
-        note(f"The converted model cannot be kept in {entry.parent} ({error.strerror}), so each start converts it.")
+        note(f"The converted model cannot be kept, so each start converts it: {error}")
     with suppress(OSError):  # another process may be doing the same
-        for unused in sorted(entry.parent.glob("*.zip"), key=os.path.getmtime)[:-_KEPT]:
+        for unused in sorted(entry.parent.glob("*.zip"), key=os.path.getmtime)[:-_CACHED_MODELS]:
             unused.unlink()
 
 
-def _digest_of_data(data: Path) -> str:
+def _digest_of_vocabulary(data: Path) -> str:
     files = (data / MANIFEST, subword_model_in(data), *sorted(data.glob("dict.*.txt")))
     return _digest(path for path in files if path and path.is_file())
 
 
 def _digest(files: Iterable[Path]) -> str:
     return digest_of_blocks(files, 1 << 20, 1 << 30)  # of every byte
-
-
-def open_backend(
-    model: Path, data: Path | None, user_dir: Path | None, beam: int, device: str, languages: Languages
-) -> TextBackend | SpeechBackend:
-    pretrained = find_pretrained(model)
-    if not is_exported(model) and not pretrained:
-        return _open_checkpoint(find_checkpoint(model, data, user_dir), beam, device)
-    if data or user_dir:
-        note(f"{model} is an exported or a pretrained model, which uses neither --data nor --user-dir.")
-    if pretrained and not is_exported(model):
-        return _open_pretrained(pretrained, None, beam, device, languages)
-    record = read_record(model)
-    if lost := next((name for name in record["files"] if name != "README.md" and not (model / name).exists()), None):
-        raise CCLError(f"{model} lacks {lost}; copy the whole folder, or export the model again.")
-    if "family" in record:
-        converted = model if record["form"] == "ctranslate2" else None
-        pretrained = Pretrained(str(model / TOKENIZER if converted else model), record)
-        return _open_pretrained(pretrained, converted, beam, device, languages)
-    if record["form"] == "ctranslate2":
-        return _open_converted(model, {}, beam, device)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, entry = (
-            Path(scratch),
-            entry_for(sorted(model.glob("*.safetensors")) + sorted(model.glob("*.json")), model),
-        )
-        if not restore(entry, folder):
-            from ..export.to_transformers import read_transformers
-
-            facts = facts_in(record)
-            _write_converted(folder, read_transformers(model, facts), facts, _subword_model(model))
-            keep(entry, folder, model)
-        return _open_converted(folder, {}, beam, device)
-
-
-def _open_pretrained(
-    model: Pretrained, converted: Path | None, beam: int, device: str, languages: Languages
-) -> TextBackend | SpeechBackend:
-    require_extra("A pretrained model", "llm")
-    from .pretrained import open_pretrained
-
-    return open_pretrained(model, converted, beam, device, languages)
-
-
-def _open_checkpoint(checkpoint: Checkpoint, beam: int, device: str) -> TextBackend | SpeechBackend:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, entry = Path(scratch), entry_for([checkpoint.path], checkpoint.data)
-        if data := restore(entry, folder):
-            return _open_converted(folder, training_record(data), beam, device)
-
-        loaded = load_checkpoint(checkpoint)
-        from ..export.plain_transformer import NotConvertible, PlainTransformer
-        from .fairseq_search import FairseqSearch, FairseqSpeechBackend
-
-        if loaded.is_speech:
-            note("CTranslate2 cannot run a speech model of fairseq's, so fairseq translates.")
-            return FairseqSpeechBackend(loaded, beam, device)
-        facts, record = TextFacts.of(loaded.task, loaded.model, loaded.data), training_record(loaded.data)
-        try:
-            plain = PlainTransformer.from_fairseq(loaded.model, facts.positions)
-        except NotConvertible as obstacle:
-            note(f"CTranslate2 cannot run a model with {obstacle}, so fairseq translates, which is slower.")
-            return SubwordBackend(facts.with_record(record), loaded.subword_model, FairseqSearch(loaded, beam, device))
-        _write_converted(folder, plain, facts, loaded.subword_model)
-        if entry == entry_for([checkpoint.path], checkpoint.data):  # a live run may have replaced it
-            keep(entry, folder, loaded.data)
-        return _open_converted(folder, record, beam, device)
-
-
-def _write_converted(folder: Path, model: Any, facts: TextFacts, subword_model: Path) -> None:
-    from ..export.to_ctranslate2 import write_ctranslate2
-
-    write_ctranslate2(model, facts, folder)
-    shutil.copyfile(subword_model, folder / subword_model.name)
-    write_record(folder, "ctranslate2", facts)
-
-
-def _open_converted(folder: Path, record_of_training: dict[str, Any], beam: int, device: str) -> TextBackend:
-    facts = facts_in(read_record(folder)).with_record(record_of_training)
-    return SubwordBackend(facts, _subword_model(folder), CTranslate2Search(folder, facts, beam, device))
-
-
-def _subword_model(folder: Path) -> Path:
-    return subword_model_in(folder) or folder / SUBWORD_MODEL

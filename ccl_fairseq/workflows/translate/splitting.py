@@ -1,7 +1,4 @@
-"""Cutting a line that is too long for the model, and joining the translations of its parts.
-
-MERGED: Audio files as signals that are short enough for a speech model.
-"""
+"""Cutting a line or a recording that is too long for the model, and joining the translations of its parts."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -25,25 +22,27 @@ _SENTENCE_END = re.compile(
 _ABBREVIATION = re.compile(r"(?:^|[ .])(\w|\d\d|[A-Z][a-z]|Mrs|Prof)\.$")  # J., 24., Dr.
 _PLACES_TO_CUT = [re.compile(r"[,;:.!?\u060c] |[\u3001\uff0c\uff1b]"), re.compile(" "), re.compile(".")]
 _GAP_IN_UNSPACED = re.compile(f"(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[{UNSPACED}])")
+_PAUSE_SAMPLES = SAMPLE_RATE // 5
 
 
 def split_line(line: str, fits: Callable[[str], bool], by_sentence: bool = False) -> list[str]:
-    """Into its sentences, as the model was trained on those. One that is still too long is halved.
+    """Return a line whole if it fits, and else as its sentences. One that is still too long is halved.
 
     With `by_sentence`, a line of several is split though it fits. Two stay together, as test sets have such lines.
     """
     if not fits(line):
-        return [part for sentence in _sentences(line) for part in _halved(sentence, fits)]
-    sentences = list(_sentences(line)) if by_sentence else []
+        return [part for sentence in _split_sentences(line) for part in _halve(sentence, fits)]
+    sentences = list(_split_sentences(line)) if by_sentence else []
     is_paragraph = sum(not sentence[0].islower() for sentence in sentences) > 2
     return sentences if is_paragraph else [line]
 
 
 def join_parts(parts: Iterable[str]) -> str:
+    """Join translated parts with spaces, except in scripts that use none."""
     return " ".join(_GAP_IN_UNSPACED.sub("", "\n".join(part.strip() for part in parts)).split())
 
 
-def _sentences(line: str) -> Iterator[str]:
+def _split_sentences(line: str) -> Iterator[str]:
     start = 0
     for end in _SENTENCE_END.finditer(line):
         is_abbreviation = _ABBREVIATION.search(line, max(0, end.start() - 5), end.start() + 1)
@@ -54,35 +53,34 @@ def _sentences(line: str) -> Iterator[str]:
         yield rest
 
 
-def _halved(text: str, fits: Callable[[str], bool]) -> list[str]:
-    """Near the middle: after a clause if there is one, or else between words, or else anywhere."""
+def _halve(text: str, fits: Callable[[str], bool]) -> list[str]:
+    """Halve a text until its parts fit: after a clause if there is one, or else between words, or else anywhere."""
     if len(text) < 2 or fits(text):
         return [text]
     margin = max(1, len(text) // 4)
     places = ([found.end() for found in kind.finditer(text, margin - 1, len(text) - margin)] for kind in _PLACES_TO_CUT)
     cut = min(next(filter(None, places)), key=lambda place: abs(2 * place - len(text)))
-    return [*_halved(text[:cut].strip(), fits), *_halved(text[cut:].strip(), fits)]
+    return [*_halve(text[:cut].strip(), fits), *_halve(text[cut:].strip(), fits)]
 
 
-_PAUSE_SAMPLES = SAMPLE_RATE // 5
-
-
-def find_recording(name: str, number: int) -> Clip:
-    """Reads only its header."""
-    clip = make_clip(f"Input {number}", name, Path(), {"audio": name}, (0.0, None))
+def find_recording(name: str | Clip, number: int) -> Clip | None:
+    """Return the clip that an input names, after checking its file's header, or None for a blank line."""
+    if isinstance(name, str) and not name.strip():
+        return None
+    clip = name if isinstance(name, Clip) else make_clip(f"Input {number}", name, Path(), {"audio": name}, (0.0, None))
     if clip_seconds(clip) > MAX_CLIP_SECONDS:
         raise CCLError(f"{clip.audio} lasts over {MAX_CLIP_SECONDS:,} seconds, the limit; cut it into several files.")
     return clip
 
 
 def read_parts(clip: Clip, longest_seconds: float) -> list[Signal]:
-    """Without those that hold no sound, for which a model would invent a sentence."""
+    """Read a clip at 16 kHz in parts that fit. Silent ones are left out, since a model would invent a sentence."""
     signal = resample(*read_clip(clip), SAMPLE_RATE, has_torchaudio())
     return [part for part in cut_at_pauses(signal, round(longest_seconds * SAMPLE_RATE)) if part.any()]
 
 
 def cut_at_pauses(signal: Signal, longest: int) -> Iterator[Signal]:
-    """Each cut is at the quietest moment that leaves neither side under half of `longest` samples."""
+    """Yield parts of at most `longest` samples, each cut at the quietest moment that leaves half that on both sides."""
     half = longest // 2
     while len(signal) > longest:
         window = signal[half : min(longest, len(signal) - half)]

@@ -1,4 +1,8 @@
-"""One translation for each line, whatever the line and whatever the model."""
+"""`Translator`: the one path from a user's lines to their translations, whatever the model.
+
+A line is cleaned and split into parts. What the model cannot read is set aside, the backend searches, and the parts
+are restored and joined.
+"""
 
 import itertools
 import os
@@ -12,11 +16,12 @@ from tqdm import tqdm
 
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note, quoted
-from ...limits import MAX_BEAM, MAX_LENGTH_PENALTY, MAX_NO_REPEAT, MAX_TEXT_CHARACTERS
-from .backend import Languages, Pairs, SpeechBackend, SubwordBackend, TextBackend
+from ...limits import MAX_TEXT_CHARACTERS
+from ...llm.options import DecodingOptions
+from .backend import Decoded, SearchSettings, SpeechBackend, SubwordBackend, TextBackend
 from .opening import open_backend
-from .splitting import join_parts, split_line
-from .unknown_characters import Readable
+from .splitting import find_recording, join_parts, read_parts, split_line
+from .unknown_characters import ReadableSentence
 
 PathLike = str | os.PathLike[str]
 
@@ -28,8 +33,8 @@ class Translator:
     """Translates text, or recordings with a speech model, as `ccl translate` does.
 
     Args:
-        model: A folder of `ccl train` or of `ccl export`, a fairseq checkpoint or save folder, or a pretrained
-            translator's folder or name on the Hugging Face hub.
+        model: A folder of `ccl train` or of `ccl export`, a fairseq checkpoint or save folder, or the folder or
+            hub name of a pretrained translator or a language model.
         data: The checkpoint's prepared folder, if that has moved.
         source: The language to translate from.
         target: The language to translate into, which a model of several targets needs.
@@ -40,6 +45,12 @@ class Translator:
             that `ccl train` chose, or else 0, which allows any repeat.
         device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
         user_dir: The fairseq plugin that defines the model's architecture or task, if it is your own.
+        options: For a model of transformers: search as `ccl generate` does with these flags, in place of `beam`.
+
+    Attributes:
+        direction: The source and target languages, as the model names them.
+        takes_audio: Whether this is a speech model, whose lines name audio files. `reads_speech` is the same.
+        model_paths: The files and folders that the model was read from.
 
     Raises:
         CCLError: If the model cannot be used, or does not have these languages.
@@ -65,88 +76,82 @@ class Translator:
         no_repeat: int | None = None,
         device: str = "auto",
         user_dir: PathLike | None = None,
+        options: DecodingOptions | None = None,
     ) -> None:
-        if not 1 <= beam <= MAX_BEAM:
-            raise CCLError(f"--beam must be between 1 and {MAX_BEAM}.")
-        if not 0 <= (length_penalty or 0) <= MAX_LENGTH_PENALTY:
-            raise CCLError(f"--length-penalty must be between 0 and {MAX_LENGTH_PENALTY}.")
-        if not 0 <= (no_repeat or 0) <= MAX_NO_REPEAT:
-            raise CCLError(f"--no-repeat must be between 0 and {MAX_NO_REPEAT}.")
-        if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", device):
-            raise CCLError(f"--device takes auto, cpu, cuda or cuda:N, and not {quoted(device)}.")
-        folders = (None if path is None else Path(path) for path in (data, user_dir))
-        self._backend = open_backend(Path(model), next(folders), next(folders), beam, device, (source, target))
-        self._languages = _choose_languages(self._backend.pairs, source, target)
-        for name, value in (("length_penalty", length_penalty), ("no_repeat", no_repeat)):
-            if value is None:
-                continue
-            if not isinstance(self._backend, SubwordBackend):
-                raise CCLError(f"--{name.replace('_', '-')} is not for a pretrained or a speech model; drop it.")
-            setattr(self._backend, name, value)
-
-    @property
-    def takes_audio(self) -> bool:
-        """Whether this is a speech model, whose lines name audio files."""
-        return isinstance(self._backend, SpeechBackend)
+        settings = SearchSettings(source, target, beam, length_penalty, no_repeat, device)
+        prepared, plugin = (None if path is None else Path(path) for path in (data, user_dir))
+        self._backend, folders = open_backend(os.fspath(model), prepared, plugin, settings, options)
+        if (length_penalty, no_repeat) != (None, None) and not isinstance(self._backend, SubwordBackend):
+            raise CCLError("--length-penalty and --no-repeat are not for a pretrained or a speech model; drop them.")
+        self.direction = self._backend.direction
+        self.takes_audio = self.reads_speech = isinstance(self._backend, SpeechBackend)
+        self.model_paths = [Path(model), *folders, *filter(None, [plugin])]
 
     def translate(self, lines: Iterable[PathLike | Clip], *, progress: bool = False) -> list[str]:
-        """Gives one line for each, in order. `progress` shows a bar on a terminal."""
+        """Return one translation for each line or recording, in order. `progress` shows a bar on a terminal."""
         if isinstance(lines, str):
             raise CCLError("translate takes a list of lines; for one, call translate([line]).")
         inputs, backend = [line if isinstance(line, Clip) else os.fspath(line) for line in lines], self._backend
         if isinstance(backend, SpeechBackend):
-            translations = self._translate_recordings(backend, inputs)
+            rows = _translate_recordings(backend, inputs)
         else:
-            translations = self._translate_text(backend, list(map(_clean, inputs, itertools.count(1))))
-        bar = tqdm(translations, "Translating", len(inputs), unit=" lines", delay=1, disable=None if progress else True)
-        return [unicodedata.normalize("NFC", translation) for translation in bar]
+            rows = _translate_text(backend, list(map(_clean, inputs, itertools.count(1))))
+        found = list(tqdm(rows, "Translating", len(inputs), unit=" lines", delay=1, disable=None if progress else True))
+        if split := [number for number, parts in enumerate(found, 1) if len(parts) > 1]:
+            note(f"{_lines_are(split)} longer than what the model was trained on, and translated in parts.")
+        if cut_off := [number for number, parts in enumerate(found, 1) if not all(ended for _, ended in parts)]:
+            note(f"{_lines_are(cut_off)} cut off at the limit on new tokens, as when a model repeats itself.")
+        return [unicodedata.normalize("NFC", join_parts(text for text, _ in parts)) for parts in found]
 
-    def _translate_text(self, backend: TextBackend, lines: list[str]) -> Iterator[str]:
-        def fits(text: str) -> bool:
-            return backend.fits(Readable(text, backend.knows).text)
+    translate_clips = translate
 
-        split: list[int] = []
-        lacking: dict[int, list[str]] = {}
-        for start in range(0, len(lines), _LINES_AT_ONCE):
-            rows = [
-                [Readable(part, backend.knows) for part in split_line(line, fits, backend.by_sentence)]
-                for line in lines[start : start + _LINES_AT_ONCE]
-            ]
-            sentences = list(dict.fromkeys(part.text for parts in rows for part in parts if part.text))
-            found = dict(zip(sentences, backend.translate(sentences, *self._languages), strict=True))
-            for number, parts in enumerate(rows, start + 1):
-                split += [number] * (len(parts) > 1)
-                if characters := [character for part in parts for character in part.lacking]:
-                    lacking[number] = characters
-            yield from (join_parts(part.restore(found.get(part.text, "")) for part in parts) for parts in rows)
-        if split:
-            note(f"{_lines(split)} longer than the model's training sentences, and translated in parts.")
-        if lacking:
-            commonest = (each for each, _ in Counter(itertools.chain(*lacking.values())).most_common())
-            note(
-                f"{_lines(list(lacking))} written with characters that the model's training text lacked: "
-                f"{quoted(' '.join(commonest))}. They were read as the nearest that it has, or else copied."
-            )
 
-    def _translate_recordings(self, backend: SpeechBackend, names: list[str | Clip]) -> Iterator[str]:
-        from .splitting import find_recording, read_parts
+def _translate_text(backend: TextBackend, lines: list[str]) -> Iterator[list[Decoded]]:
+    """Yield the translated parts of each line."""
 
-        clips = [
-            name if isinstance(name, Clip) else find_recording(name, number) if name.strip() else None
-            for number, name in enumerate(names, 1)
-        ]
-        for start in range(0, len(clips), _RECORDINGS_AT_ONCE):
-            some = clips[start : start + _RECORDINGS_AT_ONCE]
-            rows = [read_parts(clip, backend.longest_seconds) if clip else [] for clip in some]
-            found = iter(backend.translate_speech([part for parts in rows for part in parts], *self._languages))
-            for clip, parts in zip(some, rows, strict=True):
-                if clip and not parts:
-                    note(f"{clip.audio} holds no sound, so its line is empty.")
-                yield join_parts(itertools.islice(found, len(parts)))
+    def fits(text: str) -> bool:
+        return backend.fits(ReadableSentence(text, backend.knows).text)
+
+    lacking: dict[int, list[str]] = {}
+    for start in range(0, len(lines), _LINES_AT_ONCE):
+        split = (split_line(line, fits, backend.by_sentence) for line in lines[start : start + _LINES_AT_ONCE])
+        rows = [[ReadableSentence(part, backend.knows) for part in parts] for parts in split]
+        found = _search(backend, [part.text for parts in rows for part in parts])
+        for number, parts in enumerate(rows, start + 1):
+            if characters := [character for part in parts for character in part.lacking]:
+                lacking[number] = characters
+            yield [(part.restore(text), ended) for part, (text, ended) in zip(parts, found, strict=False)]
+    if lacking:
+        commonest = (each for each, _ in Counter(itertools.chain(*lacking.values())).most_common())
+        note(
+            f"{_lines_are(list(lacking))} written with characters that the model's training text lacked: "
+            f"{quoted(' '.join(commonest))}. They were read as the nearest that it has, or else copied."
+        )
+
+
+def _search(backend: TextBackend, sentences: list[str]) -> Iterator[Decoded]:
+    """Yield each sentence's translation. An empty one is not searched, nor a repeated one unless the model samples."""
+    keys = [(text, index if backend.samples else 0) for index, text in enumerate(sentences)]
+    asked = list(dict.fromkeys(key for key in keys if key[0]))
+    found = dict(zip(asked, backend.translate([text for text, _ in asked]), strict=True))
+    return (found.get(key, ("", True)) for key in keys)
+
+
+def _translate_recordings(backend: SpeechBackend, names: list[str | Clip]) -> Iterator[list[Decoded]]:
+    """Yield the translated parts of each recording."""
+    clips = [find_recording(name, number) for number, name in enumerate(names, 1)]
+    for start in range(0, len(clips), _RECORDINGS_AT_ONCE):
+        some = clips[start : start + _RECORDINGS_AT_ONCE]
+        rows = [read_parts(clip, backend.longest_seconds) if clip else [] for clip in some]
+        found = iter(backend.translate_speech([part for parts in rows for part in parts]))
+        for clip, parts in zip(some, rows, strict=True):
+            if clip and not parts:
+                note(f"{clip.audio} holds no sound, so its line is empty.")
+            yield list(itertools.islice(found, len(parts)))
 
 
 def _clean(line: str | Clip, number: int) -> str:
-    """As `ccl prepare` cleans a corpus."""
+    """Return a line in NFC with single spaces, as `ccl prepare` cleans a corpus."""
     if isinstance(line, Clip):
         raise CCLError(f"Input {number} is audio, and this model translates text; give a speech model.")
     if len(line) > MAX_TEXT_CHARACTERS:
@@ -156,19 +161,6 @@ def _clean(line: str | Clip, number: int) -> str:
     return " ".join(unicodedata.normalize("NFC", line.removeprefix("\ufeff")).split())
 
 
-def _choose_languages(pairs: Pairs, source: str | None, target: str | None) -> Languages:
-    if not pairs:
-        if source or target:
-            note("The model does not record its languages, so -s and -t are not checked.")
-        return source, target
-    fitting = [(ours, theirs) for ours, theirs in pairs if source in (None, ours) and target in (None, theirs)]
-    known = ", ".join(" to ".join(pair) for pair in pairs)
-    if not fitting:
-        raise CCLError(f"The model translates only {known}; change -s or -t.")
-    if len({theirs for _, theirs in fitting}) > 1:
-        raise CCLError(f"The model translates {known}; choose the target with -t.")
-    return fitting[0] if len(fitting) == 1 else (None, fitting[0][1])
-
-
-def _lines(numbers: list[int]) -> str:
+def _lines_are(numbers: list[int]) -> str:
+    """Return the start of a sentence about these lines, such as "Line 3 is"."""
     return f"{len(numbers):,} lines, from line {numbers[0]} on, are" if numbers[1:] else f"Line {numbers[0]} is"

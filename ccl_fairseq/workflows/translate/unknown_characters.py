@@ -24,27 +24,28 @@ _ACCENT_OR_INVISIBLE = ("Mn", "Me", "Cf", "Cc")
 _SHORTEST_NAME = 3  # a shorter word in the translation is likely to be alike by chance
 
 
-class _Held(NamedTuple):
+class _HeldText(NamedTuple):
     text: str
     offset: int  # in what the model reads
     joins_left: bool = False
     joins_right: bool = False
 
 
-class Readable:
-    """`text` is a clean sentence as the model can read it. It is empty if there is nothing to translate."""
+class ReadableSentence:
+    """A sentence without what the model lacks. `text` is for the model, and empty if nothing is left."""
 
     def __init__(self, sentence: str, knows: Callable[[str], bool]) -> None:
         self._sentence, self._knows = sentence, knows
         self._spellings: dict[str, list[str]] = defaultdict(list)  # the user's, by the model's
-        self._held: list[_Held] = []
+        self._held: list[_HeldText] = []
         self._kept = ""
         self.lacking: list[str] = []
         for word in sentence.split():
-            self._read(word)
+            self._add_word(word)
         self.text = " ".join(self._kept.split()) if _letters(self._kept) else ""
 
     def restore(self, translation: str) -> str:
+        """Return the translation of `text` with the held text and the user's spellings put back."""
         if not self.text:
             return self._sentence
         if not self._spellings and not self._held:
@@ -65,7 +66,7 @@ class Readable:
                 inserted[words[max(before, 1) - 1] + 1] += " " * (not held.joins_left) + held.text
         return "".join(text + unit for text, unit in zip(inserted, [*units, ""], strict=True))
 
-    def _read(self, word: str) -> None:
+    def _add_word(self, word: str) -> None:
         space = " " if self._kept else ""
         if self._knows(word):
             self._kept += space + word
@@ -81,7 +82,7 @@ class Readable:
             body = word.rstrip(".,;:!?")
             if not (body and self._kept[-1:].isalnum() and self._knows(word[len(body) :])):
                 body = word
-            self._held.append(_Held(body, len(self._kept)))
+            self._held.append(_HeldText(body, len(self._kept)))
             self._kept += word[len(body) :]
             return
         self._kept += space
@@ -89,14 +90,14 @@ class Readable:
             if run[0][1] is None:
                 typed = "".join(unit for unit, _ in run)
                 joins = (not _letters(typed) and is_there for is_there in (index > 0, index + 1 < len(runs)))
-                self._held.append(_Held(typed, len(self._kept), *joins))
+                self._held.append(_HeldText(typed, len(self._kept), *joins))
             self._kept += text
         for unit, plain in units:
             if plain and plain != unit and _letters(plain) >= _SHORTEST_NAME:
                 self._spellings[plain].append(unit)
 
     def _respelled_units(self, word: str) -> Iterator[tuple[str, str | None]]:
-        """Each with the model's spelling, or None if it has none."""
+        """Yield each unit of a word with the model's spelling of it, or None if there is none."""
         plain: str | None = ""
         for unit in _units(word):
             if plain is not None or unicodedata.category(unit[0]) not in _ACCENT_OR_INVISIBLE:  # or part of an emoji
@@ -106,7 +107,7 @@ class Readable:
     def _respelled(self, unit: str) -> str | None:
         if self._knows(unit):  # subword-nmt may know a letter only inside longer pieces
             return unit
-        letters = [next(filter(self._knows, _forms(character)), None) for character in unit]
+        letters = [next(filter(self._knows, _plainer_forms(character)), None) for character in unit]
         if None in letters:
             return unit.lower() if self._knows(unit.lower()) else None
         plain = "".join(filter(None, letters))
@@ -114,8 +115,8 @@ class Readable:
         return None if is_name else plain
 
 
-def _forms(character: str) -> Iterator[str]:
-    """From the nearest on. Symbols have none, since 10² is not 102."""
+def _plainer_forms(character: str) -> Iterator[str]:
+    """Yield a character and its plainer forms, nearest first. Symbols have none, since 10² is not 102."""
     yield character
     yield character.lower()
     yield (plain := character.translate(_PLAIN_PUNCTUATION))
@@ -126,7 +127,7 @@ def _forms(character: str) -> Iterator[str]:
 
 
 def _units(text: str) -> Iterator[str]:
-    """Words of the scripts that have spaces, and every other character by itself."""
+    """Yield the words of scripts that have spaces, and every other character by itself."""
     for is_word, run in itertools.groupby(text, _is_of_a_word):
         characters = "".join(run)
         yield from [characters] if is_word else characters
@@ -137,4 +138,5 @@ def _is_of_a_word(character: str) -> bool:
 
 
 def _letters(text: str) -> int:
+    """Count the letters and digits."""
     return sum(map(str.isalnum, text))

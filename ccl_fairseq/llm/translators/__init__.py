@@ -1,6 +1,0 @@
-"""Pretrained translators, each given its text or speech in the form that it was trained on."""
-
-import lazy_loader
-
-# The names in __init__.pyi load on first use, because importing transformers takes seconds.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,154 @@
+"""Backends for transformers' models: pretrained translators, also once exported to CTranslate2, and language models."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ctranslate2
+import numpy as np
+from transformers.utils.logging import disable_progress_bar
+
+from ...data.speech.features import Signal
+from ...errors import CCLError
+from ...llm.answering import Answerer
+from ...llm.families.family import SOURCE, Family, Frame
+from ...llm.families.published import load_family, unless_prompted
+from ...llm.families.search import Search
+from ...llm.models import context_length, load_for_inference
+from ...llm.options import DecodingOptions
+from ...llm.provenance import warn_of_other_tasks
+from ...llm.records.encoding import Array, unknown_token
+from ...llm.records.reading import Direction, Translation, parse_direction
+from ..model.finding import Pretrained
+from .backend import Backend, Decoded, Languages, SearchSettings, TextBackend
+from .ctranslate2_search import explaining_faults, load_converted
+
+_LONGEST = 200  # subwords in one piece: these models were trained on sentences, and leave out much of a paragraph
+_LEAST_ROOM = 16  # subwords that a prompt must have room for
+_RESERVED_POSITIONS = 4  # for the special tokens around a text
+_MOST_GROWTH = 4  # a language that the tokeniser was not made for takes many subwords
+_REMEMBERED_WORDS = 100_000
+_HYPOTHESES_AT_ONCE = 64  # with few, a step waits for the weights to be read from memory
+
+
+def open_pretrained(
+    model: Pretrained, settings: SearchSettings, options: DecodingOptions | None = None, converted: Path | None = None
+) -> Backend:
+    """Return a model's backend. `options` replace the usual search, and `converted` is its CTranslate2 folder."""
+    disable_progress_bar()  # the one for loading weights
+    family, growth = unless_prompted(load_family(model.name)), None
+    direction = _choose_direction(model, family, settings)
+    warn_of_other_tasks(model.name, [Translation(1, *direction, "")] if options else [])
+    if family is None:
+        options = options or DecodingOptions(settings.beam)
+        return _PromptBackend(Answerer(model.name, options, settings.device), direction)
+    if options is None:
+        growth = _MOST_GROWTH
+        batch = max(DecodingOptions.batch_size, 0 if family.reads_speech else _HYPOTHESES_AT_ONCE // settings.beam)
+        options = DecodingOptions(settings.beam, max_new_tokens=growth * _LONGEST, batch_size=batch)
+    if converted:
+        runner = ctranslate2.models.Whisper if family.reads_speech else ctranslate2.Translator
+        search: Search = _ConvertedSearch(load_converted(runner, converted, settings.device), family, options, growth)
+    else:
+        loaded, _ = load_for_inference(model.name, options.dtype, settings.device, family.tokenizer)
+        search = Search(loaded, family, options, growth)
+    return _WhisperBackend(search, direction) if family.reads_speech else _TranslatorBackend(search, direction)
+
+
+def _choose_direction(model: Pretrained, family: Family | None, settings: SearchSettings) -> Direction:
+    """Return the languages to translate between, as the model names them. It supplies its only direction."""
+    source, target = typed = settings.source, settings.target
+    if family and (pairs := model.record.get("pairs")):
+        source, target = settings.direction_among([_respelled(family, pair, typed) for pair in pairs])
+    elif family and None in typed and (only := family.only_direction()):
+        source, target = source or only[0], target or only[1]
+    if source is None or target is None:
+        raise CCLError(f"{model.name} does not say which one direction it translates in; give -s and -t.")
+    return family.direction(source, target) if family else parse_direction(f"{source}-{target}") or (source, target)
+
+
+def _respelled(family: Family, pair: Sequence[str], typed: Languages) -> list[str]:
+    """Return a recorded pair in the user's spelling, where both mean one language, as `de` and `deu_Latn` do."""
+    return [
+        given if given and (code := family.find(given, side)) and code == family.find(own, side) else own
+        for side, (own, given) in enumerate(zip(pair, typed, strict=True))
+    ]
+
+
+class _TokenizingBackend(TextBackend):
+    """Tells what a model knows, and what fits it, from its tokeniser."""
+
+    def __init__(self, tokenize: Any, unknown: int | None, longest: int) -> None:
+        self._ids, self._unknown, self._longest = functools.lru_cache(_REMEMBERED_WORDS)(tokenize), unknown, longest
+
+    def knows(self, text: str) -> bool:
+        return self._unknown is None or self._unknown not in self._ids(text)
+
+    def fits(self, sentence: str) -> bool:
+        return len(self._ids(sentence)) <= self._longest
+
+
+class _TranslatorBackend(_TokenizingBackend):
+    by_sentence = True
+
+    def __init__(self, search: Search, direction: Direction) -> None:
+        family, positions = search.family, context_length(search.family.config)
+        longest = min(_LONGEST, positions - _RESERVED_POSITIONS) if positions else _LONGEST
+        super().__init__(functools.partial(family.tokenize, side=SOURCE), unknown_token(family.tokenizer), longest)
+        self._search, self.direction, self.samples = search, direction, bool(search.options.temperature)
+
+    def translate(self, sentences: Sequence[str]) -> list[Decoded]:
+        return self._search.translate(sentences, self.direction)
+
+
+class _PromptBackend(_TokenizingBackend):
+    """A language model, which is asked for each translation with ALMA's prompt."""
+
+    def __init__(self, answerer: Answerer, direction: Direction) -> None:
+        options, tokenizer = answerer.options, answerer.tokenizer
+        room = answerer.spare_positions(Translation(1, *direction, "")) - _RESERVED_POSITIONS
+        if room < _LEAST_ROOM:
+            raise CCLError(f"--max_new_tokens {options.max_new_tokens} leaves the model no room for a text; lower it.")
+        tokenize = functools.partial(tokenizer.encode, add_special_tokens=False, verbose=False)
+        super().__init__(tokenize, unknown_token(tokenizer), min(room, max(_LONGEST, options.max_new_tokens // 2)))
+        self._answerer, self.direction, self.samples = answerer, direction, bool(options.temperature)
+
+    def translate(self, sentences: Sequence[str]) -> list[Decoded]:
+        prompts = [Translation(number, *self.direction, text) for number, text in enumerate(sentences, 1)]
+        return self._answerer.answer(prompts, "The sentences")
+
+
+class _WhisperBackend:
+    def __init__(self, search: Search, direction: Direction) -> None:
+        self._search, self.direction = search, direction
+        self.longest_seconds: float = search.family.processor.feature_extractor.chunk_length
+
+    def translate_speech(self, signals: Sequence[Signal]) -> list[Decoded]:
+        return self._search.translate_speech(signals, self.direction)
+
+
+class _ConvertedSearch(Search):
+    """The search of a model that CTranslate2 runs."""
+
+    def _generate(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[list[int]]:
+        tokenizer, room = self.family.tokenizer, longest - 1 - len(frame.before_target)
+        start, beam = [frame.decoder_start, *frame.before_target], self.options.beam
+        with explaining_faults("run the model", self._model.device):
+            if self.family.reads_speech:
+                features = ctranslate2.StorageView.from_array(np.stack([each["input_features"] for each in sources]))
+                # It writes at most half of max_length.
+                results = self._model.generate(features, [start] * len(sources), beam_size=beam, max_length=2 * room)
+                return [[*each.sequences_ids[0], tokenizer.eos_token_id][:room] for each in results]
+            results = self._model.translate_batch(
+                [tokenizer.convert_ids_to_tokens(each["input_ids"].tolist()) for each in sources],
+                [tokenizer.convert_ids_to_tokens(start[not self.family.starts_from_language :])] * len(sources),
+                beam_size=beam,
+                max_input_length=0,
+                min_decoding_length=0,
+                max_decoding_length=longest - 1,
+                # An OPUS-MT export of an earlier release can still write its padding.
+                suppress_sequences=[[tokenizer.pad_token]] if self.family.config.model_type == "marian" else None,
+            )
+        rows = (tokenizer.convert_tokens_to_ids(each.hypotheses[0][len(frame.before_target) :]) for each in results)
+        return [[*row, tokenizer.eos_token_id][:room] for row in rows]
