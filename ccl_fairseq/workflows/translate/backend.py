@@ -19,7 +19,6 @@ Pieces = list[str]
 Batch = tuple[list[Pieces], int]  # the sources, and the most pieces in a translation
 PieceSearch = Callable[[Sequence[Batch], float, int], Iterable[list[Pieces]]]  # takes length_penalty and no_repeat
 
-_BATCH_TOKENS = 2_048
 _RESERVED_POSITIONS = 3  # for a tag, its space and the end of the sentence
 
 
@@ -117,11 +116,11 @@ class SubwordBackend(TextBackend):
         return [(self._vocabulary.decode(found[index]), True) for index in range(len(sources))]
 
 
-def batches_by_limit(limits: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
+def batches_by_limit(limits: Sequence[int], most_tokens: int = 2_048) -> Iterator[tuple[int, list[int]]]:
     """Yield each limit on output length with a batch of the indices that have it, so no input affects another's."""
     groups = defaultdict(list)
     for index, limit in enumerate(limits):
         groups[limit].append(index)
     for limit, indices in sorted(groups.items(), reverse=True):
-        size = max(1, _BATCH_TOKENS // limit)
+        size = max(1, most_tokens // limit)
         yield from ((limit, indices[start : start + size]) for start in range(0, len(indices), size))

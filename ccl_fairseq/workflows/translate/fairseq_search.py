@@ -27,13 +27,12 @@ _MOST_SUBWORDS_A_SECOND = 20  # fast speech has about that many letters
 class FairseqSearch:
     """A `PieceSearch` with a fairseq model."""
 
-    def __init__(self, loaded: LoadedCheckpoint, settings: SearchSettings) -> None:
-        device = settings.device
+    def __init__(self, loaded: LoadedCheckpoint, beam: int, device: str) -> None:
         self._device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
         if self._device.type == "cuda" and (self._device.index or 0) >= torch.cuda.device_count():
             raise CCLError(f"torch finds no GPU {device}; pass --device cpu.")
         self._task, self._model = loaded.task, loaded.model.to(self._device)
-        self._generator = self._task.build_generator([self._model], Namespace(beam=settings.beam, unkpen=math.inf))
+        self._generator = self._task.build_generator([self._model], Namespace(beam=beam, unkpen=math.inf))
 
     def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Pieces]]:
         dictionary, self._generator.len_penalty = self._task.source_dictionary, length_penalty
@@ -72,7 +71,8 @@ class FairseqSpeechBackend:
         self._config = config = loaded.task.data_cfg
         if config.prepend_tgt_lang_tag or (config.use_audio_input and config.use_sample_rate != SAMPLE_RATE):
             raise CCLError(f"{loaded.data} has language tags, or audio that is not at 16 kHz; use fairseq-generate.")
-        self._search, self._subwords = FairseqSearch(loaded, settings), loaded.task.build_bpe(None)
+        self._search = FairseqSearch(loaded, settings.beam, settings.device)
+        self._subwords = loaded.task.build_bpe(None)
         transforms = config.get_feature_transforms("test", False)
         self._transforms = CompositeAudioFeatureTransform.from_config_dict(transforms)
         positions, self._target_positions = loaded.task.max_positions()

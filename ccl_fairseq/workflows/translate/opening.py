@@ -103,7 +103,8 @@ def _open_checkpoint(checkpoint: Checkpoint, settings: SearchSettings) -> tuple[
             plain = PlainTransformer.from_fairseq(loaded.model, info.positions)
         except NotConvertible as obstacle:
             note(f"CTranslate2 cannot run a model with {obstacle}, so fairseq translates, which is slower.")
-            info, search = info.with_choices(training_record(loaded.data)), FairseqSearch(loaded, settings)
+            info = info.with_choices(training_record(loaded.data))
+            search = FairseqSearch(loaded, settings.beam, settings.device)
             return SubwordBackend(info, loaded.subword_model, search, settings), loaded.data
         _convert(plain, info, loaded.subword_model, folder)
         if entry == _cache_entry([checkpoint.path], checkpoint.data):  # a live run may have replaced it
