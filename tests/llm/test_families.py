@@ -111,6 +111,7 @@ def test_a_text_stays_text_and_its_frame_is_never_cut(name, published):
         ("nllb", "iw-IL-zh-HK", "heb_Hebr zho_Hant"),
         ("nllb", "ff-nn-NO", "fuv_Latn nno_Latn"),
         ("m2m100", "nb-pbt_Arab", "no ps"),
+        ("m2m100", "nso-en", "ns en"),
         ("mbart50", "kor_Hang-pbt", "ko_KR ps_AF"),
         ("whisper", "nb-NO-en", "no en"),
         ("mbart50", "deu_Latn-pt_BR", "de_DE pt_XX"),
@@ -131,6 +132,7 @@ def test_a_language_is_found_under_the_models_own_code(name, pair, codes, publis
     [
         ("nllb", "es-quz", r"no target language 'quz'; the nearest are quy_Latn.*--add_language\.$"),
         ("nllb", "sr-Latn-en", "nearest are srp_Cyrl"),
+        ("m2m100", "azb-en", "no source language 'azb'"),
         ("m2m100", "yue-en", "no source language 'yue'"),
         ("nllb", "deu_Cyrl-en", r"nearest are deu_Latn \(German\)"),
         ("mbart", "zh_TW-en", "nearest are zh_CN"),

@@ -86,7 +86,9 @@ class Family:
         """Return the model's code for a language as the user typed it, or None unless there is exactly one."""
         if (codes := self.codes(side)) is None:
             return language_of(typed)
-        found = matching_codes(typed, codes) or variety_codes(typed, codes)
+        found = matching_codes(typed, codes)
+        if not found and len(found := variety_codes(typed, codes)) == 1:
+            note(f"{self.name} has {typed} under the code {found[0]}, which is a broader or a narrower language.")
         return found[0] if len(found) == 1 else None
 
     def code(self, typed: str, side: int) -> str:

@@ -13,6 +13,7 @@ from ...evaluation.scores.metrics import parse_pair
 
 _BEFORE_TARGET = re.compile(r"-(?=[a-z]{2,3}(?:$|[-_]))")
 _NEAREST = 5
+_OWN_CODES = {"ns": "nso"}  # M2M100's for Northern Sotho is in no standard
 
 
 def split_pair(pair: str) -> tuple[str, str]:
@@ -33,7 +34,7 @@ def language_of(code: str) -> str:
     if named := [iso for iso, name in english_names().items() if name == code]:
         return named[0]
     language = _parts(code)[0]
-    alias = get_global("language_aliases").get(language, language)
+    alias = _OWN_CODES.get(language) or get_global("language_aliases").get(language, language)
     return language if "_" in alias else alias
 
 
@@ -64,7 +65,11 @@ def matching_codes(typed: str, codes: Collection[str]) -> list[str]:
     same = [code for code in codes if language_of(code) == language_of(typed)]
     if len(same) > 1:  # Twi is an alias of Akan, and NLLB has both
         same = [code for code in same if _alpha3(code) == _alpha3(typed)] or same
-    return exact[:1] or regional or _in_script(typed, same)
+    scripts = {"Kore", "Hang"} if script_of(typed) in ("Kore", "Hang") else {script_of(typed)}  # Kore is mostly Hangul
+    in_script = [code for code in same if script_of(code) in scripts]
+    # A region that keeps the language's usual script leaves the script open, as a bare code does.
+    is_open = all(len(part) != 4 for part in _parts(typed)[1:]) and script_of(typed) == script_of(_parts(typed)[0])
+    return exact[:1] or regional or in_script or [code for code in same if is_open or is_bare(code)]
 
 
 def variety_codes(typed: str, codes: Collection[str]) -> list[str]:
@@ -76,7 +81,7 @@ def variety_codes(typed: str, codes: Collection[str]) -> list[str]:
         if _macrolanguage(language) == language_of(code)
         or (language not in MACROLANGUAGES and _macrolanguage(_parts(code)[0]) == language_of(typed))
     ]
-    return _in_script(typed, related)
+    return [code for code in related if script_of(code) == script_of(typed)]
 
 
 def nearest_codes(typed: str, codes: Collection[str]) -> str:
@@ -102,17 +107,6 @@ def _macrolanguage(code: str) -> str | None:
     macro = MACROLANGUAGES.get(language) or MACROLANGUAGES.get(code)
     is_same = macro and (language not in english_names() or tag_distance(language, macro) <= 1)
     return language_of(macro) if is_same else None
-
-
-def _in_script(typed: str, codes: list[str]) -> list[str]:
-    """Return the codes in the typed one's script, or else those where one of the two leaves the script open."""
-
-    def script(code: str) -> str | None:
-        return {"Kore": "Hang"}.get(found := script_of(code) or "", found)  # Kore is Hangul, with some Han
-
-    is_open = all(len(part) != 4 for part in _parts(typed)[1:]) and script(typed) == script(_parts(typed)[0])
-    same = [code for code in codes if script(code) == script(typed)]
-    return same or [code for code in codes if is_open or is_bare(code)]
 
 
 def _alpha3(code: str) -> str:
