@@ -161,6 +161,7 @@ def test_a_file_gives_each_direction_that_it_holds(tmp_path):
         ("a.tsv", "Ours\tEnglish\neins\tone\n", "no header for en and de"),
         ("a.tsv", "en-US\ten-GB\tde\ncolor\tcolour\tFarbe\n", "both 'en-US' and 'en-GB'"),
         ("a.tsv", "1\tone\n2\ttwo\n", "no words in what is read as en"),
+        ("a.csv", "en,de,dog,Hund\nde,en,Katze,cat\n", "no words in what is read as de"),
         ("a.txt", "one, two\nthree, four\n", "one column"),
         ("a.csv", "en,de\none, two,eins\n", "line 2, has 3 cells"),
         ("a.csv", 'en,de\n"one,eins\ntwo,zwei\nthree",drei\n', "line 2, .*--literal-quotes"),
@@ -236,6 +237,7 @@ def test_a_line_break_in_a_translation_memory_parts_words(tmp_path):
     [
         ('Hi <ph x="1">{0}</ph>, <ph x="2">%d</ph> new', "Hi {0}, %d new"),
         ('now<ph x="1" type="2"/>then<ph x="2"/>.', "now then."),
+        ("one<ph>&lt;mq:ch/&gt;</ph>two", "one two"),
         ("Tom<ph>&amp;nbsp;</ph>Lee, R<ph>&amp;amp;</ph>D", "Tom Lee, R&D"),
         ("End.<ept>&lt;/p&gt;</ept><bpt>&lt;p&gt;</bpt>Start", "End. Start"),
         (r"un<bpt>{\b </bpt>tie<ept>}</ept>d<ut>\par </ut>up", "untied up"),

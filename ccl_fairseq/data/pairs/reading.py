@@ -20,6 +20,7 @@ from .spreadsheets import table_units, workbook_units
 from .structured import gettext_units, json_units, tmx_units, xliff_units
 
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡«»¿\u2000-\u206f\u3000-\u3003\uff01\uff0c\uff1f]+")
+_LANGUAGE_TAG = re.compile(r"[a-z]{2}(?:[-_][A-Z]{2})?")  # a column of these, with no header, looks like one
 _READERS = {
     **dict.fromkeys([".tsv", ".csv"], table_units),
     **dict.fromkeys([".xlsx", ".xlsm"], workbook_units),
@@ -126,24 +127,26 @@ def _pairs_of_file(path: Path, sides: Sides, as_written: bool) -> Iterator[Pair]
     ending, name = Path(path.name.lower().removesuffix(".gz")).suffix, str(path)
     if ending in _UNREAD_ENDINGS:
         raise CCLError(f"{path} is a {ending} file; unpack it, or save it as CSV or xlsx.")
-    with_letters: set[str] = set()
+    with_words: set[str] = set()
     present: set[str] = set()
+    held_by_langs: dict[tuple[str, ...], list[Direction]] = {}
     for line, texts in _READERS.get(ending, table_units)(path, sides):
         for lang, text in texts.items():
             if len(text) > MAX_TEXT_CHARACTERS:
                 raise CCLError(
                     f"{path}, line {line}, has a text of over {MAX_TEXT_CHARACTERS:,} characters, the limit."
                 )
-            if lang not in with_letters and any(map(str.isalpha, text)):
-                with_letters.add(lang)
+            if lang not in with_words and any(map(str.isalpha, text)) and not _LANGUAGE_TAG.fullmatch(text):
+                with_words.add(lang)
             texts[lang] = text if as_written else tidy(text)
-        held = [(source, target) for source, target in sides.directions if source in texts and target in texts]
-        present.update(*held)
+        if (held := held_by_langs.get(langs := tuple(texts))) is None:
+            held = held_by_langs[langs] = [each for each in sides.directions if texts.keys() >= set(each)]
+            present.update(*held)
         for direction in held or sides.directions[:1]:
             yield Pair(texts.get(direction[0], ""), texts.get(direction[1], ""), direction, name, line)
     if not present:
         raise CCLError(f"{path} holds no sentence pairs.")
-    if wordless := sorted(present - with_letters):
+    if wordless := sorted(present - with_words):
         raise CCLError(f"{path} has no words in what is read as {wordless[0]}; name the right two with --columns.")
 
 

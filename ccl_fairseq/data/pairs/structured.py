@@ -59,7 +59,8 @@ def tmx_units(path: Path, sides: Sides) -> Iterator[Unit]:
         for unit in _xml_elements(path, sides.layout.encoding, "{*}tu"):
             texts: dict[str, str] = {}
             for segment in unit.iter(unit.tag.removesuffix("tu") + "seg"):  # in the unit's own namespace
-                variant, text = segment.getparent(), _segment_text(segment, path, {})
+                variant = segment.getparent()
+                text = _segment_text(segment, path, {}) if len(segment) else segment.text or ""
                 tag = variant.get(_XML_LANG) or variant.get("lang", "")
                 if texts.setdefault(tag, text) != text:
                     note(f"{path}: where a unit has several texts in {quoted(tag)}, only the first is used.")
@@ -147,7 +148,7 @@ def _xml_elements(path: Path, encoding: str, *tags: str) -> Iterator[Any]:
     with open_bytes(path) as file:
         encoding = _encoding(encoding, _DECLARED_ENCODING.match(file.read(200)))
     parser = etree.XMLPullParser(
-        tag=tags, encoding="utf-8", resolve_entities=False, remove_comments=True, remove_pis=True
+        tag=tags, encoding="utf-8", resolve_entities=False, collect_ids=False, remove_comments=True, remove_pis=True
     )
     rest = None
     try:
@@ -172,8 +173,6 @@ def _xml_elements(path: Path, encoding: str, *tags: str) -> Iterator[Any]:
 
 def _segment_text(segment: Any, path: Path, codes: dict[str, str]) -> str:
     """Return a segment's text with its placeholders, without formatting, and with a space for each break."""
-    if not len(segment):
-        return segment.text or ""
     return _GAP_BETWEEN_WORDS.sub(" ", "".join(_segment_parts(segment, path, codes))).replace(_GAP, "")
 
 
@@ -193,7 +192,7 @@ def _segment_parts(element: Any, path: Path, codes: dict[str, str]) -> Iterator[
             if _BREAK.search(code) or _BREAK.search(kind):
                 yield " "
             elif name in _LONE_CODES:
-                yield html.unescape(_MARKUP.sub("", code)) if code else _GAP
+                yield html.unescape(_MARKUP.sub("", code)) or _GAP * (not code or code.endswith("/>"))
         elif name == "cp":  # XLIFF 2's control character
             yield " "
         elif child.get("mtype") != "x-sdl-deleted":
