@@ -30,7 +30,7 @@ class Answerer:
 
     def spare_positions(self, example: Example) -> int:
         """Return how many more tokens the example's prompt could have beside the longest answer."""
-        return self._spare(len(self._encoder.prompt(example)))
+        return self._spare_positions(len(self._encoder.prompt(example)))
 
     def answer(self, examples: Sequence[Example], origin: Path | str) -> list[tuple[str, bool]]:
         """Return each example's answer, and whether it ended before --max_new_tokens. `origin` is for messages."""
@@ -38,7 +38,7 @@ class Answerer:
         for example in examples:
             with blaming(origin, example.record):
                 prompts.append(prompt := self._encoder.prompt(example))
-                if self._spare(len(prompt)) < 0:
+                if self._spare_positions(len(prompt)) < 0:
                     raise CCLError(
                         f"its {len(prompt)} tokens leave no room for --max_new_tokens {self.options.max_new_tokens} "
                         f"in the model's {self._positions} positions; lower that, or shorten it"
@@ -51,7 +51,7 @@ class Answerer:
             found.update(zip(batch, self._generate([prompts[index] for index in batch], search), strict=True))
         return [self._decode(found[index], example) for index, example in enumerate(examples)]
 
-    def _spare(self, prompt_length: int) -> int:
+    def _spare_positions(self, prompt_length: int) -> int:
         positions, new = self._positions or sys.maxsize, self.options.max_new_tokens
         return positions - prompt_length - (new if self._causal or new > positions else 0)
 

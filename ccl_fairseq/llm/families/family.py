@@ -52,6 +52,7 @@ class Family:
     takes_prompts: ClassVar[bool] = False  # it is a general language model too
 
     def frame(self, source: str, target: str) -> Frame:
+        """Return the special tokens for a direction, which is given in the model's own codes."""
         raise NotImplementedError
 
     @property

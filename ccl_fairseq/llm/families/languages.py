@@ -33,24 +33,24 @@ def language_of(code: str) -> str:
     """Return the shortest ISO code of the language that a code or an English name stands for."""
     if named := [iso for iso, name in english_names().items() if name == code]:
         return named[0]
-    language = _parts(code)[0]
+    language = _subtags(code)[0]
     alias = _OWN_CODES.get(language) or get_global("language_aliases").get(language, language)
     return language if "_" in alias else alias
 
 
 def english_name(code: str) -> str | None:
     names = english_names()
-    return code if code in names.values() else names.get(_parts(code)[0]) or names.get(language_of(code))
+    return code if code in names.values() else names.get(_subtags(code)[0]) or names.get(language_of(code))
 
 
 def is_bare(code: str) -> bool:
     """Return whether a code has neither a script nor a region."""
-    return len(_parts(code)) == 1
+    return len(_subtags(code)) == 1
 
 
 def script_of(code: str) -> str | None:
     """Return the script that a code names, or else the usual one of its language in its region."""
-    language, parts, likely = language_of(code), _parts(code), get_global("likely_subtags")
+    language, parts, likely = language_of(code), _subtags(code), get_global("likely_subtags")
     if named := [part for part in parts[1:] if len(part) == 4]:
         return named[0].title()
     usual = likely.get(f"{language}_{parts[-1].upper()}") or likely.get(language)
@@ -60,26 +60,26 @@ def script_of(code: str) -> str | None:
 def matching_codes(typed: str, codes: Collection[str]) -> list[str]:
     """Return the codes of the language that was typed, in the script that it asks for."""
     aliases = get_global("language_aliases")  # such as fa_AF for prs
-    exact = [code for code in codes if _parts(code) == _parts(typed)]
-    regional = [code for code in codes if not is_bare(typed) and _parts(aliases.get(code[:3], "")) == _parts(typed)]
+    exact = [code for code in codes if _subtags(code) == _subtags(typed)]
+    regional = [code for code in codes if not is_bare(typed) and _subtags(aliases.get(code[:3], "")) == _subtags(typed)]
     same = [code for code in codes if language_of(code) == language_of(typed)]
     if len(same) > 1:  # Twi is an alias of Akan, and NLLB has both
-        same = [code for code in same if _alpha3(code) == _alpha3(typed)] or same
+        same = [code for code in same if _three_letter_code(code) == _three_letter_code(typed)] or same
     scripts = {"Kore", "Hang"} if script_of(typed) in ("Kore", "Hang") else {script_of(typed)}  # Kore is mostly Hangul
     in_script = [code for code in same if script_of(code) in scripts]
     # A region that keeps the language's usual script leaves the script open, as a bare code does.
-    is_open = all(len(part) != 4 for part in _parts(typed)[1:]) and script_of(typed) == script_of(_parts(typed)[0])
+    is_open = all(len(part) != 4 for part in _subtags(typed)[1:]) and script_of(typed) == script_of(_subtags(typed)[0])
     return exact[:1] or regional or in_script or [code for code in same if is_open or is_bare(code)]
 
 
 def variety_codes(typed: str, codes: Collection[str]) -> list[str]:
     """Return the codes of the typed macrolanguage's varieties, or of the typed variety's macrolanguage."""
-    language = _parts(typed)[0]  # one variety never stands for another
+    language = _subtags(typed)[0]  # one variety never stands for another
     related = [
         code
         for code in codes
         if _macrolanguage(language) == language_of(code)
-        or (language not in MACROLANGUAGES and _macrolanguage(_parts(code)[0]) == language_of(typed))
+        or (language not in MACROLANGUAGES and _macrolanguage(_subtags(code)[0]) == language_of(typed))
     ]
     return [code for code in related if script_of(code) == script_of(typed)]
 
@@ -88,7 +88,7 @@ def nearest_codes(typed: str, codes: Collection[str]) -> str:
     """List the codes that are most like the typed one, with their names, for a message."""
 
     def likeness(code: str) -> tuple[bool, float]:
-        ours, theirs = ({_parts(each)[0], language_of(each)} for each in (typed, code))
+        ours, theirs = ({_subtags(each)[0], language_of(each)} for each in (typed, code))
         ratios = (
             SequenceMatcher(None, one, other).ratio() + (one[:2] == other[:2]) for one in ours for other in theirs
         )
@@ -109,10 +109,10 @@ def _macrolanguage(code: str) -> str | None:
     return language_of(macro) if is_same else None
 
 
-def _alpha3(code: str) -> str:
-    language = _parts(code)[0]
+def _three_letter_code(code: str) -> str:
+    language = _subtags(code)[0]
     return Language.make(language).to_alpha3() if len(language) == 2 else language
 
 
-def _parts(code: str) -> list[str]:
+def _subtags(code: str) -> list[str]:
     return re.split("[-_]", code.strip().lower())

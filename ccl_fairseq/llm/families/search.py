@@ -174,7 +174,7 @@ class _References:
 
     def __init__(self, pairs: Sequence[Pair]) -> None:
         self._lang = parse_pair(f"en-{language_of(pairs[0].target_language)}")[1]
-        references = self._natural([pair.response or "" for pair in pairs])
+        references = self._detokenize([pair.response or "" for pair in pairs])
         try:
             bleu = BLEU(force=True, tokenize=choose_tokenizer(self._lang, "", references), references=[references])
         except (CCLError, RuntimeError):  # a script without spaces, or no MeCab
@@ -183,7 +183,7 @@ class _References:
         self._metrics = bleu, CHRF(references=[references])
 
     def scores(self, translations: list[str]) -> list[float]:
-        return [metric.corpus_score(self._natural(translations), None).score for metric in self._metrics]
+        return [metric.corpus_score(self._detokenize(translations), None).score for metric in self._metrics]
 
-    def _natural(self, lines: list[str]) -> list[str]:
+    def _detokenize(self, lines: list[str]) -> list[str]:
         return Text("The validation text", self._lang, lines).natural

@@ -45,7 +45,7 @@ def export_pretrained(source: Pretrained, form: str, folder: Path) -> None:
             shutil.copymode(folder / "config.json", weights)
     else:
         model.config.save_pretrained(described := folder / TOKENIZER)
-        _convert(model, family, folder)
+        _save_for_ctranslate2(model, family, folder)
     family.processor.save_pretrained(described)
     if family.tuned:  # a language that was added is known by this
         write_description(described, {}, [], {"translator": {"family": family.title, "directions": family.tuned}})
@@ -88,7 +88,7 @@ def _frame_as_text(family: Family, direction: Direction) -> tuple[str, list[str]
     return frame.prefix, before, after, start
 
 
-def _convert(model: Any, family: Family, folder: Path) -> None:
+def _save_for_ctranslate2(model: Any, family: Family, folder: Path) -> None:
     converted = folder / "converted"  # the converter empties its folder
     try:
         _Converter(model, family).convert(str(converted))

@@ -22,9 +22,9 @@ def write_transformers(model: PlainTransformer, info: TextModelInfo, subword_mod
     transformers, folder = import_transformers("--to transformers"), subword_model.parent
     if info.source_symbols != info.target_symbols:
         raise NotConvertible("a dictionary for each language")
-    if model.has("encoder.layernorm_embedding"):
+    if model.has_module("encoder.layernorm_embedding"):
         raise NotConvertible("--layernorm-embedding")
-    if model.is_pre_norm and (model.has_learned_positions or not model.has("decoder.layer_norm")):
+    if model.is_pre_norm and (model.has_learned_positions or not model.has_module("decoder.layer_norm")):
         raise NotConvertible("pre-norm layers with learned positions or without a final norm")
     write_tokenizer = _write_bpe_tokenizer if subword_model.name == BPE_CODES else _write_marian_tokenizer
     size = write_tokenizer(transformers, info, subword_model, folder)

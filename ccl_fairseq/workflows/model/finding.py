@@ -22,6 +22,8 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Where a fairseq model's file, prepared folder and plugin are."""
+
     path: Path
     data: Path | None = None  # None for the prepared folder that the checkpoint names
     user_dir: Path | None = None
@@ -59,7 +61,7 @@ def find_checkpoint(model: Path, data: Path | None = None, user_dir: Path | None
     for flag, given in (("--data", data), ("--user-dir", user_dir)):
         if given is not None and not given.is_dir():
             raise CCLError(f"{flag} {given} is not a folder; check the path.")
-    path = _checkpoint_in(model)
+    path = _find_checkpoint_file(model)
     if data is None:
         around = map(ModelFolder, path.resolve().parents[:2] if path == model else (model, model.resolve().parent))
         data = next((folder.data for folder in around if folder.exists()), None)
@@ -93,7 +95,7 @@ def read_export_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def _checkpoint_in(model: Path) -> Path:
+def _find_checkpoint_file(model: Path) -> Path:
     if not model.exists() and _HUB_NAME.fullmatch(str(model)) and model.parent.is_dir():
         raise CCLError(
             f"{model} does not exist. If you mean that name on the hub, work where there is no folder {model.parent}."

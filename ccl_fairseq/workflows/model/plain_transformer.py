@@ -41,7 +41,7 @@ class PlainTransformer:
     def count_layers(self, side: str) -> int:
         return sum(name.startswith(side) and name.endswith("fc1.weight") for name in self.weights)
 
-    def has(self, module: str) -> bool:
+    def has_module(self, module: str) -> bool:
         return f"{module}.weight" in self.weights
 
     @classmethod
@@ -98,9 +98,9 @@ class PlainTransformer:
             tuple(map(self.count_layers, SIDES)),
             self.heads,
             pre_norm=self.is_pre_norm,
-            no_final_norm=not self.has("decoder.layer_norm"),
+            no_final_norm=not self.has_module("decoder.layer_norm"),
             activation=Activation[self.activation.upper()],
-            layernorm_embedding=self.has("encoder.layernorm_embedding"),
+            layernorm_embedding=self.has_module("encoder.layernorm_embedding"),
         )
         for side, embeddings in (("encoder", spec.encoder.embeddings[0]), ("decoder", spec.decoder.embeddings)):
             self._set_linear(embeddings, f"{side}.embed_tokens")
@@ -117,7 +117,7 @@ class PlainTransformer:
         stack.scale_embeddings = float(self.embedding_scale)
         stack.position_encodings.encodings = self.weights[f"{side}.embed_positions.weight"].numpy()
         for name in ("layer_norm", "layernorm_embedding"):
-            if self.has(f"{side}.{name}"):
+            if self.has_module(f"{side}.{name}"):
                 self._set_norm(getattr(stack, name), f"{side}.{name}")
         for index, layer in enumerate(stack.layer):
             at = f"{side}.layers.{index}"

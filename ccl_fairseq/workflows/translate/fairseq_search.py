@@ -85,13 +85,13 @@ class FairseqSpeechBackend:
         limits = [min(10 + _MOST_SUBWORDS_A_SECOND * each, self._target_positions - 1) for each in seconds]
         translations = [""] * len(signals)
         for limit, indices in batches_by_limit(limits):
-            inputs = [self._features(signals[index]) for index in indices]
+            inputs = [self._encoder_input(signals[index]) for index in indices]
             batch = {"src_tokens": pad_sequence(inputs, True), "src_lengths": torch.tensor(list(map(len, inputs)))}
             for index, pieces in zip(indices, self._search.search(batch, limit), strict=True):
                 translations[index] = self._subwords.decode(" ".join(pieces)) if self._subwords else " ".join(pieces)
         return [(text, True) for text in translations]
 
-    def _features(self, signal: Signal) -> Tensor:
+    def _encoder_input(self, signal: Signal) -> Tensor:
         signal = np.pad(signal, (0, max(0, samples_for(MIN_FRAMES) - len(signal))))
         if self._config.use_audio_input:
             samples = torch.from_numpy(signal)

@@ -79,7 +79,7 @@ def _open_export(model: Path, record: dict[str, Any], settings: SearchSettings) 
             from ..model.plain_transformer import PlainTransformer
 
             info = TextModelInfo.from_record(record)
-            _convert(PlainTransformer.from_export(model, info), info, _subword_model(model), folder)
+            _write_conversion(PlainTransformer.from_export(model, info), info, _find_subword_model(model), folder)
             _store(entry, folder, model)
         return _open_converted(folder, settings)
 
@@ -106,7 +106,7 @@ def _open_checkpoint(checkpoint: Checkpoint, settings: SearchSettings) -> tuple[
             info = info.with_choices(training_record(loaded.data))
             search = FairseqSearch(loaded, settings.beam, settings.device)
             return SubwordBackend(info, loaded.subword_model, search, settings), loaded.data
-        _convert(plain, info, loaded.subword_model, folder)
+        _write_conversion(plain, info, loaded.subword_model, folder)
         if entry == _cache_entry([checkpoint.path], checkpoint.data):  # a live run may have replaced it
             _store(entry, folder, loaded.data)
         return _open_converted(folder, settings, loaded.data), loaded.data
@@ -114,17 +114,17 @@ def _open_checkpoint(checkpoint: Checkpoint, settings: SearchSettings) -> tuple[
 
 def _open_converted(folder: Path, settings: SearchSettings, data: Path | None = None) -> Backend:
     info = TextModelInfo.from_record(read_export_record(folder)).with_choices(training_record(data) if data else {})
-    return SubwordBackend(info, _subword_model(folder), CTranslate2Search(folder, info, settings), settings)
+    return SubwordBackend(info, _find_subword_model(folder), CTranslate2Search(folder, info, settings), settings)
 
 
-def _convert(model: Any, info: TextModelInfo, subword_model: Path, folder: Path) -> None:
+def _write_conversion(model: Any, info: TextModelInfo, subword_model: Path, folder: Path) -> None:
     with naming_write_errors(folder):
         model.save_for_ctranslate2(info, folder)
         shutil.copyfile(subword_model, folder / subword_model.name)
         finding.write_export_record(folder, "ctranslate2", vars(info))
 
 
-def _subword_model(folder: Path) -> Path:
+def _find_subword_model(folder: Path) -> Path:
     return subword_model_in(folder) or folder / SUBWORD_MODEL
 
 

@@ -101,10 +101,10 @@ class ReadableSentence:
         plain: str | None = ""
         for unit in _units(word):
             if plain is not None or unicodedata.category(unit[0]) not in _ACCENT_OR_INVISIBLE:  # or part of an emoji
-                plain = self._respelled(unit)
+                plain = self._respell(unit)
             yield unit, plain
 
-    def _respelled(self, unit: str) -> str | None:
+    def _respell(self, unit: str) -> str | None:
         if self._knows(unit):  # subword-nmt may know a letter only inside longer pieces
             return unit
         letters = [next(filter(self._knows, _plainer_forms(character)), None) for character in unit]
@@ -128,12 +128,12 @@ def _plainer_forms(character: str) -> Iterator[str]:
 
 def _units(text: str) -> Iterator[str]:
     """Yield the words of scripts that have spaces, and every other character by itself."""
-    for is_word, run in itertools.groupby(text, _is_of_a_word):
+    for is_word, run in itertools.groupby(text, _is_word_character):
         characters = "".join(run)
         yield from [characters] if is_word else characters
 
 
-def _is_of_a_word(character: str) -> bool:
+def _is_word_character(character: str) -> bool:
     return unicodedata.category(character)[0] in "LMN" and not _UNSPACED.match(character)
 
 
