@@ -10,7 +10,7 @@ from measure import hardware
 import ccl_fairseq.tasks  # noqa: F401
 from ccl_fairseq.kernels.cpu import reuse_large_blocks
 from ccl_fairseq.kernels.fairseq_layers import sped_up
-from ccl_fairseq.tasks.scoring import probe_batch
+from ccl_fairseq.tasks.probe import probe_batch
 
 
 def main() -> None:

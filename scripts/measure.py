@@ -118,15 +118,15 @@ def _train(arguments: list[str], device: str) -> Measurement:
     from ccl_fairseq.core import loss
     from ccl_fairseq.core.engine import Engine
     from ccl_fairseq.kernels.head import without_cudnn_attention
-    from ccl_fairseq.tasks.run import Run
+    from ccl_fairseq.tasks.host import FairseqHost
 
     updates: list[float] = []
     curriculum: list[float] = []
     _time(Trainer, "train_step", updates, clock)
     for owner, name in [
-        (Run, "__init__"),
-        (Run, "before_step"),
-        (Run, "after_update"),
+        (FairseqHost, "__init__"),
+        (FairseqHost, "before_step"),
+        (FairseqHost, "after_update"),
         (Engine, "plan"),
         (Engine, "record"),
         (loss, "by_sentence"),

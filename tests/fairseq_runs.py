@@ -1,5 +1,6 @@
 """Running `ccl` and the stock fairseq commands on a toy corpus."""
 
+import gc
 import importlib
 import json
 import logging
@@ -55,12 +56,15 @@ def ccl(*args):
 
 
 def ccl_refusal(*args):
+    """Run a ccl command that must be refused, and return its message."""
     with pytest.raises(SystemExit, match=r"^ccl: error: ") as refusal:
         ccl(*args)
     return str(refusal.value)
 
 
 class Result(NamedTuple):
+    """A finished fairseq command's exit status and output."""
+
     code: int
     log: str
 
@@ -69,13 +73,13 @@ class Result(NamedTuple):
         return self
 
     def refusal(self):
-        """The one sentence that a refused command ends with."""
+        """Return the one sentence that a refused command ends with."""
         assert self.code != 0 and "Traceback" not in self.log, self.log[-4000:]
         (sentence,) = [line for line in self.log.splitlines() if line.startswith("ccl: error: ")]
         return sentence
 
     def stats(self, tag):
-        """The JSON lines logged under a tag, with the tag taken off their keys."""
+        """Return the JSON lines logged under a tag, with the tag taken off their keys."""
         marker = f"| {tag} | {{"
         rows = [json.loads("{" + line.split(marker)[1]) for line in self.log.splitlines() if marker in line]
         return [{key.removeprefix(f"{tag}_"): value for key, value in row.items()} for row in rows]
@@ -85,12 +89,13 @@ class Result(NamedTuple):
 
 
 def become(argv, cwd, stdout, stderr):
-    """Makes a forked process look like a command just started."""
+    """Make a forked process look like a command just started."""
     os.chdir(cwd)
     os.dup2(stdout, 1)
     os.dup2(stderr, 2)
     sys.stdout = os.fdopen(1, "w", closefd=False)  # the inherited one takes it for the file that it was
     torch.set_num_threads(1)
+    gc.disable()  # the process is short-lived
     logging.root.handlers.clear()  # the command sets up its own
     multiprocessing.set_start_method("fork", force=True)  # for its loader workers
     sys.argv = argv
@@ -103,6 +108,7 @@ def _main(command, args, log, cwd):
 
 
 def run_together(command, *arg_lists, cwd=None):
+    """Run a fairseq command once for each list of arguments, all at the same time."""
     with tempfile.TemporaryDirectory() as scratch:
         logs = [Path(scratch, f"{index}.log") for index in range(len(arg_lists))]
         processes = [
@@ -143,6 +149,7 @@ def train_on_two_ranks(data, save_dir, *flags, **options):
 
 
 def train_both(*args, **options):
+    """Train on two ranks, both of which must succeed."""
     return [result.ok() for result in train_on_two_ranks(*args, **options)]
 
 
@@ -166,7 +173,7 @@ def curriculum_state(save_dir, name="checkpoint_last.pt"):
 
 
 def assert_same_run(first, second):
-    """Bit for bit: the model, the table, the weights and the history."""
+    """Compare two runs bit for bit: the model, the sentences' scores and weights, and the history."""
     exact = {"rtol": 0, "atol": 0, "equal_nan": True}
     torch.testing.assert_close(model_weights(first), model_weights(second), **exact)
     for key in ("scores", "cl_sums", "weights"):
@@ -174,8 +181,17 @@ def assert_same_run(first, second):
     assert history(first) == history(second)
 
 
+def assert_resumes_exactly(fit, folder, *flags, at):
+    """Train once with a checkpoint at update `at`, and again from that checkpoint. `fit` takes a folder and flags."""
+    flags = [*flags, "--save-interval-updates", at]
+    fit(folder / "whole", *flags)
+    (start,) = (folder / "whole").glob(f"checkpoint_*_{at}.pt")
+    fit(folder / "resumed", *flags, "--restore-file", start)
+    assert_same_run(folder / "resumed", folder / "whole")
+
+
 def write_user_dir(folder, source):
-    """A user's own plugin, which imports ours."""
+    """Write a user's own plugin with this source, and return its folder."""
     folder.mkdir()
     (folder / "__init__.py").write_text(source)
     return folder

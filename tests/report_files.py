@@ -24,7 +24,7 @@ def write_tsv(path, rows, encoding="utf-8", **dialect):
 
 
 class Page(HTMLParser):
-    """`tables` and `sentences` go by the caption above them."""
+    """A parsed report. Its `tables` and `sentences` are keyed by the caption above them."""
 
     def __init__(self, path):
         super().__init__()

@@ -1,4 +1,4 @@
-"""`ccl average`."""
+"""`ccl average`, which averages checkpoints."""
 
 import argparse
 from pathlib import Path
@@ -35,5 +35,5 @@ def _run(args: argparse.Namespace) -> None:
         raise CCLError("Give checkpoint files, or one save folder with --last N.")
     elif args.by != "epoch":
         note("--by chooses among a folder's checkpoints for --last, and is not used for files that are named.")
-    average_checkpoints(paths, args.out)
+    average_checkpoints(paths, args.out, for_user=True)
     print(f"Wrote {args.out}, the mean of {', '.join(map(str, paths))}.")

@@ -1,4 +1,4 @@
-"""`ccl difficulty`."""
+"""`ccl difficulty`, which writes a table of each sentence's losses under a trained model."""
 
 import argparse
 import re
@@ -7,8 +7,9 @@ from typing import Any
 
 from ..core.registry import load_plugin
 from ..core.settings import flag, from_mapping
-from ..errors import CCLError
+from ..errors import CCLError, note
 from ..evaluation.options import SplitOptions
+from ..files.atomic import protect_inputs
 from ..huggingface import require_extra
 from ..llm.options import DTYPE_HELP, DTYPES
 from .finetune import either_spelling
@@ -42,8 +43,8 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..evaluation.difficulty.scoring import write_difficulties
-    from ..evaluation.difficulty.table import check_replaceable
+    from ..evaluation.difficulty.table import check_replaceable, write_difficulties
+    from ..evaluation.scores.text import listed
 
     if args.ccl_plugin is not None:
         load_plugin(args.ccl_plugin)
@@ -51,7 +52,7 @@ def _run(args: argparse.Namespace) -> None:
         raise CCLError(f"--draws must be at least 1, not {args.draws}.")
     if Path(args.split).name != args.split:
         raise CCLError(f"--split takes a name, such as test, not {args.split}; the data's place is --data.")
-    options, own_columns, given = from_mapping(SplitOptions, vars(args)), _own_columns(args.column), Path(args.model)
+    options, own_columns, given = from_mapping(SplitOptions, vars(args)), _parse_columns(args.column), Path(args.model)
     checkpoint = given / "checkpoint_last.pt" if given.is_dir() else given
     if not checkpoint.is_file() and not any(given.glob("*config.json")):
         if given.exists() or args.data is None or args.data.is_dir():
@@ -59,24 +60,27 @@ def _run(args: argparse.Namespace) -> None:
         if args.out is None:
             raise CCLError(f"{given} is not a folder here, so the table needs a place; give --out.")
     out = args.out or checkpoint.with_name(f"difficulty.{args.split}.tsv")
+    protect_inputs(out, filter(Path.is_file, [checkpoint, args.data or checkpoint, *own_columns.values()]))
     check_replaceable(out, own_columns)
 
     if checkpoint.is_file():
-        _refuse(args, "a fairseq checkpoint", "language_pair", "max_length", "dtype")
-        from ..workflows.difficulty_of_split import load_sentences
+        _refuse_flags(args, "a fairseq checkpoint", "language_pair", "max_length", "dtype")
+        from ..workflows.difficulty_of_split import load_split
 
-        scorer, sentences = checkpoint, load_sentences(checkpoint, options)
+        scorer, split = checkpoint, load_split(checkpoint, options)
     else:
-        _refuse(args, "a language model", "image_features", "user_dir")
+        _refuse_flags(args, "a language model", "image_features", "user_dir")
         require_extra("ccl difficulty", "llm")
-        from ..workflows.difficulty_of_records import load_sentences as load_records
+        from ..workflows.difficulty_of_records import load_records
 
-        scorer, sentences = given, load_records(args.model, options)
-    print_notes([*sentences.notes, *write_difficulties(sentences, args.draws, own_columns, out)])
-    print(f"Wrote {out}: {len(sentences.lines):,} sentences, scored by {scorer}.")
+        scorer, split = given, load_records(args.model, options)
+    print_notes(split.notes)
+    if unscored := write_difficulties(split, args.draws, own_columns, out):
+        note(f"{len(unscored):,} sentences have no score, as when too long for the model (line {listed(unscored)}).")
+    print(f"Wrote {out}: {len(split.lines):,} sentences, scored by {scorer}.")
 
 
-def _own_columns(given: list[str]) -> dict[str, Path]:
+def _parse_columns(given: list[str]) -> dict[str, Path]:
     from ..evaluation.difficulty.table import OWN_COLUMNS
 
     columns: dict[str, Path] = {}
@@ -90,7 +94,7 @@ def _own_columns(given: list[str]) -> dict[str, Path]:
     return columns
 
 
-def _refuse(args: argparse.Namespace, kind: str, *names: str) -> None:
+def _refuse_flags(args: argparse.Namespace, kind: str, *names: str) -> None:
     for name in names:
         if getattr(args, name) is not None:
             raise CCLError(f"{args.model} is {kind}, which would ignore {flag(name)}; drop it.")

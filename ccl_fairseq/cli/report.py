@@ -1,4 +1,4 @@
-"""`ccl report`."""
+"""`ccl report`, which draws runs and tables of difficulty on one web page."""
 
 import argparse
 import sys
@@ -67,10 +67,11 @@ def _run(args: argparse.Namespace) -> None:
         if not args.ref and getattr(args, name) not in (None, False, getattr(ReportOptions, name, None)):
             raise CCLError(f"{flag(name)} is for scoring translations; give those as --hyp or --stages, or drop it.")
     from ..evaluation.report.build import build_report
-    from ..evaluation.report.page import write_page, write_pdfs
+    from ..evaluation.report.page import check_replaceable, write_page, write_pdfs
     from ..workflows.model.folder import ModelFolder
     from ..workflows.train.summary import model_section
 
+    check_replaceable(args.out)
     models = {path: folder for path in args.runs if (folder := ModelFolder(path)).exists()}
     opening = [model_section(folder) for folder in models.values() if "scores" in folder.read_record()]
     args.runs = [models[path].run if path in models else path for path in args.runs]

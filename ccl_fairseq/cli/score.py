@@ -42,6 +42,7 @@ def add_parser(commands: Any) -> None:
 
 
 def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None:
+    """Add the flags that `ccl score` and `ccl report` share."""
     add = parser.add_argument
     add("--ref", required=required, type=Path, action="append", help="the reference; repeat it for several")
     add(

@@ -1,4 +1,4 @@
-"""Faults in how fairseq finds and reads audio."""
+"""Repairs to how fairseq finds and reads audio."""
 
 import functools
 import logging
@@ -14,42 +14,32 @@ from ..data.speech.features import SAMPLE_RATE, filterbanks, has_torchaudio, res
 logger = logging.getLogger(__name__)
 
 
-def find_audio_beside_config() -> None:
-    """audio_root is read from the current folder and not the data's, so a data folder cannot be moved."""
-    original = S2TDataConfig.audio_root.fget
-
-    def audio_root(config: S2TDataConfig) -> str:
-        return str(config.root) if config.config.get("audio_beside_config") else original(config)
-
-    S2TDataConfig.audio_root = property(audio_root)
+def _audio_root(config: S2TDataConfig, stock: Any = S2TDataConfig.audio_root) -> str:
+    """Return the config's own folder if it asks for that. A stock audio_root ties a data folder to its place."""
+    return str(config.root) if config.config.get("audio_beside_config") else stock.fget(config)
 
 
-def read_audio_without_sox() -> None:
-    """Every wav and flac file goes through torchaudio.sox_effects, which torchaudio 2.9 removed."""
+def _convert_waveform(
+    waveform: Any,
+    sample_rate: int,
+    normalize_volume: bool = False,
+    to_mono: bool = False,
+    to_sample_rate: int | None = None,
+) -> tuple[Any, int]:
+    signal = np.asarray(waveform)
+    if normalize_volume:
+        signal = signal / (abs(signal).max() or 1)
+    if to_sample_rate not in (None, sample_rate):
+        signal = resample(signal, sample_rate, to_sample_rate or sample_rate, _uses_torchaudio())
+    if to_mono:
+        signal = signal.mean(0, keepdims=True)
+    return signal if isinstance(waveform, np.ndarray) else torch.from_numpy(signal), to_sample_rate or sample_rate
 
-    def convert_waveform(
-        waveform: Any,
-        sample_rate: int,
-        normalize_volume: bool = False,
-        to_mono: bool = False,
-        to_sample_rate: int | None = None,
-    ) -> tuple[Any, int]:
-        signal = np.asarray(waveform)
-        if normalize_volume:
-            signal = signal / (abs(signal).max() or 1)
-        if to_sample_rate not in (None, sample_rate):
-            signal = resample(signal, sample_rate, to_sample_rate or sample_rate, _by_torchaudio())
-        if to_mono:
-            signal = signal.mean(0, keepdims=True)
-        return signal if isinstance(waveform, np.ndarray) else torch.from_numpy(signal), to_sample_rate or sample_rate
 
-    def get_fbank(waveform: Any, sample_rate: int, n_bins: int = 80) -> Any:
-        if sample_rate != SAMPLE_RATE:
-            _warn_of_rate(sample_rate)
-        return filterbanks(waveform[0], sample_rate, _by_torchaudio(), n_bins)
-
-    audio_utils.convert_waveform = convert_waveform
-    audio_utils._get_torchaudio_fbank = get_fbank
+def _filterbanks(waveform: Any, sample_rate: int, n_bins: int = 80) -> Any:
+    if sample_rate != SAMPLE_RATE:
+        _warn_of_rate(sample_rate)
+    return filterbanks(waveform[0], sample_rate, _uses_torchaudio(), n_bins)
 
 
 @functools.cache
@@ -58,7 +48,12 @@ def _warn_of_rate(rate: int) -> None:
 
 
 @functools.cache
-def _by_torchaudio() -> bool:
+def _uses_torchaudio() -> bool:
     if not has_torchaudio():
         logger.info("No torchaudio imports beside this torch, so kaldi-native-fbank and SciPy do its work.")
     return has_torchaudio()
+
+
+S2TDataConfig.audio_root = property(_audio_root)
+# fairseq reads every wav and flac file through torchaudio.sox_effects, which torchaudio 2.9 removed.
+audio_utils.convert_waveform, audio_utils._get_torchaudio_fbank = _convert_waveform, _filterbanks

@@ -1,14 +1,15 @@
-"""From torch 2.6 on, fairseq cannot open its own checkpoints: "Weights only load failed".
-
-These repairs leave that protection switched on.
-"""
+"""Opening checkpoints under torch's protection against pickled code, and saving ours so that they pass it."""
 
 import copy
-import functools
+import pickle
 from argparse import Namespace
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import Enum
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -18,9 +19,55 @@ from fairseq.dataclass.utils import overwrite_args_by_name
 from fairseq.distributed import utils as distributed_utils
 from omegaconf import OmegaConf, open_dict
 
+from ..errors import CCLError
+from .patching import Function, around
+from .untrusted import forget_named_code
+
+_ZIP_START = b"PK\x03\x04"
+
+
+def read_saved(path: Path, mmap: bool = False) -> dict[str, Any]:
+    """Return the dict that a checkpoint stores, with the flags that name code blanked."""
+    with _refusing_damage(path):
+        state = _load_safely(str(path), map_location="cpu", mmap=mmap)
+    if not isinstance(state, dict) or "model" not in state:
+        raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
+    return state
+
+
+def peek(path: Path) -> dict[str, Any]:
+    """Return a checkpoint with its tensors left on the disk, or {} if it is no zip file, as before torch 1.6."""
+    with path.open("rb") as file:
+        return read_saved(path, mmap=True) if _ZIP_START.startswith(file.read(len(_ZIP_START))) else {}
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Return a checkpoint as fairseq upgrades it, with its configuration under "cfg"."""
+    with _refusing_damage(path):
+        state = checkpoint_utils.load_checkpoint_to_cpu(str(path))
+    if not state.get("cfg"):
+        raise CCLError(f"{path} is not a fairseq checkpoint: it holds no settings.")
+    return state
+
+
+def build_model(path: Path, state: dict[str, Any], data: Path) -> tuple[Any, Any]:
+    """Return the model and the task of what `read_checkpoint` gave, on a prepared folder."""
+    overwrite_args_by_name(state["cfg"], {"data": str(data), "eval_bleu": False})
+    state["args"] = None  # an old checkpoint's, which would undo that
+    state.get("task_state", {}).pop("ccl", None)
+    try:
+        (model,), _, task = checkpoint_utils.load_model_ensemble_and_task([str(path)], state=state)
+    except SystemExit as stop:  # the guards are made to end fairseq's commands
+        raise CCLError(stop.code.removeprefix("ccl: error: ")) if isinstance(stop.code, str) else stop from None
+    except Exception as error:  # fairseq raises the bare kind
+        if isinstance(error, FileNotFoundError) or "Could not infer language pair" in str(error):
+            raise CCLError(f"{data} is not the prepared folder of {path} ({error}); give that as --data.") from None
+        raise
+    return model, task
+
 
 def allow_stock_checkpoints() -> None:
-    """Allow the inert types in checkpoints written without the plugin: flags, and --eval-bleu's counts."""
+    """Let torch load the inert types in checkpoints written without the plugin: flags, and --eval-bleu's counts."""
     array, scalar = np.zeros(1).__reduce__()[0], np.float64(0).__reduce__()[0]
     dtypes = [type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")]
     # numpy 2 moved these two functions, and a checkpoint may come from either side of the move.
@@ -29,53 +76,64 @@ def allow_stock_checkpoints() -> None:
         for builder, name in ((array, "_reconstruct"), (scalar, "scalar"))
         for module in ("core", "_core")
     ]
-    if hasattr(torch.serialization, "get_unsafe_globals_in_checkpoint"):  # torch 2.6
-        torch.serialization.add_safe_globals([Namespace, np.ndarray, np.dtype, *dtypes, *builders])  # type: ignore[list-item]
+    torch.serialization.add_safe_globals([Namespace, np.ndarray, np.dtype, *dtypes, *builders])  # type: ignore[list-item]
 
 
-def save_plain_checkpoints() -> None:
-    """Write those same values as dicts and lists, so that fairseq opens ours with no plugin at all."""
-    original = checkpoint_utils.torch_persistent_save
-
-    @functools.wraps(original)
-    def torch_persistent_save(state: Any, *args: Any, **kwargs: Any) -> Any:
-        return original(plain_state(state) if isinstance(state, dict) else state, *args, **kwargs)
-
-    checkpoint_utils.torch_persistent_save = torch_persistent_save
+def _load_safely(file: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call torch.load with its protection on, whatever the environment says, and blank the flags that name code."""
+    allow_stock_checkpoints()  # each time, since a transformers Trainer that resumes withdraws numpy's part
+    state = torch.serialization.load(file, *args, **{**kwargs, "weights_only": True})
+    if isinstance(state, dict):
+        forget_named_code(getattr(file, "name", file), state.get("args"), state.get("cfg"))
+    return state
 
 
-def forget_plugin_paths() -> None:
-    """fairseq-validate builds its criterion from a checkpoint's flags, and --ccl-plugin there would run that file."""
-    original = checkpoint_utils.load_checkpoint_to_cpu
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except pickle.UnpicklingError:
+        raise CCLError(f"{path} is not a checkpoint of tensors and plain values, so it was not opened.") from None
+    except (RuntimeError, EOFError, LookupError, TypeError, ValueError, OSError) as error:
+        if isinstance(error, CCLError | FileNotFoundError | PermissionError):
+            raise
+        raise CCLError(f"{path} is damaged, or is no checkpoint; give another.") from None
 
-    @functools.wraps(original)
-    def load_checkpoint_to_cpu(path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
+
+@around(checkpoint_utils, "load_model_ensemble_and_task")
+def _build_models_safely(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Protect the models that call torch.load themselves, on a path in their flags."""
+    with patch.object(torch, "load", _load_safely):
+        return original(*args, **kwargs)
+
+
+@around(checkpoint_utils, "load_checkpoint_to_cpu")
+def _load_and_override(original: Function, path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Load safely, and apply --model-overrides to the flags of `_with_attributes`, which OmegaConf passes by."""
+    with patch.object(torch, "load", _load_safely):
         state = original(path, arg_overrides, *args, **kwargs)
-        for flags in (state.get("args"), (state.get("cfg") or {}).get("criterion")):
-            if flags is not None and getattr(flags, "ccl_plugin", None) is not None:
-                flags.ccl_plugin = (arg_overrides or {}).get("ccl_plugin")
-        return state
+    if (cfg := state.get("cfg")) and isinstance(cfg.get("model"), OrderedDict):
+        with open_dict(cfg):
+            cfg["model"] = dict(cfg.pop("model"))
+        overwrite_args_by_name(cfg, arg_overrides or {})
+    return state
 
-    checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
+
+@around(distributed_utils, "_broadcast_object_slow")
+def _broadcast_without_torch_load(_original: Function, obj: Any, src_rank: int, group: Any, dist_device: Any) -> Any:
+    """Hand rank 0's open checkpoint to the other ranks. fairseq does that through torch.load, which refuses it."""
+    box = [obj]
+    dist.broadcast_object_list(box, src_rank, group, dist_device)
+    return box[0]
 
 
-def override_model_flags() -> None:
-    """OmegaConf does not look inside the flags of `_with_attributes`, so --model-overrides would pass them by."""
-    original = checkpoint_utils.load_checkpoint_to_cpu
-
-    @functools.wraps(original)
-    def load_checkpoint_to_cpu(path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
-        state = original(path, arg_overrides, *args, **kwargs)
-        if (cfg := state.get("cfg")) and isinstance(cfg.get("model"), OrderedDict):
-            with open_dict(cfg):
-                cfg["model"] = dict(cfg.pop("model"))
-            overwrite_args_by_name(cfg, arg_overrides or {})
-        return state
-
-    checkpoint_utils.load_checkpoint_to_cpu = load_checkpoint_to_cpu
+@around(checkpoint_utils, "torch_persistent_save")
+def _save_plain(original: Function, state: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(plain_state(state) if isinstance(state, dict) else state, *args, **kwargs)
 
 
 def plain_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a checkpoint with its settings as dicts and lists, which fairseq opens without the plugin."""
     parts = state.keys() & {"cfg", "extra_state", "optimizer_history"}
     plain = {**state, **{part: _plain(state[part]) for part in parts}}
     flags = (plain.get("cfg") or {}).get("model") or {}
@@ -85,9 +143,10 @@ def plain_state(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_attributes(flags: dict[str, Any]) -> dict[str, Any]:
-    """CTranslate2's converter takes these for a Namespace. Of the types that torch allows, only this can act as one.
+    """Return the flags as both items and attributes, since CTranslate2's converter expects a Namespace.
 
-    The attributes name the stock task, so that the converter needs no plugin.
+    Of the types that torch allows, only OrderedDict can be both. The stock task is named, so the converter needs no
+    plugin.
     """
     both = OrderedDict(flags)
     vars(both).update({name: value for name, value in flags.items() if not hasattr(both, name)}, task="translation")
@@ -95,6 +154,7 @@ def _with_attributes(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    """Return the value with its Namespaces, configurations, arrays and enums as built-in types."""
     if isinstance(value, Namespace):
         return _plain(vars(value))
     if OmegaConf.is_config(value):
@@ -112,12 +172,4 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def broadcast_without_torch_load() -> None:
-    """Rank 0 hands the checkpoint it has opened to the others through torch.load, which now refuses it."""
-
-    def broadcast(obj: Any, src_rank: int, group: Any, dist_device: torch.device) -> Any:
-        box = [obj]
-        dist.broadcast_object_list(box, src_rank, group, dist_device)
-        return box[0]
-
-    distributed_utils._broadcast_object_slow = broadcast
+allow_stock_checkpoints()

@@ -1,8 +1,6 @@
-"""What a checkpoint was trained on, and whether other data agrees with that.
+"""The record of what a checkpoint was trained on, its comparison with other data, and the digests in it.
 
-A record maps each aspect to named facts, which are plain strings and lists of numbers.
-
-MERGED: Short stand-ins for content, to tell later whether it is still the same.
+A record maps each aspect, such as "vocabulary", to named facts, which are digests, words or lists of numbers.
 """
 
 import hashlib
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CCLError
+from ..files.records import check_format
 
 logger = logging.getLogger(__name__)
 
@@ -37,23 +36,23 @@ OF_A_MODEL = ("vocabulary", "languages", "features")
 
 # Features made again on other hardware differ by rounding, and those of another input by far more.
 _ROUNDING = 0.02
+_BLOCK_BYTES, _MOST_BLOCKS = 1 << 20, 512
 
 
 def record_in(checkpoint: Mapping[str, Any], name: object) -> Record:
-    """Empty for a checkpoint of an earlier release, or of fairseq without the plugin."""
+    """Return a checkpoint's record, which is empty if it was trained without the plugin."""
     record = dict(checkpoint.get(KEY) or {"format": FORMAT})
-    if (version := record.pop("format", None)) != FORMAT:
-        raise CCLError(f"{name} describes its data in format {version} and this release reads {FORMAT}; upgrade.")
+    check_format(f"The record of the data in {name}", record.pop("format", None), FORMAT)
     return record
 
 
 def as_entry(record: Record) -> dict[str, Any]:
-    """For the top level of a checkpoint."""
+    """Return the record as an entry for the top level of a checkpoint."""
     return {KEY: {"format": FORMAT, **record}} if record else {}
 
 
 def difference(trained_on: Record, given: Record, aspect: str) -> str | None:
-    """The first one, in words. A fact that only one side knows is none."""
+    """Name the first fact of this aspect that both records have and that differs, or return None."""
     ours = given.get(aspect, {})
     for name, theirs in trained_on.get(aspect, {}).items():
         if name in ours and not _agree(theirs, ours[name]):
@@ -65,14 +64,14 @@ def difference(trained_on: Record, given: Record, aspect: str) -> str | None:
 def check_agreement(
     name: object, trained_on: Record, given: Record, aspects: Iterable[str], remedy: str | None = None
 ) -> None:
-    """`name` is the checkpoint's, or says what else `trained_on` describes."""
+    """Refuse data that differs in any of these aspects from what the checkpoint `name` was trained on."""
     for aspect in aspects:
         if found := difference(trained_on, given, aspect):
             refuse(aspect, f"{name} was trained with another {found}", remedy)
 
 
 def refuse(aspect: str, fault: str, remedy: str | None = None) -> None:
-    """Only warn, if the user has accepted differences in this aspect."""
+    """Raise CCLError for a difference, or only warn if CCL_ACCEPT_OTHER names its aspect."""
     accepted = os.environ.get(ACCEPT_VARIABLE, "").replace(",", " ").split()
     if unknown := sorted(set(accepted) - REMEDIES.keys()):
         raise CCLError(f"{ACCEPT_VARIABLE} takes any of {', '.join(REMEDIES)}, and not {unknown[0]}.")
@@ -88,9 +87,6 @@ def _agree(first: str | list[float], second: str | list[float]) -> bool:
     return math.dist(first, second) <= _ROUNDING * math.hypot(*first)
 
 
-_BLOCK_BYTES, _MOST_BLOCKS = 1 << 20, 512
-
-
 def digest_of_texts(texts: Iterable[str]) -> str:
     digest = hashlib.sha256()
     for text in texts:
@@ -99,11 +95,12 @@ def digest_of_texts(texts: Iterable[str]) -> str:
 
 
 def digest_of_files(paths: Iterable[Path]) -> str:
-    """Of their bytes in order, whatever their names. A file of over 512 MB gives its size and evenly spaced blocks."""
+    """Hash the files' bytes in order, whatever their names. Of a file over 512 MB, only a sample is read."""
     return digest_of_blocks(paths, _BLOCK_BYTES, _MOST_BLOCKS)
 
 
 def digest_of_blocks(paths: Iterable[Path], block_bytes: int, most_blocks: int) -> str:
+    """Hash each file's size and at most `most_blocks` evenly spaced blocks of it."""
     digest = hashlib.sha256()
     for path in paths:
         size = path.stat().st_size
@@ -116,6 +113,6 @@ def digest_of_blocks(paths: Iterable[Path], block_bytes: int, most_blocks: int) 
 
 
 def evenly_spaced(count: int, most: int) -> list[int]:
-    """Indices below `count`, the first and the last among them."""
+    """Return at most `most` evenly spaced indices below `count`, with the first and the last among them."""
     taken = min(count, most)
     return [round(index * ((count - 1) / max(1, taken - 1))) for index in range(taken)]

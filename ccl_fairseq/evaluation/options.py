@@ -17,7 +17,7 @@ class ScoreOptions:
 
 @dataclass
 class SplitOptions:
-    """What is None comes from the run."""
+    """The options of `ccl difficulty`. What is None comes from the run."""
 
     split: str
     data: Path | None = None

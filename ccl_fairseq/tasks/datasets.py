@@ -1,13 +1,4 @@
-"""The fairseq datasets that the tasks load.
-
-MERGED: A pair dataset whose batches also hold every ciphertext of their sources.
-
-MERGED: A pair dataset whose batches also hold each sentence's image.
-
-MERGED: Speech whose ids and random transforms are the same whenever, and wherever, it is loaded.
-
-MERGED: Checks on the data, made before the first update.
-"""
+"""The fairseq datasets that the tasks load, and checks on a dataset."""
 
 import copy
 import dataclasses
@@ -25,9 +16,11 @@ from ..criterions.inputs import CIPHER_KEY, FLIPPED_KEY
 from ..data.images.regions import Regions, SplitImages
 from ..errors import CCLError
 
+_LENGTH_SAMPLE = 500
+
 
 class CipherDataset(BaseWrapperDataset):
-    """The criterion draws the key: loader workers know neither the epoch nor the update."""
+    """Pairs whose batches hold every ciphertext of their sources. The criterion, not a loader, draws one."""
 
     def __init__(self, pairs: LanguagePairDataset, views: Sequence[Any]) -> None:
         # Sorting, batching and length limits go by a sentence's longest view.
@@ -53,7 +46,7 @@ class CipherDataset(BaseWrapperDataset):
 
 
 class ImageDataset(BaseWrapperDataset):
-    """`order` gives each sentence the image of that one."""
+    """Pairs whose batches hold each sentence's image. Sentence i gets the image of sentence `order[i]`."""
 
     def __init__(self, pairs: Any, images: SplitImages, order: Sequence[int], with_flipped: bool) -> None:
         super().__init__(pairs)
@@ -66,20 +59,20 @@ class ImageDataset(BaseWrapperDataset):
             return batch
         owners = [self.order[index] for index in batch["id"].tolist()]
         plain = [self.images.regions(owner) for owner in owners]
-        batch["net_input"].update(_collate(plain))
+        batch["net_input"].update(_collate_images(plain))
         if self._with_flipped:
-            batch[FLIPPED_KEY] = _collate(list(map(self.images.flipped, owners, plain)))
+            batch[FLIPPED_KEY] = _collate_images(list(map(self.images.flipped, owners, plain)))
         return batch
 
 
-def _collate(images: list[Regions]) -> dict[str, Tensor]:
+def _collate_images(images: list[Regions]) -> dict[str, Tensor]:
     features, boxes = (pad_sequence(list(map(torch.from_numpy, part)), True) for part in zip(*images, strict=True))
     counts = torch.tensor([len(image.features) for image in images])
     return {"regions": features, "boxes": boxes, "region_padding": torch.arange(boxes.shape[1]) >= counts[:, None]}
 
 
-class SpeechDataset(BaseWrapperDataset):
-    """Wraps a SpeechToTextDataset, or several that fairseq has joined."""
+class SeededSpeechDataset(BaseWrapperDataset):
+    """One or several joined speech splits, whose ids and random transforms are the same at every loading."""
 
     def __init__(self, dataset: Any, seed: int) -> None:
         super().__init__(dataset)
@@ -101,19 +94,16 @@ class SpeechDataset(BaseWrapperDataset):
             item = self.dataset[index]
         return dataclasses.replace(item, index=index)  # each of several splits counts from 0
 
-    def augmented_like(self, train: "SpeechDataset") -> "SpeechDataset":
-        """These clips under the training set's transforms, drawn the same way every time."""
+    def augmented_like(self, train: "SeededSpeechDataset") -> "SeededSpeechDataset":
+        """Return these clips under the training set's transforms, drawn the same way every time."""
         clips = copy.copy(self.dataset)
         for name in vars(clips).keys() & {"feature_transforms", "waveform_transforms"}:
             setattr(clips, name, getattr(train.parts[0], name))
-        return SpeechDataset(clips, self._seed)
-
-
-_LENGTH_SAMPLE = 500
+        return SeededSpeechDataset(clips, self._seed)
 
 
 def check_ids(dataset: Any) -> None:
-    """The table has a row for each index, so a batch's ids must be indices of the whole dataset."""
+    """Refuse a dataset whose batches' ids are not indices of the whole of it, as the difficulties are."""
     last = len(dataset) - 1
     ids = dataset.collater([dataset[last]]).get("id")
     if ids is None or ids.tolist() != [last]:

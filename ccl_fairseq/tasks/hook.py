@@ -12,16 +12,15 @@ from ..core.batch_plan import BatchPlan
 from ..core.inputs import scaled_dropout
 from ..core.probe import sum_and_count
 from ..core.settings import CCLSettings
-from ..criterions.base import CCL_KEY, ConsistencyCriterion
-from ..criterions.inputs import token_embeddings
+from ..criterions.base import ConsistencyCriterion
+from ..criterions.inputs import CCL_KEY, token_embeddings
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
 from ..kernels.adam import fuse_adam
 from ..kernels.cpu import reuse_large_blocks
 from ..kernels.fairseq_layers import decoding_faster, sped_up
-from .host import STATE_KEY, Host
-from .run import Run
-from .scoring import probe_batch
+from .host import STATE_KEY, FairseqHost, RunConfig
+from .probe import probe_batch
 
 if TYPE_CHECKING:
     from fairseq.tasks import FairseqTask as _Task
@@ -30,7 +29,7 @@ else:
 
 
 class CurriculumHook(_Task):
-    """List it first among a task's bases: `class MyCCLTask(CurriculumHook, MyTask)`.
+    """A mixin that gives a fairseq task its curriculum. List it first among the task's bases.
 
     A task may override `fixed_difficulty`, `starts_pretrained`, `probe_dataset`, `obstacle_to_stage` and
     `staged_sample`. The other methods are fairseq's own, and an override of one of them must call super().
@@ -45,16 +44,16 @@ class CurriculumHook(_Task):
 
     takes_one_view = False  # whether a plain criterion may train, with no curriculum
 
-    _ccl_host: Host
+    _ccl_config: RunConfig
     _ccl_criterion: nn.Module | None = None  # decoding builds none
     _ccl_model: nn.Module
     _ccl_batches: Any
-    _ccl_run: Run | None = None
+    _ccl_run: FairseqHost | None = None
 
     def fixed_difficulty(self, settings: CCLSettings, dataset: Any) -> Tensor:
-        """A score for each training sentence, under a measure that does not depend on the model."""
+        """Return a score for each training sentence, under a measure that does not depend on the model."""
         if settings.ccl_difficulty_file:
-            folder = self._ccl_host.data_folder
+            folder = self._ccl_config.data_folder
             return torch.from_numpy(read_scaled_difficulties(Path(settings.ccl_difficulty_file), len(dataset), folder))
         if settings.measure == "length" and (lengths := getattr(dataset, "src_sizes", None)) is not None:
             return torch.tensor(lengths)
@@ -64,15 +63,15 @@ class CurriculumHook(_Task):
         )
 
     def starts_pretrained(self) -> bool:
-        """Whether the model is built with trained weights. The hook itself knows of loaded checkpoints."""
+        """Return whether the model is built with trained weights. Loaded checkpoints count as such anyway."""
         return bool(getattr(self._ccl_model, "is_pretrained", False))
 
     def probe_dataset(self, valid: Any, train: Any) -> Any:
-        """The validation set as training would load it, for a task whose datasets augment only in training."""
+        """Return the validation set as training would load it, if the task augments only its training data."""
         return valid
 
     def obstacle_to_stage(self, part: str) -> str | None:
-        """Why a part of the stages, such as "reversed", cannot be done. None if it can."""
+        """Return why a part of the stages, such as "reversed", cannot be done, or None if it can."""
         if part == "swapped":
             return "only text under --task ccl_translation has it"
         if part in ("reversed", "subword_dropout", "drop_implausible"):
@@ -80,18 +79,18 @@ class CurriculumHook(_Task):
         return "the model has no embed_tokens" if part == "cutoff" and not token_embeddings(self._ccl_model) else None
 
     def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
-        """The batch with phrases swapped, pairs reversed and subwords sampled, for a task that can do those."""
+        """Return the batch with phrases swapped, pairs reversed and subwords sampled, if the task can do those."""
         return sample
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> nn.Module:
-        self._ccl_host = Host(cfg)
+        self._ccl_config = RunConfig(cfg)
         criterion = self._ccl_criterion = super().build_criterion(cfg, *args, **kwargs)
         return criterion
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         # The training iterator is the only thing that knows when an epoch ends.
         batches = super().get_batch_iterator(dataset, *args, **kwargs)
-        if self._ccl_criterion is not None and dataset is self.datasets.get(self._ccl_host.train_subset):
+        if self._ccl_criterion is not None and dataset is self.datasets.get(self._ccl_config.train_subset):
             self._ccl_batches = batches
         return batches
 
@@ -108,7 +107,7 @@ class CurriculumHook(_Task):
                 f"{type(self._ccl_criterion).__name__} has one view, so there would be no CL loss and no curriculum; "
                 "use --criterion ccl_rdrop, or the stock task (--task translation or speech_to_text) for a baseline."
             )
-        self._ccl_host.check(self, self._ccl_criterion.settings)
+        self._ccl_config.refuse_unfit_options(self, self._ccl_criterion.settings)
         self._ccl_model = model
 
     @exit_on_error()
@@ -125,13 +124,15 @@ class CurriculumHook(_Task):
         if not isinstance(self._ccl_criterion, ConsistencyCriterion):
             return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
         if self._ccl_run is None:
-            self._ccl_run = Run(self, self._ccl_host, self._ccl_model, criterion, self._ccl_batches, update_num)
+            self._ccl_run = FairseqHost(
+                self, self._ccl_config, self._ccl_model, criterion, self._ccl_batches, update_num
+            )
             if self._ccl_criterion.speeds_up_model:
                 fuse_adam(optimizer)
                 if sample["id"].is_cpu:
                     reuse_large_blocks()
         self._ccl_run.before_step(self._ccl_batches)
-        sample, plan = self._ccl_run.planned(sample, is_dummy=ignore_grad)
+        sample, plan = self._ccl_run.plan_batch(sample, is_dummy=ignore_grad)
         sample = {**sample, CCL_KEY: plan}
         dropouts = (module for module in model.modules() if isinstance(module, FairseqDropout | nn.Dropout))
         with scaled_dropout(dropouts, plan.dropout_scale), sped_up(model, self._ccl_criterion.speeds_up_model):
@@ -145,7 +146,7 @@ class CurriculumHook(_Task):
         with sped_up(model, isinstance(criterion, ConsistencyCriterion) and criterion.speeds_up_model):
             loss, size, log = super().valid_step(sample, model, criterion, **kwargs)
         if self._ccl_run is None and isinstance(criterion, ConsistencyCriterion):  # fairseq-validate
-            losses = probe_batch(model, criterion, sample, self._ccl_host.seed)
+            losses = probe_batch(model, criterion, sample, self._ccl_config.seed)
             log["_cl_sum"], log["_cl_count"] = sum_and_count(losses, criterion.settings.ccl_reduction).tolist()
         return loss, size, log
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_PAPER_ALPHA, _PAPER_BATCH = 0.001, 30  # its Table 6
+_PAPER_ALPHA, _PAPER_BATCH = 0.001, 30  # from the paper's Table 6
 
 
 @dataclass
@@ -104,7 +104,8 @@ class CCLMultimodalTranslationTask(CCLTranslationTask):
         raise CCLError("Typed sentences have no images; give them to ccl prepare as --test, and use fairseq-generate.")
 
     def inferred_alpha(self) -> float:
-        tokens = float(self.dataset(self._ccl_host.train_subset).tgt_sizes.mean())
+        """Return the paper's alpha for images, converted to our loss on this corpus."""
+        tokens = float(self.dataset(self._ccl_config.train_subset).tgt_sizes.mean())
         return infer_alpha(_PAPER_ALPHA, _PAPER_BATCH, tokens)
 
     def fixed_difficulty(self, settings: CCLSettings, dataset: ImageDataset) -> Tensor:

@@ -43,6 +43,7 @@ class CCLMuon(FairseqOptimizer):
 
 @exit_on_error()
 def prepare_for_muon(trainer: Any) -> None:
+    """Mark the model's matrices for --optimizer ccl_muon, and refuse settings that would flatten them."""
     cfg = trainer.cfg
     if getattr(cfg.optimizer, "_name", None) != NAME:
         return

@@ -1,118 +1,98 @@
-"""Refusing a model and data that do not belong together, and a save folder that is not fit to train in.
-
-MERGED: The facts about a task's data that go into a checkpoint's record. None depends on where the data lies.
-"""
+"""Describing a task's data for a checkpoint's record, and refusing a model and data that do not belong together."""
 
 import itertools
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fairseq import utils
 from fairseq.data import BaseWrapperDataset, ConcatDataset
-from fairseq.data.audio import speech_to_text_dataset
+from fairseq.data.audio.speech_to_text_dataset import SpeechToTextDataset, get_features_or_waveform
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.tasks.speech_to_text import SpeechToTextTask
 from fairseq.tasks.translation import TranslationTask
 
-from ..compat.saving import mend_last_and_best, peek
+from ..compat.checkpoints import peek
+from ..compat.saving import mend_last_and_best
 from ..criterions import ConsistencyCriterion
+from ..data import provenance
 from ..data.folder import BPE_CODES, SUBWORD_MODEL, read_manifest
 from ..data.images.names import image_id, image_list
-from ..data.provenance import (
-    OF_A_MODEL,
-    REMEDIES,
-    Facts,
-    Record,
-    as_entry,
-    check_agreement,
-    difference,
-    digest_of_files,
-    digest_of_texts,
-    evenly_spaced,
-    record_in,
-    refuse,
-)
+from ..data.provenance import Facts, Record, check_agreement, difference, digest_of_texts, evenly_spaced, record_in
 from ..data.subwords.sentence_pieces import read_sentence_pieces
 from ..errors import CCLError
 from ..files.lines import read_entries, read_lines
 from ..files.lock import hold_folder
 from .datasets import CipherDataset, ImageDataset
 from .hook import CurriculumHook
+from .host import task_folder
 from .multimodal import CCLMultimodalTranslationTask
 
-SUBWORDS = "subword model"
+logger = logging.getLogger(__name__)
+
+# The flags by which fairseq's speech models start from a part of another, and what that part must find again.
+_PRETRAINED_PARTS = {"load_pretrained_encoder_from": "features", "load_pretrained_decoder_from": "vocabulary"}
 _SAMPLED_INPUTS, _SAMPLED_VALUES = 64, 8
 
 
 def describe_inputs(task: Any) -> Record:
-    """What a model must find again wherever it is used. Empty under a task that is not ours to judge."""
+    """Return the vocabulary, languages and features that a model needs wherever it runs; {} for other tasks."""
     if not isinstance(task, TranslationTask | SpeechToTextTask | CurriculumHook):
         return {}
-    record: Record = {"vocabulary": dict(_dictionaries(task))}
+    record: Record = {"vocabulary": {}}
+    for side in ("target", "source"):
+        with suppress(NotImplementedError):
+            if (dictionary := getattr(task, f"{side}_dictionary")) is not None:  # no model reads its counts
+                record["vocabulary"][f"dictionary for the {side}"] = digest_of_texts(dictionary.symbols)
     if isinstance(task, TranslationTask):
-        folder = _folder(task)
+        folder = task_folder(task.cfg)
         record["languages"] = {"direction": f"{task.cfg.source_lang}-{task.cfg.target_lang}"}
         if manifest := read_manifest(folder):
             record["languages"]["source prefix"] = repr(manifest.get("source_prefix") or "")
-        record["vocabulary"] |= describe_subwords(folder / SUBWORD_MODEL, folder / BPE_CODES)
+        record["vocabulary"] |= _describe_subwords(folder / SUBWORD_MODEL, folder / BPE_CODES)
     if isinstance(task, CCLMultimodalTranslationTask):
         record["features"] = {"kind of image features": task.kind_of_features()}
     if isinstance(task, SpeechToTextTask):
-        record["vocabulary"] |= describe_subwords(task.data_cfg.bpe_tokenizer.get("sentencepiece_model"), None)
+        record["vocabulary"] |= _describe_subwords(task.data_cfg.bpe_tokenizer.get("sentencepiece_model"), None)
         record["features"] = {"kind of speech input": _kind_of_speech(task.data_cfg)}
     return record
 
 
-def describe_subwords(sentencepiece_model: str | Path | None, bpe_codes: str | Path | None) -> Facts:
+def _describe_subwords(sentencepiece_model: str | Path | None, bpe_codes: str | Path | None) -> Facts:
     # By its pieces, since a model's bytes also hold the settings of the library that wrote it.
     if sentencepiece_model and Path(sentencepiece_model).is_file():
-        return {SUBWORDS: digest_of_texts(read_sentence_pieces(Path(sentencepiece_model)).pieces)}
+        return {"subword model": digest_of_texts(read_sentence_pieces(Path(sentencepiece_model)).pieces)}
     if bpe_codes and Path(bpe_codes).is_file():
-        return {SUBWORDS: digest_of_texts(read_lines(Path(bpe_codes)))}
+        return {"subword model": digest_of_texts(read_lines(Path(bpe_codes)))}
     return {}
 
 
 def describe_split(task: Any, split: str, role: str, combined: bool = False) -> Facts:
-    """The content and order of a loaded split. `role` is "training" or "validation"."""
-    layers, facts = list(_layers(task.datasets.get(split))), Facts()
+    """Return facts about a loaded split's content and order. `role` is "training" or "validation"."""
+    layers, facts = list(_with_inner_datasets(task.datasets.get(split))), Facts()
     if isinstance(task, TranslationTask) and (files := list(_text_files(task, split, combined))):
-        facts[f"{role} set"] = digest_of_files(files)
-    if clips := [each for each in layers if isinstance(each, speech_to_text_dataset.SpeechToTextDataset)]:
+        facts[f"{role} set"] = provenance.digest_of_files(files)
+    if clips := [each for each in layers if isinstance(each, SpeechToTextDataset)]:
         rows = (row for part in clips for row in zip(part.n_frames, part.tgt_texts or (), strict=False))
         facts[f"{role} set"] = digest_of_texts(f"{frames} {text}" for frames, text in rows)
-        paths = [path for part in clips for path in part.audio_paths]
-        facts[f"set of {role} recordings"] = _sample(_audio(paths[index], clips[0].cfg) for index in _some(paths))
-    for layer in layers:
-        if isinstance(layer, CipherDataset):
-            manifest = read_manifest(_folder(task)) or {}
-            facts["cipher or set of keys"] = digest_of_texts(
-                map(str, [*manifest["cipher_keys"], *manifest["cipher"]["rings"]])
-            )
-        if isinstance(layer, ImageDataset):
-            if (names := image_list(_folder(task), split)).is_file():
-                facts[f"list of {role} images"] = digest_of_texts(map(image_id, read_entries(names)))
-            images = (layer.images.regions(layer.order[index]) for index in _some(layer.order))
-            facts[f"set of {role} images or their features"] = _sample(image.features for image in images)
+        paths, cfg = [path for part in clips for path in part.audio_paths], clips[0].cfg
+        facts[f"set of {role} recordings"] = _sample_values(
+            paths, lambda path: get_features_or_waveform(path, cfg.use_audio_input, cfg.use_sample_rate)
+        )
+    if any(isinstance(layer, CipherDataset) for layer in layers):
+        manifest = read_manifest(task_folder(task.cfg)) or {}
+        keys_and_rings = [*manifest["cipher_keys"], *manifest["cipher"]["rings"]]
+        facts["cipher or set of keys"] = digest_of_texts(map(str, keys_and_rings))
+    if found := [layer for layer in layers if isinstance(layer, ImageDataset)]:
+        if (names := image_list(task_folder(task.cfg), split)).is_file():
+            facts[f"list of {role} images"] = digest_of_texts(map(image_id, read_entries(names)))
+        features = _sample_values(found[-1].order, lambda row: found[-1].images.regions(row).features)
+        facts[f"set of {role} images or their features"] = features
     return facts
-
-
-def _folder(task: Any) -> Path:
-    return Path(utils.split_paths(task.cfg.data)[0])
-
-
-def _dictionaries(task: Any) -> Iterator[tuple[str, str]]:
-    for side in ("target", "source"):
-        try:
-            dictionary = getattr(task, f"{side}_dictionary")
-        except NotImplementedError:
-            continue
-        if dictionary is not None:  # its counts differ from corpus to corpus, and no model reads them
-            yield f"dictionary for the {side}", digest_of_texts(dictionary.symbols)
 
 
 def _kind_of_speech(data_cfg: Any) -> str:
@@ -125,79 +105,79 @@ def _kind_of_speech(data_cfg: Any) -> str:
 
 
 def _text_files(task: Any, split: str, combined: bool) -> Iterator[Path]:
-    """Those that fairseq reads, the source's first."""
+    """Yield the files that fairseq reads for a split, the source's first."""
     langs = (task.cfg.source_lang, task.cfg.target_lang)
     for number in itertools.count() if combined else [0]:
-        stems = (_folder(task) / f"{split}{number or ''}.{'-'.join(pair)}" for pair in (langs, langs[::-1]))
+        stems = (task_folder(task.cfg) / f"{split}{number or ''}.{'-'.join(pair)}" for pair in (langs, langs[::-1]))
         named = ([Path(f"{stem}.{lang}{end}") for lang in langs for end in ("", ".idx", ".bin")] for stem in stems)
         if not (found := next(filter(None, (list(filter(Path.is_file, paths)) for paths in named)), None)):
             return
         yield from found
 
 
-def _layers(dataset: Any) -> Iterator[Any]:
+def _with_inner_datasets(dataset: Any) -> Iterator[Any]:
     yield dataset
     if isinstance(dataset, BaseWrapperDataset):
-        yield from _layers(dataset.dataset)
+        yield from _with_inner_datasets(dataset.dataset)
     elif isinstance(dataset, ConcatDataset):
         for part in dataset.datasets:
-            yield from _layers(part)
+            yield from _with_inner_datasets(part)
 
 
-def _audio(path: str, data_cfg: Any) -> Any:
-    return speech_to_text_dataset.get_features_or_waveform(path, data_cfg.use_audio_input, data_cfg.use_sample_rate)
+def _sample_values(items: Sequence[Any], load: Callable[[Any], Any]) -> list[float]:
+    """Return a few values of a few items. Features can take hundreds of gigabytes, and differ by rounding."""
+    arrays = (np.ravel(load(items[index])) for index in evenly_spaced(len(items), _SAMPLED_INPUTS))
+    return [float(flat[index]) for flat in arrays for index in evenly_spaced(len(flat), _SAMPLED_VALUES)]
 
 
-def _some(items: Any) -> list[int]:
-    return evenly_spaced(len(items), _SAMPLED_INPUTS)
+def _on_first_rank(method: Callable[..., None]) -> Callable[..., None]:
+    """Run a method on the first rank alone, and raise its refusal on every rank, or the others would wait for ever."""
 
+    def run(*args: Any) -> None:
+        refusal = None
+        try:
+            if distributed_utils.get_global_rank() == 0:
+                method(*args)
+        except CCLError as error:
+            refusal = str(error)
+        if (group := distributed_utils.get_global_group()) is not None:
+            refusal = distributed_utils.broadcast_object(refusal, 0, group)
+        if refusal is not None:
+            raise CCLError(refusal)
 
-def _sample(arrays: Iterable[Any]) -> list[float]:
-    """Features can take hundreds of gigabytes and differ by rounding, so a few values stand for them."""
-    return [float(flat[index]) for flat in map(np.ravel, arrays) for index in evenly_spaced(len(flat), _SAMPLED_VALUES)]
-
-
-logger = logging.getLogger(__name__)
-
-# The flags by which fairseq's speech models start from a part of another, and what that part must find again.
-_PRETRAINED_PARTS = {"load_pretrained_encoder_from": "features", "load_pretrained_decoder_from": "vocabulary"}
+    return run
 
 
 class TrainingGuard:
-    """The first rank does the work, as it alone opens and writes checkpoints."""
+    """Locks a run's save folder, checks the checkpoint that it starts from against its data, and records that data."""
 
     def __init__(self, trainer: Any) -> None:
         self._cfg, self._task, self._criterion = trainer.cfg, trainer.task, trainer.get_criterion()
-        self._suffix = trainer.checkpoint_suffix or ""
+        self._has_curriculum = isinstance(self._task, CurriculumHook) and isinstance(
+            self._criterion, ConsistencyCriterion
+        )
         self._record: Record = {}
         self._resumed: Record = {}
-        self._resumed_from: Path | None = None
-        _on_first_rank(self._claim_folder)
-
-    def before_weights(self, path: Path, resets_optimizer: bool) -> None:
-        _on_first_rank(lambda: self._check_model(path, resets_optimizer))
-
-    def after_data(self) -> None:
-        _on_first_rank(self._check_data)
+        self._claim_folder(trainer.checkpoint_suffix or "")
 
     def entries(self) -> dict[str, Any]:
-        return as_entry(self._record)
+        """Return what to add to each checkpoint."""
+        return provenance.as_entry(self._record)
 
-    @property
-    def _has_curriculum(self) -> bool:
-        return isinstance(self._task, CurriculumHook) and isinstance(self._criterion, ConsistencyCriterion)
-
-    def _claim_folder(self) -> None:
+    @_on_first_rank
+    def _claim_folder(self, suffix: str) -> None:
         options = self._cfg.checkpoint
         writes_nothing = options.no_save and not isinstance(self._task, CurriculumHook)
-        if writes_nothing or PathManager.path_requires_pathmanager(options.save_dir):
-            return
-        hold_folder(Path(options.save_dir))
-        if options.restore_file == "checkpoint_last.pt":
-            mend_last_and_best(Path(options.save_dir), self._suffix)
+        if not writes_nothing and not PathManager.path_requires_pathmanager(options.save_dir):
+            hold_folder(Path(options.save_dir))
+            if options.restore_file == "checkpoint_last.pt":
+                mend_last_and_best(Path(options.save_dir), suffix)
 
-    def _check_model(self, path: Path, resets_optimizer: bool) -> None:
+    @_on_first_rank
+    def check_model(self, filename: str, resets_optimizer: bool) -> None:
+        """Refuse a checkpoint of another vocabulary, direction or kind of features. The file need not exist."""
         self._record, options = describe_inputs(self._task), self._cfg.checkpoint
+        path = self._path = Path(filename)
         if not path.is_file():
             for name, aspect in _PRETRAINED_PARTS.items():
                 if (part := getattr(self._cfg.model, name, None)) and Path(part).is_file():
@@ -213,64 +193,59 @@ class TrainingGuard:
             if found := difference(trained_on, self._record, "languages"):
                 logger.warning("This run starts from %s, which was trained with another %s.", path, found)
             return
-        check_agreement(path, trained_on, self._record, OF_A_MODEL)
-        self._resumed_from, self._resumed = path, trained_on
+        check_agreement(path, trained_on, self._record, provenance.OF_A_MODEL)
+        self._resumed = trained_on
         if resets_optimizer:  # a new curriculum reads its file anew
             self._resumed.pop("difficulty", None)
 
-    def _check_data(self) -> None:
-        if not self._record:
+    @_on_first_rank
+    def check_data(self) -> None:
+        """Record the training set, the validation set and the difficulty file, and refuse to resume on others."""
+        task, record, options, resets = self._task, self._record, self._cfg.dataset, self._cfg.checkpoint
+        if not record:
             return
-        options = self._cfg.dataset
-        self._record["data"] = describe_split(self._task, options.train_subset, "training", combined=True)
+        record["data"] = describe_split(task, options.train_subset, "training", combined=True)
         if not options.disable_validation:  # the first subset is the one that chooses the best checkpoint
             first, combined = options.valid_subset.split(",")[0], bool(options.combine_valid_subsets)
-            self._record["validation"] = describe_split(self._task, first, "validation", combined)
-        self._record["difficulty"] = self._describe_difficulty_file()
+            record["validation"] = describe_split(task, first, "validation", combined)
+        record["difficulty"], file = {}, self._has_curriculum and self._criterion.settings.ccl_difficulty_file
+        if file and Path(file).is_file():  # a resumed run does without it
+            scores = task.fixed_difficulty(self._criterion.settings, task.dataset(options.train_subset))
+            record["difficulty"]["--ccl-difficulty-file"] = digest_of_texts(map(repr, scores.tolist()))
         # These flags say that what the checkpoint knows of that data is not wanted. A curriculum would keep it.
-        resets = self._cfg.checkpoint
         meant = {"data": resets.reset_dataloader and not self._has_curriculum, "validation": resets.reset_meters}
         for aspect in ("data", "validation", "difficulty"):
             if not meant.get(aspect):
-                check_agreement(self._resumed_from, self._resumed, self._record, [aspect])
-            elif found := difference(self._resumed, self._record, aspect):
-                logger.warning("This run goes on from %s, which had another %s.", self._resumed_from, found)
-        self._record["difficulty"] |= self._resumed.get("difficulty", {})
-
-    def _describe_difficulty_file(self) -> Facts:
-        if not self._has_curriculum:
-            return {}
-        settings = self._criterion.settings
-        if not settings.ccl_difficulty_file or not Path(settings.ccl_difficulty_file).is_file():
-            return {}  # a resumed run does without it
-        scores = self._task.fixed_difficulty(settings, self._task.dataset(self._cfg.dataset.train_subset))
-        return {"--ccl-difficulty-file": digest_of_texts(map(repr, scores.tolist()))}
+                check_agreement(self._path, self._resumed, record, [aspect])
+            elif found := difference(self._resumed, record, aspect):
+                logger.warning("This run goes on from %s, which had another %s.", self._path, found)
+        record["difficulty"] |= self._resumed.get("difficulty", {})
 
 
-def check_loaded_model(path: Path, checkpoint: dict[str, Any], task: Any, error: RuntimeError | None) -> None:
-    """For decoding and scoring. `error` is why the weights did not load."""
-    if (trained_on := record_in(checkpoint, path)) and task is not None:
-        check_agreement(path, trained_on, describe_inputs(task), OF_A_MODEL)
-    # With no task to ask, or no record, only the sizes tell. In an ensemble they do not tell whose they are.
-    if (task is None or not trained_on) and re.search(r"size mismatch for \S*embed_tokens", str(error)):
-        raise CCLError(f"The model was trained with another dictionary, of another size; {REMEDIES['vocabulary']}.")
+def load_checked_models(load: Callable[[], Any], paths: list[Path], state: Any, task: Any) -> Any:
+    """Return what `load` gives, and refuse a model that was trained with other inputs than its task has.
+
+    The check comes after the loading, since building a model may add to the task's dictionaries.
+    """
+    records, failure = {path: record_in(state or peek(path), path) for path in paths if path.is_file()}, None
+    try:
+        models, cfg, task = load()
+    except RuntimeError as error:
+        failure = error
+    for path, trained_on in records.items():
+        if trained_on and task is not None:
+            check_agreement(path, trained_on, describe_inputs(task), provenance.OF_A_MODEL)
+        elif re.search(r"size mismatch for \S*embed_tokens", str(failure)):  # then only the sizes tell
+            remedy = provenance.REMEDIES["vocabulary"]
+            raise CCLError(f"The model was trained with another dictionary, of another size; {remedy}.")
+    if failure is not None:
+        raise failure
+    return models, cfg, task
 
 
 def check_subword_flags(task: Any, flags: Any) -> None:
+    """Refuse a --sentencepiece-model or --bpe-codes that is not the data folder's own."""
     model, codes = getattr(flags, "sentencepiece_model", None), getattr(flags, "bpe_codes", None)
-    if difference(describe_inputs(task), {"vocabulary": describe_subwords(model, codes)}, "vocabulary"):
-        refuse("vocabulary", f"{model or codes} is not the data's subword model", "give the one in the data's folder")
-
-
-def _on_first_rank(work: Callable[[], None]) -> None:
-    """A refusal stops every rank, or the others would wait for the first for ever."""
-    refusal = None
-    if distributed_utils.get_global_rank() == 0:
-        try:
-            work()
-        except CCLError as error:
-            refusal = str(error)
-    if (group := distributed_utils.get_global_group()) is not None:
-        refusal = distributed_utils.broadcast_object(refusal, 0, group)
-    if refusal is not None:
-        raise CCLError(refusal)
+    if difference(describe_inputs(task), {"vocabulary": _describe_subwords(model, codes)}, "vocabulary"):
+        fault = f"{model or codes} is not the data's subword model"
+        provenance.refuse("vocabulary", fault, "give the one in the data's folder")

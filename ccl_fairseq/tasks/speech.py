@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..core.settings import CCLSettings
 from ..errors import CCLError, exit_on_error
 from ..kernels.cpu import reuse_large_blocks
-from .datasets import SpeechDataset
+from .datasets import SeededSpeechDataset
 from .hook import CurriculumHook
 
 
@@ -51,7 +51,7 @@ class CCLSpeechToTextTask(CurriculumHook, SpeechToTextTask):
             raise CCLError("sampling_alpha gives the same id to other clips in each epoch; set it to 1 in the config.")
         if getattr(self, "multitask_tasks", None) or self.data_cfg.config.get("dataset_transforms"):
             raise CCLError("Multitask targets and dataset_transforms, which mix clips, are not supported; drop them.")
-        self.datasets[split] = SpeechDataset(dataset, self.args.seed)
+        self.datasets[split] = SeededSpeechDataset(dataset, self.args.seed)
 
     def begin_epoch(self, epoch: int, model: nn.Module) -> None:
         super().begin_epoch(epoch, model)
@@ -64,10 +64,10 @@ class CCLSpeechToTextTask(CurriculumHook, SpeechToTextTask):
             kwargs["data_buffer_size"] = 0
         return super().get_batch_iterator(dataset, *args, **kwargs)
 
-    def probe_dataset(self, valid: SpeechDataset, train: SpeechDataset) -> SpeechDataset:
+    def probe_dataset(self, valid: SeededSpeechDataset, train: SeededSpeechDataset) -> SeededSpeechDataset:
         return valid.augmented_like(train)
 
-    def fixed_difficulty(self, settings: CCLSettings, dataset: SpeechDataset) -> Tensor:
+    def fixed_difficulty(self, settings: CCLSettings, dataset: SeededSpeechDataset) -> Tensor:
         if settings.measure == "frames":
             return torch.tensor(dataset.sizes)
         if settings.measure == "length":

@@ -1,13 +1,11 @@
-"""What a batch of text becomes under its plan: phrases swapped, pairs reversed, and subwords drawn afresh."""
+"""The stages that change a batch of text: swapping phrases, reversing pairs, and sampling subwords."""
 
 import functools
 import logging
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from fairseq import utils
 from fairseq.data import LanguagePairDataset
 from torch import Tensor
 
@@ -18,16 +16,17 @@ from ..data.augment.phrase_swaps import PhraseSwaps, find_phrases, word_starts
 from ..data.augment.subword_dropout import SubwordDropout, read_subword_dropout
 from ..data.folder import read_manifest
 from ..limits import MAX_SUBWORDS_TO_ALIGN
+from .host import task_folder
 
 logger = logging.getLogger(__name__)
 
 
 class TextStages:
-    """It works on each batch as it is trained on, so no loader needs to know the update, the epoch or the rank."""
+    """Changes each batch as it is trained on, so that no loader needs to know the update, the epoch or the rank."""
 
     def __init__(self, task: Any) -> None:
         self._task, self._cfg, self._padding = task, task.cfg, task.source_dictionary.pad()
-        self._folder = Path(utils.split_paths(task.cfg.data)[0])
+        self._folder = task_folder(task.cfg)
 
     def obstacle_to_sampling(self) -> str | None:
         if self._samplers[0] is None or self._samplers[1] is None:
@@ -54,8 +53,9 @@ class TextStages:
             return "the batches carry alignments of their own"
         return self._tags_in_the_way() or self.obstacle_to_aligning()
 
-    def staged(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
-        random, device = _seeded_by_torch(), sample["target"].device
+    def apply_plan(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
+        """Return the batch with the plan's shares of swapped phrases, reversed pairs and sampled subwords."""
+        random, device = _generator_seeded_by_torch(), sample["target"].device
         source, target = self._unpadded(sample["net_input"]["src_tokens"]), self._unpadded(sample["target"])
         limits = (self._cfg.max_source_positions, self._cfg.max_target_positions)
         if plan.swapped:
@@ -64,7 +64,7 @@ class TextStages:
             )
         if plan.reversed:
             fits = np.maximum(source[1], target[1]) <= min(limits)
-            source, target = _exchanged(source, target, (random.random(len(fits)) < plan.reversed) & fits)
+            source, target = _reverse_pairs(source, target, (random.random(len(fits)) < plan.reversed) & fits)
         if plan.subword_dropout:
             source, target = (
                 sampler.sample(*side, plan.subword_dropout, random, limit)
@@ -80,7 +80,7 @@ class TextStages:
         return {**sample, **changed, "net_input": {**sample["net_input"], **net_input}}
 
     def training_sides(self) -> list[Sentences]:
-        """The sources and the targets, without their end symbols."""
+        """Return the training set's sources and targets, without their end symbols."""
         pairs = self._training_set
         items = (pairs[index] for index in range(len(pairs)))
         rows = [[item[side].numpy()[:-1].astype(np.int32) for side in ("source", "target")] for item in items]
@@ -93,11 +93,11 @@ class TextStages:
 
     @property
     def _training_set(self) -> Any:
-        return self._task.dataset(self._task._ccl_host.train_subset)
+        return self._task.dataset(self._task._ccl_config.train_subset)
 
     @functools.cached_property
     def _swaps(self) -> PhraseSwaps:
-        """Every rank, and a run that resumes, finds the same phrases again."""
+        """Find the phrases that can be swapped. Every rank, and a run that resumes, finds the same ones."""
         pairs, sides = self._training_set, self.training_sides()
         if self._task.sieve is not None:  # a wrong pair's phrases are rare ones, and so would be drawn the most
             kept = self._task.sieve.kept
@@ -133,12 +133,13 @@ class TextStages:
         return torch.from_numpy(batch).to(device)
 
 
-def _seeded_by_torch() -> np.random.Generator:
-    """fairseq seeds torch at each update, and a probe at each batch."""
+def _generator_seeded_by_torch() -> np.random.Generator:
+    """Return a numpy generator that follows torch's, which fairseq seeds at each update."""
     return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
-def _exchanged(source: Sentences, target: Sentences, is_reversed: Array) -> tuple[Sentences, Sentences]:
+def _reverse_pairs(source: Sentences, target: Sentences, is_reversed: Array) -> tuple[Sentences, Sentences]:
+    """Return the sources and targets, with the two exchanged in the marked pairs."""
     pairs = np.arange(len(is_reversed))
     # A sentence's key is its row, and the new targets' keys come after all the new sources'.
     keys = [

@@ -1,7 +1,4 @@
-"""Text translation.
-
-MERGED: --ccl-drop-implausible: which training pairs are left out of the batches, and the list of them.
-"""
+"""Text translation, and the pairs that --ccl-drop-implausible leaves out of it."""
 
 import functools
 import logging
@@ -9,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fairseq import utils
 from fairseq.data import AppendTokenDataset, LanguagePairDataset, StripTokenDataset, TruncateDataset
 from fairseq.data.data_utils import load_indexed_dataset
 from fairseq.tasks import register_task
@@ -25,6 +21,7 @@ from ..errors import CCLError, exit_on_error
 from ..files.atomic import write_text_atomically
 from .datasets import CipherDataset
 from .hook import CurriculumHook
+from .host import task_folder
 from .text_stages import TextStages
 
 logger = logging.getLogger(__name__)
@@ -34,7 +31,7 @@ _FEWEST_DECOYS = 25  # which a corpus of 200 pairs has
 
 
 class Sieve:
-    """It draws nothing, so every rank, and a run that resumes, leaves out the same pairs."""
+    """Finds the implausible pairs. It draws nothing, so every rank and a resumed run find the same ones."""
 
     def __init__(self, sides: list[Sentences]) -> None:
         self._gains, decoys = pair_gains(*sides), decoy_gains(*sides)
@@ -47,6 +44,7 @@ class Sieve:
         logger.info("%d of %d pairs are left out as implausible.", (~self.kept).sum(), len(self.kept))
 
     def write_list(self, save_dir: Path, data_folder: Path | None) -> None:
+        """Write the lines of the pairs that are left out, and their gains, into the save folder."""
         _, places = rows_in_corpus(data_folder, "train", len(self.kept))
         rows = (f"1\t{places[id] + 1}\t{self._gains[id]:.3f}\n" for id in np.flatnonzero(~self.kept).tolist())
         write_text_atomically(save_dir / IMPLAUSIBLE, "".join(["format\tline\tgain\n", *rows]))
@@ -71,12 +69,14 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
     @exit_on_error()
     def filter_indices_by_size(self, indices: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         indices = super().filter_indices_by_size(indices, dataset, *args, **kwargs)
-        is_training_set = self._ccl_criterion is not None and dataset is self.datasets.get(self._ccl_host.train_subset)
+        is_training_set = self._ccl_criterion is not None and dataset is self.datasets.get(
+            self._ccl_config.train_subset
+        )
         return indices[self.sieve.kept[indices]] if is_training_set and self.sieve else indices
 
     @functools.cached_property
     def sieve(self) -> Sieve | None:
-        """Under --ccl-drop-implausible. The stages refuse that flag where it cannot apply."""
+        """The implausible pairs under --ccl-drop-implausible, or None where that flag does not apply."""
         criterion = self._ccl_criterion
         is_asked = isinstance(criterion, ConsistencyCriterion) and criterion.settings.ccl_drop_implausible
         can_apply = is_asked and not self.obstacle_to_stage("drop_implausible")
@@ -93,7 +93,7 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
 
     def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
         is_staged = plan.swapped or plan.reversed or plan.subword_dropout
-        return self._ccl_text.staged(sample, plan) if is_staged else sample
+        return self._ccl_text.apply_plan(sample, plan) if is_staged else sample
 
     @functools.cached_property
     def _ccl_text(self) -> TextStages:
@@ -106,7 +106,8 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
 
     @exit_on_error()
     def with_cipher_views(self, split: str, pairs: LanguagePairDataset) -> CipherDataset:
-        folder = Path(utils.split_paths(self.cfg.data)[0])
+        """Return the split's pairs together with their prepared ciphertexts."""
+        folder = task_folder(self.cfg)
         stems = find_views(folder, split, self.cfg.source_lang, self.cfg.target_lang)
         views = [load_indexed_dataset(str(stem), dataset_impl="mmap") for stem in stems]
         if len(views[0]) != len(pairs):

@@ -3,17 +3,15 @@
 import logging
 import unicodedata
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from fairseq import utils
 from fairseq.data import Dictionary
 from sacrebleu import BLEU
 from torch import Tensor
 
 from ..data.folder import BPE_CODES, read_manifest, read_references, subword_model_in
-from ..errors import CCLError
 from ..evaluation.scores.metrics import guess_tokenizer, language_of
+from .host import task_folder
 
 logger = logging.getLogger(__name__)
 
@@ -22,46 +20,36 @@ _BPE_NAMES = ("subword_nmt", "@@ ", "@@")
 
 
 class ValidationBleu:
-    """`joining` is the --post-process that turns the folder's subwords into text."""
+    """Scores a split's translations. `joining` is the --post-process that turns its subwords into text."""
 
     def __init__(self, split: str, references: list[str], lang: str, dictionary: Dictionary, joining: str) -> None:
         self._lang, self._dictionary, self._joining = lang, dictionary, joining
-        self._references = self._natural(references)
-        self.tokenizer = guess_tokenizer(lang, split, self._references)
-        try:
-            self._bleu = BLEU(force=True, tokenize=self.tokenizer)
-        except RuntimeError:
-            if not self.tokenizer.endswith("-mecab"):
-                raise
-            raise CCLError(
-                f"--eval-bleu needs the {self.tokenizer} tokeniser, as ccl score does; run: pip install "
-                f"'sacrebleu[{self.tokenizer[:2]}]', or add --eval-tokenized-bleu to score the subwords."
-            ) from None
+        self.references = self._detokenized(references)
+        self.tokenizer = guess_tokenizer(lang, split, self.references)
+        self._bleu = BLEU(force=True, tokenize=self.tokenizer)
 
     def decode(self, tokens: Tensor) -> str:
         return unicodedata.normalize("NFC", self._dictionary.string(tokens.int().cpu(), self._joining))
 
-    def reference(self, index: int) -> str:
-        return self._references[index]
-
     def score(self, translations: Mapping[int, str]) -> float:
-        references = [self._references[index] for index in translations]
-        return self._bleu.corpus_score(self._natural(list(translations.values())), [references]).score
+        references = [self.references[index] for index in translations]
+        return self._bleu.corpus_score(self._detokenized(list(translations.values())), [references]).score
 
-    def _natural(self, lines: list[str]) -> list[str]:
+    def _detokenized(self, lines: list[str]) -> list[str]:
         from ..evaluation.scores.text import Text  # Moses is slow to import, and only --eval-bleu needs it
 
         return Text("The validation text", self._lang, lines).natural
 
 
 def find_scorer(task: Any, split: str) -> ValidationBleu | None:
+    """Return our scorer for a loaded split, or None if the folder or a flag calls for fairseq's own."""
     cfg, pairs, dictionary = task.cfg, task.datasets[split], task.target_dictionary
-    folder = Path(utils.split_paths(cfg.data)[0])
+    folder = task_folder(cfg)
     model = subword_model_in(folder)
     if split == cfg.train_subset or pairs.tgt is None or model is None or read_manifest(folder) is None:
         return None
     joinings = _BPE_NAMES if model.name == BPE_CODES else ("sentencepiece",)
-    if flag := _flag_for_another_score(cfg, joinings):
+    if flag := _flag_asking_for_stock_bleu(cfg, joinings):
         logger.warning("With %s, BLEU on %s is fairseq's own; drop it for the BLEU of ccl score.", flag, split)
         return None
     references = read_references(folder, split, cfg.target_lang)
@@ -80,7 +68,7 @@ def find_scorer(task: Any, split: str) -> ValidationBleu | None:
     return scorer
 
 
-def _flag_for_another_score(cfg: Any, joinings: tuple[str, ...]) -> str | None:
+def _flag_asking_for_stock_bleu(cfg: Any, joinings: tuple[str, ...]) -> str | None:
     if cfg.eval_tokenized_bleu:
         return "--eval-tokenized-bleu"
     if cfg.eval_bleu_detok != "space":

@@ -5,20 +5,20 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from ..data.provenance import OF_A_MODEL, as_entry, check_agreement, record_in
 from ..errors import CCLError
-from ..files.atomic import atomic_file
+from ..files.atomic import atomic_file, protect_inputs
 from ..models.pretrained import first_mismatch
 
+_MARK = "ccl_is_average"
 _NUMBERED = {"epoch": re.compile(r"checkpoint(\d+)\.pt"), "update": re.compile(r"checkpoint_\d+_(\d+)\.pt")}
 
 
 def last_checkpoints(folder: Path, count: int, by: str) -> list[Path]:
-    """The latest of a save folder's checkpoints by `epoch` or by `update`, oldest first."""
+    """Return the latest `count` checkpoints of a save folder by "epoch" or by "update", oldest first."""
     found = sorted((int(match[1]), path) for path in folder.iterdir() if (match := _NUMBERED[by].fullmatch(path.name)))
     if not 1 <= count <= len(found):
         flags = "--keep-last-epochs N" if by == "epoch" else "--save-interval-updates"
@@ -29,22 +29,24 @@ def last_checkpoints(folder: Path, count: int, by: str) -> list[Path]:
     return [path for _, path in found[-count:]]
 
 
-def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
-    """The mean of the models, with the last checkpoint's settings and record, and nothing to resume from."""
-    resolved = [path.resolve() for path in paths]
-    if len({*resolved, out.resolve()}) <= len(paths):
-        raise CCLError("A checkpoint is named twice, as an input or as --out; name each once.")
-    from ..compat.checkpoints import allow_stock_checkpoints, plain_state  # loads fairseq
+def average_checkpoints(paths: Sequence[Path], out: Path, for_user: bool = False) -> None:
+    """Write the mean of the models, with the last one's settings and record, and nothing to resume from.
 
-    allow_stock_checkpoints()  # again, since a Trainer that has resumed in this process withdraws numpy's part
-    if out.exists() and "last_optimizer_state" in _load(out):
-        raise CCLError(f"{out} is a checkpoint that training can resume from; choose another --out.")
-    state = _load(paths[-1])
+    With `for_user`, the file is marked as an average, and only a file with that mark is replaced.
+    """
+    from ..compat.checkpoints import peek, plain_state, read_saved  # loads fairseq
+
+    protect_inputs(out, paths)
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise CCLError("A checkpoint is named twice; name each once.")
+    if for_user and out.exists() and (out.is_dir() or not peek(out).get(_MARK)):
+        raise CCLError(f"{out} exists and is not marked as an earlier average; choose another --out, or remove it.")
+    state = read_saved(paths[-1])
     model = state["model"]
     sums = {name: value.to(torch.float64, copy=True) for name, value in model.items() if value.is_floating_point()}
     record, recorded_by = record_in(state, paths[-1]), paths[-1]
     for path in paths[:-1]:
-        checkpoint = _load(path)
+        checkpoint = read_saved(path)
         other, theirs = checkpoint["model"], record_in(checkpoint, path)
         check_agreement(f"Unlike {recorded_by}, {path}", theirs, record, OF_A_MODEL, "average one model's checkpoints")
         if not record:
@@ -54,6 +56,7 @@ def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
         for name, total in sums.items():
             total += other[name]
     model.update({name: (total / len(paths)).to(model[name].dtype) for name, total in sums.items()})
+    state[_MARK] = for_user
     state.pop("last_optimizer_state", None)
     state.get("task_state", {}).pop("ccl", None)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -70,11 +73,3 @@ def refusing_damage(path: Path) -> Iterator[None]:
         raise CCLError(f"{path} is not a checkpoint of tensors and plain values, so it was not opened.") from None
     except (RuntimeError, EOFError, LookupError, TypeError, ValueError):
         raise CCLError(f"{path} is damaged, or is no checkpoint; give another.") from None
-
-
-def _load(path: Path) -> dict[str, Any]:
-    with refusing_damage(path):
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    if not isinstance(state, dict) or "model" not in state:
-        raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
-    return state

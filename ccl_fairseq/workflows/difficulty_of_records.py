@@ -1,4 +1,4 @@
-"""A file of records and a language model, for `ccl difficulty`."""
+"""Loading a transformers model and a file of records, for `ccl difficulty`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,12 +6,13 @@ from typing import Any, cast
 
 from torch import Tensor
 
+from ..core.batch_plan import BatchPlan
 from ..core.loss import SentenceLosses
 from ..core.probe import batch_seed, probing
 from ..core.settings import check_choice, from_mapping
 from ..core.views import VIEWS
 from ..errors import CCLError
-from ..evaluation.difficulty.scoring import Sentences
+from ..evaluation.difficulty.table import ScorableSplit
 from ..evaluation.options import SplitOptions
 from ..llm.families.examples import read_pairs
 from ..llm.families.published import family_for, load_family, unless_prompted
@@ -21,19 +22,20 @@ from ..llm.records.reading import Example, Translation, parse_direction, read_ex
 from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
 from ..llm.trainer.ccl_trainer import read_state
 from ..llm.trainer.checkpoints import last_checkpoint
-from ..llm.trainer.loss import TwoViewLoss, second_view_of
 from ..llm.trainer.settings import TrainerSettings
+from ..llm.trainer.two_view_loss import TwoViewLoss
 from ..llm.tuning.forms import OwnForm, Prompts
 
 _GPU_BATCH = 8  # on a CPU, padding costs more than batching saves
 
 
-def load_sentences(name: str, options: SplitOptions) -> Sentences:
+def load_records(name: str, options: SplitOptions) -> ScorableSplit:
     if options.data is None:
         raise CCLError(f"To score with the language model {name}, give the file of records as --data.")
     path = description_file(name)
     description: dict[str, Any] = read_description(path) if path else {"run": {}}
-    settings, seed = from_mapping(TrainerSettings, description["run"]), description["run"].get("seed", 42)
+    run = description["run"] | {"ccl_plugin": None}  # a model's files must name no code
+    settings, seed = from_mapping(TrainerSettings, run), run.get("seed", 42)
     if options.criterion is not None:
         check_choice("criterion", options.criterion, [f"ccl_{view}" for view in VIEWS.classes])
         if settings.ccl_view != (view := options.criterion.removeprefix("ccl_")):
@@ -49,7 +51,7 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
     else:
         records = cast(list[Example], read_pairs(family, options.data, options.language_pair, for_training=True))
     family = family_for(records, family)
-    examples = _of_split(records, options.split, set(description.get("held_out_records", ())))
+    examples = _examples_of_split(records, options.split, set(description.get("held_out_records", ())))
 
     model, tokenizer = load_for_inference(name, options.dtype)
     warn_of_other_tasks(name, examples)
@@ -59,7 +61,7 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
     dataset = form.dataset(options.data, examples, max_length, options.split)
     check_token_ids(highest_token(dataset), model.config, name)
     key = {"train": "set of training data", "valid": "set of validation data"}.get(options.split)
-    if key in description["run"] and description["run"][key] != dataset.digest():
+    if key in run and run[key] != dataset.digest():
         raise CCLError(
             f"{options.data} does not give the run's {key}; pass the run's own file, -l and --max-length, "
             "or score the whole of this file with another --split, such as test."
@@ -73,23 +75,26 @@ def load_sentences(name: str, options: SplitOptions) -> Sentences:
             batch = collate([numbered[index] for index in range(start, min(start + size, len(dataset)))])
             yield {key: value.to(model.device) for key, value in batch.items()}
 
-    loss = TwoViewLoss(model, settings, second_view_of(model, tokenizer, chosen_view, seed), 0.0)
+    loss = TwoViewLoss(model, tokenizer, settings, seed)
     loss.fuse_if_possible(next(batches()), compiled=False)
 
     def score(draw: int) -> Iterator[tuple[Tensor, SentenceLosses]]:
         for batch in batches():
+            plan = BatchPlan.unweighted(batch[IDS], num_updates=-1 - draw)  # the first draw is the validation probe's
             with probing(model, batch_seed(seed + draw, batch[IDS])):
-                losses = loss(model, batch, -1 - draw)[1]  # the first draw is the validation probe's
+                losses = loss(model, batch, plan)[1]
             yield batch[IDS], losses
 
     lengths = [length for batch in batches() for length in prompt_mask(batch, causal).sum(1).tolist()]
-    trained_on = options.split == "train" and key in description["run"]
+    trained_on = options.split == "train" and key in run
     columns: dict[str, Sequence[Any]] = {"length": lengths, **_texts(examples)}
-    return Sentences(dataset.records, records[-1].record, columns, score, _curriculum(name) if trained_on else None)
+    return ScorableSplit(
+        dataset.records, records[-1].record, columns, score, _saved_curriculum(name) if trained_on else None
+    )
 
 
-def _of_split(examples: Sequence[Example], split: str, held_out: set[int]) -> Sequence[Example]:
-    """A run that held records out of its file has two splits in it. Otherwise a file is one split."""
+def _examples_of_split(examples: Sequence[Example], split: str, held_out: set[int]) -> Sequence[Example]:
+    """Return the train or valid part of a file that the run divided, and otherwise the whole file."""
     if not held_out or split not in ("train", "valid"):
         return examples
     return [example for example in examples if (example.record in held_out) == (split == "valid")] or examples
@@ -104,6 +109,6 @@ def _texts(examples: Sequence[Example]) -> dict[str, list[str]]:
     return {"source": list(map(prompt, examples)), "target": [example.response or "" for example in examples]}
 
 
-def _curriculum(name: str) -> dict[str, Any] | None:
+def _saved_curriculum(name: str) -> dict[str, Any] | None:
     state = read_state(last_checkpoint(Path(name)) or Path(name))
     return state["curriculum"] if state else None

@@ -1,4 +1,4 @@
-"""A split and a fairseq checkpoint, for `ccl difficulty`."""
+"""Loading a fairseq checkpoint and a split of its data, for `ccl difficulty`."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq import checkpoint_utils, utils
+from fairseq import utils
 from fairseq.criterions import CRITERION_DATACLASS_REGISTRY, CRITERION_REGISTRY
-from fairseq.dataclass.utils import overwrite_args_by_name
 from fairseq.tasks import TASK_REGISTRY, setup_task
 from omegaconf import open_dict
 from torch import Tensor
 
+from ..compat.checkpoints import build_model, read_checkpoint
 from ..core.loss import SentenceLosses
 from ..core.settings import CCLSettings, check_choice
 from ..criterions import ConsistencyCriterion
@@ -23,50 +23,40 @@ from ..data.folder import rows_in_corpus
 from ..data.images.names import image_list, read_image_names
 from ..data.provenance import difference, record_in
 from ..errors import CCLError
-from ..evaluation.difficulty.scoring import Sentences
+from ..evaluation.difficulty.table import ScorableSplit
 from ..evaluation.options import SplitOptions
 from ..evaluation.scores.text import Text
-from ..tasks.datasets import ImageDataset, SpeechDataset
+from ..tasks.datasets import ImageDataset, SeededSpeechDataset
 from ..tasks.hook import CurriculumHook
-from ..tasks.host import STATE_KEY
+from ..tasks.host import STATE_KEY, task_folder
+from ..tasks.probe import BatchScorer
 from ..tasks.provenance import describe_split
-from ..tasks.scoring import Scorer
-from .average import refusing_damage
 
 
-def load_sentences(checkpoint: Path, options: SplitOptions) -> Sentences:
+def load_split(checkpoint: Path, options: SplitOptions) -> ScorableSplit:
     if options.user_dir is not None:
         if not Path(options.user_dir).exists():
             raise CCLError(f"--user-dir {options.user_dir} does not exist; give the plugin's folder.")
         utils.import_user_module(Namespace(user_dir=options.user_dir))
-    with refusing_damage(checkpoint):
-        state = checkpoint_utils.load_checkpoint_to_cpu(str(checkpoint))
+    state = read_checkpoint(checkpoint)
     cfg, saved = state["cfg"], state.get("task_state", {}).pop(STATE_KEY, {}).get("curriculum")
     _give_two_views(cfg, options.criterion)
     as_trained, record = deepcopy(cfg.task), record_in(state, checkpoint)
     if options.image_features is not None and "image_features" not in cfg.task:
         raise CCLError(f"{checkpoint} was trained without images, and would ignore --image-features; drop it.")
-    overwrite_args_by_name(cfg, {"eval_bleu": False})  # nothing is translated
-    given = {"data": options.data, "image_features": options.image_features}
-    overwrite_args_by_name(cfg, {name: str(value) for name, value in given.items() if value is not None})
-    folder = _folder(cfg.task)
-    if not folder.is_dir():
+    if options.image_features is not None:
+        cfg.task.image_features = options.image_features
+    if not (folder := options.data or task_folder(cfg.task)).is_dir():
         raise CCLError(f"The data is not at {folder}; give the prepared folder as --data.")
-    other_dictionary = CCLError(f"{folder} has another dictionary than {checkpoint}; give the run's own as --data.")
-    try:
-        (model,), _, task = checkpoint_utils.load_model_ensemble_and_task([str(checkpoint)], state=state)
-    except Exception as error:  # fairseq raises the bare kind
-        if "size mismatch" in str(error):
-            raise other_dictionary from None
-        if "Could not infer language pair" in str(error):
-            raise CCLError(f"{folder} holds no prepared data; give the folder that ccl prepare wrote.") from None
-        raise
+    model, task = build_model(checkpoint, state, folder)
     notes = []
     # Loading has checked a checkpoint that has a record. For the others, the run's own folder is all there is.
-    if not record and not _folder(as_trained).is_dir():
-        notes.append(f"The run's data is no longer at {_folder(as_trained)}, so only its dictionary's size is checked.")
+    if not record and not task_folder(as_trained).is_dir():
+        notes.append(
+            f"The run's data is no longer at {task_folder(as_trained)}, so only its dictionary's size is checked."
+        )
     elif not record and options.data is not None and _symbols(setup_task(as_trained)) != _symbols(task):
-        raise other_dictionary
+        raise CCLError(f"{folder} has another dictionary than {checkpoint}; give the run's own as --data.")
     model.to("cuda" if torch.cuda.is_available() else "cpu")
     criterion = task.build_criterion(cfg.criterion)
 
@@ -79,19 +69,15 @@ def load_sentences(checkpoint: Path, options: SplitOptions) -> Sentences:
     batches = _batches(task, model, dataset, cfg)
 
     def score(draw: int) -> Iterator[tuple[Tensor, SentenceLosses]]:
-        return Scorer(model, criterion, cfg.common.seed + draw, None).score(dataset, batches)
+        return BatchScorer(model, criterion, cfg.common.seed + draw, None).score(dataset, batches)
 
     lines, rows = rows_in_corpus(folder, split.removesuffix("_st"), len(dataset))
     trained_on = split == subsets["train"] and saved is not None and len(saved["weights"]) == len(dataset)
     if trained_on and difference(record, {"data": describe_split(task, split, "training", combined=True)}, "data"):
         trained_on = False
         notes.append(f"{folder} is not the run's training set, so the table has no columns from the run.")
-    columns = {**_measures(task, dataset), **_texts(task, dataset, folder, split)}
-    return Sentences([row + 1 for row in rows], lines, columns, score, saved if trained_on else None, notes)
-
-
-def _folder(task_cfg: Any) -> Path:
-    return Path(utils.split_paths(task_cfg.data)[0])
+    columns = {**_fixed_measures(task, dataset), **_texts(task, dataset, folder, split)}
+    return ScorableSplit([row + 1 for row in rows], lines, columns, score, saved if trained_on else None, notes)
 
 
 def _symbols(task: Any) -> list[list[str]]:
@@ -99,7 +85,7 @@ def _symbols(task: Any) -> list[list[str]]:
 
 
 def _give_two_views(cfg: Any, criterion: str | None) -> None:
-    """A baseline's checkpoint gets the task with our hook, and R-Drop's views."""
+    """Change the configuration to a task with our hook and a two-view criterion; R-Drop for a baseline."""
     own_task, own_criterion = cfg.task._name, cfg.criterion._name
     task = f"ccl_{own_task}" if f"ccl_{own_task}" in TASK_REGISTRY else own_task
     if task not in TASK_REGISTRY or own_criterion not in CRITERION_REGISTRY:
@@ -130,8 +116,8 @@ def _batches(task: Any, model: Any, dataset: Any, cfg: Any) -> Sequence[Any]:
     ).frozen_batches
 
 
-def _measures(task: Any, dataset: Any) -> dict[str, Sequence[Any]]:
-    """Those of the paper's Table 5 that this data has."""
+def _fixed_measures(task: Any, dataset: Any) -> dict[str, Sequence[Any]]:
+    """Return the columns of length, frames and objects (the paper's Table 5), as far as the data has them."""
     measures = {}
     for name in ("length", "frames", "objects"):
         with suppress(CCLError):
@@ -140,7 +126,8 @@ def _measures(task: Any, dataset: Any) -> dict[str, Sequence[Any]]:
 
 
 def _texts(task: Any, dataset: Any, folder: Path, split: str) -> dict[str, Sequence[Any]]:
-    if isinstance(dataset, SpeechDataset):
+    """Return the columns that name and quote each sentence."""
+    if isinstance(dataset, SeededSpeechDataset):
         kept = {"name": "ids", "source": "src_texts", "target": "tgt_texts"}
         return {key: [text for part in dataset.parts for text in getattr(part, name)] for key, name in kept.items()}
     texts: dict[str, Sequence[Any]] = {}

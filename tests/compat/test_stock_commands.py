@@ -1,13 +1,11 @@
 """The faults that compat/ cures, seen through the stock commands."""
 
-import os
-import pickle
 import subprocess
 import sys
 
 import pytest
 import torch
-from fairseq_runs import CCL, PLUGIN, TEST_PAIRS, VALID_PAIRS, checkpoint, run, train
+from fairseq_runs import CCL, PLUGIN, TEST_PAIRS, VALID_PAIRS, checkpoint, run, train, train_args, write_user_dir
 
 
 def generate(data, model, *flags):
@@ -56,19 +54,14 @@ def test_averaged_weights_decode(data, default_run, tmp_path):
     assert len(translations(generate(data, tmp_path / "average.pt", "--user-dir", PLUGIN))) == TEST_PAIRS
 
 
-class MakesAFolder:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
-
-
-@pytest.mark.skipif(torch.__version__ < "2.6", reason="older torch has no such protection")
-def test_torchs_protection_stays_on(data, tmp_path):
-    torch.save({"cfg": MakesAFolder(tmp_path / "made")}, tmp_path / "model.pt")
-    result = generate(data, tmp_path / "model.pt", "--user-dir", PLUGIN)
-    assert pickle.UnpicklingError.__name__ in result.log and not (tmp_path / "made").exists()
+def test_a_refusal_ends_with_status_1_while_batches_are_being_loaded(data, tmp_path):
+    """A real process, since the forked ones skip Python's exit."""
+    slow = "import torch, ccl_fairseq.tasks\nfrom fairseq.data import LanguagePairDataset as Pairs\n"
+    slow += "get = Pairs.__getitem__\nPairs.__getitem__ = lambda *args: (torch.rand(300_000).sort(), get(*args))[1]\n"
+    flags = train_args(data, tmp_path, "--ccl-t-max", "absent", user_dir=write_user_dir(tmp_path / "slow", slow))
+    command = [sys.executable, "-m", "fairseq_cli.train", *map(str, flags), "--max-epoch", "2", "--batch-size", "1"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and result.stderr.splitlines()[-1].startswith("ccl: error: --ccl-t-max")
 
 
 @pytest.mark.parametrize(

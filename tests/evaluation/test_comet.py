@@ -1,6 +1,7 @@
 """The real unbabel-comet, on a tiny checkpoint that it builds itself."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def system(corpus, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(corpus, system, tmp_path_factory):
-    """Its folder, and the score that COMET itself gives the system."""
+    """Return a tiny model's folder, and the score that COMET itself gives the system."""
     folder = tmp_path_factory.mktemp("my model")
     script = Path(__file__).with_name("build_comet_checkpoint.py")
     command = [PYTHON, "-I", script, folder, corpus / "test.en", system, corpus / "test.xx"]
@@ -60,7 +61,15 @@ def test_the_default_model_is_named_when_it_cannot_be_had(system, flags, monkeyp
     assert "Cannot download Unbabel/wmt22-comet-da" in ccl_refusal("score", system, *flags, "--comet")
 
 
-def test_what_is_missing_is_named(system, flags, monkeypatch, tmp_path):
+@needs_comet
+def test_a_model_that_names_code_is_refused(model, system, flags, tmp_path):
+    folder = shutil.copytree(model[0], tmp_path / "model")
+    with (folder / "hparams.yaml").open("a") as file:
+        file.write("_instantiator: builtins.print\n")
+    assert "names code to run" in ccl_refusal("score", system, *flags, "--comet", folder)
+
+
+def test_a_missing_environment_source_or_model_is_named(system, flags, monkeypatch, tmp_path):
     monkeypatch.setenv("CCL_COMET_ENV", str(tmp_path))
     assert "run: ccl install-comet" in ccl_refusal("score", system, *flags, "--comet")
     assert "give --src" in ccl_refusal("score", system, *flags[:2], *flags[4:], "--comet")

@@ -106,7 +106,7 @@ def test_refusals_name_the_cause(default_run, corpus, data, tmp_path):
     for arguments, cause in [
         ([folder, "--split", "test", "--data", reordered, *out], "another dictionary"),
         ([folder, "--split", "test", "--data", untranslated, *out], "no target side"),
-        ([folder, "--split", "test", "--data", corpus, *out], "no prepared data"),
+        ([folder, "--split", "test", "--data", corpus, *out], "not the prepared folder"),
         ([folder, "--split", corpus / "test"], "takes a name"),
         ([folder, "--split", "test", "--out", tmp_path / "extended.tsv"], "(depth) that would be lost"),
         ([folder, "--split", "test", "--image-features", "features.h5", *out], "would ignore --image-features"),
@@ -114,6 +114,8 @@ def test_refusals_name_the_cause(default_run, corpus, data, tmp_path):
         ([tmp_path, "--split", "test"], "no checkpoint_last.pt"),
         ([tmp_path / "torn.pt", "--split", "test"], "damaged"),
         ([folder, "--split", "test", "--out", corpus / "test.en"], "is not a table"),
+        ([folder, "--split", "test", "--out", folder / "checkpoint_last.pt"], "is the input"),
+        ([folder, "--split", "test", "--out", folder / "checkpoint_best.pt"], "checkpoint_best.pt"),
         ([folder, "--split", "test", "--criterion", "rdrop", *out], "ccl_rdrop"),
         ([folder, "--split", "test", "--criterion", "ccl_cipherdaug", *out], "cipher"),
         ([folder, "--split", "test", "--column", "cl=file", *out], "already"),

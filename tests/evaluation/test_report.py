@@ -100,7 +100,7 @@ def test_each_run_must_reach_the_best_of_its_own_vanilla_run(tmp_path, report):
     assert report(runs[2], other_alpha, runs[1]).table("Updates to reach")[1][3] == "cl2"
 
 
-def test_a_run_that_has_just_begun_holds_up_no_other(tmp_path, report, capsys):
+def test_an_empty_run_gets_a_warning_and_the_others_a_report(tmp_path, report, capsys):
     (tmp_path / "new").mkdir()
     page = report(tmp_path / "new", *(write_run(tmp_path / name, [1, 2]) for name in "a猫"), "--pdf", tmp_path / "pdf")
     assert [row[0] for row in page.table("Updates to reach")[1:]] == ["a", "猫"]
@@ -128,7 +128,7 @@ GROWING = [0.1 * epoch for epoch in range(1, 11)]
         (rows_of(GROWING, GROWING, difficulty_quantiles=[0, 0, 0, 0, 0, 0.1, 1]), "barely differ"),
     ],
 )
-def test_warnings(rows, expected):
+def test_each_fault_of_a_curriculum_gets_its_warning(rows, expected):
     found = warnings(Run("run", [], rows))
     assert [expected in warning for warning in found] == [True] * bool(expected)
 
@@ -181,3 +181,13 @@ def test_refusals_name_the_cause(tmp_path):
     ]:
         assert cause in ccl_refusal("report", *arguments)
     assert not (tmp_path / "report.html").exists()
+
+
+def test_only_its_own_page_and_figures_are_replaced(tmp_path):
+    run, page, figure = write_run(tmp_path / "run", [1]), tmp_path / "a.html", tmp_path / "validation-by-update.pdf"
+    for _ in range(2):
+        ccl("report", run, "--out", page, "--pdf", tmp_path)
+    for path in (figure, page):
+        path.write_text("my own")
+        assert f"{path} exists" in ccl_refusal("report", run, "--out", page, "--pdf", tmp_path)
+        assert path.read_text() == "my own"

@@ -57,7 +57,7 @@ def arguments(tmp_path):
 
 
 @needs_shared("wmt22")
-def test_wmt22s_published_bleu(score):
+def test_bleu_equals_wmt22s_published_figures(score):
     rows = list(csv.DictReader((WMT / "published_bleu.tsv").read_text().splitlines(), delimiter="\t"))
     assert len(rows) == 4
     for row in rows:
@@ -76,7 +76,7 @@ def test_both_metrics_are_sacrebleus(score, arguments):
     assert lower["bleu_label"] == "BLEU (lower-cased)" and "case:lc" in lower["bleu_signature"]
 
 
-def test_several_references(score, arguments, tmp_path):
+def test_bleu_counts_several_references(score, arguments, tmp_path):
     (record,) = score(*arguments(SYSTEM), "--ref", write(tmp_path / "second", SYSTEM))
     assert record["bleu"] == pytest.approx(100) and record["bleu_signature"].startswith("nrefs:2")
 
@@ -100,7 +100,7 @@ def test_the_language_chooses_the_tokeniser(score, arguments, pair, tokenizer):
         ("other line ends", lambda text: text.replace(" in ", "\u2028in\x85").replace(" to ", "\rto\f").encode()),
     ],
 )
-def test_files_as_people_save_them(score, tmp_path, name, save):
+def test_encodings_and_line_ends_do_not_change_the_score(score, tmp_path, name, save):
     files = [
         write(tmp_path / f"{kind} {name}", lines, save) for kind, lines in (("a", SYSTEM), ("b", generated(SYSTEM)))
     ]
@@ -167,7 +167,7 @@ def test_what_cannot_be_converted_is_named(arguments, capsys, system, reference,
         ([SYSTEM, REFERENCE, "en"], "such as en-de"),
     ],
 )
-def test_refusals(arguments, case, cause):
+def test_files_that_cannot_be_scored_are_refused(arguments, case, cause):
     assert cause in ccl_refusal("score", *arguments(*case))
 
 
@@ -192,14 +192,14 @@ def test_of_an_n_best_list_the_first_counts(score, arguments):
 
 
 @given(st.lists(st.text("aD-0 \t\u2028.", max_size=9), min_size=1, max_size=12), st.randoms())
-def test_any_order_is_put_back(tmp_path_factory, lines, rng):
+def test_hypotheses_in_any_order_are_sorted_by_id(tmp_path_factory, lines, rng):
     path = write(
         tmp_path_factory.getbasetemp() / "shuffled", generated(lines, rng.sample(range(len(lines)), len(lines)))
     )
     assert read_hypotheses(path, len(lines)) == lines
 
 
-def test_fairseq_generates_own_output(score, data, corpus, default_run, tmp_path):
+def test_real_output_of_fairseq_generate_is_scored(score, data, corpus, default_run, tmp_path):
     flags = ["--path", default_run[0] / "checkpoint_best.pt", "--max-len-b", 9, "--nbest", 2, "--cpu"]
     flags += ["--num-workers", 0, "--prefix-size", 1]  # so weak a model may start a line in the middle of a word
     for name, more in (("pieces", []), ("joined", ["--post-process", "sentencepiece"])):

@@ -11,12 +11,12 @@ from sacrebleu.significance import PairedTest
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.evaluation.scores import metrics
-from ccl_fairseq.evaluation.scores.metrics import Measure, mean_column, sacrebleu_column
+from ccl_fairseq.evaluation.scores.metrics import Estimate, mean_column, sacrebleu_column
 
 
 @pytest.mark.parametrize(("p", "mark"), [(None, ""), (0.05, ""), (0.049, "†"), (0.01, "†"), (0.009, "‡")])
-def test_the_papers_marks(p, mark):
-    assert Measure(30, 1, p).mark == mark
+def test_p_values_get_the_papers_daggers(p, mark):
+    assert Estimate(30, 1, p).mark == mark
 
 
 @needs_shared("wmt22")

@@ -39,7 +39,7 @@ def prepared(corpus, out, *flags, split="train", change=list):
 
 @pytest.fixture(scope="module")
 def relearned(corpus, tmp_path_factory):
-    """A vocabulary of the same size, from fewer lines."""
+    """Prepare a vocabulary of the same size from fewer lines."""
     out = tmp_path_factory.mktemp("relearned") / "bin"
     return prepared(corpus, out, "--vocab-size", 120, change=lambda lines: lines[20:])
 
@@ -128,7 +128,7 @@ def test_a_changed_difficulty_file_is_not_passed_over(data, tmp_path):
     assert "another --ccl-difficulty-file" in train(data, tmp_path, "--max-update", 2, *flags).refusal()
 
 
-def test_images_and_ciphers(illustrated, tmp_path):
+def test_other_images_ciphers_or_image_features_are_refused(illustrated, tmp_path):
     data, features = illustrated / "bin", shutil.copy(illustrated / "features.h5", tmp_path)
 
     def train_on(data, *flags):
@@ -144,7 +144,7 @@ def test_images_and_ciphers(illustrated, tmp_path):
     assert "against 4 regions from resnet-50" in decode(data, tmp_path / "checkpoint_last.pt", *task).refusal()
 
 
-def test_speech(filterbanks, tmp_path):
+def test_other_recordings_or_speech_features_are_refused(filterbanks, tmp_path):
     data, model = shutil.copytree(filterbanks, tmp_path / "moved"), tmp_path / "run" / "checkpoint_last.pt"
     train(filterbanks, model.parent, "--max-update", 1, method=FRAMEMASK, model=S2T).ok()
     header, *rows = (data / "train_st.tsv").read_text().splitlines(keepends=True)

@@ -1,5 +1,6 @@
 import shutil
 from argparse import Namespace
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from fairseq_runs import (
     PLUGIN,
     TEST_PAIRS,
     TRAIN_PAIRS,
+    assert_resumes_exactly,
     assert_same_run,
     history,
     run,
@@ -24,7 +26,7 @@ from ccl_fairseq.data.text.prepare import prepare_text
 from ccl_fairseq.tasks import CCLTranslationTask
 
 CIPHER = ["--task", "ccl_translation", "--criterion", "ccl_cipherdaug"]
-FLAGS = ["--ccl-duration", 17, "--ccl-alpha-warmup", 3]
+FLAGS = ["--ccl-duration", 17, "--ccl-alpha-warmup", 3, "--save-interval-updates", 10]
 
 
 @pytest.fixture(scope="module")
@@ -122,17 +124,15 @@ def test_it_needs_no_dropout(cipher_data, tmp_path):
     assert history(tmp_path)[0]["valid_cl"] > 1e-4
 
 
-@pytest.mark.parametrize("stop", [["--max-update", 10], ["--max-epoch", 2]], ids=["mid-epoch", "epoch-end"])
-def test_resume_is_exact(cipher_data, unbroken, tmp_path, stop):
-    for limit in (stop, ["--max-epoch", 3]):
-        train(cipher_data, tmp_path, *FLAGS, *limit, *BLEU, method=CIPHER).ok()
+@pytest.mark.parametrize("start", ["checkpoint_2_10.pt", "checkpoint2.pt"], ids=["mid-epoch", "epoch-end"])
+def test_resume_is_exact(cipher_data, unbroken, tmp_path, start):
+    flags = [*FLAGS, "--max-epoch", 3, *BLEU, "--restore-file", unbroken[0] / start]
+    train(cipher_data, tmp_path, *flags, method=CIPHER).ok()
     assert_same_run(tmp_path, unbroken[0])
 
 
 def test_two_ranks_resume_exactly(cipher_data, tmp_path):
-    for name, limit in [("whole", ["--max-epoch", 3]), ("broken", ["--max-update", 5]), ("broken", ["--max-epoch", 3])]:
-        train_both(cipher_data, tmp_path / name, *FLAGS, *limit, method=CIPHER)
-    assert_same_run(tmp_path / "broken", tmp_path / "whole")
+    assert_resumes_exactly(partial(train_both, cipher_data, method=CIPHER), tmp_path, *FLAGS, "--max-update", 9, at=5)
     assert history(tmp_path / "whole")[0]["scored"] == TRAIN_PAIRS
 
 

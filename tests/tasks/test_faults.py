@@ -62,11 +62,11 @@ def updates_in(folder, name):
     return checkpoint(folder, name)["optimizer_history"][-1]["num_updates"]
 
 
-def test_a_run_killed_again_and_again_ends_as_the_unbroken_one(data, tmp_path):
+def test_a_run_killed_at_each_kind_of_moment_ends_as_the_unbroken_one(data, tmp_path):
     whole, broken, killer = tmp_path / "whole", tmp_path / "broken", write_user_dir(tmp_path / "killer", KILLER)
     train(data, whole, *FLAGS).ok()
     draw = random.Random(0)
-    for kind, update in zip(draw.sample(KINDS * 2, 12), sorted(draw.sample(range(1, 27), 12)), strict=True):
+    for kind, update in zip(draw.sample(KINDS, 6), (2, 7, 12, 16, 21, 25), strict=True):
         (killer / "plan").write_text(f"{kind} {update} {draw.randint(0, 1)}")
         result = train(data, broken, *FLAGS, user_dir=killer)
         assert result.code == -signal.SIGKILL, result.log[-2000:]

@@ -1,6 +1,7 @@
 """ccl_multimodal_translation through the stock commands."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from fairseq_runs import (
     TEST_PAIRS,
     TINY,
     TRAIN_PAIRS,
+    assert_resumes_exactly,
     assert_same_run,
     curriculum_state,
     history,
@@ -23,6 +25,8 @@ from image_runs import SENTENCES, T5, TINY_WITH_IMAGES, WIDTH, config, with_imag
 from ccl_fairseq.criterions import CCLCipherDAugCriterion
 from ccl_fairseq.criterions.base import ConsistencyCriterionConfig
 from ccl_fairseq.tasks.multimodal import CCLMultimodalTranslationTask, MultimodalConfig
+
+TWO_EPOCHS = ["--max-epoch", 2, "--save-interval-updates", 9]
 
 
 @pytest.fixture(scope="module", params=["tiny", "vl_t5"])
@@ -38,7 +42,7 @@ def setup(request, illustrated):
 @pytest.fixture(scope="module")
 def unbroken(setup, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    return folder, train(setup[0], folder, "--max-epoch", 2, **setup[1]).ok().log
+    return folder, train(setup[0], folder, *TWO_EPOCHS, **setup[1]).ok().log
 
 
 def generate(data, folder, *flags):
@@ -57,16 +61,14 @@ def test_the_log_gives_the_loss_the_second_view_and_the_inferred_alpha(setup, un
 
 
 def test_resume_is_exact_with_loader_workers(setup, unbroken, tmp_path):
-    for limit in (["--max-update", 9], ["--max-epoch", 2]):
-        train(setup[0], tmp_path, *limit, "--num-workers", 2, **setup[1]).ok()
+    start = unbroken[0] / "checkpoint_2_9.pt"
+    train(setup[0], tmp_path, *TWO_EPOCHS, "--restore-file", start, "--num-workers", 2, **setup[1]).ok()
     assert_same_run(tmp_path, unbroken[0])
 
 
 def test_two_ranks_resume_exactly(setup, tmp_path):
-    for folder, limit in (("whole", 6), ("broken", 5), ("broken", 6)):
-        train_both(setup[0], tmp_path / folder, "--max-update", limit, **setup[1])
+    assert_resumes_exactly(partial(train_both, setup[0], **setup[1]), tmp_path, "--max-update", 6, at=5)
     assert history(tmp_path / "whole")[-1]["scored"] == TRAIN_PAIRS
-    assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 
 def test_decoding_needs_the_images_and_depends_on_them(setup, unbroken, illustrated, tmp_path):
@@ -112,7 +114,7 @@ def test_arrays_train_a_plain_criterion_but_have_no_objects(illustrated, tmp_pat
     assert "no detections" in train_with("ccl_rdrop", "--ccl-difficulty", "objects").refusal()
 
 
-def test_a_sentence_without_its_image_or_a_blind_model_stops_the_run(illustrated, tmp_path):
+def test_a_missing_image_or_a_model_that_takes_none_is_refused(illustrated, tmp_path):
     data, method = shutil.copytree(illustrated / "bin", tmp_path / "bin"), with_images(illustrated / "features.h5")
     assert "takes no images" in train(data, tmp_path, "--max-epoch", 2, method=method, model=TINY).refusal()
     (data / "train.images").write_text((data / "train.images").read_text().replace("train8.", "lost."))

@@ -43,7 +43,7 @@ def test_the_plugin_loads_once_however_it_is_named(data, tmp_path, form):
     assert result.log.count("The schedule is") == 1 and len(history(tmp_path / "run")) == 2
 
 
-def test_the_example_in_the_docs(data, tmp_path):
+def test_the_manuals_own_task_trains_with_a_curriculum(data, tmp_path):
     (source,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "own-task.md").read_text(), re.DOTALL)[:1]
     user_dir = write_user_dir(tmp_path / "my_plugin", source)
     train(

@@ -38,8 +38,9 @@ def test_such_a_run_resumes_exactly_and_its_checkpoint_runs_no_file(data, ideas,
     plugin = shutil.copy(ideas, tmp_path)
     flags = ["--ccl-plugin", plugin, *shlex.split("--ccl-schedule ease_in --ccl-difficulty cl_share --ccl-duration 14")]
     view, whole, broken = ["--ccl-view", "blank_words"], tmp_path / "whole", tmp_path / "broken"
+    flags += ["--save-interval-updates", 9]
     train(data, whole, *flags, *view, "--max-update", 16).ok()
-    train(data, broken, *flags, *view, "--max-update", 9).ok()
+    flags += ["--restore-file", whole / "checkpoint_2_9.pt"]
     assert "has --ccl-view blank_words" in train(data, broken, *flags, "--max-update", 16).refusal()
     train(data, broken, *flags, *view, "--max-update", 16).ok()
     assert_same_run(whole, broken)

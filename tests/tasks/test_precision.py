@@ -59,8 +59,9 @@ def test_it_learns_and_the_table_stays_in_fp32(modality, device, precision, kern
 )
 def test_bf16_resumes_with_its_fp32_master_weights(device, fit, data, tmp_path):
     model = [flag for flag in TINY if flag != "--cpu" or device == "cpu"]
-    for folder, updates in (("whole", 10), ("broken", 5), ("broken", 10)):
-        fit(data, tmp_path / folder, "--bf16", "--ccl-duration", 9, "--max-update", updates, *BLEU, model=model)
+    flags = ["--bf16", "--ccl-duration", 9, "--max-update", 5, "--save-interval-updates", 3, *BLEU]
+    fit(data, tmp_path / "whole", *flags, model=model)
+    fit(data, tmp_path / "broken", *flags, "--restore-file", tmp_path / "whole" / "checkpoint_1_3.pt", model=model)
     whole, broken = (
         checkpoint(tmp_path / name)["last_optimizer_state"]["ccl_fp32_params"] for name in ("whole", "broken")
     )

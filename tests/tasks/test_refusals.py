@@ -28,7 +28,7 @@ STOCK_TASK = ["--task", "translation", "--criterion", "ccl_rdrop"]
     ],
     ids=lambda value: " ".join(map(str, value)) if isinstance(value, list) else "",
 )
-def test_refusal(data, tmp_path, flags, remedy):
+def test_a_useless_or_wrong_setting_is_refused_with_its_remedy(data, tmp_path, flags, remedy):
     result = train(data, tmp_path, "--max-epoch", 3, *flags)
     assert remedy in result.refusal()
     assert not result.stats("train_inner") and not list(tmp_path.glob("[!.]*"))

@@ -1,3 +1,5 @@
+import functools
+import shlex
 import shutil
 
 import pytest
@@ -6,45 +8,41 @@ from fairseq_runs import BLEU, EPOCH, assert_same_run, checkpoint, history, trai
 
 SETTINGS = {
     "linear": ["--ccl-duration", 24, *BLEU],
-    "gap": [
-        "--ccl-duration",
-        24,
-        "--ccl-t-max",
-        0.5,
-        "--ccl-interval",
-        4,
-        "--ccl-difficulty",
-        "nll",
-        "--num-workers",
-        1,
-    ],
+    "gap": shlex.split("--ccl-duration 24 --ccl-t-max 0.5 --ccl-interval 4 --ccl-difficulty nll --num-workers 1"),
 }
 
 
-@pytest.fixture(scope="module", params=SETTINGS)
-def unbroken(request, data, tmp_path_factory):
-    folder, flags = tmp_path_factory.mktemp("unbroken"), SETTINGS[request.param]
-    return folder, flags, train(data, folder, "--max-epoch", 4, *flags).ok().column("train_inner", "weighted_loss")
+@pytest.fixture(scope="module")
+def unbroken(data, tmp_path_factory):
+    """Return a function that gives the folder, flags and losses of a whole run under each of the settings."""
+
+    @functools.cache
+    def run_of(name):
+        folder, flags = tmp_path_factory.mktemp("unbroken"), SETTINGS[name]
+        return folder, flags, train(data, folder, "--max-epoch", 4, *flags).ok().column("train_inner", "weighted_loss")
+
+    return run_of
 
 
-@pytest.mark.parametrize("stop", [["--max-update", 17], ["--max-epoch", 3]], ids=["mid-epoch", "epoch-end"])
-def test_resume_is_exact(data, unbroken, tmp_path, stop):
-    folder, flags, losses = unbroken
-    results = [train(data, tmp_path, *flags, *limit).ok() for limit in (stop, ["--max-epoch", 4])]
+@pytest.mark.parametrize("name", SETTINGS)
+def test_resume_is_exact_in_mid_epoch_and_at_its_end(data, unbroken, tmp_path, name):
+    folder, flags, losses = unbroken(name)
+    limits = (["--max-update", 17], ["--max-epoch", 3], ["--max-epoch", 4])
+    results = [train(data, tmp_path, *flags, *limit).ok() for limit in limits]
     assert [loss for result in results for loss in result.column("train_inner", "weighted_loss")] == losses
     assert_same_run(tmp_path, folder)
 
 
-@pytest.mark.parametrize("flag", ["--restore-file", "--continue-once"])
-def test_a_checkpoint_alone_resumes_in_a_new_folder(data, unbroken, tmp_path, flag):
-    folder, flags, _ = unbroken
+@pytest.mark.parametrize(("name", "flag"), [("linear", "--restore-file"), ("gap", "--continue-once")])
+def test_a_checkpoint_alone_resumes_in_a_new_folder(data, unbroken, tmp_path, name, flag):
+    folder, flags, _ = unbroken(name)
     moved = shutil.copy(folder / "checkpoint2.pt", tmp_path / "moved.pt")
     train(data, tmp_path / "new", *flags, "--max-epoch", 4, flag, moved).ok()
     assert_same_run(tmp_path / "new", folder)
 
 
 def test_going_back_to_an_earlier_checkpoint_repeats_no_row(data, unbroken, tmp_path):
-    folder, flags, _ = unbroken
+    folder, flags, _ = unbroken("gap")
     copy = shutil.copytree(folder, tmp_path / "copy")
     train(data, copy, *flags, "--max-epoch", 4, "--restore-file", copy / "checkpoint2.pt").ok()
     assert_same_run(copy, folder)

@@ -1,12 +1,23 @@
 """ccl_speech_to_text through the stock commands."""
 
 import shutil
+from functools import partial
 
 import pytest
 import soundfile
 import torch
 import yaml
-from fairseq_runs import PLUGIN, assert_same_run, ccl, curriculum_state, history, run, train, train_both
+from fairseq_runs import (
+    PLUGIN,
+    assert_resumes_exactly,
+    assert_same_run,
+    ccl,
+    curriculum_state,
+    history,
+    run,
+    train,
+    train_both,
+)
 from speech_runs import CLIPS, CONFORMER, DECODE, EPOCH, FRAMEMASK, RDROP, S2T, SPEECHUT, manifest, sound
 
 SETUPS = {
@@ -23,7 +34,9 @@ def unbroken(request, tmp_path_factory):
     data, folder = request.getfixturevalue(data), tmp_path_factory.mktemp("unbroken")
 
     def train_into(save_dir, *more):
-        return train(data, save_dir, "--ccl-duration", 99, *flags, *more, **options).ok()
+        return train(
+            data, save_dir, "--ccl-duration", 99, "--save-interval-updates", EPOCH + 2, *flags, *more, **options
+        ).ok()
 
     return data, folder, train_into, train_into(folder, "--max-epoch", 3)
 
@@ -40,8 +53,8 @@ def test_it_trains_with_a_curriculum_on_the_fused_loss(unbroken, tmp_path):
 
 def test_resume_is_exact(unbroken, tmp_path):
     _, folder, train_into, _ = unbroken
-    for limit in (["--max-update", EPOCH + 2], ["--max-epoch", 2], ["--max-epoch", 3]):
-        train_into(tmp_path, *limit)
+    train_into(tmp_path, "--max-epoch", 2, "--restore-file", folder / f"checkpoint_2_{EPOCH + 2}.pt")
+    train_into(tmp_path, "--max-epoch", 3)
     assert_same_run(tmp_path, folder)
 
 
@@ -65,11 +78,9 @@ def test_stock_fairseq_reads_the_data_and_the_checkpoint(filterbanks, tmp_path):
 @pytest.mark.parametrize("name", ["conformer", "speechut"])
 def test_two_ranks_resume_exactly(request, tmp_path, name):
     data, _, options = SETUPS[name]
-    for folder, limit in (("whole", 6), ("broken", 4), ("broken", 6)):
-        flags = ["--ccl-duration", 99, "--max-update", limit]
-        train_both(request.getfixturevalue(data), tmp_path / folder, *flags, **options)
+    fit = partial(train_both, request.getfixturevalue(data), **options)
+    assert_resumes_exactly(fit, tmp_path, "--ccl-duration", 99, "--max-update", 6, at=4)
     assert history(tmp_path / "whole")[0]["scored"] == CLIPS["train"]
-    assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 
 @pytest.mark.parametrize("measure", ["cl", "frames", "length"])

@@ -29,7 +29,7 @@ def expected_weights(scores, competence, by_max=False):
     return torch.exp(1 - (competence - difficulty).abs()) - 1
 
 
-def test_defaults_train_with_a_linear_curriculum(default_run):
+def test_no_flag_gives_the_linear_curriculum(default_run):
     folder, result = default_run
     rows = history(folder)
     assert "The schedule is linear, because no --ccl-t-max is given" in result.log
@@ -75,7 +75,7 @@ def test_readings_reach_tensorboard(data, tmp_path):
     assert all(key in events for key in (b"train_cl", b"valid_cl", b"competence", b"mean_weight"))
 
 
-def test_the_papers_two_runs(corpus, tmp_path):
+def test_the_papers_curriculum_takes_t_max_from_a_pilot_run(corpus, tmp_path):
     data, pilot, second = tmp_path / "data", tmp_path / "the pilot", tmp_path / "second"
     # A toy run does not overfit, so validation sentences of twice the length supply the positive gap.
     for lang in ("en", "xx"):
@@ -143,13 +143,13 @@ def test_the_probe_repeats_itself_on_an_unchanged_model(data, tmp_path):
     assert first["valid_cl"] == second["valid_cl"] and first["train_cl"] != second["train_cl"]
 
 
-def test_off_needs_no_validation(data, tmp_path):
+def test_schedule_off_needs_no_validation(data, tmp_path):
     train(data, tmp_path, "--max-epoch", 1, "--ccl-schedule", "off", "--disable-validation").ok()
     (row,) = history(tmp_path)
     assert row["valid_cl"] is None and row["train_cl"] > 0
 
 
-def test_length_as_difficulty(data, tmp_path):
+def test_weights_follow_length_as_difficulty(data, tmp_path):
     from fairseq.data.data_utils import load_indexed_dataset
 
     flags = ["--ccl-duration", 14, "--ccl-difficulty", "length", "--ccl-normalize", "max"]
@@ -179,7 +179,7 @@ def test_a_difficulty_file_is_read_once_and_kept_in_the_checkpoint(data, tmp_pat
     torch.testing.assert_close(curriculum_state(tmp_path)["weights"], expected_weights(scores, 0.5))
 
 
-def test_alpha_warmup(data, tmp_path):
+def test_alpha_is_zero_during_its_warmup(data, tmp_path):
     flags = ["--max-update", 4, "--ccl-schedule", "off"]
     warmed = train(data, tmp_path / "a", *flags, "--ccl-alpha-warmup", 3).ok().column("train_inner", "loss")
     without = train(data, tmp_path / "b", *flags, "--ccl-alpha", 0).ok().column("train_inner", "loss")
@@ -230,7 +230,7 @@ def test_reduced_precision_keeps_the_table_in_fp32(data, default_run, tmp_path, 
     assert history(tmp_path)[0]["train_cl"] == pytest.approx(history(default_run[0])[0]["train_cl"], rel=0.1)
 
 
-def test_a_folder_from_fairseq_preprocess(corpus, tmp_path):
+def test_a_folder_from_fairseq_preprocess_trains(corpus, tmp_path):
     (tmp_path / "long.en").write_text("the dog sees a cat and " * 3 + "\n")
     (tmp_path / "long.xx").write_text("la hundo un gato vidas " * 3 + "\n")
     run("preprocess", "-s", "en", "-t", "xx", "--trainpref", corpus / "train", "--validpref", tmp_path / "long",
@@ -250,7 +250,7 @@ def test_fairseq_validate_repeats_the_runs_figures(data, default_run):
     assert float(stats["bsz"]) == VALID_PAIRS
 
 
-def test_fairseq_hydra_train(data, tmp_path):
+def test_fairseq_hydra_train_trains_and_resumes(data, tmp_path):
     stack = {"layers": 1, "embed_dim": 16, "ffn_embed_dim": 16, "attention_heads": 2}
     sizes = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in stack.items()}
     (tmp_path / "toy.yaml").write_text(f"""# @package _group_

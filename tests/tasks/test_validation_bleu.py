@@ -1,31 +1,20 @@
 """With no further flag, --eval-bleu gives what `ccl score` gives."""
 
 import json
+import shlex
 import shutil
-from importlib.util import find_spec
 
 import pytest
 from fairseq.data import Dictionary
 from fairseq_runs import PLUGIN, ccl, run, train, train_both, write_user_dir
 
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.evaluation.scores import metrics
 from ccl_fairseq.tasks.validation_bleu import ValidationBleu
 
 EVAL_BLEU = ["--eval-bleu", "--eval-bleu-args", '{"beam":1,"max_len_b":20}']
 # Enough for a BLEU well above 0, validated once.
-LEARN = [
-    *EVAL_BLEU,
-    "--max-epoch",
-    14,
-    "--validate-interval",
-    14,
-    "--save-interval",
-    14,
-    "--lr",
-    0.02,
-    "--dropout",
-    0.01,
-]
+LEARN = EVAL_BLEU + shlex.split("--max-epoch 14 --validate-interval 14 --save-interval 14 --lr 0.02 --dropout 0.01")
 BASELINE = ["--task", "translation", "--criterion", "label_smoothed_cross_entropy"]
 
 
@@ -38,7 +27,7 @@ def tokenised(line):
 
 
 def prepared(corpus, folder, lang, write, *flags):
-    """The validation set has a character that training lacks."""
+    """Prepare the corpus with its targets rewritten. The validation set has a character that training lacks."""
     shutil.copytree(corpus, folder)
     for split in ("train", "valid"):
         lines = list(map(write, (folder / f"{split}.xx").read_text().splitlines()))
@@ -67,26 +56,26 @@ def validated(folder, data, *flags):
 
 @pytest.fixture(scope="module")
 def chinese(corpus, tmp_path_factory):
-    """On two ranks. The validation set has three batches, so one of them runs a dummy."""
+    """Train on two ranks. The validation set has three batches, so one of them runs a dummy."""
     folder = prepared(corpus, tmp_path_factory.mktemp("chinese") / "all", "zh", in_chinese, "--vocab-size", 120)
     first, _ = train_both(folder / "bin", folder, *LEARN, "--batch-size-valid", 8)
     return folder, first.column("valid", "bleu")
 
 
-def test_chinese_on_two_ranks(chinese, capsys):
+def test_bleu_in_chinese_on_two_ranks_equals_ccl_scores(chinese, capsys):
     folder, logged = chinese
     assert logged == [users_bleu(folder, "zh", capsys, "--post-process", "sentencepiece")]
     joined = validated(folder, folder / "bin", "--model-overrides", "{'eval_bleu_remove_bpe': 'sentencepiece'}")
     assert joined.column("valid", "bleu") == logged
 
 
-def test_tokenised_text_in_bpe_under_the_stock_task(corpus, tmp_path, capsys):
+def test_bleu_of_tokenised_bpe_under_the_stock_task_equals_ccl_scores(corpus, tmp_path, capsys):
     folder = prepared(corpus, tmp_path / "all", "de", tokenised, "--bpe-merges", 60)
     logged = train(folder / "bin", folder, *LEARN, method=BASELINE).ok().column("valid", "bleu")
     assert logged == [users_bleu(folder, "de", capsys, "--post-process")]
 
 
-def test_a_folder_without_references_says_what_is_done(chinese, tmp_path):
+def test_missing_references_are_rebuilt_from_subwords_with_a_warning(chinese, tmp_path):
     folder, (logged,) = chinese
     earlier = shutil.copytree(folder / "bin", tmp_path / "bin", ignore=shutil.ignore_patterns("*.ref.*"))
     result = validated(folder, earlier)
@@ -126,7 +115,8 @@ def test_the_script_decides_where_the_files_ending_does_not(lang, text, tokenize
     assert scorer.tokenizer == tokenizer and scorer.score({0: text}) == pytest.approx(100)
 
 
-@pytest.mark.skipif(find_spec("MeCab") is not None, reason="the tokeniser is installed")
-def test_a_missing_tokeniser_is_named_before_training():
-    with pytest.raises(CCLError, match=r"sacrebleu\[ja\]"):
-        ValidationBleu("valid", ["これは文です"], "ja", Dictionary(), "sentencepiece")
+@pytest.mark.parametrize(("lang", "text", "extra"), [("ja", "", "ja"), ("ko", "", "ko"), ("tgt", "これは文です", "ja")])
+def test_a_missing_tokeniser_is_refused_with_its_pip_command(monkeypatch, lang, text, extra):
+    monkeypatch.setattr(metrics, "find_spec", lambda name: None)
+    with pytest.raises(CCLError, match=rf"pip install 'sacrebleu\[{extra}\]'"):
+        ValidationBleu("valid", [text], lang, Dictionary(), "sentencepiece")

@@ -37,7 +37,7 @@ def test_numbers_sort_as_numbers_and_halves_do_not_overflow(tmp_path, by, patter
     torch.testing.assert_close(checkpoint(tmp_path / "new", "mean.pt")["model"], expected, rtol=0, atol=0)
 
 
-def test_refusals(tmp_path):
+def test_unfit_inputs_are_refused(tmp_path):
     good, out = save(tmp_path / "checkpoint1.pt", w=torch.ones(2)), tmp_path / "mean.pt"
     (tmp_path / "cut.pt").write_bytes(good.read_bytes()[:-99])
     (tmp_path / "empty.pt").touch()
@@ -55,9 +55,15 @@ def test_refusals(tmp_path):
         ([good, tmp_path / "absent.pt"], "No such file"),
     ]:
         assert cause in ccl_refusal("average", *inputs, "--out", out)
-    assert not out.exists() and "named twice" in ccl_refusal("average", good, "--out", good)
+    assert not out.exists() and "is the input" in ccl_refusal("average", good, "--out", good)
 
 
-def test_a_checkpoint_to_resume_from_is_not_replaced(default_run, tmp_path):
-    last = shutil.copy(default_run[0] / "checkpoint_last.pt", tmp_path / "last.pt")
-    assert "can resume from" in ccl_refusal("average", default_run[0], "--last", 2, "--out", last)
+def test_only_an_earlier_average_is_replaced(default_run, tmp_path):
+    command = ["average", default_run[0], "--last", 2, "--out"]
+    for _ in range(2):
+        ccl(*command, tmp_path / "mean.pt")
+    (tmp_path / "notes.txt").write_text("hello")
+    model = save(tmp_path / "model.pt", w=torch.ones(2))
+    for path in (model, default_run[0] / "checkpoint1.pt", tmp_path / "notes.txt"):
+        before = path.read_bytes()
+        assert "not marked as an earlier average" in ccl_refusal(*command, path) and path.read_bytes() == before

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import CCLError
-from ..scores.score import Scores, Translations, say_the_same
+from ..scores.score import ScoredBucket, Translations, say_the_same
 from ..scores.text import Text
 from .table import LOSSES, DifficultyTable
 
@@ -18,13 +18,8 @@ class Bucket(NamedTuple):
     rows: list[int]
 
 
-class ScoredBucket(NamedTuple):
-    name: str
-    means: dict[str, float | None]  # of the CL loss, and of each feature
-    scores: Scores
-
-
 def score_by_bucket(translations: Translations, table: DifficultyTable, count: int, by: str) -> list[ScoredBucket]:
+    """Cut the sentences into `count` buckets by the table's column `by`, and score each bucket."""
     if reason := why_unfit(table, translations.references[0]):
         raise CCLError(reason)
     buckets = split_into_buckets(table.numbers(by), count, by)
@@ -41,7 +36,7 @@ def score_by_bucket(translations: Translations, table: DifficultyTable, count: i
 
 
 def split_into_buckets(values: NDArray[np.float64], count: int, by: str = "cl") -> list[Bucket]:
-    """As equal in size as ties allow, lowest first. Sentences without a value come last, in a bucket of their own."""
+    """Group the rows by value, lowest first, as evenly as ties allow. Rows with NaN get a last bucket."""
     missing = np.isnan(values)
     ordered = np.sort(values[~missing])
     if not 2 <= count <= len(ordered):
@@ -57,13 +52,13 @@ def split_into_buckets(values: NDArray[np.float64], count: int, by: str = "cl") 
 
 
 def bucket_means(values: NDArray[np.float64], buckets: list[Bucket]) -> list[float | None]:
-    """Over the sentences that have a value."""
+    """Return each bucket's mean, over the sentences that have a value."""
     present = (values[bucket.rows][~np.isnan(values[bucket.rows])] for bucket in buckets)
     return [float(each.mean()) if len(each) else None for each in present]
 
 
 def numeric_features(table: DifficultyTable) -> tuple[dict[str, NDArray[np.float64]], list[str]]:
-    """The table's lengths and the user's own columns, and why any was left out."""
+    """Return the table's lengths and the user's own columns, and a note for each that is not numbers."""
     features, notes = {}, []
     for name in table.feature_names:
         try:
@@ -74,7 +69,7 @@ def numeric_features(table: DifficultyTable) -> tuple[dict[str, NDArray[np.float
 
 
 def why_unfit(table: DifficultyTable, reference: Text) -> str | None:
-    """None if the table has a row for each line of this reference."""
+    """Return why the table is not of this reference's split, or None if it is."""
     if table.numbers("line").tolist() != list(range(1, len(reference.lines) + 1)):
         return (
             f"{table.path} has {len(table):,} rows, and needs one for each of the {len(reference.lines):,} lines of "

@@ -1,14 +1,11 @@
-"""From a user's folders and files to the sections of their report.
-
-MERGED: The report's opening: how the runs did, in plain words, and what to try next.
-"""
+"""Building a report's sections from a user's runs and files, with a summary in plain words first."""
 
 from collections.abc import Iterator, Sequence
 
 from ..difficulty.table import read_table
 from ..options import ReportOptions, ScoreOptions
 from ..runs import Run, best_validation, read_runs, short_names
-from ..scores.printing import number
+from ..scores.printing import format_number
 from .page import Section
 from .sentences import sentence_section, stage_section, system_section
 from .training import LABELS, choose_metric, curriculum_sections, validation_section
@@ -16,7 +13,7 @@ from .training import LABELS, choose_metric, curriculum_sections, validation_sec
 _OVERFITTED = 0.02  # the validation loss has risen by this share since its lowest
 
 
-def summary_section(runs: Sequence[Run], metric: str | None) -> Section:
+def _summary_section(runs: Sequence[Run], metric: str | None) -> Section:
     section = Section("In short")
     scored = [(run, best) for run in runs if metric and (best := best_validation(run, metric))]
     if metric is None or not scored:
@@ -26,7 +23,7 @@ def summary_section(runs: Sequence[Run], metric: str | None) -> Section:
     scored.sort(key=lambda each: each[1][f"valid_{metric}"], reverse=not is_loss)
     for run, best in scored:
         section.answers.append(
-            f"{run.name} reached a validation {LABELS[metric]} of {number(best[f'valid_{metric}'])} "
+            f"{run.name} reached a validation {LABELS[metric]} of {format_number(best[f'valid_{metric}'])} "
             f"at update {best['num_updates']:,} of {run.validations[-1]['num_updates']:,}."
         )
     section.answers.append(
@@ -41,7 +38,7 @@ def summary_section(runs: Sequence[Run], metric: str | None) -> Section:
 
 
 def next_steps(run: Run, longer: str = "more updates", rate_ends: bool = False) -> Iterator[str]:
-    """By the validation loss, which is steadier than BLEU. `rate_ends` is whether the learning rate has reached 0."""
+    """Yield advice from the validation loss. `rate_ends` is whether the learning rate has reached 0."""
     metric = next((name for name in ("nll_loss", "loss") if run.scored(name)), None)
     if metric is None or (best := best_validation(run, metric)) is None:
         return
@@ -60,7 +57,7 @@ def next_steps(run: Run, longer: str = "more updates", rate_ends: bool = False) 
 def build_report(
     options: ReportOptions, scoring: ScoreOptions | None, opening: Sequence[Section] = ()
 ) -> list[Section]:
-    """`opening` takes the place of the summary of the runs."""
+    """Return the report's sections. `opening` takes the place of the summary of the runs."""
     paths = list(options.runs)
     places = [path.resolve() for path in paths]
     if options.vanilla is not None and options.vanilla.resolve() not in places:
@@ -68,7 +65,7 @@ def build_report(
         places.append(options.vanilla.resolve())
     runs = read_runs(paths)
     vanilla = None if options.vanilla is None else runs[places.index(options.vanilla.resolve())]
-    sections = list(opening) or [summary_section(runs, choose_metric(runs, options.metric))]
+    sections = list(opening) or [_summary_section(runs, choose_metric(runs, options.metric))]
     sections += [validation_section(runs, options.metric, vanilla)]
     sections += curriculum_sections(runs)
 

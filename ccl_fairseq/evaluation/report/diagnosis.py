@@ -1,4 +1,4 @@
-"""Plain warnings about a curriculum that is idle or lopsided. The thresholds are rules of thumb, and ours."""
+"""Warnings about a curriculum that is idle or lopsided. The thresholds are rules of thumb, not the paper's."""
 
 import math
 from collections.abc import Iterator
@@ -15,17 +15,18 @@ _SQUASHED = 0.2  # a difficulty that 95% of the sentences stay under
 
 
 def warnings(run: Run) -> list[str]:
+    """Return a sentence for each fault that the run's history shows in its gap, competence or weights."""
     if run.stages and not run.has_curriculum:  # it has no use for a gap, and its noise is in the training loss alone
         return []
-    active = in_force(run)
-    found = list(_of_gap(run, active or run.history))
+    active = _rows_in_force(run)
+    found = list(_gap_warnings(run, active or run.history))
     if run.has_curriculum:
-        found += [*_of_competence(run, active), *_of_weights(active)]
+        found += [*_competence_warnings(run, active), *_weight_warnings(active)]
     return found
 
 
-def in_force(run: Run) -> list[Row]:
-    """The rows whose weights were trained with."""
+def _rows_in_force(run: Run) -> list[Row]:
+    """Return the history's rows whose weights were trained with."""
     return [
         row
         for row in run.history
@@ -33,7 +34,7 @@ def in_force(run: Run) -> list[Row]:
     ]
 
 
-def _of_gap(run: Run, rows: list[Row]) -> Iterator[str]:
+def _gap_warnings(run: Run, rows: list[Row]) -> Iterator[str]:
     gaps = np.array([value for row in rows if (value := gap_of(row)) is not None])
     if not len(gaps):
         return
@@ -56,11 +57,11 @@ def _of_gap(run: Run, rows: list[Row]) -> Iterator[str]:
 
 
 def _jitter(values: np.ndarray) -> float:
-    """The noise's standard deviation. Second differences remove a trend, and have six times its variance."""
+    """Estimate the noise's standard deviation. Second differences remove a trend, and have six times its variance."""
     return math.sqrt(np.mean(np.diff(values, 2) ** 2) / 6)
 
 
-def _of_competence(run: Run, active: list[Row]) -> Iterator[str]:
+def _competence_warnings(run: Run, active: list[Row]) -> Iterator[str]:
     finished, by_gap = run.history[-1].get("finished"), run.settings.get("schedule", "gap") == "gap"
     levels = [row["competence"] for row in active]
     if not levels:
@@ -82,7 +83,7 @@ def _of_competence(run: Run, active: list[Row]) -> Iterator[str]:
             break
 
 
-def _of_weights(active: list[Row]) -> Iterator[str]:
+def _weight_warnings(active: list[Row]) -> Iterator[str]:
     heaviest = max(active, key=lambda row: row.get("weight_of_heaviest") or 0, default={})
     if (share := heaviest.get("weight_of_heaviest") or 0) >= _HEAVY_SHARE:
         yield (

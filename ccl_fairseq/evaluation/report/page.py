@@ -12,8 +12,11 @@ import jinja2
 from matplotlib.figure import Figure
 
 from ... import __version__
+from ...errors import CCLError
 from ...files.atomic import atomic_file, write_text_atomically
 from .plots import MISSING_GLYPH, render
+
+_OUR_SIGNATURE = rb'<meta name="generator" content="ccl-fairseq |/Creator \(Matplotlib '
 
 
 class Plot(NamedTuple):
@@ -30,7 +33,7 @@ class Table(NamedTuple):
 
 
 class Case(NamedTuple):
-    """A sentence: its figures, and its texts under their labels."""
+    """A sentence that the page shows: its figures, and its texts under their labels."""
 
     figures: str
     texts: list[tuple[str, str]]
@@ -55,8 +58,14 @@ class Section:
     next_steps: list[str] = field(default_factory=list, kw_only=True)
 
 
+def check_replaceable(path: Path) -> None:
+    """Refuse to replace a page or a figure that `ccl report` did not write."""
+    if path.exists() and (content := path.read_bytes()) and not re.search(_OUR_SIGNATURE, content):
+        raise CCLError(f"{path} exists and is not from ccl report; choose another place, or remove it.")
+
+
 def write_page(sections: Sequence[Section], out: Path) -> None:
-    """Autoescaping keeps users' text as text, and an SVG inside an <img> can run and fetch nothing."""
+    """Write the HTML page. Autoescaping keeps users' text as text, and an SVG in an <img> can run nothing."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -67,7 +76,7 @@ def write_page(sections: Sequence[Section], out: Path) -> None:
 
 
 def write_pdfs(sections: Sequence[Section], folder: Path) -> list[str]:
-    """Gives what their reader should know."""
+    """Write each plot as a PDF file, and return notes on those whose names the font cannot show."""
     folder.mkdir(parents=True, exist_ok=True)
     taken: set[str] = set()
     notes = []
@@ -77,7 +86,8 @@ def write_pdfs(sections: Sequence[Section], folder: Path) -> list[str]:
         if name.lower() in taken:
             name = f"{stem}-{len(taken)}"
         taken.add(name.lower())
-        with atomic_file(folder / f"{name}.pdf") as draft, warnings.catch_warnings(record=True) as caught:
+        check_replaceable(path := folder / f"{name}.pdf")
+        with atomic_file(path) as draft, warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("always", MISSING_GLYPH)
             draft.write_bytes(render(plot.figure, "pdf"))
         if any(re.match(MISSING_GLYPH, str(each.message)) for each in caught):

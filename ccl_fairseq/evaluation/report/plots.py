@@ -43,41 +43,42 @@ _LEGEND_CHARACTERS = 52  # that fit into a row
 def lines(
     series: Mapping[str, Series], x: str, y: str, level: tuple[str, float] | None = None, from_zero: bool = False
 ) -> Figure:
-    """`level` is a named horizontal line."""
-    with _axes(x, y) as (axes, legend):
-        for (name, values), (dash, colour) in zip(series.items(), _looks(), strict=False):
+    """Plot a line for each series. `level` adds a named horizontal line."""
+    with _new_plot(x, y) as (figure, axes, legend):
+        for (name, values), (dash, colour) in zip(series.items(), _dashes_and_colours(), strict=False):
             if values[0]:  # one with no points still uses up its look, so that plots agree on colours
-                legend[name] = _line(axes, values, colour, dash)
+                legend[name] = _draw_line(axes, values, colour, dash)
         if level is not None:
             legend[level[0]] = axes.axhline(level[1], color="#777777", linewidth=0.8, linestyle="--")
         if from_zero:
             axes.update_datalim([(0, 0)])
             axes.autoscale_view()
-    return _figure_of(axes)
+    return figure
 
 
 def spread(
     steps: Sequence[float], quantiles: Sequence[Sequence[float]], x: str, y: str, line: Mapping[str, Series]
 ) -> Figure:
-    """`quantiles` holds the history's seven at each step."""
+    """Plot the history's seven quantiles at each step as shaded bands, with `line` on top."""
     ordered = np.array(quantiles).T
-    with _axes(x, y) as (axes, legend):
+    with _new_plot(x, y) as (figure, axes, legend):
         for index, name in enumerate(("all", "90%", "50%")):
             shade = ("#e1eef6", "#b0d2e7", "#73b1d5")[index]
             if len(steps) > 1:
                 legend[name] = axes.fill_between(steps, ordered[index], ordered[-1 - index], color=shade, linewidth=0)
             else:
                 legend[name] = axes.vlines(steps, ordered[index], ordered[-1 - index], color=shade, linewidth=8)
-        legend["median"] = _line(axes, (steps, ordered[3].tolist()), _COLOURS[0])
+        legend["median"] = _draw_line(axes, (steps, ordered[3].tolist()), _COLOURS[0])
         for name, values in line.items():
-            legend[name] = _line(axes, values, _COLOURS[1])
-    return _figure_of(axes)
+            legend[name] = _draw_line(axes, values, _COLOURS[1])
+    return figure
 
 
 def bars(groups: Sequence[str], series: Mapping[str, Sequence[float]], x: str, y: str) -> Figure:
+    """Plot a group of bars for each name in `groups`, with a bar for each series."""
     width = 0.8 / len(series)
-    with _axes(x, y) as (axes, legend):
-        for index, ((name, values), (_, colour)) in enumerate(zip(series.items(), _looks(), strict=False)):
+    with _new_plot(x, y) as (figure, axes, legend):
+        for index, ((name, values), (_, colour)) in enumerate(zip(series.items(), _dashes_and_colours(), strict=False)):
             places = np.arange(len(groups)) + (index + 0.5) * width - 0.4
             hatch = "//" * (index // len(_COLOURS))
             legend[name] = axes.bar(places, values, width, color=colour, hatch=hatch)
@@ -85,11 +86,11 @@ def bars(groups: Sequence[str], series: Mapping[str, Sequence[float]], x: str, y
                 axes.bar_label(legend[name], fmt="%.1f", fontsize=6)
         axes.set_xticks(range(len(groups)), [printable(name).replace(" to ", "\nto ") for name in groups])
         axes.grid(visible=False, axis="x")
-    return _figure_of(axes)
+    return figure
 
 
 def render(figure: Figure, kind: str) -> bytes:
-    """With no date in it, so that the same runs give the same bytes."""
+    """Return the figure as SVG or PDF, with no date in it, so that the same runs give the same bytes."""
     output = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         if kind == "svg":  # a browser finds its own font for any script
@@ -99,13 +100,13 @@ def render(figure: Figure, kind: str) -> bytes:
 
 
 @contextmanager
-def _axes(x: str, y: str) -> Iterator[tuple[Axes, dict[str, Any]]]:
-    """What is put into the dictionary is named under the plot, which keeps its height."""
+def _new_plot(x: str, y: str) -> Iterator[tuple[Figure, Axes, dict[str, Any]]]:
+    """Start a plot. What the block puts into the dictionary becomes a legend below it."""
     with matplotlib.style.context(["default", _STYLE]):
         figure, legend = Figure((_WIDTH, _HEIGHT), layout="constrained"), dict[str, Any]()
         axes = figure.add_subplot(xlabel=printable(x), ylabel=printable(y))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        yield axes, legend
+        yield figure, axes, legend
         names = [_shortened(printable(name)) for name in legend]
         if names not in ([], [y.lower()]):
             columns = max(1, min(len(names), _LEGEND_CHARACTERS // (max(map(len, names)) + 6)))
@@ -113,18 +114,13 @@ def _axes(x: str, y: str) -> Iterator[tuple[Axes, dict[str, Any]]]:
             figure.legend(list(legend.values()), names, loc="outside lower center", ncols=columns, frameon=False)
 
 
-def _figure_of(axes: Axes) -> Figure:
-    assert isinstance(axes.figure, Figure)
-    return axes.figure
-
-
-def _line(axes: Axes, values: Series, colour: str, dash: str = "-") -> Any:
+def _draw_line(axes: Axes, values: Series, colour: str, dash: str = "-") -> Any:
     x, y = values
     marker = "o" if len(x) <= 12 else None
     return axes.plot(x, np.array(y, dtype=float), color=colour, linestyle=dash, marker=marker, markersize=3)[0]
 
 
-def _looks() -> Iterator[tuple[str, str]]:
+def _dashes_and_colours() -> Iterator[tuple[str, str]]:
     return itertools.cycle(itertools.product(_DASHES, _COLOURS))
 
 

@@ -1,7 +1,4 @@
-"""The section on a table of sentences: what makes one hard, and the hardest and easiest.
-
-MERGED: The sections on translations: scores by difficulty and by stage, and the hardest sentences side by side.
-"""
+"""The report's sections on sentences: what makes one hard, and scores by difficulty and by stage of training."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,19 +7,12 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from ...errors import CCLError
-from ..difficulty.buckets import (
-    ScoredBucket,
-    bucket_means,
-    numeric_features,
-    score_by_bucket,
-    split_into_buckets,
-    why_unfit,
-)
+from ..difficulty.buckets import bucket_means, numeric_features, score_by_bucket, split_into_buckets, why_unfit
 from ..difficulty.table import DifficultyTable
 from ..options import ReportOptions, ScoreOptions
 from ..runs import short_names
-from ..scores.printing import bucket_grid, legend, means_grid, number, system_grid
-from ..scores.score import Scores, Translations
+from ..scores.printing import bucket_grid, format_number, legend, means_grid, system_grid
+from ..scores.score import ScoredBucket, Scores, Translations
 from . import plots
 from .page import Case, Cases, Plot, Section, Table
 
@@ -31,6 +21,7 @@ _NAMES = {"cl": "CL loss", "run_mean_cl": "mean CL loss over the run", "nll_per_
 
 
 def sentence_section(name: str, table: DifficultyTable, count: int) -> Section:
+    """Return the section on one table: its features, and its `count` hardest and easiest sentences."""
     section = Section(f"Sentences in {name}", f"{len(table):,} sentences.")
     _add_features(section, name, table)
     lists = [
@@ -40,21 +31,23 @@ def sentence_section(name: str, table: DifficultyTable, count: int) -> Section:
     ]
     for caption, column, highest in lists:
         if column in table.cells:
-            cases = [case(table, row) for row in extreme_rows(table, column, count, highest)]
+            cases = [_sentence_case(table, row) for row in _extreme_rows(table, column, count, highest)]
             section.lists.append(Cases(caption, cases, folded=bool(section.lists)))
     if unscored := int(np.isnan(table.numbers("cl")).sum()):
         section.notes.append(f"{unscored:,} sentences have no CL loss, as when they are too long for the model.")
     return section
 
 
-def extreme_rows(table: DifficultyTable, column: str, count: int, highest: bool = True) -> list[int]:
+def _extreme_rows(table: DifficultyTable, column: str, count: int, highest: bool = True) -> list[int]:
     values = table.numbers(column) * (-1 if highest else 1)
     return [row for row in values.argsort(kind="stable")[:count].tolist() if not np.isnan(values[row])]
 
 
-def case(table: DifficultyTable, row: int) -> Case:
+def _sentence_case(table: DifficultyTable, row: int) -> Case:
     figures = [f"Line {table.cells['line'][row]}", table.text("name", row)]
-    figures += [f"{label} {number(table.number(key, row))}" for key, label in _NAMES.items() if table.text(key, row)]
+    figures += [
+        f"{label} {format_number(table.number(key, row))}" for key, label in _NAMES.items() if table.text(key, row)
+    ]
     texts = [(side.capitalize(), table.text(side, row)) for side in ("source", "target") if side in table.cells]
     return Case(" · ".join(filter(None, figures)), texts)
 
@@ -72,8 +65,8 @@ def _add_features(section: Section, name: str, table: DifficultyTable) -> None:
     figure = plots.lines(scaled, f"Fifths by {_NAMES[by]}, easiest first", "Share of the highest mean")
     section.plots.append(Plot(f"{name}-features", "What makes a sentence hard (the paper's Figure 5)", figure))
 
-    rows = [[by, *map(number, bucket_means(losses, groups)), ""]]
-    rows += [[key, *map(number, means[key]), _correlation(losses, values)] for key, values in features.items()]
+    rows = [[by, *map(format_number, bucket_means(losses, groups)), ""]]
+    rows += [[key, *map(format_number, means[key]), _correlation(losses, values)] for key, values in features.items()]
     section.tables.append(Table("Means in each fifth", ["Column", *map(str, places), "Spearman's rho"], rows))
 
 
@@ -84,20 +77,21 @@ def _correlation(losses: np.ndarray, values: np.ndarray) -> str:
 
 
 def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, scoring: ScoreOptions) -> Section:
-    translations, table, buckets = _score(options.hyp, tables, options, scoring)
+    """Return the section that compares the systems of --hyp in each bucket of difficulty."""
+    translations, table, buckets = _score_with_table(options.hyp, tables, options, scoring)
     scores = translations.scores()
-    section = _section("Scores by difficulty", table, options.by, scores, buckets)
+    section = _bucket_section("Scores by difficulty", table, options.by, scores, buckets)
     section.tables.insert(0, Table("All sentences", *system_grid(scores)))
     section.tables.append(Table("The buckets", *means_grid(buckets)))
     for index, column in enumerate(scores.columns):
-        series = dict(zip(scores.systems, zip(*_values(buckets, index), strict=True), strict=True))
+        series = dict(zip(scores.systems, zip(*_bucket_scores(buckets, index), strict=True), strict=True))
         figure = plots.bars([bucket.name for bucket in buckets], series, "Difficulty", column.label)
         section.plots.append(Plot(f"buckets-{column.key}", f"{column.label} by bucket (the paper's Figure 3)", figure))
 
     texts = [("Reference", translations.references[0]), *zip(scores.systems, translations.systems, strict=True)]
     cases = []
-    for row in extreme_rows(table, options.by, options.sentences):
-        figures, own = case(table, row)
+    for row in _extreme_rows(table, options.by, options.sentences):
+        figures, own = _sentence_case(table, row)
         sources = [each for each in own if each[0] == "Source"]
         cases.append(Case(figures, sources + [(name, text.natural[row]) for name, text in texts]))
     section.lists.append(Cases("The hardest sentences' translations (Table 9)", cases))
@@ -107,25 +101,28 @@ def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, sc
 def stage_section(
     stages: list[Path], tables: Sequence[DifficultyTable], options: ReportOptions, scoring: ScoreOptions
 ) -> Section:
+    """Return the section on one run's translations from several checkpoints, by bucket."""
     if len(stages) < 2:
         raise CCLError("--stages takes one run's translations from two or more checkpoints, the earliest first.")
-    translations, table, buckets = _score(stages, tables, options, scoring)
+    translations, table, buckets = _score_with_table(stages, tables, options, scoring)
     name = stages[0].absolute().parent.name
     scores = translations.scores()
-    section = _section(f"Stages of {name}", table, options.by, scores, buckets)
+    section = _bucket_section(f"Stages of {name}", table, options.by, scores, buckets)
     places = list(range(1, len(stages) + 1))
     for index, column in enumerate(scores.columns):
-        series = {bucket.name: (places, row) for bucket, row in zip(buckets, _values(buckets, index), strict=True)}
+        series = {
+            bucket.name: (places, row) for bucket, row in zip(buckets, _bucket_scores(buckets, index), strict=True)
+        }
         figure = plots.lines(series, "Stage of training", column.label)
         caption = f"{column.label} by stage (the paper's Figure 4)"
         section.plots.append(Plot(f"{name}-stages-{column.key}", caption, figure))
     return section
 
 
-def _score(
+def _score_with_table(
     files: list[Path], tables: Sequence[DifficultyTable], options: ReportOptions, scoring: ScoreOptions
 ) -> tuple[Translations, DifficultyTable, list[ScoredBucket]]:
-    """By the first table that is of the reference's split."""
+    """Score the files by the buckets of the first table that is of the reference's split."""
     if not tables:
         raise CCLError("Translations are scored by difficulty; run ccl difficulty on their split, and give its table.")
     translations = Translations(files, scoring, short_names(files))
@@ -133,7 +130,9 @@ def _score(
     return translations, table, score_by_bucket(translations, table, options.buckets, options.by)
 
 
-def _section(title: str, table: DifficultyTable, by: str, scores: Scores, buckets: list[ScoredBucket]) -> Section:
+def _bucket_section(
+    title: str, table: DifficultyTable, by: str, scores: Scores, buckets: list[ScoredBucket]
+) -> Section:
     notes = [note for each in (scores, *(bucket.scores for bucket in buckets)) for own in each.notes for note in own]
     return Section(
         title,
@@ -146,6 +145,6 @@ def _section(title: str, table: DifficultyTable, by: str, scores: Scores, bucket
     )
 
 
-def _values(buckets: list[ScoredBucket], metric: int) -> list[list[float]]:
-    """[bucket][system]"""
+def _bucket_scores(buckets: list[ScoredBucket], metric: int) -> list[list[float]]:
+    """Return one metric's scores, as a list for each bucket with an item for each system."""
     return [[measure.score for measure in bucket.scores.columns[metric].measures] for bucket in buckets]

@@ -1,7 +1,4 @@
-"""The sections on training: all runs' validation scores together, and each run's curriculum.
-
-MERGED: The plots and the table of a run's stages: what changed in its course, and how strong it was when.
-"""
+"""The report's sections on training: all runs' validation scores together, and each run's curriculum."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +9,7 @@ from matplotlib.figure import Figure
 from ...core.history import VALIDATION_SCORES, Row, gap_of
 from ...errors import CCLError
 from ..runs import WHY_EMPTY, Run, best_validation, first_to_reach
-from ..scores.printing import number
+from ..scores.printing import format_number
 from . import plots
 from .diagnosis import warnings
 from .page import Plot, Section, Table
@@ -20,6 +17,19 @@ from .page import Plot, Section, Table
 if TYPE_CHECKING:
     from ...core.stages import Stages
 
+LABELS = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss", "nll_loss": "NLL", "accuracy": "accuracy"}
+_UNITS = (("Hours", 3600), ("Minutes", 60), ("Seconds", 1))
+_SHOWN_SETTINGS = (
+    "criterion",
+    "alpha",
+    "schedule",
+    "t_max",
+    "duration",
+    "difficulty",
+    "reduction",
+    "normalize",
+    "seed",
+)
 # Shares lie between 0 and 1 and factors around 1, so each group has a plot of its own.
 _SHARES = {
     "swapped": "Phrases swapped",
@@ -43,8 +53,8 @@ _MEANINGS = {
 _SHOWN_SHARES = (0, 0.25, 0.5, 0.75, 1)
 
 
-def stage_plots(name: str, stages: "Stages", length: int) -> list[Plot]:
-    """`length` is the run's, in updates."""
+def _stage_plots(name: str, stages: "Stages", length: int) -> list[Plot]:
+    """Plot the stages' noise and strengths over a run of `length` updates."""
     corners = {math.ceil(share * length) for curve in stages.curves.values() for share, _ in curve.points}
     evenly = range(0, length, max(1, length // 50))
     updates = sorted({*evenly, length, *corners, *(max(0, update - 1) for update in corners)})  # so a step is upright
@@ -59,37 +69,18 @@ def stage_plots(name: str, stages: "Stages", length: int) -> list[Plot]:
     return found
 
 
-def stage_table(stages: "Stages", length: int) -> Table:
+def _stage_table(stages: "Stages", length: int) -> Table:
     updates = [round(share * length) for share in _SHOWN_SHARES]
     rows = [
-        [label, *(number(stages.values_at(update)[key]) for update in updates)]
+        [label, *(format_number(stages.values_at(update)[key]) for update in updates)]
         for key, label in (_SHARES | _FACTORS).items()
         if key in stages.curves
     ]
     return Table("The stages, by update", ["Part", *(f"{update:,}" for update in updates)], rows)
 
 
-def stage_notes(stages: "Stages") -> list[str]:
-    labels = _SHARES | _FACTORS
-    return [f"{labels[key]}: {meaning}." for key, meaning in _MEANINGS.items() if key in stages.curves]
-
-
-LABELS = {"bleu": "BLEU", "chrf": "chrF", "loss": "loss", "nll_loss": "NLL", "accuracy": "accuracy"}
-_UNITS = (("Hours", 3600), ("Minutes", 60), ("Seconds", 1))
-_SHOWN_SETTINGS = (
-    "criterion",
-    "alpha",
-    "schedule",
-    "t_max",
-    "duration",
-    "difficulty",
-    "reduction",
-    "normalize",
-    "seed",
-)
-
-
 def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | None) -> Section:
+    """Return the section that plots the runs' validation scores and compares their speed."""
     section = Section("Validation", warnings=[f"{run.name} {WHY_EMPTY}" for run in runs if run.is_empty])
     runs = [run for run in runs if not run.is_empty]
     metric = choose_metric(runs, metric)
@@ -107,16 +98,17 @@ def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | N
     longest = max((rows[-1]["elapsed_seconds"] for rows in timed.values()), default=0)
     unit, seconds = next((each for each in _UNITS if longest >= 3 * each[1]), _UNITS[-1])
     if timed:
-        by_time = {
-            name: ([row["elapsed_seconds"] / seconds for row in rows], _column(rows, key))
-            if name in timed
-            else ([], [])
-            for name, rows in scored.items()
-        }
+        by_time: dict[str, plots.Series] = dict.fromkeys(scored, ([], []))  # so that each run keeps its colour
+        for name, rows in timed.items():
+            by_time[name] = [row["elapsed_seconds"] / seconds for row in rows], _column(rows, key)
         section.plots.append(Plot("validation-by-time", "By wall-clock time", plots.lines(by_time, unit, label)))
     section.notes += [f"{name} kept no clock, so it has no curve by time." for name in scored if name not in timed]
 
-    cells = [_speed_row(run, vanilla or _twin(run, runs), metric, seconds) for run in runs if run.name in scored]
+    cells = [
+        _speed_row(run, vanilla or _matching_vanilla_run(run, runs), metric, seconds)
+        for run in runs
+        if run.name in scored
+    ]
     headers = ["Run", f"Best {LABELS[metric]}", "At update", "Vanilla CL", "Updates to reach it", unit, "Speed-up"]
     if len(cells) > 1 and any(row[3] for row in cells):
         section.tables.append(Table("Updates to reach the vanilla CL run's best", headers, cells))
@@ -131,7 +123,7 @@ def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | N
 
 
 def choose_metric(runs: Sequence[Run], given: str | None) -> str | None:
-    """The first that every validated run has."""
+    """Return the given metric, or else the first of those that most runs have."""
     having = {name: sum(bool(run.scored(name)) for run in runs) for name in VALIDATION_SCORES}
     if given is not None and not having[given]:
         known = ", ".join(name for name, count in having.items() if count) or "none yet"
@@ -139,7 +131,7 @@ def choose_metric(runs: Sequence[Run], given: str | None) -> str | None:
     return given or max(filter(having.get, having), key=having.__getitem__, default=None)
 
 
-def _twin(run: Run, runs: Sequence[Run]) -> Run | None:
+def _matching_vanilla_run(run: Run, runs: Sequence[Run]) -> Run | None:
     if run.is_vanilla:
         return run
 
@@ -156,32 +148,32 @@ def _twin(run: Run, runs: Sequence[Run]) -> Run | None:
 def _speed_row(run: Run, vanilla: Run | None, metric: str, seconds: int) -> list[str]:
     best, target = best_validation(run, metric), vanilla and best_validation(vanilla, metric)
     assert best is not None
-    row = [run.name + _status(run), number(best[f"valid_{metric}"]), f"{best['num_updates']:,}"]
+    row = [run.name + _unfinished_mark(run), format_number(best[f"valid_{metric}"]), f"{best['num_updates']:,}"]
     if vanilla is None or not target:
         return [*row, "", "", "", ""]
     reached = first_to_reach(run, target, metric)
     if reached is None:
-        return [*row, vanilla.name + _status(vanilla), "not reached", "", ""]
+        return [*row, vanilla.name + _unfinished_mark(vanilla), "not reached", "", ""]
     time = f"{reached['elapsed_seconds'] / seconds:.1f}" if "elapsed_seconds" in reached else ""
     speed_up = f"{target['num_updates'] / reached['num_updates']:.2f}" if reached["num_updates"] else ""
-    return [*row, vanilla.name + _status(vanilla), f"{reached['num_updates']:,}", time, speed_up]
+    return [*row, vanilla.name + _unfinished_mark(vanilla), f"{reached['num_updates']:,}", time, speed_up]
 
 
-def _status(run: Run) -> str:
+def _unfinished_mark(run: Run) -> str:
     return " (unfinished)" if run.history and run.history[-1].get("finished") is False else ""
 
 
 def curriculum_sections(runs: Sequence[Run]) -> list[Section]:
-    """A baseline has nothing to show, with or without a history."""
+    """Return a section for each run but the baselines, which have no curriculum to show."""
     drawn = (run for run in runs if run.history)
     return [
-        curriculum_section(run)
+        _curriculum_section(run)
         for run in drawn
         if not run.stages or run.stages.has_two_views or len(run.stages.curves) > 1
     ]
 
 
-def curriculum_section(run: Run) -> Section:
+def _curriculum_section(run: Run) -> Section:
     rows, settings = run.history, run.settings
     epochs = _column(rows, "epoch")
     by_epoch = None not in epochs and len(set(epochs)) == len(rows)
@@ -190,19 +182,20 @@ def curriculum_section(run: Run) -> Section:
     only_stages = run.stages is not None and not run.has_curriculum
     if only_stages:  # the other settings are about weights, of which it has none
         shown = {key: shown[key] for key in ("criterion", "alpha", "seed") if key in shown}
-    summary = [f"{key} {number(value) if isinstance(value, float) else value}" for key, value in shown.items()]
+    summary = [f"{key} {format_number(value) if isinstance(value, float) else value}" for key, value in shown.items()]
     summary += ["shuffled weights"] * bool(settings.get("shuffle_weights"))
-    section = Section(f"Curriculum of {run.name}{_status(run)}", ", ".join(summary), warnings(run))
+    section = Section(f"Curriculum of {run.name}{_unfinished_mark(run)}", ", ".join(summary), warnings(run))
 
     def add(name: str, caption: str, figure: Figure) -> None:
         section.plots.append(Plot(f"{run.name}-{name}", caption, figure))
 
     if stages := run.stages:
         length = int(stages.updates or rows[-1]["num_updates"])
-        section.plots += stage_plots(run.name, stages, length)
-        section.tables.append(stage_table(stages, length))
-        section.notes += stage_notes(stages)
-    losses = {name: _measured(steps, _column(rows, f"{name}_cl")) for name in ("train", "valid")}
+        section.plots += _stage_plots(run.name, stages, length)
+        section.tables.append(_stage_table(stages, length))
+        labels = _SHARES | _FACTORS
+        section.notes += [f"{labels[key]}: {meaning}." for key, meaning in _MEANINGS.items() if key in stages.curves]
+    losses = {name: _without_gaps(steps, _column(rows, f"{name}_cl")) for name in ("train", "valid")}
     if any(values for _, values in losses.values()):
         add("cl-loss", "Mean CL loss of a sentence", plots.lines(losses, x, "CL loss"))
         if only_stages:
@@ -211,45 +204,44 @@ def curriculum_section(run: Run) -> Section:
                 "and on the validation set without it, so the two curves are not to be compared."
             )
     if not only_stages:
-        _add_weighing(run, steps, x, add)
+        _add_weight_plots(run, steps, x, add)
 
     readings = [{**row, "gap": gap_of(row)} for row in rows]
     if only_stages:  # it measures the validation set in each tenth of the run only
         readings = [row for row in readings if row["valid_cl"] is not None]
-    keys = ("epoch", "num_updates", "train_cl", "valid_cl", "gap", "competence", "mean_weight")[
-        : 4 if only_stages else None
-    ]
+    keys = ["epoch", "num_updates", "train_cl", "valid_cl"]
+    keys += [] if only_stages else ["gap", "competence", "mean_weight"]
     filled = [key for key in keys if any(row.get(key) is not None for row in readings)]
     if readings:
-        cells = [[number(row.get(key)) for key in filled] for row in readings]
+        cells = [[format_number(row.get(key)) for key in filled] for row in readings]
         section.tables.append(Table("The readings", filled, cells, folded=True))
     return section
 
 
-def _add_weighing(run: Run, steps: list[float], x: str, add: Callable[[str, str, Figure], None]) -> None:
-    """The plots of the paper's curriculum, as far as the run has its parts."""
+def _add_weight_plots(run: Run, steps: list[float], x: str, add: Callable[[str, str, Figure], None]) -> None:
+    """Add the plots of the gap, competence, difficulty and weight, as far as the run has them."""
     rows, settings = run.history, run.settings
-    if (gaps := _measured(steps, list(map(gap_of, rows))))[0]:
+    if (gaps := _without_gaps(steps, list(map(gap_of, rows))))[0]:
         t_max = ("T_max", settings["t_max"]) if settings.get("t_max") else None
         add("gap", "The gap, valid minus train", plots.lines({"gap": gaps}, x, "Gap", t_max))
     competence = {"competence": (steps, _column(rows, "competence"))} if run.has_curriculum else {}
-    if spread := _spread(rows, steps, "difficulty_quantiles"):
+    if spread := _quantile_series(rows, steps, "difficulty_quantiles"):
         caption = "Difficulty and competence" if run.has_curriculum else "Spread of difficulty"
         add("difficulty", caption, plots.spread(*spread, x, "Difficulty", competence))
     elif competence:
         add("competence", "Competence", plots.lines(competence, x, "Competence"))
-    if run.has_curriculum and (spread := _spread(rows, steps, "weight_quantiles")):
+    if run.has_curriculum and (spread := _quantile_series(rows, steps, "weight_quantiles")):
         mean = (steps, _column(rows, "mean_weight"))
         add("weight", "Spread of weight", plots.spread(*spread, x, "Weight", {"mean": mean}))
 
 
-def _measured(steps: list[float], values: list[float | None]) -> plots.Series:
-    """A value between two missing ones would not be drawn."""
+def _without_gaps(steps: list[float], values: list[float | None]) -> plots.Series:
+    """Return the series without its missing values, since a point between two of those is not drawn."""
     kept = [index for index, value in enumerate(values) if value is not None]
     return [steps[index] for index in kept], [values[index] for index in kept]
 
 
-def _spread(rows: list[Row], steps: list[float], key: str) -> tuple[list[float], list[list[float]]] | None:
+def _quantile_series(rows: list[Row], steps: list[float], key: str) -> tuple[list[float], list[list[float]]] | None:
     kept = [index for index, row in enumerate(rows) if row.get(key)]
     return ([steps[index] for index in kept], [rows[index][key] for index in kept]) if kept else None
 

@@ -1,15 +1,13 @@
-"""COMET, in an environment of its own: unbabel-comet needs transformers 4, numpy 1 and an old setuptools.
-
-MERGED: The build of torch for COMET's environment: the one in use here, which is known to suit this machine.
-"""
+"""Installing and running COMET in an environment of its own, since it needs transformers 4 and numpy 1."""
 
 import json
 import logging
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
-import venv
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,16 +15,20 @@ from ...errors import CCLError
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_MODEL = "Unbabel/wmt22-comet-da"
+_REQUIREMENTS = ["unbabel-comet==2.2.7", "setuptools<81"]  # it imports pkg_resources, and does not say so
+_WORKER = Path(__file__).with_name("comet_worker.py")
 
-def install_torch(pip_install: list[str], chosen: str | None) -> str:
-    """The requirement that was met. A tag such as +cu126 or +rocm6.4 names the hardware that a build drives."""
+
+def _install_torch(pip_install: list[str], chosen: str | None) -> str:
+    """Install the chosen torch, or else the build in use here, and return the requirement that was met."""
     own = f"torch=={version('torch')}"
     untagged, _, tag = own.partition("+")
     if subprocess.run([*pip_install, chosen or own]).returncode == 0:
         return chosen or own
     if chosen is None and tag == "cpu":
         logger.warning("pip cannot install %s, so COMET gets %s, which is larger and runs on a CPU too.", own, untagged)
-        return install_torch(pip_install, untagged)
+        return _install_torch(pip_install, untagged)
     if chosen is None and tag:
         raise CCLError(
             f"pip could not install {own}, the build in use here. Set PIP_EXTRA_INDEX_URL to the index that it came "
@@ -35,33 +37,41 @@ def install_torch(pip_install: list[str], chosen: str | None) -> str:
     raise CCLError(f"pip could not install {chosen or own}; its message is above.")
 
 
-DEFAULT_MODEL = "Unbabel/wmt22-comet-da"
-_REQUIREMENTS = ["unbabel-comet==2.2.7", "setuptools<81"]  # it imports pkg_resources, and does not say so
-_WORKER = Path(__file__).with_name("comet_worker.py")
-
-
 def environment() -> Path:
+    """Return the folder of COMET's environment."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("CCL_COMET_ENV") or cache / "ccl-fairseq" / "comet").absolute()
 
 
 def install_comet(torch: str | None = None) -> Path:
-    """Safe to run again, after an interruption too. `torch` is a requirement, in the place of our own build."""
+    """Build or complete COMET's environment, and return its folder. `torch` is a requirement for pip."""
     folder = environment()
     if not (folder / "bin" / "python").exists() and folder.exists() and any(folder.iterdir()):
         raise CCLError(f"{folder} holds other files and no Python environment; set CCL_COMET_ENV to a new folder.")
+    if any(folder.glob("lib/python3.1[3-9]*")):
+        raise CCLError(f"{folder} has a Python that is too new for COMET; remove that folder, and run this again.")
     if not (folder / "bin" / "pip").exists():
-        venv.create(folder, symlinks=True, with_pip=True)
+        _create_environment(folder)
     pip = [str(folder / "bin" / "python"), "-m", "pip", "install"]
-    if subprocess.run([*pip, install_torch(pip, torch), *_REQUIREMENTS]).returncode:
+    if subprocess.run([*pip, _install_torch(pip, torch), *_REQUIREMENTS]).returncode:
         raise CCLError(f"pip could not install COMET into {folder}; its message is above.")
     return folder
+
+
+def _create_environment(folder: Path) -> None:
+    """Make a virtual environment of Python 3.12 or earlier, since numpy 1 has no wheel for a later one."""
+    pythons = [sys.executable] if sys.version_info < (3, 13) else ["python3.12", "python3.11", "python3.10"]
+    if not any(subprocess.run([each, "-m", "venv", folder]).returncode == 0 for each in filter(shutil.which, pythons)):
+        raise CCLError(
+            "COMET needs Python 3.10 to 3.12 with its venv module. Put python3.12 on the PATH, or run: "
+            f"conda create --prefix {shlex.quote(str(folder))} python=3.12 pip; and then run ccl install-comet again."
+        )
 
 
 def comet_scores(
     model: str, sources: list[str], references: list[str], systems: list[list[str]]
 ) -> tuple[str, list[list[float]]]:
-    """The signature, and each system's score for each sentence on the paper's scale: COMET's own times 100."""
+    """Return the signature, and each system's score for each sentence, times 100 as in the paper."""
     checkpoint = _local_checkpoint(model)
     python = environment() / "bin" / "python"
     if not python.exists():
@@ -85,7 +95,7 @@ def comet_scores(
 
 
 def _local_checkpoint(model: str) -> str | None:
-    """None for a name on the Hugging Face hub."""
+    """Return the checkpoint of a model on disk, or None for a name on the Hugging Face hub."""
     path = Path(model).absolute()
     if not path.exists() and model.count("/") == 1 and path.suffix != ".ckpt" and model[0] not in "./":
         return None

@@ -1,4 +1,4 @@
-"""Run as a script by COMET's own Python, so it imports nothing of ours: comet_worker.py REQUEST REPLY."""
+"""The script that COMET's own Python runs, as comet_worker.py REQUEST REPLY. It imports nothing of ours."""
 
 import json
 import logging
@@ -11,12 +11,14 @@ from typing import Any
 
 
 def score(model: str, checkpoint: str | None, triples: list[list[str]]) -> dict[str, Any]:
+    """Return COMET's score for each source, translation and reference, or an error message."""
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")
     # COMET loads a checkpoint that lacks weights, and would then score with random ones.
     warnings.filterwarnings("error", "Found keys that are in the model state dict but not in the checkpoint")
     try:
         import comet
         import torch
+        import yaml
     except ImportError as error:
         return {"error": f"COMET cannot be imported in {sys.prefix} ({error}); run: ccl install-comet"}
     logging.disable(logging.INFO)
@@ -25,6 +27,11 @@ def score(model: str, checkpoint: str | None, triples: list[list[str]]) -> dict[
     except KeyError:  # for any failure at all
         return {"error": f"Cannot download {model}; check its name and your access to the hub, or give a checkpoint."}
     try:
+        # Lightning would import and call what either file names as _instantiator.
+        settings = yaml.safe_load((Path(checkpoint).parents[1] / "hparams.yaml").read_bytes())
+        stored = torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)
+        if "_instantiator" in repr([settings, {key: stored[key] for key in stored if key != "state_dict"}]):
+            raise ValueError("it names code to run")
         scorer = comet.load_from_checkpoint(checkpoint)
     except Exception as error:  # torch, Lightning and transformers each have their own
         return {"error": f"COMET cannot load {checkpoint}: {' '.join(str(error).split())[:400]}"}

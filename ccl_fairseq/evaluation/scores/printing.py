@@ -6,14 +6,14 @@ from typing import Any
 
 from tabulate import tabulate
 
-from ..difficulty.buckets import ScoredBucket
-from .metrics import Column, Measure
-from .score import Scores
+from .metrics import Column, Estimate
+from .score import ScoredBucket, Scores
 
 Grid = tuple[list[str], list[list[str]]]  # headers and rows
 
 
 def as_table(scores: Scores, buckets: Sequence[ScoredBucket] = ()) -> str:
+    """Return the scores, and those of any buckets, as plain-text tables with their legend."""
     grids = [system_grid(scores)]
     if buckets:
         grids += [*(bucket_grid(buckets, index) for index in range(len(scores.columns))), means_grid(buckets)]
@@ -22,19 +22,21 @@ def as_table(scores: Scores, buckets: Sequence[ScoredBucket] = ()) -> str:
 
 
 def system_grid(scores: Scores) -> Grid:
+    """Return a row for each system and a column for each metric."""
     return ["System", *(column.label for column in scores.columns)], _rows(scores.systems, scores.columns)
 
 
 def bucket_grid(buckets: Sequence[ScoredBucket], metric: int) -> Grid:
-    """One of the scores' columns, in each bucket."""
+    """Return one metric's scores, with a row for each system and a column for each bucket."""
     columns = [bucket.scores.columns[metric] for bucket in buckets]
     headers = [columns[0].label, *(printable(bucket.name) for bucket in buckets)]
     return headers, _rows(buckets[0].scores.systems, columns)
 
 
 def means_grid(buckets: Sequence[ScoredBucket]) -> Grid:
+    """Return each bucket's size and the means of its columns."""
     rows = [
-        [printable(bucket.name), f"{bucket.scores.sentences:,}", *map(number, bucket.means.values())]
+        [printable(bucket.name), f"{bucket.scores.sentences:,}", *map(format_number, bucket.means.values())]
         for bucket in buckets
     ]
     return ["Bucket", "Sentences", *(f"Mean {printable(name)}" for name in buckets[0].means)], rows
@@ -48,11 +50,11 @@ def legend(scores: Scores) -> list[str]:
 
 
 def printable(name: str) -> str:
-    """A name with a line feed or an escape code in it must not break a table."""
+    """Return the name, quoted if a line feed or an escape code in it would break a table."""
     return name if name.isprintable() else repr(name)
 
 
-def number(value: float | None) -> str:
+def format_number(value: float | None) -> str:
     if value is None or math.isnan(value):
         return ""
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
@@ -65,7 +67,7 @@ def _rows(systems: list[str], columns: Sequence[Column]) -> list[list[str]]:
     ]
 
 
-def _cell(measure: Measure, first: Measure) -> str:
+def _cell(measure: Estimate, first: Estimate) -> str:
     cell = f"{measure.score:.2f}{measure.mark}"
     if measure.ci is not None:
         cell += f" ± {measure.ci:.2f}"
@@ -76,6 +78,7 @@ def _cell(measure: Measure, first: Measure) -> str:
 
 
 def as_records(scores: Scores, buckets: Sequence[ScoredBucket] = ()) -> list[dict[str, Any]]:
+    """Return the objects that `ccl score --json` prints, one for each system."""
     records = []
     for index, name in enumerate(scores.systems):
         record = {"system": name, **_figures(scores, index)}

@@ -1,7 +1,4 @@
-"""`ccl score`: from users' files to a column of figures for each metric.
-
-MERGED: Whether a file belongs with the reference, line for line.
-"""
+"""`ccl score`: reading systems' files and references, checking that they belong together, and scoring them."""
 
 import statistics
 from collections.abc import Iterable, Sequence
@@ -14,16 +11,17 @@ from sacrebleu import BLEU, CHRF
 from ...errors import CCLError
 from ..options import ScoreOptions
 from .comet import comet_scores
-from .metrics import Column, choose_tokenizer, mean_column, parse_pair, sacrebleu_column
+from .metrics import Column, choose_tokenizer, mean_column, parse_pair, require_tokenizer, sacrebleu_column
 from .text import Text, line_numbers, read_hypotheses, read_sentences
 
 # Real translations' lengths correlate with their references' at 0.8 or more, and shuffled ones' at about 0.
 _LEAST_CORRELATION, _LEAST_LINES = 0.3, 100
 _LEAST_CHRF = 30  # unrelated sentences of one language score about 20
+_FEW_SENTENCES = 100
 
 
-def drop_surplus_blanks(texts: Sequence[Text]) -> None:
-    """Where files differ in length by blank lines alone, those after the last text in any of them are no sentences."""
+def _drop_surplus_blanks(texts: Sequence[Text]) -> None:
+    """Drop the blank last lines of files that differ in length by those alone."""
     lengths = {len(text.lines) for text in texts}
     end = max(text.last_text_line for text in texts)
     if len(lengths) > 1 and end <= min(lengths):
@@ -31,7 +29,7 @@ def drop_surplus_blanks(texts: Sequence[Text]) -> None:
             text.lines = text.lines[:end]
 
 
-def check_count(text: Text, reference: Text) -> None:
+def _check_line_count(text: Text, reference: Text) -> None:
     if len(text.lines) != len(reference.lines):
         raise CCLError(
             f"{text.name} has {len(text.lines):,} lines and {reference.name} has {len(reference.lines):,}; "
@@ -39,8 +37,8 @@ def check_count(text: Text, reference: Text) -> None:
         )
 
 
-def mismatches(system: Text, reference: Text, lowercase: bool) -> list[str]:
-    """What would lower the system's score for another reason than its quality."""
+def _mismatch_notes(system: Text, reference: Text, lowercase: bool) -> list[str]:
+    """Return notes on what would lower the system's score for another reason than its quality."""
     pairs = [(ours.strip(), theirs.strip()) for ours, theirs in zip(system.natural, reference.natural, strict=True)]
     notes = []
     if empty := line_numbers(theirs and not ours for ours, theirs in pairs):
@@ -50,19 +48,19 @@ def mismatches(system: Text, reference: Text, lowercase: bool) -> list[str]:
     if not lowercase and system.is_lower_cased != reference.is_lower_cased:
         lower, cased = (system, reference) if system.is_lower_cased else (reference, system)
         notes.append(f"{lower.name} is in lower case and {cased.name} is not; --lowercase makes BLEU ignore case.")
-    if not _lengths_follow(*zip(*pairs, strict=True)):
+    if not _lengths_correlate(*zip(*pairs, strict=True)):
         notes.append(f"The lengths of the lines in {system.name} do not follow {reference.name}'s; are they in order?")
     return notes
 
 
 def say_the_same(lines: Sequence[str], references: Sequence[str]) -> bool:
-    """Whatever their case and tokenisation. A sample is enough."""
+    """Judge from a sample whether these are the same sentences, whatever their case and tokenisation."""
     step = 1 + len(lines) // _LEAST_LINES
     overlap = CHRF(lowercase=True).corpus_score(lines[::step], [references[::step]]).score
-    return overlap >= _LEAST_CHRF and _lengths_follow(lines, references)
+    return overlap >= _LEAST_CHRF and _lengths_correlate(lines, references)
 
 
-def _lengths_follow(lines: Sequence[str], references: Sequence[str]) -> bool:
+def _lengths_correlate(lines: Sequence[str], references: Sequence[str]) -> bool:
     if len(lines) < _LEAST_LINES:
         return True
     try:
@@ -71,14 +69,17 @@ def _lengths_follow(lines: Sequence[str], references: Sequence[str]) -> bool:
         return True
 
 
-_FEW_SENTENCES = 100
-
-
 class Scores(NamedTuple):
     systems: list[str]
     sentences: int
     columns: list[Column]
     notes: list[list[str]]  # for each system, what a reader of its figures should know
+
+
+class ScoredBucket(NamedTuple):
+    name: str
+    means: dict[str, float | None]  # of the CL loss, and of each feature
+    scores: Scores
 
 
 class Translations:
@@ -98,23 +99,24 @@ class Translations:
         ]
         self._sources = [Text(str(options.src), source_lang, read_sentences(options.src))] if options.src else []
         texts = (*self.references, *self.systems, *self._sources)
-        drop_surplus_blanks(texts)
+        _drop_surplus_blanks(texts)
         for text in texts:
-            check_count(text, first)
+            _check_line_count(text, first)
         self._options, self._names = options, list(names or map(str, hypotheses))
         self._tokenizer = options.tokenize or choose_tokenizer(lang, first.name, first.natural)
         if self._tokenizer not in BLEU.TOKENIZERS:
             raise CCLError(f"--tokenize must be one of {', '.join(BLEU.TOKENIZERS)}, not {self._tokenizer!r}.")
+        require_tokenizer(self._tokenizer)
 
     def scores(self, rows: Sequence[int] | None = None) -> Scores:
-        """Of these sentences, counting from 0, or of all."""
+        """Score these sentences, counting from 0, or all of them."""
         rows = range(len(self.references[0].lines)) if rows is None else rows
         columns = self._standard_columns(rows)
         if self._options.compound_split:
             columns.append(self._compound_split_column(rows))
         if self._options.comet is not None:
             signature, scores = self._comet
-            columns.append(mean_column("comet", "COMET", signature, _only(rows, scores)))
+            columns.append(mean_column("comet", "COMET", signature, _select_rows(rows, scores)))
         notes = self._notes
         if len(self.systems) > 1 and len(rows) < _FEW_SENTENCES:
             few = f"With fewer than {_FEW_SENTENCES} sentences, a bootstrap overstates significance."
@@ -139,20 +141,15 @@ class Translations:
                 for text in (*self._sources, *refs, *systems)
                 if text.is_lower_cased
             ][:1]
-        return [[*shared, *system.notes, *mismatches(system, refs[0], self._options.lowercase)] for system in systems]
+        return [
+            [*shared, *system.notes, *_mismatch_notes(system, refs[0], self._options.lowercase)] for system in systems
+        ]
 
     def _standard_columns(self, rows: Sequence[int]) -> list[Column]:
         lowercase, tokenizer = self._options.lowercase, self._tokenizer
-        references = _only(rows, (ref.natural for ref in self.references))
-        translations = _only(rows, (system.natural for system in self.systems))
-        try:
-            bleu = BLEU(lowercase, force=True, tokenize=tokenizer)
-        except RuntimeError:
-            if not tokenizer.endswith("-mecab"):
-                raise
-            extra = f"sacrebleu[{tokenizer[:2]}]"
-            raise CCLError(f"The {tokenizer} tokeniser is missing; run: pip install '{extra}'") from None
-        chrf = CHRF(lowercase=lowercase)
+        references = _select_rows(rows, (ref.natural for ref in self.references))
+        translations = _select_rows(rows, (system.natural for system in self.systems))
+        bleu, chrf = BLEU(lowercase, force=True, tokenize=tokenizer), CHRF(lowercase=lowercase)
         # The label must be true of text that came lower-cased too.
         is_lower = lowercase or all(text.is_lower_cased for text in (*self.references, *self.systems))
         case = " (lower-cased)" if is_lower else ""
@@ -162,14 +159,14 @@ class Translations:
         ]
 
     def _compound_split_column(self, rows: Sequence[int]) -> Column:
-        """Equals fairseq-score, which neither tokenises nor smooths."""
-        references = _only(rows, (ref.compound_split for ref in self.references))
+        """Compute the BLEU of IWSLT14 papers as fairseq-score does, with no smoothing."""
+        references = _select_rows(rows, (ref.compound_split for ref in self.references))
         bleu = BLEU(lowercase=True, force=True, tokenize="none", smooth_method="none")
-        translations = _only(rows, (system.compound_split for system in self.systems))
+        translations = _select_rows(rows, (system.compound_split for system in self.systems))
         label = "BLEU (tokenised, lower-cased, compound-split)"
         column = sacrebleu_column("bleu_compound_split", label, bleu, translations, references)
         return column._replace(signature=f"input:moses+compound-split|{column.signature}")
 
 
-def _only(rows: Sequence[int], files: Iterable[Sequence[Any]]) -> list[list[Any]]:
+def _select_rows(rows: Sequence[int], files: Iterable[Sequence[Any]]) -> list[list[Any]]:
     return [[lines[row] for row in rows] for lines in files]

@@ -1,7 +1,4 @@
-"""One file's sentences, brought into the form that each metric expects.
-
-MERGED: A system's translations, from a plain file or from what fairseq-generate printed.
-"""
+"""Reading references and translations, and bringing their text into the form that each metric expects."""
 
 import re
 from collections import Counter
@@ -20,10 +17,17 @@ _FAIRSEQ_LINE = re.compile(r"([STHD])-(\d{1,18})(?:\t(.*))?", re.DOTALL)
 _SCORE = re.compile(r"-?(\d+\.\d+(e-\d+)?|inf|nan)(\t|$)")
 _MARKUP = re.compile(r"<\?xml |<(refset|tstset|srcset|mteval|dataset)\b|<seg id=")
 _JSON_ARRAY = re.compile(r'\[\s*(\{\s*"|"[^"]*"\s*[,\]]).*\]', re.DOTALL)
+_BPE_JOINT = re.compile(r"(?<=\S)@@(?: |$)")
+_WORD_START = "\u2581"  # SentencePiece's
+_STOP = re.compile(r"(?<![.\d])([.,\u3002\uff0c])(?: |$)")
+_SPACED_STOP = re.compile(r"(?<= )[.,\u3002\uff0c](?: |$)")
+_MOSES_MARK = re.compile(r" &apos;\w| @-@ ")
+_COMPOUND = re.compile(r"(\S)-(\S)")
+_HAN_GAP = re.compile(r"(?<=[\u3000-\u9fff\uff00-\uffef]) +| +(?=[\u3000-\u9fff\uff00-\uffef])")
 
 
 def read_sentences(path: Path) -> list[str]:
-    """A sentence a line. A file in another format would be scored with its keys and tags."""
+    """Read a sentence a line, and refuse JSON and XML, whose keys and tags would be scored."""
     lines = list(read_lines(path))
     written = [line.strip() for line in lines if line.strip()]
     if written and (
@@ -38,13 +42,13 @@ def read_sentences(path: Path) -> list[str]:
 
 
 def read_hypotheses(path: Path, expected: int, *, blank_at_end: int = 0) -> list[str]:
-    """`expected` is the reference's number of lines, which fairseq's sentence ids must cover up to its last text."""
+    """Read translations from a plain file, or from fairseq-generate's output for `expected` references."""
     lines = read_sentences(path)
     tagged = [(found[1], int(found[2]), found[3] or "") for line in lines if (found := _FAIRSEQ_LINE.fullmatch(line))]
     kinds = {kind for kind, _, text in tagged if kind in "HD" and _SCORE.match(text)}
     if kinds:
         last = max(index for _, index, _ in tagged)
-        return _in_order(
+        return _best_in_order(
             path, tagged, "D" if "D" in kinds else "H", min(expected, max(expected - blank_at_end, last + 1))
         )
     if any("| fairseq_cli.generate |" in line for line in lines):
@@ -56,7 +60,8 @@ def read_hypotheses(path: Path, expected: int, *, blank_at_end: int = 0) -> list
     return lines
 
 
-def _in_order(path: Path, tagged: list[tuple[str, int, str]], kind: str, expected: int) -> list[str]:
+def _best_in_order(path: Path, tagged: list[tuple[str, int, str]], kind: str, expected: int) -> list[str]:
+    """Return each sentence's best hypothesis in the order of the ids, and refuse missing or repeated ones."""
     best: dict[int, str] = {}
     previous = None
     repeated = [index for index, count in Counter(i for tag, i, _ in tagged if tag == "S").items() if count > 1]
@@ -83,21 +88,13 @@ def _in_order(path: Path, tagged: list[tuple[str, int, str]], kind: str, expecte
 
 
 def listed(numbers: list[int]) -> str:
+    """Return the first five numbers, for a message."""
     return ", ".join(map(str, numbers[:5])) + (", ..." if len(numbers) > 5 else "")
-
-
-_BPE_JOINT = re.compile(r"(?<=\S)@@(?: |$)")
-_WORD_START = "\u2581"  # SentencePiece's
-_STOP = re.compile(r"(?<![.\d])([.,\u3002\uff0c])(?: |$)")
-_SPACED_STOP = re.compile(r"(?<= )[.,\u3002\uff0c](?: |$)")
-_MOSES_MARK = re.compile(r" &apos;\w| @-@ ")
-_COMPOUND = re.compile(r"(\S)-(\S)")
-_HAN_GAP = re.compile(r"(?<=[\u3000-\u9fff\uff00-\uffef]) +| +(?=[\u3000-\u9fff\uff00-\uffef])")
 
 
 @dataclass
 class Text:
-    """`notes` tells of each conversion, and of anything else that bears on a score."""
+    """A file's sentences, with their subwords joined. `notes` tells of each conversion that bears on a score."""
 
     name: str
     lang: str
@@ -112,12 +109,12 @@ class Text:
 
     @property
     def last_text_line(self) -> int:
-        """Counting from 1, and 0 if all are blank."""
+        """The number of the last line that is not blank, counting from 1, or 0 if there is none."""
         return max((number for number, line in enumerate(self.lines, 1) if line.strip()), default=0)
 
     @cached_property
     def natural(self) -> list[str]:
-        """As a person writes it: for sacreBLEU's own tokenisers, chrF and COMET."""
+        """The lines as a person writes them, for sacreBLEU's own tokenisers, chrF and COMET."""
         if not self.is_tokenized:
             return self.lines
         if self.lang in ("zh", "ja"):
@@ -126,7 +123,7 @@ class Text:
 
     @cached_property
     def compound_split(self) -> list[str]:
-        """As IWSLT14 papers score it: Moses tokens in lower case, with a hyphen inside a word as a token."""
+        """The lines as IWSLT14 papers score them: Moses tokens in lower case, split at hyphens."""
         tokenized = self.lines if self.is_tokenized else (moses.tokenize(line, self.lang) for line in self.lines)
         return [_COMPOUND.sub(r"\1 ##AT##-##AT## \2", moses.unescape(line).lower()) for line in tokenized]
 
@@ -152,14 +149,14 @@ class Text:
 
 
 def _looks_tokenized(lines: list[str]) -> bool:
-    """Whether most full stops and commas stand apart from their word. French spaces ? and !, so those say nothing."""
+    """Return whether most full stops and commas stand apart. French spaces ? and !, so those say nothing."""
     stops = sum(len(_STOP.findall(line)) for line in lines)
     spaced = sum(len(_SPACED_STOP.findall(line)) for line in lines)
     return 2 * spaced > stops if stops else any(map(_MOSES_MARK.search, lines))
 
 
 def line_numbers(conditions: Iterable[object]) -> str:
-    """Such as "2 lines (3, 17)", or "" if the condition holds for none."""
+    """Name the lines for which the condition holds, as in "2 lines (3, 17)", or return ""."""
     numbers = [number for number, holds in enumerate(conditions, 1) if holds]
     if len(numbers) < 2:
         return "".join(f"line {number}" for number in numbers)

@@ -1,3 +1,0 @@
-"""The check of a saved curriculum."""
-
-from .engine import check_state as check_state
