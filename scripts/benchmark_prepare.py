@@ -10,7 +10,7 @@ from pathlib import Path
 
 from measure import measure_preparation
 
-from ccl_fairseq.data.pairs.parallel import Corpus
+from ccl_fairseq.data.pairs.reading import Corpus
 
 
 def write_corpus(pairs: list[tuple[str, str]], prefix: Path, count: int) -> None:
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, nargs="+", default=[200_000, 2_000_000])
     args = parser.parse_args()
 
-    pairs = list(Corpus.open(args.prefix, args.source_lang, args.target_lang).pairs("Reading"))
+    pairs = list(Corpus([args.prefix], (args.source_lang, args.target_lang)).pairs("Reading"))
     print("| Pairs | Seconds | Peak MB |\n|---|---|---|")
     for count in args.pairs:
         with tempfile.TemporaryDirectory() as folder:

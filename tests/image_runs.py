@@ -23,12 +23,12 @@ def with_images(features, criterion="ccl_cipherdaug"):
 
 
 def config(data, kind, **more):
-    """A task's settings, with those that fairseq would take from elsewhere."""
+    """Return a task's settings, with those that fairseq would take from elsewhere."""
     return kind(data=str(data), dataset_impl="mmap", train_subset="train", required_seq_len_multiple=1, **more)
 
 
 def write_detections(path, names, width=WIDTH):
-    """As VL-T5's files are, but with unequal numbers of regions. An image's first value is its place in `names`."""
+    """Write features as VL-T5's are, with unequal numbers of regions. An image's first value is its number."""
     rng = np.random.default_rng(0)
     with h5py.File(path, "w") as file:
         for number, name in enumerate(names):
@@ -41,7 +41,7 @@ def write_detections(path, names, width=WIDTH):
 
 
 def write_t5(folder, corpus, **settings):
-    """A T5 with random weights, whose pieces are the corpus's words and the printable characters."""
+    """Write a T5 with random weights, whose pieces are the corpus's words and the printable characters."""
     transformers = pytest.importorskip("transformers")
     words = {f"▁{word}" for lang in ("en", "xx") for word in (corpus / f"train.{lang}").read_text().split()}
     pieces = ["<pad>", "</s>", "<unk>", "▁", *sorted(words), *map(chr, range(33, 127))]

@@ -6,7 +6,7 @@ TEST_SETS = ["TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.t
 
 
 def write_release(folder, train, test):
-    """`train` and `test` map each language to its sentences. Gives the archive; `folder`/de-en has the files."""
+    """Write `folder`/de-en and return its archive. `train` and `test` map each language to its sentences."""
     files = folder / "de-en"
     files.mkdir(parents=True)
     for lang in ("de", "en"):

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..data.augment.cipher import ALPHABETS, Alphabet, Cipher
+from ..data.augment.cipher_views import Alphabet, Cipher, stored_alphabet
+from ..data.options import ALPHABETS
 from ..errors import CCLError, note
 from ..files.lines import STANDARD_INPUT, read_lines
 
@@ -33,8 +34,6 @@ def add_parser(commands: Any) -> None:
 def _run(args: argparse.Namespace) -> None:
     lines: Iterable[str] = read_lines(STANDARD_INPUT)
     if args.data:
-        from ..data.augment.cipher_views import stored_alphabet
-
         alphabet = stored_alphabet(args.data)
     elif args.train:
         alphabet = Alphabet.from_corpus(itertools.chain.from_iterable(read_lines(args.train)))

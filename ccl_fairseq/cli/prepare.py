@@ -1,9 +1,4 @@
-"""What the kinds of `ccl prepare` share.
-
-MERGED: `ccl prepare text`, `ccl prepare multi30k` and `ccl prepare iwslt14`.
-
-MERGED: `ccl prepare mustc` and `ccl prepare speech`.
-"""
+"""`ccl prepare`: text, multi30k and iwslt14 for text, and mustc and speech for audio."""
 
 import argparse
 import functools
@@ -12,31 +7,27 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import flag, from_mapping
-from ..data.augment.cipher import ALPHABETS
 from ..data.folder import FILTERED_LINES, TOKENIZER_FILE, read_manifest, subword_model_in
-from ..data.options import Layout, SpeechOptions, TextOptions
+from ..data.options import ALPHABETS, Layout, SpeechOptions, TextOptions
 from ..data.speech.clip import Split
 from ..data.speech.clip_lists import TableLayout, table_clips
 from ..errors import CCLError, note, require_fairseq
-from .corpora import CORPUS_HELP, add_layout, layout_of
+from .corpora import CORPUS_HELP, add_encoding, add_layout, layout_of
 from .parser import Parser, values_given
 
+_FAIRSEQ_MAX_POSITIONS, _FAIRSEQ_MAX_SOURCE_POSITIONS = 1024, 6_000  # its defaults, for text and for speech
+_CHARACTERS_SHOWN = 10
+_SPLITS = ("train", "valid", "test")
 
-def add_output(parser: argparse.ArgumentParser) -> None:
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="FOLDER", help="the folder to write")
     parser.add_argument("--overwrite", action="store_true", help="replace a folder that ccl prepare made before")
 
 
-def print_filtered(reasons: dict[str, int], out: Path) -> None:
+def _print_filtered(reasons: dict[str, int], out: Path) -> None:
     for reason, count in reasons.items():
         print(f"  filtered {count:,}: {reason}; see {out / FILTERED_LINES}")
-
-
-_FAIRSEQ_MAX_POSITIONS = 1024
-_CHARACTERS_SHOWN = 10
-_SPLITS = ("train", "valid", "test")
-_GIVEN_ONCE = ("out", "tokenizer", "vocabulary_from", "cipher_keys")
-_OF_SENTENCEPIECE = ("vocab_size", "character_coverage")
 
 
 def add_text_parsers(kinds: Any) -> None:
@@ -76,54 +67,27 @@ def _add_multi30k(kinds: Any) -> None:
     add("root", type=Path, metavar="ROOT", help="a clone of multi30k/dataset, or its data/task1")
     add("-s", "--source-lang", metavar="SOURCE", help="the language to translate from (default: %(default)s)")
     add("-t", "--target-lang", metavar="TARGET", help="the language to translate into (default: %(default)s)")
-    add(
-        "--tokenised",
-        action="store_true",
-        help="read the release's lower-cased, tokenised text, which suits --bpe-merges",
-    )
+    add("--tokenised", action="store_true", help="read the lower-cased, tokenised text, which suits --bpe-merges")
     _add_text_options(parser)
     parser.set_defaults(run=_run_multi30k, source_lang="en", target_lang="de")
 
 
 def _add_text_options(parser: Parser) -> None:
     add = parser.add_argument
-    add_output(parser)
-    add(
-        "--vocab-size",
-        type=int,
-        metavar="N",
-        help="subwords to learn for both languages together (default: %(default)s)",
-    )
+    _add_output(parser)
+    add("--vocab-size", type=int, metavar="N", help="subwords for both languages together (default: %(default)s)")
     add(
         "--character-coverage",
         type=float,
         metavar="SHARE",
         help="the share of the text's characters that get a subword; rarer ones become <unk> (default: %(default)s)",
     )
-    add(
-        "--max-length",
-        type=int,
-        metavar="N",
-        help="leave out training pairs with over N subwords on a side (default: %(default)s)",
-    )
+    add("--max-length", type=int, metavar="N", help="a training side's most subwords (default: %(default)s)")
     add("--max-ratio", type=float, metavar="R", help="leave out training pairs with one side over R times the other")
-    add(
-        "--bpe-merges",
-        type=int,
-        metavar="N",
-        help="for tokenised text: learn N merges of subword-nmt's BPE in place of SentencePiece",
-    )
+    add("--bpe-merges", type=int, metavar="N", help="for tokenised text: learn N merges of subword-nmt's BPE instead")
     add("--tokenizer", metavar="NAME", help="for vl_t5: use this Hugging Face T5's subwords, and learn none")
-    add(
-        "--source-prefix",
-        metavar="TEXT",
-        help="text to put before each source, for a T5 (default: that model's own, if it has one)",
-    )
-    add(
-        "--vocabulary-from",
-        metavar="FOLDER",
-        help="reuse this prepared folder's subwords, so that its models can read the new text",
-    )
+    add("--source-prefix", metavar="TEXT", help="for a T5: text before each source (default: that model's own)")
+    add("--vocabulary-from", metavar="FOLDER", help="reuse this prepared folder's subwords, to suit its models")
     add(
         "--cipher-keys",
         type=int,
@@ -136,7 +100,7 @@ def _add_text_options(parser: Parser) -> None:
         choices=ALPHABETS,
         help="the letters to shift: latin is a to z, and corpus is the training source's (default: corpus)",
     )
-    parser.refuse_repeats(*_GIVEN_ONCE)
+    parser.refuse_repeats("out", "tokenizer", "vocabulary_from", "cipher_keys")
     parser.set_defaults(**vars(TextOptions("", "")))
 
 
@@ -161,16 +125,17 @@ def _prepare_text(
     args: argparse.Namespace,
     layout: Layout | None = None,
 ) -> None:
+    """Prepare the text, and print what became of each split."""
     require_fairseq()
     from ..data.text.prepare import prepare_text
 
     options = from_mapping(TextOptions, vars(args))
     options.check()
-    _refuse_idle_settings(args)
+    _refuse_ignored_flags(args)
     for split, report in prepare_text(prefixes, args.out, options, image_lists, layout=layout).items():
         images = " with their images" * report.has_images
         print(f"{split}: kept {report.kept:,} of {report.lines:,} pairs{images}, {report.subwords:,} subwords")
-        print_filtered(report.filtered, args.out)
+        _print_filtered(report.filtered, args.out)
         if report.with_empty_side:
             print(f"  {report.with_empty_side:,} with an empty side, kept in place")
         if report.unknown:
@@ -194,10 +159,10 @@ def _prepare_text(
         print(f"fairseq cannot infer these language codes: pass it -s {options.source_lang} -t {options.target_lang}.")
 
 
-def _refuse_idle_settings(args: argparse.Namespace) -> None:
-    """`TextOptions.check` cannot tell a setting that was given its default value from one that was left out."""
+def _refuse_ignored_flags(args: argparse.Namespace) -> None:
+    """Refuse SentencePiece's flags beside other subwords even at their defaults, which `TextOptions` cannot see."""
     for other in ("bpe_merges", "tokenizer", "vocabulary_from"):
-        for name in _OF_SENTENCEPIECE:
+        for name in ("vocab_size", "character_coverage"):
             if getattr(args, other) and values_given(args, name):
                 raise CCLError(f"{flag(other)} would ignore {flag(name)}; drop one.")
 
@@ -209,7 +174,7 @@ def _add_iwslt14(kinds: Any) -> None:
         description="Write the standard splits as lower-cased Moses text, ready for ccl prepare text.",
     )
     parser.add_argument("release", type=Path, metavar="RELEASE", help="de-en.tgz, or the folder it unpacks to")
-    add_output(parser)
+    _add_output(parser)
     parser.set_defaults(run=_run_iwslt14)
 
 
@@ -220,13 +185,10 @@ def _run_iwslt14(args: argparse.Namespace) -> None:
     for split, count in report.pairs.items():
         print(f"{split}: {count:,} pairs")
         if split == "train":
-            print_filtered(report.filtered, args.out)
+            _print_filtered(report.filtered, args.out)
     if "train" not in report.pairs:
         print(f"{args.release} has no train.tags.de-en files, so there is no training or validation text.")
     print(f"Wrote {args.out}.")
-
-
-_FAIRSEQ_MAX_SOURCE_POSITIONS = 6_000
 
 
 def add_speech_parsers(kinds: Any) -> None:
@@ -245,39 +207,25 @@ def add_speech_parsers(kinds: Any) -> None:
         "columns offset and duration or start and end (seconds), id, speaker and src_text.",
     )
     add = speech.add_argument
-    add(
-        "--train",
-        type=Path,
-        metavar="TABLE",
-        help="the training table, which becomes train_st; untranslated, tiny and overlong clips are left out",
-    )
+    add("--train", type=Path, metavar="TABLE", help="the training table; becomes train_st, and is filtered")
     add("--valid", "--dev", type=Path, metavar="TABLE", help="the validation table; becomes dev_st, never filtered")
     add("--test", type=Path, metavar="TABLE", help="the test table; becomes test_st, never filtered")
     add("--audio-column", metavar="NAME", help="the column of file names (default: %(default)s)")
     add("--text-column", metavar="NAME", help="the column of translations (default: %(default)s)")
     add("--transcript-column", metavar="NAME", help="the column of transcripts (default: src_text, if it is there)")
-    add(
-        "--audio-root",
-        type=Path,
-        metavar="FOLDER",
-        help="the folder that the table's file names are relative to (default: the table's folder)",
-    )
+    add("--audio-root", type=Path, metavar="FOLDER", help="where its file names start (default: the table's folder)")
     add("--literal-quotes", action="store_true", help="quotation marks are text, as in CoVoST's and fairseq's tables")
     _add_speech_options(speech)
-    speech.set_defaults(run=functools.partial(_run_tables, speech), **vars(TableLayout()))
+    speech.set_defaults(run=functools.partial(_run_tables, speech), **vars(TableLayout(encoding="utf-8")))
 
 
 def _add_speech_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add_output(parser)
+    _add_output(parser)
     add("--vocab-size", type=int, metavar="N", help="subwords to learn from the translations (default: %(default)s)")
     add("--subword-model", type=Path, metavar="FILE", help="use this SentencePiece model, and learn none")
-    add(
-        "--dictionary",
-        type=Path,
-        metavar="FILE",
-        help="the fairseq dictionary of --subword-model, if a pretrained checkpoint needs its order",
-    )
+    add("--dictionary", type=Path, metavar="FILE", help="a pretrained checkpoint's dictionary for --subword-model")
+    add_encoding(parser)
     add("--waveforms", action="store_true", help="store 16 kHz waveforms in place of filterbanks")
     add("--max-frames", type=int, metavar="N", help="leave out training clips over N x 10 ms (default: %(default)s)")
     add("--workers", type=int, metavar="N", help="processes that decode audio (default: one for each core)")
@@ -287,7 +235,7 @@ def _add_speech_options(parser: argparse.ArgumentParser) -> None:
 def _run_mustc(args: argparse.Namespace) -> None:
     from ..data.speech.mustc import mustc_splits
 
-    _prepare_speech(mustc_splits(args.root, args.source_lang, args.target_lang), args)
+    _prepare_speech(mustc_splits(args.root, args.source_lang, args.target_lang, args.encoding), args)
 
 
 def _run_tables(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
@@ -299,6 +247,7 @@ def _run_tables(parser: argparse.ArgumentParser, args: argparse.Namespace) -> No
 
 
 def _prepare_speech(splits: dict[str, Split], args: argparse.Namespace) -> None:
+    """Prepare the clips, and print what became of each split."""
     from ..data.speech.features import has_torchaudio
     from ..data.speech.prepare import CONFIG_FILE, prepare_speech
 
@@ -309,7 +258,7 @@ def _prepare_speech(splits: dict[str, Split], args: argparse.Namespace) -> None:
         print("No torchaudio imports beside this torch, so kaldi-native-fbank and SciPy did its work.", file=sys.stderr)
     for name, report in reports.items():
         print(f"{name}_st: kept {report.kept:,} of {report.lines:,} clips, {report.seconds / 3600:.2f} hours")
-        print_filtered(report.filtered, args.out)
+        _print_filtered(report.filtered, args.out)
         if report.padded:
             print(f"  {report.padded:,} too short for a model, kept and padded with silence")
         if report.untranslated:

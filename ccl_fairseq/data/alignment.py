@@ -1,7 +1,4 @@
-"""Which subwords of a source translate which of its target, learned from the pairs alone and with no random draw.
-
-MERGED: Sentences as flat arrays, so that numpy can work on all of them at once.
-"""
+"""Aligning the subwords of sentence pairs, with no random draw. Sentences are flat arrays, for numpy's sake."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +10,19 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Sentences = tuple[Array, Array]  # the tokens end to end, and the lengths
 
+_ROUNDS = 6
+_DIAGONAL = 4  # how strongly a link is expected at the same share of both sentences, as in Dyer et al. (2013)
+UNLINKED = 1e-4  # the weight of translating nothing
+_LEAST_CHANCE = 0.4
+
 
 def joined(rows: Sequence[Array]) -> Sentences:
+    """Return sentences as their tokens end to end, and their lengths."""
     return np.concatenate(rows), np.array([len(row) for row in rows])
 
 
 def places_in_runs(lengths: Array) -> tuple[Array, Array]:
-    """For runs that lie end to end: the run of each item, and its place in that run.
+    """Return each item's run and its place in that run, for runs that lie end to end.
 
     Example:
         >>> places_in_runs(np.array([2, 0, 3]))
@@ -29,39 +32,34 @@ def places_in_runs(lengths: Array) -> tuple[Array, Array]:
     return run, np.arange(len(run)) - (lengths.cumsum() - lengths)[run]
 
 
-def ranges(starts: Array, lengths: Array) -> Array:
-    """The whole numbers from each start on, end to end."""
+def joined_ranges(starts: Array, lengths: Array) -> Array:
+    """Return the numbers of each `range(start, start + length)`, end to end."""
     run, place = places_in_runs(lengths)
     return starts[run] + place
 
 
-def places_of(lengths: Array, rows: Array) -> Array:
-    """Of those sentences' tokens, among all the tokens."""
-    return ranges((lengths.cumsum() - lengths)[rows], lengths[rows])
+def token_places(lengths: Array, rows: Array) -> Array:
+    """Return where the tokens of the sentences `rows` stand among all the tokens."""
+    return joined_ranges((lengths.cumsum() - lengths)[rows], lengths[rows])
 
 
-def picked(sentences: Sentences, rows: Array) -> Sentences:
-    return sentences[0][places_of(sentences[1], rows)], sentences[1][rows]
+def select(sentences: Sentences, rows: Array) -> Sentences:
+    """Return the sentences with the numbers `rows`."""
+    return sentences[0][token_places(sentences[1], rows)], sentences[1][rows]
 
 
-_ROUNDS = 6
-_DIAGONAL = 4  # how strongly a link is expected at the same share of both sentences, as in Dyer et al. (2013)
-UNLINKED = 1e-4  # the weight of translating nothing
-_LEAST_CHANCE = 0.4
+def align_tokens(source: Sentences, target: Sentences) -> tuple[Array, Array]:
+    """Return the places of the tokens that translate each other, in the source's tokens and in the target's.
 
-
-def links(source: Sentences, target: Sentences) -> tuple[Array, Array]:
-    """The places of the linked tokens, in each side's tokens. Time and memory follow the products of the lengths.
-
-    It is IBM Model 1 in both directions, trained to agree (Liang et al., 2006).
+    It is IBM Model 1 in both directions, trained to agree (Liang et al., 2006). Time and memory follow the cells.
 
     Example:
         >>> pairs = np.array([(a, b) for a in range(30) for b in range(30, 60)])  # each target is its source backwards
         >>> lengths = np.full(len(pairs), 2)
-        >>> links((pairs.ravel(), lengths), (pairs[:, ::-1].ravel(), lengths))[1][:4]
+        >>> align_tokens((pairs.ravel(), lengths), (pairs[:, ::-1].ravel(), lengths))[1][:4]
         array([1, 0, 3, 2])
     """
-    rows, columns, prior = cells(source[1], target[1])
+    rows, columns, prior = grid_cells(source[1], target[1])
     types = int(target[0].max(initial=0)) + 1
     entries, entry = np.unique(source[0][rows].astype(np.int64) * types + target[0][columns], return_inverse=True)
     # Each direction has the type that an entry is conditioned on, and the token that it explains.
@@ -80,8 +78,8 @@ def links(source: Sentences, target: Sentences) -> tuple[Array, Array]:
     return rows[chances > _LEAST_CHANCE], columns[chances > _LEAST_CHANCE]
 
 
-def cells(source_lengths: Array, target_lengths: Array) -> tuple[Array, Array, Array]:
-    """Every source token with every target token of its pair, and how near the diagonal they lie."""
+def grid_cells(source_lengths: Array, target_lengths: Array) -> tuple[Array, Array, Array]:
+    """Return every source token with every target token of its pair, and how near the diagonal each two lie."""
     pair, cell = places_in_runs(source_lengths * target_lengths)
     row, column = np.divmod(cell, target_lengths[pair])
     prior = np.exp(-_DIAGONAL * abs((row + 0.5) / source_lengths[pair] - (column + 0.5) / target_lengths[pair]))
@@ -90,7 +88,7 @@ def cells(source_lengths: Array, target_lengths: Array) -> tuple[Array, Array, A
     return row, column, prior
 
 
-def in_parts(source_lengths: Array, target_lengths: Array, most_cells: int) -> list[Array]:
-    """The pairs of each part, from all over a corpus, which may be sorted."""
+def split_pairs(source_lengths: Array, target_lengths: Array, most_cells: int) -> list[Array]:
+    """Split the pairs' numbers into parts of about `most_cells` cells, each from all over the corpus."""
     parts = max(1, min(len(source_lengths), math.ceil(source_lengths @ target_lengths / most_cells)))
     return [np.arange(part, len(source_lengths), parts) for part in range(parts)]

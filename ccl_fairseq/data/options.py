@@ -9,8 +9,8 @@ from pathlib import Path
 from ..core.settings import flag
 from ..errors import CCLError
 from ..limits import MAX_REGIONS as MAX_REGIONS
-from .augment.cipher import ALPHABETS
 
+ALPHABETS = ("latin", "corpus")  # of the cipher
 MIN_FRAMES = 5  # of 10 ms, the fewest that a speech model takes
 
 

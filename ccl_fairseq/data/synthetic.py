@@ -30,7 +30,7 @@ _VERBS = {"sees": "vidas", "follows": "sekvi", "helps": "juva", "calls": "voka",
 
 
 def synthetic_pairs(count: int, seed: int = 0) -> list[tuple[str, str]]:
-    """Distinct pairs, so that no test sentence is also a training sentence."""
+    """Return `count` different pairs, so that no test sentence is also a training sentence."""
     rng = random.Random(seed)
     pairs: dict[str, str] = {}
     while len(pairs) < count:

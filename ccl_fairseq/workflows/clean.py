@@ -13,13 +13,12 @@ import numpy as np
 from ..data.filter.copies import copied_share, is_same
 from ..data.filter.misaligned import FEWEST_PAIRS, find_misaligned
 from ..data.options import Layout
-from ..data.pairs.parallel import find_file
-from ..data.pairs.reading import Pair, is_prefix, read_pairs, sentence_key, tidy
+from ..data.pairs.reading import Pair, find_file, is_prefix, read_pairs, sentence_key, tidy
 from ..data.pairs.sides import Direction
 from ..data.provenance import digest_of_files, digest_of_texts
 from ..errors import CCLError, note
 from ..files.atomic import atomic_file
-from ..files.lock import hold_folder, release_folder
+from ..files.lock import locked_folder
 from ..files.records import read_record, write_record
 from ..files.signals import uninterrupted
 from ..files.tables import text_cell
@@ -60,8 +59,7 @@ def clean_corpus(
     outputs = _Outputs(prefix, found, digest_of_texts("\t".join((*pair.direction, *pair[:2])) for pair in pairs))
     outputs.check_names(_input_files(names, directions))
     outputs.check_replaceable(overwrite)
-    hold_folder(outputs.work)
-    try:
+    with locked_folder(outputs.work):
         verdicts: dict[tuple[str, str, Direction], _Verdict] = {}
         for direction in found:
             texts = list(dict.fromkeys(pair[:2] for pair in pairs if pair.direction == direction))
@@ -69,8 +67,6 @@ def clean_corpus(
             verdicts |= {(*text, direction): verdict for text, verdict in judged.items()}
         # The input is read again for its exact text, so that the memory holds it only once.
         outputs.write(zip(_unchanged(read(True), pairs), (verdicts[pair[:3]] for pair in pairs), strict=True))
-    finally:
-        release_folder(outputs.work)
     counts = Counter(verdicts[pair[:3]].reason for pair in pairs)
     print(f"Kept {counts[None]:,} of {len(pairs):,} pairs, in {' and '.join(map(str, outputs.files[:-1]))}.")
     print(f"Removed {', '.join(f'{counts[each]:,} {each}' for each in _REASONS)}. {outputs.removed} lists them.")

@@ -16,9 +16,10 @@ def subword_nmt(text, *args):
     return subprocess.run(command, input=text, capture_output=True, check=True).stdout
 
 
-def test_the_folder_is_that_of_subword_nmt_and_fairseq_preprocess(corpus, tmp_path):
+def test_the_folder_is_that_of_subword_nmt_and_fairseq_preprocess(corpus, tmp_path, capsys):
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     ccl(*preparation(corpus, ours, "--bpe-merges", 50))
+    assert capsys.readouterr().err == ""  # no progress bar in a log
     both = (corpus / "train.en").read_bytes() + (corpus / "train.xx").read_bytes()
     assert (ours / "bpecodes").read_bytes() == subword_nmt(both, "learn-bpe", "-s", 50)
 

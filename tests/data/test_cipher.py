@@ -9,8 +9,7 @@ from fairseq_runs import SHARED_DATA, ccl, ccl_refusal, needs_shared
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccl_fairseq.data.augment.cipher import Alphabet, Cipher
-from ccl_fairseq.data.augment.cipher_views import find_views, stored_alphabet
+from ccl_fairseq.data.augment.cipher_views import Alphabet, Cipher, find_views, stored_alphabet
 from ccl_fairseq.errors import CCLError
 
 GERMAN = ["Zwei Männer, 3 Größen", "", "ein Hund &amp; zwei Katzen", "zu süß!"]
@@ -70,7 +69,7 @@ def test_the_opposite_key_deciphers(text, key):
         assert Cipher(alphabet, -key)(Cipher(alphabet, key)(text)) == text
 
 
-def test_input_as_windows_saves_it(encipher):
+def test_encipher_reads_text_as_windows_saves_it(encipher):
     assert encipher("\ufeffa\u0308b\r\n\r\nz", "--key", 1) == "äc\n\na\n"
 
 
@@ -78,7 +77,7 @@ def test_input_as_windows_saves_it(encipher):
     ("text", "flags", "cause"),
     [("ä".encode("latin-1"), [1], "Standard input, line 1, is not UTF-8"), ("a", [26], "changes nothing")],
 )
-def test_the_filter_refuses(encipher, text, flags, cause):
+def test_encipher_refuses_bad_input_and_flags(encipher, text, flags, cause):
     with pytest.raises(SystemExit, match=cause):
         encipher(text, "--key", *flags)
 
@@ -87,7 +86,7 @@ def test_the_filter_refuses(encipher, text, flags, cause):
     ("flags", "scheme"),
     [(["--vocab-size", 60], "sentencepiece"), (["--bpe-merges", 5, "--cipher-alphabet", "latin"], "subword_nmt")],
 )
-def test_views_are_the_filters_ciphertext_and_skip_filtered_lines(tmp_path, encipher, flags, scheme):
+def test_views_are_the_ciphertext_of_encipher_and_skip_filtered_lines(tmp_path, encipher, flags, scheme):
     ccl(*preparation(tmp_path, "--cipher-keys", 1, 2, *flags))
     folder = tmp_path / "my bin"
     dictionary = Dictionary.load(str(folder / "dict.de.txt"))
@@ -118,7 +117,7 @@ def test_a_cipher_that_would_do_nothing_is_refused(tmp_path, flags, german, caus
     assert not (tmp_path / "my bin").exists()
 
 
-def run_the_advice(folder, source="de", target="en"):
+def run_the_suggested_command(folder, source="de", target="en"):
     with pytest.raises(CCLError) as refusal:
         find_views(folder / "my bin", "train", source, target)
     command = shlex.split(str(refusal.value).partition("run: ccl ")[2])
@@ -128,13 +127,13 @@ def run_the_advice(folder, source="de", target="en"):
 
 def test_plain_data_names_a_command_that_works_and_spares_the_folder(tmp_path):
     ccl(*preparation(tmp_path))
-    assert "has no enciphered views" in run_the_advice(tmp_path)
+    assert "has no enciphered views" in run_the_suggested_command(tmp_path)
     assert len(find_views(tmp_path / "my bin-cipher", "train", "de", "en")) == 2
 
 
 def test_views_of_the_other_side_are_refused(tmp_path):
     ccl(*preparation(tmp_path, "--cipher-keys", 3, "--vocab-size", 60))
-    assert "encipher de, not en" in run_the_advice(tmp_path, "en", "de")
+    assert "encipher de, not en" in run_the_suggested_command(tmp_path, "en", "de")
     assert len(find_views(tmp_path / "my bin-new", "train", "en", "de")) == 1
 
 
@@ -145,5 +144,5 @@ def test_views_that_no_longer_line_up_are_mended_by_the_command_named(tmp_path, 
     path = tmp_path / "my bin" / name
     original = path.read_bytes()
     path.unlink() if removed else path.write_bytes(original[::-1])  # as many sentences, but other ones
-    assert "do not line up" in run_the_advice(tmp_path)
+    assert "do not line up" in run_the_suggested_command(tmp_path)
     assert path.read_bytes() == original

@@ -19,7 +19,7 @@ def subword_files(folder, split):
 
 
 @pytest.mark.parametrize("kind", ["sentencepiece", "bpe", "t5"])
-def test_another_corpus_gets_the_same_ids_and_ring_and_its_new_characters_are_told(
+def test_another_corpus_gets_the_same_ids_and_ring_and_its_new_characters_are_reported(
     corpus, tmp_path, capsys, request, kind
 ):
     flags = {"sentencepiece": ["--vocab-size", 150], "bpe": ["--bpe-merges", 50]}.get(kind)
@@ -37,7 +37,7 @@ def test_another_corpus_gets_the_same_ids_and_ring_and_its_new_characters_are_to
     assert "lacks 2 characters, which occur 5 times; the commonest are ж я" in capsys.readouterr().out
 
 
-def test_refusals(corpus, data, filterbanks, tmp_path):
+def test_a_folder_without_a_usable_vocabulary_is_refused(corpus, data, filterbanks, tmp_path):
     edited = shutil.copytree(data, tmp_path / "edited")
     with (edited / "dict.xx.txt").open("a") as file:
         file.write("extra 1\n")

@@ -14,7 +14,7 @@ END, WORDS, NO_LIMIT = 0, 30, (1_000, 1_000)
 
 
 def translated(source):
-    """The first word goes last, and every third type is two words."""
+    """Return the translation, in which the first word goes last and every third type is two words."""
     return [token for word in [*source[1:], source[0]] for token in (100 + word, 200 + word)[: 1 + (word % 3 == 0)]]
 
 
@@ -94,5 +94,5 @@ def test_any_corpus_has_phrases_inside_its_pairs_that_do_not_overlap(pairs):
     [("▁हि ंदी ▁b c ।", [1, 0, 1, 0, 1]), ("a@@ b c d@@ e", [1, 0, 1, 1, 0]), ("a b c d e", [1] * 5)],
     ids=["sentencepiece", "subword-nmt", "words"],
 )
-def test_words_are_told_from_the_dictionary(text, starts):
+def test_word_starts_are_found_from_the_dictionarys_symbols(text, starts):
     assert word_starts((np.arange(5), np.array([5])), text.split()).tolist() == starts

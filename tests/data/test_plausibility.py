@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ccl_fairseq.data.alignment import picked
+from ccl_fairseq.data.alignment import select
 from ccl_fairseq.data.filter import plausibility
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.tasks.translation import Sieve
@@ -17,7 +17,7 @@ def corpus(spoiled, count=PAIRS):
     lengths, shares = random.integers(6, 16, count), 1 / np.arange(5, 305)
     words = random.choice(300, lengths.sum(), p=shares / shares.sum())
     donors = np.append(np.roll(np.arange(spoiled), 1), np.arange(spoiled, count))
-    return [(words, lengths), picked((299 - words, lengths), donors)]
+    return [(words, lengths), select((299 - words, lengths), donors)]
 
 
 @pytest.mark.parametrize(("spoiled", "cells"), [(0, 10**6), (60, 10**6), (480, 10**6), (240, 50_000)])

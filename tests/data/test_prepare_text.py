@@ -56,7 +56,7 @@ def test_fairseq_reads_back_the_very_text(clean):
         assert (decoded(clean, split, "en"), decoded(clean, split, "de")) == (ENGLISH, GERMAN)
 
 
-def test_the_dictionary_is_the_subword_models(clean):
+def test_the_dictionary_lists_the_subword_models_pieces(clean):
     dictionary = Dictionary.load(str(clean / "dict.de.txt"))
     model = SentencePieceProcessor(model_file=str(clean / "sentencepiece.bpe.model"))
     assert dictionary.symbols == [model.id_to_piece(piece) for piece in range(60)]
@@ -66,6 +66,7 @@ def test_the_dictionary_is_the_subword_models(clean):
     ("save", "ending"),
     [
         pytest.param(lambda text: text.encode("utf-8-sig"), "", id="bom"),
+        pytest.param(lambda text: text.encode("utf-16"), "", id="utf-16"),
         pytest.param(lambda text: text.replace("\n", "\r\n").encode(), "", id="crlf"),
         pytest.param(lambda text: text[:-1].encode(), "", id="no last newline"),
         pytest.param(lambda text: gzip.compress(text.encode()), ".gz", id="gzip"),
@@ -77,7 +78,7 @@ def test_the_dictionary_is_the_subword_models(clean):
         ],
     ],
 )
-def test_files_as_users_save_them(clean, tmp_path, save, ending):
+def test_other_ways_of_saving_a_file_give_the_same_folder(clean, tmp_path, save, ending):
     prefix = write(tmp_path / "my corpus" / "v1.2", save=save, ending=ending)
     assert contents(prepare(prefix, tmp_path / "my bin", "--test", prefix)) == contents(clean)
 
@@ -134,8 +135,7 @@ def test_sampling_for_subwords_loses_no_character(tmp_path, monkeypatch):
     [
         ({"german": GERMAN[1:]}, [], r"train.en has 5 lines and .*train.de has 4"),
         ({"german": [*GERMAN[1:], "", " "]}, [], "train.de has 6; lines with the same number"),
-        ({"save": lambda text: text.encode("cp1252", "replace")}, [], "train.en, line 2, is not UTF-8"),
-        ({"save": lambda text: text.encode("utf-16")}, [], "train.en, line 1, is not UTF-8"),
+        ({"save": lambda text: text.encode("cp1252", "replace")}, [], "train.de, line 1, is not UTF-8"),
         ({"save": lambda text: text.encode("utf-16-le")}, [], "train.en, line 1, .* UTF-16"),
         ({"save": lambda text: text.replace("\n", "\r").encode()}, [], "carriage returns"),
         ({"save": lambda text: gzip.compress(text.encode())[:-9], "ending": ".gz"}, [], "Cannot read .*train.en.gz"),

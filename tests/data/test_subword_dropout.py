@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from subword_nmt.apply_bpe import BPE
 
-from ccl_fairseq.data.augment.subword_dropout import Piece, SubwordDropout, read_subword_dropout
+from ccl_fairseq.data.augment.subword_dropout import Spelling, SubwordDropout, read_subword_dropout
 from ccl_fairseq.data.subwords import END_ID, FIRST_ID
 from ccl_fairseq.data.subwords.bpe import bpe_subwords, learn_bpe_subwords
 from ccl_fairseq.data.subwords.sentence_pieces import learn_sentence_pieces
@@ -43,7 +43,7 @@ def test_the_rate_0_gives_the_prepared_subwords(learned):
 
 
 @given(rate=st.floats(0, 1), seed=st.integers(0, 99))
-def test_the_text_stays_the_same(learned, rate, seed):
+def test_sampled_subwords_spell_the_same_text(learned, rate, seed):
     subwords, sampler, sentences = learned
     names = ["<special>"] * FIRST_ID + subwords.pieces
 
@@ -72,7 +72,7 @@ def test_the_distribution_is_that_of_subword_nmt(tmp_path):
 
 
 def test_a_word_whose_parts_are_not_in_the_dictionary_and_a_tag_stay_whole():
-    pieces = [None] * FIRST_ID + [Piece(each, opens_word=True) for each in ("ab", "<a>", "aa")] + [Piece("a")]
+    pieces = [None] * FIRST_ID + [Spelling(each, opens_word=True) for each in ("ab", "<a>", "aa")] + [Spelling("a")]
     sampler = SubwordDropout(pieces, {("a", "b"): 0, ("a", "a"): 1})
     assert sampled(sampler, [[4, 5, 6]], 1.0) == [[4, 5, 7, 7]]
 

@@ -1,26 +1,70 @@
-"""The enciphered sources in a prepared folder: how they are chosen, where they lie, and whether they still fit."""
+"""CipherDAug's cipher, which moves each letter along a ring, and the enciphered sources in a prepared folder."""
 
 import hashlib
+import mmap
+import re
 import shlex
+import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ...core.settings import from_mapping
 from ...errors import CCLError
 from ..folder import read_manifest
 from ..options import TextOptions
-from .cipher import Alphabet
 
 # A subfolder, because fairseq would take train1.* for more training data.
-VIEWS_FOLDER = "cipher"
+_VIEWS_FOLDER = "cipher"
+# Moses writes these for punctuation, so their letters are no letters of the sentence.
+_MOSES_ESCAPE = re.compile(r"(&(?:amp|apos|quot|lt|gt);)")
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """The rings of letters that a cipher moves along."""
+
+    name: str
+    rings: Sequence[str]  # all of one length
+
+    @classmethod
+    def latin(cls) -> "Alphabet":
+        """Return the paper's alphabet: a to z and round again, with case kept."""
+        return cls("latin", [string.ascii_lowercase, string.ascii_uppercase])
+
+    @classmethod
+    def from_corpus(cls, characters: Iterable[str]) -> "Alphabet":
+        """Return CipherDAug's alphabet: one ring of the given letters, of both cases, by code point."""
+        letters = sorted(filter(str.isalpha, set(characters)))
+        if len(letters) < 2:
+            raise CCLError("The text has fewer than two different letters, so no ring can be made from it.")
+        return cls("corpus", ["".join(letters)])
+
+    def __len__(self) -> int:
+        return len(self.rings[0])
+
+    def __contains__(self, character: str) -> bool:
+        return any(character in ring for ring in self.rings)
+
+
+class Cipher:
+    """A function that moves each letter of a sentence `key` places. Whatever is on no ring stays as it is."""
+
+    def __init__(self, alphabet: Alphabet, key: int) -> None:
+        shift = key % len(alphabet)
+        shifted = [ring[shift:] + ring[:shift] for ring in alphabet.rings]
+        self._table = str.maketrans("".join(alphabet.rings), "".join(shifted))
+
+    def __call__(self, sentence: str) -> str:
+        parts = _MOSES_ESCAPE.split(sentence)
+        parts[::2] = [text.translate(self._table) for text in parts[::2]]
+        return "".join(parts)
 
 
 def choose_alphabet(options: TextOptions, characters: Counter[str]) -> Alphabet:
-    """`characters` counts the training source's. Refuses a cipher that would leave a view the same as another."""
+    """Return the alphabet for a source with these character counts. Refuse keys that would give two equal views."""
     alphabet = Alphabet.latin() if options.cipher_alphabet == "latin" else Alphabet.from_corpus(characters)
     letters = {character: count for character, count in characters.items() if character.isalpha()}
     moved = sum(count for letter, count in letters.items() if letter in alphabet)
@@ -39,13 +83,13 @@ def choose_alphabet(options: TextOptions, characters: Counter[str]) -> Alphabet:
 
 
 def source_names(split: str, source_lang: str, target_lang: str, keys: Sequence[int]) -> list[str]:
-    """The plain source and then each view, relative to the folder and without .bin or .idx."""
+    """Return the file stems of the plain source and then of each view, relative to the folder."""
     ending = f"{source_lang}-{target_lang}.{source_lang}"
-    return [f"{split}.{ending}", *(f"{VIEWS_FOLDER}/{split}.key{key}.{ending}" for key in keys)]
+    return [f"{split}.{ending}", *(f"{_VIEWS_FOLDER}/{split}.key{key}.{ending}" for key in keys)]
 
 
 def describe_views(folder: Path, splits: Sequence[str], options: TextOptions, alphabet: Alphabet) -> dict[str, Any]:
-    """The manifest's entry. Views and source line up only while all are as written, which the checksums tell."""
+    """Return the manifest's entry for the cipher, with checksums that later tell whether the views still line up."""
     langs = (options.source_lang, options.target_lang)
     names = [name for split in splits for name in source_names(split, *langs, options.cipher_keys)]
     return {
@@ -56,6 +100,7 @@ def describe_views(folder: Path, splits: Sequence[str], options: TextOptions, al
 
 
 def stored_alphabet(folder: Path) -> Alphabet:
+    """Return the alphabet that a prepared folder's views were made with."""
     cipher = (read_manifest(folder) or {}).get("cipher")
     if cipher is None:
         raise CCLError(f"{folder} stores no ring; give a folder that ccl prepare text --cipher-keys wrote.")
@@ -63,7 +108,7 @@ def stored_alphabet(folder: Path) -> Alphabet:
 
 
 def find_views(folder: Path, split: str, source_lang: str, target_lang: str) -> list[Path]:
-    """The stems of a split's views, once they are known to line up with its source."""
+    """Return the file stems of a split's views, after checking that they line up with its source."""
     manifest = read_manifest(folder) or {}
     has_views = "cipher" in manifest
 
@@ -88,16 +133,18 @@ def find_views(folder: Path, split: str, source_lang: str, target_lang: str) -> 
 
 
 def _checksum(stem: Path) -> str | None:
+    """Return the SHA-256 of a binary dataset's two files, or None if one is missing or empty."""
     digest = hashlib.sha256()
     for path in (Path(f"{stem}.idx"), Path(f"{stem}.bin")):
         if not path.is_file() or not path.stat().st_size:
             return None
-        digest.update(np.memmap(path, mode="r").data)
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            digest.update(content)
     return digest.hexdigest()
 
 
 def _prepare_command(manifest: dict[str, Any], source_lang: str, target_lang: str, out: list[str]) -> str:
-    """The command that made the folder, with views. The manifest holds no paths, so the prefixes are the user's."""
+    """Return the command that makes the folder again with views. The user must fill in the corpora."""
     words = ["ccl", "prepare", "text"]
     for split in manifest.get("splits", ("train", "valid")):
         words += [f"--{split}", f"{split.upper()}_PREFIX"]

@@ -1,7 +1,4 @@
-"""New pairs from old: a phrase and its translation give way to another phrase of the corpus and its translation.
-
-MERGED: A corpus's phrase pairs: the shortest runs of whole words that translate each other and nothing else.
-"""
+"""New pairs from old: a phrase and its translation give way to another phrase pair of the corpus."""
 
 import unicodedata
 from collections import Counter
@@ -10,16 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..alignment import Array, Sentences, in_parts, links, places_in_runs, places_of, ranges
+from ..alignment import Array, Sentences, align_tokens, joined_ranges, places_in_runs, split_pairs, token_places
 from .subword_dropout import GOES_ON, WORD_START
 
-MOST_WORDS = 3
+_MOST_WORDS = 3
 # The parts of a larger corpus are aligned each by itself, which bounds the memory. One holds 12,000 captions.
 CELLS_AT_ONCE = 4_000_000
+# A phrase pair is drawn in proportion to its count to this power, so rare ones are met far more often than they were.
+_POWER = 0.3
 
 
 class Phrases(NamedTuple):
-    """In the order of the sources. `starts` and `lengths` count tokens, and have a row for each side."""
+    """A corpus's phrase pairs, in the order of the sources. `starts` and `lengths` have a row for each side."""
 
     pairs: Array
     starts: Array  # in its sentence
@@ -27,12 +26,11 @@ class Phrases(NamedTuple):
 
 
 def word_starts(sentences: Sentences, symbols: Sequence[str]) -> Array:
-    """For each token, whether a word starts there. Without subwords every token is a word, and so is punctuation."""
+    """Return for each token whether a word starts there. Punctuation counts as a word."""
     tokens, lengths = sentences
     if any(symbol.startswith(WORD_START) for symbol in symbols):
-        starts = np.array([each[0] == WORD_START or unicodedata.category(each[0])[0] == "P" for each in symbols])[
-            tokens
-        ]
+        opens = [each[0] == WORD_START or unicodedata.category(each[0])[0] == "P" for each in symbols]
+        starts = np.array(opens)[tokens]
     else:
         starts = ~np.roll(np.array([symbol.endswith(GOES_ON) for symbol in symbols])[tokens], 1)
     starts[(lengths.cumsum() - lengths)[lengths > 0]] = True
@@ -40,20 +38,23 @@ def word_starts(sentences: Sentences, symbols: Sequence[str]) -> Array:
 
 
 def find_phrases(sides: Sequence[Sentences], starts: Sequence[Array]) -> Phrases:
-    """From the sources and the targets, without their end symbols, and the `word_starts` of each."""
+    """Return the shortest runs of whole words that translate each other and nothing else.
+
+    `sides` are the sources and the targets without their end symbols, and `starts` the `word_starts` of each.
+    """
     found = []
-    for pairs in in_parts(sides[0][1], sides[1][1], CELLS_AT_ONCE):
-        places = [places_of(lengths, pairs) for _, lengths in sides]
+    for pairs in split_pairs(sides[0][1], sides[1][1], CELLS_AT_ONCE):
+        places = [token_places(lengths, pairs) for _, lengths in sides]
         own = [(tokens[place], lengths[pairs]) for (tokens, lengths), place in zip(sides, places, strict=True)]
-        phrases = _of_part(own, [each[place] for each, place in zip(starts, places, strict=True)])
+        phrases = _phrases_of_part(own, [each[place] for each, place in zip(starts, places, strict=True)])
         found.append(phrases._replace(pairs=pairs[phrases.pairs]))
     joined = [np.concatenate(field, axis=-1) for field in zip(*found, strict=True)]
     order = joined[0].argsort(kind="stable")
     return Phrases(*(field[..., order] for field in joined))
 
 
-def _of_part(sides: Sequence[Sentences], starts: Sequence[Array]) -> Phrases:
-    linked = [(each.cumsum() - 1)[places] for each, places in zip(starts, links(*sides), strict=True)]
+def _phrases_of_part(sides: Sequence[Sentences], starts: Sequence[Array]) -> Phrases:
+    linked = [(each.cumsum() - 1)[places] for each, places in zip(starts, align_tokens(*sides), strict=True)]
     edges = [np.flatnonzero(np.append(each, True)) for each in starts]  # each word's first token, and then the end
     spans = _closed_spans(linked, [len(each) - 1 for each in edges])
     first, after = np.stack([each[span] for each, span in zip(edges, spans, strict=True)], axis=1)
@@ -63,39 +64,35 @@ def _of_part(sides: Sequence[Sentences], starts: Sequence[Array]) -> Phrases:
 
 
 def _closed_spans(linked: Sequence[Array], words: Sequence[int]) -> Array:
-    """For each side, the first words and those after the last of the spans that no link leaves. None overlap."""
-    forward, backward = _reach(linked[0], linked[1], words[0]), _reach(linked[1], linked[0], words[1])
+    """Return each side's first and past-the-last word of the spans that no link leaves. No two spans overlap."""
+    forward, backward = _linked_range(linked[0], linked[1], words[0]), _linked_range(linked[1], linked[0], words[1])
     first = np.unique(linked[0])
     spans = np.zeros((2, 2, len(first)), np.int64)
-    for width in range(MOST_WORDS, 0, -1):  # the shortest is written last
+    for width in range(_MOST_WORDS, 0, -1):  # the shortest is written last
         own = np.stack([first, first + width])
-        other = _reach_of(forward, own)
-        is_closed = (other[1] - other[0] <= MOST_WORDS) & (_reach_of(backward, other) == own).all(0)
+        other = _range_of_spans(forward, own)
+        is_closed = (other[1] - other[0] <= _MOST_WORDS) & (_range_of_spans(backward, other) == own).all(0)
         spans[..., is_closed] = np.stack([own, other])[..., is_closed]
     spans = spans[..., spans[0, 1] > 0]
     return spans[..., spans[0, 0] >= np.maximum.accumulate(np.append(0, spans[0, 1]))[:-1]]
 
 
-def _reach(own: Array, other: Array, words: int) -> tuple[Array, Array]:
-    """For each word, the first that it is linked to and the one after the last."""
-    first, after = np.full(words + MOST_WORDS, np.iinfo(np.int64).max), np.zeros(words + MOST_WORDS, np.int64)
+def _linked_range(own: Array, other: Array, words: int) -> tuple[Array, Array]:
+    """Return for each word the first word that it is linked to, and the one after the last."""
+    first, after = np.full(words + _MOST_WORDS, np.iinfo(np.int64).max), np.zeros(words + _MOST_WORDS, np.int64)
     np.minimum.at(first, own, other)
     np.maximum.at(after, own, other + 1)
     return first, after
 
 
-def _reach_of(reach: tuple[Array, Array], spans: Array) -> Array:
-    """Of a span's first MOST_WORDS words."""
-    words = np.minimum(spans[0] + np.arange(MOST_WORDS)[:, None], spans[1] - 1)
+def _range_of_spans(reach: tuple[Array, Array], spans: Array) -> Array:
+    """Return the range of words that each span is linked to, judging by its first _MOST_WORDS words."""
+    words = np.minimum(spans[0] + np.arange(_MOST_WORDS)[:, None], spans[1] - 1)
     return np.stack([reach[0][words].min(0), reach[1][words].max(0)])
 
 
-# A phrase pair is drawn in proportion to its count to this power, so rare ones are met far more often than they were.
-_POWER = 0.3
-
-
 class PhraseSwaps:
-    """For a corpus's sources and targets, without their end symbols, and its phrases."""
+    """Swaps phrases in a corpus's batches. `sides` are its sources and targets, without their end symbols."""
 
     def __init__(self, sides: Sequence[Sentences], phrases: Phrases) -> None:
         self._phrases, self._tokens = phrases, [tokens for tokens, _ in sides]
@@ -113,7 +110,7 @@ class PhraseSwaps:
     def swap(
         self, ids: Array, sides: Sequence[Sentences], rate: float, random: np.random.Generator, longest: Sequence[int]
     ) -> Sequence[Sentences]:
-        """The batch of the pairs `ids`, its phrases swapped at `rate`. A pair that would outgrow `longest` stays."""
+        """Return the batch of pairs `ids` with phrases swapped at `rate`. A pair that would outgrow `longest` stays."""
         if not self.different:
             return sides
         row, number = places_in_runs(self._first_of_pair[ids + 1] - self._first_of_pair[ids])
@@ -127,12 +124,13 @@ class PhraseSwaps:
         return [self._replaced(side, sentences, *changes) for side, sentences in enumerate(sides)]
 
     def _replaced(self, side: int, sentences: Sentences, row: Array, old: Array, new: Array) -> Sentences:
+        """Return one side of a batch, with the phrase `old` of each `row` replaced by the phrase `new`."""
         (tokens, lengths), sizes = sentences, self._phrases.lengths[side]
         first = (lengths.cumsum() - lengths)[row] + self._phrases.starts[side, old]
         # An old phrase's first token makes room for the new phrase, and its others go.
         copies = np.ones(len(tokens), np.int64)
-        copies[ranges(first, sizes[old])] = 0
+        copies[joined_ranges(first, sizes[old])] = 0
         copies[first] = sizes[new]
-        result, places = tokens.repeat(copies), ranges((copies.cumsum() - copies)[first], sizes[new])
-        result[places] = self._tokens[side][ranges(self._places[side, new], sizes[new])]
+        result, places = tokens.repeat(copies), joined_ranges((copies.cumsum() - copies)[first], sizes[new])
+        result[places] = self._tokens[side][joined_ranges(self._places[side, new], sizes[new])]
         return result, np.add.reduceat(copies, lengths.cumsum() - lengths)

@@ -1,7 +1,4 @@
-"""BPE-dropout (Provilkov et al., 2020) on a batch's ids: every word is spelled out, and merged again with gaps.
-
-MERGED: The merges of a prepared folder's BPE, from either kind of subword model.
-"""
+"""BPE-dropout (Provilkov et al., 2020) on a batch's ids: every word is spelled out, and merged again with gaps."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,11 +11,12 @@ from ...files.lines import read_lines
 from ..alignment import Array
 from ..folder import BPE_CODES, SUBWORD_MODEL
 
+WORD_START, _WORD_END, GOES_ON = "▁", "</w>", "@@"
 _NO_MERGE = np.iinfo(np.int32).max
 
 
-class Piece(NamedTuple):
-    """An entry of the dictionary, as the merges know it."""
+class Spelling(NamedTuple):
+    """The letters of a dictionary entry, and where in a word it stands."""
 
     letters: Sequence[str]  # which join to its name in the merges
     opens_word: bool = False
@@ -26,16 +24,16 @@ class Piece(NamedTuple):
 
 
 class SubwordDropout:
-    """`pieces` has None for a special symbol, and `merges` the rank of each pair that may be joined.
+    """Samples other splits into subwords. `pieces` has None for a special symbol, and `merges` ranks the joins.
 
     Example:
-        >>> pieces = [None, Piece("a"), Piece("b"), Piece("ab")]
+        >>> pieces = [None, Spelling("a"), Spelling("b"), Spelling("ab")]
         >>> sample = SubwordDropout(pieces, {("a", "b"): 0}).sample
         >>> sample(np.array([3, 0, 3, 0]), np.array([2, 2]), 1.0, np.random.default_rng(0))
         (array([1, 2, 0, 1, 2, 0]), array([3, 3]))
     """
 
-    def __init__(self, pieces: Sequence[Piece | None], merges: Mapping[tuple[str, str], int]) -> None:
+    def __init__(self, pieces: Sequence[Spelling | None], merges: Mapping[tuple[str, str], int]) -> None:
         self._types = len(pieces)
         ids = {"".join(piece.letters): index for index, piece in enumerate(pieces) if piece}
         # A step on the way to a subword need not be in the dictionary itself.
@@ -59,7 +57,7 @@ class SubwordDropout:
     def sample(
         self, tokens: Array, lengths: Array, rate: float, random: np.random.Generator, longest: int | None = None
     ) -> tuple[Array, Array]:
-        """New tokens and lengths for sentences that lie end to end, each with its end symbol.
+        """Return new tokens and lengths for sentences that lie end to end, each with its end symbol.
 
         A word keeps its pieces if it would need one that the dictionary lacks, and so does a sentence that would
         outgrow `longest`.
@@ -80,13 +78,13 @@ class SubwordDropout:
         self._ends = self._sizes.cumsum()
 
     def _spell(self, tokens: Array) -> tuple[Array, Array]:
-        """The letters, and the place of each one's token."""
+        """Return the tokens' letters, and the place of each letter's token."""
         sizes = self._sizes[tokens]
         token = np.repeat(np.arange(len(tokens)), sizes)
         return self._letters[np.arange(len(token)) + (self._ends[tokens] - sizes.cumsum())[token]], token
 
     def _merge(self, symbols: Array, word: Array, rate: float, random: np.random.Generator | None) -> Array:
-        """Each piece stands in the place of its first letter, and -1 in the others'. All words go step by step."""
+        """Merge all words at once, skipping merges at `rate`. Return each piece at its first letter, and else -1."""
         result, place = np.full(len(symbols), -1), np.arange(len(symbols))
         symbols, found = symbols.copy(), np.empty(len(symbols), np.int64)
         stale = place
@@ -115,17 +113,14 @@ class SubwordDropout:
         return result
 
 
-WORD_START, _WORD_END, GOES_ON = "▁", "</w>", "@@"
-
-
 def read_subword_dropout(folder: Path, symbols: Sequence[str | None]) -> SubwordDropout | None:
-    """For a dictionary's `symbols`, with None for the special ones. None if the folder has no BPE model."""
+    """Return the sampler for a folder's BPE model, or None if it has none. Special `symbols` are None."""
     if (folder / BPE_CODES).is_file():
-        return _of_subword_nmt(folder / BPE_CODES, symbols)
-    return _of_sentencepiece(folder / SUBWORD_MODEL, symbols) if (folder / SUBWORD_MODEL).is_file() else None
+        return _read_subword_nmt(folder / BPE_CODES, symbols)
+    return _read_sentencepiece(folder / SUBWORD_MODEL, symbols) if (folder / SUBWORD_MODEL).is_file() else None
 
 
-def _of_subword_nmt(path: Path, symbols: Sequence[str | None]) -> SubwordDropout | None:
+def _read_subword_nmt(path: Path, symbols: Sequence[str | None]) -> SubwordDropout | None:
     version, *lines = read_lines(path)
     if version.strip() != "#version: 0.2":  # the earlier kind has the word's end as a letter of its own
         return None
@@ -134,21 +129,21 @@ def _of_subword_nmt(path: Path, symbols: Sequence[str | None]) -> SubwordDropout
         left, _, right = line.strip(" ").partition(" ")
         merges.setdefault((left, right), rank)
 
-    def piece(symbol: str) -> Piece:
+    def piece(symbol: str) -> Spelling:
         if symbol.endswith(GOES_ON) and symbol != GOES_ON:
-            return Piece(symbol.removesuffix(GOES_ON))
-        return Piece([*symbol[:-1], symbol[-1] + _WORD_END], closes_word=True)
+            return Spelling(symbol.removesuffix(GOES_ON))
+        return Spelling([*symbol[:-1], symbol[-1] + _WORD_END], closes_word=True)
 
     return SubwordDropout([piece(symbol) if symbol else None for symbol in symbols], merges)
 
 
-def _of_sentencepiece(path: Path, symbols: Sequence[str | None]) -> SubwordDropout | None:
-    """It joins any two neighbours that make a subword, and a subword's score is minus its rank."""
+def _read_sentencepiece(path: Path, symbols: Sequence[str | None]) -> SubwordDropout | None:
+    """Return the sampler for a SentencePiece model, which joins any two pieces that make a third, best score first."""
     model = sentencepiece.SentencePieceProcessor(str(path))
     scores = {model.id_to_piece(index): model.get_score(index) for index in range(len(model))}
     if not all(score.is_integer() for score in scores.values()):  # a unigram model
         return None
     splits = ((name[:cut], name[cut:]) for name in scores for cut in range(1, len(name)))
     merges = {(a, b): -int(scores[a + b]) for a, b in splits if a in scores and b in scores}
-    pieces = [Piece(symbol, opens_word=symbol[0] == WORD_START) if symbol else None for symbol in symbols]
+    pieces = [Spelling(symbol, opens_word=symbol[0] == WORD_START) if symbol else None for symbol in symbols]
     return SubwordDropout(pieces, merges)

@@ -14,11 +14,12 @@ _ADDRESS = re.compile(r"[@#/\\_=]|\w\.\w")  # of the web, of mail or of a file; 
 
 
 def is_same(source: str, target: str) -> bool:
+    """Return whether the sides differ only in case, spaces and punctuation."""
     return sentence_key(source) == sentence_key(target)
 
 
 def copied_share(source: str, target: str) -> float | None:
-    """The share of words in common if the pair is untranslated, and otherwise None."""
+    """Return the share of words that the sides have in common if the pair is untranslated, and otherwise None."""
     words = source.split()
     if is_same(source, target):
         is_headline = sum(word[0].isupper() for word in words) > _LONGEST_NAME and "," not in source
@@ -33,7 +34,7 @@ def copied_share(source: str, target: str) -> float | None:
 
 
 def _is_ordinary(word: str) -> bool:
-    """A word that a translator would change. In a script without capitals, a name counts too."""
+    """Return whether a translator would change the word. In a script without capitals, a name counts too."""
     kinds = set(map(unicodedata.category, word))
     if "Lo" in kinds:
         return not _ADDRESS.match(word)

@@ -12,14 +12,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, logit
 
-from ..alignment import Array, joined, picked
+from ..alignment import Array, joined, select
 from ..subwords.sentence_pieces import learn_sentence_pieces
 from .plausibility import CELLS_AT_ONCE, WordTable
 
 FEWEST_PAIRS = 200
 _MOST_MERGES, _MOST_SUBWORDS, _BATCH_TEXTS = 4_000, 250, 2_000
 _BLOCK_LINES = 16  # neighbours share their subject, so they are kept in one fold
-_END_LETTERS, _MOST_REPEATS = 30, 20  # more pairs than that with the same beginning or end are a set phrase
+_END_LETTERS, _MOST_REPEATS = 20, 20  # more pairs than that with the same beginning or end are a set phrase
 _ROUNDS, _STEPS = 12, 4
 _MOST_LOG_ODDS = 6
 _LEAST_WRONG_SHARE = 0.01  # so that a plainly wrong pair goes even if it is the only one
@@ -51,7 +51,7 @@ def _gains_with_neighbours(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Arr
     encode = learn_sentence_pieces(texts, sum(map(len, texts)), types, 1, may_shrink=True).encode
     batches = (encode(texts[start : start + _BATCH_TEXTS]) for start in range(0, len(texts), _BATCH_TEXTS))
     both = joined([np.array(ids[:_MOST_SUBWORDS], np.int32) for batch in batches for ids in batch])
-    source, target = (picked(both, np.arange(side, len(texts), 2)) for side in (0, 1))
+    source, target = (select(both, np.arange(side, len(texts), 2)) for side in (0, 1))
     sources = (np.arange(len(pairs)) + np.array([[0], [1], [-1]])) % len(pairs)
     load = source[1] @ target[1] / CELLS_AT_ONCE
     teachers = int(np.clip(1 / load, 1, 4))  # the folds that teach one table; a small corpus can afford several
@@ -59,8 +59,8 @@ def _gains_with_neighbours(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Arr
     gains, fold_of = np.empty(sources.shape), _first_near_repeats(pairs) // _BLOCK_LINES % folds
     for fold in np.unique(fold_of):
         seen, unseen = np.flatnonzero((fold_of - fold - 1) % folds < teachers), np.flatnonzero(fold_of == fold)
-        table, targets = WordTable(picked(source, seen), picked(target, seen), types), picked(target, unseen)
-        gains[:, unseen] = [table.gains_of(picked(source, rows), targets) for rows in sources[:, unseen]]
+        table, targets = WordTable(select(source, seen), select(target, seen), types), select(target, unseen)
+        gains[:, unseen] = [table.gains_of(select(source, rows), targets) for rows in sources[:, unseen]]
     return np.nan_to_num(gains), np.minimum(source[1][sources], target[1])
 
 

@@ -6,7 +6,7 @@ about 0, however rare or plain its words are. *Decoys* are pairs that are misali
 
 import numpy as np
 
-from ..alignment import UNLINKED, Array, Sentences, cells, in_parts, picked
+from ..alignment import UNLINKED, Array, Sentences, grid_cells, select, split_pairs
 
 CELLS_AT_ONCE = 8_000_000  # each part of a larger corpus has a table of its own, which bounds the memory
 _ROUNDS = 4
@@ -23,7 +23,7 @@ class WordTable:
 
     def __init__(self, source: Sentences, target: Sentences, types: int) -> None:
         self._types = types
-        grid = rows, columns, _ = cells(source[1], target[1])
+        grid = rows, columns, _ = grid_cells(source[1], target[1])
         givens = source[0][rows], target[0][columns]
         self._entries, entry = np.unique(givens[0].astype(np.int64) * types + givens[1], return_inverse=True)
         pair = np.repeat(np.arange(len(source[1])), source[1] * target[1])
@@ -40,7 +40,7 @@ class WordTable:
         """Return the gains of pairs that the table has not seen."""
         from scipy.sparse import csr_array  # training needs no SciPy
 
-        grid = rows, columns, _ = cells(source[1], target[1])
+        grid = rows, columns, _ = grid_cells(source[1], target[1])
         table = csr_array((self._counts, np.divmod(self._entries, self._types)), (self._types, self._types))
         return self._explain(source, target, grid, table[source[0][rows], target[0][columns]])[0]
 
@@ -67,17 +67,17 @@ class WordTable:
 def pair_gains(source: Sentences, target: Sentences) -> Array:
     """Return each pair's gain, or NaN if it has an empty side."""
     gains = np.empty(len(source[1]))
-    for pairs in in_parts(source[1], target[1], CELLS_AT_ONCE):
-        gains[pairs] = _own_gains(picked(source, pairs), picked(target, pairs))
+    for pairs in split_pairs(source[1], target[1], CELLS_AT_ONCE):
+        gains[pairs] = _own_gains(select(source, pairs), select(target, pairs))
     return gains
 
 
 def decoy_gains(source: Sentences, target: Sentences) -> Array:
     """Return the gains of decoys. They teach the table too, as the corpus's own wrong pairs do."""
-    pairs = in_parts(source[1], target[1], CELLS_AT_ONCE)[0]
+    pairs = split_pairs(source[1], target[1], CELLS_AT_ONCE)[0]
     donors, spoiled = pairs.copy(), slice(None, None, _PAIRS_TO_A_DECOY)
     donors[spoiled] = np.roll(pairs[spoiled], len(pairs[spoiled]) // 2)
-    return _own_gains(picked(source, pairs), picked(target, donors))[spoiled]
+    return _own_gains(select(source, pairs), select(target, donors))[spoiled]
 
 
 def _own_gains(source: Sentences, target: Sentences) -> Array:

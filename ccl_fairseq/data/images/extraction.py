@@ -1,10 +1,6 @@
-"""From folders of photographs to one HDF5 file, in a way that survives being killed.
+"""`ccl features`: from folders of photographs to one HDF5 file of region features.
 
-A killed writer can spoil an HDF5 file. So each batch is a file of its own, and they are joined at the end.
-
-MERGED: A vision model's last layer, pooled to a grid of regions.
-
-MERGED: Finding image files, and reading them as a viewer would show them.
+A killed writer can spoil an HDF5 file. So each batch is a *part*, a file of its own, and they are joined at the end.
 """
 
 import functools
@@ -32,11 +28,13 @@ from ...errors import CCLError
 from ...files.atomic import atomic_file, replace_durably, write_text_atomically
 from ...huggingface import loading
 from ..options import FeatureOptions
-from .hdf5 import FLIPPED, FORMAT, FORMAT_KEY
+from .feature_files import FLIPPED, FORMAT, FORMAT_KEY, HDF5_ENDINGS
 from .names import ENDINGS, image_id
 
 
 class GridEncoder:
+    """A vision model whose last layer is pooled to a square grid of regions."""
+
     def __init__(self, name: str, cells_a_side: int, use_gpu: bool) -> None:
         with loading("--model", name) as transformers:
             model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
@@ -53,17 +51,17 @@ class GridEncoder:
         self._mean, self._std = torch.tensor(processor.image_mean), torch.tensor(processor.image_std)
 
     def fit(self, image: Image.Image) -> NDArray[np.uint8]:
-        """Squeezed and not cropped, so that the regions cover the whole picture."""
+        """Return the image at the model's input size: squeezed and not cropped, so the regions cover all of it."""
         return np.asarray(image.resize((self._pixels, self._pixels), Image.Resampling.BICUBIC))
 
     def boxes(self, width: int, height: int) -> NDArray[np.float32]:
-        """x1, y1, x2, y2 in pixels, row by row."""
+        """Return each region's x1, y1, x2 and y2 in pixels, row by row."""
         cells = np.array([(x, y, x + 1, y + 1) for y in range(self._cells) for x in range(self._cells)])
         return (cells * [width, height, width, height] / self._cells).astype(np.float32)
 
     @torch.inference_mode()
     def encode(self, fitted: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
-        """[images, regions, width]"""
+        """Return the features of fitted images, as [images, regions, width]."""
         pixels = (torch.from_numpy(np.stack(fitted)) / 255 - self._mean) / self._std
         states = self._model(pixel_values=pixels.permute(0, 3, 1, 2).to(self._model.device)).last_hidden_state
         if states.dim() == 3:  # a Transformer's patches, after its class and register tokens
@@ -73,7 +71,7 @@ class GridEncoder:
 
 
 def find_photographs(folders: Sequence[Path]) -> tuple[dict[str, Path], list[Path]]:
-    """The images at any depth by their ids, and the other files. Hidden ones are neither."""
+    """Return the images at any depth by their ids, and the other files. Hidden files are in neither."""
     images: dict[str, Path] = {}
     others = []
     for folder in folders:
@@ -97,7 +95,7 @@ def find_photographs(folders: Sequence[Path]) -> tuple[dict[str, Path], list[Pat
 
 
 def read_photograph(path: Path) -> Image.Image:
-    """Upright, in RGB, and with white behind what is transparent."""
+    """Return an image upright, in RGB, and with white behind what is transparent."""
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)
@@ -114,7 +112,7 @@ class FeatureReport(NamedTuple):
     other_files: list[Path]
 
 
-class _Loaded(NamedTuple):
+class _FittedImage(NamedTuple):
     name: str
     stamp: str
     size: tuple[int, int]
@@ -122,8 +120,9 @@ class _Loaded(NamedTuple):
 
 
 def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions) -> FeatureReport:
+    """Write the features of every image in the folders to `out`, going on from an interrupted run."""
     options.check()
-    if out.suffix not in (".h5", ".hdf5") or out.is_dir():
+    if out.suffix not in HDF5_ENDINGS or out.is_dir():
         raise CCLError(f"--out must name a file that ends in .h5, not {out}.")
     if out.exists() and not options.overwrite:
         raise CCLError(f"{out} exists; pass --overwrite to replace it, or choose another --out.")
@@ -132,14 +131,16 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
     settings = {FORMAT_KEY: FORMAT, "model": options.model, "regions": options.regions, "flip": options.flip}
     parts = _open_parts(out.with_name(f"{out.name}.partial"), json.dumps(settings))
 
-    done = {name for names in _finished(parts, images).values() for name in names}
+    done = {name for names in _finished_images(parts, images).values() for name in names}
     remaining = [item for item in images.items() if item[0] not in done]
     faults: list[CCLError] = []
     with ThreadPoolExecutor() as pool, tqdm(None, "Features", len(images), initial=len(done), unit=" images") as bar:
         for start in range(0, len(remaining), options.batch_size):
-            batch = list(pool.map(functools.partial(_load, encoder), remaining[start : start + options.batch_size]))
+            batch = list(
+                pool.map(functools.partial(_load, encoder), remaining[start : start + options.batch_size])
+            )
             faults += [each for each in batch if isinstance(each, CCLError)]
-            if loaded := [each for each in batch if isinstance(each, _Loaded)]:
+            if loaded := [each for each in batch if isinstance(each, _FittedImage)]:
                 _write_part(parts / f"{uuid.uuid4().hex}.h5", loaded, encoder, options.flip)
             bar.update(len(batch))
     if faults:
@@ -149,7 +150,7 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
 
     with h5py.File(parts / "joined", "w") as joined:  # there, so that a killed run leaves nothing beside it
         joined.attrs.update(settings)
-        for path, names in _finished(parts, images).items():
+        for path, names in _finished_images(parts, images).items():
             with h5py.File(path) as part:
                 for name in names:
                     part.copy(name, joined)
@@ -159,6 +160,7 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
 
 
 def _open_parts(parts: Path, settings: str) -> Path:
+    """Create the folder of parts, or check that it was begun with the same settings."""
     record = parts / "settings.json"
     if not parts.exists() or not any(parts.iterdir()):
         parts.mkdir(parents=True, exist_ok=True)
@@ -169,11 +171,12 @@ def _open_parts(parts: Path, settings: str) -> Path:
 
 
 def _stamp(path: Path) -> str:
+    """Return a file's size and time of change, by which a changed image is noticed."""
     return f"{path.stat().st_size} {path.stat().st_mtime_ns}"
 
 
-def _finished(parts: Path, images: dict[str, Path]) -> dict[Path, list[str]]:
-    """Each part's images that are still there and unchanged."""
+def _finished_images(parts: Path, images: dict[str, Path]) -> dict[Path, list[str]]:
+    """Return the names of each part's images that are still there and unchanged."""
     waiting, finished = dict(images), {}
     for path in sorted(parts.glob("*.h5")):
         with h5py.File(path) as part:
@@ -182,16 +185,17 @@ def _finished(parts: Path, images: dict[str, Path]) -> dict[Path, list[str]]:
     return finished
 
 
-def _load(encoder: GridEncoder, item: tuple[str, Path]) -> _Loaded | CCLError:
+def _load(encoder: GridEncoder, item: tuple[str, Path]) -> _FittedImage | CCLError:
     name, path = item
     try:
         image = read_photograph(path)
     except CCLError as fault:
         return fault
-    return _Loaded(name, _stamp(path), image.size, encoder.fit(image))
+    return _FittedImage(name, _stamp(path), image.size, encoder.fit(image))
 
 
-def _write_part(path: Path, batch: list[_Loaded], encoder: GridEncoder, flip: bool) -> None:
+def _write_part(path: Path, batch: list[_FittedImage], encoder: GridEncoder, flip: bool) -> None:
+    """Encode a batch of images, and write their features to one HDF5 file."""
     views = {"features": encoder.encode([image.pixels for image in batch])}
     if flip:
         views[FLIPPED] = encoder.encode([image.pixels[:, ::-1] for image in batch])

@@ -14,16 +14,17 @@ _ENDING = re.compile(rf"\.({'|'.join(ENDINGS)})(#\d+)?$", re.IGNORECASE)
 
 
 def image_id(name: str) -> str:
-    """The file's name without its folder and its ending, as VL-T5's feature files have it."""
+    """Return a file's name without its folder and its ending, as VL-T5's feature files have it."""
     return _ENDING.sub("", re.split(r"[/\\]", unicodedata.normalize("NFC", name))[-1])
 
 
 def image_list(folder: Path, split: str) -> Path:
+    """Return the path of the file that names a split's images."""
     return folder / f"{split}.images"
 
 
 def read_image_names(path: Path, sentences: int) -> Iterator[str]:
-    """One for each sentence. Blank lines may end the file."""
+    """Yield an image's name for each sentence, and refuse a wrong count. Blank lines may end the file."""
     count = 0
     for count, name in enumerate(map(str.strip, read_entries(path)), 1):
         if not image_id(name):

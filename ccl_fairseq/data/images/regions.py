@@ -12,11 +12,15 @@ from ...errors import CCLError
 
 
 class Regions(NamedTuple):
+    """One image's features, and the boxes that they describe."""
+
     features: NDArray[np.float32]  # [regions, width]
     boxes: NDArray[np.float32]  # [regions, 4]: x1, y1, x2, y2 as shares of the image; 0 where the file has none
 
 
 class SplitImages(Protocol):
+    """The images of one split, by sentence number."""
+
     width: int
     most_regions: int
     second_view: str  # what `flipped` gives, in words for the log
@@ -26,10 +30,11 @@ class SplitImages(Protocol):
     def flipped(self, sentence: int, plain: Regions) -> Regions: ...
 
     def count_objects(self) -> list[int] | None:
-        """For each sentence, or None if the features carry no detections."""
+        """Return the number of objects in each sentence's image, or None if the features carry no detections."""
 
 
-def finite(values: Any, place: str) -> NDArray[np.float32]:
+def as_finite(values: Any, place: str) -> NDArray[np.float32]:
+    """Return a float32 copy of the values. Refuse NaN and infinity, naming `place`."""
     copy = np.array(values, np.float32)
     if not np.isfinite(copy).all():
         raise CCLError(f"{place} holds NaN or infinity; extract those features again.")
@@ -37,7 +42,7 @@ def finite(values: Any, place: str) -> NDArray[np.float32]:
 
 
 class LazyFile:
-    """Opened once in each process, since a handle survives neither a fork nor pickling."""
+    """A file that is opened once in each process, since a handle survives neither a fork nor pickling."""
 
     def __init__(self, path: Path, opener: Callable[[Path], Any]) -> None:
         self.path, self._opener = path, opener

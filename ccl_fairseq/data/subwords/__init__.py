@@ -1,4 +1,4 @@
-"""A learned subword model, of either kind, whose ids are those of a fairseq dictionary."""
+"""Learning and reading subword models, whose ids are those of a fairseq dictionary."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,6 +8,8 @@ BEGIN_ID, PAD_ID, END_ID, UNKNOWN_ID, FIRST_ID = range(5)
 
 
 class Subwords(NamedTuple):
+    """A subword model of any kind: its file's name and bytes, its pieces, and a function from sentences to ids."""
+
     file_name: str
     model: bytes
     pieces: list[str]  # from FIRST_ID on

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -14,12 +15,13 @@ from . import FIRST_ID, UNKNOWN_ID, Subwords
 
 
 def learn_bpe_subwords(sentences: Iterable[str], merges: int) -> Subwords:
-    """The codes of `subword-nmt learn-bpe`, and the dictionary of `fairseq-preprocess --joined-dictionary`."""
+    """Learn the codes of `subword-nmt learn-bpe`, and the dictionary of `fairseq-preprocess --joined-dictionary`."""
     words: Counter[str] = Counter()
     for sentence in sentences:
         words.update(sentence.split())
-    codes = io.StringIO()
-    with contextlib.suppress(ValueError):  # no word has two characters; the count below says so
+    codes, screen = io.StringIO(), sys.stderr if sys.stderr.isatty() else io.StringIO()
+    # The library draws its progress bar even into a log. It raises ValueError if no word has two characters.
+    with contextlib.redirect_stderr(screen), contextlib.suppress(ValueError):
         learn_bpe((f"{word} {count}" for word, count in words.items()), codes, merges, is_dict=True)
     if (learned := codes.getvalue().count("\n") - 1) < merges:
         raise CCLError(f"The training text is too small for --bpe-merges {merges}; use at most {learned}.")
@@ -37,6 +39,7 @@ def learn_bpe_subwords(sentences: Iterable[str], merges: int) -> Subwords:
 
 
 def bpe_subwords(codes: str, pieces: list[str]) -> Subwords:
+    """Return the model for subword-nmt's codes and a dictionary's entries."""
     bpe = BPE(io.StringIO(codes))
     ids = {piece: index for index, piece in enumerate(pieces, FIRST_ID)}
 

@@ -29,7 +29,7 @@ def learn_sentence_pieces(
     tags: Sequence[str] = (),
     may_shrink: bool = False,
 ) -> Subwords:
-    """A model for raw text. `characters` is the size of that text, and sets the share that is sampled."""
+    """Learn a model for raw text. `characters` is the size of that text, and sets the share that is sampled."""
     # Only where they are needed, since the model's bytes record each setting that was given.
     more: dict[str, Any] = {"user_defined_symbols": list(tags)} if tags else {}
     more |= {"hard_vocab_limit": False} if may_shrink else {}
@@ -71,7 +71,7 @@ def _subwords(model: bytes) -> Subwords:
 
 
 def _sample(sentences: Iterable[str], share: float) -> Iterator[str]:
-    """A seeded sample, and then every character of the whole text, so that none is unknown."""
+    """Yield a seeded sample, and then every character of the whole text, so that none is unknown."""
     draw = random.Random(0).random
     characters: set[str] = set()
     for sentence in sentences:

@@ -14,6 +14,7 @@ from . import FIRST_ID, UNKNOWN_ID, Subwords
 
 
 def read_t5_subwords(name: str, flag: str = "--tokenizer") -> Subwords:
+    """Return the subwords of a Hugging Face T5. `flag` is blamed if it cannot be loaded."""
     with loading(flag, name) as transformers:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     if (tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id) != (0, 1, 2):
@@ -22,7 +23,7 @@ def read_t5_subwords(name: str, flag: str = "--tokenizer") -> Subwords:
 
 
 def read_stored_t5_subwords(path: Path) -> Subwords:
-    """From a prepared folder's own copy, so the model need not be at hand."""
+    """Return the subwords of a prepared folder's tokenizer.json, so the model need not be at hand."""
     with loading("--vocabulary-from", str(path)) as transformers:
         tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(path))
     special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
@@ -40,7 +41,7 @@ def _subwords(tokenizer: Any, special: set[int]) -> Subwords:
 
 
 def translation_prefix(name: str, source_lang: str, target_lang: str) -> str:
-    """What the model was trained with for this pair, if anything."""
+    """Return the prefix that a T5 was trained with for this direction, or an empty string."""
     with loading("--tokenizer", name) as transformers:
         tasks = transformers.PretrainedConfig.get_config_dict(name)[0].get("task_specific_params") or {}
     return str(tasks.get(f"translation_{source_lang}_to_{target_lang}", {}).get("prefix", "")).strip()

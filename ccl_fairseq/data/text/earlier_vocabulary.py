@@ -7,8 +7,7 @@ from pathlib import Path
 
 from ...errors import CCLError
 from ...files.lines import read_lines
-from ..augment.cipher import Alphabet
-from ..augment.cipher_views import choose_alphabet
+from ..augment.cipher_views import Alphabet, choose_alphabet
 from ..folder import BPE_CODES, SUBWORD_MODEL, TOKENIZER_FILE, read_manifest, subword_model_in
 from ..options import TextOptions
 from ..subwords import UNKNOWN_ID, Subwords
@@ -18,6 +17,8 @@ from ..subwords.t5 import read_stored_t5_subwords
 
 
 class EarlierVocabulary:
+    """The subwords, source prefix and cipher alphabet of an earlier prepared folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._manifest = folder, (read_manifest(folder) if folder.is_dir() else None) or {}
         model = subword_model_in(folder)
@@ -34,7 +35,7 @@ class EarlierVocabulary:
             raise CCLError(f"The dictionaries in {folder} are no longer those of its {model.name}; restore them.")
 
     def source_prefix(self, options: TextOptions) -> str | None:
-        """The one given, or else the folder's."""
+        """Return the --source-prefix that was given, or else the folder's."""
         if options.source_prefix and self.subwords.file_name != TOKENIZER_FILE:
             raise CCLError(f"--source-prefix is for a pretrained model, and {self._folder} has no --tokenizer.")
         if options.source_prefix is not None:
@@ -48,7 +49,7 @@ class EarlierVocabulary:
         return prefix
 
     def alphabet(self, options: TextOptions, characters: Counter[str]) -> Alphabet:
-        """The folder's ring if it suits, since the subwords were learned on ciphertexts of that one."""
+        """Return the folder's alphabet if it suits, since its subwords were learned on that one, or else a new one."""
         cipher = self._manifest.get("cipher")
         is_same_source = options.source_lang == self._manifest["source_lang"]
         if cipher and is_same_source and options.cipher_alphabet in (None, cipher["alphabet"]):

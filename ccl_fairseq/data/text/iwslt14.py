@@ -20,10 +20,10 @@ from ...limits import MAX_ARCHIVE_BYTES
 from ..folder import FILTERED_LINES, check_destination, write_manifest
 from .moses import tokenize
 
-LANGS = ("de", "en")
+_LANGS = ("de", "en")
 _TEST_SETS = ("TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.tst2012")
-_TEST_FILES = [[f"IWSLT14.{name}.de-en.{lang}.xml" for lang in LANGS] for name in _TEST_SETS]
-_TRAIN_FILES = [f"train.tags.de-en.{lang}" for lang in LANGS]
+_TEST_FILES = [[f"IWSLT14.{name}.de-en.{lang}.xml" for lang in _LANGS] for name in _TEST_SETS]
+_TRAIN_FILES = [f"train.tags.de-en.{lang}" for lang in _LANGS]
 _RELEASE_FILES = {name for names in (*_TEST_FILES, _TRAIN_FILES) for name in names}
 
 _VALID_EVERY, _MAX_WORDS, _MAX_RATIO = 23, 175, 1.5
@@ -34,16 +34,16 @@ _SEGMENT = re.compile(r"<seg\b[^>]*>(.*)</seg>")
 _METADATA = re.compile(r"<(url|talkid|keywords|speaker|reviewer|translator)\b")
 _SENTENCE_TAG = re.compile(r"</?(title|description)>")
 
-Pair = tuple[str, ...]
+_Sides = tuple[str, ...]
 
 
-class Report(NamedTuple):
+class ReleaseReport(NamedTuple):
     pairs: dict[str, int]  # in each split that the release gave
     filtered: dict[str, int]  # training pairs, by reason
 
 
-def prepare_iwslt14(release: Path, out: Path, overwrite: bool = False) -> Report:
-    """`release` is de-en.tgz or its folder. Without the train.tags files, it gives the test set alone."""
+def prepare_iwslt14(release: Path, out: Path, overwrite: bool = False) -> ReleaseReport:
+    """Write the splits of de-en.tgz or its folder. Without the train.tags files, that is the test set alone."""
     check_destination(out, overwrite)
     reasons: Counter[str] = Counter()
     with _unpacked(release) as source, atomic_folder(out) as folder:
@@ -60,16 +60,17 @@ def prepare_iwslt14(release: Path, out: Path, overwrite: bool = False) -> Report
                     splits["train" if position % _VALID_EVERY else "valid"].append(pair)
             (folder / FILTERED_LINES).write_text("".join(filtered))
         for split, pairs in splits.items():
-            for side, lang in enumerate(LANGS):
+            for side, lang in enumerate(_LANGS):
                 text = "".join(f"{pair[side].lower()}\n" for pair in pairs)
                 (folder / f"{split}.{lang}").write_text(text, encoding="utf-8")
-        report = Report({split: len(pairs) for split, pairs in splits.items()}, dict(reasons))
+        report = ReleaseReport({split: len(pairs) for split, pairs in splits.items()}, dict(reasons))
         write_manifest(folder, {"corpus": "iwslt14", **report._asdict()})
     return report
 
 
 @contextmanager
 def _unpacked(release: Path) -> Iterator[Path]:
+    """Yield the folder of the release's files, unpacking an archive into a temporary one."""
     with tempfile.TemporaryDirectory(prefix=f"{release.name}.") as scratch:
         if release.is_dir():
             folder = release / "de-en" if (release / "de-en").is_dir() else release
@@ -82,7 +83,7 @@ def _unpacked(release: Path) -> Iterator[Path]:
 
 
 def _extract(archive: Path, folder: Path) -> None:
-    """Only the known names are written, so the archive decides no path."""
+    """Unpack the release's files. Only the known names are written, so the archive decides no path."""
     try:
         with tarfile.open(archive) as tar:
             size = 0
@@ -97,7 +98,7 @@ def _extract(archive: Path, folder: Path) -> None:
         raise CCLError(f"{archive} is not a whole tar archive; download de-en.tgz again.") from None
 
 
-def _test_pairs(folder: Path, names: list[str]) -> Iterator[Pair]:
+def _test_pairs(folder: Path, names: list[str]) -> Iterator[_Sides]:
     sides = [list(_segments(folder / name)) for name in names]
     _check_counts(names, sides, "segments")
     for pair in zip(*sides, strict=True):
@@ -106,6 +107,7 @@ def _test_pairs(folder: Path, names: list[str]) -> Iterator[Pair]:
 
 
 def _segments(path: Path) -> Iterator[str]:
+    """Yield the text of each <seg> element in one of the release's XML files."""
     for number, line in enumerate(read_lines(path), 1):
         if (start := line.find("<seg ")) < 0:
             continue
@@ -114,8 +116,8 @@ def _segments(path: Path) -> Iterator[str]:
         yield found[1]
 
 
-def _training_pairs(folder: Path) -> Iterator[tuple[int, Pair]]:
-    """Each with its line number."""
+def _training_pairs(folder: Path) -> Iterator[tuple[int, _Sides]]:
+    """Yield each tokenised training pair with its line number."""
     sides = [list(read_lines(folder / name)) for name in _TRAIN_FILES]
     shorter = min(map(len, sides))
     if not any(line.strip() for side in sides for line in side[shorter:]):
@@ -136,11 +138,11 @@ def _check_counts(names: list[str], sides: list[list[str]], unit: str) -> None:
         raise CCLError(f"{names[0]} has {first:,} {unit} and {names[1]} has {second:,}; unpack the release again.")
 
 
-def _tokenized(pair: list[str]) -> Pair:
-    return tuple(map(tokenize, pair, LANGS))
+def _tokenized(pair: list[str]) -> _Sides:
+    return tuple(map(tokenize, pair, _LANGS))
 
 
-def _reason_to_filter(pair: Pair) -> str | None:
+def _reason_to_filter(pair: _Sides) -> str | None:
     shorter, longer = sorted(len(sentence.split()) for sentence in pair)
     if shorter == 0:
         return "a side is empty"

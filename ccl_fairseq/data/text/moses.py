@@ -19,5 +19,5 @@ def detokenize(sentence: str, lang: str) -> str:
 
 
 def unescape(sentence: str) -> str:
-    """Tokenised text without Moses's own marks: its escapes, and the @-@ of a split hyphen."""
+    """Return tokenised text without Moses's own marks: its escapes, and the @-@ of a split hyphen."""
     return _detokenizer("en").unescape_xml(sentence.replace(" @-@ ", "-"))

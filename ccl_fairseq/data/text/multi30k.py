@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...errors import CCLError
 from ...files.atomic import write_text_atomically
-from ..pairs.parallel import find_file
+from ..pairs.reading import find_file
 
 # The repository's names, and ours. test2016 is `test`, which fairseq-generate takes by default.
 SPLITS = {
@@ -26,7 +26,7 @@ class Multi30K(NamedTuple):
 
 
 def find_multi30k(root: Path, langs: tuple[str, str], tokenised: bool) -> Multi30K:
-    """`root` is the repository, or its data/task1."""
+    """Return each split's prefix and image list, in a clone of the repository or in its data/task1."""
     task = next((path for path in (root / "data" / "task1", root) if (path / "image_splits").is_dir()), None)
     if task is None:
         raise CCLError(f"{root} has no data/task1/image_splits; give a clone of the multi30k/dataset repository.")
@@ -41,7 +41,7 @@ def find_multi30k(root: Path, langs: tuple[str, str], tokenised: bool) -> Multi3
 
 
 def write_multi30k_split(task: Path, name: str, rows: Sequence[tuple[str, str, str]]) -> None:
-    """Each row is the English, the German and the image's name."""
+    """Write a split in the repository's layout. Each row is the English, the German and the image's name."""
     paths = (task / "raw" / f"{name}.en", task / "raw" / f"{name}.de", task / "image_splits" / f"{name}.txt")
     for path, lines in zip(paths, zip(*rows, strict=True), strict=True):
         path.parent.mkdir(parents=True, exist_ok=True)

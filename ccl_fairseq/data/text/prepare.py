@@ -15,14 +15,11 @@ from ...errors import CCLError
 from ...files.atomic import atomic_folder
 from ...files.lines import read_lines
 from ...limits import MAX_TEXT_CHARACTERS
-from ..augment.cipher import Cipher
-from ..augment.cipher_views import choose_alphabet, describe_views, source_names
+from ..augment.cipher_views import Cipher, choose_alphabet, describe_views, source_names
 from ..folder import FILTERED_LINES, KEPT_LINES, check_destination, describe_references, keep_references, write_manifest
 from ..images.names import image_list, read_image_names
 from ..options import Layout, TextOptions
-from ..pairs.parallel import Corpus, find_file
-from ..pairs.reading import Corpora, is_prefix
-from ..pairs.sides import Direction
+from ..pairs.reading import Corpus, find_file
 from ..subwords import END_ID, FIRST_ID, UNKNOWN_ID, Subwords
 from ..subwords.bpe import learn_bpe_subwords
 from ..subwords.sentence_pieces import learn_sentence_pieces
@@ -36,6 +33,8 @@ Row = tuple[list[int], ...]  # the source, the target, and then each enciphered 
 
 @dataclass
 class SplitReport:
+    """What became of one split's lines. The manifest stores it."""
+
     lines: int
     kept: int = 0
     filtered: dict[str, int] = field(default_factory=dict)
@@ -57,8 +56,9 @@ def prepare_text(
     tags: Sequence[str] = (),
     may_shrink: bool = False,
 ) -> dict[str, SplitReport]:
-    """`prefixes` maps each split's name to a prefix or a file of pairs, or to several. Only `train` is filtered.
+    """Write a prepared folder, and return each split's counts. Only `train` is filtered.
 
+    `prefixes` maps each split's name to a prefix or a file of pairs, or to several.
     `image_lists` takes the place of the PREFIX.images files. `tags` are words that start the sources, and each
     becomes one subword. With `may_shrink`, a text that is too small for the vocabulary's size gets a smaller one.
     """
@@ -67,7 +67,7 @@ def prepare_text(
     earlier = EarlierVocabulary(Path(options.vocabulary_from)) if options.vocabulary_from else None
     langs = (options.source_lang, options.target_lang)
     names = {split: [each] if isinstance(each, str | os.PathLike) else each for split, each in prefixes.items()}
-    corpora = {split: _open(each, langs, layout) for split, each in names.items()}
+    corpora = {split: Corpus(each, langs, layout) for split, each in names.items()}
     image_lists = _find_image_lists(names) if image_lists is None else image_lists
     for split, path in image_lists.items():
         deque(read_image_names(path, corpora[split].lines), maxlen=0)  # so that a fault shows at once
@@ -80,11 +80,13 @@ def prepare_text(
     ciphers = [] if alphabet is None else [Cipher(alphabet, key) for key in options.cipher_keys]
 
     with atomic_folder(out) as folder:
-        subwords = earlier.subwords if earlier else _learn(corpora["train"], ciphers, options, tags, may_shrink)
+        subwords = (
+            earlier.subwords if earlier else _new_subwords(corpora["train"], ciphers, options, tags, may_shrink)
+        )
         (folder / subwords.file_name).write_bytes(subwords.model)
         reports = {split: SplitReport(corpus.lines) for split, corpus in corpora.items()}
         for split, corpus in corpora.items():
-            texts = _texts(corpus, ciphers, f"Writing {split}")
+            texts = _with_ciphertexts(corpus, ciphers, f"Writing {split}")
             if earlier:
                 texts = earlier.counting_lacks(texts, reports[split].lacking)
             rows = _encode(texts if split == "train" else keep_references(texts, folder, split, langs), subwords)
@@ -111,12 +113,8 @@ def prepare_text(
     return reports
 
 
-def _open(names: Sequence[str | Path], langs: Direction, layout: Layout | None) -> Corpus | Corpora:
-    is_parallel = len(names) == 1 and is_prefix(names[0], [langs]) and find_file(names[0], langs[0])
-    return Corpus.open(names[0], *langs) if is_parallel else Corpora(names, langs, layout)
-
-
 def _find_image_lists(names: Mapping[str, Sequence[str | Path]]) -> dict[str, Path]:
+    """Return the PREFIX.images file of each split that has one."""
     found = {}
     for split, prefixes in names.items():
         for path in (path for prefix in prefixes if (path := find_file(prefix, "images")) and not path.is_dir()):
@@ -126,16 +124,17 @@ def _find_image_lists(names: Mapping[str, Sequence[str | Path]]) -> dict[str, Pa
     return found
 
 
-def _texts(corpus: Corpus | Corpora, ciphers: Sequence[Cipher], activity: str) -> Iterator[tuple[str, ...]]:
+def _with_ciphertexts(corpus: Corpus, ciphers: Sequence[Cipher], activity: str) -> Iterator[tuple[str, ...]]:
+    """Yield each source and target, followed by the source under each cipher."""
     return ((source, target, *(cipher(source) for cipher in ciphers)) for source, target in corpus.pairs(activity))
 
 
-def _learn(
-    train: Corpus | Corpora, ciphers: Sequence[Cipher], options: TextOptions, tags: Sequence[str], may_shrink: bool
+def _new_subwords(
+    train: Corpus, ciphers: Sequence[Cipher], options: TextOptions, tags: Sequence[str], may_shrink: bool
 ) -> Subwords:
     if options.tokenizer:
         return read_t5_subwords(options.tokenizer)
-    sentences = itertools.chain.from_iterable(_texts(train, ciphers, "Learning subwords"))
+    sentences = itertools.chain.from_iterable(_with_ciphertexts(train, ciphers, "Learning subwords"))
     if options.bpe_merges:
         return learn_bpe_subwords(sentences, options.bpe_merges)
     characters = train.characters * (2 + len(ciphers)) // 2  # a view is about as long as a side
@@ -150,7 +149,7 @@ def _encode(texts: Iterator[tuple[str, ...]], subwords: Subwords) -> Iterator[Ro
 
 
 def _next_batch(texts: Iterator[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
-    """It ends early after long lines, since a subword takes far more memory than its characters."""
+    """Yield the next batch's rows, fewer after long lines, since a subword takes far more memory than its letters."""
     characters = 0
     for row in itertools.islice(texts, _BATCH_PAIRS):
         yield row
@@ -160,16 +159,17 @@ def _next_batch(texts: Iterator[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
 
 
 def _filter(
-    rows: Iterator[Row], corpus: Corpus | Corpora, folder: Path, options: TextOptions, report: SplitReport
+    rows: Iterator[Row], corpus: Corpus, folder: Path, options: TextOptions, report: SplitReport
 ) -> Iterator[Row]:
+    """Yield the training rows to keep, and write the lists of kept and filtered lines."""
     reasons: Counter[str] = Counter()
     # In a table, or in a second corpus, a pair's number is not its line in a file.
-    places = (f"\t{place}" for place in corpus.places()) if isinstance(corpus, Corpora) else itertools.repeat("")
+    places = itertools.repeat("") if corpus.is_one_prefix else (f"\t{place}" for place in corpus.places())
     with (
         (folder / KEPT_LINES).open("w") as kept,
         (folder / FILTERED_LINES).open("w", encoding="utf-8", errors="replace") as filtered,
     ):
-        filtered.write("line\treason" + "\tplace" * isinstance(corpus, Corpora) + "\n")
+        filtered.write("line\treason\n" if corpus.is_one_prefix else "line\treason\tplace\n")
         for number, (row, place) in enumerate(zip(rows, places, strict=False), 1):
             if reason := options.reason_to_filter(len(row[0]), len(row[1])):
                 reasons[reason] += 1
@@ -183,7 +183,7 @@ def _filter(
 
 
 def _prefixed(rows: Iterator[Row], prefix: list[int]) -> Iterator[Row]:
-    """The prefix is not enciphered, and no filter counts it."""
+    """Put the prefix before each source and view. It is not enciphered, and no filter counts it."""
     return ((prefix + source, target, *(prefix + view for view in views)) for source, target, *views in rows)
 
 
@@ -210,6 +210,7 @@ def _binarize(rows: Iterator[Row], stems: Sequence[Path], types: int, report: Sp
 
 
 def _write_image_list(source: Path, folder: Path, split: str, report: SplitReport) -> None:
+    """Copy a split's image names into the folder, without those of filtered pairs."""
     is_kept = np.full(report.lines, split != "train")
     if split == "train":
         is_kept[np.fromiter(map(int, read_lines(folder / KEPT_LINES)), np.int64) - 1] = True

@@ -26,7 +26,7 @@ def preparation(folder):
 
 @pytest.fixture(scope="module")
 def filtered(illustrated, tmp_path_factory):
-    """Two training pairs are filtered, and the image list is as Windows saves it."""
+    """Return a folder in which two training pairs were filtered, and whose image list was saved on Windows."""
     folder = shutil.copytree(illustrated, tmp_path_factory.mktemp("filtered") / "copy")
     lines = (folder / "train.xx").read_text().splitlines()
     (folder / "train.xx").write_text("".join(f"{line * (number in KEPT)}\n" for number, line in enumerate(lines)))
