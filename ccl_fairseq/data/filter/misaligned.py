@@ -13,7 +13,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, logit
 
 from ..alignment import Array, joined, select
-from ..subwords.sentence_pieces import learn_sentence_pieces
+from ..subwords import FIRST_ID
+from ..subwords.sentence_pieces import learn_scratch_pieces
 from .plausibility import CELLS_AT_ONCE, WordTable
 
 FEWEST_PAIRS = 200
@@ -47,8 +48,8 @@ def _gains_with_neighbours(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Arr
     A fold is scored by a table that other folds taught, so no pair vouches for itself or for its near repeats.
     """
     texts = [text.casefold() for pair in pairs for text in pair]
-    types = min(len(pairs), _MOST_MERGES) + len(set().union(*texts))
-    encode = learn_sentence_pieces(texts, sum(map(len, texts)), types, 1, may_shrink=True).encode
+    subwords = learn_scratch_pieces(texts, min(len(pairs), _MOST_MERGES))
+    encode, types = subwords.encode, FIRST_ID + len(subwords.pieces)
     batches = (encode(texts[start : start + _BATCH_TEXTS]) for start in range(0, len(texts), _BATCH_TEXTS))
     both = joined([np.array(ids[:_MOST_SUBWORDS], np.int32) for batch in batches for ids in batch])
     source, target = (select(both, np.arange(side, len(texts), 2)) for side in (0, 1))

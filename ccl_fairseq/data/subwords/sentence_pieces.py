@@ -9,18 +9,21 @@ from typing import Any
 
 import sentencepiece
 
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ..folder import SUBWORD_MODEL
 from . import BEGIN_ID, END_ID, FIRST_ID, PAD_ID, UNKNOWN_ID, Subwords
+from .privacy import revealing_pieces
 
 # Learning holds its text in memory, at up to 60 bytes a character for a script without spaces.
 SAMPLE_CHARACTERS = 20_000_000
 # A longer line is no sentence. SentencePiece itself cannot take a word of 65,536 characters.
 _LONGEST_SENTENCE_BYTES = 20_000
+_TOO_MANY = "The training text is too small for --vocab-size {}; use at most {}."
+_TOO_FEW = "--vocab-size {} cannot hold the training text's characters; use at least {}."
 
 
 def learn_sentence_pieces(
-    sentences: Iterable[str],
+    rows: Iterable[str | Sequence[str]],
     characters: int,
     vocab_size: int,
     character_coverage: float,
@@ -29,18 +32,44 @@ def learn_sentence_pieces(
     tags: Sequence[str] = (),
     may_shrink: bool = False,
 ) -> Subwords:
-    """Learn a model for raw text. `characters` is the size of that text, and sets the share that is sampled."""
-    # Only where they are needed, since the model's bytes record each setting that was given.
-    more: dict[str, Any] = {"user_defined_symbols": list(tags)} if tags else {}
-    more |= {"hard_vocab_limit": False} if may_shrink else {}
+    """Learn a model of at most `vocab_size` subwords, none of which gives a row of the text away.
+
+    A row is a sentence, or the sentences of a pair. `characters` is the size of the text, and sets the share that is
+    sampled. Without `may_shrink`, a text that is too small for that many subwords is refused.
+    """
+    sample: list[Sequence[str]] = []
+    sentences = _sample(([row] if isinstance(row, str) else row for row in rows), characters, sample)
+    # BPE's merges are in order of merit, so spare ones can take the place of those that are left out.
+    spare = vocab_size // 8 if model_type == "bpe" else 0
+    settings = {"character_coverage": character_coverage, "model_type": model_type, "user_defined_symbols": list(tags)}
+    learned = _train(sentences, vocab_size, spare, **settings, hard_vocab_limit=not (spare or may_shrink))
+    if (most := FIRST_ID + len(learned.pieces)) < vocab_size and not may_shrink:
+        raise CCLError(_TOO_MANY.format(vocab_size, most))
+    merges = [piece for piece in learned.pieces if len(piece) > 1 and piece not in tags]
+    if (least := most - len(merges)) > vocab_size:
+        raise CCLError(_TOO_FEW.format(vocab_size, least))
+    revealing = revealing_pieces(learned, sample)
+    kept = [piece for piece in merges if piece not in revealing][: vocab_size - least]
+    if least + len(kept) < vocab_size and not may_shrink:
+        note(f"The vocabulary has {least + len(kept):,} subwords; more would give rare words or long numbers away.")
+    return _without_pieces(learned, set(merges) - set(kept))
+
+
+def learn_scratch_pieces(sentences: Sequence[str], merges: int) -> Subwords:
+    """Learn a BPE model that keeps rare words too, and so must never be stored."""
+    size = merges + len(set().union(*sentences))
+    sample = _sample(([each] for each in sentences), sum(map(len, sentences)), [])
+    return _train(sample, size, 0, character_coverage=1, model_type="bpe", hard_vocab_limit=False)
+
+
+def _train(sentences: Iterator[str], vocab_size: int, spare: int, **settings: Any) -> Subwords:
+    """Run SentencePiece's trainer for `vocab_size + spare` subwords, with fairseq's ids for the special symbols."""
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=_sample(sentences, SAMPLE_CHARACTERS / characters),
+            sentence_iterator=sentences,
             model_writer=model,
-            model_type=model_type,
-            vocab_size=vocab_size,
-            character_coverage=character_coverage,
+            vocab_size=vocab_size + spare,
             max_sentence_length=_LONGEST_SENTENCE_BYTES,
             # The default, NFKC, rewrites text (… to ..., ² to 2), and translations could then never match.
             normalization_rule_name="identity",
@@ -49,11 +78,27 @@ def learn_sentence_pieces(
             eos_id=END_ID,
             unk_id=UNKNOWN_ID,
             minloglevel=2,
-            **more,
+            **settings,
         )
     except RuntimeError as error:
-        raise CCLError(_explain(str(error), vocab_size)) from None
+        if most := re.search(r"too high.*<= (\d+)", str(error)):
+            raise CCLError(_TOO_MANY.format(vocab_size, most[1])) from None
+        if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise CCLError(_TOO_FEW.format(vocab_size, least[1])) from None
+        raise CCLError(f"SentencePiece could not learn {vocab_size} subwords from the text: {error}") from None
     return _subwords(model.getvalue())
+
+
+def _without_pieces(subwords: Subwords, unwanted: set[str]) -> Subwords:
+    """Return the model without those pieces. The later ones get lower ids."""
+    from sentencepiece import sentencepiece_model_pb2
+
+    model = sentencepiece_model_pb2.ModelProto.FromString(subwords.model)
+    kept = [entry for entry in model.pieces if entry.piece not in unwanted]
+    model.ClearField("pieces")
+    model.pieces.extend(kept)
+    model.trainer_spec.vocab_size = len(kept)
+    return _subwords(model.SerializeToString())
 
 
 def read_sentence_pieces(path: Path) -> Subwords:
@@ -70,20 +115,16 @@ def _subwords(model: bytes) -> Subwords:
     return Subwords(SUBWORD_MODEL, model, pieces, lambda batch: processor.encode(list(batch)))
 
 
-def _sample(sentences: Iterable[str], share: float) -> Iterator[str]:
-    """Yield a seeded sample, and then every character of the whole text, so that none is unknown."""
+def _sample(rows: Iterable[Sequence[str]], characters: int, drawn: list[Sequence[str]]) -> Iterator[str]:
+    """Yield a seeded sample of the sentences, and put their rows into `drawn`.
+
+    Every character of the whole text follows, so that none is unknown.
+    """
     draw = random.Random(0).random
-    characters: set[str] = set()
-    for sentence in sentences:
-        characters.update(sentence)
-        if draw() < share:
-            yield sentence
-    yield from sorted(characters)
-
-
-def _explain(message: str, vocab_size: int) -> str:
-    if most := re.search(r"too high.*<= (\d+)", message):
-        return f"The training text is too small for --vocab-size {vocab_size}; use at most {most[1]}."
-    if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", message):
-        return f"--vocab-size {vocab_size} cannot hold the training text's characters; use at least {least[1]}."
-    return f"SentencePiece could not learn {vocab_size} subwords from the training text: {message}"
+    alphabet: set[str] = set()
+    for row in rows:
+        alphabet.update(*row)
+        if sentences := [sentence for sentence in row if draw() < SAMPLE_CHARACTERS / characters]:
+            drawn.append(row)
+            yield from sentences
+    yield from sorted(alphabet)

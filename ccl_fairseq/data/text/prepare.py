@@ -134,12 +134,12 @@ def _new_subwords(
 ) -> Subwords:
     if options.tokenizer:
         return read_t5_subwords(options.tokenizer)
-    sentences = itertools.chain.from_iterable(_with_ciphertexts(train, ciphers, "Learning subwords"))
+    rows = _with_ciphertexts(train, ciphers, "Learning subwords")
     if options.bpe_merges:
-        return learn_bpe_subwords(sentences, options.bpe_merges)
+        return learn_bpe_subwords(itertools.chain.from_iterable(rows), options.bpe_merges)
     characters = train.characters * (2 + len(ciphers)) // 2  # a view is about as long as a side
     return learn_sentence_pieces(
-        sentences, characters, options.vocab_size, options.character_coverage, tags=tags, may_shrink=may_shrink
+        rows, characters, options.vocab_size, options.character_coverage, tags=tags, may_shrink=may_shrink
     )
 
 
