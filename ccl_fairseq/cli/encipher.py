@@ -10,6 +10,7 @@ from typing import Any
 from ..data.augment.cipher_views import Alphabet, Cipher, stored_alphabet
 from ..data.options import ALPHABETS
 from ..errors import CCLError, note
+from ..files.atomic import naming_write_errors, protect_inputs
 from ..files.lines import STANDARD_INPUT, read_lines
 
 
@@ -32,6 +33,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
+    protect_inputs(Path("/dev/stdout"), filter(None, (STANDARD_INPUT, args.train)))  # as under `< text >> text`
     lines: Iterable[str] = read_lines(STANDARD_INPUT)
     if args.data:
         alphabet = stored_alphabet(args.data)
@@ -48,5 +50,6 @@ def _run(args: argparse.Namespace) -> None:
     if args.key % len(alphabet) == 0:
         raise CCLError(f"On a ring of {len(alphabet)} letters, --key {args.key} changes nothing; use another key.")
     cipher = Cipher(alphabet, args.key)
-    sys.stdout.buffer.writelines(f"{cipher(line)}\n".encode() for line in lines)
-    sys.stdout.buffer.flush()
+    with naming_write_errors(Path("standard output")):
+        sys.stdout.buffer.writelines(f"{cipher(line)}\n".encode() for line in lines)
+        sys.stdout.buffer.flush()

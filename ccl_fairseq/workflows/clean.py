@@ -153,12 +153,16 @@ class _Outputs:
         if not saved and self.work.exists() and (not self.work.is_dir() or any(self.work.glob("[!.]*"))):
             raise CCLError(f"{self.work} exists and was not made by ccl clean; choose another --out.")
         for path in filter(Path.exists, self.files):
-            if not saved and not self.removed.exists():
+            if not saved and not self._has_own_list():
                 raise CCLError(f"{path} exists and was not made by ccl clean; move it away, or choose another --out.")
             if not overwrite and not self._request.items() <= saved.get("request", {}).items():
                 raise CCLError(f"{path} exists; choose another --out, or give --overwrite to replace it.")
             if not overwrite and digest_of_files([path]) not in saved.get("outputs", ()):
                 raise CCLError(f"{path} is not as ccl clean wrote it; move it away, or give --overwrite.")
+
+    def _has_own_list(self) -> bool:
+        """Return whether the list of removed pairs is ours, as it is if the user has only deleted the record."""
+        return self.removed.exists() and self.removed.read_bytes().startswith("\t".join(_COLUMNS).encode())
 
     def write(self, judged: Iterable[tuple[Pair, _Verdict]]) -> None:
         """Write all the files or none, and then their record."""

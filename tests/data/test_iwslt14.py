@@ -52,6 +52,14 @@ def test_the_standard_split_and_filters(archive, tmp_path, release):
     assert lines(out / "test.en") == ["it &apos;s in the u.s .", *"bcde"]
 
 
+def test_preparing_the_text_cannot_replace_it(archive, tmp_path):
+    text = tmp_path / "text"
+    ccl("prepare", "iwslt14", archive, "--out", text)
+    command = ["prepare", "text", "--train", text / "train", "--valid", text / "valid", "-s", "de", "-t", "en"]
+    assert "contains the input" in ccl_refusal(*command, "--bpe-merges", 5, "--out", text, "--overwrite")
+    assert lines(text / "valid.de") == ["satz 23", "satz 46"]
+
+
 @pytest.mark.parametrize(
     ("name", "damage", "cause"),
     [

@@ -59,7 +59,7 @@ def test_fairseq_reads_back_the_very_text(clean):
 def test_the_dictionary_lists_the_subword_models_pieces(clean):
     dictionary = Dictionary.load(str(clean / "dict.de.txt"))
     model = SentencePieceProcessor(model_file=str(clean / "sentencepiece.bpe.model"))
-    assert dictionary.symbols == [model.id_to_piece(piece) for piece in range(60)]
+    assert dictionary.symbols == [model.id_to_piece(piece) for piece in range(len(model))]
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ import functools
 import json
 import math
 import os
-import shutil
 import sys
 import unicodedata
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,11 +25,13 @@ from torch.nn.functional import adaptive_avg_pool2d
 from tqdm import tqdm
 
 from ...errors import CCLError
-from ...files.atomic import atomic_file, replace_durably, write_text_atomically
+from ...files.atomic import atomic_file, naming_write_errors, replace_durably, write_text_atomically
 from ...huggingface import loading
 from ..options import FeatureOptions
 from .feature_files import FLIPPED, FORMAT, FORMAT_KEY, HDF5_ENDINGS
 from .names import ENDINGS, image_id
+
+_PART, _SETTINGS = "[0-9a-f]" * 32 + ".h5", "settings.json"
 
 
 class GridEncoder:
@@ -37,13 +39,15 @@ class GridEncoder:
 
     def __init__(self, name: str, cells_a_side: int, use_gpu: bool) -> None:
         with loading("--model", name) as transformers:
-            model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+            # A config.json may also name attention code, which transformers would fetch from the hub and run.
+            no_code = {"trust_remote_code": False, "attn_implementation": None, "experts_implementation": None}
+            model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, **no_code)
         model = getattr(model, "vision_model", model)  # as in CLIP
         # ViT-MAE shuffles its patches, and a detector's last layer is its queries.
         if model.main_input_name != "pixel_values" or model.config.model_type == "vit_mae" or hasattr(model, "decoder"):
             raise CCLError(f"{name} gives no grid of image features; use a model such as facebook/dinov2-small.")
         with loading("--model", name) as transformers:
-            processor = transformers.AutoImageProcessor.from_pretrained(name)
+            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         self._model = model.eval().to("cuda" if use_gpu else "cpu")
         self._cells = cells_a_side
         size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
@@ -124,6 +128,8 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
     options.check()
     if out.suffix not in HDF5_ENDINGS or out.is_dir():
         raise CCLError(f"--out must name a file that ends in .h5, not {out}.")
+    if out.exists() and not _is_ours(out):
+        raise CCLError(f"{out} exists and was not made by ccl features; move it away, or choose another --out.")
     if out.exists() and not options.overwrite:
         raise CCLError(f"{out} exists; pass --overwrite to replace it, or choose another --out.")
     images, other_files = find_photographs(folders)
@@ -136,9 +142,7 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
     faults: list[CCLError] = []
     with ThreadPoolExecutor() as pool, tqdm(None, "Features", len(images), initial=len(done), unit=" images") as bar:
         for start in range(0, len(remaining), options.batch_size):
-            batch = list(
-                pool.map(functools.partial(_load, encoder), remaining[start : start + options.batch_size])
-            )
+            batch = list(pool.map(functools.partial(_load, encoder), remaining[start : start + options.batch_size]))
             faults += [each for each in batch if isinstance(each, CCLError)]
             if loaded := [each for each in batch if isinstance(each, _FittedImage)]:
                 _write_part(parts / f"{uuid.uuid4().hex}.h5", loaded, encoder, options.flip)
@@ -148,20 +152,32 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
         more = f" {len(faults) - 1:,} more are named above." if faults[1:] else ""
         raise CCLError(f"{faults[0]}{more} Replace or remove it and run this again; the rest is kept in {parts}.")
 
-    with h5py.File(parts / "joined", "w") as joined:  # there, so that a killed run leaves nothing beside it
+    draft = parts / "joined"  # there, so that a killed run leaves nothing beside `out`
+    with naming_write_errors(out, draft), h5py.File(draft, "w") as joined:
         joined.attrs.update(settings)
         for path, names in _finished_images(parts, images).items():
             with h5py.File(path) as part:
                 for name in names:
                     part.copy(name, joined)
-    replace_durably(parts / "joined", out)
-    shutil.rmtree(parts)
+    replace_durably(draft, out)
+    for pattern in (_PART, f".{_PART}.*.tmp", _SETTINGS):  # and nothing that the user put there
+        for path in parts.glob(pattern):
+            path.unlink()
+    with suppress(OSError):
+        parts.rmdir()
     return FeatureReport(len(images), len(done), other_files)
+
+
+def _is_ours(path: Path) -> bool:
+    """Return whether `ccl features` wrote this file."""
+    with suppress(OSError), h5py.File(path, locking=False) as file:
+        return FORMAT_KEY in file.attrs
+    return False
 
 
 def _open_parts(parts: Path, settings: str) -> Path:
     """Create the folder of parts, or check that it was begun with the same settings."""
-    record = parts / "settings.json"
+    record = parts / _SETTINGS
     if not parts.exists() or not any(parts.iterdir()):
         parts.mkdir(parents=True, exist_ok=True)
         write_text_atomically(record, settings)
@@ -178,7 +194,7 @@ def _stamp(path: Path) -> str:
 def _finished_images(parts: Path, images: dict[str, Path]) -> dict[Path, list[str]]:
     """Return the names of each part's images that are still there and unchanged."""
     waiting, finished = dict(images), {}
-    for path in sorted(parts.glob("*.h5")):
+    for path in sorted(parts.glob(_PART)):
         with h5py.File(path) as part:
             names = [name for name in part if name in waiting and part[name].attrs["stamp"] == _stamp(waiting[name])]
         finished[path] = [name for name in names if waiting.pop(name)]

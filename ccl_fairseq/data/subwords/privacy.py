@@ -20,19 +20,18 @@ def revealing_pieces(subwords: Subwords, rows: Iterable[Sequence[str]]) -> set[s
     A row is a training pair's sentences. Rows count as one if a sentence of one nearly repeats a sentence of the other.
     A piece that is a part of a harmless one is harmless too, so BPE still reaches every harmless piece.
     """
-    parts = {index: _substrings(piece) for index, piece in enumerate(subwords.pieces, FIRST_ID)}
     waiting: dict[str, list[_Witness]] = {piece: [] for piece in subwords.pieces if len(piece) > 1}
-    parts = {index: [part for part in each if part in waiting] for index, each in parts.items()}
+    parts = {piece: waiting.keys() & _substrings(piece) for piece in waiting}
     rows = iter(rows)
     while waiting and (batch := list(itertools.islice(rows, _BATCH_ROWS))):
         encoded = iter(subwords.encode([sentence for row in batch for sentence in row]))
-        unsettled = {index for index, piece in enumerate(subwords.pieces, FIRST_ID) if piece in waiting}
+        unsettled = {index: piece for index, piece in enumerate(subwords.pieces, FIRST_ID) if piece in waiting}
         for row in batch:
-            found = unsettled.intersection(itertools.chain(*itertools.islice(encoded, len(row))))
-            if pieces := {part for index in found for part in parts[index] if part in waiting}:
-                _add_witness(row, [waiting[piece] for piece in sorted(pieces)])
+            found = unsettled.keys() & itertools.chain(*itertools.islice(encoded, len(row)))
+            if pieces := {part for index in found for part in parts[unsettled[index]] if part in waiting}:
+                _add_witness(row, [waiting[piece] for piece in pieces])
                 for piece in [piece for piece in pieces if len(waiting[piece]) >= _FEWEST_ROWS]:
-                    for part in _substrings(piece):
+                    for part in parts[piece]:
                         waiting.pop(part, None)
     return {piece for piece in subwords.pieces if piece in waiting or sum(map(str.isdigit, piece)) > _MOST_DIGITS}
 

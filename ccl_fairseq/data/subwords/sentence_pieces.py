@@ -93,7 +93,7 @@ def _without_pieces(subwords: Subwords, unwanted: set[str]) -> Subwords:
     """Return the model without those pieces. The later ones get lower ids."""
     from sentencepiece import sentencepiece_model_pb2
 
-    model = sentencepiece_model_pb2.ModelProto.FromString(subwords.model)
+    model = sentencepiece_model_pb2.ModelProto.FromString(subwords.model)  # type: ignore[attr-defined]
     kept = [entry for entry in model.pieces if entry.piece not in unwanted]
     model.ClearField("pieces")
     model.pieces.extend(kept)

@@ -16,7 +16,7 @@ from . import FIRST_ID, UNKNOWN_ID, Subwords
 def read_t5_subwords(name: str, flag: str = "--tokenizer") -> Subwords:
     """Return the subwords of a Hugging Face T5. `flag` is blamed if it cannot be loaded."""
     with loading(flag, name) as transformers:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if (tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id) != (0, 1, 2):
         raise CCLError(f"{name} does not have a T5 tokeniser; give {flag} a model such as google-t5/t5-small.")
     return _subwords(tokenizer, set(tokenizer.all_special_ids))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ...errors import CCLError
-from ...files.atomic import atomic_folder
+from ...files.atomic import atomic_folder, naming_write_errors
 from ...files.lines import read_lines
 from ...limits import MAX_ARCHIVE_BYTES
 from ..folder import FILTERED_LINES, check_destination, write_manifest
@@ -76,7 +76,8 @@ def _unpacked(release: Path) -> Iterator[Path]:
             folder = release / "de-en" if (release / "de-en").is_dir() else release
         else:
             folder = Path(scratch)
-            _extract(release, folder)
+            with naming_write_errors(folder):
+                _extract(release, folder)
         if missing := [name for names in _TEST_FILES for name in names if not (folder / name).exists()]:
             raise CCLError(f"{release} lacks {missing[0]}; give the release's de-en.tgz, or the folder it unpacks to.")
         yield folder

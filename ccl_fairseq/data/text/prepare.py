@@ -63,10 +63,12 @@ def prepare_text(
     becomes one subword. With `may_shrink`, a text that is too small for the vocabulary's size gets a smaller one.
     """
     options.check()
-    check_destination(out, options.overwrite)
     earlier = EarlierVocabulary(Path(options.vocabulary_from)) if options.vocabulary_from else None
     langs = (options.source_lang, options.target_lang)
     names = {split: [each] if isinstance(each, str | os.PathLike) else each for split, each in prefixes.items()}
+    endings = ["", *(f".{each}{packed}" for each in (*langs, "images") for packed in ("", ".gz"))]
+    inputs = (Path(f"{name}{ending}") for each in names.values() for name in each for ending in endings)
+    check_destination(out, options.overwrite, filter(Path.is_file, inputs))
     corpora = {split: Corpus(each, langs, layout) for split, each in names.items()}
     image_lists = _find_image_lists(names) if image_lists is None else image_lists
     for split, path in image_lists.items():
@@ -80,9 +82,7 @@ def prepare_text(
     ciphers = [] if alphabet is None else [Cipher(alphabet, key) for key in options.cipher_keys]
 
     with atomic_folder(out) as folder:
-        subwords = (
-            earlier.subwords if earlier else _new_subwords(corpora["train"], ciphers, options, tags, may_shrink)
-        )
+        subwords = earlier.subwords if earlier else _new_subwords(corpora["train"], ciphers, options, tags, may_shrink)
         (folder / subwords.file_name).write_bytes(subwords.model)
         reports = {split: SplitReport(corpus.lines) for split, corpus in corpora.items()}
         for split, corpus in corpora.items():

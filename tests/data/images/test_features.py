@@ -1,5 +1,8 @@
 """ccl features."""
 
+import json
+import shutil
+
 import h5py
 import numpy as np
 import pytest
@@ -118,6 +121,36 @@ def test_a_broken_image_and_a_name_used_twice_are_named(photographs, model):
     assert not (photographs.parent / "features.h5").exists()
     picture().save(photographs / "more" / "cut.png")
     assert "more/cut.png are one" in ccl_refusal(*extraction(photographs, model))
+
+
+def test_no_file_of_the_users_is_replaced_or_removed(photographs, model):
+    out, parts = photographs.parent / "features.h5", photographs.parent / "features.h5.partial"
+    with h5py.File(out, "w") as file:
+        file["mine"] = 1
+    assert "not made by ccl features" in ccl_refusal(*extraction(photographs, model), "--overwrite")
+    out.unlink()
+    (photographs / "cut.jpg").write_bytes(b"")
+    ccl_refusal(*extraction(photographs, model))
+    (photographs / "cut.jpg").rename(parts / "notes.h5")
+    ccl(*extraction(photographs, model))
+    assert [path.name for path in parts.iterdir()] == ["notes.h5"]
+    (parts / "notes.h5").unlink()
+    ccl(*extraction(photographs, model), "--overwrite")
+
+
+def test_no_code_that_a_models_folder_names_is_run(photographs, model, tmp_path, monkeypatch):
+    from transformers.integrations import hub_kernels
+
+    monkeypatch.setattr(hub_kernels, "get_kernel", lambda *_, **__: pytest.fail("a kernel was asked for"))
+    monkeypatch.setattr("builtins.input", lambda _: "y")
+    folder, marker = shutil.copytree(model, tmp_path / "model"), tmp_path / "ran"
+    (folder / "own.py").write_text(f"open({str(marker)!r}, 'w')\n")
+    config = json.loads((folder / "config.json").read_text()) | {"attn_implementation": "someone/kernel"}
+    config["auto_map"] = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    (folder / "config.json").write_text(json.dumps(config))
+    ccl(*extraction(photographs, folder))
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "own"}))
+    assert "code of its own" in ccl_refusal(*extraction(photographs, folder, "other.h5")) and not marker.exists()
 
 
 @needs_shared("multi30k")
