@@ -3,6 +3,7 @@
 import logging
 import re
 import shutil
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def _is_torn(path: Path) -> bool:
         if path.is_file():
             peek(path)
     except CCLError:
-        return True
+        return not zipfile.is_zipfile(path)  # a whole checkpoint that is refused must not be replaced
     return False
 
 

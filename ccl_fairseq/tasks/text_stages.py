@@ -28,30 +28,28 @@ class TextStages:
         self._task, self._cfg, self._padding = task, task.cfg, task.source_dictionary.pad()
         self._folder = task_folder(task.cfg)
 
-    def obstacle_to_sampling(self) -> str | None:
-        if self._samplers[0] is None or self._samplers[1] is None:
-            return f"{self._folder} holds no BPE model, as ccl prepare text writes one"
-        return None
-
-    def obstacle_to_reversing(self) -> str | None:
-        if self._task.source_dictionary != self._task.target_dictionary:
+    def obstacle_to(self, part: str) -> str | None:
+        """Return why this data cannot have a part of the stages, or None if it can."""
+        if part == "subword_dropout":
+            is_missing = any(sampler is None for sampler in self._samplers)
+            return f"{self._folder} holds no BPE model, as ccl prepare text writes one" if is_missing else None
+        if part == "reversed" and self._task.source_dictionary != self._task.target_dictionary:
             return "the two languages have different dictionaries"
-        return self._tags_in_the_way()
+        if part == "swapped" and not isinstance(self._training_set, LanguagePairDataset):
+            return "the training set is not a plain LanguagePairDataset"
+        if part == "swapped" and self._cfg.load_alignments:
+            return "the batches carry alignments of their own"
+        manifest = read_manifest(self._folder) or {}
+        if part != "drop_implausible" and (manifest.get("tags") or manifest.get("source_prefix")):
+            return "the sources start with a tag or a prefix"
+        return None if part == "reversed" else self._obstacle_to_aligning()
 
-    def obstacle_to_aligning(self) -> str | None:
-        pairs = self._training_set
-        if not hasattr(pairs, "tgt_sizes"):
+    def _obstacle_to_aligning(self) -> str | None:
+        if not hasattr(pairs := self._training_set, "tgt_sizes"):
             return "the training set is not one of sentence pairs"
         if (pairs.src_sizes - 1).sum() + (pairs.tgt_sizes - 1).sum() > MAX_SUBWORDS_TO_ALIGN:
             return f"the corpus has over {MAX_SUBWORDS_TO_ALIGN:,} subwords, which is too many to align"
         return None
-
-    def obstacle_to_swapping(self) -> str | None:
-        if not isinstance(self._training_set, LanguagePairDataset):
-            return "the training set is not a plain LanguagePairDataset"
-        if self._cfg.load_alignments:
-            return "the batches carry alignments of their own"
-        return self._tags_in_the_way() or self.obstacle_to_aligning()
 
     def apply_plan(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
         """Return the batch with the plan's shares of swapped phrases, reversed pairs and sampled subwords."""
@@ -85,11 +83,6 @@ class TextStages:
         items = (pairs[index] for index in range(len(pairs)))
         rows = [[item[side].numpy()[:-1].astype(np.int32) for side in ("source", "target")] for item in items]
         return [joined(side) for side in zip(*rows, strict=True)]
-
-    def _tags_in_the_way(self) -> str | None:
-        manifest = read_manifest(self._folder) or {}
-        is_tagged = manifest.get("tags") or manifest.get("source_prefix")
-        return "the sources start with a tag or a prefix" if is_tagged else None
 
     @property
     def _training_set(self) -> Any:

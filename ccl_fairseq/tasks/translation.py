@@ -83,13 +83,10 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
         return Sieve(self._ccl_text.training_sides()) if can_apply else None
 
     def obstacle_to_stage(self, part: str) -> str | None:
-        if part == "drop_implausible":
-            return self._ccl_text.obstacle_to_aligning()
-        if part == "swapped":
-            return "the phrases have no ciphertexts" if self._ccl_enciphers else self._ccl_text.obstacle_to_swapping()
-        if part == "reversed":
-            return "the targets have no ciphertexts" if self._ccl_enciphers else self._ccl_text.obstacle_to_reversing()
-        return self._ccl_text.obstacle_to_sampling() if part == "subword_dropout" else super().obstacle_to_stage(part)
+        if part in ("swapped", "reversed") and self._ccl_enciphers:
+            return f"the {'phrases' if part == 'swapped' else 'targets'} have no ciphertexts"
+        is_for_text = part in ("swapped", "reversed", "subword_dropout", "drop_implausible")
+        return self._ccl_text.obstacle_to(part) if is_for_text else super().obstacle_to_stage(part)
 
     def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
         is_staged = plan.swapped or plan.reversed or plan.subword_dropout

@@ -1,8 +1,11 @@
 """No command runs code that a model's files name. Each attempt would only create a marker file."""
 
 import os
+import re
+import sys
 from argparse import Namespace
 from collections import OrderedDict
+from pathlib import Path
 
 import pytest
 import torch
@@ -46,6 +49,14 @@ def test_ordinary_settings_keep_their_values(text):
 def test_any_other_expression_is_refused(text):
     with pytest.raises(SystemExit, match="was not run"):
         evaluate_setting(text)
+
+
+def test_every_module_of_fairseq_that_calls_eval_has_ours():
+    root = Path(sys.modules["fairseq"].__file__).parents[1]
+    paths = (path for path in root.glob("fairseq/**/*.py") if "examples" not in path.relative_to(root).parts)
+    calling = [path.relative_to(root) for path in paths if re.search(rb"(?<![.\w])eval\((?!self\))", path.read_bytes())]
+    assert len(calling) > 10
+    assert all(sys.modules[".".join(path.with_suffix("").parts)].eval is evaluate_setting for path in calling)
 
 
 def test_no_command_evaluates_a_checkpoints_setting(state, code, data, corpus, tmp_path):

@@ -73,7 +73,7 @@ def test_a_mean_over_sentences_gets_the_same_test(gain):
     rng = np.random.default_rng(1)
     errors = [rng.poisson(2, 211), rng.poisson(2 - gain, 211)]
     systems = [["a" + " b" * count for count in counts] for counts in errors]
-    expected = sacrebleu_column("", "", TER(references=[["a"] * 211]), systems).measures
+    expected = sacrebleu_column("", "", TER(), systems, [["a"] * 211]).measures
     actual = mean_column("", "", "", [100 * counts for counts in errors]).measures
     assert actual[0][:2] == pytest.approx(expected[0][:2], abs=1e-3) and actual[0].p is None
     assert actual[1] == pytest.approx(expected[1], abs=1e-3)

@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import pytest
+import torch
 from fairseq_runs import (
     PLUGIN,
     assert_same_run,
@@ -108,6 +109,14 @@ def test_a_torn_copy_of_an_earlier_checkpoint_goes_back_to_that_one(default_run,
     (copy / "checkpoint_last.pt").write_bytes(second[:-100])
     mend_last_and_best(copy, "")
     assert (copy / "checkpoint_last.pt").read_bytes() == second
+
+
+def test_a_whole_checkpoint_that_cannot_be_opened_is_not_replaced(default_run, tmp_path):
+    shutil.copy(default_run[0] / "checkpoint1.pt", tmp_path)
+    torch.save({"model": shutil.Error()}, tmp_path / "checkpoint_last.pt")
+    before = (tmp_path / "checkpoint_last.pt").read_bytes()
+    mend_last_and_best(tmp_path, "")
+    assert (tmp_path / "checkpoint_last.pt").read_bytes() == before
 
 
 def test_with_nothing_whole_the_torn_file_is_named(tmp_path):

@@ -53,12 +53,9 @@ class Column(NamedTuple):
 
 
 def sacrebleu_column(
-    key: str, label: str, metric: Metric, systems: Sequence[list[str]], references: Sequence[list[str]] | None = None
+    key: str, label: str, metric: Metric, systems: Sequence[list[str]], references: Sequence[list[str]]
 ) -> Column:
-    """Score the systems with a sacreBLEU metric, which holds the references itself if none are given.
-
-    The figures are those of sacreBLEU's PairedTest, which needs far more memory.
-    """
+    """Score the systems with a sacreBLEU metric. The figures equal PairedTest's, in far less memory."""
     statistics = _sentence_statistics(metric, systems, references)
     scores = [metric._aggregate_and_compute(system).score for system in statistics]
     signature = metric.get_signature()
@@ -77,10 +74,8 @@ def sacrebleu_column(
 
 
 def _sentence_statistics(
-    metric: Metric, systems: Sequence[list[str]], references: Sequence[list[str]] | None
+    metric: Metric, systems: Sequence[list[str]], references: Sequence[list[str]]
 ) -> list[list[Any]]:
-    if references is None:
-        return [metric._extract_corpus_statistics(system, None) for system in systems]
     statistics: list[list[Any]] = [[] for _ in systems]
     for start in range(0, len(systems[0]), _SENTENCES_AT_A_TIME):
         part = slice(start, start + _SENTENCES_AT_A_TIME)
