@@ -85,7 +85,7 @@ def overrides_of(args: argparse.Namespace) -> Overrides:
 
 
 def _run(args: argparse.Namespace) -> None:
-    started, overrides = time.monotonic(), overrides_of(args)
+    started, overrides = time.time(), overrides_of(args)
     start, splits = read_input(args, corpora_of(args))
     from ..workflows.model.folder import ModelFolder
     from ..workflows.train.pipeline import TrainingJob
@@ -99,5 +99,5 @@ def _run(args: argparse.Namespace) -> None:
         note("Stopped. Run the same command to resume.")
         raise
     languages = " -s {} -t {}".format(*record["pairs"][0]) if record["tagged"] or record["pairs"][1:] else ""
-    print(f"Done in {(time.monotonic() - started) / 60:.1f} minutes. The report is {folder.report}.")
+    print(f"Done in {(time.time() - started) / 60:.1f} minutes. The report is {folder.report}.")
     print(f"To translate: ccl translate {shlex.quote(str(args.out))} FILE{languages}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..core.settings import flag
 from ..errors import CCLError
-from ..limits import MAX_REGIONS as MAX_REGIONS
+from ..limits import MAX_REGIONS
 
 ALPHABETS = ("latin", "corpus")  # of the cipher
 MIN_FRAMES = 5  # of 10 ms, the fewest that a speech model takes

@@ -197,13 +197,12 @@ class VLT5Model(FairseqEncoderDecoderModel):
 def _load_t5(args: Any, dictionaries: tuple[Dictionary, Dictionary]) -> tuple[Any, dict[str, Tensor] | None]:
     """Load the pretrained T5 in fairseq's token order, and return it with any weights for the visual embedding."""
     name, path = getattr(args, "t5_model", None) or _DEFAULT_T5, getattr(args, "vl_t5_checkpoint", None)
-    with loading("--t5-model", name) as transformers:
-        config = load_config(transformers, name, dropout_rate=args.dropout)
     pieces, flag = read_t5_subwords(name, "--t5-model").pieces, f"--tokenizer {name}"
     if any(dictionary.symbols[FIRST_ID:] != pieces for dictionary in dictionaries):
         raise CCLError(f"The data is not in the subwords of {name}; prepare it with {flag}.")
     weights, visual = _read_authors_checkpoint(Path(path)) if path else (None, None)
-    with loading("--t5-model", name):
+    with loading("--t5-model", name) as transformers:
+        config = load_config(transformers, name, dropout_rate=args.dropout)
         if config.model_type != "t5" or config.vocab_size < FIRST_ID + len(pieces):
             raise CCLError(f"{name} is not a standard T5; give --t5-model one such as google-t5/t5-small.")
         if weights is None:

@@ -176,6 +176,11 @@ class CurriculumHook(_Task):
         if self._ccl_run is not None:
             self._ccl_run.after_validation(stats)
 
+    def set_run_length(self, updates: int) -> None:
+        """Fit the stages to a length that has changed during the run."""
+        if self._ccl_run is not None:
+            self._ccl_run.engine.set_length(updates)
+
     def state_dict(self) -> dict[str, Any]:
         ours = {} if self._ccl_run is None else {STATE_KEY: self._ccl_run.state_dict()}
         return {**super().state_dict(), **ours}

@@ -33,6 +33,7 @@ def test_another_corpus_gets_the_same_ids_and_ring_and_its_new_characters_are_re
 
     assert Dictionary.load(str(second / "dict.xx.txt")).symbols == Dictionary.load(str(first / "dict.xx.txt")).symbols
     assert subword_files(second, "valid") == subword_files(first, "valid") and len(subword_files(first, "valid")) == 4
+    assert read_manifest(second).get("private_subwords", False) == (kind == "sentencepiece")
     assert read_manifest(second)["splits"]["train"]["lacking"] == {"ж": 4, "я": 1}  # the two views keep it
     assert "lacks 2 characters, which occur 5 times; the commonest are ж я" in capsys.readouterr().out
 

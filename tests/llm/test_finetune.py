@@ -107,6 +107,15 @@ def test_another_run_is_not_written_over(base, records, tuned, tmp_path):
         assert "did not write" in ccl_refusal(*finetune(base, records, folder, *chosen))
 
 
+@pytest.mark.parametrize("name", ["vocab.json", "model.safetensors", "checkpoint-1/notes"])
+def test_a_users_file_that_the_run_would_replace_is_refused(name, base, records, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    assert (
+        "did not write" in ccl_refusal(*finetune(base, records, tmp_path)) and (tmp_path / name).read_text() == "mine"
+    )
+
+
 def test_training_again_from_a_chosen_checkpoint_replaces_the_model(base, records, tuned, tmp_path):
     copy = shutil.copytree(tuned, tmp_path / "copy")
     ccl(*finetune(base, records, copy, "--resume_from_checkpoint", copy / "checkpoint-6", "--max_grad_norm", 0.01))
@@ -156,15 +165,15 @@ def test_an_encoder_decoder_model(records, tmp_path):
     assert (tmp_path / "out").read_bytes().count(b"\n") == 20 and history(tmp_path / "run")[-1]["valid_cl"] > 0
 
 
-def test_a_difficulty_file_has_a_number_for_each_record(base, tuned, tmp_path):
-    held = json.loads((tuned / "ccl_finetune.json").read_text())["held_out_records"]
-    (tmp_path / "scores").write_text("".join(f"{1000 if number in held else number}\n" for number in range(1, 21)))
+def test_a_difficulty_file_has_a_number_for_each_record(base, tmp_path):
+    (tmp_path / "scores").write_text("".join(f"{number}\n" for number in range(1, 21)))
     pairs = write_records(tmp_path / "pairs.jsonl", (PAIRS * 7)[:20])
     flags = ["--ccl-difficulty-file", tmp_path / "scores", "--max_steps", 1]
     ccl(*finetune(base, pairs, tmp_path / "run", *flags))
+    held = json.loads((tmp_path / "run/ccl_finetune.json").read_text())["held_out_records"]
     kept = [number for number in range(1, 21) if number not in held for _ in range(2)]
     curriculum = torch.load(tmp_path / "run/checkpoint-1/curriculum.pt", weights_only=True)["curriculum"]
-    assert (curriculum["fixed"] * 1000).round().tolist() == kept
+    assert (curriculum["fixed"] * 20).round().tolist() == kept
     (tmp_path / "scores").write_text("1\n2\n")
     assert "has 2 numbers and the training set has 20" in ccl_refusal(*finetune(base, pairs, tmp_path / "new", *flags))
 

@@ -1,12 +1,15 @@
 """`ccl train`, `translate`, `export` and `compare` on a tiny model of each family."""
 
 import csv
+import itertools
 import json
 import logging
 import math
 import re
 import shutil
+import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import soundfile
@@ -128,7 +131,8 @@ def test_whisper_learns_from_a_table_and_translates_files(published, monkeypatch
 
 @pytest.mark.usefixtures("no_report")
 @pytest.mark.parametrize("lora", [[], ["--lora-rank", 2]])
-def test_an_exported_marian_keeps_its_table_of_positions(lora, data):
+def test_an_exported_marian_keeps_its_table_of_positions(lora, data, monkeypatch):
+    monkeypatch.setattr(pipeline, "is_worse", lambda *_: False)
     write_checkpoint(Path("ours.pt"), data, max_target_positions=24)
     ccl("export", "ours.pt", "--to", "transformers", "--out", "marian")
     pairs = [tuple(text.split()[0] for text in pair) for pair in synthetic_pairs(2)]
@@ -182,7 +186,6 @@ def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, mo
     record = ModelFolder(Path("later")).read_record()
     batches = math.ceil(record["counts"]["train"] / record["choices"]["batch_size"])
     assert history("later/run")[-1]["num_updates"] == 2 * batches
-    assert not Path("later/trial").exists()
 
 
 @pytest.mark.parametrize(("beam", "chrf", "warns"), [(5, 4.0, True), (5, 14.5, False), (1, 4.0, False)])
@@ -195,6 +198,22 @@ def test_a_beam_that_loses_to_the_kept_checkpoints_greedy_search_is_pointed_out(
     (folder.run / "ccl_validation.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     record = {"pretrained": {"name": "w"}, "choices": {"beam": beam}, "scores": {"qu-es": {"valid": {"chrf": chrf}}}}
     assert ["15.0 against 4.0" in each for each in summary.beam_warnings(folder, record)] == [True] * warns
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_paced_run_that_makes_a_model_worse_gives_that_model_back(published):
+    flags = ["-s", "en", "-t", "de", "--from"]
+    ccl("train", *corpus_of(PAIRS), *flags, published("t5"), *BY_HEART, "--out", "m")
+    wrong = corpus_of([(source, "x") for source in SOURCES], "wrong.tsv")[0]
+    paced = [*QUICK, "--lr", 0.1, "--minutes", 0.1, "--epochs", 10_000]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(transformers_backend, "time", Mock(time=itertools.count(time.time(), 0.5).__next__))
+        ccl("train", wrong, *corpus_of(PAIRS)[1:], *flags, "m", *paced, "--out", "worse")
+    record = ModelFolder(Path("worse")).read_record()
+    assert record["kept_start"] and 1 < record["choices"]["updates"] < 100
+    torch.testing.assert_close(weights("worse"), weights("m"), rtol=0, atol=0)
+    assert Translator("worse", beam=1).translate(SOURCES) == TARGETS
+    assert not [path for path in Path("m/model").iterdir() if bytes(published("t5")) in path.read_bytes()]
 
 
 @pytest.mark.usefixtures("no_report")

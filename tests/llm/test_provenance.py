@@ -22,6 +22,7 @@ from llm_runs import (
 from transformers import DataCollatorForSeq2Seq
 
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.llm.records import validation_split
 
 SAVING = {"save_strategy": "steps", "save_steps": 1, "max_steps": 2, "ccl_duration": 2}
 ROWS = examples(70)  # more than are read at a time
@@ -227,6 +228,14 @@ def test_adapters_on_another_base_are_refused(tune, tmp_path):
     write_tiny_model(tmp_path / "base", initializer_range=0.1)
     for command in (tune, generate(tmp_path / "run/checkpoint-1")):
         assert "were tuned on other weights" in ccl_refusal(*command)
+
+
+def test_a_resumed_run_keeps_its_own_validation_records(tune, tmp_path, monkeypatch):
+    description = tmp_path / "run/ccl_finetune.json"
+    (held,) = json.loads(description.read_text())["held_out_records"]
+    monkeypatch.setattr(validation_split, "_choose_groups", lambda *_, **__: {held % 3 + 1})  # another release's rule
+    ccl(*tune, "--max_steps", 2)
+    assert json.loads(description.read_text())["held_out_records"] == [held]
 
 
 def test_a_checkpoint_of_another_run_is_refused_in_a_new_folder_too(tune, tmp_path):

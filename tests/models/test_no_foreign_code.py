@@ -59,7 +59,7 @@ def test_a_pickle_that_would_call_a_function_is_refused(flag, t5, marker, tmp_pa
 def test_a_model_folder_with_its_own_code_is_refused(flag, t5, marker, tmp_path):
     folder = copy_with(t5, tmp_path / "model", "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
     (folder / "own.py").write_text(f"open({str(marker)!r}, 'w').close()")
-    with pytest.raises(SystemExit, match="custom code"):
+    with pytest.raises(SystemExit, match="code of its own"):
         build(t5, **{flag: str(folder)})
     assert not marker.exists()
 

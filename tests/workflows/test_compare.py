@@ -67,7 +67,7 @@ def test_each_arm_gets_the_updates_that_fill_the_same_time(one_view, rdrop, stag
     def measure_speed(_, choices, seconds):
         cost = load * costs[choices.method] * (2 if choices.fairseq_flags else 1)
         trials[choices.method] = min(choices.updates, int(seconds / cost))
-        return Speed(start=1, update=cost, validation=1, updates=trials[choices.method])
+        return Speed(update=cost, updates=trials[choices.method])
 
     def with_stage_costs(_, choices, epochs):
         assert epochs == pytest.approx(2 * seconds / (costs["rdrop"] + one_view) / 10**4)  # about the real run's

@@ -4,24 +4,33 @@ import contextlib
 import csv
 import io
 import json
+import os
 import shlex
 import shutil
 import subprocess
 import sysconfig
+from unittest.mock import Mock
 
 import pytest
 import sentencepiece
 import torch
-from fairseq_runs import ccl, ccl_refusal, checkpoint, history
+from fairseq_runs import PLUGIN, ccl, ccl_refusal, checkpoint, history
 from report_files import Page
 from sacrebleu import CHRF
 from warm_commands import warm_commands
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
+from ccl_fairseq.errors import CCLError
+from ccl_fairseq.files.records import write_record
+from ccl_fairseq.files.signals import exit_on_termination
 from ccl_fairseq.workflows.model.folder import ModelFolder
-from ccl_fairseq.workflows.train import fairseq_backend, fairseq_command, final_scores, pipeline
+from ccl_fairseq.workflows.train import fairseq_command, final_scores, pipeline
 from ccl_fairseq.workflows.train.choices import Choices
-from ccl_fairseq.workflows.train.pacing import Speed
+from ccl_fairseq.workflows.train.corpus_files import CorpusFiles
+from ccl_fairseq.workflows.train.earlier_model import read_set
+from ccl_fairseq.workflows.train.fairseq_backend import FairseqBackend
+from ccl_fairseq.workflows.train.out_folder import FolderKind, run_folder
+from ccl_fairseq.workflows.train.splits import keys_of
 from ccl_fairseq.workflows.translate.ctranslate2_search import CTranslate2Search
 from ccl_fairseq.workflows.translate.translator import Translator
 
@@ -156,22 +165,39 @@ def test_the_saved_command_trains_the_same_model(trained, tmp_path):
 
 
 @pytest.mark.usefixtures("no_report")
-def test_a_model_goes_on_in_its_vocabulary_and_is_tested_on_what_it_has_not_seen(trained, tmp_path):
+def test_a_model_goes_on_with_replay_and_no_model_in_a_chain_is_tested_on_what_one_has_seen(trained, tmp_path, capsys):
     earlier, later = trained[0], ModelFolder(tmp_path / "later")
-    command = ["train", write_table(tmp_path / "more.tsv", PAIRS), "-s", "en", "-t", "xx", "--from", earlier.path]
+    command = ["train", write_table(tmp_path / "more.tsv", PAIRS[60:]), "-s", "en", "-t", "xx", "--from", earlier.path]
     assert "has --width 16" in ccl_refusal(*command, "--width", 32, "--out", later.path)
-    ccl(*command, "--updates", 2, "--lr", 1e-6, "--beam", 1, "--device", "cpu", "--out", later.path)
+    assert "must be another folder" in ccl_refusal(*command, "--out", earlier.path, "--overwrite")
+    ccl(*command, "--updates", 2, "--lr", 1e-6, "--beam", 1, "--replay", 0.5, "--device", "cpu", "--out", later.path)
     torch.testing.assert_close(weights(later.path), weights(earlier.path), rtol=0, atol=1e-4)
-    seen, tested = (
-        set(path.read_text().splitlines()) for path in (earlier.corpus / "train.en", later.corpus / "test.en")
-    )
-    assert len(tested) == 12 and not tested & seen
+    assert later.read_record()["replayed"] == 24 and "earlier validation sentences." in capsys.readouterr().out
+    seen, trained_on = (keys_of(read_set(each, "train")) for each in (earlier, later))
+    held_out = keys_of(read_set(later, "valid") + read_set(later, "test") + read_set(later, "earlier"))
+    assert held_out and not held_out & (seen | trained_on)
+    both_ways = CorpusFiles({"train": [write_table(tmp_path / "a.tsv", [row[::-1] for row in PAIRS])]}, ["xx"], ["en"])
+    assert not keys_of(both_ways.read(later).pairs["test"]) & (seen | trained_on)
+
+
+def test_a_model_that_training_made_worse_is_not_the_result(trained, tmp_path, capsys):
+    earlier, later = trained[0], ModelFolder(tmp_path / "later")
+    wrong = write_table(tmp_path / "wrong.tsv", [(source, "o") for source, _ in PAIRS[85:105]])
+    right = write_table(tmp_path / "right.tsv", PAIRS[105:])
+    flags = ["--from", earlier.path, "--updates", 8, "--lr", 0.1, "--beam", 1, "--replay", 0, "--device", "cpu"]
+    ccl("train", wrong, "--valid", right, "--test", right, "-s", "en", "-t", "xx", *flags, "--out", later.path)
+    assert "the result is the model of --from, unchanged" in capsys.readouterr().out
+    torch.testing.assert_close(weights(later.path), weights(earlier.path), rtol=0, atol=0)
+    sources, _, translations = (path.read_text().splitlines() for path in later.translated("test", "en-xx"))
+    assert Translator(later.path, beam=1).translate(sources) == translations
+    record = later.read_record()
+    assert record["scores"]["en-xx"]["valid"]["chrf"] > record["scores_rejected"]["en-xx"]["valid"]["chrf"]
 
 
 @pytest.mark.usefixtures("no_report")
-def test_several_directions_train_as_one_model_on_two_processes(tmp_path):
+def test_several_directions_train_as_one_model_on_two_processes_until_a_deadline(tmp_path):
     rows = [("en", "xx", "yy"), *((en, xx, xx.upper()) for en, xx in PAIRS[:40])]
-    folder, flags = ModelFolder(tmp_path / "model"), [*TOY, "--updates", 4, "--processes", 2]
+    folder, flags = ModelFolder(tmp_path / "model"), [*TOY, "--minutes", 0.1, "--epochs", 10_000, "--processes", 2]
     ccl("train", write_table(tmp_path / "a.tsv", rows), "-s", "en", "-t", "xx,yy", *flags, "--out", folder.path)
     record = folder.read_record()
     assert record["tagged"] and {name: each["test"]["sentences"] for name, each in record["scores"].items()} == {
@@ -183,6 +209,9 @@ def test_several_directions_train_as_one_model_on_two_processes(tmp_path):
     assert "<2yy>" in subwords.encode((folder.corpus / "train.src").read_text().splitlines()[1], out_type=str)
     stages = history(folder.run)[-1]["settings"]["stages"]
     assert "subword_dropout" in str(stages) and "reversed" not in str(stages)
+    assert (
+        history(folder.run)[-1]["finished"] and history(folder.run)[-1]["num_updates"] == record["choices"]["updates"]
+    )
     assert "training on 2 devices" in (folder.run / "train.log").read_text()
 
 
@@ -209,7 +238,7 @@ def test_a_timed_run_saves_its_length_and_the_papers_method_gets_its_pilot(tmp_p
     ccl(*command, "--minutes", 60, "--epochs", 4, "--method", "ccl")
     updates = folder.read_record()["choices"]["updates"]
     assert history(folder.pilot)[-1]["num_updates"] == history(folder.run)[-1]["num_updates"] == updates
-    assert history(folder.run)[-1]["settings"]["schedule"] == "gap" and not (folder.path / "trial").exists()
+    assert history(folder.run)[-1]["settings"]["schedule"] == "gap"
 
 
 @pytest.mark.gpu
@@ -221,15 +250,91 @@ def test_a_gpu_trains_a_model_and_it_is_scored(tmp_path):
     assert not checkpoint(folder.run)["cfg"]["common"]["cpu"]
 
 
-@pytest.mark.parametrize(("method", "trials"), [("staged", 2), ("rdrop", 1)])
-def test_a_staged_run_is_timed_on_all_its_stages_at_their_real_strength(method, trials, trained, monkeypatch):
-    folder, commands = trained[0], []
+def test_a_trial_of_a_staged_run_has_the_real_strength_of_its_stages(trained):
+    choices = Choices(**trained[0].read_record()["choices"])
+    assert "--ccl-swapped 0.3@0.35" in FairseqBackend(None).with_stage_costs(trained[0], choices, 100).fairseq_flags
 
-    def time_fairseq(training, seconds):
-        commands.append(" ".join(training.flags()))
-        return Speed(start=1, update=0.1 * len(commands), validation=1, updates=20)
 
-    monkeypatch.setattr(fairseq_backend, "time_fairseq", time_fairseq)
-    choices = Choices(**folder.read_record()["choices"] | {"method": method, "minutes": 60, "updates": 10**4})
-    assert fairseq_backend.FairseqBackend(None).measure_speed(folder, choices, 3).update == 0.1 * trials
-    assert ("--max-update 20 " in commands[-1] and "--ccl-swapped 0.3@0.35" in commands[-1]) == (method == "staged")
+def test_the_model_holds_no_path_of_this_machine(trained):
+    stored = trained[0].checkpoint.read_bytes()
+    assert not [path for path in (PLUGIN.parent, trained[0].path.parent) if bytes(path) in stored]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "new-run" not in path.parts}
+
+
+def test_overwriting_keeps_the_old_model_until_the_new_one_is_whole_and_keeps_the_users_files(
+    trained, tmp_path, monkeypatch
+):
+    out = shutil.copytree(trained[0].path, tmp_path / "model")
+    mine = [out / name for name in ("data/pairs.tsv", "corpus/train.fr", "translations/a", "run/checkpoint_mine.pt")]
+    for path in mine:
+        write_table(path, PAIRS[:40])
+    before, flags = contents(out), ["-s", "en", "-t", "yy", *TOY, "--updates", 4, "--out", out, "--overwrite"]
+    assert "--no-such" in ccl_refusal("train", mine[0], *flags, "--fairseq-flags", "--no-such 1")
+    assert "is the input" in ccl_refusal(
+        "train", out / "corpus/train", *["xx" if word == "yy" else word for word in flags]
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "score_models", Mock(side_effect=CCLError("Stopped.")))
+        assert "Stopped" in ccl_refusal("train", mine[0], *flags)
+    assert contents(out) == before
+
+    monkeypatch.setattr(fairseq_command, "run_fairseq", Mock(side_effect=AssertionError("It trains again.")))
+    ccl("train", mine[0], *flags)
+    assert ModelFolder(out).read_record()["pairs"] == [["en", "yy"]] and not (out / "new-run").exists()
+    assert all(path.read_bytes() == before[path] for path in mine) and not list(out.rglob("*xx*"))
+    assert Translator(out, beam=1).translate([""]) == [""]
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_a_users_file_outlives_a_run_that_saved_nothing_and_a_replacement_that_was_killed(is_finished, tmp_path):
+    kind = FolderKind("toy", "record", 1, lambda path, _: [path / "a/ours"], lambda _: False, lambda *_: False)
+    for folder, request in [(tmp_path, 1), (tmp_path / "new-run", 2)][: 1 + is_finished]:
+        (folder / "a").mkdir(parents=True)
+        write_record(folder / "record", {"request": {"flag": request}}, 1)
+    (tmp_path / "a/mine").write_text("mine")
+    if is_finished:  # and the old run has been deleted
+        (tmp_path / "record").unlink()
+        (tmp_path / "new-run/a/mine").write_text("new")
+    with run_folder(tmp_path, kind, {"flag": 2}, overwrite=False) as (path, saved):
+        assert (saved is not None) == is_finished
+        write_record(path / "record", {"request": {"flag": 2}}, 1)
+    assert "mine" in [path.read_text() for path in tmp_path.glob("a/mine*")] and not (tmp_path / "new-run").exists()
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_record_cannot_add_flags_to_fairseq(trained, tmp_path, monkeypatch):
+    folder = ModelFolder(shutil.copytree(trained[0].path, tmp_path / "model"))
+    folder.checkpoint.unlink()
+    record = folder.read_record()
+    monkeypatch.setattr(fairseq_command, "run_fairseq", run := Mock(side_effect=CCLError("Stopped.")))
+    folder.write_record(record | {"choices": record["choices"] | {"fairseq_flags": "--ccl-plugin theirs.py"}})
+    assert (
+        "Stopped" in ccl_refusal(*trained[1], "--out", folder.path) and "theirs.py" not in run.call_args[0][0].flags()
+    )
+    folder.write_record(record | {"choices": record["choices"] | {"width": "16 --ccl-plugin theirs.py"}})
+    assert "not as ccl train wrote them" in ccl_refusal(*trained[1], "--out", folder.path)
+
+
+def fake_fairseq(script, folder, monkeypatch, trained):
+    """Return a command whose fairseq-train is this shell script."""
+    (folder / "fairseq-train").write_text(f"#!/bin/sh\n{script}")
+    (folder / "fairseq-train").chmod(0o755)
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: folder / "fairseq-train")
+    return fairseq_command.FairseqCommand(trained[0].data, folder, Choices(**trained[0].read_record()["choices"]))
+
+
+def test_a_sigterm_ends_a_fairseq_that_ignores_it(trained, tmp_path, monkeypatch):
+    script = f"trap '' TERM; echo $$ > {tmp_path}/pid; kill -TERM $PPID; exec sleep 600"
+    with pytest.raises(SystemExit, match="143"), exit_on_termination():
+        fairseq_command.train(fake_fairseq(script, tmp_path, monkeypatch, trained))
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "pid").read_text()), 0)
+
+
+def test_a_refusal_inside_fairseq_comes_out_as_its_sentence(trained, tmp_path, monkeypatch):
+    script = "echo '[rank0]: ccl: error: The gap is negative.'; seq 500; exit 134"
+    with pytest.raises(CCLError, match=r"^fairseq-train stopped: The gap is negative\.$"):
+        fairseq_command.train(fake_fairseq(script, tmp_path, monkeypatch, trained))

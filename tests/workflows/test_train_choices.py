@@ -1,5 +1,7 @@
 """What `ccl train` decides before it trains."""
 
+import itertools
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,15 +12,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ccl_fairseq.tasks  # noqa: F401
+from ccl_fairseq.core.pacer import Pacer
 from ccl_fairseq.data.pairs.reading import Pair, sentence_key
+from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.workflows.model.folder import ModelFolder
 from ccl_fairseq.workflows.train import defaults
-from ccl_fairseq.workflows.train.back_translation import read_monolingual
+from ccl_fairseq.workflows.train.back_translation import read_monolingual, screen_monolingual, without_leaks
+from ccl_fairseq.workflows.train.base_model import write_prepared
 from ccl_fairseq.workflows.train.choices import gather_overrides, write_choices
 from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose, choose_tuning
+from ccl_fairseq.workflows.train.earlier_model import as_held_out_in
 from ccl_fairseq.workflows.train.fairseq_command import FairseqCommand
-from ccl_fairseq.workflows.train.pacing import Speed, fit
-from ccl_fairseq.workflows.train.splits import make_splits
+from ccl_fairseq.workflows.train.final_scores import is_worse
+from ccl_fairseq.workflows.train.splits import Splits, keys_of, make_splits, sentence_digest
 
 CPU, SMALL = Hardware(2), TextSize(1.3, 90)
 
@@ -46,15 +53,52 @@ def test_the_held_out_pairs_do_not_depend_on_the_order_and_avoid_what_a_model_ha
     forward, backward = (make_splits({"train": pairs_of(numbered(200)[::step])}).pairs for step in (1, -1))
     assert [len(part) for part in forward.values()] == [160, 20, 20]
     assert {pair[:2] for pair in forward["test"]} == {pair[:2] for pair in backward["test"]}
-    seen = {sentence_key(pair.source) for pair in forward["train"]}
+    seen = {sentence_digest(sentence_key(pair.target)) for pair in forward["train"]}
     more = make_splits({"train": pairs_of(numbered(300))}, seen=seen).pairs
-    assert len(more["test"]) == 30 and not seen & {sentence_key(pair.source) for pair in more["test"] + more["valid"]}
+    assert len(more["test"]) == 30 and not keys_of(forward["train"]) & keys_of(more["test"] + more["valid"])
+
+
+@pytest.mark.parametrize(
+    ("pairs", "left_out"),
+    [
+        (
+            pairs_of(numbered(200)) + pairs_of([(f"fr {target}", target) for _, target in numbered(200)], ("fr", "de")),
+            0,
+        ),
+        (pairs_of(numbered(200) + [(f"yes {number}", "Ja.") for number in range(200)]), 0),
+        (pairs_of([(f"clip {number}", f"text {number % 40}") for number in range(400)]), 0),
+        (pairs_of(numbered(200) + [(source, "Ja.") for source, _ in numbered(200)]), 80),
+    ],
+    ids=["three languages", "a giant group", "only large groups", "one group"],
+)
+def test_the_sets_share_no_sentence_on_either_side(pairs, left_out):
+    splits = make_splits({"train": pairs})
+    keys = [keys_of(part) for part in splits.pairs.values()]
+    assert sum(map(len, keys)) == len(set().union(*keys)) and len(splits.findings) == left_out
+    assert 30 <= len(splits.pairs["test"]) <= 40 and sum(map(len, splits.pairs.values())) + left_out == 400
+
+
+def test_a_folder_that_grouped_its_pairs_by_source_alone_keeps_its_sets(tmp_path):
+    pairs, folder = (
+        pairs_of([(f"source {number}", f"target {number // 2}") for number in range(40)]),
+        ModelFolder(tmp_path),
+    )
+    then = Splits({"train": pairs[1:-1], "valid": pairs[:1], "test": pairs[-1:]})
+    folder.write_record({"pairs": [["en", "de"]], "request": {"the pairs": then.digest()}})
+    write_prepared(folder, then.pairs)
+    assert as_held_out_in(folder, make_splits({"train": pairs})).pairs == then.pairs
+    other = make_splits({"train": pairs[2:]})
+    assert as_held_out_in(folder, other) is other
 
 
 @pytest.mark.parametrize("keep_all", [False, True])
 def test_faults_are_listed_by_line_and_given_sets_stay_whole(keep_all):
     rows = [("a b", "c"), ("a b", "c"), ("Same", "same"), ("lone", ""), ("a b", "d")]
-    sets = {"train": pairs_of(rows), "valid": pairs_of([("new", "")]), "test": pairs_of([("x", "y"), ("A b.", "z")])}
+    sets = {
+        "train": pairs_of(rows),
+        "valid": pairs_of([("new", "")]),
+        "test": pairs_of([("x", "y"), ("A b.", "z"), ("w", "d")]),
+    }
     splits = make_splits(sets, keep_all=keep_all)
     assert [pair.line for pair in splits.pairs["train"]] == ([1, 2, 3, 5] if keep_all else [1, 5])
     assert (splits.pairs["valid"], splits.pairs["test"]) == (sets["valid"], sets["test"])
@@ -63,6 +107,7 @@ def test_faults_are_listed_by_line_and_given_sets_stay_whole(keep_all):
         ("train", 3, "an untranslated copy", None),
         ("train", 4, "a side is empty", None),
         ("test", 2, "its source is also in training", 1),
+        ("test", 3, "its target is also in training", 5),
     ]
 
 
@@ -94,18 +139,65 @@ def test_fairseq_takes_the_command_for_several_gpus(data):
         CPU.check(choices)
 
 
-@given(st.floats(5, 600), st.floats(0.01, 1), st.floats(0.1, 10), st.sampled_from(["staged", "ccl"]))
-def test_the_schedule_fills_its_minutes_and_no_more(minutes, update, validation, method):
-    choices = choose(SMALL, CPU, {"minutes": minutes, "method": method})
-    fitted = fit(choices, Speed(8, update, validation), 20, 10**9, 3)
-    run = 8 + fitted.updates * update + fitted.validations * validation
-    assert 0.9 * 60 * minutes < 20 + (2 if method == "ccl" else 1) * run + 8 + 3 * validation < 60 * minutes
-    assert fit(choices, Speed(8, update, validation), 20, 12, 3).updates == 12
+def paced_run(folder, seconds_of_update, most=10**6, first=1, seconds=1_000):
+    """Return a simulated run's pacer, its time, and the share of its length that each update had reached."""
+    pacer, now, shares = Pacer(str(folder), seconds, most, 0.1, 10, 3, 100), 0.0, []
+    while not shares or shares[-1] < 1:
+        done = first + len(shares)
+        now += seconds_of_update(now)
+        pacer.after_update(done, now)
+        shares.append(done / pacer.updates)
+        now += 2 * pacer.should_validate
+    return pacer, now, shares
 
 
-def test_too_few_minutes_are_refused():
-    with pytest.raises(CCLError, match="no time to train; give at least 4 times as many --minutes"):
-        fit(choose(SMALL, CPU, {"minutes": 0.5}), Speed(8, 0.2, 3), 20, 1_000, 2)
+@pytest.mark.parametrize(("early", "late"), [(0.5, 0.5), (0.1, 3), (3, 0.1)])
+def test_a_paced_run_reaches_its_last_update_on_time_whatever_the_speed_does(early, late, tmp_path):
+    pacer, seconds, shares = paced_run(tmp_path, lambda now: early if now < 400 else late)
+    assert 975 < seconds + 3 * 2 < 1_005 and pacer.should_validate
+    assert all(-0.015 < after - before < 0.02 for before, after in itertools.pairwise(shares))
+
+
+def test_a_run_that_fits_its_time_keeps_its_length_and_a_resumed_one_takes_the_time_that_is_left(tmp_path):
+    pacer, _, shares = paced_run(tmp_path, lambda now: 0.5 if now else 50, most=500)
+    assert shares == [done / 500 for done in range(1, 501)]
+    pacer.save()
+    assert paced_run(tmp_path, lambda _: 0.5, first=376)[1] == pytest.approx(250, abs=15)
+
+
+def test_a_run_with_no_time_left_still_validates_and_saves(tmp_path):
+    pacer, _, shares = paced_run(tmp_path, lambda _: 1, seconds=-5)
+    assert shares == [1] and pacer.should_validate
+
+
+def test_a_large_validation_set_is_sampled_in_each_direction():
+    pairs = pairs_of(numbered(1_000)) + pairs_of(numbered(20), ("en", "fr"))
+    splits = make_splits({"train": pairs, "valid": pairs, "test": pairs})
+    assert Counter(pair.direction[1] for pair in splits.with_sample(1_000).scored("valid")) == {"de": 99, "fr": 16}
+    assert splits.with_sample(1e6).scored("valid") == pairs
+
+
+@pytest.mark.parametrize(
+    ("valid", "earlier", "is_rejected"), [(51.9, 60, True), (56, 40, True), (65, 45, False), (55.4, 50, False)]
+)
+def test_a_tuned_model_is_judged_on_both_validation_sets_and_never_on_the_test(valid, earlier, is_rejected):
+    def scores(*chrf):
+        return {"en-de": {name: {"chrf": each} for name, each in zip(("valid", "earlier", "test"), chrf, strict=True)}}
+
+    assert is_worse(scores(valid, earlier, 0), scores(55.4, 50, 99), ("valid", "earlier")) == is_rejected
+
+
+def test_text_in_the_source_language_is_not_back_translated():
+    pairs = synthetic_pairs(260)
+    splits = make_splits({"train": pairs_of(pairs[:200])})
+    sources, targets = (pairs_of(("", pair[side]) for pair in pairs[200:]) for side in (0, 1))
+    assert screen_monolingual(targets, splits) == (targets, [])
+    kept, findings = screen_monolingual(targets + sources[:5], splits)
+    assert kept == targets and len(findings) == 5
+    with pytest.raises(CCLError, match="file reads as en, and --monolingual takes text in the target language, de"):
+        screen_monolingual(sources, splits)
+    leak = splits.pairs["test"][0]._replace(target="new")
+    assert without_leaks([leak, targets[0]], splits)[0] == targets[:1]
 
 
 def test_flags_override_the_file_and_saved_choices_repeat_a_run(tmp_path):
@@ -123,7 +215,6 @@ def test_flags_override_the_file_and_saved_choices_repeat_a_run(tmp_path):
         ("", "droput: 0.1", "'droput', which is no choice of ccl train; write dropout"),
         ("", "lr: [1, 2]", "several values for lr"),
         ("", "width: 1.5", "In a.yaml, --width must be a whole number"),
-        ("", "- lr: 1", "is not a line such as name: value"),
         ("--minutes nan", "", "--minutes must be a number"),
         ("--minutes 5 --updates 9", "", "would ignore --minutes"),
         ("--width 30", "", "a multiple of --heads"),

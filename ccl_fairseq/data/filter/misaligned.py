@@ -1,6 +1,6 @@
 """Finding the misaligned pairs of a corpus, with no labels.
 
-Each target is scored against its own source and the two beside it. The neighbours show what a mismatch gains, and they
+Each target is scored against its own source, the two beside it and a far one. Those show what a mismatch gains, and
 give a shifted line away. A hidden Markov model over the lines then decides, so that a run is removed whole.
 """
 
@@ -36,14 +36,14 @@ def find_misaligned(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Array | No
     """
     gains, lengths = _gains_with_neighbours(pairs)
     # Even if half of the corpus is shifted, its upper quartile is aligned, and the neighbours on one side are wrong.
-    if np.quantile(gains[0], 0.75) <= np.quantile(gains[1:], 0.9, axis=1).min():
+    if np.quantile(gains[0], 0.75) <= np.quantile(gains[1:3], 0.9, axis=1).min():
         return gains[0], None
     is_misaligned = _chance_of_alignment(gains, lengths) < 0.5
     return gains[0], is_misaligned if is_misaligned.mean() < 0.75 else None
 
 
 def _gains_with_neighbours(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Array]:
-    """Return the gain, and the shorter side's length, of each target with its own, the next and the previous source.
+    """Return the gain and shorter length of each target with its own, the next, the last and a far source.
 
     A fold is scored by a table that other folds taught, so no pair vouches for itself or for its near repeats.
     """
@@ -53,13 +53,14 @@ def _gains_with_neighbours(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Arr
     batches = (encode(texts[start : start + _BATCH_TEXTS]) for start in range(0, len(texts), _BATCH_TEXTS))
     both = joined([np.array(ids[:_MOST_SUBWORDS], np.int32) for batch in batches for ids in batch])
     source, target = (select(both, np.arange(side, len(texts), 2)) for side in (0, 1))
-    sources = (np.arange(len(pairs)) + np.array([[0], [1], [-1]])) % len(pairs)
+    sources = (np.arange(len(pairs)) + np.array([[0], [1], [-1], [0]])) % len(pairs)
     load = source[1] @ target[1] / CELLS_AT_ONCE
     teachers = int(np.clip(1 / load, 1, 4))  # the folds that teach one table; a small corpus can afford several
     folds = max(teachers + 1, math.ceil(load))
     gains, fold_of = np.empty(sources.shape), _first_near_repeats(pairs) // _BLOCK_LINES % folds
     for fold in np.unique(fold_of):
         seen, unseen = np.flatnonzero((fold_of - fold - 1) % folds < teachers), np.flatnonzero(fold_of == fold)
+        sources[3, unseen] = np.roll(unseen, len(unseen) // 2)
         table, targets = WordTable(select(source, seen), select(target, seen), types), select(target, unseen)
         gains[:, unseen] = [table.gains_of(select(source, rows), targets) for rows in sources[:, unseen]]
     return np.nan_to_num(gains), np.minimum(source[1][sources], target[1])
@@ -86,17 +87,20 @@ def _chance_of_alignment(gains: Array, lengths: Array) -> Array:
     neighbours of the pairs that look aligned so far.
     """
     features = np.stack([gains, gains * np.sqrt(lengths), np.sqrt(lengths), np.ones_like(gains)], -1)
-    aligned, transitions = (gains[0] > np.quantile(gains[1:], 0.9)).astype(float), np.array(_TRANSITIONS)
+    aligned, transitions = (gains[0] > np.quantile(gains[1:3], 0.9)).astype(float), np.array(_TRANSITIONS)
     in_run = np.full(len(aligned), min(1, len(aligned) / _PAIRS_FOR_TRUST))
     before = after = np.ones((len(aligned), len(transitions)))
+    # A stranger's sentence gains less than a neighbour's, which is on the same subject.
+    is_stranger = np.repeat([0, 0, 1], len(aligned))
+    alone = 2 * np.exp(features[0] @ _fit_logistic(features[1:], is_stranger, np.ones_like(is_stranger)))
     for _ in range(_ROUNDS):
         labels = np.append(aligned, np.zeros(2 * len(aligned)))
         weights = np.concatenate([np.ones_like(aligned), *(aligned * np.roll(aligned, by) for by in (-1, 1))])
-        coefficients = _fit_logistic(features.reshape(gains.size, -1), labels, weights)
-        log_odds = features @ coefficients - logit(labels.sum() / weights.sum())
+        coefficients = _fit_logistic(features[:3], labels, weights)
+        log_odds = features[:3] @ coefficients - logit(labels.sum() / weights.sum())
         own, next_source, previous_source = np.exp(log_odds.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS))
         shifted = (next_source + previous_source + np.roll(next_source, 1) + np.roll(previous_source, -1)) / 4
-        evidence = np.stack([own, shifted, np.ones_like(own), in_run], 1)
+        evidence = np.stack([own, shifted, alone, in_run], 1)
         for _ in range(_STEPS):  # forward-backward on all lines at once, so each step looks one line further
             before = _normalised(np.roll(before * evidence, 1, 0) @ transitions)
             after = _normalised(np.roll(after * evidence, -1, 0) @ transitions.T)
@@ -110,7 +114,7 @@ def _chance_of_alignment(gains: Array, lengths: Array) -> Array:
 
 def _fit_logistic(examples: Array, labels: Array, weights: Array) -> Array:
     """Return the coefficients of a logistic regression with a unit Gaussian prior, by Newton's method."""
-    coefficients = np.zeros(examples.shape[1])
+    examples, coefficients = examples.reshape(len(labels), -1), np.zeros(examples.shape[-1])
     for _ in range(2 * _STEPS):
         chances = expit(examples @ coefficients)
         curvature = examples.T * (weights * chances * (1 - chances)) @ examples + np.eye(len(coefficients))

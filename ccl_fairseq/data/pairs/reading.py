@@ -186,6 +186,3 @@ class Corpus:
 def sentence_key(text: str) -> str:
     """Return a key that is equal for sentences that differ only in case, spaces and punctuation."""
     return _PUNCTUATION.sub("", text.casefold()) or text
-
-
-Corpora = Corpus

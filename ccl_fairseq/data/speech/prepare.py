@@ -60,7 +60,7 @@ class ClipCounts:
 def prepare_speech(splits: dict[str, Split], out: Path, options: SpeechOptions) -> dict[str, ClipCounts]:
     """Write the folder and return each split's counts. Only splits whose name starts with `train` are filtered."""
     options.check()
-    check_destination(out, options.overwrite)
+    check_destination(out, options.overwrite, filter(None, (options.subword_model, options.dictionary)))
     if ":" in str(out.resolve()):
         raise CCLError(f"fairseq cannot read audio from a path with a colon, as {out.resolve()} has; change --out.")
     reports = _check_and_count(splits, options)

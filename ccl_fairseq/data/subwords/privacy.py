@@ -33,7 +33,11 @@ def revealing_pieces(subwords: Subwords, rows: Iterable[Sequence[str]]) -> set[s
                 for piece in [piece for piece in pieces if len(waiting[piece]) >= _FEWEST_ROWS]:
                     for part in parts[piece]:
                         waiting.pop(part, None)
-    return {piece for piece in subwords.pieces if piece in waiting or sum(map(str.isdigit, piece)) > _MOST_DIGITS}
+    return {piece for piece in subwords.pieces if piece in waiting or holds_long_number(piece)}
+
+
+def holds_long_number(piece: str) -> bool:
+    return sum(map(str.isdigit, piece)) > _MOST_DIGITS
 
 
 def _substrings(piece: str) -> list[str]:

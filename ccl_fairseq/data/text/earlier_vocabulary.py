@@ -31,6 +31,7 @@ class EarlierVocabulary:
             TOKENIZER_FILE: read_stored_t5_subwords,
         }
         self.subwords: Subwords = readers[model.name](model)
+        self.is_private = bool(self._manifest.get("private_subwords"))
         if not self.subwords.pieces == source == target:
             raise CCLError(f"The dictionaries in {folder} are no longer those of its {model.name}; restore them.")
 

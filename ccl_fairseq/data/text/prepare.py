@@ -16,7 +16,15 @@ from ...files.atomic import atomic_folder
 from ...files.lines import read_lines
 from ...limits import MAX_TEXT_CHARACTERS
 from ..augment.cipher_views import Cipher, choose_alphabet, describe_views, source_names
-from ..folder import FILTERED_LINES, KEPT_LINES, check_destination, describe_references, keep_references, write_manifest
+from ..folder import (
+    FILTERED_LINES,
+    KEPT_LINES,
+    SUBWORD_MODEL,
+    check_destination,
+    describe_references,
+    keep_references,
+    write_manifest,
+)
 from ..images.names import image_list, read_image_names
 from ..options import Layout, TextOptions
 from ..pairs.reading import Corpus, find_file
@@ -105,6 +113,8 @@ def prepare_text(
         manifest["splits"] = {split: asdict(report) for split, report in reports.items()}
         held_out = (split for split in corpora if split != "train")
         manifest["references"] = {split: describe_references(folder, split, langs) for split in held_out}
+        if earlier.is_private if earlier else subwords.file_name == SUBWORD_MODEL:
+            manifest["private_subwords"] = True  # so an export need not look for revealing pieces
         if tags:
             manifest["tags"] = list(tags)
         if alphabet is not None:

@@ -5,13 +5,10 @@ import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from ...errors import CCLError
@@ -23,10 +20,8 @@ logger = logging.getLogger(__name__)
 
 IGNORED = -100  # the label of a position that is not in the loss
 TEXT_MASK = "ccl_text_mask"  # an optional column as long as input_ids: true on the user's text, false on the template
-_HELD_OUT_SHARE = 0.1
 
 Array = NDArray[Any]
-AnyExample = TypeVar("AnyExample", bound=Example | Speech)
 
 
 class Tokens(NamedTuple):
@@ -179,33 +174,9 @@ class EncodedDataset(Dataset[dict[str, Any]]):
             )
 
 
-def hold_out(path: Path, examples: Sequence[AnyExample]) -> tuple[list[AnyExample], list[AnyExample]]:
-    """A tenth of the records, whatever the run's seed, so that runs on one file can be compared.
-
-    A translation pair's two directions stay on one side.
-    """
-    records = {example.record for example in examples}
-    if len(records) < 2:
-        raise CCLError(f"{path} has one record, so none can be held out for validation; give --valid.")
-    shuffled = sorted(records, key=lambda record: hashlib.sha256(b"%d" % record).digest())
-    held = set(shuffled[: max(1, round(_HELD_OUT_SHARE * len(records)))])
-    train = [example for example in examples if example.record not in held]
-    return train, [example for example in examples if example.record in held]
-
-
 def padding_token(tokenizer: Any) -> int:
     """Return the id to pad with: the tokeniser's own, or else EOS."""
     return tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-
-
-def pad_batch(examples: Sequence[dict[str, Any]], padding: int) -> dict[str, Tensor]:
-    """On the right, whatever the tokeniser prefers, so that a token's position does not depend on its batch."""
-    inputs, labels = ([torch.from_numpy(each[key]).long() for each in examples] for key in ("input_ids", "labels"))
-    return {
-        "input_ids": pad_sequence(inputs, batch_first=True, padding_value=padding),
-        "attention_mask": pad_sequence([torch.ones_like(row) for row in inputs], batch_first=True),
-        "labels": pad_sequence(labels, batch_first=True, padding_value=IGNORED),
-    }
 
 
 def _has_empty_text(example: Example | Speech) -> bool:

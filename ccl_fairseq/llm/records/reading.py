@@ -117,11 +117,6 @@ def blaming(path: Path | str, number: int) -> Iterator[None]:
         raise CCLError(f"{path}, record {number}: {str(error).removesuffix('.')}.") from None
 
 
-def read_json(path: Path) -> Iterator[Any]:
-    """A record at a time, so that a fault in an array has a number too."""
-    return read_json_values(path)
-
-
 def _examples(
     number: int, record: Any, direction: Direction | None, for_training: bool, unused: dict[str, None], name_of: Naming
 ) -> list[Example]:

@@ -48,7 +48,9 @@ def holding_output_folder(args: Any) -> Iterator[None]:
                 raise CCLError(refusal)
             _holders.add(id(args))
             stack.callback(_holders.remove, id(args))
-            recover_checkpoints(args)
+            if args.should_save:
+                settle_replacements(Path(args.output_dir))
+            args.distributed_state.wait_for_everyone()
         yield
 
 
@@ -126,13 +128,6 @@ class ResumingTrainer(Trainer):
         """Skip the epoch of a finished run, which the Trainer would give one more update."""
         if self.state.global_step < self.state.max_steps:
             super()._run_epoch(*args, **kwargs)
-
-
-def recover_checkpoints(args: Any) -> None:
-    """Undo what a kill within a save left. All ranks call this together, while the folder is held."""
-    if args.should_save:
-        settle_replacements(Path(args.output_dir))
-    args.distributed_state.wait_for_everyone()
 
 
 def _freeze_unsaved_weights(model: Any) -> None:

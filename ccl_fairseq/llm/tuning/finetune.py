@@ -15,6 +15,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
+from ...files.atomic import naming_write_errors
 from ..families.examples import check_layout_is_used, read_pairs
 from ..families.family import Family
 from ..families.published import family_for, find_family, unless_prompted
@@ -30,12 +31,13 @@ from ..models import (
     load_tokenizer,
 )
 from ..options import FinetuneOptions
-from ..provenance import check_base, check_tokenizer, describe_tuning, was_tuned_on_prompts
-from ..records.encoding import EncodedDataset, hold_out
+from ..provenance import check_base, check_tokenizer, describe_tuning, held_out_records, was_tuned_on_prompts
+from ..records.encoding import EncodedDataset
 from ..records.reading import parse_direction, read_examples
+from ..records.validation_split import hold_out
 from ..trainer.ccl_trainer import CCLTrainer
 from ..trainer.checkpoints import last_checkpoint, saved_update
-from ..trainer.resuming import ResumingTrainer, holding_output_folder, recover_checkpoints
+from ..trainer.resuming import ResumingTrainer, holding_output_folder
 from ..trainer.settings import TrainerSettings
 from .forms import ExampleForm, OwnForm, Prompts, translator_defaults
 from .output_folder import check_is_ours, checkpoint_to_resume, discard_draft, is_saved, save_model, write_description
@@ -145,15 +147,14 @@ def tune(request: TuningRequest) -> dict[str, float]:
     options, args, form = request.options, request.args, request.form
     if args.disable_tqdm:
         disable_progress_bar()  # those for loading and saving weights
-    data = _encode(options, form, request.examples, request.valid)
+    data = _encode(request)
     _check_batches(args, data.train, data.valid)
     if isinstance(form, Prompts):
         check_token_ids(max(map(highest_token, (data.train, data.valid))), form.config, options.model)
     else:  # the model is yet to be given its new tokens
         check_token_ids(form.tokenizer.vocab_size - 1, form.config, options.model)
     check_is_ours(Path(args.output_dir))  # before the lock leaves a file there
-    with holding_output_folder(args):
-        recover_checkpoints(args)
+    with naming_write_errors(Path(args.output_dir)), holding_output_folder(args):
         trainer, scores = _train(request, data)
     logger.info("The model is in %s.", args.output_dir)
     trainer.accelerator.end_training()
@@ -198,11 +199,13 @@ def _train(request: TuningRequest, data: _Data) -> tuple[Any, dict[str, float]]:
     return trainer, scores
 
 
-def _encode(options: FinetuneOptions, form: ExampleForm, examples: Sequence[Any], valid: Sequence[Any] | None) -> _Data:
+def _encode(request: TuningRequest) -> _Data:
+    options, args, form, examples, valid, _ = request
     max_length = choose_max_length(options.max_length, form.config, options.model)
     train, valid_file = form.usable(options.data, examples), options.valid or options.data
     if valid is None:
-        (train, valid), name = hold_out(options.data, train), "Validation (held out)"
+        earlier = held_out_records(args.resume_from_checkpoint or last_checkpoint(Path(args.output_dir)))
+        (train, valid), name = hold_out(options.data, train, earlier), "Validation (held out)"
     else:
         valid, name = form.usable(valid_file, valid), "Validation"
     return _Data(

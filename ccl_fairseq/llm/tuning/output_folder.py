@@ -1,6 +1,7 @@
 """What `ccl finetune` keeps in --output_dir: a description of the run, its checkpoints, and at last the model."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,14 @@ import torch
 
 from ...errors import CCLError
 from ...files.records import write_record
+from ...files.signals import uninterrupted
 from ..models import holds_model, load_model
 from ..provenance import FILE_NAME, FORMAT, TUNED_WITH, description_file, read_description
 from ..trainer.checkpoints import TRAINER_STATE, last_checkpoint, saved_state, saved_update
+from . import MODEL_FILES
 
 _DRAFT = "_model.tmp"  # the Trainer uploads nothing under a name like this
-_WEIGHTS = ("model.safetensors*", "model-*-of-*.safetensors", "adapter_config.json", "adapter_model.*")
+_WEIGHTS = r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|adapter_(config\.json|model\.(safetensors|bin))"
 
 
 def is_saved(folder: Path, checkpoint: Path, dtype: str | None) -> bool:
@@ -50,9 +53,10 @@ def save_model(trainer: Any, dtype: Any, saved_dtype: torch.dtype | None = None)
     trainer.state.save_to_json(str(draft / TRAINER_STATE))
     if (draft / "adapter_config.json").exists() or saved_dtype not in (None, dtype):
         _merge_and_convert(draft, trainer.model.generation_config, dtype, saved_dtype or dtype)
-    (folder / "config.json").unlink(missing_ok=True)
-    _remove_weights(folder)  # an earlier save may have had other shards
-    _move_files(draft, folder)
+    with uninterrupted():
+        (folder / "config.json").unlink(missing_ok=True)
+        _remove_weights(folder)  # an earlier save may have had other shards
+        _move_files(draft, folder)
 
 
 def _merge_and_convert(draft: Path, generation_config: Any, dtype: torch.dtype, saved_dtype: torch.dtype) -> None:
@@ -70,7 +74,7 @@ def _merge_and_convert(draft: Path, generation_config: Any, dtype: torch.dtype, 
 
 
 def _remove_weights(folder: Path) -> None:
-    for path in [path for pattern in _WEIGHTS for path in folder.glob(pattern)]:
+    for path in [path for path in folder.iterdir() if re.fullmatch(_WEIGHTS, path.name)]:
         path.unlink()
 
 
@@ -83,8 +87,14 @@ def _move_files(source: Path, target: Path) -> None:
 
 
 def check_is_ours(folder: Path) -> None:
-    if not (folder / FILE_NAME).is_file() and (holds_model(folder) or last_checkpoint(folder)):
+    """Refuse a folder that is not a run's, if the run would replace or delete a file in it."""
+    if (folder / FILE_NAME).is_file():
+        return
+    if holds_model(folder) or last_checkpoint(folder):
         raise CCLError(f"{folder} holds a model that ccl finetune did not write; give another --output_dir.")
+    written = rf"{MODEL_FILES}|{_WEIGHTS}|checkpoint-\d+|training_args\.bin|{TRAINER_STATE}"
+    if others := [path for path in folder.glob("*") if re.fullmatch(written, path.name)]:
+        raise CCLError(f"ccl finetune did not write {min(others)}, and would replace it; give another --output_dir.")
 
 
 def checkpoint_to_resume(folder: Path, run: dict[str, Any], chosen: str | None) -> Path | None:

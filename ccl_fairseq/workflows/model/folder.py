@@ -32,8 +32,9 @@ class ModelFolder:
     The record holds `pairs` ([source, target] for each), `tagged` (whether sources start with a `language_tag`),
     `choices` (the settings), `counts` (pairs, by split) and, once the model is scored, `scores`
     (by "source-target" and then by split: bleu, chrf and their signatures). For `ccl train` itself it holds
-    `request` (what a resuming command must repeat), `held_out`, `findings` and `back_translated`.
-    That of a tuned model also holds `pretrained` (its base's `name` and `family`) and `scores_before`.
+    `request` (what a resuming command must repeat), `held_out`, `findings`, `replayed` and `back_translated`.
+    Under --from it holds `scores_before`, and for a pretrained model `pretrained` (its base's `name` and `family`).
+    If training made that model worse, `kept_start` is true and `scores_rejected` are those of the trained one.
     """
 
     path: Path

@@ -18,6 +18,8 @@ from ..model.folder import ModelFolder
 
 @dataclass(frozen=True)
 class BaseModel:
+    """A pretrained translator to start from."""
+
     name: str  # as transformers loads it
     family: str
     reads_speech: bool
@@ -42,6 +44,11 @@ class BaseModel:
                 family.direction(*direction)
                 known.append(direction)
         return known
+
+
+def folder_of(start: ModelFolder | BaseModel | None) -> ModelFolder | None:
+    """Return the folder of `ccl train` that holds the model of --from, if there is one."""
+    return start.earlier if isinstance(start, BaseModel) else start
 
 
 def open_base(model: Pretrained, earlier: ModelFolder | None) -> BaseModel:

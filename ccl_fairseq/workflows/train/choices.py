@@ -38,7 +38,7 @@ class _SharedChoices:
     )
     minutes: float | None = _number(float, 0.1, 1e6, "fit the whole command into this time")
     epochs: float | None = _number(float, 0.001, 1e5, "about this many passes over the corpus, or fewer for --minutes")
-    updates: int | None = _number(int, 1, 1e9, "exactly this many updates, with no measuring of the speed")
+    updates: int | None = _number(int, 1, 1e9, "exactly this many updates, however long they take")
     max_length: int = _number(int, 1, 1000, "leave out training pairs with more subwords than this on a side")
     alpha: float = _number(float, 0, 100, "the factor on the penalty for disagreement between the views")
     label_smoothing: float = _number(float, 0, 0.9, "the label smoothing")
@@ -51,6 +51,7 @@ class _SharedChoices:
     device: str = _word("where to train", "cpu", "cuda")
     threads: int = _number(int, 1, 1024, "threads of each process; the one choice that a resumed run may change")
     precision: str = _word("the arithmetic of training", "fp32", "bf16", "fp16")
+    replay: float = _number(float, 0, 1000, "under --from, the earlier model's pairs to train on for each new one")
 
     def check(self) -> None:
         """Refuse values that do not go together."""
@@ -142,6 +143,20 @@ def gather_overrides(
     if "updates" in overrides and (other := overrides.keys() & {"minutes", "epochs"}):
         raise CCLError(f"--updates fixes the run's length, and would ignore {flag(min(other))}; drop one.")
     return overrides
+
+
+def stored_choices(kind: type[AnyChoices], stored: Mapping[str, Any], overrides: Overrides) -> AnyChoices:
+    """Return a record's choices, each one checked, since they become flags and anyone may have written the record.
+
+    Flags for fairseq can name code to run, so they come only from the user's own command.
+    """
+    values = {"replay": 0, **stored, "fairseq_flags": ""}
+    values |= {name: overrides[name] for name in ("fairseq_flags", "threads") if name in overrides}
+    try:
+        named = {each.name: values[each.name] for each in fields(kind)}
+        return kind(**named | {name: checked(name, value) for name, value in named.items() if value is not None})
+    except (CCLError, KeyError) as error:
+        raise CCLError(f"The choices in ccl_model.json are not as ccl train wrote them: {error}") from None
 
 
 def write_choices(path: Path, choices: Choices | TuningChoices) -> None:

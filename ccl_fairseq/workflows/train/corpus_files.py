@@ -6,19 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...data.folder import read_manifest
 from ...data.options import Layout, TextOptions
-from ...data.pairs.reading import Pair, sentence_key, tidy
+from ...data.pairs.reading import Pair, tidy
 from ...data.pairs.sides import Direction
 from ...data.provenance import digest_of_blocks
 from ...data.speech.clip import Clip
 from ...data.speech.clip_lists import TableLayout, table_clips
-from ...errors import CCLError, note, require_fairseq
-from ...files.lines import read_lines
+from ...errors import CCLError, require_fairseq
 from ...huggingface import require_extra
 from ..model.finding import find_pretrained
 from ..model.folder import ModelFolder
-from .base_model import BaseModel, open_base, prepared_file, read_prepared
+from .base_model import BaseModel, folder_of, open_base
+from .earlier_model import seen_by
 from .splits import Splits, make_splits, read_corpora
 
 _LINE = re.compile(r"line (\d+),$")
@@ -39,10 +38,11 @@ def read_clips(
     if layout.columns:
         raise CCLError("--columns is for text; name a speech table's with --audio-column and --text-column.")
     digest = functools.cache(lambda audio: digest_of_blocks([audio], _BLOCK_BYTES, _BLOCKS)[:_DIGITS])
+    table = replace(table, literal_quotes=layout.literal_quotes, encoding=layout.encoding)
     given, clips = {split: list[Pair]() for split in names}, dict[str, Clip]()
     for split, path in ((key, each) for key in names for each in names[key]):
         before = len(given[split])
-        for clip in table_clips(Path(path), replace(table, literal_quotes=layout.literal_quotes)):
+        for clip in table_clips(Path(path), table):
             end = clip.offset + clip_seconds(clip)
             name = tidy(f"{clip.audio.name}, {clip.offset:.2f} to {end:.2f} s ({digest(clip.audio)})")
             clips[name] = clip
@@ -86,9 +86,9 @@ class CorpusFiles:
             raise CCLError("The flags for a speech table are for Whisper, and this model reads text; drop them.")
         else:
             given = {split: read_corpora(names, directions, self.layout) for split, names in self.names.items()}
-        earlier = start.earlier if isinstance(start, BaseModel) else start
-        seen = _trained_sources(earlier) if earlier and len(given) < 3 else ()
-        splits = replace(make_splits(given, keep_all=self.keep_all, seen=seen), clips=clips)
+        seen = seen_by(earlier) if (earlier := folder_of(start)) else ()
+        splits = make_splits(given, keep_all=self.keep_all, seen=seen)
+        splits.clips, splits.encoding = clips, self.layout.encoding
         for langs, found in zip(
             (self.source_langs, self.target_langs), zip(*splits.directions, strict=True), strict=True
         ):
@@ -105,7 +105,8 @@ def open_start(path: Path | None) -> ModelFolder | BaseModel | None:
     model = ModelFolder(path)
     if pretrained := find_pretrained(path):
         require_extra("A pretrained model", "llm")
-        return open_base(pretrained, model if model.exists() else None)
+        holder = ModelFolder(path.resolve().parent) if path.resolve().name == model.tuned.name else model
+        return open_base(pretrained, next((each for each in (model, holder) if each.exists()), None))
     if not model.exists() or not model.is_trained:
         fault = "has not finished training" if model.exists() else "is neither"
         raise CCLError(
@@ -114,15 +115,3 @@ def open_start(path: Path | None) -> ModelFolder | BaseModel | None:
         )
     require_fairseq()
     return model
-
-
-def _trained_sources(model: ModelFolder) -> set[str]:
-    """Their keys. A model that goes on from this one must not be tested on them."""
-    langs = read_manifest(model.data) or {}
-    path = prepared_file(model, "train") if model.tuned.is_dir() else model.corpus / f"train.{langs.get('source_lang')}"
-    if not path.is_file():
-        note(f"{path} is gone, so the held-out pairs may be ones that {model.path} was trained on.")
-        return set()
-    if model.tuned.is_dir():
-        return {sentence_key(pair[0]) for pairs in read_prepared(model, "train").values() for pair in pairs}
-    return {sentence_key(line.partition(" ")[2] if langs.get("tags") else line) for line in read_lines(path)}

@@ -71,18 +71,21 @@ LETTERS_IN_VOCABULARY = 150  # a script with more gets a subword more for each
 # Under --from. The first stages are for a model that knows nothing.
 FINE_TUNING = {"method": "rdrop", "epochs": 30}
 FINE_TUNING_RATE = 1 / 3
+REPLAY = 2.0
 
 HELD_OUT_SHARE = 0.03  # of each direction's pairs, for each split
 FEWEST_HELD_OUT = 100  # or a tenth of a corpus that is too small for that
 MOST_HELD_OUT = {"valid": 500, "test": 1_000}
 
 # Shares of --minutes.
-TIME_PLANNED = 0.96  # the rest is for error in the measured speed
-TIME_OF_TRIAL = 0.01
-TIME_OF_VALIDATIONS = 0.06
+TIME_PLANNED = 0.98  # when the scoring is meant to end; the report follows
+TIME_OF_SCORING = 0.1  # the most that is kept free for it
+TIME_OF_LAST_SCORE = 1.04  # what has not been translated by then is left out of the scores
 TIME_OF_REVERSE_MODEL = 0.3
 TIME_OF_BACK_TRANSLATING = 0.1
 MOST_BACK_TRANSLATIONS = 4  # for each real pair
+VALIDATED_IN_A_MINUTE = {"new": 3_000, "pretrained": 1_000}  # characters of the validation sample, for each minute
+COST_OF_SEARCHES = 3  # choosing how to search, as a multiple of one validation
 
 
 class TuningRow(NamedTuple):
@@ -154,7 +157,7 @@ def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Ch
     row = [row for row in ROWS[device] if text.megabytes >= row.megabytes and work >= row.work][-1]
 
     values = {name: value for name, value in row._asdict().items() if name not in ("megabytes", "work")}
-    values |= EVERY_ROW | {"minutes": minutes, "updates": None, "seed": 1, "fairseq_flags": ""}
+    values |= EVERY_ROW | {"minutes": minutes, "updates": None, "seed": 1, "fairseq_flags": "", "replay": REPLAY}
     values |= {"device": device, "processes": processes, "threads": max(1, hardware.cores // processes)}
     values["vocab_size"] += max(0, text.letters - LETTERS_IN_VOCABULARY)
     values["precision"] = hardware.precision_on(device)
@@ -196,7 +199,7 @@ def choose_tuning(family: str, positions: int | None, hardware: Hardware, overri
     # T5's activations overflow in fp16.
     values |= {"device": device, "precision": "bf16" if device == "cuda" and hardware.has_bf16 else "fp32"}
     values |= {"max_length": min(MAX_LENGTH, positions or MAX_LENGTH), "threads": hardware.cores, "seed": 1}
-    values |= {"dropout": None, "lora_rank": None, "add_language": ""}
+    values |= {"dropout": None, "lora_rank": None, "add_language": "", "replay": REPLAY}
     choices = TuningChoices(**values | overrides)
     choices.check()
     if choices.dropout == 0 and choices.method != "baseline" and family != "Whisper" and not choices.lora_rank:

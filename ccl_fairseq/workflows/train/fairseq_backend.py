@@ -1,24 +1,27 @@
 """The `TrainingBackend` for a model that fairseq-train makes."""
 
 import math
+from argparse import Namespace
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
+import torch
+
+from ...core.pacer import Pacer
 from ...core.recipes import Budget, staged
 from ...core.settings import flag
 from ...data.provenance import digest_of_files
 from ...errors import CCLError, note
+from ...files.atomic import atomic_file
 from ...files.lines import read_lines
 from ...limits import MAX_SUBWORDS_TO_ALIGN
-from ..average import average_checkpoints
 from ..model.folder import ModelFolder
 from . import fairseq_command
-from .choices import FAIRSEQ_CHOICES, Choices, Overrides
+from .choices import FAIRSEQ_CHOICES, Choices, Overrides, stored_choices
 from .defaults import Hardware, choose
 from .fairseq_command import FairseqCommand
-from .final_scores import searches_to_choose
-from .pacing import NO_TIME_LIMIT, Speed, Watcher, for_trial, time_trial
+from .pacing import Speed, Watcher, for_trial, time_trial
 from .preparing import describe_text, prepare, tags_for
 from .splits import Splits
 
@@ -38,7 +41,9 @@ class FairseqBackend:
         if earlier and (new := [each for each in splits.directions if list(each) not in earlier["pairs"]]):
             note(f"The model of --from was not trained on {'-'.join(new[0])}, so its subwords may suit that badly.")
         text = describe_text(splits.pairs["train"])
-        return choose(text, Hardware.detect(), overrides, Choices(**earlier["choices"]) if earlier else None)
+        return choose(
+            text, Hardware.detect(), overrides, stored_choices(Choices, earlier["choices"], {}) if earlier else None
+        )
 
     def start_digest(self) -> str:
         return digest_of_files([self.start.checkpoint] if self.start else [])
@@ -64,14 +69,13 @@ class FairseqBackend:
         return math.ceil(_PADDING * (report["subwords"] / 2 + report["kept"]) / choices.batch_tokens)
 
     def measure_speed(self, folder: ModelFolder, choices: Choices, seconds: float) -> Speed:
-        training = self.command(folder, choices)
-        speed = time_fairseq(training, seconds)
-        if choices.method != "staged" or self.start or not choices.minutes or speed.updates >= training.updates:
-            return speed
-        # That was the first stage alone, and the others have another speed. So squeeze them all into as many updates.
-        epochs = min(training.updates, 60 * choices.minutes / speed.update) / self.updates_per_epoch(folder, choices)
-        squeezed = self.with_stage_costs(folder, replace(choices, updates=speed.updates), epochs)
-        return time_fairseq(self.command(folder, squeezed), NO_TIME_LIMIT)
+        trial = replace(self.command(folder, for_trial(choices)), save_dir=folder.run.with_name("trial"))
+
+        def run(watch: Watcher, seconds: float) -> None:
+            flags = ["--no-save", "--log-interval", "1", "--stop-time-hours", f"{seconds / 3600:.6f}"]
+            fairseq_command.run_fairseq(trial, watch, flags)
+
+        return time_trial(run, trial.save_dir, trial.updates, seconds)
 
     def with_stage_costs(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
         record, report = folder.read_record(), self.command(folder, choices).manifest["splits"]["train"]
@@ -79,12 +83,6 @@ class FairseqBackend:
         parts = staged(Budget(epochs, record["counts"]["train"], self.start is not None, can_swap))
         flags = [f"{flag('ccl_' + name)} {parts[name]}" for name in _COSTLY_PARTS if name in parts]
         return replace(choices, fairseq_flags=" ".join([*flags, choices.fairseq_flags]))
-
-    def cost_of_scoring(self, folder: ModelFolder, choices: Choices) -> float:
-        """CTranslate2 searches a beam in about the time of fairseq's greedy search."""
-        splits = self.command(folder, choices).manifest["splits"]
-        scored = sum(report["subwords"] for split, report in splits.items() if split != "train")
-        return scored / max(1, splits["valid"]["subwords"]) + searches_to_choose(choices)
 
     def train(
         self,
@@ -94,12 +92,20 @@ class FairseqBackend:
         label: str,
         pilot: Path | None = None,
         watch: Watcher | None = None,
+        pacer: Pacer | None = None,
     ) -> None:
-        fairseq_command.train(replace(self.command(folder, choices), save_dir=save_dir, pilot=pilot), label, watch)
+        command = replace(self.command(folder, choices), save_dir=save_dir, pilot=pilot, pacer=pacer)
+        fairseq_command.train(command, label, watch)
 
     def finish(self, folder: ModelFolder) -> None:
-        """Write the last checkpoint, whose weights are the running average, without what only resuming needs."""
-        average_checkpoints([folder.run / fairseq_command.LAST_CHECKPOINT], folder.checkpoint)
+        """Write the model of the last checkpoint, whose weights are the running average."""
+        _write_model(folder.run / fairseq_command.LAST_CHECKPOINT, folder.checkpoint)
+
+    def restore_start(self, folder: ModelFolder, choices: Choices) -> Choices:
+        assert self.start is not None
+        earlier = stored_choices(Choices, self.start.read_record()["choices"], {})
+        _write_model(self.start.checkpoint, folder.checkpoint)
+        return replace(choices, length_penalty=earlier.length_penalty, no_repeat=earlier.no_repeat)
 
     def validation_bleu(self, readings: list[float]) -> float:
         return readings[-1]
@@ -108,13 +114,25 @@ class FairseqBackend:
         return FairseqCommand(folder.data, folder.run, choices, self.start.checkpoint if self.start else None)
 
 
-def time_fairseq(training: FairseqCommand, seconds: float) -> Speed:
-    """Run the first seconds of the training, and one validation, in a folder that is then removed."""
-    trial = replace(training, save_dir=training.save_dir.with_name("trial"), choices=for_trial(training.choices))
+def _write_model(checkpoint: Path, model: Path) -> None:
+    """Write a checkpoint without what only resuming needs, and without the paths of this machine."""
+    from ...compat.checkpoints import plain_state, read_saved  # loads fairseq
 
-    def run(watch: Watcher, seconds: float) -> None:
-        fairseq_command.run_fairseq(
-            trial, watch, ["--no-save", "--log-interval", "1", "--stop-time-hours", f"{seconds / 3600:.6f}"]
-        )
+    state = read_saved(checkpoint)
+    state.pop("last_optimizer_state", None)
+    state.get("task_state", {}).pop("ccl", None)
+    state |= {key: _without_folders(value) for key, value in state.items() if key not in ("model", "task_state")}
+    with atomic_file(model) as draft, draft.open("wb") as file:
+        torch.save(plain_state(state), file)
 
-    return time_trial(run, trial.save_dir, trial.updates, seconds)
+
+def _without_folders(value: Any) -> Any:
+    """Return settings in which each path is cut down to its last part."""
+    if isinstance(value, str):
+        return PurePath(value).name if "/" in value else value
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    if isinstance(value, dict | Namespace):
+        entries = value if isinstance(value, dict) else vars(value)
+        entries.update({key: _without_folders(each) for key, each in entries.items()})
+    return value

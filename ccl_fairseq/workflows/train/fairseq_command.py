@@ -8,19 +8,23 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
 import tempfile
+from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ...core.history import VALIDATION_FILE, read_validations
+from ...core.pacer import ENVIRONMENT_VARIABLE, Pacer
 from ...data.folder import read_manifest
 from ...errors import CCLError, note
 from ...evaluation.runs import entry_in
-from ...files.atomic import write_text_atomically
+from ...files.atomic import naming_write_errors, write_text_atomically
+from ...files.signals import uninterrupted
 from .choices import Choices
 from .defaults import MOST_TOKENS_OF_A_STEP
 from .pacing import Watcher
@@ -49,6 +53,7 @@ class FairseqCommand:
     choices: Choices
     start: Path | None = None  # a checkpoint to go on from
     pilot: Path | None = None  # for the paper's method, the save folder of the same run as rdrop
+    pacer: Pacer | None = None  # shortens the run to meet a deadline
 
     @property
     def updates(self) -> int:
@@ -126,7 +131,7 @@ def train(command: FairseqCommand, label: str = "Training", watch: Watcher | Non
     lines = (f"OMP_NUM_THREADS={command.choices.threads} {shlex.join(words)}" for words in commands)
     write_text_atomically(script := command.save_dir / COMMAND_FILE, " &\n".join(lines) + "\n")
     print(f"{'Resuming' if has_begun else label} with the command in {script}. Its log is {LOG} there.", flush=True)
-    with progress_bar(label, saved[0]["num_updates"] if saved else 0, command.updates, watch) as show:
+    with progress_bar(label, saved[0]["num_updates"] if saved else 0, command.updates, watch, command.pacer) as show:
         run_fairseq(command, show)
 
 
@@ -137,27 +142,29 @@ def run_fairseq(command: FairseqCommand, watch: Watcher, more_flags: Sequence[st
         raise CCLError("fairseq-train is not on the PATH; install fairseq, or activate its environment.")
     environment = {**os.environ, "OMP_NUM_THREADS": str(command.choices.threads), "PYTHONUNBUFFERED": "1"}
     environment["LOGLEVEL"] = "INFO"  # fairseq's; the entries are logged at that level
+    environment[ENVIRONMENT_VARIABLE] = json.dumps(asdict(command.pacer)) if command.pacer else ""
     command.save_dir.mkdir(parents=True, exist_ok=True)
-    last_lines: list[str] = []
-    with ExitStack() as stack:
+    last_lines, refusal = deque[str](maxlen=200), ""
+    with naming_write_errors(command.save_dir / LOG), ExitStack() as stack:
         log = stack.enter_context((command.save_dir / LOG).open("a", 1, "utf-8"))
         commands = _commands(command, program, more_flags, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         reader, writer = os.pipe()
         output = stack.enter_context(os.fdopen(reader, encoding="utf-8", errors="replace"))
-        with os.fdopen(writer, "w") as pipe:
-            processes = [
-                subprocess.Popen(words, stdout=pipe, stderr=pipe, env=environment, preexec_fn=end_with_parent)
-                for words in commands
-            ]
-        for process in processes:
-            stack.callback(process.wait)
-            stack.callback(process.terminate)
+        processes = []
+        with os.fdopen(writer, "w") as pipe, uninterrupted():  # so that no signal leaves a process behind
+            for words in commands:
+                process = subprocess.Popen(words, stdout=pipe, stderr=pipe, env=environment, preexec_fn=end_with_parent)
+                processes.append(stack.enter_context(process))
+                stack.callback(process.kill)  # it may swallow a SIGTERM while it starts, and it saves atomically
         for line in output:
             log.write(line)
-            last_lines = [*last_lines[-200:], line.strip()]
+            last_lines.append(line.strip())
+            refusal = refusal or line.partition("ccl: error: ")[2].strip()
             if entry := entry_in(line):
                 watch(entry[0] is not None, entry[1])
         codes = [process.wait() for process in processes]
+    if any(codes) and refusal:
+        raise CCLError(f"fairseq-train stopped: {refusal}")
     if any(codes):
         raise CCLError(_explain_failure(codes, last_lines, command.save_dir / LOG))
 
@@ -173,15 +180,16 @@ def _commands(command: FairseqCommand, program: str, more_flags: Sequence[str], 
 
 def end_with_parent() -> None:
     """Have this process end when its parent does, or after `kill -9` it would train on and keep the folder locked."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _explain_failure(codes: Sequence[int], lines: Sequence[str], log: Path) -> str:
-    if refusal := next((line for line in lines if line.startswith("ccl: error: ")), None):
-        return f"fairseq-train stopped: {refusal.removeprefix('ccl: error: ')}"
     text = "\n".join(lines)
     if "out of memory" in text or -signal.SIGKILL in codes:
         cause = "was killed or ran out of memory; run the command again, or start anew with a lower --batch-tokens"
+    elif "No space left on device" in text or "PytorchStreamWriter failed" in text:
+        cause = f"cannot write in {log.parent}; make room on the disk, and run the command again"
     elif "FloatingPointError" in text:
         cause = "met numbers that are not finite; start anew with a lower --lr, or with --precision fp32"
     elif min(codes) < 0:

@@ -1,13 +1,13 @@
-"""Translating the held-out sets with the finished model, and scoring each direction by itself.
-
-MERGED: Choosing how to search, on the validation set. A small model repeats itself, and ends a tenth too soon.
-"""
+"""Choosing how the finished model searches, and scoring it on the held-out sets."""
 
 import functools
 import io
+import itertools
+import math
 import statistics
+import time
 from collections.abc import Collection, Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,54 +24,119 @@ from ..translate.translator import Translator
 from .base_model import BaseModel
 from .choices import Choices, TuningChoices
 from .defaults import LEAST_GAIN_OF_NO_REPEAT, LENGTH_PENALTIES, NO_REPEATS, PENALTY_AT_FIRST
-from .splits import HELD_OUT, Splits
+from .splits import EARLIER, HELD_OUT, Splits, in_random_order
+
+Scores = dict[str, dict[str, Any]]  # by direction and then by set
+_FEWEST_SCORED = 16
+_TIME_OF_SEARCHES = 0.35  # of what is left; no setting is tried after that
 
 
-def open_translator(model: Path | str, direction: Direction, choices: Choices | TuningChoices) -> Translator:
+def open_translator(
+    model: Path | str, direction: Direction, choices: Choices | TuningChoices, with_search: bool = True
+) -> Translator:
+    """Return a translator at the choices' beam. Without `with_search`, the other search settings are its own."""
     # A GPU that torch has trained on may be one that CTranslate2 cannot use.
     search: dict[str, Any] = {"beam": choices.beam, "device": "auto" if choices.device == "cuda" else "cpu"}
-    if isinstance(choices, Choices):
+    if isinstance(choices, Choices) and with_search:
         search |= {"length_penalty": choices.length_penalty, "no_repeat": choices.no_repeat}
     return Translator(model, source=direction[0], target=direction[1], **search)
 
 
-def score_model(
-    folder: ModelFolder, splits: Splits, choices: Choices | TuningChoices, model: str | None = None
-) -> dict[str, dict[str, Any]]:
-    """Gives the record's `scores`, and leaves the three sides of each set in the folder, whose model is the default."""
-    scores: dict[str, dict[str, Any]] = {}
-    folder.translations.mkdir(parents=True, exist_ok=True)
-    for direction in sorted({pair.direction for split in HELD_OUT for pair in splits.pairs[split]}):
-        name, translator = "-".join(direction), open_translator(model or folder.path, direction, choices)
-        for split in HELD_OUT:
-            if pairs := [pair for pair in splits.pairs[split] if pair.direction == direction]:
-                files = folder.translated(split, name)
-                print(f"Translating {files[0]}.", flush=True)  # the translator's notes name its lines
-                sources = [splits.clips.get(pair.source, pair.source) for pair in pairs]
-                translations = translator.translate(sources, progress=True)
-                scores.setdefault(name, {})[split] = score(pairs, translations, files, of_speech=bool(splits.clips))
-    return scores
+def check_scorable(splits: Splits) -> None:
+    """Refuse, before any work, a target language whose tokenizer for BLEU is not installed."""
+    for target in {target for _, target in splits.directions}:
+        texts = [pair.target for split in HELD_OUT for pair in splits.pairs[split] if pair.direction[1] == target]
+        guess_tokenizer(language_of(target), f"The text in {target}", texts)
 
 
-def score_base(folder: ModelFolder, splits: Splits, choices: TuningChoices, base: BaseModel) -> dict[str, Any]:
-    """As `score_model`, before tuning: on the test set, in the directions that the model has already."""
-    split = "test" if splits.pairs["test"] else "valid"
-    directions = {pair.direction for pair in splits.pairs[split]}
-    if len(known := base.known_among(directions)) < len(directions):
-        note("The model cannot be asked for a language that it lacks, so that has no score before tuning.")
-    return score_model(folder, only(splits, split, known), choices, base.name)
+def score_models(
+    folder: ModelFolder,
+    splits: Splits,
+    choices: Choices | TuningChoices,
+    start: ModelFolder | BaseModel | None = None,
+    deadline: float | None = None,
+    model: str | None = None,
+) -> tuple[Scores, Scores]:
+    """Return the scores of the folder's model and of `start`, on the same sentences, and write their translations.
+
+    By a deadline, a set may be scored on a random part. `start` is left out of a direction that it lacks.
+    """
+    sets = [(pair.direction, split) for split in ("valid", EARLIER, "test") for pair in splits.scored(split)]
+    sets = sorted(dict.fromkeys(sets), key=lambda each: each[0])
+    results: tuple[Scores, Scores] = ({}, {})
+    places, left = list(zip(results, (folder, folder.before), strict=True)), len(sets)
+    for direction, group in itertools.groupby(sets, lambda each: each[0]):
+        name, translators = "-".join(direction), [open_translator(model or folder.path, direction, choices)]
+        if isinstance(start, ModelFolder) and list(direction) in start.read_record()["pairs"]:
+            translators.append(open_translator(start.path, direction, choices, with_search=False))
+        elif isinstance(start, BaseModel) and start.known_among([direction]):
+            translators.append(open_translator(start.name, direction, choices))
+        elif start:
+            note(f"The model of --from cannot be asked for {name}, so that has no score before tuning.")
+        for _, split in group:
+            print(f"Translating {folder.translated(split, name)[0]}.", flush=True)  # the notes name its lines
+            seconds, left = deadline and (deadline - time.time()) / left, left - 1
+            pairs = [pair for pair in splits.scored(split) if pair.direction == direction]
+            done = _translate(translators, pairs, splits, seconds)
+            pairs, whole = [pair for pair in pairs if pair in done], splits.pairs[split]
+            for index, (scores, place) in enumerate(places[: len(translators)]):
+                place.translations.mkdir(parents=True, exist_ok=True)
+                translations = [done[pair][index] for pair in pairs]
+                figures = score(pairs, translations, place.translated(split, name), of_speech=bool(splits.clips))
+                figures["in_set"] = sum(pair.direction == direction for pair in whole)
+                scores.setdefault(name, {})[split] = figures
+    return results
 
 
-def only(splits: Splits, split: str, directions: Collection[Direction] | None = None) -> Splits:
-    """With the other splits empty."""
-    pairs = [pair for pair in splits.pairs[split] if directions is None or pair.direction in directions]
-    return Splits({name: [] for name in splits.pairs} | {split: pairs}, clips=splits.clips)
+def _translate(
+    translators: list[Translator], pairs: list[Pair], splits: Splits, seconds: float | None
+) -> dict[Pair, tuple[str, ...]]:
+    """Return each pair's translation by each model, or those of as many random pairs as the time allows."""
+    started, done = time.time(), dict[Pair, tuple[str, ...]]()
+    waiting, size = (pairs, len(pairs)) if seconds is None else (in_random_order(pairs), _FEWEST_SCORED)
+    with nullcontext() if seconds is None else redirect_stderr(io.StringIO()):  # notes would name the wrong lines
+        while size > 0 and (batch := waiting[:size]):
+            sources = [splits.clips.get(pair.source, pair.source) for pair in batch]
+            translations = (each.translate(sources, progress=True) for each in translators)
+            done.update(zip(batch, zip(*translations, strict=True), strict=True))
+            waiting, spent = waiting[size:], time.time() - started
+            # Half of what still fits, since the speed may change.
+            size = min(4 * size, int(((seconds or 0) - spent) / spent * len(done) / 2))
+    return done
+
+
+def is_worse(scores: Scores, before: Scores, sets: Collection[str]) -> bool:
+    """Return whether the mean chrF fell, on the validation set or on these sets together.
+
+    A model that has gained a direction is not worse.
+    """
+
+    def gain(names: Collection[str]) -> float:
+        found = ((name, split) for name in scores for split in scores[name] if split in names)
+        return sum(scores[name][split]["chrf"] - before[name][split]["chrf"] for name, split in found)
+
+    return scores.keys() == before.keys() and min(gain(["valid"]), gain(sets)) < 0
+
+
+def score_model(folder: ModelFolder, splits: Splits, choices: Choices | TuningChoices) -> Scores:
+    """Return the scores of the folder's model on the whole of each held-out set."""
+    return score_models(folder, splits, choices)[0]
+
+
+def score_base(folder: ModelFolder, splits: Splits, choices: TuningChoices, base: BaseModel) -> Scores:
+    """Return the scores of a pretrained model as it is, which must have every direction."""
+    return score_models(folder, splits, choices, model=base.name)[0]
+
+
+def only(splits: Splits, split: str) -> Splits:
+    """Return the splits with every set but this one empty."""
+    return Splits({name: [] for name in splits.pairs} | {split: splits.scored(split)}, clips=splits.clips)
 
 
 def score(
     pairs: Sequence[Pair], translations: Sequence[str], files: Sequence[Path], of_speech: bool = False
 ) -> dict[str, Any]:
-    """As `ccl score` would on the `files`, which get the sources, the references and the translations."""
+    """Write the sources, references and translations to the `files`, and return what `ccl score` gives on them."""
     sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
     for path, lines in zip(files, (sources, references, translations), strict=True):
         write_text_atomically(path, "".join(f"{line}\n" for line in lines))
@@ -85,13 +150,24 @@ def score(
     return result
 
 
-def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any) -> Any:
-    """Those with the best sum of BLEU and chrF. chrF alone would favour translations that are too long."""
+def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, deadline: float | None = None) -> Any:
+    """Return the choices with the length penalty and the limit on repeats that do best on the validation set.
+
+    The measure is BLEU plus chrF, since chrF alone would favour translations that are too long.
+    """
     if not isinstance(choices, Choices):
         return choices
 
+    started = time.time()
+
     @functools.cache
     def merit(penalty: float, no_repeat: int) -> float:
+        if (
+            deadline
+            and merit.cache_info().currsize
+            and time.time() > started + _TIME_OF_SEARCHES * (deadline - started)
+        ):
+            return -math.inf
         tried = replace(choices, length_penalty=penalty, no_repeat=no_repeat)
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # the final scoring gives the same notes
             scores = score_model(folder, only(splits, "valid"), tried)
@@ -106,8 +182,3 @@ def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any) ->
         penalty = max(LENGTH_PENALTIES, key=lambda each: merit(each, no_repeat))
         print(f"Chose --length-penalty {penalty:g} on the validation set.")
     return replace(choices, length_penalty=penalty, no_repeat=no_repeat)
-
-
-def searches_to_choose(choices: Choices) -> int:
-    """At most how often the validation set is translated for that."""
-    return len(NO_REPEATS) * (choices.no_repeat is None) + len(LENGTH_PENALTIES) * (choices.length_penalty is None)

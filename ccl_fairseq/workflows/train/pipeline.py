@@ -1,5 +1,7 @@
 """The whole of `ccl train`. Each step leaves its result in the folder, and the same command goes on from there."""
 
+import glob
+import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -8,32 +10,64 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ...core.pacer import Pacer
 from ...core.settings import flag
 from ...data.pairs.reading import Pair
 from ...data.provenance import digest_of_texts
 from ...errors import CCLError
 from ...files.atomic import recover_folder
 from ...files.lock import FILE_NAME as LOCK
-from ...files.lock import hold_folder, release_folder
-from ..model.folder import RECORD, ModelFolder
-from .back_translation import back_translate, read_monolingual, reversed_splits
-from .base_model import BaseModel
-from .choices import Overrides, write_choices
-from .defaults import TIME_OF_BACK_TRANSLATING, TIME_OF_REVERSE_MODEL, Hardware
+from ...llm.tuning import MODEL_FILES
+from ..model.folder import FORMAT, RECORD, ModelFolder
+from . import defaults
+from .back_translation import back_translate, read_monolingual, reversed_splits, screen_monolingual, without_leaks
+from .base_model import BaseModel, folder_of
+from .choices import Overrides, stored_choices, write_choices
+from .earlier_model import as_held_out_in, with_replay
 from .fairseq_backend import FairseqBackend
 from .fairseq_command import LAST_CHECKPOINT
-from .final_scores import choose_search_settings, open_translator, score_base, score_model
-from .pacing import fit, most_updates, trial_seconds
-from .splits import Finding, Splits
+from .final_scores import check_scorable, choose_search_settings, is_worse, open_translator, score_models
+from .out_folder import FolderKind, Record, files_in, run_folder
+from .pacing import most_updates
+from .splits import EARLIER, HELD_OUT, Splits, count_characters
 from .summary import beam_warnings, describe_corpus, describe_scores, write_report
 from .training_backend import TrainingBackend
 
 _SAVED = (LAST_CHECKPOINT, "trainer_state.json")  # what a run has once it has saved
 
 
+def _own_files(folder: Path, record: Record) -> list[Path]:
+    """Return the files that `ccl train` wrote in a folder, which it knows by their names."""
+    lang = "({})".format("|".join(["src", "tgt", *(re.escape(each) for pair in record["pairs"] for each in pair)]))
+    split, is_pretrained = "(train|valid|test|sample|earlier)", "pretrained" in record
+    of_fairseq = rf"ccl_data\.json|dict\.{lang}\.txt|{split}\.({lang}-{lang}\.{lang}\.(bin|idx)|ref\.{lang})"
+    of_fairseq += r"|kept_lines\.txt|filtered_lines\.tsv|sentencepiece\.bpe\.model"
+    of_model = rf"ccl_finetune\.json|{MODEL_FILES}" if is_pretrained else "(?!)"
+    names = [
+        r"model\.pt|report\.html|choices\.yaml|findings\.tsv",
+        rf"corpus(/({split}(\.{lang}|-origins\.tsv)|seen\.txt))?",  # in `ccl compare` this and data are links
+        rf"data(/{split}\.jsonl)?" if is_pretrained else f"data(/({of_fairseq}))?",
+        rf"(before/)?translations/{split}\.{lang}-{lang}\.(src|ref|hyp)",
+        f"model/({of_model})",
+        rf"(run|pilot|trial)/({of_model}|checkpoint(_last|_best|_\d+_\d+|\d+)\.pt(\.tmp)?|checkpoint-\d+/.*"
+        r"|ccl_(history|validation)\.jsonl|ccl_implausible\.tsv|ccl_length\.json|train\.log|fairseq-command\.sh"
+        r"|trainer_state\.json|training_args\.bin|_model\.tmp/.*|\.ccl_lock)",
+    ]
+    ours = re.compile(rf"(reverse/)?({'|'.join(names)})|reverse/(ccl_model\.json|\.ccl_lock)")
+    return [path for path in files_in(folder) if ours.fullmatch(path.relative_to(folder).as_posix())]
+
+
+def _has_saved(folder: Path) -> bool:
+    saved = (any(folder.glob(f"{part}/**/{name}")) for part in ("run", "pilot", "reverse") for name in _SAVED)
+    return ModelFolder(folder).is_trained or any(saved)
+
+
+MODEL_FOLDER = FolderKind("ccl train", RECORD, FORMAT, _own_files, _has_saved, lambda _, record: "scores" in record)
+
+
 @dataclass
 class TrainingJob:
-    """Train a model on splits, into a folder."""
+    """Trains a model on the splits, into a folder."""
 
     splits: Splits
     folder: ModelFolder
@@ -41,7 +75,7 @@ class TrainingJob:
     start: ModelFolder | BaseModel | None = None
     monolingual: Sequence[Path] = ()
     overwrite: bool = False
-    started: float = field(default_factory=time.monotonic)  # the minutes count from here
+    started: float = field(default_factory=time.time)  # the minutes count from here
 
     @cached_property
     def backend(self) -> TrainingBackend[Any]:
@@ -51,53 +85,79 @@ class TrainingJob:
 
         return TransformersBackend(self.start, self.splits.clips)
 
-    def run(self) -> dict[str, Any]:
-        """Gives the folder's record."""
-        record = self.new_record()
-        check_place(self.folder.path, RECORD, "ccl train", self.start)
-        hold_folder(self.folder.path)
-        try:
-            self.prepare(record)
-            if isinstance(self.start, BaseModel) and "scores_before" not in self._record:
-                self._save(scores_before=score_base(self.folder.before, self.splits, self._choices, self.start))
+    @property
+    def inputs(self) -> list[Path]:
+        """The user's files that the run reads."""
+        paths = [*map(Path, {pair.file for pairs in self.splits.pairs.values() for pair in pairs})]  # or prefixes
+        sides = (path for each in paths for path in each.parent.glob(f"{glob.escape(each.name)}.*"))
+        return [*self.monolingual, *paths, *sides]
+
+    def run(self) -> Record:
+        """Do whichever steps are not done yet, and return the folder's record."""
+        record, out = self.new_record(), self.folder
+        with run_folder(out.path, MODEL_FOLDER, record["request"], self.overwrite, self.inputs) as (path, saved):
+            self.folder = ModelFolder(path)
+            self.prepare(saved or record, may_sample=True)
             if not self.folder.is_trained:
                 self._train()
             elif "scores" in self._record:
-                print(f"{self.folder.path} is trained already.")
+                print(f"{path} is trained already.")
             if "scores" not in self._record:
-                choices = choose_search_settings(self.folder, self.splits, self._choices)
-                write_choices(self.folder.choices, choices)
-                self._save(choices=asdict(choices), scores=score_model(self.folder, self.splits, choices))
-            write_report(self.folder)
-        finally:
-            release_folder(self.folder.path)
-        print(*describe_scores(self._record), *beam_warnings(self.folder, self._record), sep="\n")
+                self._score()
+        self.folder = out
+        write_report(out)
+        print(*describe_scores(self._record), *beam_warnings(out, self._record), sep="\n")
         return self._record
 
-    def new_record(self) -> dict[str, Any]:
-        """It writes nothing, and refuses what cannot be trained."""
-        self._unpaired = read_monolingual(self.monolingual, self.splits) if self.monolingual else ([], [])
+    def new_record(self) -> Record:
+        """Return the record of a new run, or refuse what cannot be trained. It writes nothing."""
+        out, start = self.folder.path, self.start
+        if ":" in str(out) and not isinstance(start, BaseModel):
+            raise CCLError(f"fairseq takes a colon for a list of folders, so it cannot use {out}; change --out.")
+        if start and start.path.exists() and start.path.resolve().is_relative_to(out.resolve()):
+            raise CCLError("--from is read until training ends, so --out must be another folder.")
+        if self.folder.exists() and not self.overwrite:
+            self.splits = as_held_out_in(self.folder, self.splits)
+        check_scorable(self.splits)
+        unpaired, findings = read_monolingual(self.monolingual, self.splits) if self.monolingual else ([], [])
+        self._unpaired, self._findings = screen_monolingual(unpaired, self.splits)
+        self._findings += findings
         choices = self.backend.choose(self.splits, self.overrides)
-        if self.monolingual and isinstance(self.start, BaseModel) and not choices.new_languages:
-            back = self.splits.directions[0][::-1]
-            if not self.start.known_among([back]):
-                raise CCLError(f"--monolingual needs a model for {'-'.join(back)} too, and that of --from is not one.")
+        if self.monolingual:
+            check_scorable(reverse := reversed_splits(self.splits))
+            if isinstance(start, BaseModel) and not choices.new_languages and not start.known_among(reverse.directions):
+                back = "-".join(reverse.directions[0])
+                raise CCLError(f"--monolingual needs a model for {back} too, and that of --from is not one.")
         request = {
             "the pairs": self.splits.digest(),
-            "--monolingual": digest_of_texts(pair.target for pair in self._unpaired[0]),
+            "--monolingual": digest_of_texts(pair.target for pair in unpaired),
             "--from": self.backend.start_digest(),
             **{flag(name): value for name, value in self.overrides.items() if name != "threads"},
         }
-        pairs, held_out = list(map(list, self.splits.directions)), list(self.splits.held_out)
-        record = {"pairs": pairs, "choices": asdict(choices), "held_out": held_out, "request": request}
+        record = {"pairs": list(map(list, self.splits.directions)), "choices": asdict(choices), "request": request}
+        record |= {"held_out": list(self.splits.held_out), "held_out_by": "sentence"}
         return record | self.backend.record_fields(self.splits)
 
-    def prepare(self, new_record: dict[str, Any]) -> dict[str, Any]:
-        """All that comes before training. Gives the record as it then is."""
-        self._record = self._resume_or_begin(new_record)
-        if "counts" not in self._record:
-            unpaired, findings = self._unpaired
-            self._prepare(self._back_translations(unpaired), findings)
+    def prepare(self, record: Record, may_sample: bool = False) -> Record:
+        """Do all that comes before training, given a new or a saved record, and return the record as it then is."""
+        choices = stored_choices(self.backend.choices_class, record["choices"], self.overrides)
+        self._record = record | {"choices": asdict(choices)}
+        earlier = None if self.splits.clips else folder_of(self.start)  # its audio is not in its folder
+        self._sets = with_replay(self.splits, earlier, choices.replay) if earlier else self.splits
+        if may_sample and choices.minutes:
+            rate = defaults.VALIDATED_IN_A_MINUTE["pretrained" if isinstance(self.start, BaseModel) else "new"]
+            self._sets = self._sets.with_sample(rate * choices.minutes)
+        if "counts" not in record:
+            defaults.Hardware.detect().check(choices)
+            self.folder.path.mkdir(exist_ok=True)
+            self._save()
+            synthetic, leaks = without_leaks(self._back_translate(), self._sets)
+            pairs = self._sets.pairs | {"train": self._sets.pairs["train"] + synthetic}
+            splits = replace(self._sets, pairs=pairs, findings=self.splits.findings + self._findings + leaks)
+            self._refuse_users_files_in(self.folder.corpus, self.folder.data)
+            entries, choices = self.backend.prepare(splits, self.folder, choices, self.overrides)
+            replayed = len(self._sets.pairs["train"]) - len(self.splits.pairs["train"])
+            self._save(**entries, back_translated=len(synthetic), replayed=replayed, choices=asdict(choices))
         print(*describe_corpus(self._record), sep="\n")
         if self._record["findings"]:
             print(f"{self.folder.findings} lists those lines.")
@@ -111,72 +171,85 @@ class TrainingJob:
         self._record |= entries
         self.folder.write_record(self._record)
 
-    def _resume_or_begin(self, record: dict[str, Any]) -> dict[str, Any]:
-        folder = self.folder
-        if folder.exists():
-            saved = folder.read_record()
-            changed = differences(then := saved.get("request", {}), record["request"])
-            if not changed and not self.overwrite:
-                if "threads" in self.overrides:
-                    saved["choices"]["threads"] = self.overrides["threads"]
-                return saved
-            has_trained = folder.is_trained or any(any(folder.path.rglob(name)) for name in _SAVED)
-            if then and has_trained and not self.overwrite:
-                raise CCLError(
-                    f"{folder.path} holds a run that differs in {changed[0]}; repeat its command to resume it, "
-                    "choose another --out, or give --overwrite to start anew."
-                )
-            folder.write_record({**record, "request": {}})  # so that nothing resumes from half of the old run
-            _clear(folder)
-        Hardware.detect().check(self.backend.choices_class(**record["choices"]))
-        folder.path.mkdir(exist_ok=True)
-        folder.write_record(record)
-        return record
+    def _time_at(self, share: float) -> float | None:
+        """Return the time at which this share of --minutes has passed, or None without that limit."""
+        return self._choices.minutes and self.started + 60 * self._choices.minutes * share
 
-    def _back_translations(self, unpaired: list[Pair]) -> list[Pair]:
-        if not unpaired:
+    def _refuse_users_files_in(self, *parts: Path) -> None:
+        """Refuse to write subfolders anew while they hold a file that is not ours."""
+        found = {path for part in parts for path in files_in(part)}
+        if others := found.difference(_own_files(self.folder.path, self._record)):
+            raise CCLError(f"ccl train must write the folder that holds your file {min(others)}; move the file away.")
+
+    def _back_translate(self) -> list[Pair]:
+        """Train a model for the other direction, and return the monolingual text as pairs with its translations."""
+        if not self._unpaired:
             return []
         minutes, splits = self._choices.minutes, reversed_splits(self.splits)
         print(f"First, a model for {'-'.join(splits.directions[0])} is trained, to back-translate.")
-        overrides = self.overrides | ({"minutes": TIME_OF_REVERSE_MODEL * minutes} if minutes else {})
-        reverse = ModelFolder(self.folder.reverse)
+        overrides = self.overrides | (
+            {"minutes": max(0.1, defaults.TIME_OF_REVERSE_MODEL * minutes)} if minutes else {}
+        )
         start = self.start if isinstance(self.start, BaseModel) else None
-        choices = self.backend.choices_class(**TrainingJob(splits, reverse, overrides, start).run()["choices"])
-        seconds = minutes and TIME_OF_BACK_TRANSLATING * 60 * minutes
-        pairs = back_translate(open_translator(reverse.path, splits.directions[0], choices), unpaired, seconds)
+        job = TrainingJob(splits, ModelFolder(self.folder.reverse), overrides, start)
+        job.run()
+        translator = open_translator(job.folder.path, splits.directions[0], job._choices)
+        pairs = back_translate(translator, self._unpaired, minutes and defaults.TIME_OF_BACK_TRANSLATING * 60 * minutes)
         print(f"Now the model for {'-'.join(self.splits.directions[0])} is trained.")
         return pairs
 
-    def _prepare(self, synthetic: list[Pair], findings: list[Finding]) -> None:
-        splits = replace(self.splits, pairs=dict(self.splits.pairs), findings=self.splits.findings + findings)
-        splits.pairs["train"] = splits.pairs["train"] + synthetic
-        entries, choices = self.backend.prepare(splits, self.folder, self._choices, self.overrides)
-        self._save(**entries, back_translated=len(synthetic), choices=asdict(choices))
-
     def _train(self) -> None:
-        folder, kind = self.folder, self.backend
-        Hardware.detect().check(self._choices)
-        in_epoch = kind.updates_per_epoch(folder, self._choices)
-        choices = self._with_length(in_epoch)
-        self._save(choices=asdict(choices))
+        folder, choices = self.folder, self._choices
+        defaults.Hardware.detect().check(choices)
+        in_epoch = self.backend.updates_per_epoch(folder, choices)
+        deadline = None if choices.updates else self._time_at(defaults.TIME_PLANNED)
+        choices = replace(choices, updates=most_updates(choices, in_epoch))
         write_choices(folder.choices, choices)
+        length = f"{choices.updates:,} updates (about {choices.updates / in_epoch:,.1f} epochs)"
         print(
-            f"Chose --method {choices.method}, {kind.describe(choices)}, and {choices.updates:,} updates (about "
-            f"{choices.updates / in_epoch:,.1f} epochs) on {choices.device}. {folder.choices} has every choice."
+            f"Chose --method {choices.method}, {self.backend.describe(choices)}, and "
+            f"{'as many as the time allows of ' if deadline else ''}{length} on {choices.device}. "
+            f"{folder.choices} has every choice."
         )
-        if choices.method == "ccl":
-            kind.train(folder, folder.pilot, replace(choices, method="rdrop"), "Training the pilot")
-        kind.train(folder, folder.run, choices, "Training", folder.pilot if choices.method == "ccl" else None)
-        kind.finish(folder)
+        pilot = folder.pilot if choices.method == "ccl" else None
+        if pilot:
+            halfway = deadline and (time.time() + deadline) / 2
+            updates = self._train_until(halfway, pilot, replace(choices, method="rdrop"), "Training the pilot")
+            choices = replace(choices, updates=updates)
+        choices = replace(choices, updates=self._train_until(deadline, folder.run, choices, "Training", pilot))
+        self._save(choices=asdict(choices))
+        if isinstance(self.start, BaseModel):
+            self._refuse_users_files_in(folder.tuned)
+        self.backend.finish(folder)
 
-    def _with_length(self, in_epoch: int) -> Any:
-        choices = self._choices
-        longest = replace(choices, updates=most_updates(choices, in_epoch))
-        if choices.updates is not None or choices.minutes is None:
-            return longest
-        speed = self.backend.measure_speed(self.folder, longest, trial_seconds(60 * choices.minutes))
-        scored = self.backend.cost_of_scoring(self.folder, choices)
-        return fit(choices, speed, time.monotonic() - self.started, longest.updates, scored)
+    def _train_until(
+        self, deadline: float | None, save_dir: Path, choices: Any, label: str, pilot: Path | None = None
+    ) -> int:
+        """Train for the choices' updates, or for fewer to meet a deadline, and return how many the run has."""
+        if deadline is None:
+            self.backend.train(self.folder, save_dir, choices, label, pilot)
+            return choices.updates
+        validated, test, earlier = (count_characters(self._sets.scored(split)) for split in (*HELD_OUT, EARLIER))
+        cost = (2 if self.start else 1) * (validated + test + earlier) / max(1, validated) + defaults.COST_OF_SEARCHES
+        most_seconds = defaults.TIME_OF_SCORING * 60 * choices.minutes
+        pacer = Pacer(str(save_dir), deadline, choices.updates, choices.warmup, choices.validations, cost, most_seconds)
+        self.backend.train(self.folder, save_dir, replace(choices, updates=pacer.updates), label, pilot, pacer=pacer)
+        return pacer.saved_updates()
+
+    def _score(self) -> None:
+        """Choose how to search, and score the model beside the one that it started from. Keep the better of them."""
+        folder, start, deadline = self.folder, self.start, self._time_at(defaults.TIME_OF_LAST_SCORE)
+        choices = choose_search_settings(folder, self._sets, self._choices, deadline)
+        scores, before = score_models(folder, self._sets, choices, start, deadline)
+        entries: Record = {"scores": scores} | ({"scores_before": before} if start else {})
+        if start and is_worse(scores, before, ("valid", EARLIER) if choices.replay else ("valid",)):
+            choices = self.backend.restore_start(folder, choices)
+            for path in folder.before.translations.glob("*.hyp"):
+                if (rejected := folder.translations / path.name).exists():
+                    rejected.write_bytes(path.read_bytes())
+            entries |= {"scores": before, "scores_rejected": scores, "kept_start": True}
+        write_choices(folder.choices, choices)
+        self._save(choices=asdict(choices), **entries)
 
 
 def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
@@ -201,11 +274,3 @@ def remove_folders(*folders: Path) -> None:
         recover_folder(folder)
         if folder.exists():
             shutil.rmtree(folder)
-
-
-def _clear(folder: ModelFolder) -> None:
-    """Only what `ccl train` writes."""
-    for file in (folder.checkpoint, folder.report, folder.choices, folder.findings):
-        file.unlink(missing_ok=True)
-    remove_folders(folder.tuned, folder.run, folder.pilot, folder.reverse, folder.data, folder.corpus)
-    remove_folders(folder.translations, folder.before.path)

@@ -18,7 +18,8 @@ from ...files.tables import text_cell
 from ..model.folder import ModelFolder, language_tag
 from .choices import Choices
 from .defaults import TextSize
-from .splits import Finding, Splits
+from .earlier_model import SEEN
+from .splits import EARLIER, SAMPLE, Finding, Splits
 
 _SEVERAL = ("src", "tgt")  # a prepared folder's languages, for several directions
 
@@ -50,7 +51,8 @@ def prepare(
     langs, parts = write_corpus(splits, folder, bool(tags))
     subwords: dict[str, Any] = {"vocabulary_from": str(start.data)} if start else {"vocab_size": choices.vocab_size}
     options = TextOptions(*langs, max_length=choices.max_length, overwrite=True, **subwords)
-    prefixes = {split: folder.corpus / split for split in parts}
+    prefixes = {split: folder.corpus / split for split in parts if split not in (EARLIER, SAMPLE)}
+    prefixes |= {"valid": folder.corpus / SAMPLE} if SAMPLE in parts else {}
     reports = prepare_text(prefixes, folder.data, options, tags=tags, may_shrink=True)
     if lacking := reports["train"].lacking:
         note(
@@ -59,7 +61,8 @@ def prepare(
         )
     _, *filtered = (line.split("\t") for line in read_lines(folder.data / FILTERED_LINES))
     findings = splits.findings + [Finding(parts["train"][int(row) - 1], "train", why, True) for row, why in filtered]
-    return write_findings(folder, {split: report.kept for split, report in reports.items()}, findings)
+    counts = {split: len(pairs) for split, pairs in parts.items()} | {"train": reports["train"].kept}
+    return write_findings(folder, counts, findings)
 
 
 def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[Direction, dict[str, list[Pair]]]:
@@ -72,6 +75,8 @@ def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[
             _write_lines(draft / f"{split}.{langs[0]}", tagged if with_tags else (pair.source for pair in pairs))
             _write_lines(draft / f"{split}.{langs[1]}", (pair.target for pair in pairs))
             _write_table(draft / f"{split}-origins.tsv", ["file", "line"], ((each.file, each.line) for each in pairs))
+        if splits.seen:
+            _write_lines(draft / SEEN, sorted(splits.seen))
     return langs, parts
 
 

@@ -12,10 +12,11 @@ from ...evaluation.report.page import Case, Cases, Section, Table, write_page
 from ...evaluation.runs import read_run
 from ...files.lines import read_lines
 from ..model.folder import ModelFolder
-from .splits import IN_TRAINING
+from .splits import EARLIER, IN_TRAINING, SAMPLE
 
 _SAMPLES = 6
 _SETS = {"train": "training", "valid": "validation", "test": "test", "monolingual": "monolingual"}
+_SETS[EARLIER] = "earlier validation"
 _SMALL_CORPUS = 100_000
 _CLEAR_LOSS = 1.0  # of chrF
 
@@ -23,35 +24,47 @@ _CLEAR_LOSS = 1.0  # of chrF
 def describe_corpus(record: dict[str, Any]) -> Iterator[str]:
     """Yield sentences on the sizes of the sets and on the lines that were left out."""
     counts, synthetic = record["counts"], record.get("back_translated")
-    sizes = ", ".join(f"{count:,} for {_SETS[split]}" for split, count in counts.items())
+    sizes = ", ".join(
+        f"{count:,} for {_SETS[split]}" for split, count in counts.items() if split in ("train", "valid", "test")
+    )
     yield f"Pairs: {sizes}." + (f" {synthetic:,} were back-translated, and so are synthetic." if synthetic else "")
+    if replayed := record.get("replayed"):
+        yield f"{replayed:,} of the training pairs are the earlier model's, so that it does not forget them."
+    if SAMPLE in counts:
+        yield f"To save time, validation uses a sample of {counts[SAMPLE]:,} pairs."
     if held_out := record["held_out"]:
         names = " and ".join(_SETS[split] for split in held_out)
-        yield f"The {names} pairs were held out, and share no source with training."
+        yield f"The {names} pairs were held out, and share no {record.get('held_out_by', 'source')} with training."
     for each in record["findings"]:
         action = "Left out" if each["left_out"] else "Kept"
         yield f"{action} {each['count']:,} of the {_SETS[each['split']]} lines: {each['what']}."
 
 
 def describe_scores(record: dict[str, Any]) -> Iterator[str]:
-    """Yield a sentence on the scores of each direction."""
+    """Yield sentences on the scores of each direction, before and after tuning."""
+    if record.get("kept_start"):
+        yield "Training made the model worse on validation data, so the result is the model of --from, unchanged."
     for name, by_split in record["scores"].items():
-        split, scores = _main_split(by_split)
-        words = (
-            f"{name}: BLEU {scores['bleu']:.1f} and chrF {scores['chrf']:.1f} on {scores['sentences']:,} "
-            f"{_SETS[split]} sentences."
-        )
-        if before := _scores_before(record, name, split):
-            words += f" Before tuning they were {before['bleu']:.1f} and {before['chrf']:.1f}."
-        elif "chrf_of_copying" in scores:
-            words += f" Copying the source would score chrF {scores['chrf_of_copying']:.1f}."
-        yield words
+        for split in [_main_split(by_split)[0], *[EARLIER] * (EARLIER in by_split)]:
+            scores = by_split[split]
+            count, in_set = scores["sentences"], scores.get("in_set", 0)
+            sentences = f"{count:,} of the {in_set:,}" if in_set > count else f"{count:,}"
+            words = f"{name}: BLEU {scores['bleu']:.1f} and chrF {scores['chrf']:.1f} on {sentences} "
+            words += f"{_SETS[split]} sentences."
+            if rejected := record.get("scores_rejected", {}).get(name, {}).get(split):
+                words += f" After tuning they were {rejected['bleu']:.1f} and {rejected['chrf']:.1f}."
+            elif before := _scores_before(record, name, split):
+                words += f" Before tuning they were {before['bleu']:.1f} and {before['chrf']:.1f}."
+            elif "chrf_of_copying" in scores:
+                words += f" Copying the source would score chrF {scores['chrf_of_copying']:.1f}."
+            yield words + " There was no time for the others." * (split == "test" and in_set > count)
 
 
 def beam_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
     """Return a warning if greedy search beat the beam, which can prefer a weak model's endless repeats."""
     beam = record["choices"]["beam"]
-    if not record.get("pretrained") or beam == 1 or not (validations := read_validations(folder.run)):
+    is_tuned = record.get("pretrained") and not record.get("kept_start")
+    if not is_tuned or beam == 1 or not (validations := read_validations(folder.run)):
         return []
     greedy = max(reversed(validations), key=lambda row: row["valid_bleu"])["valid_chrf"]  # of the kept checkpoint
     with_beam = statistics.mean(each["valid"]["chrf"] for each in record["scores"].values() if "valid" in each)
@@ -83,7 +96,13 @@ def model_section(folder: ModelFolder) -> Section:
     rows, signatures = [], dict[str, str]()
     for name, by_split in record["scores"].items():
         for split, scores in by_split.items():
-            for label, each in ((", before tuning", _scores_before(record, name, split)), ("", scores)):
+            rejected = record.get("scores_rejected", {}).get(name, {}).get(split)
+            other = (
+                (", tuned and rejected", rejected)
+                if rejected
+                else (", before tuning", _scores_before(record, name, split))
+            )
+            for label, each in (other, ("", scores)):
                 if each:
                     figures = [f"{each['sentences']:,}", f"{each['bleu']:.1f}", f"{each['chrf']:.1f}"]
                     rows.append([name, _SETS[split] + label, *figures])
@@ -102,7 +121,7 @@ def leak_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
         f"{each['count']:,} of the {record['counts'][each['split']]:,} {_SETS[each['split']]} sentences are also in "
         f"training, which flatters their score. {folder.findings.name} lists them."
         for each in record["findings"]
-        if each["what"] == IN_TRAINING
+        if each["what"] in IN_TRAINING
     ]
 
 
@@ -133,7 +152,7 @@ def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
     for name, by_split in record["scores"].items():
         split, scores = _main_split(by_split)
         if (before := _scores_before(record, name, split)) and scores["chrf"] <= before["chrf"]:
-            yield f"For {name} tuning did not raise chrF. Try another --lr, or keep the model as it was."
+            yield f"For {name} tuning did not raise chrF. Try a lower --lr, or more pairs."
         elif scores["chrf"] <= scores.get("chrf_of_copying", -1):
             yield (
                 f"For {name} the model does no better than copying the source. Train for longer, and check in "

@@ -1,6 +1,7 @@
 """The steps of `ccl train` that differ between a model of fairseq's and a pretrained one."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from tqdm import tqdm
 
+from ...core.pacer import Pacer
 from ..model.folder import ModelFolder
 from .choices import Overrides
 from .pacing import Speed, Watcher
@@ -46,8 +48,8 @@ class TrainingBackend(Protocol[ItsChoices]):
     def with_stage_costs(self, folder: ModelFolder, choices: ItsChoices, epochs: float) -> ItsChoices:
         """Return choices for a short trial whose updates cost what those of a staged run of so many epochs do."""
 
-    def cost_of_scoring(self, folder: ModelFolder, choices: ItsChoices) -> float:
-        """Return how long the final scoring takes, as a multiple of one validation."""
+    def restore_start(self, folder: ModelFolder, choices: ItsChoices) -> ItsChoices:
+        """Replace the finished model by the one that training started from, and return the choices with its search."""
 
     def train(
         self,
@@ -57,6 +59,7 @@ class TrainingBackend(Protocol[ItsChoices]):
         label: str,
         pilot: Path | None = None,
         watch: Watcher | None = None,
+        pacer: Pacer | None = None,
     ) -> None:
         """Start or resume a run on the folder's data. `pilot` is a pilot's save folder or its history."""
 
@@ -68,8 +71,11 @@ class TrainingBackend(Protocol[ItsChoices]):
 
 
 @contextmanager
-def progress_bar(label: str, reached: int, updates: int, watch: Watcher | None) -> Iterator[Watcher]:
+def progress_bar(
+    label: str, reached: int, updates: int, watch: Watcher | None, pacer: Pacer | None
+) -> Iterator[Watcher]:
     """Yield a watcher that shows a run's updates and validation BLEU, and passes each entry on to `watch`."""
+    started, share_at_start = time.time(), reached / updates + 1e-9
     with tqdm(
         desc=label,
         total=updates,
@@ -88,8 +94,11 @@ def progress_bar(label: str, reached: int, updates: int, watch: Watcher | None) 
             if is_validation and "bleu" in values:
                 bar.set_postfix_str(f"validation BLEU {values['bleu']:.1f}", refresh=False)
             reached = int(values["num_updates"])
+            if pacer:  # the exact length is known only where the run trains
+                share = (time.time() - started) / max(1, pacer.deadline - started) + share_at_start
+                bar.total = max(reached, min(pacer.most, round(reached / share)), 1)
             bar.update(reached - bar.n)
 
         yield show
-    if reached < updates:
+    if reached < updates and not pacer:
         print(f"Training stopped at update {reached:,} of {updates:,}.")

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
+from ...core.pacer import Pacer
 from ...core.plan import resolve_t_max
 from ...core.probe import warn_of_unequal_lengths
 from ...core.settings import CCLSettings
@@ -23,21 +25,21 @@ from ...files.atomic import atomic_folder
 from ...kernels.cpu import reuse_large_blocks
 from ...llm.families.encoding import PairEncoder
 from ...llm.families.family import Family
-from ...llm.models import context_length
-from ...llm.provenance import weights_digest
-from ...llm.trainer.checkpoints import TRAINER_STATE, last_checkpoint, saved_update
+from ...llm.models import context_length, load_model
+from ...llm.provenance import FILE_NAME as DESCRIPTION
+from ...llm.provenance import TUNED_WITH, read_description, weights_digest
+from ...llm.trainer.checkpoints import last_checkpoint, saved_update
+from ...llm.tuning import MODEL_FILES
+from ...llm.tuning.output_folder import write_description
 from ...llm.tuning.translator_tuning import as_pairs, family_to_tune, tune_translator
 from ..model.folder import ModelFolder
-from .base_model import BaseModel, read_prepared, write_prepared
+from .base_model import BaseModel, prepared_file, read_prepared, write_prepared
 from .choices import Overrides, TuningChoices
 from .defaults import Hardware, choose_tuning
 from .pacing import Speed, Watcher, for_trial, time_trial
 from .preparing import write_corpus, write_findings
-from .splits import Finding, Splits
+from .splits import SAMPLE, Finding, Splits
 from .training_backend import LOG, progress_bar
-
-_OF_A_RUN = (".ccl_lock", "ccl_history*", "ccl_validation*", TRAINER_STATE, LOG)
-_NOT_OF_THE_MODEL = shutil.ignore_patterns(*_OF_A_RUN, "checkpoint-*", "training_args.bin", "_*")
 
 
 @dataclass
@@ -109,11 +111,6 @@ class TransformersBackend:
     def with_stage_costs(self, folder: ModelFolder, choices: TuningChoices, epochs: float) -> TuningChoices:
         return choices  # its stages are the same at any length
 
-    def cost_of_scoring(self, folder: ModelFolder, choices: TuningChoices) -> float:
-        """A validation is greedy, and each further beam adds about half of that."""
-        counts = folder.read_record()["counts"]
-        return (1 + choices.beam) / 2 * (1 + counts.get("test", 0) / counts["valid"])
-
     def train(
         self,
         folder: ModelFolder,
@@ -122,29 +119,46 @@ class TransformersBackend:
         label: str,
         pilot: Path | None = None,
         watch: Watcher | None = None,
+        pacer: Pacer | None = None,
     ) -> None:
         last = last_checkpoint(save_dir)
         print(f"{'Resuming' if last else label} with the transformers Trainer, whose log is {save_dir / LOG}.")
-        with progress_bar(label, (last and saved_update(last)) or 0, choices.updates or 0, watch) as show:
-            self._tune(folder, save_dir, choices, pilot, _Reporter(show, None))
+        with progress_bar(label, (last and saved_update(last)) or 0, choices.updates or 0, watch, pacer) as show:
+            self._tune(
+                folder, save_dir, choices, pilot, _Reporter(show, None), *([_PacerCallback(pacer)] if pacer else [])
+            )
 
     def finish(self, folder: ModelFolder) -> None:
         """Write the tuned model, and delete the checkpoints, each of which is three times its size."""
+        description = read_description(folder.run / DESCRIPTION)
         with atomic_folder(folder.tuned) as draft:
-            shutil.copytree(folder.run, draft, ignore=_NOT_OF_THE_MODEL, dirs_exist_ok=True)
+            for path in folder.run.iterdir():
+                if re.fullmatch(MODEL_FILES, path.name):
+                    shutil.copy(path, draft)
+            run = description["run"] | {"model": self.base.title}  # and not its path
+            write_description(draft, run, description["held_out_records"], description[TUNED_WITH])
         for path in [*folder.run.iterdir(), *folder.pilot.glob("*")]:
-            if not any(map(path.match, _OF_A_RUN)):
+            if re.fullmatch(rf"checkpoint-\d+|training_args\.bin|{DESCRIPTION}|{MODEL_FILES}", path.name):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def restore_start(self, folder: ModelFolder, choices: TuningChoices) -> TuningChoices:
+        family = family_to_tune(self.base.name)
+        directions = [family.direction(*pair) for pair in folder.read_record()["pairs"]]
+        with atomic_folder(folder.tuned) as draft:
+            load_model(self.base.name, "auto").save_pretrained(draft)
+            family.processor.save_pretrained(draft)
+            write_description(draft, {}, [], {"translator": {"family": family.title, "directions": directions}})
+        return choices
 
     def validation_bleu(self, readings: list[float]) -> float:
         return max(readings)
 
     def _tune(
-        self, folder: ModelFolder, save_dir: Path, choices: TuningChoices, pilot: Path | None, callback: Any
+        self, folder: ModelFolder, save_dir: Path, choices: TuningChoices, pilot: Path | None, *callbacks: Any
     ) -> None:
         train, valid = (
             {direction: self._examples(pairs) for direction, pairs in read_prepared(folder, split).items()}
-            for split in ("train", "valid")
+            for split in ("train", SAMPLE if prepared_file(folder, SAMPLE).exists() else "valid")
         )
         updates = choices.updates
         assert updates is not None, "pacing has not set the length"
@@ -185,7 +199,7 @@ class TransformersBackend:
                     lora_rank=choices.lora_rank,
                     add_languages=choices.new_languages,
                     settings=settings,
-                    callbacks=[callback],
+                    callbacks=callbacks,
                 )
             except torch.OutOfMemoryError:
                 raise CCLError("The GPU ran out of memory; give a lower --batch-size, or --lora-rank.") from None
@@ -220,6 +234,25 @@ class _Reporter(TrainerCallback):
         self._watch(True, {"num_updates": state.global_step, "bleu": self._bleu})
         if self._seconds is not None:
             raise _TrialEnded
+
+
+class _PacerCallback(TrainerCallback):
+    """Passes a pacer's length on to the learning rate, and validates and stops when it says so."""
+
+    def __init__(self, pacer: Pacer) -> None:
+        self._pacer = pacer
+
+    def on_step_end(self, _args: Any, state: Any, control: Any, *, lr_scheduler: Any, **_: Any) -> None:
+        pacer = self._pacer
+        pacer.after_update(state.global_step, time.time())
+        for schedule in lr_scheduler.lr_lambdas:
+            schedule.keywords.update(
+                num_training_steps=pacer.updates, num_warmup_steps=int(pacer.warmup * pacer.updates)
+            )
+        control.should_evaluate = control.should_save = pacer.should_validate
+        control.should_training_stop = state.global_step >= pacer.updates
+        if pacer.should_validate:
+            pacer.save()
 
 
 class _Notes(logging.Handler):

@@ -146,3 +146,9 @@ def test_an_existing_subword_model_keeps_its_dictionary(copy, tmp_path):
     ccl(*preparation(copy, tmp_path / "st", "--subword-model", model, "--dictionary", dictionary))
     assert (tmp_path / "st" / "spm_st.model").read_bytes() == model.read_bytes()
     assert (tmp_path / "st" / "spm_st.txt").read_bytes() == dictionary.read_bytes()
+
+
+def test_overwriting_never_removes_the_subword_model_that_was_given(mustc, filterbanks, tmp_path):
+    out = shutil.copytree(filterbanks, tmp_path / "st")
+    flags = ["--subword-model", out / "spm_st.model", "--overwrite"]
+    assert "contains the input" in ccl_refusal(*preparation(mustc, out, *flags))

@@ -1,0 +1,52 @@
+"""Lets `ccl train --minutes` change the length of a run of fairseq-train while it trains."""
+
+import functools
+import json
+import os
+import time
+from typing import Any
+
+import torch
+from fairseq.trainer import Trainer
+
+from ..core.pacer import ENVIRONMENT_VARIABLE, Pacer
+
+_NO_INTERVAL = 10**9
+_train_step = Trainer.train_step
+
+
+@functools.wraps(_train_step)
+def _paced_train_step(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    output = _train_step(trainer, *args, **kwargs)
+    if output is not None and (fields := os.environ.get(ENVIRONMENT_VARIABLE)):
+        _follow_pacer(trainer, _pacer(fields))
+    return output
+
+
+@functools.cache
+def _pacer(fields: str) -> Pacer:
+    return Pacer(**json.loads(fields))
+
+
+def _follow_pacer(trainer: Any, pacer: Pacer) -> None:
+    """Pass the pacer's length on to the limit, the learning rate and the stages, and validate when it says so."""
+    cfg, done, now = trainer.cfg, trainer.get_num_updates(), time.time()
+    if trainer.data_parallel_world_size > 1:  # all ranks must decide alike, so they use the first one's clock
+        clock = torch.tensor(now, dtype=torch.float64, device=trainer.device)
+        torch.distributed.broadcast(clock, 0)
+        now = clock.item()
+    before = pacer.updates
+    pacer.after_update(done, now)
+    if pacer.updates != before:
+        cfg.optimization.max_update = pacer.updates
+        if cfg.lr_scheduler._name == "polynomial_decay":
+            trainer.lr_scheduler.total_num_update = pacer.updates
+            trainer.lr_scheduler.cfg.warmup_updates = int(pacer.warmup * pacer.updates)
+        trainer.task.set_run_length(pacer.updates)
+    interval = done if pacer.should_validate else _NO_INTERVAL
+    cfg.checkpoint.save_interval_updates = cfg.dataset.validate_interval_updates = interval
+    if pacer.should_validate and trainer.is_data_parallel_master:
+        pacer.save()
+
+
+Trainer.train_step = _paced_train_step
