@@ -1,9 +1,7 @@
 """Averaging checkpoints. fairseq's script for it is not installed with fairseq."""
 
-import pickle
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -62,14 +60,3 @@ def average_checkpoints(paths: Sequence[Path], out: Path, for_user: bool = False
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(out) as draft, draft.open("wb") as file:
         torch.save(plain_state(state | as_entry(record)), file)
-
-
-@contextmanager
-def refusing_damage(path: Path) -> Iterator[None]:
-    """Around the loading of a checkpoint."""
-    try:
-        yield
-    except pickle.UnpicklingError:
-        raise CCLError(f"{path} is not a checkpoint of tensors and plain values, so it was not opened.") from None
-    except (RuntimeError, EOFError, LookupError, TypeError, ValueError):
-        raise CCLError(f"{path} is damaged, or is no checkpoint; give another.") from None

@@ -11,6 +11,7 @@ import torch
 from fairseq_runs import ccl, ccl_refusal
 from llm_runs import write_tiny_model
 from peft import LoraConfig, get_peft_model
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from translator_runs import PAIRS, write_clips
 
@@ -120,6 +121,14 @@ def test_code_that_a_model_names_is_not_run(marian, tmp_path, monkeypatch):
     assert "custom code" in ccl_refusal(*generate) and not (tmp_path / "ran").exists()
     edit_json(adapters / "adapter_config.json", base_model_name_or_path=str(adapters))
     assert "name no base model" in ccl_refusal("generate", "--model", adapters, "--prompt", "a")
+
+
+def test_an_export_holds_no_path(marian, tmp_path):
+    pieces = ModelProto.FromString((marian / "source.spm").read_bytes())
+    pieces.trainer_spec.input.append(str(tmp_path / "train.en"))
+    (marian / "source.spm").write_bytes(pieces.SerializeToString())
+    ccl("export", write_adapters(tmp_path / "adapters", marian), "--to", "transformers", "--out", tmp_path / "out")
+    assert not [path for path in (tmp_path / "out").iterdir() if str(tmp_path.parent).encode() in path.read_bytes()]
 
 
 def test_opus_mt_never_writes_its_padding(marian, tmp_path):

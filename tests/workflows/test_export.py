@@ -26,11 +26,14 @@ from untrained_models import (
 )
 
 from ccl_fairseq import Translator
+from ccl_fairseq.data.folder import subword_model_in
 from ccl_fairseq.data.options import TextOptions
 from ccl_fairseq.data.subwords.sentence_pieces import read_sentence_pieces
 from ccl_fairseq.data.text.earlier_vocabulary import EarlierVocabulary
 from ccl_fairseq.data.text.prepare import prepare_text
+from ccl_fairseq.workflows.model.finding import read_export_record
 from ccl_fairseq.workflows.model.folder import ModelFolder
+from ccl_fairseq.workflows.model.vocabulary import TextModelInfo, Vocabulary
 
 LEARNED = {"encoder_learned_pos": True, "decoder_learned_pos": True}
 MODELS = {
@@ -179,6 +182,34 @@ def test_another_checkpoint_of_a_run_gets_its_own_scores(corpus, data, tmp_path)
     chrf = sacrebleu.corpus_chrf(Translator(folder.run).translate(lines), [sentences(corpus, "xx")]).score
     card = (tmp_path / "out/README.md").read_text()
     assert f"| {chrf:.2f} |" in card and "45.68" not in card
+
+
+@pytest.mark.parametrize("form", ["transformers", "ctranslate2"])
+@pytest.mark.parametrize("kind", ["sentencepiece", "inherited", "subword-nmt"])
+def test_no_exported_file_holds_a_rare_name_or_a_long_number(kind, form, corpus, tmp_path):
+    pytest.importorskip(form)
+    row, folder = " ".join(["Zwyrtkowski 4417123456"] * 9), tmp_path / "bin"
+    for lang in ("en", "xx"):
+        (tmp_path / f"train.{lang}").write_text(f"{(corpus / f'train.{lang}').read_text()}{row}\n")
+    options = {"bpe_merges": 160} if kind == "subword-nmt" else {"vocab_size": 250}
+    with pytest.MonkeyPatch.context() as patch:  # as an earlier release learned it
+        patch.setattr("ccl_fairseq.data.subwords.sentence_pieces.revealing_pieces", lambda *_: set())
+        prepare_text({"train": tmp_path / "train"}, folder, TextOptions("en", "xx", **options))
+    manifest = json.loads((folder / "ccl_data.json").read_text())
+    (folder / "ccl_data.json").write_text(json.dumps(manifest | {"private_subwords": False}))
+    if kind == "inherited":
+        options = TextOptions("en", "xx", vocabulary_from=str(folder))
+        prepare_text({"train": corpus / "test"}, folder := tmp_path / "later", options)
+    assert "Zwyrt" in (folder / "dict.en.txt").read_text()
+    exported(tmp_path, form, folder)
+    for path in (tmp_path / form).iterdir():
+        assert not re.search(rb"Zwy|kowsk|4417|1234", path.read_bytes().replace(b" ", b"")), path.name
+    vocabulary = Vocabulary(
+        subword_model_in(tmp_path / form), TextModelInfo.from_record(read_export_record(tmp_path / form))
+    )
+    lines, subwords = sentences(corpus, count=3), EarlierVocabulary(folder).subwords
+    assert [len(vocabulary.encode(line)) for line in lines] == list(map(len, subwords.encode(lines)))
+    assert Translator(tmp_path / form).translate([row])[0]
 
 
 def test_a_models_record_puts_no_code_in_its_card(data, tmp_path):

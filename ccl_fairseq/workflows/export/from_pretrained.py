@@ -19,6 +19,7 @@ from ...llm.tuning.output_folder import write_description
 from ..model.finding import TOKENIZER, Pretrained, write_export_record
 from ..model.folder import ModelFolder
 from .card import beam_of, rescore, write_card
+from .subword_privacy import remove_recorded_paths
 
 _EXAMPLES = (("en", "de"), ("de", "en"), ("en", "en"))  # for the card of a model that has no direction of its own
 _LONGEST_OUTPUT = 256
@@ -47,6 +48,8 @@ def export_pretrained(source: Pretrained, form: str, folder: Path) -> None:
         model.config.save_pretrained(described := folder / TOKENIZER)
         _save_for_ctranslate2(model, family, folder)
     family.processor.save_pretrained(described)
+    for subword_model in (*described.glob("*.spm"), *described.glob("*.model")):
+        remove_recorded_paths(subword_model)
     if family.tuned:  # a language that was added is known by this
         write_description(described, {}, [], {"translator": {"family": family.title, "directions": family.tuned}})
     write_export_record(folder, form, {"family": family.title, "pairs": pairs})

@@ -1,12 +1,8 @@
 """`ccl export`: a folder that works without fairseq and without this package."""
 
-import shutil
 from pathlib import Path
 
-from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
-
-from ...data.folder import BPE_CODES, TOKENIZER_FILE, read_manifest
-from ...data.subwords.sentence_pieces import read_sentence_pieces
+from ...data.folder import TOKENIZER_FILE, read_manifest
 from ...errors import CCLError, note
 from ...files.atomic import atomic_folder, protect_inputs, recover_folder
 from ...huggingface import require_extra
@@ -15,6 +11,7 @@ from ..model.folder import ModelFolder
 from ..model.loading import LoadedCheckpoint, load_checkpoint
 from ..model.plain_transformer import NotConvertible, PlainTransformer
 from .card import beam_of, rescore, write_card
+from .subword_privacy import copy_private_subwords
 from .to_transformers import write_transformers
 
 
@@ -49,16 +46,16 @@ def _export_checkpoint(loaded: LoadedCheckpoint, form: str, folder: Path) -> Non
     if loaded.subword_model.name == TOKENIZER_FILE:
         raise NotConvertible("T5's subwords")
     record, subwords = finding.training_record(loaded.data), folder / loaded.subword_model.name
-    info = loaded.text_info().with_choices(record)
-    model = PlainTransformer.from_fairseq(loaded.model, info.positions)
-    _copy_subword_model(loaded.subword_model, subwords)
+    whole = loaded.text_info().with_choices(record)
+    model = PlainTransformer.from_fairseq(loaded.model, whole.positions)
+    info = copy_private_subwords(loaded, whole, subwords)
     if form == "transformers":
         write_transformers(model, info, subwords, beam_of(record))
     else:
         model.save_for_ctranslate2(info, folder)
     finding.write_export_record(folder, form, vars(info))
     trained = ModelFolder(loaded.data.absolute().parent)
-    if loaded.path.resolve() != trained.checkpoint.resolve():
+    if info != whole or loaded.path.resolve() != trained.checkpoint.resolve():
         record = rescore(folder, trained, record)
     splits = (read_manifest(loaded.data) or {}).get("splits", {})
     write_card(
@@ -72,18 +69,6 @@ def _export_checkpoint(loaded: LoadedCheckpoint, form: str, folder: Path) -> Non
         parameters=sum(parameter.numel() for parameter in loaded.model.parameters()),
         subword_file=subwords.name,
     )
-
-
-def _copy_subword_model(source: Path, copy: Path) -> None:
-    """Copy a subword model without the paths that SentencePiece records of its training files."""
-    if source.name == BPE_CODES:
-        shutil.copyfile(source, copy)
-        return
-    model = ModelProto.FromString(read_sentence_pieces(source).model)
-    for name in ("input", "model_prefix"):
-        model.trainer_spec.ClearField(name)
-    model.normalizer_spec.ClearField("normalization_rule_tsv")
-    copy.write_bytes(model.SerializeToString())
 
 
 def _check_destination(out: Path, overwrite: bool, inputs: list[Path]) -> None:

@@ -48,24 +48,20 @@ class LoadedCheckpoint(NamedTuple):
 def load_checkpoint(checkpoint: Checkpoint) -> LoadedCheckpoint:
     """Load a text or speech model. The only plugin that is imported is the one that the user names."""
     _import_fairseq()
-    from fairseq import checkpoint_utils, utils
-    from fairseq.dataclass.utils import overwrite_args_by_name
+    from fairseq import utils
     from fairseq.models import ARCH_MODEL_REGISTRY
     from fairseq.tasks import TASK_REGISTRY
     from fairseq.tasks.speech_to_text import SpeechToTextTask
     from fairseq.tasks.translation import TranslationTask
 
-    from ...compat.checkpoints import allow_stock_checkpoints
+    from ...compat.checkpoints import build_model, read_checkpoint
     from ...tasks import CCLMultimodalTranslationTask
-    from ..average import refusing_damage
 
     path = checkpoint.path
     if checkpoint.user_dir:
         utils.import_user_module(Namespace(user_dir=str(checkpoint.user_dir)))
-    allow_stock_checkpoints()  # again, since a Trainer that has resumed in this process withdraws numpy's part
-    with refusing_damage(path):
-        state = checkpoint_utils.load_checkpoint_to_cpu(str(path))
-        cfg = state["cfg"]
+    state = read_checkpoint(path)
+    cfg = state["cfg"]
     for name, registry in ((cfg.task._name, TASK_REGISTRY), (cfg.model._name, ARCH_MODEL_REGISTRY)):
         if name not in registry:
             raise CCLError(f"{path} was trained with {name}, which is unknown; give its plugin as --user-dir.")
@@ -74,17 +70,7 @@ def load_checkpoint(checkpoint: Checkpoint) -> LoadedCheckpoint:
         raise CCLError(f"{path} is of the task {cfg.task._name}, not of text or speech alone; use fairseq-generate.")
 
     data = checkpoint.data or _find_data(Path(utils.split_paths(cfg.task.data)[0]), path, bool(record_in(state, path)))
-    overwrite_args_by_name(cfg, {"data": str(data), "eval_bleu": False})
-    state["args"] = None  # an old checkpoint's, which would undo that
-    state.get("task_state", {}).pop("ccl", None)
-    try:
-        (model,), _, task = checkpoint_utils.load_model_ensemble_and_task([str(path)], state=state)
-    except SystemExit as refusal:  # the guards are made to end fairseq's commands
-        raise CCLError(str(refusal).removeprefix("ccl: error: ")) from None
-    except Exception as error:  # fairseq raises the bare kind
-        if isinstance(error, FileNotFoundError) or "Could not infer language pair" in str(error):
-            raise CCLError(f"{data} is not the prepared folder of {path} ({error}); give that as --data.") from None
-        raise
+    model, task = build_model(path, state, data)
     return LoadedCheckpoint(model.eval(), task, path, data, issubclass(kind, SpeechToTextTask))
 
 
