@@ -118,7 +118,7 @@ def test_code_that_a_model_names_is_not_run(marian, tmp_path, monkeypatch):
     edit_json(marian / "config.json", attn_implementation="someone/kernel")
     assert "asks for attention code" in ccl_refusal(*generate)
     edit_json(marian / "config.json", model_type="own")
-    assert "custom code" in ccl_refusal(*generate) and not (tmp_path / "ran").exists()
+    assert "code of its own" in ccl_refusal(*generate) and not (tmp_path / "ran").exists()
     edit_json(adapters / "adapter_config.json", base_model_name_or_path=str(adapters))
     assert "name no base model" in ccl_refusal("generate", "--model", adapters, "--prompt", "a")
 
