@@ -10,9 +10,9 @@ import os
 import sys
 import unicodedata
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -153,7 +153,7 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
         raise CCLError(f"{faults[0]}{more} Replace or remove it and run this again; the rest is kept in {parts}.")
 
     draft = parts / "joined"  # there, so that a killed run leaves nothing beside `out`
-    with naming_write_errors(out, draft), h5py.File(draft, "w") as joined:
+    with naming_write_errors(out, draft), _new_hdf5(draft) as joined:
         joined.attrs.update(settings)
         for path, names in _finished_images(parts, images).items():
             with h5py.File(path) as part:
@@ -166,6 +166,13 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
     with suppress(OSError):
         parts.rmdir()
     return FeatureReport(len(images), len(done), other_files)
+
+
+@contextmanager
+def _new_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Yield a new HDF5 file that is written through Python, since HDF5's own writer crashes on a full disk."""
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
+        yield file
 
 
 def _is_ours(path: Path) -> bool:
@@ -215,7 +222,7 @@ def _write_part(path: Path, batch: list[_FittedImage], encoder: GridEncoder, fli
     views = {"features": encoder.encode([image.pixels for image in batch])}
     if flip:
         views[FLIPPED] = encoder.encode([image.pixels[:, ::-1] for image in batch])
-    with atomic_file(path) as draft, h5py.File(draft, "w") as part:
+    with atomic_file(path) as draft, _new_hdf5(draft) as part:
         for row, image in enumerate(batch):
             group = part.create_group(image.name)
             group.attrs["stamp"] = image.stamp

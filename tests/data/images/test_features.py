@@ -1,7 +1,11 @@
 """ccl features."""
 
+import errno
+import io
 import json
+import os
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -136,6 +140,18 @@ def test_no_file_of_the_users_is_replaced_or_removed(photographs, model):
     assert [path.name for path in parts.iterdir()] == ["notes.h5"]
     (parts / "notes.h5").unlink()
     ccl(*extraction(photographs, model), "--overwrite")
+
+
+def test_a_full_disk_is_reported_with_the_path(photographs, model, monkeypatch):
+    class FullDisk(io.BytesIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    real = Path.open
+    monkeypatch.setattr(
+        Path, "open", lambda path, *a, **k: FullDisk() if path.name == "joined" else real(path, *a, **k)
+    )
+    assert "features.h5: No space left" in ccl_refusal(*extraction(photographs, model))
 
 
 def test_no_code_that_a_models_folder_names_is_run(photographs, model, tmp_path, monkeypatch):
