@@ -113,7 +113,7 @@ case $table in
       --arm 'length=ccl --ccl-difficulty length' --arm 'nll=ccl --ccl-difficulty nll' \
       --arm 'shuffled=ccl --ccl-shuffle-weights' "${flags[@]}"
     "${study[@]}" --seeds 3 "${flags[@]}"
-    # The column of averaged checkpoints.
+    ((${PERCENT:-100} >= 25)) || exit 0 # the column of averaged checkpoints needs five epochs
     for run in "$work"/paper/runs/*/run; do
       average_arm "$run" --last "${AVERAGE:-5}"
       ccl translate "$run/checkpoint_average.pt" "$text/test.en" > "$run/test.average.txt"
