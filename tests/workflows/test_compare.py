@@ -24,6 +24,7 @@ from ccl_fairseq.workflows.compare.result_files import compare_systems, make_sys
 from ccl_fairseq.workflows.compare.running import Runner, Stopwatch, run_all
 from ccl_fairseq.workflows.model.folder import ModelFolder
 from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose
+from ccl_fairseq.workflows.train.out_folder import files_in
 from ccl_fairseq.workflows.train.pacing import Speed
 
 PAIRS = synthetic_pairs(60)
@@ -248,7 +249,37 @@ def test_a_folder_of_fairseq_preprocess_is_scored_without_its_subword_marks(spli
     assert result["validations"][-1]["num_updates"] == 60 and not result["history"]
     assert {path: path.read_bytes() for path in Path("bin").iterdir()} == before
     assert "has no enciphered views" in ccl_refusal(*command[:-1], "--arm", "stock=", "--arms", "cipherdaug")
+    assert Path("c/runs/stock_seed-1/data").resolve() == Path("bin").resolve()
     assert "drop --valid" in ccl_refusal(*command, "stock=", "--valid", "text")
+
+
+@pytest.mark.usefixtures("warm", "no_report")
+def test_overwriting_keeps_the_users_files_and_the_old_results_until_the_new_are_whole(table):
+    def command(corpus, *flags):
+        toy = f"-s en -t xx {TOY} --equal updates --updates 1 --validations 1 --seeds 1 --no-repeat 0 --out c"
+        return ["compare", corpus, *toy.split(), *flags]
+
+    def contents():
+        return {
+            path: path.read_bytes() for path in files_in(Path("c")) if path.is_file() and "new-run" not in path.parts
+        }
+
+    ccl(*command(table, "--arms", "cipherdaug"))
+    yours = ["notes.txt", "results/a.tsv", "prepared/data/pairs.tsv", "runs/cipherdaug_seed-1/run/kept.pt"]
+    yours = [Path(shutil.copy(table, f"c/{name}")) for name in yours]
+    before = contents()
+    assert "differs in --lr" in ccl_refusal(*command(table, "--lr", 0.1))
+    for corpus in ("c/prepared/corpus/train", "c/prepared/data"):
+        assert "the input" in ccl_refusal(*command(corpus, "--overwrite"))
+    assert "runs failed" in ccl_refusal(*command(table, "--overwrite", "--arms", "a", "--arm", "a=--droput 0.1"))
+    assert "give --overwrite again" in ccl_refusal(*command(table, "--arms", "baseline"))
+    assert contents() == before
+
+    ccl(*command(yours[2], "--overwrite", "--arms", "a", "--arm", "a=--dropout 0.1"))
+    assert list(read_results(Path("c/results"))) == ["a_seed-1"] and not Path("c/new-run").exists()
+    assert all(path.read_bytes() == before[path] for path in yours)
+    assert [path for path in files_in(Path("c")) if "cipher" in str(path)] == yours[-1:]
+    assert Path("c/runs/a_seed-1/data/dict.xx.txt").is_file()
 
 
 @pytest.mark.parametrize(

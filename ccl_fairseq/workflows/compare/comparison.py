@@ -1,9 +1,9 @@
 """The whole of `ccl compare`. The same command goes on from what its folder holds."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from ...core.settings import flag
 from ...data.augment.cipher_views import find_views
@@ -12,14 +12,14 @@ from ...data.text.prepare import prepare_text
 from ...errors import CCLError, note
 from ...evaluation.scores.metrics import guess_tokenizer, language_of
 from ...files.atomic import write_text_atomically
-from ...files.lock import hold_folder, release_folder
-from ...files.records import read_record, write_record
+from ...files.records import write_record
 from ..model.folder import ModelFolder
 from ..train.base_model import BaseModel
 from ..train.choices import ARCHITECTURE, FAIRSEQ_CHOICES, Overrides, checked
 from ..train.defaults import Hardware, TextSize, choose
+from ..train.out_folder import FolderKind, Record, files_in, run_folder
 from ..train.pacing import most_updates
-from ..train.pipeline import TrainingJob, check_place, differences, remove_folders
+from ..train.pipeline import MODEL_FOLDER, TrainingJob
 from ..train.splits import Splits
 from .arms import DEFAULT_ARMS, UNTUNED, Arm, RunPlanner, Tries, define_arms, last_value
 from .fairseq_arms import ArmBackend, DataFolder
@@ -30,6 +30,27 @@ from .running import Runner, link_folder, run_all
 FORMAT = 1
 RECORD, TABLES, REPORT = "ccl_compare.json", "tables.md", "report.html"
 _BYTES_IN_A_SUBWORD = 4  # roughly, for choosing the model by a data folder's size
+_OWN_FILES = re.compile(  # besides those that `ccl train` knows in prepared/ and in each run's folder
+    r"tables\.md|report\.html|results/[^/]+_seed-\d+\.json|prepared/(ccl_model\.json|cipher/data/cipher/.*\.(bin|idx))"
+    r"|runs/[^/]+/(ccl_model\.json|output\.log|timing\.json|pilot\.jsonl)"
+)
+
+
+def _own_files(out: Path, _: Record) -> list[Path]:
+    """Return the files and links that `ccl compare` wrote in a folder."""
+    prepared = ModelFolder(out / "prepared")
+    record = prepared.read_record() if prepared.exists() else {"pairs": []}
+    folders = (*out.glob("runs/*_seed-*"), prepared.path / "cipher", prepared.path)
+    files = [path for folder in folders if not folder.is_symlink() for path in MODEL_FOLDER.own_files(folder, record)]
+    return files + [path for path in files_in(out) if _OWN_FILES.fullmatch(path.relative_to(out).as_posix())]
+
+
+def _has_saved(out: Path, arm: str = "*") -> bool:
+    """Return whether a run, or one of this arm, has a result or a checkpoint."""
+    return any(out.glob(f"results/{arm}_*.json")) or any(map(MODEL_FOLDER.has_saved, out.glob(f"runs/{arm}_*")))
+
+
+_FOLDER = FolderKind("ccl compare", RECORD, FORMAT, _own_files, _has_saved, lambda out, _: (out / TABLES).exists())
 
 
 @dataclass
@@ -53,38 +74,37 @@ class Comparison:
 
     def run(self) -> None:
         """Do the runs that have no result yet, and write the tables and the report."""
-        defined = define_arms(self.definitions)
-        names = {*self.arms, *self.definitions}
+        defined, names = define_arms(self.definitions), {*self.arms, *self.definitions}
         wanted = {name: arm for name, arm in defined.items() if name in names | {defined[each].pilot for each in names}}
         overrides = self._shared_overrides()
         self._check(wanted, overrides)
         job, new = self._new_record(overrides)
         if lacking := self.tries.keys() - new["choices"].keys():
             raise CCLError(f"{flag(min(lacking))} is not a choice for a pretrained model; drop it from --try.")
-        for _, target in new["pairs"]:  # fails now if its tokeniser is not installed
-            guess_tokenizer(language_of(target), "test", [])
         request = new["request"] | {"--try": self.tries, "--base-flags": self.base_flags or None}
         request |= {"--equal": "updates" if self.equal_updates else None}
         request |= {"--cipher-data": self.cipher_data and self.cipher_data.digest()}
-        check_place(self.out, RECORD, "ccl compare", self.start)
-        hold_folder(self.out)
-        try:
-            record = self._resume_or_begin(request)
-            self._record_definitions(self.out, record, wanted)
+        folders = [
+            each.path for each in (self.data, self.cipher_data, self.start) if each and not isinstance(each, Splits)
+        ]
+        with run_folder(self.out, _FOLDER, request, self.overwrite, [*job.inputs, *folders]) as (out, saved):
+            if out != self.out and not self.overwrite and _has_saved(self.out):  # it may now have fewer arms or seeds
+                raise CCLError(f"{out} is to replace the runs in {self.out}; give --overwrite again, or delete it.")
+            job.folder, record = ModelFolder(out / "prepared"), saved or {"request": request}
+            self._record_definitions(out, record, wanted)
             runner = self._prepare(job, new, record, wanted)
-            self._set_lengths(self.out, runner, record, wanted)
-            planner = RunPlanner(runner.arms, self.tries, self.seeds, read_results(self.out / "results"))
+            self._set_lengths(out, runner, record, wanted)
+            planner = RunPlanner(runner.arms, self.tries, self.seeds, read_results(out / "results"))
             arms = [*wanted, *[UNTUNED] * self._can_score_untuned(job.splits)]
             if any(planner.due(arms)):
                 Hardware.detect().check(runner.choices)
-            run_all(planner, arms, runner, self.jobs, self.out / "results")
+            run_all(planner, arms, runner, self.jobs, out / "results")
             outcome = Outcome(planner, record.get("seconds"), job.folder)
-            write_text_atomically(self.out / TABLES, text := outcome.as_markdown())
-            outcome.write_report(self.out / REPORT)
-        finally:
-            release_folder(self.out)
-        print(f"\n{text}\nThis is also in {self.out / TABLES}, and the report is {self.out / REPORT}.")
-        _report_failures(planner)
+            write_text_atomically(out / TABLES, text := outcome.as_markdown())
+            outcome.write_report(out / REPORT)
+            print(f"\n{text}")
+            _report_failures(planner)  # here, so that only a whole comparison replaces an earlier one
+        print(f"This is also in {self.out / TABLES}, and the report is {self.out / REPORT}.")
 
     def _shared_overrides(self) -> Overrides:
         if both := self.tries.keys() & self.overrides.keys():
@@ -116,14 +136,16 @@ class Comparison:
         if has_cipher:
             find_views(enciphered.path, "train", *enciphered.direction)
 
-    def _new_record(self, overrides: Overrides) -> tuple[TrainingJob, dict[str, Any]]:
+    def _new_record(self, overrides: Overrides) -> tuple[TrainingJob, Record]:
         """Return the job that prepares a corpus, and the record of the prepared data. Nothing is written."""
         data, folder = self.data, ModelFolder(self.out / "prepared")
-        job = TrainingJob(
-            data if isinstance(data, Splits) else data.splits, folder, overrides, self.start, self.monolingual
-        )
+        splits = data if isinstance(data, Splits) else data.splits
+        job = TrainingJob(splits, folder, overrides, self.start, self.monolingual, self.overwrite)
         if isinstance(data, Splits):
             return job, job.new_record()
+        if ":" in str(self.out):
+            raise CCLError(f"fairseq takes a colon for a list of folders, so it cannot use {self.out}; change --out.")
+        guess_tokenizer(language_of(data.direction[1]), "test", [])  # fails now if that is not installed
         size = TextSize(_BYTES_IN_A_SUBWORD * data.sizes["train"]["subwords"] / 1e6, 0)
         choices = replace(choose(size, Hardware.detect(), overrides), vocab_size=data.vocab_size)
         request = {"the data": data.digest(), "-s": data.direction[0], "-t": data.direction[1]}
@@ -132,18 +154,16 @@ class Comparison:
         counts = {split: sizes["kept"] for split, sizes in data.sizes.items()}
         return job, record | {"counts": counts, "held_out": [], "findings": []}
 
-    def _prepare(
-        self, job: TrainingJob, new: dict[str, Any], record: dict[str, Any], wanted: Mapping[str, Arm]
-    ) -> Runner:
+    def _prepare(self, job: TrainingJob, new: Record, record: Record, wanted: Mapping[str, Arm]) -> Runner:
         """Prepare the corpus or link to the data folder, likewise for the cipher, and return what runs the arms."""
         folder, cipher = job.folder, ModelFolder(job.folder.path / "cipher")
         data = self.data if isinstance(self.data, DataFolder) else None
+        folder.path.mkdir(exist_ok=True)
+        prepared = job.prepare(folder.read_record() if folder.exists() else new)
         if data:
+            folder.write_record(prepared)
             link_folder(folder.data, data.path.resolve())
             link_folder(cipher.data, (self.cipher_data or data).path.resolve())
-            if not folder.exists():  # else its choices stay, whatever the hardware is now
-                folder.write_record(new)
-        prepared = folder.read_record() if data else job.prepare(new)
         choices = job.backend.choices_class(**prepared["choices"])
         if not cipher.data.exists() and any(arm.uses_cipher for arm in wanted.values()):
             source, target = prepared["pairs"][0]
@@ -162,18 +182,19 @@ class Comparison:
         base_model, arms = start if isinstance(start, BaseModel) else None, define_arms(record["arms"])
         return Runner(backend, folder, job.splits, choices, arms, record["updates"], base_model, data, self.jobs == 1)
 
-    def _record_definitions(self, out: Path, record: dict[str, Any], wanted: Mapping[str, Arm]) -> None:
+    def _record_definitions(self, out: Path, record: Record, wanted: Mapping[str, Arm]) -> None:
         """Store each arm's flags. They may change until the arm has saved something, so that a typo can be mended."""
         stored, updates = record.setdefault("arms", {}), record.setdefault("updates", {})
         for name in wanted:
             if (text := self.definitions.get(name, "")) != stored.get(name, ""):
-                if any(out.glob(f"results/{name}_*.json")) or any(out.glob(f"runs/{name}_*/run/*.pt")):
+                if _has_saved(out, name):
                     then = stored.get(name) or "no flags of its own"
                     raise CCLError(f"In {out}, {name} was run with {then}; repeat that, or give the arm another name.")
                 updates.pop(name, None)
             stored[name] = text
+        write_record(out / RECORD, record, FORMAT)
 
-    def _set_lengths(self, out: Path, runner: Runner, record: dict[str, Any], wanted: Mapping[str, Arm]) -> None:
+    def _set_lengths(self, out: Path, runner: Runner, record: Record, wanted: Mapping[str, Arm]) -> None:
         """Give each new arm its number of updates in the record, which then stays."""
         updates = record["updates"]
         if new := [name for name, arm in wanted.items() if not (name in updates or arm.pilot or arm.own_updates)]:
@@ -195,25 +216,6 @@ class Comparison:
         if not (has_all := self.start.known_among(splits.directions) == splits.directions):
             note("The model cannot be asked for a language that it lacks, so it has no score before tuning.")
         return has_all
-
-    def _resume_or_begin(self, request: dict[str, Any]) -> dict[str, Any]:
-        parts = [self.out / name for name in ("results", "runs", "prepared")]
-        if (path := self.out / RECORD).exists():
-            saved = read_record(path, FORMAT)
-            changed = differences(then := saved.get("request", {}), request)
-            if not changed and not self.overwrite:
-                return saved
-            if then and any(map(Path.exists, parts[:2])) and not self.overwrite:
-                raise CCLError(
-                    f"{self.out} holds a comparison that differs in {changed[0]}; repeat its command to resume it, "
-                    "choose another --out, or give --overwrite to start anew."
-                )
-            write_record(path, {"request": {}}, FORMAT)  # so that nothing resumes from half of the old one
-            remove_folders(*parts)
-            for name in (TABLES, REPORT):
-                (self.out / name).unlink(missing_ok=True)
-        write_record(path, record := {"request": request}, FORMAT)
-        return record
 
 
 def _report_failures(planner: RunPlanner) -> None:

@@ -19,7 +19,7 @@ from ...core.settings import CCLSettings
 from ...errors import CCLError
 from ...evaluation.scores.metrics import guess_tokenizer, language_of
 from ...evaluation.scores.text import Text
-from ...files.atomic import write_text_atomically
+from ...files.atomic import naming_write_errors, write_text_atomically
 from ...files.json_values import read_json_object
 from ...files.lines import read_lines
 from ...files.signals import exit_on_termination
@@ -97,6 +97,7 @@ class Runner:
         folder = ModelFolder(self.prepared.path.with_name("runs") / run.name)
         folder.path.mkdir(parents=True, exist_ok=True)
         with (
+            naming_write_errors(folder.path),
             (folder.path / "output.log").open("a", 1, "utf-8") as log,
             redirect_stdout(log),
             redirect_stderr(sys.stderr if self.shows_progress else log),
@@ -123,7 +124,7 @@ class Runner:
         record, stopwatch = self.prepared.read_record(), Stopwatch(folder.path / "timing.json")
         record |= {"choices": asdict(choices), "request": {"having been made by": "ccl compare"}}
         for link, shared in ((folder.data, self.data_for(arm).data), (folder.corpus, self.prepared.corpus)):
-            link_folder(link, shared)
+            link_folder(link, Path(os.path.relpath(shared, folder.path)))  # so that the comparison may be moved
         if not folder.is_trained:
             folder.write_record(record)
             write_choices(folder.choices, choices)
@@ -150,12 +151,12 @@ class Runner:
 
 
 def link_folder(link: Path, target: Path) -> None:
-    """Make or renew a relative link to a folder, if that exists. A copy that stands in the link's place stays."""
+    """Make or renew a link to a folder, if that exists. A copy that stands in the link's place stays."""
     if link.is_symlink():
         link.unlink()
-    if target.exists() and not link.exists():
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(os.path.relpath(target.parent.resolve() / target.name, link.parent.resolve()))
+    link.parent.mkdir(exist_ok=True)
+    if (link.parent / target).exists() and not link.exists():
+        link.symlink_to(target)
 
 
 def _gives_t_max(history: Path, pilot: Result) -> bool:

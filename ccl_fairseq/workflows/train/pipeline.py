@@ -2,9 +2,8 @@
 
 import glob
 import re
-import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +14,6 @@ from ...core.settings import flag
 from ...data.pairs.reading import Pair
 from ...data.provenance import digest_of_texts
 from ...errors import CCLError
-from ...files.atomic import recover_folder
-from ...files.lock import FILE_NAME as LOCK
 from ...llm.tuning import MODEL_FILES
 from ..model.folder import FORMAT, RECORD, ModelFolder
 from . import defaults
@@ -250,27 +247,3 @@ class TrainingJob:
             entries |= {"scores": before, "scores_rejected": scores, "kept_start": True}
         write_choices(folder.choices, choices)
         self._save(choices=asdict(choices), **entries)
-
-
-def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """The names in which two requests differ."""
-    return [name for name in {**now, **then} if then.get(name) != now.get(name)]
-
-
-def check_place(path: Path, record: str, command: str, start: ModelFolder | BaseModel | None) -> None:
-    """`record` is the file by which the command knows a folder of its own."""
-    if ":" in str(path) and not isinstance(start, BaseModel):
-        raise CCLError(f"fairseq takes a colon for a list of folders, so it cannot use {path}; change --out.")
-    if start and start.path.exists() and start.path.resolve().is_relative_to(path.resolve()):
-        raise CCLError("--from is read until training ends, so --out must be another folder.")
-    ours = (LOCK, f".{record}.")  # what a start that was killed leaves
-    is_free = not path.exists() or (path.is_dir() and all(each.name.startswith(ours) for each in path.iterdir()))
-    if not is_free and not (path / record).is_file():
-        raise CCLError(f"{path} exists and was not made by {command}; choose another --out.")
-
-
-def remove_folders(*folders: Path) -> None:
-    for folder in folders:
-        recover_folder(folder)
-        if folder.exists():
-            shutil.rmtree(folder)
