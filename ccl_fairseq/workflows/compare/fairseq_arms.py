@@ -22,7 +22,7 @@ from ..train.fairseq_command import FairseqCommand
 from ..train.splits import Splits
 from .arms import TRIABLE, last_value
 
-_NEVER_MATCHED = "UNKNOWNTOKENINREF"  # as in fairseq
+_NEVER_MATCHED = "\u2047"  # for <unk> in a reference; one character, so that chrF counts it once
 # Of ccl train's flags, --base-flags leaves these, which make the arm and let it be followed,
 _OF_THE_ARM = re.compile(
     r"-[st]|--(save-dir|task|criterion|seed|max-update|total-num-update|finetune-from-model|log-.*|eval-bleu"
@@ -68,12 +68,13 @@ class DataFolder:
 
     def translate_test_set(self, checkpoint: Path, choices: Choices) -> list[str]:
         """Return the translations of the binarised test set, without their subword marks."""
+        loaded = load_checkpoint(Checkpoint(checkpoint, self.path))  # first, since it imports fairseq quietly
         from fairseq.data.data_utils import post_process
 
         from ..translate.backend import batches_by_limit
         from ..translate.fairseq_search import FairseqSearch
 
-        search = FairseqSearch(load_checkpoint(Checkpoint(checkpoint, self.path)), choices.beam, choices.device)
+        search = FairseqSearch(loaded, choices.beam, choices.device)
         groups = list(batches_by_limit([2 * len(source) + 10 for source in self.test_sources], 4_096))
         batches = [([self.test_sources[row] for row in rows], limit) for limit, rows in groups]
         found = search(batches, 1 if choices.length_penalty is None else choices.length_penalty, choices.no_repeat or 0)
