@@ -26,6 +26,7 @@ def description_file(model: str | Path) -> Path | None:
 
 
 def read_description(path: Path) -> dict[str, Any]:
+    """Return the content of a ccl_finetune.json, after checking its format."""
     description = read_record(path, FORMAT)
     if not isinstance(description.get("run"), dict):
         raise CCLError(f"{path} is not as ccl finetune wrote it; restore it, or remove it.")

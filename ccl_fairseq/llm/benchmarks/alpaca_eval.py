@@ -36,10 +36,12 @@ def read_judgement(path: Path, out: Path) -> tuple[float, dict[str, Any]]:
     """Return the win rate in the judge's annotations, and who judged how many answers against which reference."""
     if path.suffix == ".csv":
         raise CCLError(f"{path} does not say which answers were judged; give the annotations.json beside it.")
-    ours = {_texts(each, "output") for each in read_json_values(out / OUTPUTS) if isinstance(each, dict)}
+    ours = {
+        _instruction_and_answer(each, "output") for each in read_json_values(out / OUTPUTS) if isinstance(each, dict)
+    }
     annotations = list(read_json_values(path))
     for number, each in enumerate(annotations, 1):
-        if not isinstance(each, dict) or _texts(each, "output_2") not in ours:
+        if not isinstance(each, dict) or _instruction_and_answer(each, "output_2") not in ours:
             raise CCLError(f"{path}, item {number}, judges an answer that is not in {out / OUTPUTS}.")
     # 1 is the reference's win and 2 ours. A draw is 1.5, or 0 in older files. Anything else is a failed verdict.
     preferences = [value for each in annotations if (value := as_number(as_text(each.get("preference")))) is not None]
@@ -61,5 +63,5 @@ def describe_judgement(judgement: dict[str, Any]) -> str:
     return text
 
 
-def _texts(item: dict[str, Any], answer_key: str) -> tuple[str | None, str | None]:
+def _instruction_and_answer(item: dict[str, Any], answer_key: str) -> tuple[str | None, str | None]:
     return as_text(item.get("instruction")), as_text(item.get(answer_key))

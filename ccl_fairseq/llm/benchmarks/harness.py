@@ -102,6 +102,7 @@ class HarnessModel(HFLM):
         return super()._model_generate(context, max_length, **settings)
 
     def as_instruction(self, prompt: str) -> str:
+        """Put the prompt into the chat template as the user's turn."""
         return self.apply_chat_template([{"role": "user", "content": prompt}])
 
     def as_instruction_with_cue(self, prompt: str) -> str:

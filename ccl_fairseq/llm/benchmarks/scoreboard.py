@@ -111,8 +111,8 @@ def as_table(results: Scoreboard, out: Path) -> str:
     """Return the row of scores, and under it what each was measured on."""
     scores = {name: task.score for name, task in results.tasks.items() if task.score is not None}
     partial = {name for name in scores if not results.is_full(name)}
-    row = [results.model, *(_cell(scores.get(name), name in partial) for name in BENCHMARKS)]
-    row.append(_cell(results.average, bool(partial)))
+    row = [results.model, *(_format_score(scores.get(name), name in partial) for name in BENCHMARKS)]
+    row.append(_format_score(results.average, bool(partial)))
     headers = ["Model", *(benchmark.column for benchmark in BENCHMARKS.values()), "Average"]
     lines = [tabulate([row], headers, disable_numparse=True), ""]
     if partial:
@@ -134,7 +134,7 @@ def as_table(results: Scoreboard, out: Path) -> str:
     return "\n".join(lines)
 
 
-def _cell(score: float | None, partial: bool) -> str:
+def _format_score(score: float | None, partial: bool) -> str:
     return "-" if score is None else f"{score:.1f}{'*' * partial}"
 
 

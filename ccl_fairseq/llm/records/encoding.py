@@ -33,6 +33,8 @@ class Tokens(NamedTuple):
 
 
 class Encoded(NamedTuple):
+    """One example's columns for the Trainer, and the numbers of tokens that were cut."""
+
     columns: dict[str, Array]
     prompt_tokens_cut: int
     response_tokens_cut: int
@@ -54,19 +56,19 @@ class Encoder:
 
     def prompt(self, example: Example) -> list[int]:
         """Return the ids that the model generates the example's response from."""
-        return self._model_input(example.unanswered()).ids.tolist()
+        return self._tokenize_example(example.unanswered()).ids.tolist()
 
     def for_training(self, example: Example, max_length: int) -> Encoded:
         """Encode an example. A long one loses its response's end, and its prompt's if that is over half the length."""
         if self._causal:
-            whole = self._model_input(example)
+            whole = self._tokenize_example(example)
             start = int(np.argmax(whole.parts >= Part.RESPONSE))
             prompt, response = whole.keep(slice(start)), whole.keep(slice(start, None))
             short_prompt = _cut_text(prompt, max(max_length // 2, max_length - len(response.ids)))
             short_response = response.keep(slice(max(0, max_length - len(short_prompt.ids))))
             inputs = targets = Tokens(*map(np.concatenate, zip(short_prompt, short_response, strict=True)))
         else:
-            prompt = self._model_input(example.unanswered())
+            prompt = self._tokenize_example(example.unanswered())
             response = self._tokenize([Span(example.response or "", Part.RESPONSE)], wrap=True)
             response.parts[:] = Part.RESPONSE
             inputs = short_prompt = _cut_text(prompt, max_length)
@@ -83,7 +85,7 @@ class Encoder:
         cut_from_response = int((response.parts[len(short_response.ids) :] >= Part.RESPONSE).sum())
         return Encoded(columns, cut - cut_from_response, cut_from_response)
 
-    def _model_input(self, example: Example) -> Tokens:
+    def _tokenize_example(self, example: Example) -> Tokens:
         # A chat template writes its own BOS.
         wrap = not self._causal or (isinstance(example, Translation) and self._starts_with_bos)
         return self._tokenize(self.prompter.spans(example), wrap)
@@ -137,7 +139,7 @@ class EncodedDataset(Dataset[dict[str, Any]]):
         for example in examples:
             with blaming(path, example.record):
                 self._encoded.append(encoder.for_training(example, max_length))
-        self._report(f"{name}, from {path}", max_length, examples, encoder.unknown_token)
+        self._log_counts(f"{name}, from {path}", max_length, examples, encoder.unknown_token)
 
     def __len__(self) -> int:
         return len(self._encoded)
@@ -152,7 +154,9 @@ class EncodedDataset(Dataset[dict[str, Any]]):
                 digest.update(column.tobytes())
         return digest.hexdigest()
 
-    def _report(self, name: str, max_length: int, examples: Sequence[Example | Speech], unknown: int | None) -> None:
+    def _log_counts(
+        self, name: str, max_length: int, examples: Sequence[Example | Speech], unknown: int | None
+    ) -> None:
         targets = sum(int((encoded.columns["labels"] != IGNORED).sum()) for encoded in self._encoded)
         logger.info(
             "%s: %d examples of %d records, with %d response tokens.", name, len(self), len({*self.records}), targets

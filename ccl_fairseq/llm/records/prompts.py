@@ -89,10 +89,10 @@ class Prompter:
             {key: text if key == "role" else placeholder(text, message["role"]) for key, text in message.items()}
             for message in messages
         ]
-        opening, *rest = _PLACEHOLDER.split(self._render(outline))
+        opening, *rest = _PLACEHOLDER.split(self._apply_chat_template(outline))
         if set(map(int, rest[::2])) != set(range(len(texts))):
             raise CCLError("the model's chat template leaves out one of its messages; use --template alpaca")
-        spans, remaining = [Span(opening, Part.TEMPLATE)], self._render(messages).removeprefix(opening)
+        spans, remaining = [Span(opening, Part.TEMPLATE)], self._apply_chat_template(messages).removeprefix(opening)
         for number, after in zip(rest[::2], rest[1::2], strict=True):
             text, part = texts[int(number)]
             # Many templates trim a message.
@@ -109,7 +109,7 @@ class Prompter:
             spans.append(Span(after, Part.TEMPLATE))
         return spans
 
-    def _render(self, messages: list[Message]) -> str:
+    def _apply_chat_template(self, messages: list[Message]) -> str:
         from jinja2 import TemplateError
 
         open_ended = messages[-1]["role"] != "assistant"

@@ -86,7 +86,7 @@ def read_records(path: Path, direction: Direction | None, for_training: bool, na
     unused: dict[str, None] = {}
     for number, record in enumerate(read_json_values(path), 1):
         with blaming(path, number):
-            examples += _examples(number, record, direction, for_training, unused, name_of)
+            examples += _examples_of_record(number, record, direction, for_training, unused, name_of)
     if not examples:
         raise CCLError(f"{path} holds no record.")
     note_unused(path, "key", unused)
@@ -94,6 +94,7 @@ def read_records(path: Path, direction: Direction | None, for_training: bool, na
 
 
 def check_direction_is_used(path: Path, examples: list[Example]) -> None:
+    """Refuse -l for a file that has no translation record."""
     if not any(isinstance(example, Translation) for example in examples):
         raise CCLError(f'-l chooses the direction of "translation" records, and {path} has none; drop -l.')
 
@@ -117,7 +118,7 @@ def blaming(path: Path | str, number: int) -> Iterator[None]:
         raise CCLError(f"{path}, record {number}: {str(error).removesuffix('.')}.") from None
 
 
-def _examples(
+def _examples_of_record(
     number: int, record: Any, direction: Direction | None, for_training: bool, unused: dict[str, None], name_of: Naming
 ) -> list[Example]:
     """Return one record's examples, and add its keys that are not read to `unused`."""
@@ -130,7 +131,7 @@ def _examples(
     kind = next((name for name in kinds if not is_empty(keys.peek(name))), kinds[-1])
     examples: list[Example]
     if kind == "translation":
-        pairs = list(_translations(number, keys.take(kind), direction, for_training, name_of))
+        pairs = list(_translation_examples(number, keys.take(kind), direction, for_training, name_of))
         examples, texts = [*pairs], [pairs[0].source, pairs[0].response or ""]
     else:
         messages = _chat_messages(keys, unused) if kind in _MESSAGES else _alpaca_messages(keys)
@@ -165,13 +166,15 @@ def _alpaca_messages(keys: Keys) -> list[Message]:
     history = values["history"] or []
     if not isinstance(history, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in history):
         raise CCLError('"history" must be a list of [instruction, output] pairs')
-    messages = [_message("system", values["system"], "system")] if values["system"] else []
+    messages = [_checked_message("system", values["system"], "system")] if values["system"] else []
     for turn in history:
-        messages += [_message(role, text, "history") for role, text in zip(("user", "assistant"), turn, strict=True)]
-    messages.append(_message("user", values["instruction"], "instruction"))
+        messages += [
+            _checked_message(role, text, "history") for role, text in zip(("user", "assistant"), turn, strict=True)
+        ]
+    messages.append(_checked_message("user", values["instruction"], "instruction"))
     if not is_empty(values["input"]):
         messages[-1]["input"] = checked_text(values["input"], "input")
-    return messages + ([] if values["output"] is None else [_message("assistant", values["output"], "output")])
+    return messages + ([] if values["output"] is None else [_checked_message("assistant", values["output"], "output")])
 
 
 def _chat_messages(keys: Keys, unused: dict[str, None]) -> list[Message]:
@@ -182,7 +185,7 @@ def _chat_messages(keys: Keys, unused: dict[str, None]) -> list[Message]:
     messages = [_chat_message(Keys(turn), unused) for turn in turns]
     if messages and messages[0]["role"] != "system":
         if system := keys.take(*_SYSTEM):
-            messages.insert(0, _message("system", system, "system"))
+            messages.insert(0, _checked_message("system", system, "system"))
         else:
             keys.refuse_lookalikes(["system"])
     roles = [message["role"] for message in messages]
@@ -204,7 +207,7 @@ def _chat_message(keys: Keys, unused: dict[str, None]) -> Message:
     if isinstance(content, list):
         content = "".join(map(_text_of_part, content))
     unused |= dict.fromkeys(keys.unused)
-    return _message(role, content, "content")
+    return _checked_message(role, content, "content")
 
 
 def _text_of_part(part: Any) -> str:
@@ -217,13 +220,13 @@ def _text_of_part(part: Any) -> str:
     return checked_text(text, "text")
 
 
-def _message(role: str, text: Any, key: str) -> Message:
+def _checked_message(role: str, text: Any, key: str) -> Message:
     if role == "assistant" and isinstance(text, bool):
         text = json.dumps(text)
     return {"role": role, "content": checked_text(text, key)}
 
 
-def _translations(
+def _translation_examples(
     number: int, texts: Any, direction: Direction | None, for_training: bool, name_of: Naming
 ) -> Iterator[Translation]:
     if not isinstance(texts, dict):

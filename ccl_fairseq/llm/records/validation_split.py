@@ -55,6 +55,7 @@ def _choose_groups(
 
 
 def _all_texts(example: Example | Speech) -> list[str]:
+    """Return an example's turns, or its source and target. The response comes last."""
     if isinstance(example, Conversation):
         return [f"{each['content']} {each.get('input', '')}" for each in example.messages if each["role"] != "system"]
     return [str(example.source), example.response or ""]

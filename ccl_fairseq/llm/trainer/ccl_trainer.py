@@ -102,7 +102,7 @@ class CCLTrainer(ResumingTrainer):
     def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         """Return the stock loader, with ids in training's batches. The Trainer has no public hook for that."""
         if kwargs.get("is_training"):
-            self._check_supported()
+            self._check_model_and_data_are_supported()
             wrapped: Any = NumberedDataset(dataset)
         elif self.args.remove_unused_columns or isinstance(dataset, IterableDataset):
             return super()._get_dataloader(dataset, *args, **kwargs)
@@ -141,7 +141,7 @@ class CCLTrainer(ResumingTrainer):
         self._ccl_host = TrainerHost(self, math.ceil(batches_in_epoch / self.args.gradient_accumulation_steps), saved)
         return self._ccl_host.engine
 
-    def _check_supported(self) -> None:
+    def _check_model_and_data_are_supported(self) -> None:
         if not callable(getattr(self.model, "get_output_embeddings", None)):
             raise CCLError("CCLTrainer needs a transformers model with a language-model head, or a peft model of one.")
         _, valid = first_validation_set(self.eval_dataset)

@@ -84,7 +84,7 @@ class ResumingTrainer(Trainer):
                 keep_earlier_run(folder, self.resumed_checkpoint, self.state.best_model_checkpoint)
             set_aside(checkpoint)
         self._has_saved = True
-        self._wait_within_save()
+        self._wait_for_other_ranks()
         with naming_write_errors(checkpoint):
             super()._save_checkpoint(model, trial)
         if self.args.should_save:
@@ -93,7 +93,7 @@ class ResumingTrainer(Trainer):
     def _save_rng_state(self, output_dir: str) -> None:
         """Save, and wait for the other ranks' files, since the first rank marks the checkpoint as complete next."""
         super()._save_rng_state(output_dir)
-        self._wait_within_save()
+        self._wait_for_other_ranks()
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         """Load the optimiser, and warn of each argument that the checkpoint's value replaces."""
@@ -105,9 +105,9 @@ class ResumingTrainer(Trainer):
 
     def _optimiser_settings(self) -> dict[str, list[Any]]:
         groups = self.optimizer.param_groups
-        return {name: [_as_tuple(group.get(key)) for group in groups] for name, key in _OPTIMISER_KEYS.items()}
+        return {name: [_list_to_tuple(group.get(key)) for group in groups] for name, key in _OPTIMISER_KEYS.items()}
 
-    def _wait_within_save(self) -> None:
+    def _wait_for_other_ranks(self) -> None:
         if not self.args.enable_jit_checkpoint:  # on pre-emption each rank saves when its own signal comes
             self.accelerator.wait_for_everyone()
 
@@ -139,7 +139,7 @@ def _freeze_unsaved_weights(model: Any) -> None:
             logger.info("%s stays as it is, since the model would be saved without it.", name)
 
 
-def _as_tuple(value: Any) -> Any:
+def _list_to_tuple(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value  # a sharded checkpoint may give Adam's betas as a list
 
 
