@@ -29,13 +29,11 @@ def import_transformers(needed_by: str) -> Any:
 def loading(flag: str, name: str) -> Iterator[Any]:
     """Yield the transformers module, and turn a failure to load `name` into a CCLError that names the flag.
 
-    Within the block, transformers refuses a model's own Python code. It would ask, and take a line of input for a yes.
+    Pass trust_remote_code=False to each Auto class, or transformers asks, and may take a line of input for a yes.
     """
     transformers = import_transformers(flag)
     from safetensors import SafetensorError
-    from transformers import dynamic_module_utils as asking
 
-    seconds, asking.TIME_OUT_REMOTE_CODE = asking.TIME_OUT_REMOTE_CODE, 0
     try:
         yield transformers
     except CCLError:
@@ -44,5 +42,3 @@ def loading(flag: str, name: str) -> Iterator[Any]:
         if "trust_remote_code" in str(error):
             raise CCLError(f"Cannot load {flag} {name}: it needs Python code of its own, and ccl runs none.") from None
         raise CCLError(f"Cannot load {flag} {name}: {str(error).strip().splitlines()[0]}") from None
-    finally:
-        asking.TIME_OUT_REMOTE_CODE = seconds

@@ -75,7 +75,7 @@ def test_what_cannot_be_resumed_is_refused(tmp_path):
     torch.save({"format": 2}, later / "curriculum.pt")
     for checkpoint, change, message in [
         ("stock/checkpoint-1", {}, "holds no curriculum"),
-        ("later", {}, "later format 2"),
+        ("later", {}, "curriculum has format 2"),
         ("ours/checkpoint-1", {"train": 11}, "has 10 sentences and the training set has 11"),
         ("ours/checkpoint-1", {"ccl_reduction": "mean"}, "--ccl-reduction sum and this command has mean"),
     ]:
