@@ -10,14 +10,14 @@ import torch
 from fairseq.trainer import Trainer
 
 from ..core.pacer import ENVIRONMENT_VARIABLE, Pacer
+from .patching import Function, around
 
 _NO_INTERVAL = 10**9
-_train_step = Trainer.train_step
 
 
-@functools.wraps(_train_step)
-def _paced_train_step(trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    output = _train_step(trainer, *args, **kwargs)
+@around(Trainer, "train_step")
+def _paced_train_step(original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    output = original(trainer, *args, **kwargs)
     if output is not None and (fields := os.environ.get(ENVIRONMENT_VARIABLE)):
         _follow_pacer(trainer, _pacer(fields))
     return output
@@ -47,6 +47,3 @@ def _follow_pacer(trainer: Any, pacer: Pacer) -> None:
     cfg.checkpoint.save_interval_updates = cfg.dataset.validate_interval_updates = interval
     if pacer.should_validate and trainer.is_data_parallel_master:
         pacer.save()
-
-
-Trainer.train_step = _paced_train_step

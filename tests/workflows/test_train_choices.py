@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from fairseq import options
@@ -17,7 +18,7 @@ from ccl_fairseq.data.pairs.reading import Pair, sentence_key
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.workflows.model.folder import ModelFolder
-from ccl_fairseq.workflows.train import defaults
+from ccl_fairseq.workflows.train import defaults, final_scores
 from ccl_fairseq.workflows.train.back_translation import read_monolingual, screen_monolingual, without_leaks
 from ccl_fairseq.workflows.train.base_model import write_prepared
 from ccl_fairseq.workflows.train.choices import gather_overrides, write_choices
@@ -185,6 +186,13 @@ def test_a_tuned_model_is_judged_on_both_validation_sets_and_never_on_the_test(v
         return {"en-de": {name: {"chrf": each} for name, each in zip(("valid", "earlier", "test"), chrf, strict=True)}}
 
     assert is_worse(scores(valid, earlier, 0), scores(55.4, 50, 99), ("valid", "earlier")) == is_rejected
+
+
+def test_a_language_that_cannot_be_scored_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(final_scores, "guess_tokenizer", Mock(side_effect=CCLError("It needs MeCab.")))
+    (tmp_path / "a.tsv").write_text("".join("\t".join(row) + "\n" for row in numbered(20)))
+    assert "MeCab" in ccl_refusal("train", tmp_path / "a.tsv", "-s", "en", "-t", "ja", "--out", tmp_path / "model")
+    assert not (tmp_path / "model").exists()
 
 
 def test_text_in_the_source_language_is_not_back_translated():

@@ -62,6 +62,7 @@ class FairseqCommand:
 
     @property
     def manifest(self) -> dict[str, Any]:
+        """The record of the prepared data, with its languages and sizes."""
         if (manifest := read_manifest(self.data)) is None:
             raise CCLError(f"{self.data} holds no prepared data; restore it, or start the run anew.")
         return manifest

@@ -158,15 +158,11 @@ def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, de
     if not isinstance(choices, Choices):
         return choices
 
-    started = time.time()
+    last_start = time.time() + _TIME_OF_SEARCHES * ((deadline or math.inf) - time.time())
 
     @functools.cache
     def merit(penalty: float, no_repeat: int) -> float:
-        if (
-            deadline
-            and merit.cache_info().currsize
-            and time.time() > started + _TIME_OF_SEARCHES * (deadline - started)
-        ):
+        if merit.cache_info().currsize and time.time() > last_start:
             return -math.inf
         tried = replace(choices, length_penalty=penalty, no_repeat=no_repeat)
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # the final scoring gives the same notes

@@ -24,7 +24,7 @@ class Speed(NamedTuple):
 
 
 Watcher = Callable[[bool, dict[str, float]], None]  # gets whether a logged entry is a validation's, and its numbers
-# Trains for at most so many seconds, reports each update, and then validates once.
+# Trains for at most so many seconds, and reports each update.
 Trial = Callable[[Watcher, float], None]
 
 

@@ -14,6 +14,7 @@ from ...core.settings import flag
 from ...data.pairs.reading import Pair
 from ...data.provenance import digest_of_texts
 from ...errors import CCLError
+from ...files.atomic import naming_write_errors
 from ...llm.tuning import MODEL_FILES
 from ..model.folder import FORMAT, RECORD, ModelFolder
 from . import defaults
@@ -92,7 +93,8 @@ class TrainingJob:
     def run(self) -> Record:
         """Do whichever steps are not done yet, and return the folder's record."""
         record, out = self.new_record(), self.folder
-        with run_folder(out.path, MODEL_FOLDER, record["request"], self.overwrite, self.inputs) as (path, saved):
+        place = run_folder(out.path, MODEL_FOLDER, record["request"], self.overwrite, self.inputs)
+        with naming_write_errors(out.path), place as (path, saved):
             self.folder = ModelFolder(path)
             self.prepare(saved or record, may_sample=True)
             if not self.folder.is_trained:
@@ -205,7 +207,7 @@ class TrainingJob:
         length = f"{choices.updates:,} updates (about {choices.updates / in_epoch:,.1f} epochs)"
         print(
             f"Chose --method {choices.method}, {self.backend.describe(choices)}, and "
-            f"{'as many as the time allows of ' if deadline else ''}{length} on {choices.device}. "
+            f"{'up to ' if deadline else ''}{length} on {choices.device}. "
             f"{folder.choices} has every choice."
         )
         pilot = folder.pilot if choices.method == "ccl" else None

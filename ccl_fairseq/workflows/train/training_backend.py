@@ -100,5 +100,6 @@ def progress_bar(
             bar.update(reached - bar.n)
 
         yield show
+        bar.total = reached if pacer else updates
     if reached < updates and not pacer:
         print(f"Training stopped at update {reached:,} of {updates:,}.")

@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -122,11 +122,12 @@ class TransformersBackend:
         pacer: Pacer | None = None,
     ) -> None:
         last = last_checkpoint(save_dir)
+        reached, updates = (last and saved_update(last)) or 0, choices.updates or 0
+        if pacer and reached < updates:  # the Trainer's own limit cannot be raised later
+            choices = replace(choices, updates=pacer.most)
         print(f"{'Resuming' if last else label} with the transformers Trainer, whose log is {save_dir / LOG}.")
-        with progress_bar(label, (last and saved_update(last)) or 0, choices.updates or 0, watch, pacer) as show:
-            self._tune(
-                folder, save_dir, choices, pilot, _Reporter(show, None), *([_PacerCallback(pacer)] if pacer else [])
-            )
+        with progress_bar(label, reached, updates, watch, pacer) as show:
+            self._tune(folder, save_dir, choices, pilot, _Reporter(show, pacer=pacer))
 
     def finish(self, folder: ModelFolder) -> None:
         """Write the tuned model, and delete the checkpoints, each of which is three times its size."""
@@ -154,8 +155,9 @@ class TransformersBackend:
         return max(readings)
 
     def _tune(
-        self, folder: ModelFolder, save_dir: Path, choices: TuningChoices, pilot: Path | None, *callbacks: Any
+        self, folder: ModelFolder, save_dir: Path, choices: TuningChoices, pilot: Path | None, callback: Any
     ) -> None:
+        """Run the Trainer on the folder's pairs, under the choices."""
         train, valid = (
             {direction: self._examples(pairs) for direction, pairs in read_prepared(folder, split).items()}
             for split in ("train", SAMPLE if prepared_file(folder, SAMPLE).exists() else "valid")
@@ -199,12 +201,13 @@ class TransformersBackend:
                     lora_rank=choices.lora_rank,
                     add_languages=choices.new_languages,
                     settings=settings,
-                    callbacks=callbacks,
+                    callbacks=[callback],
                 )
             except torch.OutOfMemoryError:
                 raise CCLError("The GPU ran out of memory; give a lower --batch-size, or --lora-rank.") from None
 
     def _examples(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]] | list[Clip]:
+        """Return the pairs as the tuning code takes them, which for speech is as clips."""
         return [self.clips[name]._replace(translation=text) for name, text in pairs] if self.clips else pairs
 
 
@@ -213,51 +216,41 @@ class _TrialEnded(Exception):
 
 
 class _Reporter(TrainerCallback):
-    """Passes each update to a watcher, and each validation once it is saved. With `seconds` it ends a trial."""
+    """Tells a watcher of each update and each saved validation. It ends a trial after `seconds`, or follows a pacer."""
 
-    def __init__(self, watch: Watcher, seconds: float | None) -> None:
-        self._watch, self._seconds, self._bleu = watch, seconds, math.nan
+    def __init__(self, watch: Watcher, seconds: float | None = None, pacer: Pacer | None = None) -> None:
+        self._watch, self._seconds, self._pacer, self._bleu = watch, seconds, pacer, math.nan
 
     def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
-        self._started = time.monotonic()
+        self._started = time.time()
         self._watch(False, {"num_updates": state.global_step})
 
-    def on_step_end(self, _args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._watch(False, {"num_updates": state.global_step})
-        if self._seconds is not None and time.monotonic() - self._started > self._seconds:
-            control.should_evaluate = control.should_save = True
+    def on_step_end(self, _args: Any, state: Any, control: Any, *, lr_scheduler: Any, **_: Any) -> None:
+        done, now = state.global_step, time.time()
+        self._watch(False, {"num_updates": done})
+        if self._seconds is not None and (now - self._started > self._seconds or done >= state.max_steps):
+            raise _TrialEnded
+        if pacer := self._pacer:
+            pacer.after_update(done, now)
+            for schedule in lr_scheduler.lr_lambdas:
+                warmup = int(pacer.warmup * pacer.updates)
+                schedule.keywords.update(num_training_steps=pacer.updates, num_warmup_steps=warmup)
+            control.should_evaluate = control.should_save = pacer.should_validate
+            control.should_training_stop = done >= pacer.updates
+            if pacer.should_validate:
+                pacer.save()
 
     def on_evaluate(self, *_: Any, metrics: dict[str, float], **__: Any) -> None:
         self._bleu = metrics["eval_bleu"]
 
     def on_save(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
         self._watch(True, {"num_updates": state.global_step, "bleu": self._bleu})
-        if self._seconds is not None:
-            raise _TrialEnded
-
-
-class _PacerCallback(TrainerCallback):
-    """Passes a pacer's length on to the learning rate, and validates and stops when it says so."""
-
-    def __init__(self, pacer: Pacer) -> None:
-        self._pacer = pacer
-
-    def on_step_end(self, _args: Any, state: Any, control: Any, *, lr_scheduler: Any, **_: Any) -> None:
-        pacer = self._pacer
-        pacer.after_update(state.global_step, time.time())
-        for schedule in lr_scheduler.lr_lambdas:
-            schedule.keywords.update(
-                num_training_steps=pacer.updates, num_warmup_steps=int(pacer.warmup * pacer.updates)
-            )
-        control.should_evaluate = control.should_save = pacer.should_validate
-        control.should_training_stop = state.global_step >= pacer.updates
-        if pacer.should_validate:
-            pacer.save()
 
 
 class _Notes(logging.Handler):
+    """Shows each logged warning as a note, but for one about the gap whose remedy is no flag of this command."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        # That one is about the gap, and its remedy is no flag of this command. The log has it.
         if record.funcName != warn_of_unequal_lengths.__name__:
             note(record.getMessage())
 
