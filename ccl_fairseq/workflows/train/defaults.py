@@ -71,7 +71,7 @@ LETTERS_IN_VOCABULARY = 150  # a script with more gets a subword more for each
 # Under --from. The first stages are for a model that knows nothing.
 FINE_TUNING = {"method": "rdrop", "epochs": 30}
 FINE_TUNING_RATE = 1 / 3
-REPLAY = 2.0
+REPLAY = 5.0  # pairs of the earlier model for each new one
 
 HELD_OUT_SHARE = 0.03  # of each direction's pairs, for each split
 FEWEST_HELD_OUT = 100  # or a tenth of a corpus that is too small for that
