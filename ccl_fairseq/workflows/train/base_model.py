@@ -64,6 +64,7 @@ def open_base(model: Pretrained, earlier: ModelFolder | None) -> BaseModel:
 
 
 def prepared_file(folder: ModelFolder, split: str) -> Path:
+    """Return the file in which a pretrained model's run keeps a set of pairs."""
     return folder.data / f"{split}.jsonl"
 
 

@@ -21,10 +21,12 @@ LENGTHS = ("minutes", "epochs", "updates")
 
 
 def _number(kind: type, least: float, most: float, description: str) -> Any:
+    """Declare a choice that is a number within a range."""
     return field(metadata={"kind": kind, "range": (least, most), "help": description})
 
 
 def _word(description: str, *words: str) -> Any:
+    """Declare a choice that is one of these words, or any text if there are none."""
     return field(metadata={"kind": str, "words": words, "help": description})
 
 
@@ -103,6 +105,7 @@ class TuningChoices(_SharedChoices):
 
     @property
     def new_languages(self) -> list[str]:
+        """Each language of --add-language."""
         return " ".join(shlex.split(self.add_language)).replace(",", " ").split()
 
 

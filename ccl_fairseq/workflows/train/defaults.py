@@ -112,6 +112,8 @@ MAX_LENGTH = 256
 
 
 class Hardware(NamedTuple):
+    """The cores and GPUs that there are to train on."""
+
     cores: int
     gpus: int = 0
     has_bf16: bool = False  # on every GPU

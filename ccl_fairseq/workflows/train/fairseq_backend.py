@@ -111,6 +111,7 @@ class FairseqBackend:
         return readings[-1]
 
     def command(self, folder: ModelFolder, choices: Choices) -> FairseqCommand:
+        """Return the fairseq-train command for the folder's run."""
         return FairseqCommand(folder.data, folder.run, choices, self.start.checkpoint if self.start else None)
 
 

@@ -86,6 +86,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def _differences(record: Record, request: Mapping[str, Any]) -> list[str]:
+    """Return the names in which a record's request differs from this one."""
     saved = record.get("request", {})
     return [name for name in {**request, **saved} if saved.get(name) != request.get(name)]
 
@@ -93,6 +94,7 @@ def _differences(record: Record, request: Mapping[str, Any]) -> list[str]:
 def _check_replaceable(
     folder: Path, record: Record, kind: FolderKind, request: Mapping[str, Any], overwrite: bool, inputs: list[Path]
 ) -> None:
+    """Refuse to replace a run that has saved work without --overwrite, or one whose files are inputs."""
     if not overwrite and record.get("request") and kind.has_saved(folder):
         raise CCLError(
             f"{folder} holds a run that differs in {_differences(record, request)[0]}; repeat its command to resume "

@@ -25,6 +25,7 @@ _SEVERAL = ("src", "tgt")  # a prepared folder's languages, for several directio
 
 
 def describe_text(pairs: Sequence[Pair]) -> TextSize:
+    """Return the size of the pairs' text, by which the defaults are chosen."""
     letters: set[str] = set()
     size = 0
     for pair in pairs:

@@ -149,6 +149,7 @@ def _samples(folder: ModelFolder, name: str, split: str, folded: bool) -> Cases:
 
 
 def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
+    """Yield the report's suggestions of what to try next."""
     for name, by_split in record["scores"].items():
         split, scores = _main_split(by_split)
         if (before := _scores_before(record, name, split)) and scores["chrf"] <= before["chrf"]:
