@@ -15,9 +15,9 @@ from collections import Counter
 from pathlib import Path
 
 from ccl_fairseq.data.alignment import joined
-from ccl_fairseq.data.folder import rows_in_corpus
 from ccl_fairseq.data.options import TextOptions
-from ccl_fairseq.data.pairs.reading import read_pairs
+from ccl_fairseq.data.pairs.corpus import read_pairs
+from ccl_fairseq.data.prepared_folder import rows_in_corpus
 from ccl_fairseq.files.atomic import write_text_atomically
 
 PARTS = 10

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from measure import measure_preparation
 
-from ccl_fairseq.data.pairs.reading import Corpus
+from ccl_fairseq.data.pairs.corpus import Corpus
 
 
 def write_corpus(pairs: list[tuple[str, str]], prefix: Path, count: int) -> None:

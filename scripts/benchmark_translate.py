@@ -13,7 +13,7 @@ import sacrebleu
 from measure import hardware
 
 import ccl_fairseq
-from ccl_fairseq.data.folder import read_manifest, read_references
+from ccl_fairseq.data.prepared_folder import read_manifest, read_references
 from ccl_fairseq.files.lines import read_lines
 
 

@@ -117,7 +117,7 @@ def _train(arguments: list[str], device: str) -> Measurement:
 
     from ccl_fairseq.core import loss
     from ccl_fairseq.core.engine import Engine
-    from ccl_fairseq.kernels.head import without_cudnn_attention
+    from ccl_fairseq.kernels.patching import without_cudnn_attention
     from ccl_fairseq.tasks.host import FairseqHost
 
     updates: list[float] = []

@@ -10,7 +10,7 @@ from transformers import HfArgumentParser
 
 import ccl_fairseq.tasks  # noqa: F401
 from ccl_fairseq.cli import make_parser
-from ccl_fairseq.llm.trainer.settings import TrainerSettings
+from ccl_fairseq.llm.trainer.trainer_settings import TrainerSettings
 
 
 def declared_flags():

@@ -118,7 +118,7 @@ def trained(*args, resume=None, **settings):
 def substituted(model, tokenizer, example, probability, updates, seed=42, index=0):
     """Return the input_ids of one example's second view under substitution, a row for each of the updates."""
     from ccl_fairseq.core import BatchPlan
-    from ccl_fairseq.llm.trainer.settings import TrainerSettings
+    from ccl_fairseq.llm.trainer.trainer_settings import TrainerSettings
     from ccl_fairseq.llm.trainer.two_view_loss import TwoViewLoss
 
     loss = TwoViewLoss(model, tokenizer, TrainerSettings(ccl_substitution_prob=probability), seed)

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from ccl_fairseq.core import BatchPlan
 from ccl_fairseq.criterions import CCLRDropCriterion, ConsistencyCriterion, ConsistencyCriterionConfig
-from ccl_fairseq.criterions.inputs import CCL_KEY
+from ccl_fairseq.criterions.net_inputs import CCL_KEY
 
 DICTIONARY = Dictionary()
 for number in range(26):

@@ -10,7 +10,7 @@ from ..core.settings import flag
 from ..data.options import Layout
 from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
-from ..workflows.train.choices import ABOUT
+from ..workflows.train.choices import CHOICE_METADATA
 from .parser import Parser
 
 CORPUS_HELP = (
@@ -72,7 +72,7 @@ def add_start(parser: Parser) -> None:
     ).add_argument
     add("--batch-size", metavar="N", help=f"{ABOUT['batch_size']['help']} (default: chosen)")
     for name, metavar in (("lora_rank", "N"), ("add_language", "CODE")):  # also as ccl finetune spells them
-        add(flag(name), f"--{name}", metavar=metavar, help=ABOUT[name]["help"])
+        add(flag(name), f"--{name}", metavar=metavar, help=CHOICE_METADATA[name]["help"])
     for name, content in (("audio_column", "file names"), ("text_column", "translations")):
         description = f"a speech table's column of {content} (default: %(default)s)"
         add(flag(name), default=getattr(TableLayout, name), metavar="NAME", help=description)

@@ -43,7 +43,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..evaluation.difficulty.table import check_replaceable, write_difficulties
+    from ..evaluation.difficulty_table import check_replaceable, write_difficulties
     from ..evaluation.scores.text import listed
 
     if args.ccl_plugin is not None:
@@ -81,7 +81,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _parse_columns(given: list[str]) -> dict[str, Path]:
-    from ..evaluation.difficulty.table import OWN_COLUMNS
+    from ..evaluation.difficulty_table import OWN_COLUMNS
 
     columns: dict[str, Path] = {}
     for text in given:

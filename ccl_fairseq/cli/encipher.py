@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..data.augment.cipher_views import Alphabet, Cipher, stored_alphabet
+from ..data.augment.cipher import Alphabet, Cipher, stored_alphabet
 from ..data.options import ALPHABETS
 from ..errors import CCLError, note
 from ..files.atomic import naming_write_errors, protect_inputs

@@ -52,7 +52,7 @@ def _run(args: argparse.Namespace) -> None:
     options = from_mapping(DecodingOptions, vars(args))
     require_extra("ccl generate", "llm")
     from ..llm.models import folders_of
-    from ..llm.records.reading import Speech
+    from ..llm.records.record_files import Speech
     from ..workflows.generate import generate, read_inputs
     from ..workflows.model.finding import name_for_transformers
 

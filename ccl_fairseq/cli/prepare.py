@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import flag, from_mapping
-from ..data.folder import FILTERED_LINES, TOKENIZER_FILE, read_manifest, subword_model_in
 from ..data.options import ALPHABETS, Layout, SpeechOptions, TextOptions
+from ..data.prepared_folder import FILTERED_LINES, TOKENIZER_FILE, read_manifest, subword_model_in
 from ..data.speech.clip import Split
 from ..data.speech.clip_lists import TableLayout, table_clips
 from ..errors import CCLError, note, require_fairseq
@@ -248,7 +248,7 @@ def _run_tables(parser: argparse.ArgumentParser, args: argparse.Namespace) -> No
 
 def _prepare_speech(splits: dict[str, Split], args: argparse.Namespace) -> None:
     """Prepare the clips, and print what became of each split."""
-    from ..data.speech.features import has_torchaudio
+    from ..data.speech.filterbanks import has_torchaudio
     from ..data.speech.prepare import CONFIG_FILE, prepare_speech
 
     if args.max_frames != SpeechOptions.max_frames and not any(name.startswith("train") for name in splits):

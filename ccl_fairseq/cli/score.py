@@ -91,8 +91,8 @@ def scoring_options(args: argparse.Namespace) -> ScoreOptions:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..evaluation.difficulty.buckets import score_by_bucket
-    from ..evaluation.difficulty.table import read_table
+    from ..evaluation.difficulty_table import read_table
+    from ..evaluation.scores.buckets import score_by_bucket
     from ..evaluation.scores.printing import as_records, as_table
     from ..evaluation.scores.score import Translations
 

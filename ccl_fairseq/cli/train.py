@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.settings import flag
 from ..errors import CCLError, note
-from ..workflows.train.choices import ABOUT, FAIRSEQ_CHOICES, Choices, Overrides, gather_overrides
+from ..workflows.train.choices import CHOICE_METADATA, FAIRSEQ_CHOICES, Choices, Overrides, gather_overrides
 from .corpora import CORPUS_HELP, add_layout, add_start, layout_of, read_input
 from .parser import Parser, values_given
 
@@ -78,10 +78,10 @@ def add_choices(parser: Parser, without: Collection[str] = ()) -> None:
 
 def overrides_of(args: argparse.Namespace) -> Overrides:
     """Return the choices that the user made, by flag or in the --config file."""
-    flags = {name: getattr(args, name) for name in ABOUT if values_given(args, name)}
+    flags = {name: getattr(args, name) for name in CHOICE_METADATA if values_given(args, name)}
     if "add_language" in flags:
         flags["add_language"] = ",".join(values_given(args, "add_language"))
-    return gather_overrides(flags, args.config, ABOUT if "start" in args else FAIRSEQ_CHOICES)
+    return gather_overrides(flags, args.config, CHOICE_METADATA if "start" in args else FAIRSEQ_CHOICES)
 
 
 def _run(args: argparse.Namespace) -> None:

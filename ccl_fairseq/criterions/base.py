@@ -26,7 +26,7 @@ from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
 from ..kernels.consistency_loss import FusedConsistencyLoss
 from ..kernels.fairseq_layers import without_padding
-from .inputs import CCL_KEY, NetInput, cutoff, embedding_view, plan_of, stack_views, two_inputs
+from .net_inputs import CCL_KEY, NetInput, cutoff, embedding_view, plan_of, stack_views, two_inputs
 from .output_layer import can_fuse, log_probabilities, output_head
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor, nn
 
 from ..core.probe import probing
-from ..kernels.head import fuses_unless
+from ..kernels.patching import fuses_unless
 
 
 def output_head(model: nn.Module) -> Any:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..errors import CCLError, note, quoted
 from ..files.lines import read_entries
 from ..files.numerals import Numerals, as_number
-from .folder import rows_in_corpus
+from .prepared_folder import rows_in_corpus
 
 
 def read_difficulties(path: Path, sentences: int, folder: Path | None) -> NDArray[np.float64]:

@@ -31,7 +31,7 @@ _LONGEST_ENTRY = 10_000  # a longer line is the configuration or a sentence, and
 
 
 @dataclass
-class Run:
+class RecordedRun:
     """A run's validation scores, and its curriculum's history, which is empty for a baseline."""
 
     name: str
@@ -76,7 +76,7 @@ class Run:
         return [row for row in self.validations if row.get(f"valid_{metric}") is not None]
 
 
-def read_runs(paths: Sequence[Path]) -> list[Run]:
+def read_runs(paths: Sequence[Path]) -> list[RecordedRun]:
     """Read the runs, and refuse them if none has recorded anything yet."""
     runs = [read_run(path, name) for path, name in zip(paths, short_names(paths), strict=True)]
     if all(run.is_empty for run in runs):
@@ -84,7 +84,7 @@ def read_runs(paths: Sequence[Path]) -> list[Run]:
     return runs
 
 
-def read_run(path: Path, name: str) -> Run:
+def read_run(path: Path, name: str) -> RecordedRun:
     """Read a run from its save folder, its history file, or fairseq's log."""
     if not path.exists():
         raise CCLError(f"{path} does not exist; give a run's save folder.")
@@ -102,7 +102,7 @@ def read_run(path: Path, name: str) -> Run:
         validations = _read_logged_validations(
             [path] if path.is_file() else sorted(path.glob("*.log"), key=_modified_time)
         )
-    return Run(name, validations, history)
+    return RecordedRun(name, validations, history)
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:
@@ -146,12 +146,12 @@ def _signed_score(row: Row, metric: str) -> float:
     return row[f"valid_{metric}"] * (-1 if metric.endswith("loss") else 1)
 
 
-def best_validation(run: Run, metric: str) -> Row | None:
+def best_validation(run: RecordedRun, metric: str) -> Row | None:
     """Return the run's best validation, and of equal ones the earliest."""
     return max(run.scored(metric), key=lambda row: _signed_score(row, metric), default=None)
 
 
-def first_to_reach(run: Run, target: Row, metric: str) -> Row | None:
+def first_to_reach(run: RecordedRun, target: Row, metric: str) -> Row | None:
     """Return the run's first validation that is at least as good as the target (the paper's Table 4)."""
     return next(
         (row for row in run.scored(metric) if _signed_score(row, metric) >= _signed_score(target, metric)), None

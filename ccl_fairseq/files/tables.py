@@ -11,8 +11,8 @@ from typing import Any
 
 from ..errors import CCLError, note
 from ..limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER, MAX_ROW_CHARACTERS, MAX_TEXT_CHARACTERS
+from .field_names import bare
 from .lines import has_mac_line_ends, read_blocks, read_lines
-from .names import bare
 
 DELIMITERS = "\t,;|"
 QUOTES_ADVICE = "; if its quotation marks are part of the text, pass --literal-quotes"
@@ -30,7 +30,7 @@ Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFile:
     """A CSV or TSV file whose header has been found."""
 
     path: Path
@@ -83,14 +83,14 @@ class Table:
                 yield line, cells[:width]
 
 
-def find_table(path: Path, needed: Collection[str], encoding: str | None = None) -> Table | None:
+def find_table(path: Path, needed: Collection[str], encoding: str | None = None) -> TableFile | None:
     """Return the table whose header is the first line that has the needed columns, or None if none near the top has."""
     top = first_lines(path, encoding)
     for (number, line), delimiter in itertools.product(enumerate(top, 1), DELIMITERS):
         header = cells_in(line, delimiter)
         if not {*map(bare, needed)} <= {*map(bare, set(header))}:
             continue
-        table = Table(path, delimiter, header, number, encoding)
+        table = TableFile(path, delimiter, header, number, encoding)
         if len(header) > MAX_COLUMNS:
             raise CCLError(f"{path}, line {number}, has over {MAX_COLUMNS:,} columns, the limit; remove some.")
         if twice := [name for name, count in Counter(table.columns).items() if name and count > 1]:

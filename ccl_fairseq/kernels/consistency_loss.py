@@ -9,7 +9,7 @@ from ..core.batch_plan import BatchPlan
 from ..core.consistency_loss import ConsistencyLoss, Losses
 from ..core.loss import TokenLosses
 from .fused_loss import fused_loss
-from .head import loss_in_head
+from .patching import loss_in_head
 
 
 class FusedConsistencyLoss(ConsistencyLoss):

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from ..core.probe import probing
 from .dropout import fast_dropout
-from .head import replaced_forward, without_cudnn_attention
 from .packed import decoding, transformer
 from .packed.sublayers import dropout_rate
+from .patching import replaced_forward, without_cudnn_attention
 from .products import fast_linear
 
 logger = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from tqdm.auto import tqdm
 from ..errors import CCLError
 from .models import check_token_ids, context_length, load_for_inference, start_search
 from .options import DecodingOptions
-from .records.encoding import Encoder
 from .records.prompts import choose_template
-from .records.reading import Example, Translation, blaming
+from .records.record_files import Example, Translation, naming_record
+from .records.tokenizing import Encoder
 
 
 class Answerer:
@@ -36,7 +36,7 @@ class Answerer:
         """Return each example's answer, and whether it ended before --max_new_tokens. `origin` is for messages."""
         prompts = []
         for example in examples:
-            with blaming(origin, example.record):
+            with naming_record(origin, example.record):
                 prompts.append(prompt := self._encoder.prompt(example))
                 if self._spare_positions(len(prompt)) < 0:
                     raise CCLError(

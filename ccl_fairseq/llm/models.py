@@ -10,7 +10,7 @@ import torch
 from ..errors import CCLError
 from ..huggingface import loading
 from .options import DEFAULT_MAX_LENGTH, DecodingOptions
-from .provenance import check_base, check_tokenizer, warn_of_other_template
+from .tuning_record import check_base, check_tokenizer, warn_of_other_template
 
 _FLAG = "the model"
 _ADAPTER_CONFIG = "adapter_config.json"

@@ -23,7 +23,7 @@ from ..data.subwords.t5 import read_t5_subwords
 from ..errors import CCLError, exit_on_error
 from ..huggingface import import_transformers, loading
 from ..limits import MAX_REGIONS
-from .pretrained import first_mismatch, load_config, load_weights_file, renamed
+from .named_weights import first_mismatch, load_config, load_weights_file, renamed
 from .saved_args import image_width, remember
 
 logger = logging.getLogger(__name__)

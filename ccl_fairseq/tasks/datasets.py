@@ -12,7 +12,7 @@ from fairseq.data.data_utils import collate_tokens, numpy_seed
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..criterions.inputs import CIPHER_KEY, FLIPPED_KEY
+from ..criterions.net_inputs import CIPHER_KEY, FLIPPED_KEY
 from ..data.images.regions import Regions, SplitImages
 from ..errors import CCLError
 

@@ -13,7 +13,7 @@ from ..core.inputs import scaled_dropout
 from ..core.probe import sum_and_count
 from ..core.settings import CCLSettings
 from ..criterions.base import ConsistencyCriterion
-from ..criterions.inputs import CCL_KEY, token_embeddings
+from ..criterions.net_inputs import CCL_KEY, token_embeddings
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
 from ..kernels.adam import fuse_adam

@@ -20,8 +20,8 @@ from ..compat.checkpoints import peek
 from ..compat.saving import mend_last_and_best
 from ..criterions import ConsistencyCriterion
 from ..data import provenance
-from ..data.folder import BPE_CODES, SUBWORD_MODEL, read_manifest
-from ..data.images.names import image_id, image_list
+from ..data.images.image_lists import image_id, image_list
+from ..data.prepared_folder import BPE_CODES, SUBWORD_MODEL, read_manifest
 from ..data.provenance import Facts, Record, check_agreement, difference, digest_of_texts, evenly_spaced, record_in
 from ..data.subwords.sentence_pieces import read_sentence_pieces
 from ..errors import CCLError

@@ -10,11 +10,11 @@ from fairseq.data import LanguagePairDataset
 from torch import Tensor
 
 from ..core.batch_plan import BatchPlan
-from ..criterions.inputs import ordinary_types
+from ..criterions.net_inputs import ordinary_types
 from ..data.alignment import Array, Sentences, joined
 from ..data.augment.phrase_swaps import PhraseSwaps, find_phrases, word_starts
 from ..data.augment.subword_dropout import SubwordDropout, read_subword_dropout
-from ..data.folder import read_manifest
+from ..data.prepared_folder import read_manifest
 from ..limits import MAX_SUBWORDS_TO_ALIGN
 from .host import task_folder
 

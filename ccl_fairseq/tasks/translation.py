@@ -14,9 +14,9 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from ..core.batch_plan import BatchPlan
 from ..criterions import ConsistencyCriterion
 from ..data.alignment import Sentences
-from ..data.augment.cipher_views import find_views
+from ..data.augment.cipher import find_views
 from ..data.filter.plausibility import can_judge, decoy_gains, find_threshold, pair_gains
-from ..data.folder import rows_in_corpus
+from ..data.prepared_folder import rows_in_corpus
 from ..errors import CCLError, exit_on_error
 from ..files.atomic import write_text_atomically
 from .datasets import CipherDataset

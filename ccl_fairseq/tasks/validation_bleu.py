@@ -9,7 +9,7 @@ from fairseq.data import Dictionary
 from sacrebleu import BLEU
 from torch import Tensor
 
-from ..data.folder import BPE_CODES, read_manifest, read_references, subword_model_in
+from ..data.prepared_folder import BPE_CODES, read_manifest, read_references, subword_model_in
 from ..evaluation.scores.metrics import guess_tokenizer, language_of
 from .host import task_folder
 
@@ -36,9 +36,9 @@ class ValidationBleu:
         return self._bleu.corpus_score(self._detokenized(list(translations.values())), [references]).score
 
     def _detokenized(self, lines: list[str]) -> list[str]:
-        from ..evaluation.scores.text import Text  # Moses is slow to import, and only --eval-bleu needs it
+        from ..evaluation.scores.text import SentenceFile  # Moses is slow to import, and only --eval-bleu needs it
 
-        return Text("The validation text", self._lang, lines).natural
+        return SentenceFile("The validation text", self._lang, lines).natural
 
 
 def find_scorer(task: Any, split: str) -> ValidationBleu | None:

@@ -9,7 +9,7 @@ import torch
 from ..data.provenance import OF_A_MODEL, as_entry, check_agreement, record_in
 from ..errors import CCLError
 from ..files.atomic import atomic_file, protect_inputs
-from ..models.pretrained import first_mismatch
+from ..models.named_weights import first_mismatch
 
 _MARK = "ccl_is_average"
 _NUMBERED = {"epoch": re.compile(r"checkpoint(\d+)\.pt"), "update": re.compile(r"checkpoint_\d+_(\d+)\.pt")}

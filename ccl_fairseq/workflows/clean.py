@@ -13,7 +13,7 @@ import numpy as np
 from ..data.filter.copies import copied_share, is_same
 from ..data.filter.misaligned import FEWEST_PAIRS, find_misaligned
 from ..data.options import Layout
-from ..data.pairs.reading import Pair, find_file, is_prefix, read_pairs, sentence_key, tidy
+from ..data.pairs.corpus import Pair, find_file, is_prefix, read_pairs, sentence_key, tidy
 from ..data.pairs.sides import Direction
 from ..data.provenance import digest_of_files, digest_of_texts
 from ..errors import CCLError, note

@@ -12,19 +12,19 @@ from ..core.probe import batch_seed, probing
 from ..core.settings import check_choice, from_mapping
 from ..core.views import VIEWS
 from ..errors import CCLError
-from ..evaluation.difficulty.table import ScorableSplit
+from ..evaluation.difficulty_table import ScorableSplit
 from ..evaluation.options import SplitOptions
 from ..llm.families.examples import read_pairs
 from ..llm.families.published import family_for, load_family, unless_prompted
 from ..llm.models import check_token_ids, choose_max_length, highest_token, load_for_inference
-from ..llm.provenance import description_file, read_description, warn_of_other_tasks
-from ..llm.records.reading import Example, Translation, parse_direction, read_examples
+from ..llm.records.record_files import Example, Translation, parse_direction, read_examples
 from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
-from ..llm.trainer.ccl_trainer import read_state
-from ..llm.trainer.checkpoints import last_checkpoint
-from ..llm.trainer.settings import TrainerSettings
+from ..llm.trainer.ccl_trainer import read_curriculum_state
+from ..llm.trainer.checkpoint_folders import last_checkpoint
+from ..llm.trainer.trainer_settings import TrainerSettings
 from ..llm.trainer.two_view_loss import TwoViewLoss
-from ..llm.tuning.forms import OwnForm, Prompts
+from ..llm.tuning.forms import PromptForm, TranslatorForm
+from ..llm.tuning_record import description_file, read_description, warn_of_other_tasks
 
 _GPU_BATCH = 8  # on a CPU, padding costs more than batching saves
 
@@ -56,7 +56,7 @@ def load_records(name: str, options: SplitOptions) -> ScorableSplit:
     model, tokenizer = load_for_inference(name, options.dtype)
     warn_of_other_tasks(name, examples)
     model.config.use_cache, causal = False, not model.config.is_encoder_decoder
-    form = OwnForm(family) if family else Prompts(model.config, tokenizer, "auto")
+    form = TranslatorForm(family) if family else PromptForm(model.config, tokenizer, "auto")
     max_length = choose_max_length(options.max_length, model.config, name)
     dataset = form.dataset(options.data, examples, max_length, options.split)
     check_token_ids(highest_token(dataset), model.config, name)
@@ -110,5 +110,5 @@ def _texts(examples: Sequence[Example]) -> dict[str, list[str]]:
 
 
 def _saved_curriculum(name: str) -> dict[str, Any] | None:
-    state = read_state(last_checkpoint(Path(name)) or Path(name))
+    state = read_curriculum_state(last_checkpoint(Path(name)) or Path(name))
     return state["curriculum"] if state else None

@@ -19,13 +19,13 @@ from ..compat.checkpoints import build_model, read_checkpoint
 from ..core.loss import SentenceLosses
 from ..core.settings import CCLSettings, check_choice
 from ..criterions import ConsistencyCriterion
-from ..data.folder import rows_in_corpus
-from ..data.images.names import image_list, read_image_names
+from ..data.images.image_lists import image_list, read_image_names
+from ..data.prepared_folder import rows_in_corpus
 from ..data.provenance import difference, record_in
 from ..errors import CCLError
-from ..evaluation.difficulty.table import ScorableSplit
+from ..evaluation.difficulty_table import ScorableSplit
 from ..evaluation.options import SplitOptions
-from ..evaluation.scores.text import Text
+from ..evaluation.scores.text import SentenceFile
 from ..tasks.datasets import ImageDataset, SeededSpeechDataset
 from ..tasks.hook import CurriculumHook
 from ..tasks.host import STATE_KEY, task_folder
@@ -137,5 +137,5 @@ def _texts(task: Any, dataset: Any, folder: Path, split: str) -> dict[str, Seque
     for side, dictionary in (("source", task.source_dictionary), ("target", task.target_dictionary)):
         if dictionary is not None:
             subwords = [dictionary.string(dataset[index][side]) for index in range(len(dataset))]
-            texts[side] = Text(side, "", subwords).lines
+            texts[side] = SentenceFile(side, "", subwords).lines
     return texts

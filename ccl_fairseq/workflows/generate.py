@@ -13,8 +13,8 @@ from ..llm.families.examples import check_layout_is_used, choose_direction, read
 from ..llm.families.languages import split_pair
 from ..llm.families.published import family_for, load_family, unless_prompted
 from ..llm.options import DecodingOptions
-from ..llm.provenance import warn_of_other_tasks
-from ..llm.records.reading import Conversation, Example, Speech, Translation, parse_direction, read_examples
+from ..llm.records.record_files import Conversation, Example, Speech, Translation, parse_direction, read_examples
+from ..llm.tuning_record import warn_of_other_tasks
 from .translate.translator import Translator
 
 logger = logging.getLogger(__name__)

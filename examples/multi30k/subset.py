@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from ccl_fairseq.data.images.extraction import find_photographs
-from ccl_fairseq.data.images.names import image_id, read_image_names
-from ccl_fairseq.data.pairs.reading import Corpus
+from ccl_fairseq.data.images.image_lists import image_id, read_image_names
+from ccl_fairseq.data.pairs.corpus import Corpus
 from ccl_fairseq.data.text.multi30k import find_multi30k, write_multi30k_split
 from ccl_fairseq.errors import CCLError, exit_on_error
 from ccl_fairseq.files.atomic import atomic_folder

@@ -5,7 +5,7 @@ import itertools
 import random
 from pathlib import Path
 
-from ccl_fairseq.data.pairs.reading import Corpus
+from ccl_fairseq.data.pairs.corpus import Corpus
 from ccl_fairseq.data.text.multi30k import find_multi30k
 from ccl_fairseq.errors import CCLError, exit_on_error
 from ccl_fairseq.files.atomic import atomic_folder

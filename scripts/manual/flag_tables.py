@@ -17,7 +17,7 @@ from fairseq.tasks import TASK_REGISTRY
 
 import ccl_fairseq.tasks  # noqa: F401
 from ccl_fairseq.cli import make_parser
-from ccl_fairseq.llm.trainer.settings import TrainerSettings
+from ccl_fairseq.llm.trainer.trainer_settings import TrainerSettings
 
 _MARKER = re.compile(r"^<!-- flags: (.*?) -->$", re.MULTILINE)
 _STATED_DEFAULT = re.compile(r"\s*\(default: (.*)\)$|^default: (.*)$")

@@ -12,7 +12,7 @@ from ccl_fairseq.core.curriculum import Curriculum
 from ccl_fairseq.core.plan import Plan
 from ccl_fairseq.criterions import CCLCipherDAugCriterion, CCLRDropCriterion, ConsistencyCriterionConfig
 from ccl_fairseq.criterions.base import CCLFrameMaskCriterion, FrameMaskConfig
-from ccl_fairseq.criterions.inputs import CCL_KEY, CIPHER_KEY
+from ccl_fairseq.criterions.net_inputs import CCL_KEY, CIPHER_KEY
 
 TASK = SimpleNamespace(
     source_dictionary=DICTIONARY,

@@ -25,7 +25,7 @@ from toy_models import (
     with_plan,
 )
 
-from ccl_fairseq.criterions.inputs import CCL_KEY
+from ccl_fairseq.criterions.net_inputs import CCL_KEY
 from ccl_fairseq.criterions.output_layer import log_probabilities
 
 both_paths = pytest.mark.parametrize("plain", [False, True], ids=["fused", "plain"])

@@ -9,7 +9,7 @@ from fairseq_runs import SHARED_DATA, ccl, ccl_refusal, needs_shared
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ccl_fairseq.data.augment.cipher_views import Alphabet, Cipher, find_views, stored_alphabet
+from ccl_fairseq.data.augment.cipher import Alphabet, Cipher, find_views, stored_alphabet
 from ccl_fairseq.errors import CCLError
 
 GERMAN = ["Zwei Männer, 3 Größen", "", "ein Hund &amp; zwei Katzen", "zu süß!"]

@@ -6,7 +6,7 @@ import pytest
 from fairseq.data import Dictionary
 from fairseq_runs import ccl, ccl_refusal
 
-from ccl_fairseq.data.folder import read_manifest
+from ccl_fairseq.data.prepared_folder import read_manifest
 
 
 def preparation(corpus, out, *flags):

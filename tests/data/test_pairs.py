@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccl_fairseq.data.options import Layout
-from ccl_fairseq.data.pairs.reading import read_pairs, tidy
+from ccl_fairseq.data.pairs.corpus import read_pairs, tidy
 from ccl_fairseq.errors import CCLError
 
 PAIRS = [

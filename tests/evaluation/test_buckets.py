@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from report_files import read_tsv, write_tsv
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
-from ccl_fairseq.evaluation.difficulty.buckets import split_into_buckets
-from ccl_fairseq.evaluation.difficulty.table import read_table, write_table
+from ccl_fairseq.evaluation.difficulty_table import read_table, write_table
+from ccl_fairseq.evaluation.scores.buckets import split_into_buckets
 
 REFERENCE = [target for _, target in synthetic_pairs(120)]
 CL = random.Random(0).sample(range(120), 120)

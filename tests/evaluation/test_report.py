@@ -8,9 +8,9 @@ import sacrebleu
 from fairseq_runs import EPOCH, ccl, ccl_refusal, history, train
 from report_files import Page
 
-from ccl_fairseq.evaluation.difficulty.table import write_table
+from ccl_fairseq.evaluation.difficulty_table import write_table
 from ccl_fairseq.evaluation.report.diagnosis import warnings
-from ccl_fairseq.evaluation.runs import Run, read_run
+from ccl_fairseq.evaluation.runs import RecordedRun, read_run
 
 MARKUP = "<script>alert(1)</script> & $x_{$ </dd>"
 
@@ -129,7 +129,7 @@ GROWING = [0.1 * epoch for epoch in range(1, 11)]
     ],
 )
 def test_each_fault_of_a_curriculum_gets_its_warning(rows, expected):
-    found = warnings(Run("run", [], rows))
+    found = warnings(RecordedRun("run", [], rows))
     assert [expected in warning for warning in found] == [True] * bool(expected)
 
 

@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 
 from ccl_fairseq.core.history import read_history
 from ccl_fairseq.data.difficulty_file import read_difficulties
-from ccl_fairseq.data.images.names import read_image_names
-from ccl_fairseq.data.pairs.reading import read_pairs
+from ccl_fairseq.data.images.image_lists import read_image_names
+from ccl_fairseq.data.pairs.corpus import read_pairs
 from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.data.speech.mustc import mustc_splits
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.evaluation.difficulty.table import read_table
+from ccl_fairseq.evaluation.difficulty_table import read_table
 from ccl_fairseq.evaluation.report.diagnosis import warnings
 from ccl_fairseq.evaluation.runs import read_run
 from ccl_fairseq.evaluation.scores.text import read_hypotheses
 from ccl_fairseq.llm.benchmarks.local_data import read_benchmark, read_questions
-from ccl_fairseq.llm.records.reading import read_examples
+from ccl_fairseq.llm.records.record_files import read_examples
 
 ROW = {"format": 1, "epoch": 1, "num_updates": 7, "train_cl": 1.5, "valid_cl": 2, "competence": 0.5, "mean_weight": 1}
 ROW |= {"difficulty_quantiles": [0.5] * 7, "weight_of_heaviest": 0.1, "finished": True, "settings": {"t_max": 1}}

@@ -12,12 +12,12 @@ from ccl_fairseq.core.history import read_history
 from ccl_fairseq.data.difficulty_file import read_difficulties
 from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.evaluation.difficulty.table import read_table
+from ccl_fairseq.evaluation.difficulty_table import read_table
 from ccl_fairseq.evaluation.runs import read_run
 from ccl_fairseq.files.json_values import read_json_values
 from ccl_fairseq.files.lines import read_lines
 from ccl_fairseq.files.yaml_lists import read_yaml_mappings
-from ccl_fairseq.llm.records.reading import read_examples
+from ccl_fairseq.llm.records.record_files import read_examples
 
 LONGEST = "é" * limits.MAX_TEXT_CHARACTERS
 DEEP = "[" * 100_000 + "]" * 100_000

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccl_fairseq.data.difficulty_file import read_difficulties
-from ccl_fairseq.data.images.names import read_image_names
-from ccl_fairseq.data.pairs.reading import Corpus
+from ccl_fairseq.data.images.image_lists import read_image_names
+from ccl_fairseq.data.pairs.corpus import Corpus
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.files.lines import read_lines
 from ccl_fairseq.files.numerals import Numerals

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from llm_runs import CHAT_TEMPLATE, substituted, tiny_model, tiny_tokenizer
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.records.encoding import TEXT_MASK, EncodedDataset, Encoder
 from ccl_fairseq.llm.records.prompts import choose_template
-from ccl_fairseq.llm.records.reading import Conversation, Translation
+from ccl_fairseq.llm.records.record_files import Conversation, Translation
+from ccl_fairseq.llm.records.tokenizing import TEXT_MASK, EncodedDataset, Encoder
 
 TOKENIZER = tiny_tokenizer()
 ASK = " Write a response that appropriately completes the request.\n\n### Instruction:\n"

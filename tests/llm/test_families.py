@@ -12,10 +12,10 @@ from ccl_fairseq.llm.families.encoding import PairEncoder
 from ccl_fairseq.llm.families.languages import split_pair
 from ccl_fairseq.llm.families.published import load_family
 from ccl_fairseq.llm.options import DecodingOptions
-from ccl_fairseq.llm.records.encoding import TEXT_MASK
-from ccl_fairseq.llm.records.reading import Speech, Translation
+from ccl_fairseq.llm.records.record_files import Speech, Translation
+from ccl_fairseq.llm.records.tokenizing import TEXT_MASK
 from ccl_fairseq.llm.translators import is_translator, load_translator
-from ccl_fairseq.llm.tuning.forms import OwnForm
+from ccl_fairseq.llm.tuning.forms import TranslatorForm
 
 # For English to German: the tokeniser's languages, what is typed before a source, and generate's first token.
 DOCUMENTED = {
@@ -31,7 +31,7 @@ SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
 
 
 def our_batch(family, pairs, max_length=40):
-    form = OwnForm(family)
+    form = TranslatorForm(family)
     dataset = form.dataset("pairs", pairs, max_length, "Training")
     return form.collate([dataset[index] for index in range(len(pairs))])
 

@@ -24,7 +24,7 @@ from transformers import TrainerCallback
 from transformers.trainer_utils import get_last_checkpoint
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.trainer.checkpoints import saved_update
+from ccl_fairseq.llm.trainer.checkpoint_folders import saved_update
 
 SAVING = {"optim": "adamw_torch", "learning_rate": 0.01, "save_strategy": "steps", "save_steps": 2, "max_steps": 4}
 

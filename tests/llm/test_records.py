@@ -7,7 +7,7 @@ from fairseq_runs import SHARED_DATA, needs_shared
 from llm_runs import write_records
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.records.reading import Conversation, Translation, parse_direction, read_examples
+from ccl_fairseq.llm.records.record_files import Conversation, Translation, parse_direction, read_examples
 from ccl_fairseq.llm.records.validation_split import hold_out
 
 USER, ASSISTANT = {"role": "user", "content": "Café?"}, {"role": "assistant", "content": "Oui\tmerci\u2028!"}

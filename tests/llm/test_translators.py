@@ -18,10 +18,10 @@ from ccl_fairseq.llm.families.published import load_family
 from ccl_fairseq.llm.families.search import Validation
 from ccl_fairseq.llm.models import load_model
 from ccl_fairseq.llm.options import DecodingOptions
-from ccl_fairseq.llm.records.reading import Translation
-from ccl_fairseq.llm.trainer.settings import TRANSLATOR_ALPHA
+from ccl_fairseq.llm.records.record_files import Translation
+from ccl_fairseq.llm.trainer.trainer_settings import TRANSLATOR_ALPHA
 from ccl_fairseq.llm.translators import load_translator, tune_translator
-from ccl_fairseq.llm.tuning.forms import OwnForm
+from ccl_fairseq.llm.tuning.forms import TranslatorForm
 
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
 EN_DE = {"source": "en", "target": "de"}
@@ -147,7 +147,7 @@ def test_a_language_is_added_on_request(name, token, like, lora, published, tmp_
     )
     assert merged.direction[1] == token.strip("_<>") and merged.translate(SOURCES) == checkpoint.translate(SOURCES)
     family = load_family(str(run / "checkpoint-2"))
-    form, pairs = OwnForm(family), [Translation(1, *merged.direction, *pair) for pair in PAIRS]
+    form, pairs = TranslatorForm(family), [Translation(1, *merged.direction, *pair) for pair in PAIRS]
     batch = form.collate([form.dataset(data, [pair], 64, "")[0] for pair in pairs])
     for model in (load_model(str(folder), torch.float32).eval() for folder in (run, run / "checkpoint-2")):
         assert model(**batch).loss.item() == pytest.approx(history(run)[-1]["valid_loss"], rel=1e-6)

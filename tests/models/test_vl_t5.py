@@ -8,7 +8,7 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from fairseq_runs import PLUGIN, TEST_PAIRS, ccl, run, train
 from image_runs import PREFIX, T5, WIDTH, config, write_t5
 
-from ccl_fairseq.data.augment.cipher_views import find_views
+from ccl_fairseq.data.augment.cipher import find_views
 from ccl_fairseq.models.vl_t5 import VLT5Model
 
 transformers = pytest.importorskip("transformers")

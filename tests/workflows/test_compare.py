@@ -25,7 +25,7 @@ from ccl_fairseq.workflows.compare.running import Runner, Stopwatch, run_all
 from ccl_fairseq.workflows.model.folder import ModelFolder
 from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose
 from ccl_fairseq.workflows.train.out_folder import files_in
-from ccl_fairseq.workflows.train.pacing import Speed
+from ccl_fairseq.workflows.train.speed_trial import Speed
 
 PAIRS = synthetic_pairs(60)
 TOY = (

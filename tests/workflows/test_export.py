@@ -26,8 +26,8 @@ from untrained_models import (
 )
 
 from ccl_fairseq import Translator
-from ccl_fairseq.data.folder import subword_model_in
 from ccl_fairseq.data.options import TextOptions
+from ccl_fairseq.data.prepared_folder import subword_model_in
 from ccl_fairseq.data.subwords.sentence_pieces import read_sentence_pieces
 from ccl_fairseq.data.text.earlier_vocabulary import EarlierVocabulary
 from ccl_fairseq.data.text.prepare import prepare_text

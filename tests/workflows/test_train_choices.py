@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import ccl_fairseq.tasks  # noqa: F401
 from ccl_fairseq.core.pacer import Pacer
-from ccl_fairseq.data.pairs.reading import Pair, sentence_key
+from ccl_fairseq.data.pairs.corpus import Pair, sentence_key
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.workflows.model.folder import ModelFolder

@@ -28,8 +28,8 @@ from untrained_models import (
 from ccl_fairseq import Translator
 from ccl_fairseq.data.subwords.sentence_pieces import read_sentence_pieces
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.workflows.model.fairseq_model import load_checkpoint
 from ccl_fairseq.workflows.model.finding import find_checkpoint
-from ccl_fairseq.workflows.model.loading import load_checkpoint
 from ccl_fairseq.workflows.model.vocabulary import Vocabulary
 from ccl_fairseq.workflows.translate import ctranslate2_search
 from ccl_fairseq.workflows.translate.fairseq_search import FairseqSearch

@@ -9,7 +9,7 @@ import sentencepiece
 
 from ...files.lines import read_lines
 from ..alignment import Array
-from ..folder import BPE_CODES, SUBWORD_MODEL
+from ..prepared_folder import BPE_CODES, SUBWORD_MODEL
 
 WORD_START, _WORD_END, GOES_ON = "▁", "</w>", "@@"
 _NO_MERGE = np.iinfo(np.int32).max

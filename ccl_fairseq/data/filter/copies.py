@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 
-from ..pairs.reading import sentence_key
+from ..pairs.corpus import sentence_key
 
 NEAR_COPY = 0.8  # the share of their words that the sides have in common
 _FEWEST_SHARED = 3  # ordinary words, in a near copy

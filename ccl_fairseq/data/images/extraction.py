@@ -29,7 +29,7 @@ from ...files.atomic import atomic_file, naming_write_errors, replace_durably, w
 from ...huggingface import loading
 from ..options import FeatureOptions
 from .feature_files import FLIPPED, FORMAT, FORMAT_KEY, HDF5_ENDINGS
-from .names import ENDINGS, image_id
+from .image_lists import ENDINGS, image_id
 
 _PART, _SETTINGS = "[0-9a-f]" * 32 + ".h5", "settings.json"
 

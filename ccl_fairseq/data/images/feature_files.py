@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 
 from ...errors import CCLError, note_unused, quoted
-from ...files.names import bare
+from ...files.field_names import bare
 from ...files.records import check_format
 from ...limits import MAX_FEATURE_WIDTH, MAX_REGIONS
-from ..folder import rows_in_corpus
+from ..prepared_folder import rows_in_corpus
 from ..provenance import refuse
-from .names import check_ids_are_distinct, image_id, image_list, read_image_names
+from .image_lists import check_ids_are_distinct, image_id, image_list, read_image_names
 from .regions import LazyFile, Regions, SplitImages, as_finite
 
 HDF5_ENDINGS, _ARRAY_ENDINGS = (".h5", ".hdf5"), (".npy", ".pth", ".pt")

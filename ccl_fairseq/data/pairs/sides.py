@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import CCLError, note, note_unused, quoted
-from ...files.names import bare, words_of
+from ...files.field_names import bare, words_of
 from ..options import Layout
 
 Direction = tuple[str, str]  # the source's language and the target's

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import CCLError, note, quoted
-from ...files.names import bare, misspelling_of, words_of
+from ...files.field_names import bare, misspelling_of, words_of
 from ...files.numerals import Numerals
 
 _ROLES = {

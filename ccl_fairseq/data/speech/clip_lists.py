@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import CCLError, note_unused
 from ...files.numerals import Numerals
-from ...files.tables import QUOTES_ADVICE, Table, blank_error_value, find_table, first_lines
+from ...files.tables import QUOTES_ADVICE, TableFile, blank_error_value, find_table, first_lines
 from .clip import Clip, check_no_time_is_missed, make_clip, number_in, read_span, time_columns
 
 _ROWS_SAMPLED = 10_000  # to tell whether recordings have several rows
@@ -62,7 +62,7 @@ def clips_to_translate(path: Path, layout: TableLayout) -> Iterator[Clip]:
     return table_clips(path, layout)
 
 
-def _find_columns(path: Path, layout: TableLayout) -> tuple[Table, dict[str, str]]:
+def _find_columns(path: Path, layout: TableLayout) -> tuple[TableFile, dict[str, str]]:
     """Return the table, and its own name for each of fairseq's columns that it has, other than the times."""
     needed = {"audio": layout.audio_column, "tgt_text": layout.text_column}
     if layout.transcript_column:

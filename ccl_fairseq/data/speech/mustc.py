@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import CCLError, note, note_unused
+from ...files.field_names import bare
 from ...files.lines import read_lines
-from ...files.names import bare
 from ...files.numerals import Numerals
 from ...files.yaml_lists import read_yaml_mappings
-from ..pairs.reading import find_file
+from ..pairs.corpus import find_file
 from .clip import Clip, Split, TimeColumn, make_clip, number_in, read_span, time_columns
 
 _FIELDS = {"wav": "audio", "speakerid": "speaker", "speaker": "speaker"}

@@ -18,12 +18,12 @@ from ...errors import CCLError
 from ...files.atomic import atomic_folder
 from ...files.lines import read_lines
 from ...limits import MAX_CLIP_SECONDS
-from ..folder import FILTERED_LINES, KEPT_LINES, check_destination, write_manifest
 from ..options import SpeechOptions
+from ..prepared_folder import FILTERED_LINES, KEPT_LINES, check_destination, write_manifest
 from ..subwords.sentence_pieces import learn_sentence_pieces
 from .audio import clip_seconds
 from .clip import Clip, Split
-from .features import MEL_BINS, SAMPLE_RATE, Extracted, Extractor, frames_in, has_torchaudio
+from .filterbanks import MEL_BINS, SAMPLE_RATE, Extracted, Extractor, frames_in, has_torchaudio
 
 # fairseq looks for these in the current folder first, so they are not called what a text folder's are.
 MODEL_FILE, DICTIONARY_FILE = "spm_st.model", "spm_st.txt"

@@ -10,7 +10,7 @@ from subword_nmt.apply_bpe import BPE
 from subword_nmt.learn_bpe import learn_bpe
 
 from ...errors import CCLError
-from ..folder import BPE_CODES
+from ..prepared_folder import BPE_CODES
 from . import FIRST_ID, UNKNOWN_ID, Subwords
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import sentencepiece
 
 from ...errors import CCLError, note
-from ..folder import SUBWORD_MODEL
+from ..prepared_folder import SUBWORD_MODEL
 from . import BEGIN_ID, END_ID, FIRST_ID, PAD_ID, UNKNOWN_ID, Subwords
 from .privacy import revealing_pieces
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import CCLError
 from ...huggingface import loading
-from ..folder import TOKENIZER_FILE
+from ..prepared_folder import TOKENIZER_FILE
 from . import FIRST_ID, UNKNOWN_ID, Subwords
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ...errors import CCLError
 from ...files.lines import read_lines
-from ..augment.cipher_views import Alphabet, choose_alphabet
-from ..folder import BPE_CODES, SUBWORD_MODEL, TOKENIZER_FILE, read_manifest, subword_model_in
+from ..augment.cipher import Alphabet, choose_alphabet
 from ..options import TextOptions
+from ..prepared_folder import BPE_CODES, SUBWORD_MODEL, TOKENIZER_FILE, read_manifest, subword_model_in
 from ..subwords import UNKNOWN_ID, Subwords
 from ..subwords.bpe import bpe_subwords
 from ..subwords.sentence_pieces import read_sentence_pieces

@@ -17,7 +17,7 @@ from ...errors import CCLError
 from ...files.atomic import atomic_folder, naming_write_errors
 from ...files.lines import read_lines
 from ...limits import MAX_ARCHIVE_BYTES
-from ..folder import FILTERED_LINES, check_destination, write_manifest
+from ..prepared_folder import FILTERED_LINES, check_destination, write_manifest
 from .moses import tokenize
 
 _LANGS = ("de", "en")

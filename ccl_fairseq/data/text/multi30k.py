@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...errors import CCLError
 from ...files.atomic import write_text_atomically
-from ..pairs.reading import find_file
+from ..pairs.corpus import find_file
 
 # The repository's names, and ours. test2016 is `test`, which fairseq-generate takes by default.
 SPLITS = {

@@ -15,8 +15,11 @@ from ...errors import CCLError
 from ...files.atomic import atomic_folder
 from ...files.lines import read_lines
 from ...limits import MAX_TEXT_CHARACTERS
-from ..augment.cipher_views import Cipher, choose_alphabet, describe_views, source_names
-from ..folder import (
+from ..augment.cipher import Cipher, choose_alphabet, describe_views, source_names
+from ..images.image_lists import image_list, read_image_names
+from ..options import Layout, TextOptions
+from ..pairs.corpus import Corpus, find_file
+from ..prepared_folder import (
     FILTERED_LINES,
     KEPT_LINES,
     SUBWORD_MODEL,
@@ -25,9 +28,6 @@ from ..folder import (
     keep_references,
     write_manifest,
 )
-from ..images.names import image_list, read_image_names
-from ..options import Layout, TextOptions
-from ..pairs.reading import Corpus, find_file
 from ..subwords import END_ID, FIRST_ID, UNKNOWN_ID, Subwords
 from ..subwords.bpe import learn_bpe_subwords
 from ..subwords.sentence_pieces import learn_sentence_pieces

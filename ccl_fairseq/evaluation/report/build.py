@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..difficulty.table import read_table
+from ..difficulty_table import read_table
 from ..options import ReportOptions, ScoreOptions
-from ..runs import Run, best_validation, read_runs, short_names
+from ..runs import RecordedRun, best_validation, read_runs, short_names
 from ..scores.printing import format_number
 from .page import Section
 from .sentences import sentence_section, stage_section, system_section
@@ -13,7 +13,7 @@ from .training import LABELS, choose_metric, curriculum_sections, validation_sec
 _OVERFITTED = 0.02  # the validation loss has risen by this share since its lowest
 
 
-def _summary_section(runs: Sequence[Run], metric: str | None) -> Section:
+def _summary_section(runs: Sequence[RecordedRun], metric: str | None) -> Section:
     section = Section("In short")
     scored = [(run, best) for run in runs if metric and (best := best_validation(run, metric))]
     if metric is None or not scored:
@@ -37,7 +37,7 @@ def _summary_section(runs: Sequence[Run], metric: str | None) -> Section:
     return section
 
 
-def next_steps(run: Run, longer: str = "more updates", rate_ends: bool = False) -> Iterator[str]:
+def next_steps(run: RecordedRun, longer: str = "more updates", rate_ends: bool = False) -> Iterator[str]:
     """Yield advice from the validation loss. `rate_ends` is whether the learning rate has reached 0."""
     metric = next((name for name in ("nll_loss", "loss") if run.scored(name)), None)
     if metric is None or (best := best_validation(run, metric)) is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.history import HEAVIEST, QUANTILES, Row, gap_of
-from ..runs import Run
+from ..runs import RecordedRun
 
 _STILL = 0.05  # competence that varies by less has not moved
 _HEAVY_SHARE = 0.25  # of all the weight; under even weights the heaviest sentences hold HEAVIEST
@@ -14,7 +14,7 @@ _LOW_WEIGHT = 1 / 3
 _SQUASHED = 0.2  # a difficulty that 95% of the sentences stay under
 
 
-def warnings(run: Run) -> list[str]:
+def warnings(run: RecordedRun) -> list[str]:
     """Return a sentence for each fault that the run's history shows in its gap, competence or weights."""
     if run.stages and not run.has_curriculum:  # it has no use for a gap, and its noise is in the training loss alone
         return []
@@ -25,7 +25,7 @@ def warnings(run: Run) -> list[str]:
     return found
 
 
-def _rows_in_force(run: Run) -> list[Row]:
+def _rows_in_force(run: RecordedRun) -> list[Row]:
     """Return the history's rows whose weights were trained with."""
     return [
         row
@@ -34,7 +34,7 @@ def _rows_in_force(run: Run) -> list[Row]:
     ]
 
 
-def _gap_warnings(run: Run, rows: list[Row]) -> Iterator[str]:
+def _gap_warnings(run: RecordedRun, rows: list[Row]) -> Iterator[str]:
     gaps = np.array([value for row in rows if (value := gap_of(row)) is not None])
     if not len(gaps):
         return
@@ -61,7 +61,7 @@ def _jitter(values: np.ndarray) -> float:
     return math.sqrt(np.mean(np.diff(values, 2) ** 2) / 6)
 
 
-def _competence_warnings(run: Run, active: list[Row]) -> Iterator[str]:
+def _competence_warnings(run: RecordedRun, active: list[Row]) -> Iterator[str]:
     finished, by_gap = run.history[-1].get("finished"), run.settings.get("schedule", "gap") == "gap"
     levels = [row["competence"] for row in active]
     if not levels:

@@ -25,7 +25,7 @@ class Plot(NamedTuple):
     figure: Figure
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     caption: str
     headers: list[str]
     rows: list[list[str]]
@@ -51,7 +51,7 @@ class Section:
     summary: str = ""
     warnings: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ReportTable] = field(default_factory=list)
     lists: list[Cases] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     answers: list[str] = field(default_factory=list, kw_only=True)  # they stand first

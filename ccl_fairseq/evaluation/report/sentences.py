@@ -7,14 +7,14 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from ...errors import CCLError
-from ..difficulty.buckets import bucket_means, numeric_features, score_by_bucket, split_into_buckets, why_unfit
-from ..difficulty.table import DifficultyTable
+from ..difficulty_table import DifficultyTable
 from ..options import ReportOptions, ScoreOptions
 from ..runs import short_names
+from ..scores.buckets import bucket_means, numeric_features, score_by_bucket, split_into_buckets, why_unfit
 from ..scores.printing import bucket_grid, format_number, legend, means_grid, system_grid
 from ..scores.score import ScoredBucket, Scores, Translations
 from . import plots
-from .page import Case, Cases, Plot, Section, Table
+from .page import Case, Cases, Plot, ReportTable, Section
 
 _GROUPS = 5  # as in the paper's Figure 5
 _NAMES = {"cl": "CL loss", "run_mean_cl": "mean CL loss over the run", "nll_per_token": "NLL a token"}
@@ -67,7 +67,7 @@ def _add_features(section: Section, name: str, table: DifficultyTable) -> None:
 
     rows = [[by, *map(format_number, bucket_means(losses, groups)), ""]]
     rows += [[key, *map(format_number, means[key]), _correlation(losses, values)] for key, values in features.items()]
-    section.tables.append(Table("Means in each fifth", ["Column", *map(str, places), "Spearman's rho"], rows))
+    section.tables.append(ReportTable("Means in each fifth", ["Column", *map(str, places), "Spearman's rho"], rows))
 
 
 def _correlation(losses: np.ndarray, values: np.ndarray) -> str:
@@ -81,8 +81,8 @@ def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, sc
     translations, table, buckets = _score_with_table(options.hyp, tables, options, scoring)
     scores = translations.scores()
     section = _bucket_section("Scores by difficulty", table, options.by, scores, buckets)
-    section.tables.insert(0, Table("All sentences", *system_grid(scores)))
-    section.tables.append(Table("The buckets", *means_grid(buckets)))
+    section.tables.insert(0, ReportTable("All sentences", *system_grid(scores)))
+    section.tables.append(ReportTable("The buckets", *means_grid(buckets)))
     for index, column in enumerate(scores.columns):
         series = dict(zip(scores.systems, zip(*_bucket_scores(buckets, index), strict=True), strict=True))
         figure = plots.bars([bucket.name for bucket in buckets], series, "Difficulty", column.label)
@@ -138,7 +138,7 @@ def _bucket_section(
         title,
         f"The buckets go by the column {by} of {table.path}.",
         tables=[
-            Table(f"{column.label} in each bucket", *bucket_grid(buckets, index), folded=index > 0)
+            ReportTable(f"{column.label} in each bucket", *bucket_grid(buckets, index), folded=index > 0)
             for index, column in enumerate(scores.columns)
         ],
         notes=[*dict.fromkeys(notes), *legend(scores)],

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 
 from ...core.history import VALIDATION_SCORES, Row, gap_of
 from ...errors import CCLError
-from ..runs import WHY_EMPTY, Run, best_validation, first_to_reach
+from ..runs import WHY_EMPTY, RecordedRun, best_validation, first_to_reach
 from ..scores.printing import format_number
 from . import plots
 from .diagnosis import warnings
-from .page import Plot, Section, Table
+from .page import Plot, ReportTable, Section
 
 if TYPE_CHECKING:
     from ...core.stages import Stages
@@ -69,17 +69,17 @@ def _stage_plots(name: str, stages: "Stages", length: int) -> list[Plot]:
     return found
 
 
-def _stage_table(stages: "Stages", length: int) -> Table:
+def _stage_table(stages: "Stages", length: int) -> ReportTable:
     updates = [round(share * length) for share in _SHOWN_SHARES]
     rows = [
         [label, *(format_number(stages.values_at(update)[key]) for update in updates)]
         for key, label in (_SHARES | _FACTORS).items()
         if key in stages.curves
     ]
-    return Table("The stages, by update", ["Part", *(f"{update:,}" for update in updates)], rows)
+    return ReportTable("The stages, by update", ["Part", *(f"{update:,}" for update in updates)], rows)
 
 
-def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | None) -> Section:
+def validation_section(runs: Sequence[RecordedRun], metric: str | None, vanilla: RecordedRun | None) -> Section:
     """Return the section that plots the runs' validation scores and compares their speed."""
     section = Section("Validation", warnings=[f"{run.name} {WHY_EMPTY}" for run in runs if run.is_empty])
     runs = [run for run in runs if not run.is_empty]
@@ -109,11 +109,19 @@ def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | N
         for run in runs
         if run.name in scored
     ]
-    headers = ["Run", f"Best {LABELS[metric]}", "At update", "Vanilla CL", "Updates to reach it", unit, "Speed-up"]
+    headers = [
+        "RecordedRun",
+        f"Best {LABELS[metric]}",
+        "At update",
+        "Vanilla CL",
+        "Updates to reach it",
+        unit,
+        "Speed-up",
+    ]
     if len(cells) > 1 and any(row[3] for row in cells):
-        section.tables.append(Table("Updates to reach the vanilla CL run's best", headers, cells))
+        section.tables.append(ReportTable("Updates to reach the vanilla CL run's best", headers, cells))
     else:
-        section.tables.append(Table("Each run's best", headers[:3], [row[:3] for row in cells]))
+        section.tables.append(ReportTable("Each run's best", headers[:3], [row[:3] for row in cells]))
     if len(cells) > 1 and not all(row[3] for row in cells):
         section.notes.append(
             "A run is compared with the one given run that has --ccl-schedule off and its criterion and alpha, "
@@ -122,7 +130,7 @@ def validation_section(runs: Sequence[Run], metric: str | None, vanilla: Run | N
     return section
 
 
-def choose_metric(runs: Sequence[Run], given: str | None) -> str | None:
+def choose_metric(runs: Sequence[RecordedRun], given: str | None) -> str | None:
     """Return the given metric, or else the first of those that most runs have."""
     having = {name: sum(bool(run.scored(name)) for run in runs) for name in VALIDATION_SCORES}
     if given is not None and not having[given]:
@@ -131,11 +139,11 @@ def choose_metric(runs: Sequence[Run], given: str | None) -> str | None:
     return given or max(filter(having.get, having), key=having.__getitem__, default=None)
 
 
-def _matching_vanilla_run(run: Run, runs: Sequence[Run]) -> Run | None:
+def _matching_vanilla_run(run: RecordedRun, runs: Sequence[RecordedRun]) -> RecordedRun | None:
     if run.is_vanilla:
         return run
 
-    def sharing(key: str, others: list[Run]) -> list[Run]:
+    def sharing(key: str, others: list[RecordedRun]) -> list[RecordedRun]:
         return [other for other in others if other.settings.get(key) == run.settings.get(key)]
 
     candidates = [other for other in runs if other.is_vanilla]
@@ -145,7 +153,7 @@ def _matching_vanilla_run(run: Run, runs: Sequence[Run]) -> Run | None:
     return candidates[0] if len(candidates) == 1 else None
 
 
-def _speed_row(run: Run, vanilla: Run | None, metric: str, seconds: int) -> list[str]:
+def _speed_row(run: RecordedRun, vanilla: RecordedRun | None, metric: str, seconds: int) -> list[str]:
     best, target = best_validation(run, metric), vanilla and best_validation(vanilla, metric)
     assert best is not None
     row = [run.name + _unfinished_mark(run), format_number(best[f"valid_{metric}"]), f"{best['num_updates']:,}"]
@@ -159,11 +167,11 @@ def _speed_row(run: Run, vanilla: Run | None, metric: str, seconds: int) -> list
     return [*row, vanilla.name + _unfinished_mark(vanilla), f"{reached['num_updates']:,}", time, speed_up]
 
 
-def _unfinished_mark(run: Run) -> str:
+def _unfinished_mark(run: RecordedRun) -> str:
     return " (unfinished)" if run.history and run.history[-1].get("finished") is False else ""
 
 
-def curriculum_sections(runs: Sequence[Run]) -> list[Section]:
+def curriculum_sections(runs: Sequence[RecordedRun]) -> list[Section]:
     """Return a section for each run but the baselines, which have no curriculum to show."""
     drawn = (run for run in runs if run.history)
     return [
@@ -173,7 +181,7 @@ def curriculum_sections(runs: Sequence[Run]) -> list[Section]:
     ]
 
 
-def _curriculum_section(run: Run) -> Section:
+def _curriculum_section(run: RecordedRun) -> Section:
     rows, settings = run.history, run.settings
     epochs = _column(rows, "epoch")
     by_epoch = None not in epochs and len(set(epochs)) == len(rows)
@@ -214,11 +222,11 @@ def _curriculum_section(run: Run) -> Section:
     filled = [key for key in keys if any(row.get(key) is not None for row in readings)]
     if readings:
         cells = [[format_number(row.get(key)) for key in filled] for row in readings]
-        section.tables.append(Table("The readings", filled, cells, folded=True))
+        section.tables.append(ReportTable("The readings", filled, cells, folded=True))
     return section
 
 
-def _add_weight_plots(run: Run, steps: list[float], x: str, add: Callable[[str, str, Figure], None]) -> None:
+def _add_weight_plots(run: RecordedRun, steps: list[float], x: str, add: Callable[[str, str, Figure], None]) -> None:
     """Add the plots of the gap, competence, difficulty and weight, as far as the run has them."""
     rows, settings = run.history, run.settings
     if (gaps := _without_gaps(steps, list(map(gap_of, rows))))[0]:

@@ -12,7 +12,7 @@ from ...errors import CCLError
 from ..options import ScoreOptions
 from .comet import comet_scores
 from .metrics import Column, choose_tokenizer, mean_column, parse_pair, require_tokenizer, sacrebleu_column
-from .text import Text, line_numbers, read_hypotheses, read_sentences
+from .text import SentenceFile, line_numbers, read_hypotheses, read_sentences
 
 # Real translations' lengths correlate with their references' at 0.8 or more, and shuffled ones' at about 0.
 _LEAST_CORRELATION, _LEAST_LINES = 0.3, 100
@@ -20,7 +20,7 @@ _LEAST_CHRF = 30  # unrelated sentences of one language score about 20
 _FEW_SENTENCES = 100
 
 
-def _drop_surplus_blanks(texts: Sequence[Text]) -> None:
+def _drop_surplus_blanks(texts: Sequence[SentenceFile]) -> None:
     """Drop the blank last lines of files that differ in length by those alone."""
     lengths = {len(text.lines) for text in texts}
     end = max(text.last_text_line for text in texts)
@@ -29,7 +29,7 @@ def _drop_surplus_blanks(texts: Sequence[Text]) -> None:
             text.lines = text.lines[:end]
 
 
-def _check_line_count(text: Text, reference: Text) -> None:
+def _check_line_count(text: SentenceFile, reference: SentenceFile) -> None:
     if len(text.lines) != len(reference.lines):
         raise CCLError(
             f"{text.name} has {len(text.lines):,} lines and {reference.name} has {len(reference.lines):,}; "
@@ -37,7 +37,7 @@ def _check_line_count(text: Text, reference: Text) -> None:
         )
 
 
-def _mismatch_notes(system: Text, reference: Text, lowercase: bool) -> list[str]:
+def _mismatch_notes(system: SentenceFile, reference: SentenceFile, lowercase: bool) -> list[str]:
     """Return notes on what would lower the system's score for another reason than its quality."""
     pairs = [(ours.strip(), theirs.strip()) for ours, theirs in zip(system.natural, reference.natural, strict=True)]
     notes = []
@@ -89,15 +89,18 @@ class Translations:
         if options.comet is not None and (options.src is None or len(options.ref) > 1):
             raise CCLError("COMET reads the source and one reference; give --src, and --ref once.")
         source_lang, lang = parse_pair(options.language_pair)
-        self.references = [Text(str(path), lang, read_sentences(path)) for path in options.ref]
+        self.references = [SentenceFile(str(path), lang, read_sentences(path)) for path in options.ref]
         first = self.references[0]
         if not first.last_text_line:
             raise CCLError(f"{first.name} holds no text.")
         blanks = len(first.lines) - first.last_text_line
         self.systems = [
-            Text(str(path), lang, read_hypotheses(path, len(first.lines), blank_at_end=blanks)) for path in hypotheses
+            SentenceFile(str(path), lang, read_hypotheses(path, len(first.lines), blank_at_end=blanks))
+            for path in hypotheses
         ]
-        self._sources = [Text(str(options.src), source_lang, read_sentences(options.src))] if options.src else []
+        self._sources = (
+            [SentenceFile(str(options.src), source_lang, read_sentences(options.src))] if options.src else []
+        )
         texts = (*self.references, *self.systems, *self._sources)
         _drop_surplus_blanks(texts)
         for text in texts:

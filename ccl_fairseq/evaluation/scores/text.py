@@ -93,7 +93,7 @@ def listed(numbers: list[int]) -> str:
 
 
 @dataclass
-class Text:
+class SentenceFile:
     """A file's sentences, with their subwords joined. `notes` tells of each conversion that bears on a score."""
 
     name: str

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ..head import replaced_forward
+from ..patching import replaced_forward
 from .attention import attend
 from .packing import Packing
 from .sublayers import apply_if_any, end_sublayer, feed_forward, project

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import CCLError, note, note_unused, quoted
+from ...files.field_names import words_of
 from ...files.json_values import read_json_object, read_json_values
-from ...files.names import words_of
 from ...files.tables import DELIMITERS, read_rows
 from ..records.json_fields import Keys, exact_text
-from ..records.reading import blaming
+from ..records.record_files import naming_record
 from .catalogue import BENCHMARKS, TYDIQA_LANGUAGES
 
 Item = dict[str, Any]
@@ -113,13 +113,13 @@ def _read_items(
     """Return the texts under some keys of a file's objects, or of those `under` one key. Note any other key."""
     objects = list(read_json_values(path))
     if under and len(objects) == 1 and isinstance(objects[0], dict):
-        with blaming(path, 1):
+        with naming_record(path, 1):
             objects = Keys(objects[0]).take(under)
     if not objects or not isinstance(objects, list):
         raise CCLError(f"{path} holds no list of items{f' under {under!r}' if under else ''}.")
     items, unused = [], dict[str, None]()
     for number, each in enumerate(objects, 1):
-        with blaming(path, number):
+        with naming_record(path, number):
             found = Keys(each if isinstance(each, dict) else {})
             values = {key: value for key in (*keys, *optional) if (value := found.take(key)) is not None or key in keys}
             found.refuse_lookalikes([key for key in optional if key not in values])
@@ -165,7 +165,7 @@ def _read_squad(path: Path) -> list[Item]:
     try:
         for paragraph in (paragraph for article in squad["data"] for paragraph in article["paragraphs"]):
             for question in paragraph["qas"]:
-                with blaming(path, len(questions) + 1):
+                with naming_record(path, len(questions) + 1):
                     found = {"id": question["id"], "context": paragraph["context"], "question": question["question"]}
                     texts = {key: exact_text(value, key) for key, value in found.items()}
                     answers = [exact_text(answer["text"], "text") for answer in question["answers"]]

@@ -13,12 +13,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...data.speech.audio import clip_seconds, read_clip
 from ...data.speech.clip import Clip
-from ...data.speech.features import SAMPLE_RATE, Signal, resample
+from ...data.speech.filterbanks import SAMPLE_RATE, Signal, resample
 from ...errors import CCLError
 from ...evaluation.scores.text import listed
-from ..records.encoding import IGNORED, TEXT_MASK, Array, Encoded, EncodedDataset, unknown_token
 from ..records.prompts import special_tokens
-from ..records.reading import Speech, Translation
+from ..records.record_files import Speech, Translation
+from ..records.tokenizing import IGNORED, TEXT_MASK, Array, Encoded, EncodedDataset, unknown_token
 from .family import SOURCE, TARGET, Family, Frame
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ def _truncate(text: list[int], frame_length: int, max_length: int | None) -> lis
     return text[: max_length - frame_length]
 
 
-class SpeechDataset(EncodedDataset):
+class WhisperDataset(EncodedDataset):
     """Whisper's training examples. A clip is decoded each time that it is asked for."""
 
     def __init__(self, path: Path, examples: Sequence[Speech], family: Family, max_length: int, name: str) -> None:
@@ -96,7 +96,7 @@ class SpeechDataset(EncodedDataset):
         return hashlib.sha256(f"{super().digest()}{lengths}".encode()).hexdigest()
 
 
-def trainable(path: Path, examples: Sequence[Speech], extractor: Any) -> list[Speech]:
+def trainable_clips(path: Path, examples: Sequence[Speech], extractor: Any) -> list[Speech]:
     """Return the clips that have sound and a translation and fit the model's window, and warn of the others."""
     seconds = {example.record: clip_seconds(example.source) for example in examples}
     window = extractor.n_samples / extractor.sampling_rate

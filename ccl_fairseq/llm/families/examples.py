@@ -7,7 +7,7 @@ from pathlib import Path
 from ...data.speech.clip import Clip
 from ...data.speech.clip_lists import TableLayout, clips_to_translate, table_clips
 from ...errors import CCLError
-from ..records.reading import Direction, Example, Speech, check_direction_is_used, read_records
+from ..records.record_files import Direction, Example, Speech, check_direction_is_used, read_records
 from .family import TARGET, Family
 from .languages import is_bare, language_of, split_pair
 

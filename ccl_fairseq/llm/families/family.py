@@ -11,7 +11,7 @@ import torch
 
 from ...errors import CCLError, note, quoted
 from ..models import grow_embeddings
-from ..records.reading import Direction
+from ..records.record_files import Direction
 from .languages import language_of, matching_codes, nearest_codes, variety_codes
 
 SOURCE, TARGET = 0, 1

@@ -8,8 +8,8 @@ from typing import Any
 from ...errors import CCLError, note
 from ...huggingface import loading
 from ..models import load_config, load_tokenizer
-from ..provenance import translator_directions, was_tuned_on_prompts
-from ..records.reading import Conversation, Direction
+from ..records.record_files import Conversation, Direction
+from ..tuning_record import translator_directions, was_tuned_on_prompts
 from .family import SOURCE, TARGET, Family, Frame
 from .languages import english_name, english_names, is_bare, language_of, script_of
 

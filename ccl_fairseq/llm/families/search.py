@@ -13,14 +13,14 @@ from sacrebleu import BLEU, CHRF
 from tqdm.auto import tqdm
 from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin, Trainer
 
-from ...data.speech.features import Signal
+from ...data.speech.filterbanks import Signal
 from ...errors import CCLError
 from ...evaluation.scores.metrics import choose_tokenizer, parse_pair
-from ...evaluation.scores.text import Text
+from ...evaluation.scores.text import SentenceFile
 from ..models import check_token_ids, context_length, forget_decoding_defaults, start_search
 from ..options import DecodingOptions
-from ..records.encoding import Array, padding_token
-from ..records.reading import Direction
+from ..records.record_files import Direction
+from ..records.tokenizing import Array, padding_token
 from .encoding import Pair, PairEncoder, pad_pairs, read_signal, whisper_features
 from .family import Family, Frame
 from .languages import language_of
@@ -186,4 +186,4 @@ class _References:
         return [metric.corpus_score(self._detokenize(translations), None).score for metric in self._metrics]
 
     def _detokenize(self, lines: list[str]) -> list[str]:
-        return Text("The validation text", self._lang, lines).natural
+        return SentenceFile("The validation text", self._lang, lines).natural

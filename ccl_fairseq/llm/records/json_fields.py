@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import CCLError, quoted
+from ...files.field_names import bare, misspelling_of
 from ...files.json_values import as_text
-from ...files.names import bare, misspelling_of
 from ...limits import MAX_TEXT_CHARACTERS
 
 _DECORATED = re.compile(r"(?:user|extra|additional|chat|conversation)?(.+?)(?:text|data|str|\d+)?")

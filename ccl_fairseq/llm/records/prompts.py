@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from ...errors import CCLError
-from .reading import Conversation, Message, Translation
+from .record_files import Conversation, Message, Translation
 
 _ALPACA = files(__package__).joinpath("alpaca.jinja").read_text(encoding="utf-8")
 # Private-use characters, which stand for the user's texts while the template is rendered.

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from ...data.pairs.reading import sentence_key
+from ...data.pairs.corpus import sentence_key
 from ...errors import CCLError
-from .reading import Conversation, Example, Speech
+from .record_files import Conversation, Example, Speech
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from ...errors import CCLError
-from ..records.encoding import IGNORED, TEXT_MASK
+from ..records.tokenizing import IGNORED, TEXT_MASK
 
 IDS = "ccl_ids"
 # What a collator that packs says of its one row.

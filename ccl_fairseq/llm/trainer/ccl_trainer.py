@@ -20,8 +20,8 @@ from ...errors import CCLError
 from ...files.atomic import atomic_file
 from .batches import IDS, NumberedDataset, NumberingCollator, target_mask
 from .resuming import ResumingTrainer
-from .settings import TrainerSettings
 from .trainer_host import TrainerHost, first_validation_set
+from .trainer_settings import TrainerSettings
 
 STATE_FILE = "curriculum.pt"
 
@@ -135,7 +135,7 @@ class CCLTrainer(ResumingTrainer):
             raise CCLError("The training set gives no batch; give it more examples, or turn dataloader_drop_last off.")
         saved = None
         if self.resumed_checkpoint is not None:
-            saved = read_state(self.resumed_checkpoint)
+            saved = read_curriculum_state(self.resumed_checkpoint)
             remedy = "resume from one that CCLTrainer wrote without save_only_model, or start a new run from its model"
             saved = check_state(saved, self.state.global_step, remedy)
         self._ccl_host = TrainerHost(self, math.ceil(batches_in_epoch / self.args.gradient_accumulation_steps), saved)
@@ -188,7 +188,7 @@ class _CurriculumCallback(TrainerCallback):
         self._trainer._ccl_host = None
 
 
-def read_state(checkpoint: Path) -> dict[str, Any] | None:
+def read_curriculum_state(checkpoint: Path) -> dict[str, Any] | None:
     """Return the curriculum that a checkpoint holds, or None if it has none."""
     path = checkpoint / STATE_FILE
     try:

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from ...errors import CCLError
-from ..records.encoding import IGNORED
 from ..records.prompts import as_ids
+from ..records.tokenizing import IGNORED
 from .batches import Batch
 
 logger = logging.getLogger(__name__)

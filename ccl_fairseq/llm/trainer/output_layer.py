@@ -13,7 +13,7 @@ from ...core.loss import TokenLosses
 from ...core.probe import probing
 from ...kernels.consistency_loss import FusedConsistencyLoss
 from ...kernels.fused_loss import fused_loss
-from ...kernels.head import fuses_unless, loss_in_head, replaced_forward
+from ...kernels.patching import fuses_unless, loss_in_head, replaced_forward
 
 # Stand-ins for the head's output. The first shows any cap, and the second any scale under that cap.
 _MARKERS = (12345.0, -1.5)

@@ -15,9 +15,9 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from ...errors import CCLError
 from ...files.atomic import naming_write_errors
 from ...files.lock import locked_folder
-from ...kernels.head import without_cudnn_attention
+from ...kernels.patching import without_cudnn_attention
 from .argument_checks import check_parallelism, check_ranges, warn_of_idle_arguments
-from .checkpoints import choose_checkpoint, keep_earlier_run, set_aside, settle_replacements
+from .checkpoint_folders import choose_checkpoint, keep_earlier_run, set_aside, settle_replacements
 
 logger = logging.getLogger(__name__)
 

@@ -23,8 +23,8 @@ from ...core.probe import batch_seed, probing
 from ...errors import CCLError
 from ...files.records import check_format
 from ...kernels.cpu import FastSorter
-from ..provenance import has_vocabulary, vocabulary_digest
-from ..records.encoding import TEXT_MASK
+from ..records.tokenizing import TEXT_MASK
+from ..tuning_record import has_vocabulary, vocabulary_digest
 from . import data_record
 from .batches import IDS, Batch, Numbered, next_labels, prompt_mask, target_mask
 from .two_view_loss import TwoViewLoss

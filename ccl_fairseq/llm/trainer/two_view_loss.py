@@ -15,11 +15,11 @@ from ...core.inputs import changed_speech, changing_embeddings, cutoff_rates, cu
 from ...core.loss import ROUNDING_CL, SentenceLosses
 from ...core.views import CutoffView, Source
 from ...errors import CCLError
-from ..records.encoding import IGNORED, TEXT_MASK
 from ..records.prompts import as_ids, special_tokens
+from ..records.tokenizing import IGNORED, TEXT_MASK
 from .batches import IDS, Batch, next_labels, prompt_mask
 from .output_layer import fused_loss_of
-from .settings import TrainerSettings
+from .trainer_settings import TrainerSettings
 
 logger = logging.getLogger(__name__)
 

@@ -31,15 +31,15 @@ from ..models import (
     load_tokenizer,
 )
 from ..options import FinetuneOptions
-from ..provenance import check_base, check_tokenizer, describe_tuning, held_out_records, was_tuned_on_prompts
-from ..records.encoding import EncodedDataset
-from ..records.reading import parse_direction, read_examples
+from ..records.record_files import parse_direction, read_examples
+from ..records.tokenizing import EncodedDataset
 from ..records.validation_split import hold_out
 from ..trainer.ccl_trainer import CCLTrainer
-from ..trainer.checkpoints import last_checkpoint, saved_update
+from ..trainer.checkpoint_folders import last_checkpoint, saved_update
 from ..trainer.resuming import ResumingTrainer, holding_output_folder
-from ..trainer.settings import TrainerSettings
-from .forms import ExampleForm, OwnForm, Prompts, translator_defaults
+from ..trainer.trainer_settings import TrainerSettings
+from ..tuning_record import check_base, check_tokenizer, describe_tuning, held_out_records, was_tuned_on_prompts
+from .forms import ExampleForm, PromptForm, TranslatorForm, translator_defaults
 from .output_folder import check_is_ours, checkpoint_to_resume, discard_draft, is_saved, save_model, write_description
 from .trainer_arguments import parse_trainer_flags, training_arguments
 
@@ -123,13 +123,13 @@ def read_request(options: FinetuneOptions, flags: Sequence[str]) -> TuningReques
         args = training_arguments(
             given, options.single_view, {} if family.takes_prompts else translator_defaults(family)
         )
-        return TuningRequest(options, args, OwnForm(family), examples, valid)
+        return TuningRequest(options, args, TranslatorForm(family), examples, valid)
     if family and not family.takes_prompts:
         raise CCLError(f"{options.model} is told its languages in its own way, and not by a prompt; drop --template.")
     if options.add_language or options.dropout is not None:
         raise CCLError("--add_language and --dropout are for a translator, and this run is on prompts; drop them.")
     args = training_arguments(given, options.single_view)
-    return TuningRequest(options, args, Prompts(config, tokenizer, options.template), examples, valid)
+    return TuningRequest(options, args, PromptForm(config, tokenizer, options.template), examples, valid)
 
 
 def _read(path: Path, options: FinetuneOptions, family: Family | None) -> Sequence[Any]:
@@ -149,7 +149,7 @@ def tune(request: TuningRequest) -> dict[str, float]:
         disable_progress_bar()  # those for loading and saving weights
     data = _encode(request)
     _check_batches(args, data.train, data.valid)
-    if isinstance(form, Prompts):
+    if isinstance(form, PromptForm):
         check_token_ids(max(map(highest_token, (data.train, data.valid))), form.config, options.model)
     else:  # the model is yet to be given its new tokens
         check_token_ids(form.tokenizer.vocab_size - 1, form.config, options.model)

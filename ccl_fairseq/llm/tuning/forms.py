@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..families.encoding import PairEncoder, SpeechDataset, pad_pairs, trainable
+from ..families.encoding import PairEncoder, WhisperDataset, pad_pairs, trainable_clips
 from ..families.family import Family
 from ..families.search import Validation
-from ..records.encoding import EncodedDataset, Encoder, padding_token
 from ..records.prompts import choose_template
+from ..records.tokenizing import EncodedDataset, Encoder, padding_token
 
 logger = logging.getLogger(__name__)
 
 
-class Prompts:
+class PromptForm:
     """Gives a language model its examples as prompts, in its own chat template, Alpaca's or ALMA's."""
 
     def __init__(self, config: Any, tokenizer: Any, template: str) -> None:
@@ -43,8 +43,8 @@ class Prompts:
         return {}
 
 
-class OwnForm:
-    """Gives a translator its examples in the form that its family was trained on. It has the methods of `Prompts`."""
+class TranslatorForm:
+    """Gives a translator its examples in the form that its family was trained on. It has the methods of `PromptForm`."""
 
     def __init__(self, family: Family) -> None:
         self.config, self.tokenizer, self.processor = family.config, family.tokenizer, family.processor
@@ -53,12 +53,14 @@ class OwnForm:
 
     def usable(self, path: Path, examples: Sequence[Any]) -> Sequence[Any]:
         """Return the examples without any clip that is empty or too long to train on."""
-        return trainable(path, examples, self.processor.feature_extractor) if self._family.reads_speech else examples
+        return (
+            trainable_clips(path, examples, self.processor.feature_extractor) if self._family.reads_speech else examples
+        )
 
     def dataset(self, path: Path, examples: Sequence[Any], max_length: int, name: str) -> EncodedDataset:
         if not self._family.reads_speech:
             return EncodedDataset(path, examples, PairEncoder(self._family), max_length, name)
-        return SpeechDataset(path, examples, self._family, max_length, name)
+        return WhisperDataset(path, examples, self._family, max_length, name)
 
     def prepare(self, model: Any) -> list[int]:
         self._family.extend(model)
@@ -73,7 +75,7 @@ class OwnForm:
         return {"translator": {"family": self._family.title, "directions": directions}}
 
 
-ExampleForm = Prompts | OwnForm
+ExampleForm = PromptForm | TranslatorForm
 
 
 def translator_defaults(family: Family) -> dict[str, Any]:

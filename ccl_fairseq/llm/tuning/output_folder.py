@@ -12,8 +12,8 @@ from ...errors import CCLError
 from ...files.records import write_record
 from ...files.signals import uninterrupted
 from ..models import holds_model, load_model
-from ..provenance import FILE_NAME, FORMAT, TUNED_WITH, description_file, read_description
-from ..trainer.checkpoints import TRAINER_STATE, last_checkpoint, saved_state, saved_update
+from ..trainer.checkpoint_folders import TRAINER_STATE, last_checkpoint, saved_state, saved_update
+from ..tuning_record import FILE_NAME, FORMAT, TUNED_WITH, description_file, read_description
 from . import MODEL_FILES
 
 _DRAFT = "_model.tmp"  # the Trainer uploads nothing under a name like this

@@ -14,7 +14,7 @@ from ...errors import CCLError
 from ..families.search import METRICS
 from ..trainer.argument_checks import check_ranges
 from ..trainer.ccl_trainer import CCLTrainingArguments, show_log
-from ..trainer.settings import TrainerSettings
+from ..trainer.trainer_settings import TrainerSettings
 
 logger = logging.getLogger(__name__)
 

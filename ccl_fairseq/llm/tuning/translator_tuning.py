@@ -12,9 +12,9 @@ from ..families.encoding import Pair
 from ..families.family import Family
 from ..families.published import load_family, unless_prompted
 from ..options import FinetuneOptions
-from ..records.reading import Direction, Speech, Translation
+from ..records.record_files import Direction, Speech, Translation
 from .finetune import TuningRequest, tune
-from .forms import OwnForm, translator_defaults
+from .forms import TranslatorForm, translator_defaults
 from .trainer_arguments import training_arguments, typed_settings
 
 _SETTINGS_OF_METHODS: dict[str, dict[str, str]] = {
@@ -104,7 +104,7 @@ def tune_translator(
         return as_pairs({(source, target): examples}, name, family)
 
     held = None if valid is None else read(valid, "valid")
-    return tune(TuningRequest(options, args, OwnForm(family), read(train, "train"), held, callbacks))
+    return tune(TuningRequest(options, args, TranslatorForm(family), read(train, "train"), held, callbacks))
 
 
 def family_to_tune(model: str, add_languages: Iterable[str] = ()) -> Family:

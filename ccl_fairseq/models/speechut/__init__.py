@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...core.settings import flag
 from ...errors import CCLError, exit_on_error
-from ..pretrained import first_mismatch
+from ..named_weights import first_mismatch
 from ..saved_args import remember
 from .encoder import SpeechUTEncoder, add_relative_positions
 from .flags import SpeechUTSettings

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...errors import CCLError
 from ...huggingface import loading
-from ..pretrained import load_config, load_weights_file, renamed
+from ..named_weights import load_config, load_weights_file, renamed
 from .flags import CONV_KERNELS, CONV_STRIDES
 
 FINE_TUNED_PREFIX = "encoder.w2v_model."

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ...core.settings import check_choice, flag
 from ...errors import CCLError, quoted
 from ...limits import MAX_SETTINGS_TRIED
-from ..train.choices import checked
+from ..train.choices import parse_choice
 
 Result = dict[str, Any]  # what a run's result file holds
 Settings = dict[str, float]  # one combination of the values of --try
@@ -107,7 +107,7 @@ def parse_tries(texts: Iterable[str]) -> Tries:
         if (name := name.strip().replace("-", "_").lower()) not in TRIABLE or not values:
             names = ", ".join(flag(each)[2:] for each in TRIABLE)
             raise CCLError(f"--try takes one of {names} and its values, as in lr=1e-4,3e-4, not {quoted(text)}.")
-        tries[name] = sorted({*tries.get(name, ()), *(checked(name, value) for value in values.split(","))})
+        tries[name] = sorted({*tries.get(name, ()), *(parse_choice(name, value) for value in values.split(","))})
     if alone := [name for name, values in tries.items() if len(values) == 1]:
         raise CCLError(f"--try has one value for {alone[0]}; add another after a comma, or give {flag(alone[0])}.")
     if math.prod(map(len, tries.values())) > MAX_SETTINGS_TRIED:

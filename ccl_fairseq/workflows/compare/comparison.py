@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ...core.settings import flag
-from ...data.augment.cipher_views import find_views
+from ...data.augment.cipher import find_views
 from ...data.options import TextOptions
 from ...data.text.prepare import prepare_text
 from ...errors import CCLError, note
@@ -15,11 +15,11 @@ from ...files.atomic import write_text_atomically
 from ...files.records import write_record
 from ..model.folder import ModelFolder
 from ..train.base_model import BaseModel
-from ..train.choices import ARCHITECTURE, FAIRSEQ_CHOICES, Overrides, checked
+from ..train.choices import ARCHITECTURE, FAIRSEQ_CHOICES, Overrides, parse_choice
 from ..train.defaults import Hardware, TextSize, choose
 from ..train.out_folder import FolderKind, Record, files_in, run_folder
-from ..train.pacing import most_updates
 from ..train.pipeline import MODEL_FOLDER, TrainingJob
+from ..train.speed_trial import most_updates
 from ..train.splits import Splits
 from .arms import DEFAULT_ARMS, UNTUNED, Arm, RunPlanner, Tries, define_arms, last_value
 from .fairseq_arms import ArmBackend, DataFolder
@@ -173,8 +173,8 @@ class Comparison:
         if "minutes" in self.overrides and "epochs" not in self.overrides:  # the usual most epochs would end sooner
             choices = replace(choices, epochs=None)
         if tokens := last_value("--max-tokens", self.base_flags):  # for the length of an epoch
-            steps = checked("updates", last_value("--update-freq", self.base_flags) or 1) * choices.processes
-            choices = replace(choices, batch_tokens=checked("batch_tokens", tokens) * steps)
+            steps = parse_choice("updates", last_value("--update-freq", self.base_flags) or 1) * choices.processes
+            choices = replace(choices, batch_tokens=parse_choice("batch_tokens", tokens) * steps)
         choices = replace(choices, threads=self.overrides.get("threads", max(1, choices.threads // self.jobs)))
         start, backend, given = self.start, job.backend, [*self.overrides, *self.tries]
         if not isinstance(start, BaseModel):

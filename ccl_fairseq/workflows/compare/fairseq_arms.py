@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ...data.folder import read_references, subword_model_in
-from ...data.pairs.reading import Pair
+from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
+from ...data.prepared_folder import read_references, subword_model_in
 from ...data.provenance import digest_of_files
 from ...errors import CCLError, note, require_fairseq
+from ..model.fairseq_model import load_checkpoint
 from ..model.finding import Checkpoint
 from ..model.folder import ModelFolder
-from ..model.loading import load_checkpoint
 from ..train.choices import Choices
-from ..train.fairseq_backend import FairseqBackend, _write_model
+from ..train.fairseq_backend import FairseqBackend, write_model
 from ..train.fairseq_command import FairseqCommand
 from ..train.splits import Splits
 from .arms import TRIABLE, last_value
@@ -116,7 +116,7 @@ class ArmBackend(FairseqBackend):
 
     def finish(self, folder: ModelFolder) -> None:
         if self.base_flags:  # its rate need not fall to 0, so the last checkpoint may not be the best
-            return _write_model(folder.run / "checkpoint_best.pt", folder.checkpoint)
+            return write_model(folder.run / "checkpoint_best.pt", folder.checkpoint)
         return super().finish(folder)
 
     def validation_bleu(self, readings: list[float]) -> float:

@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from ...core.settings import flag
 from ...evaluation.report import plots
-from ...evaluation.report.page import Plot, Section, Table, write_page
+from ...evaluation.report.page import Plot, ReportTable, Section, write_page
 from ...evaluation.report.training import curriculum_sections
 from ..model.folder import ModelFolder
 from ..train.summary import describe_corpus, leak_warnings
@@ -55,7 +55,7 @@ class Outcome:
         section = Section("The comparison", answers=list(self._answers()), warnings=list(self._warnings()))
         section.notes += [*self._notes(), " ".join(describe_corpus(self._prepared.read_record()))]
         for title, rows in self._tables.items():
-            section.tables.append(Table(title, list(rows[0]), [list(row.values()) for row in rows]))
+            section.tables.append(ReportTable(title, list(rows[0]), [list(row.values()) for row in rows]))
         if curves := {self._labels[arm]: self._mean_validation_bleu(arm) for arm in self._trained}:
             by_share = {name: ([100 * each / x[-1] for each in x], y) for name, (x, y) in curves.items()}
             for name, x, series in (("time", "Percent of the run", by_share), ("update", "Updates", curves)):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sacrebleu import BLEU, CHRF
 from scipy.stats import ttest_1samp
 
-from ...evaluation.runs import Run, read_run
+from ...evaluation.runs import RecordedRun, read_run
 from ...evaluation.scores.metrics import draw_resamples
 from ...files.atomic import write_text_atomically
 from ...files.records import read_record
@@ -54,8 +54,8 @@ def read_curves(save_folder: Path) -> Result:
     return {"validations": run.validations, "history": history}
 
 
-def as_run(name: str, result: Result) -> Run:
-    return Run(name, result["validations"], result["history"])
+def as_run(name: str, result: Result) -> RecordedRun:
+    return RecordedRun(name, result["validations"], result["history"])
 
 
 def make_system(pairs: Sequence[tuple[str, str]], tokenised: Sequence[tuple[str, str]]) -> Result:

@@ -18,7 +18,7 @@ from ...core.plan import resolve_t_max
 from ...core.settings import CCLSettings
 from ...errors import CCLError
 from ...evaluation.scores.metrics import guess_tokenizer, language_of
-from ...evaluation.scores.text import Text
+from ...evaluation.scores.text import SentenceFile
 from ...files.atomic import naming_write_errors, write_text_atomically
 from ...files.json_values import read_json_object
 from ...files.lines import read_lines
@@ -27,8 +27,8 @@ from ..model.folder import ModelFolder
 from ..train.base_model import BaseModel
 from ..train.choices import write_choices
 from ..train.fairseq_command import end_with_parent
-from ..train.final_scores import choose_search_settings, only, score, score_base, score_model
-from ..train.pacing import NO_TIME_LIMIT, most_updates
+from ..train.final_scores import choose_search_settings, only_split, score, score_base, score_model
+from ..train.speed_trial import NO_TIME_LIMIT, most_updates
 from ..train.splits import Splits
 from ..train.training_backend import TrainingBackend
 from .arms import BUILT_IN, UNTUNED, Arm, PlannedRun, Result, RunPlanner
@@ -102,7 +102,7 @@ class Runner:
             redirect_stdout(log),
             redirect_stderr(sys.stderr if self.shows_progress else log),
         ):
-            test = only(self.splits, "test")
+            test = only_split(self.splits, "test")
             if self.base_model and run.arm == UNTUNED:
                 found = {"test": _count_matches(folder, score_base(folder, test, self.choices, self.base_model), test)}
             else:
@@ -173,7 +173,7 @@ def _count_matches(folder: ModelFolder, scores: dict[str, Any], test: Splits) ->
     pairs, tokenised = list[tuple[str, str]](), list[tuple[str, str]]()
     for direction in sorted({pair.direction for pair in test.pairs["test"]}):
         lang, files = language_of(direction[1]), folder.translated("test", "-".join(direction))
-        references, translations = (Text(str(path), lang, list(read_lines(path))).natural for path in files[1:])
+        references, translations = (SentenceFile(str(path), lang, list(read_lines(path))).natural for path in files[1:])
         tokenize = BLEU(tokenize=guess_tokenizer(lang, "test", references)).tokenizer
         pairs += zip(translations, references, strict=True)
         tokenised += zip(map(tokenize, translations), map(tokenize, references), strict=True)

@@ -14,7 +14,7 @@ from ...errors import CCLError
 from ...llm.families.family import Family
 from ...llm.families.published import load_family, unless_prompted
 from ...llm.models import context_length, forget_decoding_defaults, load_model
-from ...llm.records.reading import Direction
+from ...llm.records.record_files import Direction
 from ...llm.tuning.output_folder import write_description
 from ..model.finding import TOKENIZER, Pretrained, write_export_record
 from ..model.folder import ModelFolder

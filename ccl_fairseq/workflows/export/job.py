@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from ...data.folder import TOKENIZER_FILE, read_manifest
+from ...data.prepared_folder import TOKENIZER_FILE, read_manifest
 from ...errors import CCLError, note
 from ...files.atomic import atomic_folder, protect_inputs, recover_folder
 from ...huggingface import require_extra
 from ..model import finding
+from ..model.fairseq_model import LoadedCheckpoint, load_checkpoint
 from ..model.folder import ModelFolder
-from ..model.loading import LoadedCheckpoint, load_checkpoint
 from ..model.plain_transformer import NotConvertible, PlainTransformer
 from .card import beam_of, rescore, write_card
 from .subword_privacy import copy_private_subwords

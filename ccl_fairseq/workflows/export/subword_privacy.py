@@ -7,13 +7,13 @@ from pathlib import Path
 
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-from ...data.folder import BPE_CODES, read_manifest
+from ...data.prepared_folder import BPE_CODES, read_manifest
 from ...data.subwords import Subwords
 from ...data.subwords.bpe import bpe_subwords
 from ...data.subwords.privacy import holds_long_number, revealing_pieces
 from ...data.subwords.sentence_pieces import read_sentence_pieces
 from ...errors import note
-from ..model.loading import LoadedCheckpoint
+from ..model.fairseq_model import LoadedCheckpoint
 from ..model.vocabulary import TextModelInfo, Vocabulary
 
 _TRAIN_INDEX = re.compile(r"train\.(.+)-(.+)\.(\1|\2)\.idx")  # and not that of a ciphertext

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...data.folder import BPE_CODES
+from ...data.prepared_folder import BPE_CODES
 from ...data.subwords import BEGIN_ID, END_ID, FIRST_ID, PAD_ID, UNKNOWN_ID
 from ...huggingface import import_transformers
 from ..model.plain_transformer import EMBEDDINGS, SIDES, NotConvertible, PlainTransformer

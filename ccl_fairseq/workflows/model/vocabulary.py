@@ -10,7 +10,7 @@ from typing import Any
 import sentencepiece
 from subword_nmt.apply_bpe import BPE
 
-from ...data.folder import BPE_CODES, TOKENIZER_FILE
+from ...data.prepared_folder import BPE_CODES, TOKENIZER_FILE
 from ...data.subwords import END_ID, FIRST_ID, UNKNOWN_ID
 from ...data.subwords.t5 import read_stored_t5_subwords
 from ...errors import CCLError

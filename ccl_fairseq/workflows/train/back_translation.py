@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ...data.pairs.reading import Pair, sentence_key, tidy
+from ...data.pairs.corpus import Pair, sentence_key, tidy
 from ...errors import CCLError, note
 from ...files.lines import read_lines
 from ..translate.translator import Translator

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...data.pairs.reading import Pair
+from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
 from ...errors import CCLError
 from ...files.atomic import atomic_folder

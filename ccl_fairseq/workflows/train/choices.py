@@ -11,7 +11,7 @@ import yaml
 from ...core.settings import check_choice, flag
 from ...errors import CCLError, quoted
 from ...files.atomic import write_text_atomically
-from ...files.names import bare, misspelling_of
+from ...files.field_names import bare, misspelling_of
 from ...files.yaml_lists import read_yaml_mapping
 from ...limits import MAX_LENGTH_PENALTY, MAX_NO_REPEAT
 
@@ -110,13 +110,15 @@ class TuningChoices(_SharedChoices):
 
 
 AnyChoices = TypeVar("AnyChoices", Choices, TuningChoices)
-ABOUT = {each.name: each.metadata for kind in (Choices, TuningChoices) for each in fields(kind) if each.metadata}
+CHOICE_METADATA = {
+    each.name: each.metadata for kind in (Choices, TuningChoices) for each in fields(kind) if each.metadata
+}
 FAIRSEQ_CHOICES, TUNING_CHOICES = ([each.name for each in fields(kind)] for kind in (Choices, TuningChoices))
 
 
-def checked(name: str, text: object) -> Any:
+def parse_choice(name: str, text: object) -> Any:
     """Return a choice's value from the text of a flag or a file, or raise CCLError."""
-    about = ABOUT[name]
+    about = CHOICE_METADATA[name]
     if about["kind"] is str:
         if about["words"]:
             check_choice(name, text := str(text).lower(), about["words"])
@@ -138,7 +140,7 @@ def gather_overrides(
     flags: Mapping[str, Any], config: Path | None = None, known: Collection[str] = FAIRSEQ_CHOICES
 ) -> Overrides:
     """Return the user's choices. Flags win over the file, and any length among them replaces the file's."""
-    given = {name: checked(name, value) for name, value in flags.items()}
+    given = {name: parse_choice(name, value) for name, value in flags.items()}
     in_file = _read_choices(config, known) if config else {}
     if given.keys() & set(LENGTHS):
         in_file = {name: value for name, value in in_file.items() if name not in LENGTHS}
@@ -157,7 +159,7 @@ def stored_choices(kind: type[AnyChoices], stored: Mapping[str, Any], overrides:
     values |= {name: overrides[name] for name in ("fairseq_flags", "threads") if name in overrides}
     try:
         named = {each.name: values[each.name] for each in fields(kind)}
-        return kind(**named | {name: checked(name, value) for name, value in named.items() if value is not None})
+        return kind(**named | {name: parse_choice(name, value) for name, value in named.items() if value is not None})
     except (CCLError, KeyError) as error:
         raise CCLError(f"The choices in ccl_model.json are not as ccl train wrote them: {error}") from None
 
@@ -165,7 +167,7 @@ def stored_choices(kind: type[AnyChoices], stored: Mapping[str, Any], overrides:
 def write_choices(path: Path, choices: Choices | TuningChoices) -> None:
     """Write the choices as a file for --config, with the length in updates."""
     chosen = asdict(choices) | {"minutes": None, "epochs": None}
-    values = {name: checked(name, value) for name, value in chosen.items() if value is not None}
+    values = {name: parse_choice(name, value) for name, value in chosen.items() if value is not None}
     write_text_atomically(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
 
@@ -179,7 +181,7 @@ def _read_choices(path: Path, known: Collection[str]) -> Overrides:
         if text is None or name in overrides:
             raise CCLError(f"{path} has several values for {name}; give one.")
         try:
-            overrides[name] = checked(name, text)
+            overrides[name] = parse_choice(name, text)
         except CCLError as error:
             raise CCLError(f"In {path}, {error}") from None
     return overrides

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...data.options import Layout, TextOptions
-from ...data.pairs.reading import Pair, tidy
+from ...data.pairs.corpus import Pair, tidy
 from ...data.pairs.sides import Direction
 from ...data.provenance import digest_of_blocks
 from ...data.speech.clip import Clip

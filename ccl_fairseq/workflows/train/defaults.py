@@ -8,7 +8,7 @@ import torch
 from ...core.settings import flag
 from ...errors import CCLError
 from ...kernels import cpu
-from ...llm.trainer.settings import TRANSLATOR_ALPHA
+from ...llm.trainer.trainer_settings import TRANSLATOR_ALPHA
 from .choices import ARCHITECTURE, LENGTHS, TUNING_CHOICES, Choices, Overrides, TuningChoices
 
 

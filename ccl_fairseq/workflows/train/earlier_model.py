@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ...data.folder import read_manifest
-from ...data.pairs.reading import Pair, sentence_key
+from ...data.pairs.corpus import Pair, sentence_key
+from ...data.prepared_folder import read_manifest
 from ...errors import note
 from ...files.lines import read_lines
 from ..model.folder import ModelFolder, language_tag

@@ -21,8 +21,8 @@ from . import fairseq_command
 from .choices import FAIRSEQ_CHOICES, Choices, Overrides, stored_choices
 from .defaults import Hardware, choose
 from .fairseq_command import FairseqCommand
-from .pacing import Speed, Watcher, for_trial, time_trial
 from .preparing import describe_text, prepare, tags_for
+from .speed_trial import Speed, Watcher, for_trial, time_trial
 from .splits import Splits
 
 _PADDING = 1.15  # a batch is measured by the longer side of its longest pair
@@ -99,12 +99,12 @@ class FairseqBackend:
 
     def finish(self, folder: ModelFolder) -> None:
         """Write the model of the last checkpoint, whose weights are the running average."""
-        _write_model(folder.run / fairseq_command.LAST_CHECKPOINT, folder.checkpoint)
+        write_model(folder.run / fairseq_command.LAST_CHECKPOINT, folder.checkpoint)
 
     def restore_start(self, folder: ModelFolder, choices: Choices) -> Choices:
         assert self.start is not None
         earlier = stored_choices(Choices, self.start.read_record()["choices"], {})
-        _write_model(self.start.checkpoint, folder.checkpoint)
+        write_model(self.start.checkpoint, folder.checkpoint)
         return replace(choices, length_penalty=earlier.length_penalty, no_repeat=earlier.no_repeat)
 
     def validation_bleu(self, readings: list[float]) -> float:
@@ -115,7 +115,7 @@ class FairseqBackend:
         return FairseqCommand(folder.data, folder.run, choices, self.start.checkpoint if self.start else None)
 
 
-def _write_model(checkpoint: Path, model: Path) -> None:
+def write_model(checkpoint: Path, model: Path) -> None:
     """Write a checkpoint without what only resuming needs, and without the paths of this machine."""
     from ...compat.checkpoints import plain_state, read_saved  # loads fairseq
 

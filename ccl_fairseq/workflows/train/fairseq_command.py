@@ -20,14 +20,14 @@ from typing import Any
 
 from ...core.history import VALIDATION_FILE, read_validations
 from ...core.pacer import ENVIRONMENT_VARIABLE, Pacer
-from ...data.folder import read_manifest
+from ...data.prepared_folder import read_manifest
 from ...errors import CCLError, note
 from ...evaluation.runs import entry_in
 from ...files.atomic import naming_write_errors, write_text_atomically
 from ...files.signals import uninterrupted
 from .choices import Choices
 from .defaults import MOST_TOKENS_OF_A_STEP
-from .pacing import Watcher
+from .speed_trial import Watcher
 from .training_backend import LOG, progress_bar
 
 LAST_CHECKPOINT, COMMAND_FILE = "checkpoint_last.pt", "fairseq-command.sh"

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...data.pairs.reading import Pair
+from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
 from ...errors import note
 from ...evaluation.options import ScoreOptions
@@ -128,7 +128,7 @@ def score_base(folder: ModelFolder, splits: Splits, choices: TuningChoices, base
     return score_models(folder, splits, choices, model=base.name)[0]
 
 
-def only(splits: Splits, split: str) -> Splits:
+def only_split(splits: Splits, split: str) -> Splits:
     """Return the splits with every set but this one empty."""
     return Splits({name: [] for name in splits.pairs} | {split: splits.scored(split)}, clips=splits.clips)
 
@@ -166,7 +166,7 @@ def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, de
             return -math.inf
         tried = replace(choices, length_penalty=penalty, no_repeat=no_repeat)
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # the final scoring gives the same notes
-            scores = score_model(folder, only(splits, "valid"), tried)
+            scores = score_model(folder, only_split(splits, "valid"), tried)
         return statistics.mean(each["valid"]["bleu"] + each["valid"]["chrf"] for each in scores.values())
 
     penalty, no_repeat = choices.length_penalty, choices.no_repeat

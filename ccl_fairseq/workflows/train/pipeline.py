@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.pacer import Pacer
 from ...core.settings import flag
-from ...data.pairs.reading import Pair
+from ...data.pairs.corpus import Pair
 from ...data.provenance import digest_of_texts
 from ...errors import CCLError
 from ...files.atomic import naming_write_errors
@@ -26,7 +26,7 @@ from .fairseq_backend import FairseqBackend
 from .fairseq_command import LAST_CHECKPOINT
 from .final_scores import check_scorable, choose_search_settings, is_worse, open_translator, score_models
 from .out_folder import FolderKind, Record, files_in, run_folder
-from .pacing import most_updates
+from .speed_trial import most_updates
 from .splits import EARLIER, HELD_OUT, Splits, count_characters
 from .summary import beam_warnings, describe_corpus, describe_scores, write_report
 from .training_backend import TrainingBackend

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...data.folder import FILTERED_LINES, read_manifest
 from ...data.options import TextOptions
-from ...data.pairs.reading import Pair
+from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
+from ...data.prepared_folder import FILTERED_LINES, read_manifest
 from ...data.text.prepare import prepare_text
 from ...errors import CCLError, note
 from ...files.atomic import atomic_file, atomic_folder

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ...data.options import Layout
-from ...data.pairs.reading import Pair, read_pairs, sentence_key
+from ...data.pairs.corpus import Pair, read_pairs, sentence_key
 from ...data.pairs.sides import Direction
 from ...data.provenance import digest_of_texts
 from ...data.speech.clip import Clip

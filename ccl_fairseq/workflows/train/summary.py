@@ -8,7 +8,7 @@ from ...core.history import read_validations
 from ...data.provenance import evenly_spaced
 from ...evaluation.options import ReportOptions
 from ...evaluation.report.build import build_report, next_steps
-from ...evaluation.report.page import Case, Cases, Section, Table, write_page
+from ...evaluation.report.page import Case, Cases, ReportTable, Section, write_page
 from ...evaluation.runs import read_run
 from ...files.lines import read_lines
 from ..model.folder import ModelFolder
@@ -108,9 +108,11 @@ def model_section(folder: ModelFolder) -> Section:
                     rows.append([name, _SETS[split] + label, *figures])
             signatures |= {scores["bleu_signature"]: "BLEU", scores["chrf_signature"]: "chrF"}
         section.lists.append(_samples(folder, name, _main_split(by_split)[0], folded=bool(section.lists)))
-    section.tables.append(Table("All the scores", ["Languages", "Set", "Sentences", "BLEU", "chrF"], rows, folded=True))
+    section.tables.append(
+        ReportTable("All the scores", ["Languages", "Set", "Sentences", "BLEU", "chrF"], rows, folded=True)
+    )
     chosen = [[name, str(value)] for name, value in choices.items() if value not in (None, "")]
-    section.tables.append(Table("The choices", ["Choice", "Value"], chosen, folded=True))
+    section.tables.append(ReportTable("The choices", ["Choice", "Value"], chosen, folded=True))
     section.notes += [" ".join(describe_corpus(record)), *(f"{label}: {text}" for text, label in signatures.items())]
     return section
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from ...core.pacer import Pacer
 from ..model.folder import ModelFolder
 from .choices import Overrides
-from .pacing import Speed, Watcher
+from .speed_trial import Speed, Watcher
 from .splits import Splits
 
 LOG = "train.log"

@@ -18,7 +18,7 @@ from ...core.pacer import Pacer
 from ...core.plan import resolve_t_max
 from ...core.probe import warn_of_unequal_lengths
 from ...core.settings import CCLSettings
-from ...data.pairs.reading import Pair
+from ...data.pairs.corpus import Pair
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note
 from ...files.atomic import atomic_folder
@@ -26,18 +26,18 @@ from ...kernels.cpu import reuse_large_blocks
 from ...llm.families.encoding import PairEncoder
 from ...llm.families.family import Family
 from ...llm.models import context_length, load_model
-from ...llm.provenance import FILE_NAME as DESCRIPTION
-from ...llm.provenance import TUNED_WITH, read_description, weights_digest
-from ...llm.trainer.checkpoints import last_checkpoint, saved_update
+from ...llm.trainer.checkpoint_folders import last_checkpoint, saved_update
 from ...llm.tuning import MODEL_FILES
 from ...llm.tuning.output_folder import write_description
 from ...llm.tuning.translator_tuning import as_pairs, family_to_tune, tune_translator
+from ...llm.tuning_record import FILE_NAME as DESCRIPTION
+from ...llm.tuning_record import TUNED_WITH, read_description, weights_digest
 from ..model.folder import ModelFolder
 from .base_model import BaseModel, prepared_file, read_prepared, write_prepared
 from .choices import Overrides, TuningChoices
 from .defaults import Hardware, choose_tuning
-from .pacing import Speed, Watcher, for_trial, time_trial
 from .preparing import write_corpus, write_findings
+from .speed_trial import Speed, Watcher, for_trial, time_trial
 from .splits import SAMPLE, Finding, Splits
 from .training_backend import LOG, progress_bar
 

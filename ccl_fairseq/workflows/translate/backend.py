@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from ...data.speech.features import Signal
+from ...data.speech.filterbanks import Signal
 from ...errors import CCLError, note, quoted
 from ...limits import MAX_BEAM, MAX_LENGTH_PENALTY, MAX_NO_REPEAT
 from ..model.folder import language_tag

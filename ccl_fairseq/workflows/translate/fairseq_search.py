@@ -13,12 +13,12 @@ from fairseq.data.audio.feature_transforms import CompositeAudioFeatureTransform
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ...data.folder import read_manifest
 from ...data.options import MIN_FRAMES, SpeechOptions
-from ...data.speech.features import INT16_SCALE, SAMPLE_RATE, Signal, filterbanks, has_torchaudio, samples_for
+from ...data.prepared_folder import read_manifest
+from ...data.speech.filterbanks import INT16_SCALE, SAMPLE_RATE, Signal, filterbanks, has_torchaudio, samples_for
 from ...data.subwords import FIRST_ID
 from ...errors import CCLError
-from ..model.loading import LoadedCheckpoint
+from ..model.fairseq_model import LoadedCheckpoint
 from .backend import Batch, Decoded, Pieces, SearchSettings, batches_by_limit
 
 _MOST_SUBWORDS_A_SECOND = 20  # fast speech has about that many letters

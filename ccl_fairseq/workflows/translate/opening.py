@@ -17,15 +17,15 @@ from typing import Any
 import ctranslate2
 
 from ... import __version__
-from ...data.folder import MANIFEST, SUBWORD_MODEL, subword_model_in
+from ...data.prepared_folder import MANIFEST, SUBWORD_MODEL, subword_model_in
 from ...data.provenance import ACCEPT_VARIABLE, digest_of_blocks, digest_of_texts
 from ...errors import CCLError, note
 from ...files.atomic import atomic_file, naming_write_errors
 from ...huggingface import require_extra
 from ...llm.options import DecodingOptions
 from ..model import finding
+from ..model.fairseq_model import load_checkpoint
 from ..model.finding import Checkpoint, Pretrained, read_export_record, training_record
-from ..model.loading import load_checkpoint
 from ..model.vocabulary import TextModelInfo
 from .backend import Backend, SearchSettings, SubwordBackend
 from .ctranslate2_search import CTranslate2Search

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...data.speech.audio import clip_seconds, read_clip
 from ...data.speech.clip import Clip, make_clip
-from ...data.speech.features import SAMPLE_RATE, Signal, has_torchaudio, resample
+from ...data.speech.filterbanks import SAMPLE_RATE, Signal, has_torchaudio, resample
 from ...errors import CCLError
 from ...limits import MAX_CLIP_SECONDS
 

@@ -9,7 +9,7 @@ import ctranslate2
 import numpy as np
 from transformers.utils.logging import disable_progress_bar
 
-from ...data.speech.features import Signal
+from ...data.speech.filterbanks import Signal
 from ...errors import CCLError
 from ...llm.answering import Answerer
 from ...llm.families.family import SOURCE, Family, Frame
@@ -17,9 +17,9 @@ from ...llm.families.published import load_family, unless_prompted
 from ...llm.families.search import Search
 from ...llm.models import context_length, load_for_inference
 from ...llm.options import DecodingOptions
-from ...llm.provenance import warn_of_other_tasks
-from ...llm.records.encoding import Array, unknown_token
-from ...llm.records.reading import Direction, Translation, parse_direction
+from ...llm.records.record_files import Direction, Translation, parse_direction
+from ...llm.records.tokenizing import Array, unknown_token
+from ...llm.tuning_record import warn_of_other_tasks
 from ..model.finding import Pretrained
 from .backend import Backend, Decoded, Languages, SearchSettings, TextBackend
 from .ctranslate2_search import explaining_faults, load_converted

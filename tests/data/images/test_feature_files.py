@@ -13,7 +13,7 @@ from fairseq_runs import SHARED_DATA, TRAIN_PAIRS, ccl, ccl_refusal, needs_share
 from image_runs import WIDTH, write_detections
 
 from ccl_fairseq.data.images.feature_files import FeatureFiles
-from ccl_fairseq.data.images.names import image_id
+from ccl_fairseq.data.images.image_lists import image_id
 from ccl_fairseq.errors import CCLError
 
 KEPT = [line for line in range(TRAIN_PAIRS) if line not in (0, 5)]

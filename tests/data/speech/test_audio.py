@@ -12,7 +12,7 @@ from speech_runs import RATE, sound
 
 from ccl_fairseq.data.speech.audio import clip_seconds, read_clip
 from ccl_fairseq.data.speech.clip import Clip
-from ccl_fairseq.data.speech.features import filterbanks, frames_in, has_torchaudio, resample
+from ccl_fairseq.data.speech.filterbanks import filterbanks, frames_in, has_torchaudio, resample
 from ccl_fairseq.errors import CCLError
 
 needs_torchaudio = pytest.mark.skipif(not has_torchaudio(), reason="no torchaudio imports beside this torch")

@@ -8,7 +8,7 @@ import yaml
 from fairseq_runs import SHARED_DATA, ccl, ccl_refusal, needs_shared
 from speech_runs import CLIPS, RATE, manifest, stored
 
-from ccl_fairseq.data.speech import features
+from ccl_fairseq.data.speech import filterbanks as features
 from ccl_fairseq.data.speech.mustc import mustc_splits
 from ccl_fairseq.errors import CCLError
 

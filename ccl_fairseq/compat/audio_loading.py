@@ -9,7 +9,7 @@ import torch
 from fairseq.data.audio import audio_utils
 from fairseq.data.audio.data_cfg import S2TDataConfig
 
-from ..data.speech.features import SAMPLE_RATE, filterbanks, has_torchaudio, resample
+from ..data.speech.filterbanks import SAMPLE_RATE, filterbanks, has_torchaudio, resample
 
 logger = logging.getLogger(__name__)
 

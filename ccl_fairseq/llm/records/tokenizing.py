@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 from ...errors import CCLError
 from ...evaluation.scores.text import listed
 from .prompts import Part, Prompter, Span, special_tokens, starts_with_bos
-from .reading import Conversation, Example, Speech, Translation, blaming
+from .record_files import Conversation, Example, Speech, Translation, naming_record
 
 logger = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ class EncodedDataset(Dataset[dict[str, Any]]):
         self.records = [example.record for example in examples]
         self._encoded: list[Encoded] = []
         for example in examples:
-            with blaming(path, example.record):
+            with naming_record(path, example.record):
                 self._encoded.append(encoder.for_training(example, max_length))
         self._log_counts(f"{name}, from {path}", max_length, examples, encoder.unknown_token)
 

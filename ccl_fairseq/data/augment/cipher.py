@@ -13,8 +13,8 @@ from typing import Any
 
 from ...core.settings import from_mapping
 from ...errors import CCLError
-from ..folder import read_manifest
 from ..options import TextOptions
+from ..prepared_folder import read_manifest
 
 # A subfolder, because fairseq would take train1.* for more training data.
 _VIEWS_FOLDER = "cipher"

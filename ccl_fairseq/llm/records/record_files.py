@@ -85,7 +85,7 @@ def read_records(path: Path, direction: Direction | None, for_training: bool, na
     examples: list[Example] = []
     unused: dict[str, None] = {}
     for number, record in enumerate(read_json_values(path), 1):
-        with blaming(path, number):
+        with naming_record(path, number):
             examples += _examples_of_record(number, record, direction, for_training, unused, name_of)
     if not examples:
         raise CCLError(f"{path} holds no record.")
@@ -110,7 +110,7 @@ def parse_direction(pair: str | None) -> Direction | None:
 
 
 @contextmanager
-def blaming(path: Path | str, number: int) -> Iterator[None]:
+def naming_record(path: Path | str, number: int) -> Iterator[None]:
     """Put the file's name and the record's number before any CCLError raised in the block."""
     try:
         yield

@@ -10,7 +10,7 @@ from typing import Any
 from ..data.provenance import digest_of_blocks
 from ..errors import CCLError
 from ..files.records import read_record
-from .records.reading import Conversation, Direction, Example, Speech
+from .records.record_files import Conversation, Direction, Example, Speech
 
 logger = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import CCLError
-from ..scores.score import ScoredBucket, Translations, say_the_same
-from ..scores.text import Text
-from .table import LOSSES, DifficultyTable
+from ..difficulty_table import LOSSES, DifficultyTable
+from .score import ScoredBucket, Translations, say_the_same
+from .text import SentenceFile
 
 _LEVELS = ("easy", "medium", "hard")
 
@@ -68,7 +68,7 @@ def numeric_features(table: DifficultyTable) -> tuple[dict[str, NDArray[np.float
     return features, notes
 
 
-def why_unfit(table: DifficultyTable, reference: Text) -> str | None:
+def why_unfit(table: DifficultyTable, reference: SentenceFile) -> str | None:
     """Return why the table is not of this reference's split, or None if it is."""
     if table.numbers("line").tolist() != list(range(1, len(reference.lines) + 1)):
         return (

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...data.folder import BPE_CODES, SUBWORD_MODEL, read_manifest, subword_model_in
+from ...data.prepared_folder import BPE_CODES, SUBWORD_MODEL, read_manifest, subword_model_in
 from ...data.provenance import record_in
 from ...errors import CCLError
 from .finding import Checkpoint

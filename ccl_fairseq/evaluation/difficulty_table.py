@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ...data.difficulty_file import read_numbers
-from ...errors import CCLError
-from ...files.atomic import atomic_file
-from ...files.numerals import Numerals
-from ...files.records import check_format
-from ...files.tables import FORMULA, Table, find_table, text_cell
+from ..data.difficulty_file import read_numbers
+from ..errors import CCLError
+from ..files.atomic import atomic_file
+from ..files.numerals import Numerals
+from ..files.records import check_format
+from ..files.tables import FORMULA, TableFile, find_table, text_cell
 
 FORMAT = 1
 LOSSES = ("cl", "cl_per_token", "run_mean_cl", "nll_per_token")
@@ -113,7 +113,7 @@ def read_table(path: Path) -> DifficultyTable:
     return table
 
 
-def _column_names(table: Table) -> list[str]:
+def _column_names(table: TableFile) -> list[str]:
     """Return the header in lower case, with our columns spelled as we spell them."""
     ours = {table.position(name): name for name in OWN_COLUMNS}
     return [ours.get(index, name) for index, name in enumerate(table.columns)]
@@ -140,8 +140,8 @@ class ScorableSplit(NamedTuple):
 
 def write_difficulties(split: ScorableSplit, draws: int, own_columns: Mapping[str, Path], out: Path) -> list[int]:
     """Score the split and write its table. Return the lines that got no score."""
-    from ...core.curriculum import mean_cl_of_run  # these import torch, which reading a table does without
-    from ...core.loss import ROUNDING_CL
+    from ..core.curriculum import mean_cl_of_run  # these import torch, which reading a table does without
+    from ..core.loss import ROUNDING_CL
 
     rows = [line - 1 for line in split.lines]
     own = {
