@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sysconfig
@@ -30,6 +31,14 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def freeze_imported_objects():
+    """Keep the garbage collector off the libraries' objects, since scanning them takes longer than a toy run."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -70,7 +70,7 @@ def add_start(parser: Parser) -> None:
     add = parser.add_argument_group(
         "for a pretrained model", "Whisper takes tables of clips as its corpora."
     ).add_argument
-    add("--batch-size", metavar="N", help=f"{ABOUT['batch_size']['help']} (default: chosen)")
+    add("--batch-size", metavar="N", help=f"{CHOICE_METADATA['batch_size']['help']} (default: chosen)")
     for name, metavar in (("lora_rank", "N"), ("add_language", "CODE")):  # also as ccl finetune spells them
         add(flag(name), f"--{name}", metavar=metavar, help=CHOICE_METADATA[name]["help"])
     for name, content in (("audio_column", "file names"), ("text_column", "translations")):

@@ -1,18 +1,9 @@
 import functools
-import gc
 import logging
 
 import pytest
 
 pytest.importorskip("peft")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def freeze_imported_objects():
-    """The Trainer collects garbage at each run, and scanning the libraries' objects would take longer than training."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

@@ -109,15 +109,7 @@ def validation_section(runs: Sequence[RecordedRun], metric: str | None, vanilla:
         for run in runs
         if run.name in scored
     ]
-    headers = [
-        "RecordedRun",
-        f"Best {LABELS[metric]}",
-        "At update",
-        "Vanilla CL",
-        "Updates to reach it",
-        unit,
-        "Speed-up",
-    ]
+    headers = ["Run", f"Best {LABELS[metric]}", "At update", "Vanilla CL", "Updates to reach it", unit, "Speed-up"]
     if len(cells) > 1 and any(row[3] for row in cells):
         section.tables.append(ReportTable("Updates to reach the vanilla CL run's best", headers, cells))
     else:

@@ -44,7 +44,7 @@ class PromptForm:
 
 
 class TranslatorForm:
-    """Gives a translator its examples in the form that its family was trained on. It has the methods of `PromptForm`."""
+    """Gives a translator its examples as its family was trained on them. It has the methods of `PromptForm`."""
 
     def __init__(self, family: Family) -> None:
         self.config, self.tokenizer, self.processor = family.config, family.tokenizer, family.processor
