@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..data.languages import split_pair
 from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 from ..evaluation.scores.text import listed
 from ..files.lines import read_lines
 from ..llm.answering import Answerer
 from ..llm.families.examples import check_layout_is_used, choose_direction, read_pairs
-from ..llm.families.languages import split_pair
 from ..llm.families.published import family_for, load_family, unless_prompted
 from ..llm.options import DecodingOptions
 from ..llm.records.record_files import Conversation, Example, Speech, Translation, parse_direction, read_examples

@@ -6,10 +6,10 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoModelForSpeechSeq2Seq, AutoProcessor, AutoTokenizer, GenerationMixin
 from translator_runs import PAIRS, tone
 
+from ccl_fairseq.data.languages import split_pair
 from ccl_fairseq.data.speech.clip import Clip
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.llm.families.encoding import PairEncoder
-from ccl_fairseq.llm.families.languages import split_pair
 from ccl_fairseq.llm.families.published import load_family
 from ccl_fairseq.llm.options import DecodingOptions
 from ccl_fairseq.llm.records.record_files import Speech, Translation

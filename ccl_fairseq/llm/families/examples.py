@@ -4,12 +4,12 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 
+from ...data.languages import is_bare, language_of, split_pair
 from ...data.speech.clip import Clip
 from ...data.speech.clip_lists import TableLayout, clips_to_translate, table_clips
 from ...errors import CCLError
 from ..records.record_files import Direction, Example, Speech, check_direction_is_used, read_records
 from .family import TARGET, Family
-from .languages import is_bare, language_of, split_pair
 
 _AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 import torch
 
+from ...data.languages import language_of, matching_codes, nearest_codes, variety_codes
 from ...errors import CCLError, note, quoted
 from ..models import grow_embeddings
 from ..records.record_files import Direction
-from .languages import language_of, matching_codes, nearest_codes, variety_codes
 
 SOURCE, TARGET = 0, 1
 _CODE = re.compile(r"[a-z]{2,3}(?:[-_][A-Za-z]{2,4})?")

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from ...data.languages import english_name, english_names, is_bare, language_of, script_of
 from ...errors import CCLError, note
 from ...huggingface import loading
 from ..models import load_config, load_tokenizer
 from ..records.record_files import Conversation, Direction
 from ..tuning_record import translator_directions, was_tuned_on_prompts
 from .family import SOURCE, TARGET, Family, Frame
-from .languages import english_name, english_names, is_bare, language_of, script_of
 
 _ENGLISH_ONLY_TYPES = 51_864  # the vocabulary of Whisper's .en models
 

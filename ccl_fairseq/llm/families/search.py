@@ -13,9 +13,10 @@ from sacrebleu import BLEU, CHRF
 from tqdm.auto import tqdm
 from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin, Trainer
 
+from ...data.languages import language_of
 from ...data.speech.filterbanks import Signal
 from ...errors import CCLError
-from ...evaluation.scores.metrics import choose_tokenizer, parse_pair
+from ...evaluation.scores.metrics import choose_tokenizer
 from ...evaluation.scores.text import SentenceFile
 from ..models import check_token_ids, context_length, forget_decoding_defaults, start_search
 from ..options import DecodingOptions
@@ -23,7 +24,6 @@ from ..records.record_files import Direction
 from ..records.tokenizing import Array, padding_token
 from .encoding import Pair, PairEncoder, pad_pairs, read_signal, whisper_features
 from .family import Family, Frame
-from .languages import language_of
 
 logger = logging.getLogger(__name__)
 
@@ -173,7 +173,7 @@ class _References:
     """The references of one direction, ready to score translations against."""
 
     def __init__(self, pairs: Sequence[Pair]) -> None:
-        self._lang = parse_pair(f"en-{language_of(pairs[0].target_language)}")[1]
+        self._lang = language_of(pairs[0].target_language).replace("yue", "zh")
         references = self._detokenize([pair.response or "" for pair in pairs])
         try:
             bleu = BLEU(force=True, tokenize=choose_tokenizer(self._lang, "", references), references=[references])

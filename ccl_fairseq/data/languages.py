@@ -1,4 +1,4 @@
-"""Which of a model's codes a user means: de, deu, de_DE and deu_Latn are one language."""
+"""Language codes: de, deu, de_DE and deu_Latn are one language. Finding which of a model's codes a user means."""
 
 import functools
 import re
@@ -9,18 +9,19 @@ from babel.core import Locale, get_global
 from langcodes import Language, tag_distance
 from langcodes.data_dicts import MACROLANGUAGES
 
-from ...evaluation.scores.metrics import parse_pair
+from ..errors import CCLError
 
-_BEFORE_TARGET = re.compile(r"-(?=[a-z]{2,3}(?:$|[-_]))")
+# After a hyphen, only its capitals tell a region or a script from a language.
+_PAIR = re.compile("-".join([r"([a-z]{2,3}(?:_[A-Za-z]+|-[A-Z]{2}|-[A-Z][a-z]{3})?)"] * 2))
 _NEAREST = 5
 _OWN_CODES = {"ns": "nso"}  # M2M100's for Northern Sotho is in no standard
 
 
 def split_pair(pair: str) -> tuple[str, str]:
     """Split SRC-TGT into its two codes, each with its script or region."""
-    parse_pair(pair)
-    source, target = _BEFORE_TARGET.split(pair if _BEFORE_TARGET.search(pair) else pair.lower(), maxsplit=1)
-    return source, target
+    if found := _PAIR.fullmatch(pair) or _PAIR.fullmatch(pair.lower()):
+        return found[1], found[2]
+    raise CCLError(f"-l takes the source and target languages, such as en-de or en-zh_CN, and not {pair!r}.")
 
 
 @functools.cache
