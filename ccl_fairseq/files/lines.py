@@ -9,6 +9,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,17 @@ from ..limits import MAX_TEXT_CHARACTERS, MAX_WHOLE_FILE_BYTES
 STANDARD_INPUT = Path("-")
 
 _BLOCK = 1 << 20
+_other_encoding: ContextVar[str | None] = ContextVar("encoding", default=None)
+
+
+@contextmanager
+def other_encoding(name: str | None) -> Iterator[None]:
+    """Read the files that are not UTF-8 in this encoding during the block. None is for a command without --encoding."""
+    token = _other_encoding.set(name)
+    try:
+        yield
+    finally:
+        _other_encoding.reset(token)
 
 
 def read_lines(
@@ -34,7 +46,7 @@ def read_lines(
     `any_line_end` is for files whose lines pair with nothing, such as logs with progress bars.
     `encoding` is the value of --encoding, or None in a command without that flag.
     """
-    name, number, line = _name(path), 0, ""
+    name, number, line, encoding = _name(path), 0, "", encoding or _other_encoding.get()
     with _open_text(path, None if any_line_end else "\n", encoding) as file:
         for number, raw in enumerate(iter(functools.partial(file.readline, longest + len("\ufeff\r\n")), ""), 1):
             if "\0" in raw or not raw.isascii():
@@ -58,7 +70,7 @@ def has_mac_line_ends(path: Path, encoding: str | None = None) -> bool:
     """
     if not path.is_file():
         return False
-    with _open_text(path, "\n", encoding) as file:
+    with _open_text(path, "\n", encoding or _other_encoding.get()) as file:
         return "\r" in file.readline(MAX_TEXT_CHARACTERS).strip()
 
 
@@ -74,7 +86,7 @@ def read_entries(path: Path) -> Iterator[str]:
 
 def read_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Yield a file's text in large blocks, for a format that is not made of lines. Line ends become line feeds."""
-    line = 1
+    line, encoding = 1, encoding or _other_encoding.get()
     with _open_text(path, None, encoding) as file:
         for number, block in enumerate(iter(functools.partial(file.read, _BLOCK), "")):
             _check_decoded(block, _name(path), line, encoding)
@@ -122,9 +134,9 @@ def _open_text(path: Path, newline: str | None, encoding: str | None) -> Iterato
 
 @functools.lru_cache(64)
 def _is_utf8(path: Path, _modified: int) -> bool:
-    """Return whether a file is valid UTF-8 and not mere ASCII."""
+    """Return whether a file is UTF-8 text. ISO-2022-JP is valid as that too, but has escapes."""
     try:
-        return not all([block.isascii() for block in read_blocks(path)])  # noqa: C419, since every block must be read
+        return not any("\x1b$" in block for block in read_blocks(path, "utf-8"))
     except CCLError:
         return False
 
