@@ -13,15 +13,11 @@ def add_parser(commands: Any) -> None:
         help="average checkpoints for decoding",
         description="Average the models in the checkpoints named, or in the last N of a save folder.",
     )
-    parser.add_argument("inputs", type=Path, nargs="+", metavar="PATH", help="checkpoints, or one save folder")
-    parser.add_argument("--last", type=int, metavar="N", help="average the folder's last N checkpoints")
-    parser.add_argument(
-        "--by",
-        choices=("epoch", "update"),
-        default="epoch",
-        help="whether --last takes the checkpoints saved by epoch or by update count (default: %(default)s)",
-    )
-    parser.add_argument("--out", required=True, type=Path, metavar="FILE", help="the checkpoint to write")
+    add = parser.add_argument
+    add("inputs", type=Path, nargs="+", metavar="PATH", help="checkpoints, or one save folder")
+    add("--last", type=int, metavar="N", help="average the folder's last N checkpoints")
+    add("--by", choices=("epoch", "update"), default="epoch", help="--last counts by this (default: %(default)s)")
+    add("--out", required=True, type=Path, metavar="FILE", help="the checkpoint to write")
     parser.set_defaults(run=_run)
 
 
@@ -35,5 +31,5 @@ def _run(args: argparse.Namespace) -> None:
         raise CCLError("Give checkpoint files, or one save folder with --last N.")
     elif args.by != "epoch":
         note("--by chooses among a folder's checkpoints for --last, and is not used for files that are named.")
-    average_checkpoints(paths, args.out, for_user=True)
+    average_checkpoints(paths, args.out)
     print(f"Wrote {args.out}, the mean of {', '.join(map(str, paths))}.")

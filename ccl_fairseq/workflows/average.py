@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -27,19 +28,16 @@ def last_checkpoints(folder: Path, count: int, by: str) -> list[Path]:
     return [path for _, path in found[-count:]]
 
 
-def average_checkpoints(paths: Sequence[Path], out: Path, for_user: bool = False) -> None:
-    """Write the mean of the models, with the last one's settings and record, and nothing to resume from.
-
-    With `for_user`, the file is marked as an average, and only a file with that mark is replaced.
-    """
+def average_checkpoints(paths: Sequence[Path], out: Path) -> None:
+    """Write the mean of the models, with the last one's settings and record, and nothing to resume from."""
     from ..compat.checkpoints import peek, plain_state, read_saved  # loads fairseq
 
     protect_inputs(out, paths)
     if len({path.resolve() for path in paths}) < len(paths):
         raise CCLError("A checkpoint is named twice; name each once.")
-    if for_user and out.exists() and (out.is_dir() or not peek(out).get(_MARK)):
-        raise CCLError(f"{out} exists and is not marked as an earlier average; choose another --out, or remove it.")
     state = read_saved(paths[-1])
+    if out.exists() and (out.is_dir() or not _is_average(peek(out), out.name, state)):
+        raise CCLError(f"{out} exists and is not marked as an earlier average; choose another --out, or remove it.")
     model = state["model"]
     sums = {name: value.to(torch.float64, copy=True) for name, value in model.items() if value.is_floating_point()}
     record, recorded_by = record_in(state, paths[-1]), paths[-1]
@@ -54,9 +52,20 @@ def average_checkpoints(paths: Sequence[Path], out: Path, for_user: bool = False
         for name, total in sums.items():
             total += other[name]
     model.update({name: (total / len(paths)).to(model[name].dtype) for name, total in sums.items()})
-    state[_MARK] = for_user
+    state[_MARK] = True
     state.pop("last_optimizer_state", None)
     state.get("task_state", {}).pop("ccl", None)
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(out) as draft, draft.open("wb") as file:
         torch.save(plain_state(state | as_entry(record)), file)
+
+
+def _is_average(old: dict[str, Any], name: str, last: dict[str, Any]) -> bool:
+    """Tell whether a file is an average. Earlier releases left no mark, but took the optimiser's state out.
+
+    Trained and exported models lack that state too, so an unmarked file must be of the same run as `last`.
+    """
+    saving, ours = ((each.get("cfg") or {}).get("checkpoint") or {} for each in (old, last))
+    is_stripped = "last_optimizer_state" not in old and saving.get("no_save_optimizer_state") is False
+    is_same_run = saving.get("save_dir", "") == ours.get("save_dir")
+    return bool(old.get(_MARK)) or (is_stripped and name != "model.pt" and is_same_run)

@@ -67,3 +67,15 @@ def test_only_an_earlier_average_is_replaced(default_run, tmp_path):
     for path in (model, default_run[0] / "checkpoint1.pt", tmp_path / "notes.txt"):
         before = path.read_bytes()
         assert "not marked as an earlier average" in ccl_refusal(*command, path) and path.read_bytes() == before
+
+
+def test_an_unmarked_average_of_the_same_run_is_replaced(default_run, baseline_run, tmp_path):
+    command, out = ["average", default_run[0], "--last", 2, "--out"], tmp_path / "mean.pt"
+    ccl(*command, out)
+    unmarked = {key: value for key, value in checkpoint(tmp_path, out.name).items() if key != "ccl_is_average"}
+    for path in (out, tmp_path / "model.pt"):
+        torch.save(unmarked, path)
+    assert "not marked" in ccl_refusal("average", baseline_run / "checkpoint_last.pt", "--out", out)
+    assert "not marked" in ccl_refusal(*command, tmp_path / "model.pt")
+    ccl(*command, out)
+    assert checkpoint(tmp_path, out.name)["ccl_is_average"]
