@@ -13,7 +13,6 @@ from ..files.atomic import protect_inputs
 from ..huggingface import require_extra
 from ..llm.options import DTYPE_HELP, DTYPES
 from .finetune import either_spelling
-from .score import print_notes
 
 _GIVEN_ONCE = ("split", "data", "out", "criterion", "image_features", "user_dir", "ccl_plugin", "language_pair")
 
@@ -74,7 +73,6 @@ def _run(args: argparse.Namespace) -> None:
         from ..workflows.difficulty_of_records import load_records
 
         scorer, split = given, load_records(args.model, options)
-    print_notes(split.notes)
     if unscored := write_difficulties(split, args.draws, own_columns, out):
         note(f"{len(unscored):,} sentences have no score, as when too long for the model (line {listed(unscored)}).")
     print(f"Wrote {out}: {len(split.lines):,} sentences, scored by {scorer}.")

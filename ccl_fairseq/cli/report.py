@@ -9,7 +9,7 @@ from ..core.history import VALIDATION_SCORES
 from ..core.settings import flag, from_mapping
 from ..errors import CCLError, note
 from ..evaluation.options import ReportOptions
-from .score import add_scoring_options, print_notes, scoring_options
+from .score import add_scoring_options, scoring_options
 
 
 def add_parser(commands: Any) -> None:
@@ -22,35 +22,19 @@ def add_parser(commands: Any) -> None:
     add("runs", type=Path, nargs="+", metavar="RUN", help="a model's or a save folder, or what fairseq-train printed")
     add("--out", required=True, type=Path, metavar="FILE.html", help="the web page to write, which needs no network")
     add("--pdf", type=Path, metavar="FOLDER", help="also write each figure there, for a paper")
-    add(
-        "--metric",
-        choices=VALIDATION_SCORES,
-        help="the validation score to plot and compare (default: the first that every run has)",
-    )
+    add("--metric", choices=VALIDATION_SCORES, help="the score to compare (default: the first that most runs have)")
     add(
         "--vanilla",
         type=Path,
         metavar="RUN",
         help="the run whose best score the others must reach (default: the run with --ccl-schedule off)",
     )
-    add(
-        "--difficulty",
-        action="extend",
-        metavar="TABLE",
-        help="tables from ccl difficulty to show (default: the runs' difficulty.*.tsv)",
-        **files,
-    )
-    add(
-        "--sentences",
-        type=int,
-        default=ReportOptions.sentences,
-        metavar="N",
-        help="how many sentences each list of the hardest or easiest shows (default: %(default)s)",
-    )
+    add("--difficulty", action="extend", metavar="TABLE", help="tables to show (default: difficulty.*.tsv)", **files)
+    add("--sentences", type=int, metavar="N", help="the length of each list of sentences (default: %(default)s)")
     add("--hyp", action="extend", metavar="FILE", help="systems' translations, compared with the first", **files)
     add("--stages", action="append", metavar="FILE", help="a run's translations, early to late; repeatable", **files)
     add_scoring_options(parser, required=False)
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run, sentences=ReportOptions.sentences)
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -72,9 +56,9 @@ def _run(args: argparse.Namespace) -> None:
     from ..workflows.train.summary import model_section
 
     check_replaceable(args.out)
-    models = {path: folder for path in args.runs if (folder := ModelFolder(path)).exists()}
+    models = {path: folder for path in (*args.runs, args.vanilla) if path and (folder := ModelFolder(path)).exists()}
     opening = [model_section(folder) for folder in models.values() if "scores" in folder.read_record()]
-    args.runs = [models[path].run if path in models else path for path in args.runs]
+    *args.runs, args.vanilla = (models[path].run if path in models else path for path in (*args.runs, args.vanilla))
     scoring = scoring_options(args) if args.ref else None
     sections = build_report(from_mapping(ReportOptions, vars(args)), scoring, opening)
     if args.sentences != ReportOptions.sentences and not any(section.lists for section in sections):
@@ -85,5 +69,5 @@ def _run(args: argparse.Namespace) -> None:
             print(f"ccl: warning: {section.title}: {warning}", file=sys.stderr)
     print(f"Wrote {args.out}.")
     if args.pdf is not None:
-        print_notes(write_pdfs(sections, args.pdf))
+        write_pdfs(sections, args.pdf)
         print(f"Wrote {sum(len(section.plots) for section in sections)} figures into {args.pdf}.")

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +20,7 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument
     add("hypotheses", type=Path, nargs="+", metavar="HYP", help="a sentence a line, or fairseq-generate's output")
     add_scoring_options(parser, required=True)
-    add(
-        "--difficulty",
-        type=Path,
-        metavar="TABLE",
-        help="a table from ccl difficulty, to score easy and hard sentences separately too",
-    )
+    add("--difficulty", type=Path, metavar="TABLE", help="ccl difficulty's table, to score easy and hard lines apart")
     add("--json", action="store_true", help="print a list with an object for each system, unrounded")
     parser.set_defaults(run=_run)
 
@@ -45,43 +39,15 @@ def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None
     """Add the flags that `ccl score` and `ccl report` share."""
     add = parser.add_argument
     add("--ref", required=required, type=Path, action="append", help="the reference; repeat it for several")
-    add(
-        "-l",
-        "--language-pair",
-        required=required,
-        metavar="SRC-TGT",
-        help="the languages, such as en-de; the target chooses BLEU's tokeniser",
-    )
+    add("-l", "--language-pair", required=required, metavar="SRC-TGT", help="such as en-de; chooses BLEU's tokeniser")
     add("--src", type=Path, help="the source text, which COMET needs")
     add("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
     add("--compound-split", action="store_true", help="add the tokenised, compound-split BLEU of IWSLT14 papers")
     add("--tokenize", metavar="NAME", help="the sacreBLEU tokeniser for BLEU (default: chosen by the target language)")
-    add(
-        "--comet",
-        nargs="?",
-        const=DEFAULT_MODEL,
-        metavar="MODEL",
-        help="add COMET, with the model %(const)s unless you give another name or path",
-    )
-    add(
-        "--buckets",
-        type=int,
-        default=ReportOptions.buckets,
-        metavar="N",
-        help="how many groups to sort sentences into by difficulty (default: %(default)s)",
-    )
-    add(
-        "--by",
-        type=str.lower,
-        default=ReportOptions.by,
-        metavar="COLUMN",
-        help="the difficulty table's column that sorts sentences into groups (default: %(default)s)",
-    )
-
-
-def print_notes(notes: Iterable[str]) -> None:
-    for message in notes:
-        note(message)
+    add("--comet", nargs="?", const=DEFAULT_MODEL, metavar="MODEL", help="add COMET, by name or path (%(const)s)")
+    add("--buckets", type=int, metavar="N", help="how many groups of difficulty to score (default: %(default)s)")
+    add("--by", type=str.lower, metavar="COLUMN", help="the table's column to group by (default: %(default)s)")
+    parser.set_defaults(buckets=ReportOptions.buckets, by=ReportOptions.by)
 
 
 def scoring_options(args: argparse.Namespace) -> ScoreOptions:
@@ -99,7 +65,10 @@ def _run(args: argparse.Namespace) -> None:
     if args.difficulty is None and (args.buckets, args.by) != (ReportOptions.buckets, ReportOptions.by):
         raise CCLError("--buckets and --by need a table from ccl difficulty; give it as --difficulty.")
     translations = Translations(args.hypotheses, scoring_options(args))
-    parts = score_by_bucket(translations, read_table(args.difficulty), args.buckets, args.by) if args.difficulty else []
-    scores = translations.scores()
-    print_notes(text for each in (scores, *(part.scores for part in parts)) for notes in each.notes for text in notes)
-    print(json.dumps(as_records(scores, parts), indent=2) if args.json else as_table(scores, parts))
+    if args.difficulty is None:
+        scores = translations.scores()
+    else:
+        scores = score_by_bucket(translations, read_table(args.difficulty), args.buckets, args.by)
+    for message in scores.all_notes:
+        note(message)
+    print(json.dumps(as_records(scores), indent=2) if args.json else as_table(scores))

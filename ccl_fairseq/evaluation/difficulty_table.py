@@ -103,11 +103,17 @@ def read_table(path: Path) -> DifficultyTable:
     if found is None:
         raise CCLError(f"The first line of {path} does not name the columns line and cl; give ccl difficulty's table.")
     header = _column_names(found)
-    rows = [_with_line_number(row, header.index("line"), f"{path}, line {line},") for line, row in found.rows()]
+    rows, column = [], header.index("line")
+    for place, row in found.rows():
+        line = Numerals(()).read(row[column], f"{path}, line {place},", is_count=True)
+        if line is None or not line.is_integer():
+            raise CCLError(f"{path}, line {place}, has no whole number in the column line.")
+        row[column] = str(int(line))
+        rows.append(row)
     if not rows:
         raise CCLError(f"{path} has no sentences.")
-    rows.sort(key=lambda row: row[0])
-    table = DifficultyTable(path, {name: [row[index] for _, row in rows] for index, name in enumerate(header)})
+    rows.sort(key=lambda row: int(row[column]))
+    table = DifficultyTable(path, {name: [row[index] for row in rows] for index, name in enumerate(header)})
     if "format" in header and (later := table.numbers("format") > FORMAT).any():
         check_format(path, table.cells["format"][later.argmax()], FORMAT)
     return table
@@ -119,14 +125,6 @@ def _column_names(table: TableFile) -> list[str]:
     return [ours.get(index, name) for index, name in enumerate(table.columns)]
 
 
-def _with_line_number(row: list[str], column: int, place: str) -> tuple[int, list[str]]:
-    line = Numerals(()).read(row[column], place, is_count=True)
-    if line is None or not line.is_integer():
-        raise CCLError(f"{place} has no whole number in the column line.")
-    row[column] = str(int(line))
-    return int(line), row
-
-
 class ScorableSplit(NamedTuple):
     """A split together with a model that can score its sentences."""
 
@@ -135,7 +133,6 @@ class ScorableSplit(NamedTuple):
     columns: dict[str, Sequence[Any]]  # lengths and texts
     score: Callable[[int], Iterable[tuple[Any, Any]]]  # each batch's ids and SentenceLosses, in one draw of the views
     curriculum: dict[str, Any] | None  # the saved state of a run that trained on exactly these
-    notes: Sequence[str] = ()
 
 
 def write_difficulties(split: ScorableSplit, draws: int, own_columns: Mapping[str, Path], out: Path) -> list[int]:

@@ -61,9 +61,7 @@ class RecordedRun:
             stages = Stages.from_state_dict(state)
             stages.values_at(1)
         except (AttributeError, CCLError, TypeError):
-            raise CCLError(
-                f"The history of {self.name} has wrong stages; give the file as training wrote it."
-            ) from None
+            raise CCLError(f"{self.name} has wrong stages; give its history as training wrote it.") from None
         return stages if stages.curves else None
 
     @property
@@ -75,13 +73,14 @@ class RecordedRun:
         """Return the validations that have this metric."""
         return [row for row in self.validations if row.get(f"valid_{metric}") is not None]
 
+    def best(self, metric: str) -> Row:
+        """Return the best validation, and of equal ones the earliest. The run must have this metric."""
+        return max(self.scored(metric), key=lambda row: merit(row, metric))
 
-def read_runs(paths: Sequence[Path]) -> list[RecordedRun]:
-    """Read the runs, and refuse them if none has recorded anything yet."""
-    runs = [read_run(path, name) for path, name in zip(paths, short_names(paths), strict=True)]
-    if all(run.is_empty for run in runs):
-        raise CCLError(f"{paths[0]} {WHY_EMPTY}")
-    return runs
+
+def merit(row: Row, metric: str) -> float:
+    """Return a validation's score, negated if it is a loss, so that more is better."""
+    return row[f"valid_{metric}"] * (-1 if metric.endswith("loss") else 1)
 
 
 def read_run(path: Path, name: str) -> RecordedRun:
@@ -97,11 +96,10 @@ def read_run(path: Path, name: str) -> RecordedRun:
     elif history:
         validations = [row for row in history if any(f"valid_{key}" in row for key in VALIDATION_SCORES)]
     elif states := [*path.glob(_TRAINER_STATE), *path.glob(f"checkpoint-*/{_TRAINER_STATE}")]:
-        validations = _read_trainer_evaluations(max(states, key=_modified_time))
+        validations = _read_trainer_evaluations(max(states, key=os.path.getmtime))
     else:
-        validations = _read_logged_validations(
-            [path] if path.is_file() else sorted(path.glob("*.log"), key=_modified_time)
-        )
+        logs = [path] if path.is_file() else sorted(path.glob("*.log"), key=os.path.getmtime)
+        validations = _read_logged_validations(logs)
     return RecordedRun(name, validations, history)
 
 
@@ -114,48 +112,17 @@ def short_names(paths: Sequence[Path]) -> list[str]:
     return [str(path.relative_to(shared)) for path in whole]
 
 
-def _modified_time(path: Path) -> int:
-    return path.stat().st_mtime_ns
-
-
 def _read_trainer_evaluations(state: Path) -> list[Row]:
     """Return the validations in a trainer_state.json, which keeps no clock beside them."""
-    advice = f"{state} is not as the Trainer writes it; if the run is saving now, try again."
     try:
-        log = read_json_object(state)["log_history"]
-        rows = [
-            (entry["step"], {key: entry[f"eval_{key}"] for key in VALIDATION_SCORES if f"eval_{key}" in entry})
-            for entry in log
-            if "eval_loss" in entry
-        ]
-    except CCLError as error:
-        raise CCLError(f"{error} {advice}") from None
-    except (KeyError, TypeError):
-        raise CCLError(advice) from None
-    if not all(is_number(step) and (is_number(row["loss"]) or isinstance(row["loss"], float)) for step, row in rows):
-        raise CCLError(advice)
-    # A score of NaN would pass for the best.
-    return [
-        {"num_updates": step, **{f"valid_{key}": score if is_number(score) else None for key, score in row.items()}}
-        for step, row in rows
+        entries = [(int(each["step"]), each) for each in read_json_object(state)["log_history"] if "eval_loss" in each]
+    except (KeyError, OverflowError, TypeError, ValueError):
+        raise CCLError(f"{state} is not as the Trainer writes it; if the run is saving now, try again.") from None
+    names = {f"eval_{key}": f"valid_{key}" for key in VALIDATION_SCORES}
+    return [  # without a score of NaN, which would pass for the best
+        {"num_updates": step, **{ours: entry[key] for key, ours in names.items() if is_number(entry.get(key))}}
+        for step, entry in entries
     ]
-
-
-def _signed_score(row: Row, metric: str) -> float:
-    """Return the score, signed so that more is better."""
-    return row[f"valid_{metric}"] * (-1 if metric.endswith("loss") else 1)
-
-
-def best_validation(run: RecordedRun, metric: str) -> Row | None:
-    """Return the run's best validation, and of equal ones the earliest."""
-    return max(run.scored(metric), key=lambda row: _signed_score(row, metric), default=None)
-
-
-def first_to_reach(run: RecordedRun, target: Row, metric: str) -> Row | None:
-    """Return the run's first validation that is at least as good as the target (the paper's Table 4)."""
-    return next(
-        (row for row in run.scored(metric) if _signed_score(row, metric) >= _signed_score(target, metric)), None
-    )
 
 
 def _read_logged_validations(logs: Iterable[Path]) -> list[Row]:
@@ -169,7 +136,8 @@ def _read_logged_validations(logs: Iterable[Path]) -> list[Row]:
         if subset is not None:
             first_subset = first_subset or subset
             if subset == first_subset:
-                scores[update] = {f"valid_{key}": values[key] for key in VALIDATION_SCORES if key in values}
+                row = {f"valid_{key}": values[key] for key in VALIDATION_SCORES if key in values}
+                scores[update] = {"num_updates": update, **row}
         elif "wall" in values:
             # A resumed run starts its clock again, and repeats the updates since its checkpoint.
             if values["wall"] < last_wall or update < next(reversed(clock)):
@@ -178,18 +146,19 @@ def _read_logged_validations(logs: Iterable[Path]) -> list[Row]:
                 earlier_seconds = max(clock.values())
             last_wall = values["wall"]
             clock[update] = earlier_seconds + last_wall
-    seconds = np.interp(list(scores), list(clock), list(clock.values())).tolist()
-    rows = ({"num_updates": update, **row} for update, row in scores.items())
-    timed = [{**row, "elapsed_seconds": round(time, 1)} for row, time in zip(rows, seconds, strict=True)]
-    return sorted(timed, key=lambda row: row["num_updates"])
+    updates = sorted(scores)
+    seconds = np.interp(updates, list(clock), list(clock.values())).round(1).tolist()
+    return [scores[update] | {"elapsed_seconds": time} for update, time in zip(updates, seconds, strict=True)]
 
 
 def entry_in(line: str) -> tuple[str | None, dict[str, float]] | None:
     """Parse a line of fairseq's log into its validation subset (None in training) and numbers, or return None."""
     if len(line) > _LONGEST_ENTRY:
         return None
-    if found := _JSON_LINE.search(line):
-        subset, texts = _parse_json_entry(found[0])
+    if (found := _JSON_LINE.search(line)) and (record := object_in_line(found[0])):
+        tag = next((key.removesuffix("num_updates") for key in record if key.endswith("num_updates")), "")
+        subset = None if tag in ("", "train_") else tag[:-1]
+        texts = {key.removeprefix(tag): str(value) for key, value in record.items()}
     elif found := _SIMPLE_LINE.search(line):
         subset, texts = found[1], dict(_SIMPLE_VALUE.findall(found[2]))
     else:
@@ -197,12 +166,3 @@ def entry_in(line: str) -> tuple[str | None, dict[str, float]] | None:
     numbers = {key: as_number(text) for key, text in texts.items()}
     values = {key: number for key, number in numbers.items() if number is not None and is_number(number)}
     return (subset, values) if values.get("num_updates", -1) >= 0 else None
-
-
-def _parse_json_entry(text: str) -> tuple[str | None, dict[str, str]]:
-    record = object_in_line(text)
-    if record is None:  # two processes wrote into one line
-        return None, {}
-    tag = next((key.removesuffix("num_updates") for key in record if key.endswith("num_updates")), "")
-    texts = {key.removeprefix(tag): str(value) for key, value in record.items()}
-    return None if tag in ("", "train_") else tag[:-1], texts

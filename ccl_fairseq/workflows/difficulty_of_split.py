@@ -22,7 +22,7 @@ from ..criterions import ConsistencyCriterion
 from ..data.images.image_lists import image_list, read_image_names
 from ..data.prepared_folder import rows_in_corpus
 from ..data.provenance import difference, record_in
-from ..errors import CCLError
+from ..errors import CCLError, note
 from ..evaluation.difficulty_table import ScorableSplit
 from ..evaluation.options import SplitOptions
 from ..evaluation.scores.text import SentenceFile
@@ -34,6 +34,7 @@ from ..tasks.provenance import describe_split
 
 
 def load_split(checkpoint: Path, options: SplitOptions) -> ScorableSplit:
+    """Load a checkpoint's model with two views, and one split of its prepared folder."""
     if options.user_dir is not None:
         if not Path(options.user_dir).exists():
             raise CCLError(f"--user-dir {options.user_dir} does not exist; give the plugin's folder.")
@@ -42,19 +43,16 @@ def load_split(checkpoint: Path, options: SplitOptions) -> ScorableSplit:
     cfg, saved = state["cfg"], state.get("task_state", {}).pop(STATE_KEY, {}).get("curriculum")
     _give_two_views(cfg, options.criterion)
     as_trained, record = deepcopy(cfg.task), record_in(state, checkpoint)
-    if options.image_features is not None and "image_features" not in cfg.task:
-        raise CCLError(f"{checkpoint} was trained without images, and would ignore --image-features; drop it.")
     if options.image_features is not None:
+        if "image_features" not in cfg.task:
+            raise CCLError(f"{checkpoint} was trained without images, and would ignore --image-features; drop it.")
         cfg.task.image_features = options.image_features
     if not (folder := options.data or task_folder(cfg.task)).is_dir():
         raise CCLError(f"The data is not at {folder}; give the prepared folder as --data.")
     model, task = build_model(checkpoint, state, folder)
-    notes = []
     # Loading has checked a checkpoint that has a record. For the others, the run's own folder is all there is.
     if not record and not task_folder(as_trained).is_dir():
-        notes.append(
-            f"The run's data is no longer at {task_folder(as_trained)}, so only its dictionary's size is checked."
-        )
+        note(f"The run's data is no longer at {task_folder(as_trained)}, so only its dictionary's size is checked.")
     elif not record and options.data is not None and _symbols(setup_task(as_trained)) != _symbols(task):
         raise CCLError(f"{folder} has another dictionary than {checkpoint}; give the run's own as --data.")
     model.to("cuda" if torch.cuda.is_available() else "cpu")
@@ -66,7 +64,14 @@ def load_split(checkpoint: Path, options: SplitOptions) -> ScorableSplit:
     dataset = task.dataset(split)
     if getattr(dataset, "tgt", dataset) is None:
         raise CCLError(f"The split {split} in {folder} has no target side, and a CL loss is taken on the target.")
-    batches = _batches(task, model, dataset, cfg)
+    max_tokens = cfg.dataset.max_tokens_valid
+    batches = task.get_batch_iterator(
+        dataset=dataset,
+        max_tokens=max_tokens and max(max_tokens, *map(dataset.num_tokens, range(len(dataset)))),
+        max_sentences=cfg.dataset.batch_size_valid,
+        max_positions=utils.resolve_max_positions(task.max_positions(), model.max_positions()),
+        ignore_invalid_inputs=True,
+    ).frozen_batches
 
     def score(draw: int) -> Iterator[tuple[Tensor, SentenceLosses]]:
         return BatchScorer(model, criterion, cfg.common.seed + draw, None).score(dataset, batches)
@@ -75,9 +80,9 @@ def load_split(checkpoint: Path, options: SplitOptions) -> ScorableSplit:
     trained_on = split == subsets["train"] and saved is not None and len(saved["weights"]) == len(dataset)
     if trained_on and difference(record, {"data": describe_split(task, split, "training", combined=True)}, "data"):
         trained_on = False
-        notes.append(f"{folder} is not the run's training set, so the table has no columns from the run.")
+        note(f"{folder} is not the run's training set, so the table has no columns from the run.")
     columns = {**_fixed_measures(task, dataset), **_texts(task, dataset, folder, split)}
-    return ScorableSplit([row + 1 for row in rows], lines, columns, score, saved if trained_on else None, notes)
+    return ScorableSplit([row + 1 for row in rows], lines, columns, score, saved if trained_on else None)
 
 
 def _symbols(task: Any) -> list[list[str]]:
@@ -103,17 +108,6 @@ def _give_two_views(cfg: Any, criterion: str | None) -> None:
     with open_dict(cfg):
         cfg.task.update({key: task for key in ("_name", "task") if key in cfg.task})
         cfg.criterion = {key: value for key, value in cfg.criterion.items() if key in known} | {"_name": criterion}
-
-
-def _batches(task: Any, model: Any, dataset: Any, cfg: Any) -> Sequence[Any]:
-    max_tokens = cfg.dataset.max_tokens_valid
-    return task.get_batch_iterator(
-        dataset=dataset,
-        max_tokens=max_tokens and max(max_tokens, *map(dataset.num_tokens, range(len(dataset)))),
-        max_sentences=cfg.dataset.batch_size_valid,
-        max_positions=utils.resolve_max_positions(task.max_positions(), model.max_positions()),
-        ignore_invalid_inputs=True,
-    ).frozen_batches
 
 
 def _fixed_measures(task: Any, dataset: Any) -> dict[str, Sequence[Any]]:

@@ -7,7 +7,6 @@ import json
 import sys
 from pathlib import Path
 
-import pytorch_lightning
 import torch
 import yaml
 from comet.models import RegressionMetric
@@ -24,12 +23,14 @@ tokenizer.save_pretrained(folder / "encoder")
 sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 XLMRobertaModel(XLMRobertaConfig(vocab_size=len(tokenizer), **sizes)).save_pretrained(folder / "encoder")
 
-model = RegressionMetric(pretrained_model=str(folder / "encoder"), hidden_sizes=[8])
+published = {"layer": "mix", "layer_transformation": "sparsemax", "layer_norm": False, "train_data": ["data/da.csv"]}
+model = RegressionMetric(pretrained_model=str(folder / "encoder"), hidden_sizes=[8, 4], **published)
 settings = dict(model.hparams)
 (folder / "hparams.yaml").write_text(yaml.safe_dump(settings))
 (folder / "checkpoints").mkdir()
-checkpoint = {"hyper_parameters": settings, "pytorch-lightning_version": pytorch_lightning.__version__}
-weights = model.state_dict()
+checkpoint = {"hyper_parameters": settings, "epoch": 1, "global_step": 1, "pytorch-lightning_version": "1.6.4"}
+# wmt22-comet-da holds this table, which transformers no longer stores.
+weights = {**model.state_dict(), "encoder.model.embeddings.position_ids": torch.arange(514)[None]}
 torch.save({**checkpoint, "state_dict": weights}, folder / "checkpoints" / "model.ckpt")
 without_head = {name: value for name, value in weights.items() if not name.startswith("estimator")}
 torch.save({**checkpoint, "state_dict": without_head}, folder / "checkpoints" / "partial.ckpt")

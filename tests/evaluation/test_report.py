@@ -11,6 +11,7 @@ from report_files import Page
 from ccl_fairseq.evaluation.difficulty_table import write_table
 from ccl_fairseq.evaluation.report.diagnosis import warnings
 from ccl_fairseq.evaluation.runs import RecordedRun, read_run
+from ccl_fairseq.workflows.model.folder import ModelFolder
 
 MARKUP = "<script>alert(1)</script> & $x_{$ </dd>"
 
@@ -98,6 +99,14 @@ def test_each_run_must_reach_the_best_of_its_own_vanilla_run(tmp_path, report):
     assert report(runs[3], "--vanilla", runs[0]).table("Updates to reach")[1][3:5] == ["cl1", "200"]
     other_alpha = write_run(tmp_path / "cl3", [10], seed=1, alpha=2)
     assert report(runs[2], other_alpha, runs[1]).table("Updates to reach")[1][3] == "cl2"
+
+
+def test_the_vanilla_run_may_be_a_models_folder(tmp_path, report):
+    model = ModelFolder(tmp_path / "model")
+    write_run(model.run, [10, 20])
+    model.write_record({})
+    page = report(write_run(tmp_path / "ccl", [20, 30], True), "--vanilla", model.path)
+    assert page.table("Updates to reach")[1][4:] == ["100", "10.0", "2.00"]
 
 
 def test_an_empty_run_gets_a_warning_and_the_others_a_report(tmp_path, report, capsys):

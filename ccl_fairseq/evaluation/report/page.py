@@ -12,7 +12,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from ... import __version__
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ...files.atomic import atomic_file, write_text_atomically
 from .plots import MISSING_GLYPH, render
 
@@ -75,11 +75,10 @@ def write_page(sections: Sequence[Section], out: Path) -> None:
     write_text_atomically(out, page)
 
 
-def write_pdfs(sections: Sequence[Section], folder: Path) -> list[str]:
-    """Write each plot as a PDF file, and return notes on those whose names the font cannot show."""
+def write_pdfs(sections: Sequence[Section], folder: Path) -> None:
+    """Write each plot as a PDF file, with a note on those whose names the font cannot show."""
     folder.mkdir(parents=True, exist_ok=True)
     taken: set[str] = set()
-    notes = []
     for plot in (plot for section in sections for plot in section.plots):
         # LaTeX dislikes spaces and dots in a figure's name.
         name = stem = re.sub(r"[^\w-]+", "_", plot.name)[-200:]
@@ -91,5 +90,4 @@ def write_pdfs(sections: Sequence[Section], folder: Path) -> list[str]:
             warnings.filterwarnings("always", MISSING_GLYPH)
             draft.write_bytes(render(plot.figure, "pdf"))
         if any(re.match(MISSING_GLYPH, str(each.message)) for each in caught):
-            notes.append(f"{name}.pdf has a name with letters that its font, DejaVu Sans, lacks; they show as boxes.")
-    return notes
+            note(f"{name}.pdf has a name with letters that its font, DejaVu Sans, lacks; they show as boxes.")

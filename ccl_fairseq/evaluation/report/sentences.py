@@ -10,9 +10,9 @@ from ...errors import CCLError
 from ..difficulty_table import DifficultyTable
 from ..options import ReportOptions, ScoreOptions
 from ..runs import short_names
-from ..scores.buckets import bucket_means, numeric_features, score_by_bucket, split_into_buckets, why_unfit
-from ..scores.printing import bucket_grid, format_number, legend, means_grid, system_grid
-from ..scores.score import ScoredBucket, Scores, Translations
+from ..scores.buckets import mean_of, numeric_features, score_by_bucket, split_into_buckets, why_unfit
+from ..scores.printing import bucket_grids, format_number, legend, means_grid, system_grid
+from ..scores.score import Scores, Translations
 from . import plots
 from .page import Case, Cases, Plot, ReportTable, Section
 
@@ -53,19 +53,20 @@ def _sentence_case(table: DifficultyTable, row: int) -> Case:
 
 
 def _add_features(section: Section, name: str, table: DifficultyTable) -> None:
+    """Add a plot and a table of each feature's mean, in five groups of rising CL loss."""
     by = "run_mean_cl" if "run_mean_cl" in table.cells and np.isfinite(table.numbers("run_mean_cl")).any() else "cl"
     losses = table.numbers(by)
     features, section.notes = numeric_features(table)
     if not features or np.isfinite(losses).sum() < _GROUPS:
         return
-    groups = [group for group in split_into_buckets(losses, _GROUPS) if np.isfinite(losses[group.rows[0]])]
-    means = {key: np.array(bucket_means(values, groups), dtype=float) for key, values in features.items()}
+    groups = [rows for _, rows in split_into_buckets(losses, _GROUPS) if np.isfinite(losses[rows[0]])]
+    means = {key: np.array([mean_of(values[rows]) for rows in groups], float) for key, values in features.items()}
     places = list(range(1, len(groups) + 1))
     scaled = {key: (places, (values / (np.nanmax(abs(values)) or 1)).tolist()) for key, values in means.items()}
     figure = plots.lines(scaled, f"Fifths by {_NAMES[by]}, easiest first", "Share of the highest mean")
     section.plots.append(Plot(f"{name}-features", "What makes a sentence hard (the paper's Figure 5)", figure))
 
-    rows = [[by, *map(format_number, bucket_means(losses, groups)), ""]]
+    rows = [[by, *(format_number(mean_of(losses[group])) for group in groups), ""]]
     rows += [[key, *map(format_number, means[key]), _correlation(losses, values)] for key, values in features.items()]
     section.tables.append(ReportTable("Means in each fifth", ["Column", *map(str, places), "Spearman's rho"], rows))
 
@@ -78,15 +79,14 @@ def _correlation(losses: np.ndarray, values: np.ndarray) -> str:
 
 def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, scoring: ScoreOptions) -> Section:
     """Return the section that compares the systems of --hyp in each bucket of difficulty."""
-    translations, table, buckets = _score_with_table(options.hyp, tables, options, scoring)
-    scores = translations.scores()
-    section = _bucket_section("Scores by difficulty", table, options.by, scores, buckets)
+    translations = Translations(options.hyp, scoring, short_names(options.hyp))
+    section, table, scores = _bucket_section("Scores by difficulty", translations, tables, options)
     section.tables.insert(0, ReportTable("All sentences", *system_grid(scores)))
-    section.tables.append(ReportTable("The buckets", *means_grid(buckets)))
-    for index, column in enumerate(scores.columns):
-        series = dict(zip(scores.systems, zip(*_bucket_scores(buckets, index), strict=True), strict=True))
-        figure = plots.bars([bucket.name for bucket in buckets], series, "Difficulty", column.label)
-        section.plots.append(Plot(f"buckets-{column.key}", f"{column.label} by bucket (the paper's Figure 3)", figure))
+    section.tables.append(ReportTable("The buckets", *means_grid(scores)))
+    for index, (key, label, *_) in enumerate(scores.columns):
+        series = dict(zip(scores.systems, zip(*_bucket_scores(scores, index), strict=True), strict=True))
+        figure = plots.bars([bucket.name for bucket in scores.buckets], series, "Difficulty", label)
+        section.plots.append(Plot(f"buckets-{key}", f"{label} by bucket (the paper's Figure 3)", figure))
 
     texts = [("Reference", translations.references[0]), *zip(scores.systems, translations.systems, strict=True)]
     cases = []
@@ -104,47 +104,31 @@ def stage_section(
     """Return the section on one run's translations from several checkpoints, by bucket."""
     if len(stages) < 2:
         raise CCLError("--stages takes one run's translations from two or more checkpoints, the earliest first.")
-    translations, table, buckets = _score_with_table(stages, tables, options, scoring)
-    name = stages[0].absolute().parent.name
-    scores = translations.scores()
-    section = _bucket_section(f"Stages of {name}", table, options.by, scores, buckets)
-    places = list(range(1, len(stages) + 1))
-    for index, column in enumerate(scores.columns):
-        series = {
-            bucket.name: (places, row) for bucket, row in zip(buckets, _bucket_scores(buckets, index), strict=True)
-        }
-        figure = plots.lines(series, "Stage of training", column.label)
-        caption = f"{column.label} by stage (the paper's Figure 4)"
-        section.plots.append(Plot(f"{name}-stages-{column.key}", caption, figure))
+    name, places = stages[0].absolute().parent.name, list(range(1, len(stages) + 1))
+    translations = Translations(stages, scoring, short_names(stages))
+    section, _, scores = _bucket_section(f"Stages of {name}", translations, tables, options)
+    for index, (key, label, *_) in enumerate(scores.columns):
+        rows = zip(scores.buckets, _bucket_scores(scores, index), strict=True)
+        figure = plots.lines({bucket.name: (places, row) for bucket, row in rows}, "Stage of training", label)
+        section.plots.append(Plot(f"{name}-stages-{key}", f"{label} by stage (the paper's Figure 4)", figure))
     return section
 
 
-def _score_with_table(
-    files: list[Path], tables: Sequence[DifficultyTable], options: ReportOptions, scoring: ScoreOptions
-) -> tuple[Translations, DifficultyTable, list[ScoredBucket]]:
-    """Score the files by the buckets of the first table that is of the reference's split."""
+def _bucket_section(
+    title: str, translations: Translations, tables: Sequence[DifficultyTable], options: ReportOptions
+) -> tuple[Section, DifficultyTable, Scores]:
+    """Score by the buckets of the first table that is of the reference's split, and start a section with them."""
     if not tables:
         raise CCLError("Translations are scored by difficulty; run ccl difficulty on their split, and give its table.")
-    translations = Translations(files, scoring, short_names(files))
     table = next((each for each in tables if why_unfit(each, translations.references[0]) is None), tables[0])
-    return translations, table, score_by_bucket(translations, table, options.buckets, options.by)
+    scores = score_by_bucket(translations, table, options.buckets, options.by)
+    section = Section(title, f"The buckets go by the column {options.by} of {table.path}.")
+    for headers, rows in bucket_grids(scores):
+        section.tables.append(ReportTable(f"{headers[0]} in each bucket", headers, rows, folded=bool(section.tables)))
+    section.notes = [*scores.all_notes, *legend(scores)]
+    return section, table, scores
 
 
-def _bucket_section(
-    title: str, table: DifficultyTable, by: str, scores: Scores, buckets: list[ScoredBucket]
-) -> Section:
-    notes = [note for each in (scores, *(bucket.scores for bucket in buckets)) for own in each.notes for note in own]
-    return Section(
-        title,
-        f"The buckets go by the column {by} of {table.path}.",
-        tables=[
-            ReportTable(f"{column.label} in each bucket", *bucket_grid(buckets, index), folded=index > 0)
-            for index, column in enumerate(scores.columns)
-        ],
-        notes=[*dict.fromkeys(notes), *legend(scores)],
-    )
-
-
-def _bucket_scores(buckets: list[ScoredBucket], metric: int) -> list[list[float]]:
+def _bucket_scores(scores: Scores, metric: int) -> list[list[float]]:
     """Return one metric's scores, as a list for each bucket with an item for each system."""
-    return [[measure.score for measure in bucket.scores.columns[metric].measures] for bucket in buckets]
+    return [[measure.score for measure in bucket.columns[metric].measures] for bucket in scores.buckets]

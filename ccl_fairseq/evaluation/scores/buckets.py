@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ...errors import CCLError
 from ..difficulty_table import LOSSES, DifficultyTable
-from .score import ScoredBucket, Translations, say_the_same
+from .score import Scores, Translations, say_the_same
 from .text import SentenceFile
 
 _LEVELS = ("easy", "medium", "hard")
@@ -18,21 +18,21 @@ class Bucket(NamedTuple):
     rows: list[int]
 
 
-def score_by_bucket(translations: Translations, table: DifficultyTable, count: int, by: str) -> list[ScoredBucket]:
-    """Cut the sentences into `count` buckets by the table's column `by`, and score each bucket."""
+def score_by_bucket(translations: Translations, table: DifficultyTable, count: int, by: str) -> Scores:
+    """Score the whole set, and `count` buckets of it that are cut by the table's column `by`."""
     if reason := why_unfit(table, translations.references[0]):
         raise CCLError(reason)
     buckets = split_into_buckets(table.numbers(by), count, by)
     features, notes = numeric_features(table)
     if len(buckets) < count:
         notes.append(f"The column {by} has so many ties that it gives {len(buckets)} buckets, not {count}.")
-    means = {name: bucket_means(values, buckets) for name, values in {"cl": table.numbers("cl"), **features}.items()}
-    scored = []
-    for index, bucket in enumerate(buckets):
-        scores = translations.scores(bucket.rows)
-        scores = scores._replace(notes=[each + notes for each in scores.notes])
-        scored.append(ScoredBucket(bucket.name, {name: each[index] for name, each in means.items()}, scores))
-    return scored
+    columns, whole = {"cl": table.numbers("cl"), **features}, translations.scores()
+    for name, rows in buckets:
+        part = translations.scores(rows)
+        part.name, part.notes = name, [each + notes for each in part.notes]
+        part.means = {key: mean_of(values[rows]) for key, values in columns.items()}
+        whole.buckets.append(part)
+    return whole
 
 
 def split_into_buckets(values: NDArray[np.float64], count: int, by: str = "cl") -> list[Bucket]:
@@ -51,10 +51,9 @@ def split_into_buckets(values: NDArray[np.float64], count: int, by: str = "cl") 
     return buckets + [Bucket(f"no {by}", np.flatnonzero(missing).tolist())] * bool(missing.any())
 
 
-def bucket_means(values: NDArray[np.float64], buckets: list[Bucket]) -> list[float | None]:
-    """Return each bucket's mean, over the sentences that have a value."""
-    present = (values[bucket.rows][~np.isnan(values[bucket.rows])] for bucket in buckets)
-    return [float(each.mean()) if len(each) else None for each in present]
+def mean_of(values: NDArray[np.float64]) -> float | None:
+    """Return the mean of the values that are not NaN, or None if all are."""
+    return None if np.isnan(values).all() else float(np.nanmean(values))
 
 
 def numeric_features(table: DifficultyTable) -> tuple[dict[str, NDArray[np.float64]], list[str]]:

@@ -5,6 +5,7 @@ import logging
 import math
 import sys
 import warnings
+import zipfile
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def score(model: str, checkpoint: str | None, triples: list[list[str]]) -> dict[
     try:
         # Lightning would import and call what either file names as _instantiator.
         settings = yaml.safe_load((Path(checkpoint).parents[1] / "hparams.yaml").read_bytes())
-        stored = torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)
+        stored = torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(checkpoint))
         if "_instantiator" in repr([settings, {key: stored[key] for key in stored if key != "state_dict"}]):
             raise ValueError("it names code to run")
         scorer = comet.load_from_checkpoint(checkpoint)

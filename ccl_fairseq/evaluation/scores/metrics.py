@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -56,53 +56,38 @@ def sacrebleu_column(
     key: str, label: str, metric: Metric, systems: Sequence[list[str]], references: Sequence[list[str]]
 ) -> Column:
     """Score the systems with a sacreBLEU metric. The figures equal PairedTest's, in far less memory."""
-    statistics = _sentence_statistics(metric, systems, references)
-    scores = [metric._aggregate_and_compute(system).score for system in statistics]
-    signature = metric.get_signature()
-    if len(systems) == 1:
-        return Column(key, label, str(signature), [Estimate(scores[0])])
-    tables = [np.array(system, np.float32) for system in statistics]
-    by_resample = [
-        [metric._compute_score_from_stats(table[rows].sum(0)).score for table in tables]
-        for rows in _resamples(len(systems[0]))
-    ]
-    signature.update("seed", _seed())
-    signature.update("bs", RESAMPLES)
-    return Column(
-        key, label, str(signature), _test_against_first(scores, list(map(np.array, zip(*by_resample, strict=True))))
-    )
-
-
-def _sentence_statistics(
-    metric: Metric, systems: Sequence[list[str]], references: Sequence[list[str]]
-) -> list[list[Any]]:
     statistics: list[list[Any]] = [[] for _ in systems]
     for start in range(0, len(systems[0]), _SENTENCES_AT_A_TIME):
         part = slice(start, start + _SENTENCES_AT_A_TIME)
         metric._ref_cache = metric._cache_references([lines[part] for lines in references])
         for own, system in zip(statistics, systems, strict=True):
             own += metric._extract_corpus_statistics(system[part], None)
-    metric._ref_cache = None
-    return statistics
+    signature = metric.get_signature()
+    if len(systems) > 1:
+        signature.update("seed", _seed())
+        signature.update("bs", RESAMPLES)
+    scores = [metric._aggregate_and_compute(system).score for system in statistics]
+    tables = np.array(statistics, np.float32)
+    estimates = _bootstrap(scores, tables, lambda sample: metric._compute_score_from_stats(sample.sum(0)).score)
+    return Column(key, label, str(signature), estimates)
 
 
 def mean_column(key: str, label: str, signature: str, systems: Sequence[Sequence[float]]) -> Column:
     """Average each system's sentence scores, and test the means on the resamples that sacreBLEU draws."""
     scores = np.array(systems, dtype=np.float64)
-    means = scores.mean(1)
-    if len(systems) == 1:
-        return Column(key, label, signature, [Estimate(float(means[0]))])
-    resampled = np.array([[system[rows].mean() for system in scores] for rows in _resamples(scores.shape[1])])
-    return Column(
-        key, label, f"{signature}|bs:{RESAMPLES}|seed:{_seed()}", _test_against_first(means.tolist(), [*resampled.T])
-    )
+    signature += f"|bs:{RESAMPLES}|seed:{_seed()}" if len(systems) > 1 else ""
+    return Column(key, label, signature, _bootstrap(scores.mean(1).tolist(), scores, np.mean))
 
 
-def _test_against_first(scores: list[float], resampled: list[NDArray[Any]]) -> list[Estimate]:
-    """Run sacreBLEU's paired bootstrap, given each system's score on the whole set and on each resample."""
-    estimates = [Estimate(scores[0], float(estimate_ci(resampled[0])[1]))]
-    for score, system in zip(scores[1:], resampled[1:], strict=True):
-        gaps = abs(system - resampled[0])
+def _bootstrap(scores: list[float], tables: NDArray[Any], score_of: Callable[[Any], Any]) -> list[Estimate]:
+    """Test each system against the first, as sacreBLEU does. A system's table has a row for each sentence."""
+    if len(scores) == 1:
+        return [Estimate(scores[0])]
+    by_resample = ([score_of(table[rows]) for table in tables] for rows in _resamples(len(tables[0])))
+    first, *others = map(np.array, zip(*by_resample, strict=True))
+    estimates = [Estimate(scores[0], float(estimate_ci(first)[1]))]
+    for score, system in zip(scores[1:], others, strict=True):
+        gaps = abs(system - first)
         p = (int((gaps - gaps.mean() > abs(score - scores[0])).sum()) + 1) / (RESAMPLES + 1)
         # sacreBLEU gives identical systems its smallest p, since no resample exceeds their difference of 0.
         estimates.append(Estimate(score, float(estimate_ci(system)[1]), 1.0 if score == scores[0] else p))

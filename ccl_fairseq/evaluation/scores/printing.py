@@ -7,16 +7,14 @@ from typing import Any
 from tabulate import tabulate
 
 from .metrics import Column, Estimate
-from .score import ScoredBucket, Scores
+from .score import Scores
 
 Grid = tuple[list[str], list[list[str]]]  # headers and rows
 
 
-def as_table(scores: Scores, buckets: Sequence[ScoredBucket] = ()) -> str:
+def as_table(scores: Scores) -> str:
     """Return the scores, and those of any buckets, as plain-text tables with their legend."""
-    grids = [system_grid(scores)]
-    if buckets:
-        grids += [*(bucket_grid(buckets, index) for index in range(len(scores.columns))), means_grid(buckets)]
+    grids = [system_grid(scores), *bucket_grids(scores), *([means_grid(scores)] if scores.buckets else [])]
     tables = [tabulate(rows, headers, disable_numparse=True) for headers, rows in grids]
     return "\n\n".join([*tables, "\n".join([f"{scores.sentences:,} sentences.", *legend(scores)])])
 
@@ -26,19 +24,17 @@ def system_grid(scores: Scores) -> Grid:
     return ["System", *(column.label for column in scores.columns)], _rows(scores.systems, scores.columns)
 
 
-def bucket_grid(buckets: Sequence[ScoredBucket], metric: int) -> Grid:
-    """Return one metric's scores, with a row for each system and a column for each bucket."""
-    columns = [bucket.scores.columns[metric] for bucket in buckets]
-    headers = [columns[0].label, *(printable(bucket.name) for bucket in buckets)]
-    return headers, _rows(buckets[0].scores.systems, columns)
+def bucket_grids(scores: Scores) -> list[Grid]:
+    """Return a grid for each metric, with a row for each system and a column for each bucket."""
+    names = [printable(bucket.name) for bucket in scores.buckets]
+    by_metric = zip(*(bucket.columns for bucket in scores.buckets), strict=True)
+    return [([columns[0].label, *names], _rows(scores.systems, columns)) for columns in by_metric]
 
 
-def means_grid(buckets: Sequence[ScoredBucket]) -> Grid:
+def means_grid(scores: Scores) -> Grid:
     """Return each bucket's size and the means of its columns."""
-    rows = [
-        [printable(bucket.name), f"{bucket.scores.sentences:,}", *map(format_number, bucket.means.values())]
-        for bucket in buckets
-    ]
+    buckets = scores.buckets
+    rows = [[printable(each.name), f"{each.sentences:,}", *map(format_number, each.means.values())] for each in buckets]
     return ["Bucket", "Sentences", *(f"Mean {printable(name)}" for name in buckets[0].means)], rows
 
 
@@ -77,17 +73,9 @@ def _cell(measure: Estimate, first: Estimate) -> str:
     return cell
 
 
-def as_records(scores: Scores, buckets: Sequence[ScoredBucket] = ()) -> list[dict[str, Any]]:
+def as_records(scores: Scores) -> list[dict[str, Any]]:
     """Return the objects that `ccl score --json` prints, one for each system."""
-    records = []
-    for index, name in enumerate(scores.systems):
-        record = {"system": name, **_figures(scores, index)}
-        if buckets:
-            record["buckets"] = [
-                {"bucket": bucket.name, "means": bucket.means, **_figures(bucket.scores, index)} for bucket in buckets
-            ]
-        records.append(record)
-    return records
+    return [{"system": name, **_figures(scores, index)} for index, name in enumerate(scores.systems)]
 
 
 def _figures(scores: Scores, index: int) -> dict[str, Any]:
@@ -97,4 +85,6 @@ def _figures(scores: Scores, index: int) -> dict[str, Any]:
         figures |= {key: measure.score, f"{key}_label": label, f"{key}_signature": signature}
         if len(scores.systems) > 1:
             figures |= {f"{key}_ci": measure.ci, f"{key}_p": measure.p, f"{key}_mark": measure.mark}
-    return {**figures, "notes": scores.notes[index]}
+    figures["notes"] = scores.notes[index]
+    buckets = [{"bucket": each.name, "means": each.means, **_figures(each, index)} for each in scores.buckets]
+    return figures | {"buckets": buckets} if buckets else figures

@@ -1,10 +1,10 @@
 """`ccl score`: reading systems' files and references, checking that they belong together, and scoring them."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from sacrebleu import BLEU, CHRF
 
@@ -20,21 +20,17 @@ _LEAST_CHRF = 30  # unrelated sentences of one language score about 20
 _FEW_SENTENCES = 100
 
 
-def _drop_surplus_blanks(texts: Sequence[SentenceFile]) -> None:
-    """Drop the blank last lines of files that differ in length by those alone."""
-    lengths = {len(text.lines) for text in texts}
-    end = max(text.last_text_line for text in texts)
-    if len(lengths) > 1 and end <= min(lengths):
-        for text in texts:
+def _match_lengths(texts: Sequence[SentenceFile]) -> None:
+    """Refuse a file of another length than the first, unless dropping blank last lines makes them all equal."""
+    lengths, end = {len(text.lines) for text in texts}, max(text.last_text_line for text in texts)
+    for text in texts:
+        if len(lengths) > 1 and end <= min(lengths):
             text.lines = text.lines[:end]
-
-
-def _check_line_count(text: SentenceFile, reference: SentenceFile) -> None:
-    if len(text.lines) != len(reference.lines):
-        raise CCLError(
-            f"{text.name} has {len(text.lines):,} lines and {reference.name} has {len(reference.lines):,}; "
-            "each sentence needs one line, even if empty."
-        )
+        if len(text.lines) != len(texts[0].lines):
+            raise CCLError(
+                f"{text.name} has {len(text.lines):,} lines and {texts[0].name} has {len(texts[0].lines):,}; "
+                "each sentence needs one line, even if empty."
+            )
 
 
 def _mismatch_notes(system: SentenceFile, reference: SentenceFile, lowercase: bool) -> list[str]:
@@ -69,17 +65,22 @@ def _lengths_correlate(lines: Sequence[str], references: Sequence[str]) -> bool:
         return True
 
 
-class Scores(NamedTuple):
+@dataclass
+class Scores:
+    """The systems' scores on a whole set, or on one bucket of it."""
+
     systems: list[str]
     sentences: int
     columns: list[Column]
     notes: list[list[str]]  # for each system, what a reader of its figures should know
+    buckets: list["Scores"] = field(default_factory=list)
+    name: str = ""  # a bucket's
+    means: dict[str, float | None] = field(default_factory=dict)  # a bucket's CL loss, and each of its features
 
-
-class ScoredBucket(NamedTuple):
-    name: str
-    means: dict[str, float | None]  # of the CL loss, and of each feature
-    scores: Scores
+    @property
+    def all_notes(self) -> list[str]:
+        """The notes of every system and bucket, each once."""
+        return list(dict.fromkeys(note for each in (self, *self.buckets) for own in each.notes for note in own))
 
 
 class Translations:
@@ -98,13 +99,8 @@ class Translations:
             SentenceFile(str(path), lang, read_hypotheses(path, len(first.lines), blank_at_end=blanks))
             for path in hypotheses
         ]
-        self._sources = (
-            [SentenceFile(str(options.src), source_lang, read_sentences(options.src))] if options.src else []
-        )
-        texts = (*self.references, *self.systems, *self._sources)
-        _drop_surplus_blanks(texts)
-        for text in texts:
-            _check_line_count(text, first)
+        self._sources = [SentenceFile(str(path), source_lang, read_sentences(path)) for path in [options.src] if path]
+        _match_lengths([*self.references, *self.systems, *self._sources])
         self._options, self._names = options, list(names or map(str, hypotheses))
         self._tokenizer = options.tokenize or choose_tokenizer(lang, first.name, first.natural)
         if self._tokenizer not in BLEU.TOKENIZERS:
@@ -114,12 +110,24 @@ class Translations:
     def scores(self, rows: Sequence[int] | None = None) -> Scores:
         """Score these sentences, counting from 0, or all of them."""
         rows = range(len(self.references[0].lines)) if rows is None else rows
-        columns = self._standard_columns(rows)
-        if self._options.compound_split:
-            columns.append(self._compound_split_column(rows))
+        lowercase, texts = self._options.lowercase, (self.systems, self.references)
+        # The label must be true of text that came lower-cased too.
+        is_lower = lowercase or all(text.is_lower_cased for text in (*self.systems, *self.references))
+        case = " (lower-cased)" if is_lower else ""
+        natural = [[[text.natural[row] for row in rows] for text in side] for side in texts]
+        columns = [
+            sacrebleu_column("bleu", f"BLEU{case}", BLEU(lowercase, force=True, tokenize=self._tokenizer), *natural),
+            sacrebleu_column("chrf", f"chrF{case}", CHRF(lowercase=lowercase), *natural),
+        ]
+        if self._options.compound_split:  # as fairseq-score computes it, with no smoothing
+            split = [[[text.compound_split[row] for row in rows] for text in side] for side in texts]
+            bleu = BLEU(lowercase=True, force=True, tokenize="none", smooth_method="none")
+            label = "BLEU (tokenised, lower-cased, compound-split)"
+            column = sacrebleu_column("bleu_compound_split", label, bleu, *split)
+            columns.append(column._replace(signature=f"input:moses+compound-split|{column.signature}"))
         if self._options.comet is not None:
             signature, scores = self._comet
-            columns.append(mean_column("comet", "COMET", signature, _select_rows(rows, scores)))
+            columns.append(mean_column("comet", "COMET", signature, [[each[row] for row in rows] for each in scores]))
         notes = self._notes
         if len(self.systems) > 1 and len(rows) < _FEW_SENTENCES:
             few = f"With fewer than {_FEW_SENTENCES} sentences, a bootstrap overstates significance."
@@ -147,29 +155,3 @@ class Translations:
         return [
             [*shared, *system.notes, *_mismatch_notes(system, refs[0], self._options.lowercase)] for system in systems
         ]
-
-    def _standard_columns(self, rows: Sequence[int]) -> list[Column]:
-        lowercase, tokenizer = self._options.lowercase, self._tokenizer
-        references = _select_rows(rows, (ref.natural for ref in self.references))
-        translations = _select_rows(rows, (system.natural for system in self.systems))
-        bleu, chrf = BLEU(lowercase, force=True, tokenize=tokenizer), CHRF(lowercase=lowercase)
-        # The label must be true of text that came lower-cased too.
-        is_lower = lowercase or all(text.is_lower_cased for text in (*self.references, *self.systems))
-        case = " (lower-cased)" if is_lower else ""
-        return [
-            sacrebleu_column("bleu", f"BLEU{case}", bleu, translations, references),
-            sacrebleu_column("chrf", f"chrF{case}", chrf, translations, references),
-        ]
-
-    def _compound_split_column(self, rows: Sequence[int]) -> Column:
-        """Compute the BLEU of IWSLT14 papers as fairseq-score does, with no smoothing."""
-        references = _select_rows(rows, (ref.compound_split for ref in self.references))
-        bleu = BLEU(lowercase=True, force=True, tokenize="none", smooth_method="none")
-        translations = _select_rows(rows, (system.compound_split for system in self.systems))
-        label = "BLEU (tokenised, lower-cased, compound-split)"
-        column = sacrebleu_column("bleu_compound_split", label, bleu, translations, references)
-        return column._replace(signature=f"input:moses+compound-split|{column.signature}")
-
-
-def _select_rows(rows: Sequence[int], files: Iterable[Sequence[Any]]) -> list[list[Any]]:
-    return [[lines[row] for row in rows] for lines in files]
