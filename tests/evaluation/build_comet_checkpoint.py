@@ -7,6 +7,7 @@ import json
 import sys
 from pathlib import Path
 
+import pytorch_lightning
 import torch
 import yaml
 from comet.models import RegressionMetric
@@ -28,7 +29,7 @@ model = RegressionMetric(pretrained_model=str(folder / "encoder"), hidden_sizes=
 settings = dict(model.hparams)
 (folder / "hparams.yaml").write_text(yaml.safe_dump(settings))
 (folder / "checkpoints").mkdir()
-checkpoint = {"hyper_parameters": settings, "epoch": 1, "global_step": 1, "pytorch-lightning_version": "1.6.4"}
+checkpoint = {"hyper_parameters": settings, "pytorch-lightning_version": pytorch_lightning.__version__}
 # wmt22-comet-da holds this table, which transformers no longer stores.
 weights = {**model.state_dict(), "encoder.model.embeddings.position_ids": torch.arange(514)[None]}
 torch.save({**checkpoint, "state_dict": weights}, folder / "checkpoints" / "model.ckpt")
