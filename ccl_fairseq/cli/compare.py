@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..core.settings import check_choice, flag
-from ..errors import CCLError, note
+from ..core.settings import check_choice, flag, from_mapping
+from ..errors import CCLError
 from ..limits import MAX_SEEDS
 from ..workflows.compare.arms import BUILT_IN, DEFAULT_ARMS, parse_definitions, parse_flags, parse_tries
 from .corpora import CORPUS_HELP, add_start, read_input
@@ -54,29 +54,32 @@ def _run(args: argparse.Namespace) -> None:
         check_choice("arms", arm, [*BUILT_IN, *definitions])
     if not (1 <= args.seeds <= MAX_SEEDS and 1 <= args.jobs <= MAX_SEEDS):
         raise CCLError(f"--seeds and --jobs must be from 1 to {MAX_SEEDS}.")
-    start, data, cipher_data = _read_data(args)
+    data = _read_data(args)
     from ..workflows.compare.comparison import Comparison
 
-    inputs = (data, args.out, overrides, start, values_given(args, "monolingual"), cipher_data, base_flags)
-    runs = (arms or DEFAULT_ARMS, definitions, tries, args.equal == "updates", args.seeds, args.jobs)
-    try:
-        Comparison(*inputs, *runs, args.overwrite).run()
-    except KeyboardInterrupt:
-        note("Stopped. Run the same command to resume.")
-        raise
+    parsed: dict[str, Any] = {
+        "overrides": overrides,
+        "tries": tries,
+        "base_flags": base_flags,
+        "definitions": definitions,
+    }
+    parsed |= {"arms": arms or DEFAULT_ARMS, "monolingual": values_given(args, "monolingual")}
+    from_mapping(Comparison, vars(args) | parsed | data).run()
 
 
-def _read_data(args: argparse.Namespace) -> tuple[Any, Any, Any]:
-    """Return the model of --from, the corpus's splits or the data folder, and the folder of --cipher-data."""
+def _read_data(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the backend and the splits, and for prepared data its folder and that of --cipher-data."""
     files = corpora_of(args)
     path, *others = map(Path, files.names["train"])
     if not any(path.glob("dict.*.txt")):
         if args.cipher_data:
             raise CCLError("--cipher-data goes with a data folder, and a corpus is enciphered for you; drop it.")
-        return (*read_input(args, files), None)
+        backend, splits = read_input(args, files)
+        return {"backend": backend, "splits": splits, "data": None}
     direction, *more = files.directions()
     if idle := [flag(name).replace("start", "from") for name in _FOR_A_CORPUS if getattr(args, name)] + others + more:
         raise CCLError(f"{path} is prepared already, with its own sets and one direction; drop {idle[0]}.")
-    from ..workflows.compare.fairseq_arms import DataFolder
+    from ..workflows.compare.fairseq_arms import ArmBackend, DataFolder
 
-    return None, DataFolder(path, direction), args.cipher_data and DataFolder(args.cipher_data, direction)
+    data, cipher_data = DataFolder(path, direction), args.cipher_data and DataFolder(args.cipher_data, direction)
+    return {"backend": ArmBackend(), "splits": data.splits, "data": data, "cipher_data": cipher_data}

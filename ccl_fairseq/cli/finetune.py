@@ -76,6 +76,6 @@ def either_spelling(parser: argparse.ArgumentParser) -> Callable[..., Any]:
 def _run(args: argparse.Namespace) -> None:
     options = from_mapping(FinetuneOptions, {**vars(args), "layout": from_mapping(TableLayout, vars(args))})
     require_extra("ccl finetune", "llm")
-    from ..llm.tuning.finetune import read_request, tune
+    from ..llm.tuning.finetune import finetune
 
-    tune(read_request(options, [*args.trainer_flags, "--output_dir", args.output_dir]))
+    finetune(options, [*args.trainer_flags, "--output_dir", args.output_dir])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import flag
-from ..errors import CCLError, note
+from ..errors import CCLError
 from ..workflows.train.choices import CHOICE_METADATA, FAIRSEQ_CHOICES, Choices, Overrides, gather_overrides
 from .corpora import CORPUS_HELP, add_layout, add_start, layout_of, read_input
 from .parser import Parser, values_given
@@ -60,9 +60,8 @@ def corpora_of(args: argparse.Namespace) -> Any:
     layout = layout_of(args)
     from ..workflows.train.corpus_files import CorpusFiles
 
-    return CorpusFiles(
-        {split: given for split, given in names.items() if given}, sources, targets, layout, args.keep_all
-    )
+    given = {split: files for split, files in names.items() if files}
+    return CorpusFiles(given, sources, targets, layout, args.keep_all)
 
 
 def add_choices(parser: Parser, without: Collection[str] = ()) -> None:
@@ -86,18 +85,13 @@ def overrides_of(args: argparse.Namespace) -> Overrides:
 
 def _run(args: argparse.Namespace) -> None:
     started, overrides = time.time(), overrides_of(args)
-    start, splits = read_input(args, corpora_of(args))
+    backend, splits = read_input(args, corpora_of(args))
     from ..workflows.model.folder import ModelFolder
     from ..workflows.train.pipeline import TrainingJob
 
     folder = ModelFolder(args.out)
-    try:
-        record = TrainingJob(
-            splits, folder, overrides, start, values_given(args, "monolingual"), args.overwrite, started
-        ).run()
-    except KeyboardInterrupt:
-        note("Stopped. Run the same command to resume.")
-        raise
+    monolingual = values_given(args, "monolingual")
+    record = TrainingJob(splits, folder, overrides, backend, monolingual, args.overwrite, started).run()
     languages = " -s {} -t {}".format(*record["pairs"][0]) if record["tagged"] or record["pairs"][1:] else ""
     print(f"Done in {(time.time() - started) / 60:.1f} minutes. The report is {folder.report}.")
     print(f"To translate: ccl translate {shlex.quote(str(args.out))} FILE{languages}")

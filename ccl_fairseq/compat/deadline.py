@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from fairseq.trainer import Trainer
 
-from ..core.pacer import ENVIRONMENT_VARIABLE, Pacer
+from ..core.pacer import ENVIRONMENT_VARIABLE, Pacer, RepeatingPacer
 from .patching import Function, around
 
 _NO_INTERVAL = 10**9
@@ -18,17 +18,17 @@ _NO_INTERVAL = 10**9
 @around(Trainer, "train_step")
 def _paced_train_step(original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
     output = original(trainer, *args, **kwargs)
-    if output is not None and (fields := os.environ.get(ENVIRONMENT_VARIABLE)):
-        _follow_pacer(trainer, _pacer(fields))
+    if output is not None and (setting := os.environ.get(ENVIRONMENT_VARIABLE)):
+        _follow_pacer(trainer, _pacer(setting))
     return output
 
 
 @functools.cache
-def _pacer(fields: str) -> Pacer:
-    return Pacer(**json.loads(fields))
+def _pacer(setting: str) -> Pacer | RepeatingPacer:
+    return Pacer(**json.loads(setting)) if setting.startswith('{"') else RepeatingPacer(setting)
 
 
-def _follow_pacer(trainer: Any, pacer: Pacer) -> None:
+def _follow_pacer(trainer: Any, pacer: Pacer | RepeatingPacer) -> None:
     """Pass the pacer's length on to the limit, the learning rate and the stages, and validate when it says so."""
     cfg, done, now = trainer.cfg, trainer.get_num_updates(), time.time()
     if trainer.data_parallel_world_size > 1:  # all ranks must decide alike, so they use the first one's clock
@@ -45,5 +45,5 @@ def _follow_pacer(trainer: Any, pacer: Pacer) -> None:
         trainer.task.set_run_length(pacer.updates)
     interval = done if pacer.should_validate else _NO_INTERVAL
     cfg.checkpoint.save_interval_updates = cfg.dataset.validate_interval_updates = interval
-    if pacer.should_validate and trainer.is_data_parallel_master:
+    if isinstance(pacer, Pacer) and pacer.should_validate and trainer.is_data_parallel_master:
         pacer.save()

@@ -217,11 +217,14 @@ def test_a_paced_run_that_makes_a_model_worse_gives_that_model_back(published):
 
 
 @pytest.mark.usefixtures("no_report")
-def test_tied_weights_are_not_reported_as_missing(published, monkeypatch, caplog):
+def test_tied_weights_are_not_called_missing_and_overwriting_takes_no_file_for_a_users(published, monkeypatch, caplog):
     monkeypatch.setattr(logging.getLogger("transformers.trainer"), "handlers", [caplog.handler])
     command = ["train", *corpus_of(PAIRS), "-s", "en", "-t", "de", "--from", published("t5")]
     ccl(*command, *QUICK, "--updates", 1, "--out", "m")
     assert "missing keys" not in caplog.text
+    files = set(Path("m").rglob("*"))
+    ccl(*command, *QUICK, "--updates", 1, "--out", "m", "--overwrite")
+    assert set(Path("m").rglob("*")) == files
 
 
 def test_a_comparison_tunes_each_arm_from_the_same_model(published, monkeypatch):

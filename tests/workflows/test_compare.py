@@ -25,7 +25,6 @@ from ccl_fairseq.workflows.compare.running import Runner, Stopwatch, run_all
 from ccl_fairseq.workflows.model.folder import ModelFolder
 from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose
 from ccl_fairseq.workflows.train.out_folder import files_in
-from ccl_fairseq.workflows.train.speed_trial import Speed
 
 PAIRS = synthetic_pairs(60)
 TOY = (
@@ -65,27 +64,37 @@ def result_of(planned, valid_bleu=0, views="2"):
 def test_each_arm_gets_the_updates_that_fill_the_same_time(one_view, rdrop, staged, length):
     costs, trials, load = {"baseline": one_view, "rdrop": rdrop * one_view, "staged": staged * one_view}, {}, 1
 
-    def measure_speed(_, choices, seconds):
-        cost = load * costs[choices.method] * (2 if choices.fairseq_flags else 1)
-        trials[choices.method] = min(choices.updates, int(seconds / cost))
-        return Speed(update=cost, updates=trials[choices.method])
+    class Timed(Runner):
+        def time_trial(self, arm, updates, epochs=0, seconds=1e9):
+            cost = load * costs[arm.method] * (2 if arm.flags else 1)
+            trials[arm.method] = min(updates, int(seconds / cost))
+            if arm.method == "staged":  # about the real run's
+                assert epochs == pytest.approx(2 * budget / (costs["rdrop"] + one_view) / 10**4)
+            return cost, trials[arm.method]
 
-    def with_stage_costs(_, choices, epochs):
-        assert epochs == pytest.approx(2 * seconds / (costs["rdrop"] + one_view) / 10**4)  # about the real run's
-        return choices
-
-    seconds, updates = 1_200 if "minutes" in length else 5_000 * one_view, {}
-    backend = SimpleNamespace(measure_speed=measure_speed, with_stage_costs=with_stage_costs)
-    backend.updates_per_epoch = lambda *_: 10**4
+    budget, updates = 1_200 if "minutes" in length else 5_000 * one_view, {}
+    backend = SimpleNamespace(updates_per_epoch=lambda *_: 10**4)
     choices = choose(TextSize(1, 50), Hardware(2), length)
-    runner = Runner(backend, None, None, choices, define_arms({"slow": "--slow"}), updates)
+    runner = Timed(backend, None, None, choices, define_arms({"slow": "--slow"}), updates)
     found, measured = runner.fill_equal_time(list(costs), None)
     updates |= measured
-    assert found == pytest.approx(seconds, abs=1e-3) and len(set(trials.values())) == 1
+    assert found == pytest.approx(budget, abs=1e-3) and len(set(trials.values())) == 1
     assert all(abs(updates[arm] * each - found) <= each for arm, each in costs.items())
     assert runner.updates_of("ccl") == updates["rdrop"]
     load = 3  # an arm that is added later, on a busier machine
     assert runner.fill_equal_time(["slow"], found)[1]["slow"] == pytest.approx(updates["rdrop"] / 2, abs=1)
+
+
+@pytest.mark.parametrize(("seconds", "made"), [(0, 8), (30, 18), (1e9, 50)])
+def test_a_trial_times_the_warm_updates_until_its_limit(seconds, made, monkeypatch):
+    def train(_folder, _save_dir, choices, watch):
+        for update in range(1, choices.updates + 1):
+            now = 2 * update + 100 * (update > 1) + 100 * (update == choices.updates)
+            monkeypatch.setattr(running, "time", SimpleNamespace(monotonic=lambda now=now: now))
+            watch(False, {"num_updates": update})
+
+    runner = Runner(SimpleNamespace(train=train), None, None, choose(TextSize(1, 50), Hardware(2), {}), {}, {})
+    assert runner.time_trial(define_arms({})["rdrop"], 50, seconds=seconds) == (2, made)
 
 
 def test_the_stopwatch_leaves_out_starts_and_validations_and_goes_on_after_a_resume(tmp_path, monkeypatch):

@@ -3,12 +3,16 @@
 import contextlib
 import csv
 import io
+import itertools
 import json
 import os
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
+import time
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -23,8 +27,9 @@ from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.files.records import write_record
 from ccl_fairseq.files.signals import exit_on_termination
+from ccl_fairseq.workflows.compare.fairseq_arms import ArmBackend
 from ccl_fairseq.workflows.model.folder import ModelFolder
-from ccl_fairseq.workflows.train import fairseq_command, final_scores, pipeline
+from ccl_fairseq.workflows.train import fairseq_backend, fairseq_command, final_scores, pipeline
 from ccl_fairseq.workflows.train.choices import Choices
 from ccl_fairseq.workflows.train.corpus_files import CorpusFiles
 from ccl_fairseq.workflows.train.earlier_model import read_set
@@ -139,12 +144,12 @@ def test_a_stopped_run_resumes_exactly_and_a_changed_command_is_refused(trained,
     folder, command, _ = trained
     run_fairseq, command = fairseq_command.run_fairseq, [*command, "--out", tmp_path / "model"]
 
-    def stop_halfway(training, watch):
-        run_fairseq(training, watch, ["--stop-time-hours", "1e-9"])
+    def stop_halfway(flags, *others):
+        run_fairseq([*flags, "--stop-time-hours", "1e-9"], *others)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(fairseq_command, "run_fairseq", stop_halfway)
+        patch.setattr(fairseq_backend, "run_fairseq", stop_halfway)
         ccl(*command)
     assert history(tmp_path / "model" / "run")[-1]["num_updates"] < 12 and not (tmp_path / "model/model.pt").exists()
     assert "differs in --seed" in ccl_refusal(*command, "--seed", 2)
@@ -155,13 +160,16 @@ def test_a_stopped_run_resumes_exactly_and_a_changed_command_is_refused(trained,
     assert capsys.readouterr().out.count("is trained already") == 1
 
 
-def test_the_saved_command_trains_the_same_model(trained, tmp_path):
-    folder, _, printed = trained
-    (line,) = (script := folder.run / "fairseq-command.sh").read_text().splitlines()
-    assert str(script) in printed and "--user-dir" not in printed
-    subprocess.run(f"{line} --save-dir {shlex.quote(str(tmp_path))}", shell=True, check=True, capture_output=True)
+@pytest.mark.usefixtures("no_report")
+def test_the_saved_command_repeats_a_run_that_the_clock_shortened_from_a_moved_folder(trained, tmp_path, monkeypatch):
+    assert str(trained[0].run / "fairseq-command.sh") in trained[2] and "--user-dir" not in trained[2]
+    monkeypatch.setattr(pipeline.TrainingJob, "_time_at", lambda _, share: time.time() + 2 if share < 1 else None)
+    ccl(*trained[1][:-2], "--minutes", 1, "--epochs", 1_000, "--out", tmp_path / "model")
+    moved = ModelFolder((tmp_path / "model").rename(tmp_path / "it's moved"))
+    subprocess.run(["sh", moved.run / "fairseq-command.sh", "--save-dir", tmp_path], check=True, capture_output=True)
     shutil.copy(tmp_path / "checkpoint_last.pt", tmp_path / "model.pt")
-    torch.testing.assert_close(weights(tmp_path), weights(folder.path), rtol=0, atol=0)
+    torch.testing.assert_close(weights(tmp_path), weights(moved.path), rtol=0, atol=0)
+    assert history(tmp_path)[-1]["num_updates"] == moved.read_record()["choices"]["updates"] < 5_000
 
 
 @pytest.mark.usefixtures("no_report")
@@ -177,7 +185,7 @@ def test_a_model_goes_on_with_replay_and_no_model_in_a_chain_is_tested_on_what_o
     held_out = keys_of(read_set(later, "valid") + read_set(later, "test") + read_set(later, "earlier"))
     assert held_out and not held_out & (seen | trained_on)
     both_ways = CorpusFiles({"train": [write_table(tmp_path / "a.tsv", [row[::-1] for row in PAIRS])]}, ["xx"], ["en"])
-    assert not keys_of(both_ways.read(later).pairs["test"]) & (seen | trained_on)
+    assert not keys_of(both_ways.read(FairseqBackend(later)).pairs["test"]) & (seen | trained_on)
 
 
 def test_a_model_that_training_made_worse_is_not_the_result(trained, tmp_path, capsys):
@@ -252,7 +260,7 @@ def test_a_gpu_trains_a_model_and_it_is_scored(tmp_path):
 
 def test_a_trial_of_a_staged_run_has_the_real_strength_of_its_stages(trained):
     choices = Choices(**trained[0].read_record()["choices"])
-    assert "--ccl-swapped 0.3@0.35" in FairseqBackend(None).with_stage_costs(trained[0], choices, 100).fairseq_flags
+    assert "--ccl-swapped 0.3@0.35" in ArmBackend().for_trial(trained[0], choices, 100).fairseq_flags
 
 
 def test_the_model_holds_no_path_of_this_machine(trained):
@@ -281,7 +289,7 @@ def test_overwriting_keeps_the_old_model_until_the_new_one_is_whole_and_keeps_th
         assert "Stopped" in ccl_refusal("train", mine[0], *flags)
     assert contents(out) == before
 
-    monkeypatch.setattr(fairseq_command, "run_fairseq", Mock(side_effect=AssertionError("It trains again.")))
+    monkeypatch.setattr(fairseq_backend, "run_fairseq", Mock(side_effect=AssertionError("It trains again.")))
     ccl("train", mine[0], *flags)
     assert ModelFolder(out).read_record()["pairs"] == [["en", "yy"]] and not (out / "new-run").exists()
     assert all(path.read_bytes() == before[path] for path in mine) and not list(out.rglob("*xx*"))
@@ -304,32 +312,59 @@ def test_a_users_file_outlives_a_run_that_saved_nothing_and_a_replacement_that_w
     assert "mine" in [path.read_text() for path in tmp_path.glob("a/mine*")] and not (tmp_path / "new-run").exists()
 
 
+@pytest.mark.parametrize("step", range(9))
+def test_a_kill_at_any_step_of_replacing_leaves_one_whole_run_for_the_next_command(step, tmp_path, monkeypatch):
+    names = ("a/one", "a/two", "three")
+    kind = FolderKind("toy", "record", 1, lambda path, _: [path / each for each in names], bool, lambda *_: True)
+
+    def train(number):
+        with run_folder(tmp_path, kind, {"flag": number}, overwrite=True) as (path, _):
+            (path / "a").mkdir(exist_ok=True)
+            for name in names:
+                (path / name).write_text(str(number))
+            write_record(path / "record", {"request": {"flag": number}}, 1)
+            if number == 2:
+                for name in ("rename", "unlink"):
+                    patch.setattr(Path, name, dying(getattr(Path, name)))
+            if number == 3:
+                raise CCLError("It does not finish.")
+
+    def dying(function):
+        return lambda *args, **more: sys.exit() if next(steps) >= step else function(*args, **more)
+
+    train(1)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        steps = itertools.count()
+        train(2)
+    with pytest.raises(CCLError, match="does not finish"):
+        train(3)
+    assert {(tmp_path / name).read_text() for name in names} == {str(kind.read(tmp_path)["request"]["flag"])}
+
+
 @pytest.mark.usefixtures("no_report")
 def test_a_record_cannot_add_flags_to_fairseq(trained, tmp_path, monkeypatch):
     folder = ModelFolder(shutil.copytree(trained[0].path, tmp_path / "model"))
     folder.checkpoint.unlink()
     record = folder.read_record()
-    monkeypatch.setattr(fairseq_command, "run_fairseq", run := Mock(side_effect=CCLError("Stopped.")))
+    monkeypatch.setattr(fairseq_backend, "run_fairseq", run := Mock(side_effect=CCLError("Stopped.")))
     folder.write_record(record | {"choices": record["choices"] | {"fairseq_flags": "--ccl-plugin theirs.py"}})
-    assert (
-        "Stopped" in ccl_refusal(*trained[1], "--out", folder.path) and "theirs.py" not in run.call_args[0][0].flags()
-    )
+    assert "Stopped" in ccl_refusal(*trained[1], "--out", folder.path) and "theirs.py" not in run.call_args[0][0]
     folder.write_record(record | {"choices": record["choices"] | {"width": "16 --ccl-plugin theirs.py"}})
     assert "not as ccl train wrote them" in ccl_refusal(*trained[1], "--out", folder.path)
 
 
-def fake_fairseq(script, folder, monkeypatch, trained):
-    """Return a command whose fairseq-train is this shell script."""
+def run_fake_fairseq(script, folder, monkeypatch, trained):
+    """Train with this shell script as fairseq-train."""
     (folder / "fairseq-train").write_text(f"#!/bin/sh\n{script}")
     (folder / "fairseq-train").chmod(0o755)
     monkeypatch.setattr(shutil, "which", lambda *_, **__: folder / "fairseq-train")
-    return fairseq_command.FairseqCommand(trained[0].data, folder, Choices(**trained[0].read_record()["choices"]))
+    fairseq_command.run_fairseq([], folder, Choices(**trained[0].read_record()["choices"]), None, None)
 
 
 def test_a_sigterm_ends_a_fairseq_that_ignores_it(trained, tmp_path, monkeypatch):
     script = f"trap '' TERM; echo $$ > {tmp_path}/pid; kill -TERM $PPID; exec sleep 600"
     with pytest.raises(SystemExit, match="143"), exit_on_termination():
-        fairseq_command.train(fake_fairseq(script, tmp_path, monkeypatch, trained))
+        run_fake_fairseq(script, tmp_path, monkeypatch, trained)
     with pytest.raises(ProcessLookupError):
         os.kill(int((tmp_path / "pid").read_text()), 0)
 
@@ -337,4 +372,4 @@ def test_a_sigterm_ends_a_fairseq_that_ignores_it(trained, tmp_path, monkeypatch
 def test_a_refusal_inside_fairseq_comes_out_as_its_sentence(trained, tmp_path, monkeypatch):
     script = "echo '[rank0]: ccl: error: The gap is negative.'; seq 500; exit 134"
     with pytest.raises(CCLError, match=r"^fairseq-train stopped: The gap is negative\.$"):
-        fairseq_command.train(fake_fairseq(script, tmp_path, monkeypatch, trained))
+        run_fake_fairseq(script, tmp_path, monkeypatch, trained)

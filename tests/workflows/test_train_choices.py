@@ -13,19 +13,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ccl_fairseq.tasks  # noqa: F401
-from ccl_fairseq.core.pacer import Pacer
+from ccl_fairseq.core.pacer import Pacer, RepeatingPacer
 from ccl_fairseq.data.pairs.corpus import Pair, sentence_key
+from ccl_fairseq.data.prepared_folder import read_manifest
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.workflows.model.folder import ModelFolder
-from ccl_fairseq.workflows.train import defaults, final_scores
+from ccl_fairseq.workflows.train import defaults, fairseq_backend, final_scores
 from ccl_fairseq.workflows.train.back_translation import read_monolingual, screen_monolingual, without_leaks
-from ccl_fairseq.workflows.train.base_model import write_prepared
 from ccl_fairseq.workflows.train.choices import gather_overrides, write_choices
 from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose, choose_tuning
 from ccl_fairseq.workflows.train.earlier_model import as_held_out_in
-from ccl_fairseq.workflows.train.fairseq_command import FairseqCommand
+from ccl_fairseq.workflows.train.fairseq_command import training_flags
 from ccl_fairseq.workflows.train.final_scores import is_worse
+from ccl_fairseq.workflows.train.preparing import write_prepared
 from ccl_fairseq.workflows.train.splits import Splits, keys_of, make_splits, sentence_digest
 
 CPU, SMALL = Hardware(2), TextSize(1.3, 90)
@@ -124,14 +125,19 @@ def test_each_row_can_be_reached_and_shares_its_batch_among_the_processes(device
     hardware = Hardware(32) if device == "cpu" else Hardware(8, 2, True)
     choices = choose(TextSize(row.megabytes, 50), hardware, {"minutes": max(1, row.work)})
     assert (choices.device, choices.width, choices.vocab_size) == (device, row.width, row.vocab_size)
-    flags = FairseqCommand(data, Path("run"), replace(choices, updates=100)).flags()
+    flags = training_flags(replace(choices, updates=100), read_manifest(data))
     value = {name: int(flags[flags.index(f"--{name}") + 1]) for name in ("max-tokens", "update-freq")}
     assert choices.processes == 2 and 2 * value["max-tokens"] * value["update-freq"] == row.batch_tokens
 
 
-def test_fairseq_takes_the_command_for_several_gpus(data):
+def test_fairseq_takes_the_command_for_several_gpus(data, tmp_path, monkeypatch):
     choices = replace(choose(TextSize(20, 5_000), Hardware(8, 4, False), {"fairseq_flags": "--lr 0.5"}), updates=1_000)
-    flags = FairseqCommand(data, Path("run"), choices).flags()
+    (tmp_path / "data").symlink_to(data)
+    with monkeypatch.context() as patch:
+        patch.setattr(Hardware, "detect", lambda: Hardware(8, 4))
+        patch.setattr(fairseq_backend, "run_fairseq", run := Mock())
+        fairseq_backend.FairseqBackend().train(ModelFolder(tmp_path), tmp_path / "run", choices, None)
+    flags = list(map(str, run.call_args[0][0]))
     del flags[flags.index("--user-dir") : flags.index("--user-dir") + 2]  # it is loaded
     args = options.parse_args_and_arch(options.get_training_parser(), flags)
     assert (args.distributed_world_size, args.fp16, args.cpu, args.lr) == (4, True, False, [0.5])
@@ -164,6 +170,18 @@ def test_a_run_that_fits_its_time_keeps_its_length_and_a_resumed_one_takes_the_t
     assert shares == [done / 500 for done in range(1, 501)]
     pacer.save()
     assert paced_run(tmp_path, lambda _: 0.5, first=376)[1] == pytest.approx(250, abs=15)
+
+
+def test_a_paced_run_can_be_repeated_though_it_was_killed_and_resumed(tmp_path):
+    pacer, _, before = paced_run(tmp_path, lambda now: 1 if now < 400 else 3)
+    pacer.save()
+    pacer, _, after = paced_run(tmp_path, lambda _: 0.5, first=301)  # from an older checkpoint
+    pacer.save()
+    repeating, shares = RepeatingPacer(str(tmp_path)), []
+    for done in range(1, pacer.updates + 1):
+        repeating.after_update(done, 0)
+        shares.append(done / repeating.updates)
+    assert shares[:299] == before[:299] and shares[300:] == after and repeating.should_validate
 
 
 def test_a_run_with_no_time_left_still_validates_and_saves(tmp_path):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ from ...files.atomic import naming_write_errors
 from ..families.examples import check_layout_is_used, read_pairs
 from ..families.family import Family
 from ..families.published import family_for, find_family, unless_prompted
-from ..families.search import METRICS, ValidatingTrainer, Validation
+from ..families.search import METRICS, ValidatingTrainer
 from ..models import (
     check_token_ids,
     choose_max_length,
@@ -32,7 +32,6 @@ from ..models import (
 )
 from ..options import FinetuneOptions
 from ..records.record_files import parse_direction, read_examples
-from ..records.tokenizing import EncodedDataset
 from ..records.validation_split import hold_out
 from ..trainer.ccl_trainer import CCLTrainer
 from ..trainer.checkpoint_folders import last_checkpoint, saved_update
@@ -48,37 +47,14 @@ logger = logging.getLogger(__name__)
 # Resuming with another value of these would give a run that is neither.
 _FIXED_OPTIONS = ("dtype", "single_view", "lora_rank", "lora_alpha", "lora_dropout", "add_language", "dropout")
 # The plugin's path is left out: no stored file may name code to run.
-_FIXED_FLAGS = (
+_FIXED_FLAGS = [
     "seed",
     "learning_rate",
     "optim",
-    # A checkpoint's optimiser brings its own values of these five.
-    "optim_args",
-    "weight_decay",
-    "adam_beta1",
-    "adam_beta2",
-    "adam_epsilon",
     *(each.name for each in fields(TrainerSettings) if each.name != "ccl_plugin"),
-)
-
-
-class TuningRequest(NamedTuple):
-    """A tuning run, as `ccl finetune`, `tune_translator` and `ccl train --from` all ask for it."""
-
-    options: FinetuneOptions
-    args: Any  # CCLTrainingArguments
-    form: ExampleForm
-    examples: Sequence[Any]
-    valid: Sequence[Any] | None  # None holds out a tenth of the examples
-    callbacks: Sequence[Any] = ()
-
-
-class _Data(NamedTuple):
-    train: EncodedDataset
-    valid: EncodedDataset
-    training_examples: Sequence[Any]
-    validation: Validation | None
-    records_in_file: int
+]
+# A checkpoint's optimiser brings its own values of these.
+_FIXED_FLAGS += ["optim_args", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon"]
 
 
 class _BaselineTrainer(ResumingTrainer, ValidatingTrainer):
@@ -104,8 +80,8 @@ class _RecordTrainer(CCLTrainer, ValidatingTrainer):
         return torch.from_numpy(scores)[torch.tensor(self.train_dataset.records) - 1]
 
 
-def read_request(options: FinetuneOptions, flags: Sequence[str]) -> TuningRequest:
-    """Return the run that a `ccl finetune` command asks for. `flags` are those of the Trainer."""
+def finetune(options: FinetuneOptions, flags: Sequence[str]) -> dict[str, float]:
+    """Do what a `ccl finetune` command asks for. `flags` are those of the Trainer."""
     given, config, tokenizer = parse_trainer_flags(flags), load_config(options.model), load_tokenizer(options.model)
     family = unless_prompted(find_family(options.model, config, tokenizer))
     earlier = (Path(given[name]) for name in ("output_dir", "resume_from_checkpoint") if given.get(name))
@@ -119,17 +95,15 @@ def read_request(options: FinetuneOptions, flags: Sequence[str]) -> TuningReques
     valid = _read(options.valid, options, family) if options.valid else None
     family = family_for([*examples, *(valid or ())], family)
     if family and options.template == "auto":
-        # T5 is also a language model, and keeps the defaults of one.
-        args = training_arguments(
-            given, options.single_view, {} if family.takes_prompts else translator_defaults(family)
-        )
-        return TuningRequest(options, args, TranslatorForm(family), examples, valid)
+        defaults = {} if family.takes_prompts else translator_defaults(family)  # T5 keeps a language model's
+        args = training_arguments(given, options.single_view, defaults)
+        return TuningRun(options, args, TranslatorForm(family), examples, valid).run()
     if family and not family.takes_prompts:
         raise CCLError(f"{options.model} is told its languages in its own way, and not by a prompt; drop --template.")
     if options.add_language or options.dropout is not None:
         raise CCLError("--add_language and --dropout are for a translator, and this run is on prompts; drop them.")
     args = training_arguments(given, options.single_view)
-    return TuningRequest(options, args, PromptForm(config, tokenizer, options.template), examples, valid)
+    return TuningRun(options, args, PromptForm(config, tokenizer, options.template), examples, valid).run()
 
 
 def _read(path: Path, options: FinetuneOptions, family: Family | None) -> Sequence[Any]:
@@ -142,79 +116,111 @@ def _began_on_prompts(run: Path) -> bool:
     return was_tuned_on_prompts(run) and (holds_model(run) or last_checkpoint(run) is not None)
 
 
-def tune(request: TuningRequest) -> dict[str, float]:
-    """Start or resume the run, save its model, and return that model's validation scores."""
-    options, args, form = request.options, request.args, request.form
-    if args.disable_tqdm:
-        disable_progress_bar()  # those for loading and saving weights
-    data = _encode(request)
-    _check_batches(args, data.train, data.valid)
-    if isinstance(form, PromptForm):
-        check_token_ids(max(map(highest_token, (data.train, data.valid))), form.config, options.model)
-    else:  # the model is yet to be given its new tokens
-        check_token_ids(form.tokenizer.vocab_size - 1, form.config, options.model)
-    check_is_ours(Path(args.output_dir))  # before the lock leaves a file there
-    with naming_write_errors(Path(args.output_dir)), holding_output_folder(args):
-        trainer, scores = _train(request, data)
-    logger.info("The model is in %s.", args.output_dir)
-    trainer.accelerator.end_training()
-    return scores
+class TuningRun:
+    """A run of `ccl finetune` or `tune_translator`. Without `valid`, a tenth of the examples is held out."""
 
+    def __init__(
+        self,
+        options: FinetuneOptions,
+        args: Any,
+        form: ExampleForm,
+        examples: Sequence[Any],
+        valid: Sequence[Any] | None,
+    ) -> None:
+        self.options, self.args, self.form, self.folder = options, args, form, Path(args.output_dir)
+        max_length = choose_max_length(options.max_length, form.config, options.model)
+        train, valid_file = form.usable(options.data, examples), options.valid or options.data
+        if valid is None:
+            earlier = held_out_records(args.resume_from_checkpoint or last_checkpoint(self.folder))
+            (train, valid), name = hold_out(options.data, train, earlier), "Validation (held out)"
+        else:
+            valid, name = form.usable(valid_file, valid), "Validation"
+        self.train = form.dataset(options.data, train, max_length, "Training")
+        self.valid = form.dataset(valid_file, valid, max_length, name)
+        self.examples, self.records_in_file = train, examples[-1].record
+        self.validation = form.validation(valid, max_length)
 
-def _train(request: TuningRequest, data: _Data) -> tuple[Any, dict[str, float]]:
-    options, args, form, _, _, callbacks = request
-    folder, run = Path(args.output_dir), _fixed_settings(options, args, data.train, data.valid)
-    checkpoint = checkpoint_to_resume(folder, run, args.resume_from_checkpoint)
-    was_saved = checkpoint is not None and is_saved(folder, checkpoint, options.save_dtype)
-    if checkpoint:
-        check_tokenizer(checkpoint, form.tokenizer)
-        check_base(checkpoint, options.model)
-        logger.info("Resuming from %s.", checkpoint)
-        args.eval_on_start = False
-    trainer = None
-    try:
-        model = _build_model(options, args, form)
-        kind = _BaselineTrainer if options.single_view else functools.partial(_RecordTrainer, data.records_in_file)
-        trainer = kind(
-            model, args, form.collate, data.train, data.valid, processing_class=form.processor, callbacks=[*callbacks]
+    def run(self, callbacks: Sequence[Any] = ()) -> dict[str, float]:
+        """Start or resume the run, save its model, and return that model's validation scores."""
+        if self.args.disable_tqdm:
+            disable_progress_bar()  # those for loading and saving weights
+        self._check_data()
+        check_is_ours(self.folder)  # before the lock leaves a file there
+        with naming_write_errors(self.folder), holding_output_folder(self.args):
+            checkpoint = checkpoint_to_resume(
+                self.folder, run := self._fixed_settings(), self.args.resume_from_checkpoint
+            )
+            was_saved = checkpoint is not None and is_saved(self.folder, checkpoint, self.options.save_dtype)
+            scores = _report_validation(trainer := self._train(run, checkpoint, callbacks))
+            if not was_saved or saved_update(self.folder) != trainer.state.global_step:
+                dtypes = (self.options.dtype, self.options.save_dtype or self.options.dtype)
+                save_model(trainer, *(getattr(torch, name) for name in dtypes))
+        logger.info("The model is in %s.", self.args.output_dir)
+        trainer.accelerator.end_training()
+        return scores
+
+    def _check_data(self) -> None:
+        """Refuse batches that would all be dropped, and tokens that the model lacks."""
+        args, sets = self.args, (self.train, self.valid)
+        for name, dataset, size in zip(
+            ("training", "validation"), sets, (args.train_batch_size, args.eval_batch_size), strict=True
+        ):
+            if args.dataloader_drop_last and len(dataset) < size * args.world_size:
+                raise CCLError(
+                    f"--dataloader_drop_last would drop all {len(dataset)} {name} examples; use smaller batches."
+                )
+        # A translator is yet to be given its new tokens.
+        highest = (
+            max(map(highest_token, sets)) if isinstance(self.form, PromptForm) else self.form.tokenizer.vocab_size - 1
         )
-        trainer.validation = data.validation if data.validation and _can_validate_by_translating(trainer) else None
-        trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
-        if args.should_save:
-            discard_draft(folder)
-            examples, base = data.training_examples, options.model if options.lora_rank else None
-            tuned_with = describe_tuning(form.tokenizer, examples, base) | form.description(examples)
-            write_description(folder, run, [] if options.valid else sorted({*data.valid.records}), tuned_with)
-        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-    except (ImportError, TypeError, ValueError) as error:
-        # Many flags are first looked at by the optimiser, the scheduler or a logger.
-        if isinstance(error, CCLError) or (trainer and trainer.state.global_step):
-            raise
-        raise CCLError(f"The Trainer cannot start: {' '.join(str(error).split())}") from None
+        check_token_ids(highest, self.form.config, self.options.model)
 
-    scores = _report_validation(trainer)
-    if not was_saved or saved_update(folder) != trainer.state.global_step:
+    def _fixed_settings(self) -> dict[str, Any]:
+        """Return the settings and digests that a resuming command must repeat."""
+        return {
+            "model": _stable_name(self.options.model),
+            **{name: getattr(self.options, name) for name in _FIXED_OPTIONS},
+            **{name: getattr(self.args, name) for name in _FIXED_FLAGS},
+            "batch size": self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size,
+            "set of training data": self.train.digest(),
+            "set of validation data": self.valid.digest(),
+        }
+
+    def _train(self, run: dict[str, Any], checkpoint: Path | None, callbacks: Sequence[Any]) -> Any:
+        """Describe the run in its folder, train it to its end, and return the Trainer."""
+        options, args, form, trainer = self.options, self.args, self.form, None
+        if checkpoint:
+            check_tokenizer(checkpoint, form.tokenizer)
+            check_base(checkpoint, options.model)
+            logger.info("Resuming from %s.", checkpoint)
+            args.eval_on_start = False
+        try:
+            model = _build_model(options, args, form)
+            kind = _BaselineTrainer if options.single_view else functools.partial(_RecordTrainer, self.records_in_file)
+            trainer = kind(
+                model,
+                args,
+                form.collate,
+                self.train,
+                self.valid,
+                processing_class=form.processor,
+                callbacks=[*callbacks],
+            )
+            trainer.validation = self.validation if self.validation and _can_validate_by_translating(trainer) else None
+            trainer.accelerator.wait_for_everyone()  # all have looked at the folder as it was
+            if args.should_save:
+                discard_draft(self.folder)
+                base = options.model if options.lora_rank else None
+                tuned_with = describe_tuning(form.tokenizer, self.examples, base) | form.description(self.examples)
+                write_description(self.folder, run, [] if options.valid else sorted({*self.valid.records}), tuned_with)
+            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+        except (ImportError, TypeError, ValueError) as error:
+            # Many flags are first looked at by the optimiser, the scheduler or a logger.
+            if isinstance(error, CCLError) or (trainer and trainer.state.global_step):
+                raise
+            raise CCLError(f"The Trainer cannot start: {' '.join(str(error).split())}") from None
         model.config.use_cache = True  # the Trainer turned it off
-        save_model(trainer, getattr(torch, options.dtype), getattr(torch, options.save_dtype or options.dtype))
-    return trainer, scores
-
-
-def _encode(request: TuningRequest) -> _Data:
-    options, args, form, examples, valid, _ = request
-    max_length = choose_max_length(options.max_length, form.config, options.model)
-    train, valid_file = form.usable(options.data, examples), options.valid or options.data
-    if valid is None:
-        earlier = held_out_records(args.resume_from_checkpoint or last_checkpoint(Path(args.output_dir)))
-        (train, valid), name = hold_out(options.data, train, earlier), "Validation (held out)"
-    else:
-        valid, name = form.usable(valid_file, valid), "Validation"
-    return _Data(
-        form.dataset(options.data, train, max_length, "Training"),
-        form.dataset(valid_file, valid, max_length, name),
-        train,
-        form.validation(valid, max_length),
-        examples[-1].record,
-    )
+        return trainer
 
 
 def _can_validate_by_translating(trainer: Any) -> bool:
@@ -223,17 +229,6 @@ def _can_validate_by_translating(trainer: Any) -> bool:
     if (trainer.args.metric_for_best_model or "").removeprefix("eval_") in METRICS:
         raise CCLError("A sharded model is not validated by BLEU or chrF; use --metric_for_best_model loss.")
     return False
-
-
-def _check_batches(args: Any, train: EncodedDataset, valid: EncodedDataset) -> None:
-    for name, dataset, size in (
-        ("training", train, args.train_batch_size),
-        ("validation", valid, args.eval_batch_size),
-    ):
-        if args.dataloader_drop_last and len(dataset) < size * args.world_size:
-            raise CCLError(
-                f"--dataloader_drop_last would drop all {len(dataset)} {name} examples; use smaller batches."
-            )
 
 
 def _build_model(options: FinetuneOptions, args: Any, form: ExampleForm) -> Any:
@@ -262,20 +257,6 @@ def _build_model(options: FinetuneOptions, args: Any, form: ExampleForm) -> Any:
     )
     model.name_or_path = _stable_name(options.model)  # where a checkpoint's adapter finds its base
     return get_peft_model(model, lora)
-
-
-def _fixed_settings(
-    options: FinetuneOptions, args: Any, train: EncodedDataset, valid: EncodedDataset
-) -> dict[str, Any]:
-    """Return the settings and digests that a resuming command must repeat."""
-    return {
-        "model": _stable_name(options.model),
-        **{name: getattr(options, name) for name in _FIXED_OPTIONS},
-        **{name: getattr(args, name) for name in _FIXED_FLAGS},
-        "batch size": args.train_batch_size * args.gradient_accumulation_steps * args.world_size,
-        "set of training data": train.digest(),
-        "set of validation data": valid.digest(),
-    }
 
 
 def _stable_name(model: str) -> str:

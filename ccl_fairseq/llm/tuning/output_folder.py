@@ -33,10 +33,11 @@ def is_saved(folder: Path, checkpoint: Path, dtype: str | None) -> bool:
 
 
 def discard_draft(folder: Path) -> None:
+    """Delete what a kill during `save_model` left."""
     shutil.rmtree(folder / _DRAFT, ignore_errors=True)
 
 
-def save_model(trainer: Any, dtype: Any, saved_dtype: torch.dtype | None = None) -> None:
+def save_model(trainer: Any, dtype: torch.dtype, saved_dtype: torch.dtype) -> None:
     """Save the model for plain `from_pretrained`, with LoRA merged. config.json comes last and marks it whole."""
     folder = Path(trainer.args.output_dir)
     draft = folder / _DRAFT
@@ -51,8 +52,8 @@ def save_model(trainer: Any, dtype: Any, saved_dtype: torch.dtype | None = None)
             "stage3_gather_16bit_weights_on_model_save and run the command again."
         )
     trainer.state.save_to_json(str(draft / TRAINER_STATE))
-    if (draft / "adapter_config.json").exists() or saved_dtype not in (None, dtype):
-        _merge_and_convert(draft, trainer.model.generation_config, dtype, saved_dtype or dtype)
+    if (draft / "adapter_config.json").exists() or saved_dtype != dtype:
+        _merge_and_convert(draft, trainer.model.generation_config, dtype, saved_dtype)
     with uninterrupted():
         (folder / "config.json").unlink(missing_ok=True)
         _remove_weights(folder)  # an earlier save may have had other shards
@@ -101,7 +102,6 @@ def checkpoint_to_resume(folder: Path, run: dict[str, Any], chosen: str | None) 
     """Return the chosen checkpoint, or else the folder's last whole one. Refuse one of another run."""
     if chosen is not None and saved_update(Path(chosen)) is None:
         raise CCLError(f"{chosen} is not a whole checkpoint; drop --resume_from_checkpoint to take the last.")
-    check_is_ours(folder)
     last = last_checkpoint(folder)
     if last or holds_model(folder):
         _check_same_run(folder, run, "resume it with its own files and flags, or give another --output_dir")
@@ -123,4 +123,5 @@ def _check_same_run(folder: Path, run: dict[str, Any], remedy: str) -> None:
 
 
 def write_description(folder: Path, run: dict[str, Any], held_out: list[int], tuned_with: dict[str, Any]) -> None:
+    """Write the folder's ccl_finetune.json."""
     write_record(folder / FILE_NAME, {"run": run, "held_out_records": held_out, TUNED_WITH: tuned_with}, FORMAT)

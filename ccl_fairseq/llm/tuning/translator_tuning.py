@@ -13,13 +13,13 @@ from ..families.family import Family
 from ..families.published import load_family, unless_prompted
 from ..options import FinetuneOptions
 from ..records.record_files import Direction, Speech, Translation
-from .finetune import TuningRequest, tune
+from .finetune import TuningRun
 from .forms import TranslatorForm, translator_defaults
 from .trainer_arguments import training_arguments, typed_settings
 
 _SETTINGS_OF_METHODS: dict[str, dict[str, str]] = {
     "baseline": {},
-    "rdrop": {"ccl_schedule": "off"},
+    "rdrop": {"ccl_view": "dropout", "ccl_schedule": "off"},
     "ccl": {"ccl_schedule": "gap"},
     "staged": {"ccl_recipe": "staged"},
 }
@@ -56,8 +56,8 @@ def tune_translator(
         source: An ISO code, or the model's own. A dictionary of directions needs none.
         target: The same, for the language to write.
         updates: The run's length. It validates and saves ten times, unless `settings` has `eval_steps`.
-        method: "baseline" has one view, and "rdrop" two with no curriculum. "ccl" is the paper's curriculum, which
-            needs `ccl_t_max` in `settings`, and "staged" the staged one. None is the linear curriculum.
+        method: "baseline" has one view, and "rdrop" two under dropout. "ccl" is the paper's curriculum, which
+            needs `ccl_t_max` in `settings`, "staged" the staged one, and None the linear one. These mask speech.
         lora_rank: Tune LoRA adapters of this rank, and merge them at the end.
         add_languages: Languages that the model lacks, each as CODE or CODE=LIKE.
         settings: Any other flag of `ccl finetune` by its name, such as `learning_rate`, `seed` or `ccl_alpha`.
@@ -80,7 +80,7 @@ def tune_translator(
         given["eval_steps"] = max(1, updates // _VALIDATIONS)
     given = (_SETTINGS_OF_METHODS[method] if method else {}) | given | {"max_steps": updates, "output_dir": out}
     if given.get("ccl_schedule") == "gap" and "ccl_t_max" not in given:
-        raise CCLError("The paper's curriculum needs --ccl-t-max in settings; leave the method out for the linear one.")
+        raise CCLError("ccl, the paper's curriculum, needs --ccl-t-max in settings; for the linear one give no method.")
     options = FinetuneOptions(
         str(model),
         Path("train"),  # for messages
@@ -104,7 +104,7 @@ def tune_translator(
         return as_pairs({(source, target): examples}, name, family)
 
     held = None if valid is None else read(valid, "valid")
-    return tune(TuningRequest(options, args, TranslatorForm(family), read(train, "train"), held, callbacks))
+    return TuningRun(options, args, TranslatorForm(family), read(train, "train"), held).run(callbacks)
 
 
 def family_to_tune(model: str, add_languages: Iterable[str] = ()) -> Family:
@@ -123,15 +123,13 @@ def as_pairs(examples: ByDirection, name: str, family: Family) -> list[Pair]:
     """Return the examples as records that are numbered from 1 and carry the model's own language codes."""
     codes = {typed: family.direction(*typed) for typed in examples}
     pairs: list[Pair] = []
-    for number, (direction, example) in enumerate(
-        ((codes[key], each) for key in examples for each in examples[key]), 1
-    ):
+    directed = ((codes[key], each) for key in examples for each in examples[key])
+    for number, (direction, example) in enumerate(directed, 1):
         if family.reads_speech and isinstance(example, Clip):
             pairs.append(Speech(number, *direction, example, example.translation))
         elif not family.reads_speech and not isinstance(example, str) and [*map(type, example)] == [str, str]:
-            pairs.append(
-                Translation(number, *direction, *(unicodedata.normalize("NFC", str(text)) for text in example))
-            )
+            source, target = (unicodedata.normalize("NFC", str(text)) for text in example)
+            pairs.append(Translation(number, *direction, source, target))
         else:
             wanted = "a clip of a speech table" if family.reads_speech else "a sentence and its translation"
             raise CCLError(f"{name}, record {number}: {family.name} needs {wanted}.")

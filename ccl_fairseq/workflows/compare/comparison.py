@@ -2,26 +2,24 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ...core.settings import flag
 from ...data.augment.cipher import find_views
 from ...data.options import TextOptions
 from ...data.text.prepare import prepare_text
 from ...errors import CCLError, note
-from ...evaluation.scores.metrics import guess_tokenizer, language_of
 from ...files.atomic import write_text_atomically
 from ...files.records import write_record
 from ..model.folder import ModelFolder
-from ..train.base_model import BaseModel
 from ..train.choices import ARCHITECTURE, FAIRSEQ_CHOICES, Overrides, parse_choice
-from ..train.defaults import Hardware, TextSize, choose
+from ..train.corpus_files import Backend
 from ..train.out_folder import FolderKind, Record, files_in, run_folder
 from ..train.pipeline import MODEL_FOLDER, TrainingJob
-from ..train.speed_trial import most_updates
 from ..train.splits import Splits
-from .arms import DEFAULT_ARMS, UNTUNED, Arm, RunPlanner, Tries, define_arms, last_value
+from .arms import UNTUNED, Arm, RunPlanner, Tries, define_arms, last_value
 from .fairseq_arms import ArmBackend, DataFolder
 from .outcome import Outcome
 from .result_files import read_results
@@ -29,7 +27,6 @@ from .running import Runner, link_folder, run_all
 
 FORMAT = 1
 RECORD, TABLES, REPORT = "ccl_compare.json", "tables.md", "report.html"
-_BYTES_IN_A_SUBWORD = 4  # roughly, for choosing the model by a data folder's size
 _OWN_FILES = re.compile(  # besides those that `ccl train` knows in prepared/ and in each run's folder
     r"tables\.md|report\.html|results/[^/]+_seed-\d+\.json|prepared/(ccl_model\.json|cipher/data/cipher/.*\.(bin|idx))"
     r"|runs/[^/]+/(ccl_model\.json|output\.log|timing\.json|pilot\.jsonl)"
@@ -57,20 +54,21 @@ _FOLDER = FolderKind("ccl compare", RECORD, FORMAT, _own_files, _has_saved, lamb
 class Comparison:
     """A request to compare arms. `arms`, `definitions`, `seeds` and `jobs` may grow between commands on one folder."""
 
-    data: Splits | DataFolder
+    backend: Backend
+    splits: Splits
+    data: DataFolder | None  # in the place of a corpus
+    cipher_data: DataFolder | None
     out: Path
-    overrides: Overrides = field(default_factory=dict)
-    start: ModelFolder | BaseModel | None = None
-    monolingual: Sequence[Path] = ()
-    cipher_data: DataFolder | None = None
-    base_flags: str = ""
-    arms: Sequence[str] = DEFAULT_ARMS
-    definitions: Mapping[str, str] = field(default_factory=dict)  # of --arm
-    tries: Tries = field(default_factory=dict)
-    equal_updates: bool = False
-    seeds: int = 3
-    jobs: int = 1
-    overwrite: bool = False
+    overrides: Overrides
+    monolingual: Sequence[Path]
+    base_flags: str
+    arms: Sequence[str]
+    definitions: Mapping[str, str]  # of --arm
+    tries: Tries
+    equal: str  # "time" or "updates"
+    seeds: int
+    jobs: int
+    overwrite: bool
 
     def run(self) -> None:
         """Do the runs that have no result yet, and write the tables and the report."""
@@ -78,16 +76,24 @@ class Comparison:
         wanted = {name: arm for name, arm in defined.items() if name in names | {defined[each].pilot for each in names}}
         overrides = self._shared_overrides()
         self._check(wanted, overrides)
-        job, new = self._new_record(overrides)
+        backend, given = self.backend, [*overrides, *self.tries]
+        if not backend.is_pretrained:  # under --base-flags the rate need not fall to 0, so the last may not be the best
+            backend = ArmBackend(backend.earlier, bool(self.base_flags), self.data, self.base_flags, given)
+        folder = ModelFolder(self.out / "prepared")
+        job = TrainingJob(self.splits, folder, overrides, backend, self.monolingual, self.overwrite)
+        new = job.new_record()
         if lacking := self.tries.keys() - new["choices"].keys():
             raise CCLError(f"{flag(min(lacking))} is not a choice for a pretrained model; drop it from --try.")
         request = new["request"] | {"--try": self.tries, "--base-flags": self.base_flags or None}
-        request |= {"--equal": "updates" if self.equal_updates else None}
+        request |= {
+            "--equal": None if self.equal == "time" else self.equal,
+            "the data": self.data and self.data.digest(),
+        }
         request |= {"--cipher-data": self.cipher_data and self.cipher_data.digest()}
-        folders = [
-            each.path for each in (self.data, self.cipher_data, self.start) if each and not isinstance(each, Splits)
+        inputs = job.inputs + [
+            Path(each) for each in (backend.start, self.cipher_data and self.cipher_data.path) if each
         ]
-        with run_folder(self.out, _FOLDER, request, self.overwrite, [*job.inputs, *folders]) as (out, saved):
+        with run_folder(self.out, _FOLDER, request, self.overwrite, inputs) as (out, saved):
             if out != self.out and not self.overwrite and _has_saved(self.out):  # it may now have fewer arms or seeds
                 raise CCLError(f"{out} is to replace the runs in {self.out}; give --overwrite again, or delete it.")
             job.folder, record = ModelFolder(out / "prepared"), saved or {"request": request}
@@ -95,9 +101,7 @@ class Comparison:
             runner = self._prepare(job, new, record, wanted)
             self._set_lengths(out, runner, record, wanted)
             planner = RunPlanner(runner.arms, self.tries, self.seeds, read_results(out / "results"))
-            arms = [*wanted, *[UNTUNED] * self._can_score_untuned(job.splits)]
-            if any(planner.due(arms)):
-                Hardware.detect().check(runner.choices)
+            arms = [*wanted, *[UNTUNED] * self._can_score_untuned()]
             run_all(planner, arms, runner, self.jobs, out / "results")
             outcome = Outcome(planner, record.get("seconds"), job.folder)
             write_text_atomically(out / TABLES, text := outcome.as_markdown())
@@ -115,15 +119,15 @@ class Comparison:
 
     def _check(self, wanted: Mapping[str, Arm], overrides: Overrides) -> None:
         """Refuse flags that contradict each other, before anything is written."""
-        if self.equal_updates and ("minutes" in overrides or not overrides.keys() & {"updates", "epochs"}):
+        if self.equal == "updates" and ("minutes" in overrides or not overrides.keys() & {"updates", "epochs"}):
             raise CCLError("--equal updates takes its length from --updates or --epochs, and not from --minutes.")
-        if isinstance(self.start, BaseModel) and (self.base_flags or any(arm.flags for arm in wanted.values())):
+        if self.backend.is_pretrained and (self.base_flags or any(arm.flags for arm in wanted.values())):
             raise CCLError("fairseq does not tune a pretrained model; drop --arm, --base-flags and the cipher arms.")
         if self.base_flags and (idle := overrides.keys() & {*ARCHITECTURE[1:], "optimizer", "batch_tokens"}):
             raise CCLError(f"--base-flags would ignore {flag(min(idle))}; give fairseq's own flag for it there.")
         has_cipher = any(arm.uses_cipher for arm in wanted.values())
-        if isinstance(self.data, Splits):
-            if has_cipher and (self.start or self.data.directions[1:]):
+        if self.data is None:
+            if has_cipher and (self.backend.start or self.splits.directions[1:]):
                 raise CCLError("The cipher is for one direction and a new vocabulary; drop its arms, or --from.")
             return
         if idle := overrides.keys() - (set(FAIRSEQ_CHOICES) - {"vocab_size", "max_length"}):
@@ -136,35 +140,14 @@ class Comparison:
         if has_cipher:
             find_views(enciphered.path, "train", *enciphered.direction)
 
-    def _new_record(self, overrides: Overrides) -> tuple[TrainingJob, Record]:
-        """Return the job that prepares a corpus, and the record of the prepared data. Nothing is written."""
-        data, folder = self.data, ModelFolder(self.out / "prepared")
-        splits = data if isinstance(data, Splits) else data.splits
-        job = TrainingJob(splits, folder, overrides, self.start, self.monolingual, self.overwrite)
-        if isinstance(data, Splits):
-            return job, job.new_record()
-        if ":" in str(self.out):
-            raise CCLError(f"fairseq takes a colon for a list of folders, so it cannot use {self.out}; change --out.")
-        guess_tokenizer(language_of(data.direction[1]), "test", [])  # fails now if that is not installed
-        size = TextSize(_BYTES_IN_A_SUBWORD * data.sizes["train"]["subwords"] / 1e6, 0)
-        choices = replace(choose(size, Hardware.detect(), overrides), vocab_size=data.vocab_size)
-        request = {"the data": data.digest(), "-s": data.direction[0], "-t": data.direction[1]}
-        request |= {flag(name): value for name, value in overrides.items() if name != "threads"}
-        record = {"pairs": [list(data.direction)], "choices": asdict(choices), "request": request, "tagged": False}
-        counts = {split: sizes["kept"] for split, sizes in data.sizes.items()}
-        return job, record | {"counts": counts, "held_out": [], "findings": []}
-
     def _prepare(self, job: TrainingJob, new: Record, record: Record, wanted: Mapping[str, Arm]) -> Runner:
         """Prepare the corpus or link to the data folder, likewise for the cipher, and return what runs the arms."""
         folder, cipher = job.folder, ModelFolder(job.folder.path / "cipher")
-        data = self.data if isinstance(self.data, DataFolder) else None
-        folder.path.mkdir(exist_ok=True)
         prepared = job.prepare(folder.read_record() if folder.exists() else new)
-        if data:
-            folder.write_record(prepared)
-            link_folder(folder.data, data.path.resolve())
-            link_folder(cipher.data, (self.cipher_data or data).path.resolve())
-        choices = job.backend.choices_class(**prepared["choices"])
+        if self.data:
+            link_folder(folder.data, self.data.path.resolve())
+            link_folder(cipher.data, (self.cipher_data or self.data).path.resolve())
+        choices: Any = job.backend.choices_class(**prepared["choices"])
         if not cipher.data.exists() and any(arm.uses_cipher for arm in wanted.values()):
             source, target = prepared["pairs"][0]
             options = TextOptions(source, target, choices.vocab_size, max_length=choices.max_length, cipher_keys=[1])
@@ -176,11 +159,8 @@ class Comparison:
             steps = parse_choice("updates", last_value("--update-freq", self.base_flags) or 1) * choices.processes
             choices = replace(choices, batch_tokens=parse_choice("batch_tokens", tokens) * steps)
         choices = replace(choices, threads=self.overrides.get("threads", max(1, choices.threads // self.jobs)))
-        start, backend, given = self.start, job.backend, [*self.overrides, *self.tries]
-        if not isinstance(start, BaseModel):
-            backend = ArmBackend(start, data_folder=data, base_flags=self.base_flags, given=given)
-        base_model, arms = start if isinstance(start, BaseModel) else None, define_arms(record["arms"])
-        return Runner(backend, folder, job.splits, choices, arms, record["updates"], base_model, data, self.jobs == 1)
+        arms = define_arms(record["arms"])
+        return Runner(job.backend, folder, job.splits, choices, arms, record["updates"], self.jobs == 1)
 
     def _record_definitions(self, out: Path, record: Record, wanted: Mapping[str, Arm]) -> None:
         """Store each arm's flags. They may change until the arm has saved something, so that a typo can be mended."""
@@ -198,10 +178,9 @@ class Comparison:
         """Give each new arm its number of updates in the record, which then stays."""
         updates = record["updates"]
         if new := [name for name, arm in wanted.items() if not (name in updates or arm.pilot or arm.own_updates)]:
-            Hardware.detect().check(runner.choices)
-            if self.equal_updates:
+            if self.equal == "updates":
                 in_epoch = runner.backend.updates_per_epoch(runner.prepared, runner.choices)
-                updates |= dict.fromkeys(new, most_updates(runner.choices, in_epoch))
+                updates |= dict.fromkeys(new, runner.choices.most_updates(in_epoch))
             else:
                 record["seconds"], measured = runner.fill_equal_time(new, record.get("seconds"))
                 updates |= measured
@@ -210,10 +189,10 @@ class Comparison:
         time = f"Each run trains for about {record['seconds'] / 60:.3g} minutes. " if "seconds" in record else ""
         print(f"{time}The updates are {lengths}.")
 
-    def _can_score_untuned(self, splits: Splits) -> bool:
-        if not isinstance(self.start, BaseModel):
+    def _can_score_untuned(self) -> bool:
+        if not self.backend.is_pretrained:
             return False
-        if not (has_all := self.start.known_among(splits.directions) == splits.directions):
+        if not (has_all := all(map(self.backend.start_knows, self.splits.directions))):
             note("The model cannot be asked for a language that it lacks, so it has no score before tuning.")
         return has_all
 

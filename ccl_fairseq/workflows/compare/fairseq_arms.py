@@ -1,5 +1,6 @@
 """Training an arm with fairseq-train on a user's own data folder, or under a user's own flags."""
 
+import itertools
 import re
 import shlex
 from collections.abc import Collection
@@ -7,28 +8,33 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ...core.recipes import Budget, staged
+from ...core.settings import flag
 from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
 from ...data.prepared_folder import read_references, subword_model_in
 from ...data.provenance import digest_of_files
 from ...errors import CCLError, note, require_fairseq
+from ...limits import MAX_SUBWORDS_TO_ALIGN
 from ..model.fairseq_model import load_checkpoint
 from ..model.finding import Checkpoint
 from ..model.folder import ModelFolder
 from ..train.choices import Choices
-from ..train.fairseq_backend import FairseqBackend, write_model
-from ..train.fairseq_command import FairseqCommand
+from ..train.defaults import TextSize
+from ..train.fairseq_backend import FairseqBackend
 from ..train.splits import Splits
 from .arms import TRIABLE, last_value
 
+_BYTES_IN_A_SUBWORD = 4  # roughly, for choosing the model by a data folder's size
+_COSTLY_PARTS = ("views", "swapped", "subword_dropout")  # of the staged curriculum; the last two lengthen sentences
 _NEVER_MATCHED = "\u2047"  # for <unk> in a reference; one character, so that chrF counts it once
 # Of ccl train's flags, --base-flags leaves these, which make the arm and let it be followed,
-_OF_THE_ARM = re.compile(
-    r"-[st]|--(save-dir|task|criterion|seed|max-update|total-num-update|finetune-from-model|log-.*|eval-bleu"
-    r"|.*best-checkpoint-metric|ccl-(recipe|schedule|views|t-max))"
+_OF_THE_ARM = (
+    r"-[st]|--(task|criterion|seed|max-update|total-num-update|log-.*|eval-bleu"
+    r"|.*best-checkpoint-metric|ccl-(recipe|schedule|views))"
 )
 # and these, unless it has them itself.
-_OF_THE_MACHINE = re.compile(r"--(user-dir|cpu|num-workers|distributed-.*|ddp-backend|skip-invalid-.*|eval-bleu-.*)")
+_OF_THE_MACHINE = re.compile(r"--(cpu|num-workers|distributed-.*|ddp-backend|skip-invalid-.*|eval-bleu-.*)")
 _OF_CHOICES = TRIABLE | {"precision": "--[bf][fp]16", "validations": "--((validate|save|keep)-interval|no-epoch).*"}
 
 
@@ -59,7 +65,7 @@ class DataFolder:
             if split != "train":
                 texts = (self._text(split, *each) for each in zip(direction, dictionaries, sides, strict=True))
                 rows = enumerate(zip(*texts, strict=True), 1)
-                self.splits.pairs[split] = [Pair(one, other, direction, split, line) for line, (one, other) in rows]
+                self.splits.pairs[split] = [Pair(one, other, direction, str(path), n) for n, (one, other) in rows]
         self.test_sources = [dictionaries[0].string(sides[0][row]).split() for row in range(kept)]
 
     def digest(self) -> str:
@@ -77,12 +83,9 @@ class DataFolder:
         groups = list(batches_by_limit([2 * len(source) + 10 for source in self.test_sources], 4_096))
         batches = [([self.test_sources[row] for row in rows], limit) for limit, rows in groups]
         found = search(batches, 1 if choices.length_penalty is None else choices.length_penalty, choices.no_repeat or 0)
-        by_row = {
-            row: each
-            for (_, rows), some in zip(groups, found, strict=True)
-            for row, each in zip(rows, some, strict=True)
-        }
-        return [post_process(" ".join(by_row[row]), self.joining) for row in sorted(by_row)]
+        order = (row for _, rows in groups for row in rows)
+        numbered = zip(order, itertools.chain.from_iterable(found), strict=True)
+        return [post_process(" ".join(subwords), self.joining) for _, subwords in sorted(numbered)]
 
     def _load(self, split: str, lang: str, dictionary: Any) -> Any:
         from fairseq.data.data_utils import load_indexed_dataset
@@ -109,55 +112,60 @@ class ArmBackend(FairseqBackend):
     base_flags: str = ""
     given: Collection[str] = ()  # the choices that the user set, which hold under --base-flags too
 
-    def with_stage_costs(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
-        choices = super().with_stage_costs(folder, choices, epochs)
-        cannot_sample = self.data_folder and self.data_folder.is_plain
-        return replace(choices, fairseq_flags=choices.fairseq_flags + " --ccl-subword-dropout 0" * bool(cannot_sample))
+    def text_size(self, splits: Splits) -> TextSize:
+        if self.data_folder is None:
+            return super().text_size(splits)
+        return TextSize(_BYTES_IN_A_SUBWORD * self.data_folder.sizes["train"]["subwords"] / 1e6, 0)
 
-    def finish(self, folder: ModelFolder) -> None:
-        if self.base_flags:  # its rate need not fall to 0, so the last checkpoint may not be the best
-            return write_model(folder.run / "checkpoint_best.pt", folder.checkpoint)
-        return super().finish(folder)
+    def prepare(self, splits: Splits, folder: ModelFolder, choices: Choices) -> tuple[dict[str, Any], Choices]:
+        if (data := self.data_folder) is None:
+            return super().prepare(splits, folder, choices)
+        counts = {split: sizes["kept"] for split, sizes in data.sizes.items()}
+        return {"counts": counts, "findings": []}, replace(choices, vocab_size=data.vocab_size)
 
-    def validation_bleu(self, readings: list[float]) -> float:
-        return max(readings) if self.base_flags else super().validation_bleu(readings)
+    def manifest(self, folder: ModelFolder) -> dict[str, Any]:
+        if (data := self.data_folder) is None:
+            return super().manifest(folder)
+        return {"source_lang": data.direction[0], "target_lang": data.direction[1], "splits": data.sizes}
 
-    def command(self, folder: ModelFolder, choices: Choices) -> FairseqCommand:
-        return _ArmCommand(**vars(super().command(folder, choices)), backend=self)
+    def for_trial(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
+        """Return the choices for a short timed run, whose updates cost what those of so many epochs do."""
+        parts = {}
+        if choices.method == "staged":
+            record, report = folder.read_record(), self.manifest(folder)["splits"]["train"]
+            can_swap = not record["tagged"] and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
+            parts = staged(Budget(epochs, record["counts"]["train"], self.earlier is not None, can_swap))
+            parts |= {"subword_dropout": 0} if self.data_folder and self.data_folder.is_plain else {}
+        flags = " ".join(f"{flag('ccl_' + name)} {parts[name]}" for name in _COSTLY_PARTS if name in parts)
+        return replace(choices, fairseq_flags=f"{flags} {choices.fairseq_flags} --no-save --log-interval 1")
 
-
-@dataclass(frozen=True, kw_only=True)
-class _ArmCommand(FairseqCommand):
-    backend: ArmBackend
-
-    @property
-    def manifest(self) -> dict[str, Any]:
-        if (folder := self.backend.data_folder) is None:
-            return super().manifest
-        return {"source_lang": folder.direction[0], "target_lang": folder.direction[1], "splits": folder.sizes}
-
-    def flags(self) -> list[str]:
-        folder, base, own = self.backend.data_folder, self.backend.base_flags, self.choices.fairseq_flags
-        data, *words = FairseqCommand.flags(replace(self, choices=replace(self.choices, fairseq_flags="")))
+    def flags(self, folder: ModelFolder, choices: Choices) -> list[str]:
+        data, base, own, words = (
+            self.data_folder,
+            self.base_flags,
+            choices.fairseq_flags,
+            super().flags(folder, choices),
+        )
         starts = [place for place, word in enumerate(words) if re.match("--?[a-z]", word)]
         usual = {words[start]: words[start + 1 : end] for start, end in zip(starts, [*starts[1:], None], strict=True)}
-        if folder and folder.joining:
-            usual["--eval-bleu-remove-bpe"] = [folder.joining]
-        if folder and not folder.has_one_dictionary:
+        if data and data.joining:
+            usual["--eval-bleu-remove-bpe"] = [data.joining]
+        if data and not data.has_one_dictionary:
             usual["--share-decoder-input-output-embed"] = usual.pop("--share-all-embeddings")
         if base:
             usual = {name: values for name, values in usual.items() if self._stays_under_base_flags(name)}
         # fairseq refuses the flags of a criterion or a schedule that is not in use.
         if not (last_value("--criterion", own) or "ccl_").startswith("ccl_"):
             usual = {name: values for name, values in usual.items() if not name.startswith("--ccl-")}
-            usual |= {"--task": ["translation"]} | ({} if folder else {"--eval-bleu-remove-bpe": ["sentencepiece"]})
+            usual |= {"--task": ["translation"]} | ({} if data else {"--eval-bleu-remove-bpe": ["sentencepiece"]})
         if last_value("--lr-scheduler", f"{base or '--lr-scheduler polynomial_decay'} {own}") != "polynomial_decay":
             del usual["--total-num-update"]
-        kept = [word for name, values in usual.items() for word in (name, *values)]
-        return [data, *shlex.split(base), *kept, *shlex.split(own)]
+        return [*shlex.split(base), *(word for name, values in usual.items() for word in (name, *values))]
 
     def _stays_under_base_flags(self, name: str) -> bool:
         if _OF_THE_MACHINE.fullmatch(name):
-            return not last_value(name, self.backend.base_flags)
-        given = [*self.backend.given, *["validations"] * (self.choices.validations == 1)]  # as in a trial of the speed
-        return bool(_OF_THE_ARM.fullmatch(name)) or any(re.fullmatch(_OF_CHOICES.get(each, ""), name) for each in given)
+            return not last_value(name, self.base_flags)
+        return any(
+            re.fullmatch(pattern, name)
+            for pattern in (_OF_THE_ARM, *(_OF_CHOICES.get(each, "") for each in self.given))
+        )

@@ -1,13 +1,17 @@
 """Doing the runs that are due, each in a folder that is also one of `ccl train`. A step that is done is skipped."""
 
+import io
 import json
+import math
 import multiprocessing
 import os
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,36 +28,37 @@ from ...files.json_values import read_json_object
 from ...files.lines import read_lines
 from ...files.signals import exit_on_termination
 from ..model.folder import ModelFolder
-from ..train.base_model import BaseModel
 from ..train.choices import write_choices
+from ..train.corpus_files import Backend
 from ..train.fairseq_command import end_with_parent
-from ..train.final_scores import choose_search_settings, only_split, score, score_base, score_model
-from ..train.speed_trial import NO_TIME_LIMIT, most_updates
+from ..train.final_scores import choose_search_settings, score, score_models
+from ..train.progress import progress_bar
 from ..train.splits import Splits
-from ..train.training_backend import TrainingBackend
 from .arms import BUILT_IN, UNTUNED, Arm, PlannedRun, Result, RunPlanner
-from .fairseq_arms import DataFolder
+from .fairseq_arms import ArmBackend
 from .result_files import MODEL, make_system, read_curves, write_result
 
 _TRIAL_SHARE, _TRIAL_SECONDS = 0.05, (5, 60)  # of a run's time; at least and at most
-_FEWEST_IN_TRIAL = 10  # updates
+_FEWEST_IN_TRIAL, _COLD_UPDATES = 8, 2  # the first updates compile and allocate
 _YARDSTICK = "plain rdrop"  # its updates are stored too, for the arms that a later command adds
 
 RunFunction = Callable[[PlannedRun, Result | None], Result]  # gets the pilot's result too
+
+
+class _TrialEnded(Exception):
+    pass
 
 
 @dataclass(frozen=True)
 class Runner:
     """Times, trains and tests the arms on one prepared corpus. It is pickled for a run in another process."""
 
-    backend: TrainingBackend[Any]
+    backend: Backend
     prepared: ModelFolder
     splits: Splits
     choices: Any  # that all runs share
     arms: Mapping[str, Arm]
     updates: Mapping[str, int]  # by arm
-    base_model: BaseModel | None = None
-    data_folder: DataFolder | None = None
     shows_progress: bool = True
 
     def data_for(self, arm: Arm) -> ModelFolder:
@@ -68,30 +73,43 @@ class Runner:
 
         `seconds` are those of an earlier command. The load may have changed since, so R-Drop is timed again.
         """
-        backend, choices = self.backend, self.choices
-        most = most_updates(choices, in_epoch := backend.updates_per_epoch(self.prepared, choices))
-        limit = 60 * choices.minutes if choices.minutes else float("inf")
-        trial = replace(choices, method="rdrop", updates=max(most, _FEWEST_IN_TRIAL))
+        print("Measuring the speed.", flush=True)
+        most = self.choices.most_updates(in_epoch := self.backend.updates_per_epoch(self.prepared, self.choices))
+        limit = 60 * (self.choices.minutes or math.inf)
         trial_seconds = min(max(_TRIAL_SHARE * limit, _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
-        rdrop = backend.measure_speed(self.prepared, trial, trial_seconds)
-        costs = {BUILT_IN["rdrop"]: rdrop.update}
-
-        def cost(arm: Arm, epochs: float = 0) -> float:
-            if arm not in costs:
-                own = replace(self._choices_of(arm), updates=rdrop.updates)  # the same batches
-                own = backend.with_stage_costs(self.data_for(arm), own, epochs) if arm.method == "staged" else own
-                costs[arm] = backend.measure_speed(self.data_for(arm), own, NO_TIME_LIMIT).update
-            return costs[arm]
-
-        one_view = cost(BUILT_IN["baseline"])
+        two_views, timed = self.time_trial(BUILT_IN["rdrop"], max(most, _FEWEST_IN_TRIAL), seconds=trial_seconds)
+        one_view, _ = self.time_trial(BUILT_IN["baseline"], timed)  # on the same batches
         budget = min(limit, most * one_view)
         if seconds:
-            budget = (self.updates.get(_YARDSTICK) or self.updates["rdrop"]) * rdrop.update
-        epochs = 2 * budget / (one_view + rdrop.update) / in_epoch  # stages have one view or two
+            budget = (self.updates.get(_YARDSTICK) or self.updates["rdrop"]) * two_views
+        epochs = 2 * budget / (one_view + two_views) / in_epoch  # stages have one view or two
         arms = {_YARDSTICK: BUILT_IN["rdrop"], **{name: self.arms[name] for name in names}}
-        return seconds or round(budget, 3), {
-            name: max(1, round(budget / cost(arm, epochs))) for name, arm in arms.items()
-        }
+        costs = {BUILT_IN["rdrop"]: two_views, BUILT_IN["baseline"]: one_view}
+        costs |= {arm: self.time_trial(arm, timed, epochs)[0] for arm in arms.values() if arm not in costs}
+        return seconds or round(budget, 3), {name: max(1, round(budget / costs[arm])) for name, arm in arms.items()}
+
+    def time_trial(self, arm: Arm, updates: int, epochs: float = 0, seconds: float = math.inf) -> tuple[float, int]:
+        """Train an arm for so many updates or seconds. Return the seconds of one update, and how many it made."""
+        # The run is planned one update longer, since a run's last update also measures the validation set.
+        folder, choices = self.data_for(arm), replace(self._choices_of(arm), updates=updates + 1, validations=1)
+        if isinstance(self.backend, ArmBackend):
+            choices = self.backend.for_trial(folder, choices, epochs)
+        save_dir = Path(tempfile.mkdtemp(prefix="ccl-trial-"))  # a failure leaves it, for its log
+        stopwatch, done = Stopwatch(save_dir / "timing.json"), 0
+
+        def watch(is_validation: bool, values: dict[str, float]) -> None:
+            nonlocal done
+            if (done := int(values["num_updates"])) >= _COLD_UPDATES:
+                stopwatch(is_validation, values)
+            if done >= updates or (done >= _FEWEST_IN_TRIAL and stopwatch.timed["seconds"] > seconds):
+                raise _TrialEnded
+
+        with suppress(_TrialEnded), redirect_stdout(io.StringIO()):
+            self.backend.train(folder, save_dir, choices, watch)
+        shutil.rmtree(save_dir, ignore_errors=True)
+        if not (cost := stopwatch.seconds_for(1)):
+            raise CCLError("fairseq-train logged no update to time; give --equal updates, or fewer flags of its.")
+        return cost, done
 
     def __call__(self, run: PlannedRun, pilot: Result | None) -> Result:
         folder = ModelFolder(self.prepared.path.with_name("runs") / run.name)
@@ -102,9 +120,10 @@ class Runner:
             redirect_stdout(log),
             redirect_stderr(sys.stderr if self.shows_progress else log),
         ):
-            test = only_split(self.splits, "test")
-            if self.base_model and run.arm == UNTUNED:
-                found = {"test": _count_matches(folder, score_base(folder, test, self.choices, self.base_model), test)}
+            test = self.splits.only("test")
+            if run.arm == UNTUNED:
+                scores, _ = score_models(folder, test, self.choices, model=self.backend.start)
+                found = {"test": _count_matches(folder, scores, test)}
             else:
                 found = self._train_and_test(run, pilot, folder, test)
         return {"arm": run.arm, "seed": run.seed, "text": test.digest(), **found}
@@ -128,23 +147,21 @@ class Runner:
         if not folder.is_trained:
             folder.write_record(record)
             write_choices(folder.choices, choices)
-            self.backend.train(folder, folder.run, choices, run.name, history, stopwatch)
+            with progress_bar(run.name, updates, watch=stopwatch) as show:
+                self.backend.train(folder, folder.run, choices, show, history)
             self.backend.finish(folder)
-        result = {"choices": asdict(choices), "pilot": run.pilot, "seconds": stopwatch.seconds_for(updates)}
-        result |= (curves := read_curves(folder.run))
-        result["valid_bleu"] = self.backend.validation_bleu([row["valid_bleu"] for row in curves["validations"]])
+        result: Result = {"choices": asdict(choices), "pilot": run.pilot, "seconds": stopwatch.seconds_for(updates)}
+        result |= read_curves(folder.run)
+        readings = [row["valid_bleu"] for row in result["validations"]]
+        result["valid_bleu"] = max(readings) if self.backend.keeps_best else readings[-1]
         if not run.is_final:
             return result
-        if self.data_folder and self.data_folder.is_plain:
-            folder.translations.mkdir(exist_ok=True)
-            name, found = (
-                "-".join(self.data_folder.direction),
-                self.data_folder.translate_test_set(folder.checkpoint, choices),
-            )
+        if isinstance(self.backend, ArmBackend) and (data := self.backend.data_folder) and data.is_plain:
+            name, found = "-".join(data.direction), data.translate_test_set(folder.checkpoint, choices)
             scores = {name: {"test": score(test.pairs["test"], found, folder.translated("test", name))}}
         else:
             choices = choose_search_settings(folder, self.splits, choices)
-            scores = score_model(folder, test, choices)
+            scores, _ = score_models(folder, test, choices)
         write_choices(folder.choices, choices)
         folder.write_record(record | {"choices": asdict(choices), "scores": scores})
         return result | {"choices": asdict(choices), "test": _count_matches(folder, scores, test)}
@@ -186,24 +203,23 @@ class Stopwatch:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._timed = read_json_object(path) if path.exists() else {"seconds": 0.0, "updates": 0}
+        self.timed = read_json_object(path) if path.exists() else {"seconds": 0.0, "updates": 0}
         self._last: tuple[float, float] | None = None  # an update, and when it ended
 
     def __call__(self, is_validation: bool, values: dict[str, float]) -> None:
         update, now = values["num_updates"], time.monotonic()
         if is_validation:
             self._last = None
-            write_text_atomically(self._path, json.dumps(self._timed))
+            write_text_atomically(self._path, json.dumps(self.timed))
         elif self._last is None or update > self._last[0]:
             if self._last is not None:
-                self._timed["updates"] += update - self._last[0]
-                self._timed["seconds"] += now - self._last[1]
+                self.timed["updates"] += update - self._last[0]
+                self.timed["seconds"] += now - self._last[1]
             self._last = update, now
 
     def seconds_for(self, updates: int) -> float | None:
         """Return the time of so many updates at the measured speed, or None if no update could be timed."""
-        timed = self._timed
-        return round(updates * timed["seconds"] / timed["updates"], 3) if timed["updates"] else None
+        return updates * self.timed["seconds"] / self.timed["updates"] if self.timed["updates"] else None
 
 
 def run_all(planner: RunPlanner, arms: Collection[str], function: RunFunction, jobs: int, folder: Path) -> None:

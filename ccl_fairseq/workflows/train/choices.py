@@ -1,10 +1,11 @@
 """The settings of a run, declared once for the flags, the YAML file and the record. Light to import, for --help."""
 
+import math
 import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
@@ -60,6 +61,10 @@ class _SharedChoices:
         if self.precision == "fp16" and self.device == "cpu":
             raise CCLError("--precision fp16 is for a GPU; on a CPU use fp32 or bf16.")
 
+    def most_updates(self, in_epoch: int) -> int:
+        """Return the run's length if time is no limit."""
+        return self.updates or (math.ceil(self.epochs * in_epoch) if self.epochs else 10**6)
+
 
 @dataclass(frozen=True)
 class Choices(_SharedChoices):
@@ -105,11 +110,10 @@ class TuningChoices(_SharedChoices):
 
     @property
     def new_languages(self) -> list[str]:
-        """Each language of --add-language."""
+        """The languages of --add-language, as a list."""
         return " ".join(shlex.split(self.add_language)).replace(",", " ").split()
 
 
-AnyChoices = TypeVar("AnyChoices", Choices, TuningChoices)
 CHOICE_METADATA = {
     each.name: each.metadata for kind in (Choices, TuningChoices) for each in fields(kind) if each.metadata
 }
@@ -150,7 +154,7 @@ def gather_overrides(
     return overrides
 
 
-def stored_choices(kind: type[AnyChoices], stored: Mapping[str, Any], overrides: Overrides) -> AnyChoices:
+def stored_choices(kind: type, stored: Mapping[str, Any], overrides: Overrides) -> Any:
     """Return a record's choices, each one checked, since they become flags and anyone may have written the record.
 
     Flags for fairseq can name code to run, so they come only from the user's own command.

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from ...data.options import Layout, TextOptions
 from ...data.pairs.corpus import Pair, tidy
@@ -14,12 +15,16 @@ from ...data.speech.clip import Clip
 from ...data.speech.clip_lists import TableLayout, table_clips
 from ...errors import CCLError, require_fairseq
 from ...huggingface import require_extra
-from ..model.finding import find_pretrained
+from ..model.finding import find_pretrained, is_exported, read_export_record
 from ..model.folder import ModelFolder
-from .base_model import BaseModel, folder_of, open_base
 from .earlier_model import seen_by
+from .fairseq_backend import FairseqBackend
 from .splits import Splits, make_splits, read_corpora
 
+if TYPE_CHECKING:
+    from .transformers_backend import TransformersBackend
+
+Backend: TypeAlias = "FairseqBackend | TransformersBackend"
 _LINE = re.compile(r"line (\d+),$")
 _BLOCK_BYTES, _BLOCKS, _DIGITS = 4_096, 8, 8
 
@@ -75,43 +80,48 @@ class CorpusFiles:
             raise CCLError("--columns names one source and one target; for several, name the columns by language.")
         return directions
 
-    def read(self, start: ModelFolder | BaseModel | None = None) -> Splits:
-        """Return the three sets. Those that are held out avoid what the model `start` was trained on."""
-        of_speech = isinstance(start, BaseModel) and start.reads_speech
+    def read(self, backend: Backend) -> Splits:
+        """Return the three sets. Those that are held out avoid what the model of --from was trained on."""
+        of_speech = backend.is_pretrained and backend.reads_speech
         directions = self.directions(of_speech)
         clips: dict[str, Clip] = {}
-        if of_speech:
+        if backend.is_pretrained and of_speech:
             given, clips = read_clips(self.names, directions, self.layout, self.table)
+            backend.clips = clips
         elif self.table != TableLayout():
             raise CCLError("The flags for a speech table are for Whisper, and this model reads text; drop them.")
         else:
             given = {split: read_corpora(names, directions, self.layout) for split, names in self.names.items()}
-        seen = seen_by(earlier) if (earlier := folder_of(start)) else ()
-        splits = make_splits(given, keep_all=self.keep_all, seen=seen)
+        splits = make_splits(given, keep_all=self.keep_all, seen=seen_by(backend.earlier) if backend.earlier else ())
         splits.clips, splits.encoding = clips, self.layout.encoding
-        for langs, found in zip(
-            (self.source_langs, self.target_langs), zip(*splits.directions, strict=True), strict=True
-        ):
+        for side, langs in enumerate((self.source_langs, self.target_langs)):
+            found = {direction[side] for direction in splits.directions}
             if absent := [lang for lang in langs if lang not in found]:
                 raise CCLError(f"No training pair is in {absent[0]}; add its corpus, or drop it from -s or -t.")
         return splits
 
 
-def open_start(path: Path | None) -> ModelFolder | BaseModel | None:
-    """Return the model of --from, after checking that the libraries to train it are installed."""
-    if path is None:
-        require_fairseq()
-        return None
-    model = ModelFolder(path)
-    if pretrained := find_pretrained(path):
+def open_start(path: Path | None) -> Backend:
+    """Return the backend that trains the model of --from, or a new one, if its libraries are installed."""
+    model = ModelFolder(path) if path else None
+    if path and (pretrained := find_pretrained(path)):
         require_extra("A pretrained model", "llm")
-        holder = ModelFolder(path.resolve().parent) if path.resolve().name == model.tuned.name else model
-        return open_base(pretrained, next((each for each in (model, holder) if each.exists()), None))
-    if not model.exists() or not model.is_trained:
+        from .transformers_backend import TransformersBackend
+
+        if is_exported(path) and (
+            (export := read_export_record(path))["form"] != "transformers" or export.get("tagged")
+        ):
+            raise CCLError(f"{path} is an export that cannot be tuned; give the folder that it was made from.")
+        weights = Path(pretrained.name).resolve()
+        holder = ModelFolder(path if pretrained.record else weights.parent)
+        return TransformersBackend(
+            pretrained.name, holder if holder.exists() and holder.tuned.resolve() == weights else None
+        )
+    if model and not (model.exists() and model.is_trained):
         fault = "has not finished training" if model.exists() else "is neither"
         raise CCLError(
             "--from takes a folder that ccl train has finished, or a pretrained translator's folder or OWNER/NAME, "
             f"and {path} {fault}."
         )
     require_fairseq()
-    return model
+    return FairseqBackend(model)

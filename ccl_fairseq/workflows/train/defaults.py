@@ -1,5 +1,6 @@
 """Every number that `ccl train` chooses for the user. docs/train.md says which of them rest on measured runs."""
 
+from collections import namedtuple
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,29 +12,13 @@ from ...kernels import cpu
 from ...llm.trainer.trainer_settings import TRANSLATOR_ALPHA
 from .choices import ARCHITECTURE, LENGTHS, TUNING_CHOICES, Choices, Overrides, TuningChoices
 
-
-class Row(NamedTuple):
-    """A new model's defaults. The last row applies whose `megabytes` of training text and whose `work` the run has.
-
-    Work is the minutes times the cores or GPUs. `epochs` is the most that are worth training.
-    """
-
-    megabytes: float
-    work: float
-    method: str
-    vocab_size: int
-    encoder_layers: int
-    decoder_layers: int
-    width: int
-    ffn_width: int
-    heads: int
-    batch_tokens: int
-    lr: float
-    dropout: float
-    alpha: float
-    epochs: int
-
-
+# A new model's defaults. The last row applies whose `megabytes` of training text and whose `work` the run has.
+# Work is the minutes times the cores or GPUs. `epochs` is the most that are worth training.
+Row = namedtuple(
+    "Row",
+    "megabytes work method vocab_size encoder_layers decoder_layers width ffn_width heads batch_tokens lr dropout "
+    "alpha epochs",
+)
 # fmt: off
 ROWS = {
     "cpu": [
@@ -87,27 +72,15 @@ MOST_BACK_TRANSLATIONS = 4  # for each real pair
 VALIDATED_IN_A_MINUTE = {"new": 3_000, "pretrained": 1_000}  # characters of the validation sample, for each minute
 COST_OF_SEARCHES = 3  # choosing how to search, as a multiple of one validation
 
-
-class TuningRow(NamedTuple):
-    """A family's defaults. Runs of t5-small (docs/results.md) set T5's, and the rest are usual values."""
-
-    method: str
-    lr: float
-    lr_with_lora: float
-    batch_size: int
-    epochs: int  # under --minutes, the most
-
-
-# fmt: off
-TUNING_ROWS = {
-    #               method      lr    with LoRA  batch  epochs
-    "T5":      TuningRow("baseline",  3e-4,  1e-3,      16,    10),
-    "Whisper": TuningRow("rdrop",     1e-5,  5e-4,       8,    10),
-    "others":  TuningRow("rdrop",     5e-5,  5e-4,      16,    10),
+# Each pretrained family's defaults. Runs of t5-small (docs/results.md) set T5's, and the rest are usual values.
+TUNING_ROWS: dict[str, Overrides] = {
+    "T5": {"method": "baseline", "lr": 3e-4, "lr_with_lora": 1e-3, "batch_size": 16},
+    "Whisper": {"method": "rdrop", "lr": 1e-5, "lr_with_lora": 5e-4, "batch_size": 8},
+    "others": {"method": "rdrop", "lr": 5e-5, "lr_with_lora": 5e-4, "batch_size": 16},
 }
-# fmt: on
 EVERY_TUNING_ROW: Overrides = {"alpha": TRANSLATOR_ALPHA, "label_smoothing": 0.0, "weight_decay": 0.0, "warmup": 0.1}
-EVERY_TUNING_ROW |= {"validations": 5, "beam": 5}
+EVERY_TUNING_ROW |= {"epochs": 10, "validations": 5, "beam": 5, "seed": 1, "replay": REPLAY}
+EVERY_TUNING_ROW |= {"minutes": None, "updates": None, "dropout": None, "lora_rank": None, "add_language": ""}
 MAX_LENGTH = 256
 
 
@@ -125,12 +98,6 @@ class Hardware(NamedTuple):
         gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
         has_bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus)
         return cls(torch.get_num_threads(), len(gpus), has_bf16, cpu.multiplies_bf16())
-
-    def precision_on(self, device: str) -> str:
-        """Return the fastest precision that the device has."""
-        if device == "cpu":
-            return "bf16" if self.cores_have_bf16 else "fp32"
-        return "bf16" if self.has_bf16 else "fp16"
 
     def check(self, choices: Choices | TuningChoices) -> None:
         """Refuse a run that needs more GPUs than there are, since fairseq would silently use the CPU."""
@@ -162,23 +129,19 @@ def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Ch
     values |= EVERY_ROW | {"minutes": minutes, "updates": None, "seed": 1, "fairseq_flags": "", "replay": REPLAY}
     values |= {"device": device, "processes": processes, "threads": max(1, hardware.cores // processes)}
     values["vocab_size"] += max(0, text.letters - LETTERS_IN_VOCABULARY)
-    values["precision"] = hardware.precision_on(device)
+    has_bf16, slower = (hardware.has_bf16, "fp16") if device == "cuda" else (hardware.cores_have_bf16, "fp32")
+    values["precision"] = "bf16" if has_bf16 else slower
     if earlier is not None:
-        values |= FINE_TUNING | {"lr": FINE_TUNING_RATE * earlier.lr} | _architecture(earlier, overrides)
+        values |= FINE_TUNING | {"lr": FINE_TUNING_RATE * earlier.lr}
+        for name in ARCHITECTURE:
+            values[name] = size = getattr(earlier, name)
+            if overrides.get(name, size) != size:
+                raise CCLError(f"The model of --from has {flag(name)} {size}, which cannot change; drop that choice.")
     if overrides.keys() & {"epochs", "updates"}:
         values |= dict.fromkeys(LENGTHS)
     choices = replace(Choices(**values), **overrides)
     choices.check()
     return choices
-
-
-def _architecture(earlier: Choices, overrides: Overrides) -> Overrides:
-    """Return the earlier model's sizes, and refuse any override of them."""
-    kept = {name: getattr(earlier, name) for name in ARCHITECTURE}
-    for name, value in kept.items():
-        if overrides.get(name, value) != value:
-            raise CCLError(f"The model of --from has {flag(name)} {value}, which cannot change; drop that choice.")
-    return kept
 
 
 def held_out_pairs(pairs: int, split: str) -> int:
@@ -188,20 +151,19 @@ def held_out_pairs(pairs: int, split: str) -> int:
 
 def choose_tuning(family: str, positions: int | None, hardware: Hardware, overrides: Overrides) -> TuningChoices:
     """Return a pretrained model's choices. `positions` are the most subwords that it can take."""
+    if "batch_tokens" in overrides:
+        raise CCLError("--batch-tokens is not a choice for a pretrained model; give --batch-size, in sentences.")
     if others := overrides.keys() - TUNING_CHOICES:
-        remedy = "give --batch-size, in sentences" if "batch_tokens" in others else "drop that choice"
-        name = "batch_tokens" if "batch_tokens" in others else min(others)
-        raise CCLError(f"{flag(name)} is not a choice for a pretrained model; {remedy}.")
-    values = TUNING_ROWS.get(family, TUNING_ROWS["others"])._asdict() | EVERY_TUNING_ROW
+        raise CCLError(f"{flag(min(others))} is not a choice for a pretrained model; drop that choice.")
+    values = TUNING_ROWS.get(family, TUNING_ROWS["others"]) | EVERY_TUNING_ROW
     with_lora = values.pop("lr_with_lora")
     values |= {"lr": with_lora} if "lora_rank" in overrides else {}
     values |= {"method": "rdrop"} if "alpha" in overrides else {}  # one view would ignore it
-    values |= dict.fromkeys(LENGTHS if "updates" in overrides else ("minutes", "updates"))
+    values |= {"epochs": None} if "updates" in overrides else {}
     device = overrides.get("device", "cuda" if hardware.gpus else "cpu")
     # T5's activations overflow in fp16.
     values |= {"device": device, "precision": "bf16" if device == "cuda" and hardware.has_bf16 else "fp32"}
-    values |= {"max_length": min(MAX_LENGTH, positions or MAX_LENGTH), "threads": hardware.cores, "seed": 1}
-    values |= {"dropout": None, "lora_rank": None, "add_language": "", "replay": REPLAY}
+    values |= {"max_length": min(MAX_LENGTH, positions or MAX_LENGTH), "threads": hardware.cores}
     choices = TuningChoices(**values | overrides)
     choices.check()
     if choices.dropout == 0 and choices.method != "baseline" and family != "Whisper" and not choices.lora_rank:

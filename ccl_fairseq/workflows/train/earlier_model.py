@@ -7,11 +7,9 @@ from ...data.prepared_folder import read_manifest
 from ...errors import note
 from ...files.lines import read_lines
 from ..model.folder import ModelFolder, language_tag
-from .base_model import prepared_file, read_prepared
 from .defaults import MOST_HELD_OUT
+from .preparing import SEEN, prepared_file, read_prepared
 from .splits import EARLIER, HELD_OUT, Splits, in_random_order, keys_of, sentence_digest
-
-SEEN = "seen.txt"  # in corpus/: the digests of the sentences that the models before this one were trained on
 
 
 def read_set(model: ModelFolder, split: str) -> list[Pair]:

@@ -1,118 +1,167 @@
-"""The `TrainingBackend` for a model that fairseq-train makes."""
+"""The steps of `ccl train` for a model that fairseq-train makes. `TransformersBackend` has the same methods."""
 
 import math
+import shlex
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import torch
 
 from ...core.pacer import Pacer
-from ...core.recipes import Budget, staged
 from ...core.settings import flag
+from ...data.options import TextOptions
+from ...data.pairs.sides import Direction
+from ...data.prepared_folder import FILTERED_LINES, read_manifest
 from ...data.provenance import digest_of_files
+from ...data.text.prepare import prepare_text
 from ...errors import CCLError, note
 from ...files.atomic import atomic_file
 from ...files.lines import read_lines
-from ...limits import MAX_SUBWORDS_TO_ALIGN
-from ..model.folder import ModelFolder
-from . import fairseq_command
+from ..model.folder import ModelFolder, language_tag
 from .choices import FAIRSEQ_CHOICES, Choices, Overrides, stored_choices
-from .defaults import Hardware, choose
-from .fairseq_command import FairseqCommand
-from .preparing import describe_text, prepare, tags_for
-from .speed_trial import Speed, Watcher, for_trial, time_trial
-from .splits import Splits
+from .defaults import Hardware, TextSize, choose
+from .fairseq_command import COMMAND_FILE, LAST_CHECKPOINT, run_fairseq, training_flags, write_script
+from .preparing import write_corpus, write_findings
+from .progress import LOG, Watcher
+from .splits import EARLIER, SAMPLE, Finding, Splits
 
+_PLUGIN = Path(__file__).parents[2]
 _PADDING = 1.15  # a batch is measured by the longer side of its longest pair
-_COSTLY_PARTS = ("views", "swapped", "subword_dropout")  # the last two lengthen the sentences
 
 
 @dataclass
 class FairseqBackend:
-    start: ModelFolder | None
-    choices_class: type[Choices] = Choices
+    """Prepares data for fairseq and trains with it. It can be pickled, for a run in another process."""
 
-    def choose(self, splits: Splits, overrides: Overrides) -> Choices:
-        if others := overrides.keys() - FAIRSEQ_CHOICES:
-            raise CCLError(f"{flag(min(others))} is for a pretrained model; name one with --from, or drop that choice.")
-        earlier = self.start.read_record() if self.start else None
-        if earlier and (new := [each for each in splits.directions if list(each) not in earlier["pairs"]]):
-            note(f"The model of --from was not trained on {'-'.join(new[0])}, so its subwords may suit that badly.")
-        text = describe_text(splits.pairs["train"])
-        return choose(
-            text, Hardware.detect(), overrides, stored_choices(Choices, earlier["choices"], {}) if earlier else None
-        )
+    earlier: ModelFolder | None = None  # the model of --from
+    keeps_best: bool = False  # the checkpoint with the best validation BLEU, and not the last
+    is_pretrained: ClassVar[Literal[False]] = False
+    choices_class = Choices
+
+    @property
+    def start(self) -> str:
+        """The model of --from, as a `Translator` takes it, or "" for a new model."""
+        return str(self.earlier.path) if self.earlier else ""
+
+    def start_knows(self, direction: Direction) -> bool:
+        """Return whether the model of --from translates in this direction."""
+        return self.earlier is not None and list(direction) in self.earlier.read_record()["pairs"]
 
     def start_digest(self) -> str:
-        return digest_of_files([self.start.checkpoint] if self.start else [])
+        """Return a digest of the weights that training starts from."""
+        return digest_of_files([self.earlier.checkpoint] if self.earlier else [])
+
+    def choose(self, splits: Splits, overrides: Overrides) -> Choices:
+        """Return the user's choices, with those that suit the text and the hardware for the rest."""
+        if others := overrides.keys() - FAIRSEQ_CHOICES:
+            raise CCLError(f"{flag(min(others))} is for a pretrained model; name one with --from, or drop that choice.")
+        if self.earlier and (new := [each for each in splits.directions if not self.start_knows(each)]):
+            note(f"The model of --from was not trained on {'-'.join(new[0])}, so its subwords may suit that badly.")
+        earlier = stored_choices(Choices, self.earlier.read_record()["choices"], {}) if self.earlier else None
+        return choose(self.text_size(splits), Hardware.detect(), overrides, earlier)
+
+    def text_size(self, splits: Splits) -> TextSize:
+        size, letters = 0, set[str]()
+        for pair in splits.pairs["train"]:
+            letters.update(text := pair.source + pair.target)
+            size += len(text.encode())
+        return TextSize(size / 1e6, len(letters))
 
     def record_fields(self, splits: Splits) -> dict[str, Any]:
-        return {"tagged": bool(tags_for(splits.directions, self.start))}
+        """Return this backend's fields for ccl_model.json."""
+        return {"tagged": bool(self._tags(splits.directions))}
 
-    def prepare(
-        self, splits: Splits, folder: ModelFolder, choices: Choices, overrides: Overrides
-    ) -> tuple[dict[str, Any], Choices]:
-        entries = prepare(splits, folder, choices, tags_for(splits.directions, self.start), self.start)
+    def _tags(self, directions: list[Direction]) -> list[str]:
+        """Return the target-language tags: none for one direction, and under --from those of the earlier model."""
+        needed = sorted({language_tag(target) for _, target in directions})
+        if self.earlier is None:
+            return needed if len(directions) > 1 else []
+        known = (read_manifest(self.earlier.data) or {}).get("tags", [])
+        if (known or len(directions) > 1) and (lacking := [tag for tag in needed if tag not in known]):
+            raise CCLError(
+                f"The vocabulary of {self.start} has no tag {lacking[0]}; train a new model on all the pairs."
+            )
+        return list(known)
+
+    def prepare(self, splits: Splits, folder: ModelFolder, choices: Choices) -> tuple[dict[str, Any], Choices]:
+        """Write the folder's text and data. Return the record's `counts` and `findings`, and the settled choices."""
+        langs, parts = write_corpus(splits, folder, bool(tags := self._tags(splits.directions)))
+        subwords: Any = (
+            {"vocabulary_from": str(self.earlier.data)} if self.earlier else {"vocab_size": choices.vocab_size}
+        )
+        options = TextOptions(*langs, max_length=choices.max_length, overwrite=True, **subwords)
+        prefixes = {split: folder.corpus / split for split in parts if split not in (EARLIER, SAMPLE)}
+        prefixes |= {"valid": folder.corpus / SAMPLE} if SAMPLE in parts else {}
+        report = prepare_text(prefixes, folder.data, options, tags=tags, may_shrink=True)["train"]
+        if lacking := report.lacking:
+            note(
+                f"The vocabulary of --from lacks {len(lacking):,} characters of the training text, which occur "
+                f"{sum(lacking.values()):,} times. The model cannot learn them: {' '.join(list(lacking)[:10])}"
+            )
+        _, *filtered = (line.split("\t") for line in read_lines(folder.data / FILTERED_LINES))
+        findings = splits.findings + [
+            Finding(parts["train"][int(row) - 1], "train", why, True) for row, why in filtered
+        ]
+        counts = {split: len(pairs) for split, pairs in parts.items()} | {"train": report.kept}
         size = 4 + sum(1 for _ in read_lines(next(folder.data.glob("dict.*.txt"))))  # with fairseq's special symbols
-        if size < overrides.get("vocab_size", 0):
-            note(f"The text is too small for --vocab-size {choices.vocab_size}, so it has {size:,} subwords.")
-        return entries, replace(choices, vocab_size=size)
+        return write_findings(folder, counts, findings), replace(choices, vocab_size=size)
 
     def describe(self, choices: Choices) -> str:
+        """Return the main choices as a phrase for the screen."""
         layers = f"{choices.encoder_layers}+{choices.decoder_layers}"
         return f"{choices.vocab_size:,} subwords, {layers} layers of width {choices.width}"
 
+    def manifest(self, folder: ModelFolder) -> dict[str, Any]:
+        """Return the record of the prepared data, with its languages and sizes."""
+        if (manifest := read_manifest(folder.data)) is None:
+            raise CCLError(f"{folder.data} holds no prepared data; restore it, or start the run anew.")
+        return manifest
+
     def updates_per_epoch(self, folder: ModelFolder, choices: Choices) -> int:
-        report = self.command(folder, choices).manifest["splits"]["train"]
+        report = self.manifest(folder)["splits"]["train"]
         return math.ceil(_PADDING * (report["subwords"] / 2 + report["kept"]) / choices.batch_tokens)
 
-    def measure_speed(self, folder: ModelFolder, choices: Choices, seconds: float) -> Speed:
-        trial = replace(self.command(folder, for_trial(choices)), save_dir=folder.run.with_name("trial"))
-
-        def run(watch: Watcher, seconds: float) -> None:
-            flags = ["--no-save", "--log-interval", "1", "--stop-time-hours", f"{seconds / 3600:.6f}"]
-            fairseq_command.run_fairseq(trial, watch, flags)
-
-        return time_trial(run, trial.save_dir, trial.updates, seconds)
-
-    def with_stage_costs(self, folder: ModelFolder, choices: Choices, epochs: float) -> Choices:
-        record, report = folder.read_record(), self.command(folder, choices).manifest["splits"]["train"]
-        can_swap = not record["tagged"] and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
-        parts = staged(Budget(epochs, record["counts"]["train"], self.start is not None, can_swap))
-        flags = [f"{flag('ccl_' + name)} {parts[name]}" for name in _COSTLY_PARTS if name in parts]
-        return replace(choices, fairseq_flags=" ".join([*flags, choices.fairseq_flags]))
+    def flags(self, folder: ModelFolder, choices: Choices) -> list[str]:
+        """Return the flags that follow from the choices."""
+        return training_flags(choices, self.manifest(folder))
 
     def train(
         self,
         folder: ModelFolder,
         save_dir: Path,
         choices: Choices,
-        label: str,
+        watch: Watcher,
         pilot: Path | None = None,
-        watch: Watcher | None = None,
         pacer: Pacer | None = None,
     ) -> None:
-        command = replace(self.command(folder, choices), save_dir=save_dir, pilot=pilot, pacer=pacer)
-        fairseq_command.train(command, label, watch)
+        """Start or resume a run on the folder's data. `pilot` is a pilot's save folder or its history."""
+        Hardware.detect().check(choices)
+        flags: list[str | Path] = [folder.data, "--save-dir", save_dir, "--user-dir", _PLUGIN]
+        flags += ["--ccl-t-max", pilot] if pilot else []
+        flags += ["--finetune-from-model", self.earlier.checkpoint] if self.earlier else []
+        flags += [*self.flags(folder, choices), *shlex.split(choices.fairseq_flags)]  # the user's come last, and so win
+        script, has_begun = save_dir / COMMAND_FILE, (save_dir / LAST_CHECKPOINT).exists()
+        save_dir.mkdir(exist_ok=True)
+        if not (has_begun and script.exists()):  # a paced run resumes with another length than it began with
+            write_script(flags, save_dir, choices, pacer is not None)
+        print(
+            f"{'Resuming' if has_begun else 'Training'} with the command in {script}. Its log is {LOG} there.",
+            flush=True,
+        )
+        run_fairseq(flags, save_dir, choices, watch, pacer)
 
     def finish(self, folder: ModelFolder) -> None:
-        """Write the model of the last checkpoint, whose weights are the running average."""
-        write_model(folder.run / fairseq_command.LAST_CHECKPOINT, folder.checkpoint)
+        """Write the finished model from the folder's run."""
+        write_model(folder.run / ("checkpoint_best.pt" if self.keeps_best else LAST_CHECKPOINT), folder.checkpoint)
 
     def restore_start(self, folder: ModelFolder, choices: Choices) -> Choices:
-        assert self.start is not None
-        earlier = stored_choices(Choices, self.start.read_record()["choices"], {})
-        write_model(self.start.checkpoint, folder.checkpoint)
-        return replace(choices, length_penalty=earlier.length_penalty, no_repeat=earlier.no_repeat)
-
-    def validation_bleu(self, readings: list[float]) -> float:
-        return readings[-1]
-
-    def command(self, folder: ModelFolder, choices: Choices) -> FairseqCommand:
-        """Return the fairseq-train command for the folder's run."""
-        return FairseqCommand(folder.data, folder.run, choices, self.start.checkpoint if self.start else None)
+        """Replace the finished model by that of --from, and return the choices with its search settings."""
+        earlier = ModelFolder(Path(self.start))
+        write_model(earlier.checkpoint, folder.checkpoint)
+        stored = stored_choices(Choices, earlier.read_record()["choices"], {})
+        return replace(choices, length_penalty=stored.length_penalty, no_repeat=stored.no_repeat)
 
 
 def write_model(checkpoint: Path, model: Path) -> None:

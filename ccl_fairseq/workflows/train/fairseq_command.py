@@ -14,83 +14,50 @@ import tempfile
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ...core.history import VALIDATION_FILE, read_validations
 from ...core.pacer import ENVIRONMENT_VARIABLE, Pacer
-from ...data.prepared_folder import read_manifest
 from ...errors import CCLError, note
 from ...evaluation.runs import entry_in
 from ...files.atomic import naming_write_errors, write_text_atomically
 from ...files.signals import uninterrupted
 from .choices import Choices
 from .defaults import MOST_TOKENS_OF_A_STEP
-from .speed_trial import Watcher
-from .training_backend import LOG, progress_bar
+from .progress import LOG, Watcher
 
 LAST_CHECKPOINT, COMMAND_FILE = "checkpoint_last.pt", "fairseq-command.sh"
 _PR_SET_PDEATHSIG = 1
-_PLUGIN = Path(__file__).parents[2]
 _METHODS = {
-    "staged": "--ccl-recipe staged",
-    "rdrop": "--ccl-schedule off",
-    "ccl": "--ccl-schedule gap",
+    "staged": "--ccl-recipe staged --ccl-alpha {alpha}",
+    "rdrop": "--ccl-schedule off --ccl-alpha {alpha}",
+    "ccl": "--ccl-schedule gap --ccl-alpha {alpha}",
     "baseline": "--ccl-views 1 --ccl-schedule off",
 }
 _OPTIMIZERS = {"muon": "ccl_muon", "adam": "adam"}
 _NO_EPOCH_INTERVAL = 1_000_000  # a small corpus has hundreds of epochs, so validating and saving go by updates
-_GREEDY = json.dumps({"beam": 1, "max_len_a": 2, "max_len_b": 10})
+_GREEDY = '{"beam":1,"max_len_a":2,"max_len_b":10}'
 
 
-@dataclass(frozen=True)
-class FairseqCommand:
-    """One run of fairseq-train."""
-
-    data: Path
-    save_dir: Path
-    choices: Choices
-    start: Path | None = None  # a checkpoint to go on from
-    pilot: Path | None = None  # for the paper's method, the save folder of the same run as rdrop
-    pacer: Pacer | None = None  # shortens the run to meet a deadline
-
-    @property
-    def updates(self) -> int:
-        assert self.choices.updates is not None, "pacing has not set the length"
-        return self.choices.updates
-
-    @property
-    def manifest(self) -> dict[str, Any]:
-        """The record of the prepared data, with its languages and sizes."""
-        if (manifest := read_manifest(self.data)) is None:
-            raise CCLError(f"{self.data} holds no prepared data; restore it, or start the run anew.")
-        return manifest
-
-    def flags(self) -> list[str]:
-        """Return the command's flags. The user's own come last, and so win."""
-        choices, manifest = self.choices, self.manifest
-        interval = math.ceil(self.updates / choices.validations)
-        words = [self.data, "-s", manifest["source_lang"], "-t", manifest["target_lang"], "--save-dir", self.save_dir]
-        words += ["--user-dir", _PLUGIN, "--task", "ccl_translation", "--criterion", "ccl_rdrop"]
-        words += _METHODS[choices.method].split()
-        words += ["--ccl-t-max", self.pilot] if self.pilot else []
-        words += ["--ccl-alpha", choices.alpha] if choices.method != "baseline" else []
-        words += ["--finetune-from-model", self.start] if self.start else []
-        words += f"""
-            --ccl-average {choices.average} {_architecture_flags(choices)}
-            --dropout {choices.dropout} --label-smoothing {choices.label_smoothing} --seed {choices.seed}
-            --optimizer {_OPTIMIZERS[choices.optimizer]} --adam-betas (0.9,0.98) --weight-decay {choices.weight_decay}
-            --lr {choices.lr} --lr-scheduler polynomial_decay
-            --max-update {self.updates} --total-num-update {self.updates}
-            --warmup-updates {int(choices.warmup * self.updates)}
-            {_batch_flags(choices, manifest["splits"]["train"]["longest"])} {_hardware_flags(choices)}
-            --validate-interval {_NO_EPOCH_INTERVAL} --validate-interval-updates {interval}
-            --save-interval {_NO_EPOCH_INTERVAL} --save-interval-updates {interval} --keep-interval-updates 1
-            --no-epoch-checkpoints --log-format json --log-interval {min(50, max(1, self.updates // 200))}
-            --best-checkpoint-metric bleu --maximize-best-checkpoint-metric --eval-bleu
-        """.split()
-        return [*map(str, words), "--eval-bleu-args", _GREEDY, *shlex.split(choices.fairseq_flags)]
+def training_flags(choices: Choices, manifest: dict[str, Any]) -> list[str]:
+    """Return fairseq-train's flags for the choices and a prepared folder's record, but for paths and the user's own."""
+    updates = choices.updates or 0
+    interval = math.ceil(updates / choices.validations)
+    return f"""
+        -s {manifest["source_lang"]} -t {manifest["target_lang"]} --task ccl_translation --criterion ccl_rdrop
+        {_METHODS[choices.method].format(alpha=choices.alpha)}
+        --ccl-average {choices.average} {_architecture_flags(choices)}
+        --dropout {choices.dropout} --label-smoothing {choices.label_smoothing} --seed {choices.seed}
+        --optimizer {_OPTIMIZERS[choices.optimizer]} --adam-betas (0.9,0.98) --weight-decay {choices.weight_decay}
+        --lr {choices.lr} --lr-scheduler polynomial_decay
+        --max-update {updates} --total-num-update {updates} --warmup-updates {int(choices.warmup * updates)}
+        {_batch_flags(choices, manifest["splits"]["train"]["longest"])} {_hardware_flags(choices)}
+        --validate-interval {_NO_EPOCH_INTERVAL} --validate-interval-updates {interval}
+        --save-interval {_NO_EPOCH_INTERVAL} --save-interval-updates {interval} --keep-interval-updates 1
+        --no-epoch-checkpoints --log-format json --log-interval {min(50, max(1, updates // 200))}
+        --best-checkpoint-metric bleu --maximize-best-checkpoint-metric --eval-bleu --eval-bleu-args {_GREEDY}
+    """.split()
 
 
 def _architecture_flags(choices: Choices) -> str:
@@ -123,37 +90,40 @@ def _hardware_flags(choices: Choices) -> str:
     return flags + f" --{choices.precision}" * (choices.precision != "fp32")
 
 
-def train(command: FairseqCommand, label: str = "Training", watch: Watcher | None = None) -> None:
-    """Start or resume the run under a progress bar, and leave its command in the save folder."""
-    has_begun = (command.save_dir / LAST_CHECKPOINT).exists() and (command.save_dir / VALIDATION_FILE).exists()
-    saved = (read_validations(command.save_dir) if has_begun else [])[-1:]
-    command.save_dir.mkdir(parents=True, exist_ok=True)
-    commands = _commands(command, "fairseq-train", [], command.save_dir.resolve())
-    lines = (f"OMP_NUM_THREADS={command.choices.threads} {shlex.join(words)}" for words in commands)
-    write_text_atomically(script := command.save_dir / COMMAND_FILE, " &\n".join(lines) + "\n")
-    print(f"{'Resuming' if has_begun else label} with the command in {script}. Its log is {LOG} there.", flush=True)
-    with progress_bar(label, saved[0]["num_updates"] if saved else 0, command.updates, watch, command.pacer) as show:
-        run_fairseq(command, show)
+def write_script(flags: Sequence[str | Path], save_dir: Path, choices: Choices, is_paced: bool) -> None:
+    """Save the command as a shell script, which finds its files wherever the model's folder is moved."""
+
+    def quoted(word: str | Path) -> str:
+        if isinstance(word, Path) and (word := word.absolute()).is_relative_to(folder := save_dir.absolute().parent):
+            return f'"$folder"/{shlex.quote(str(word.relative_to(folder)))}'
+        return shlex.quote(str(word))
+
+    pace = f" {ENVIRONMENT_VARIABLE}={quoted(save_dir)}" * is_paced
+    command = f"OMP_NUM_THREADS={choices.threads}{pace} fairseq-train {' '.join(map(quoted, flags))}"
+    lines = (" ".join([command, *own, '"$@"']) for own in _flags_of_processes(choices, "/tmp/ccl-rendezvous-$$"))
+    write_text_atomically(save_dir / COMMAND_FILE, 'folder=$(dirname "$0")/..\n' + " &\n".join(lines) + "\n")
 
 
-def run_fairseq(command: FairseqCommand, watch: Watcher, more_flags: Sequence[str] = ()) -> None:
-    """Run fairseq-train to its end, log its output, and pass each logged entry to `watch`."""
+def run_fairseq(
+    flags: Sequence[str | Path], save_dir: Path, choices: Choices, watch: Watcher, pacer: Pacer | None
+) -> None:
+    """Run fairseq-train to its end, log its output in the save folder, and pass each logged entry to `watch`."""
     program = shutil.which("fairseq-train", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
     if program is None:
         raise CCLError("fairseq-train is not on the PATH; install fairseq, or activate its environment.")
-    environment = {**os.environ, "OMP_NUM_THREADS": str(command.choices.threads), "PYTHONUNBUFFERED": "1"}
+    environment = {**os.environ, "OMP_NUM_THREADS": str(choices.threads), "PYTHONUNBUFFERED": "1"}
     environment["LOGLEVEL"] = "INFO"  # fairseq's; the entries are logged at that level
-    environment[ENVIRONMENT_VARIABLE] = json.dumps(asdict(command.pacer)) if command.pacer else ""
-    command.save_dir.mkdir(parents=True, exist_ok=True)
+    environment[ENVIRONMENT_VARIABLE] = json.dumps(asdict(pacer)) if pacer else ""
     last_lines, refusal = deque[str](maxlen=200), ""
-    with naming_write_errors(command.save_dir / LOG), ExitStack() as stack:
-        log = stack.enter_context((command.save_dir / LOG).open("a", 1, "utf-8"))
-        commands = _commands(command, program, more_flags, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    with naming_write_errors(save_dir / LOG), ExitStack() as stack:
+        log = stack.enter_context((save_dir / LOG).open("a", 1, "utf-8"))
+        scratch = stack.enter_context(tempfile.TemporaryDirectory())
         reader, writer = os.pipe()
         output = stack.enter_context(os.fdopen(reader, encoding="utf-8", errors="replace"))
         processes = []
         with os.fdopen(writer, "w") as pipe, uninterrupted():  # so that no signal leaves a process behind
-            for words in commands:
+            for own in _flags_of_processes(choices, f"{scratch}/rendezvous"):
+                words = [program, *flags, *own]
                 process = subprocess.Popen(words, stdout=pipe, stderr=pipe, env=environment, preexec_fn=end_with_parent)
                 processes.append(stack.enter_context(process))
                 stack.callback(process.kill)  # it may swallow a SIGTERM while it starts, and it saves atomically
@@ -167,16 +137,15 @@ def run_fairseq(command: FairseqCommand, watch: Watcher, more_flags: Sequence[st
     if any(codes) and refusal:
         raise CCLError(f"fairseq-train stopped: {refusal}")
     if any(codes):
-        raise CCLError(_explain_failure(codes, last_lines, command.save_dir / LOG))
+        raise CCLError(_explain_failure(codes, last_lines, save_dir / LOG))
 
 
-def _commands(command: FairseqCommand, program: str, more_flags: Sequence[str], scratch: Path) -> list[list[str]]:
-    """Return one command for each process on a CPU, or a single one on GPUs, where fairseq starts the others."""
-    words, choices = [program, *command.flags(), *more_flags], command.choices
+def _flags_of_processes(choices: Choices, rendezvous: str) -> list[list[str]]:
+    """Return the further flags of each process to start. On GPUs there is one, and fairseq starts the others."""
     if choices.device == "cuda" or choices.processes == 1:
-        return [words]
-    words += ["--distributed-init-method", f"file://{scratch}/rendezvous"]
-    return [[*words, "--distributed-rank", str(rank)] for rank in range(choices.processes)]
+        return [[]]
+    meeting = ["--distributed-init-method", f"file://{rendezvous}"]
+    return [[*meeting, "--distributed-rank", str(rank)] for rank in range(choices.processes)]
 
 
 def end_with_parent() -> None:

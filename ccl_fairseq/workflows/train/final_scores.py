@@ -21,8 +21,8 @@ from ...evaluation.scores.score import Translations
 from ...files.atomic import write_text_atomically
 from ..model.folder import ModelFolder
 from ..translate.translator import Translator
-from .base_model import BaseModel
 from .choices import Choices, TuningChoices
+from .corpus_files import Backend
 from .defaults import LEAST_GAIN_OF_NO_REPEAT, LENGTH_PENALTIES, NO_REPEATS, PENALTY_AT_FIRST
 from .splits import EARLIER, HELD_OUT, Splits, in_random_order
 
@@ -32,14 +32,11 @@ _TIME_OF_SEARCHES = 0.35  # of what is left; no setting is tried after that
 
 
 def open_translator(
-    model: Path | str, direction: Direction, choices: Choices | TuningChoices, with_search: bool = True
+    model: Path | str, direction: Direction, choices: Choices | TuningChoices, **search: Any
 ) -> Translator:
-    """Return a translator at the choices' beam. Without `with_search`, the other search settings are its own."""
-    # A GPU that torch has trained on may be one that CTranslate2 cannot use.
-    search: dict[str, Any] = {"beam": choices.beam, "device": "auto" if choices.device == "cuda" else "cpu"}
-    if isinstance(choices, Choices) and with_search:
-        search |= {"length_penalty": choices.length_penalty, "no_repeat": choices.no_repeat}
-    return Translator(model, source=direction[0], target=direction[1], **search)
+    """Return a translator with the choices' beam and device. Its other settings are its own, or those in `search`."""
+    device = "auto" if choices.device == "cuda" else "cpu"  # CTranslate2 may lack a GPU that torch has trained on
+    return Translator(model, source=direction[0], target=direction[1], beam=choices.beam, device=device, **search)
 
 
 def check_scorable(splits: Splits) -> None:
@@ -52,26 +49,25 @@ def check_scorable(splits: Splits) -> None:
 def score_models(
     folder: ModelFolder,
     splits: Splits,
-    choices: Choices | TuningChoices,
-    start: ModelFolder | BaseModel | None = None,
+    choices: Any,
+    backend: "Backend | None" = None,
     deadline: float | None = None,
-    model: str | None = None,
+    model: str = "",
 ) -> tuple[Scores, Scores]:
-    """Return the scores of the folder's model and of `start`, on the same sentences, and write their translations.
+    """Score the folder's model, or `model`, and on the same sentences the one that the backend starts from.
 
-    By a deadline, a set may be scored on a random part. `start` is left out of a direction that it lacks.
+    Return both models' scores, and write their translations. By a deadline, a set may be scored on a random part.
     """
+    search = {name: getattr(choices, name, None) for name in ("length_penalty", "no_repeat")}
     sets = [(pair.direction, split) for split in ("valid", EARLIER, "test") for pair in splits.scored(split)]
     sets = sorted(dict.fromkeys(sets), key=lambda each: each[0])
     results: tuple[Scores, Scores] = ({}, {})
     places, left = list(zip(results, (folder, folder.before), strict=True)), len(sets)
     for direction, group in itertools.groupby(sets, lambda each: each[0]):
-        name, translators = "-".join(direction), [open_translator(model or folder.path, direction, choices)]
-        if isinstance(start, ModelFolder) and list(direction) in start.read_record()["pairs"]:
-            translators.append(open_translator(start.path, direction, choices, with_search=False))
-        elif isinstance(start, BaseModel) and start.known_among([direction]):
-            translators.append(open_translator(start.name, direction, choices))
-        elif start:
+        name, translators = "-".join(direction), [open_translator(model or folder.path, direction, choices, **search)]
+        if backend and backend.start_knows(direction):
+            translators.append(open_translator(backend.start, direction, choices))
+        elif backend and backend.start:
             note(f"The model of --from cannot be asked for {name}, so that has no score before tuning.")
         for _, split in group:
             print(f"Translating {folder.translated(split, name)[0]}.", flush=True)  # the notes name its lines
@@ -80,7 +76,6 @@ def score_models(
             done = _translate(translators, pairs, splits, seconds)
             pairs, whole = [pair for pair in pairs if pair in done], splits.pairs[split]
             for index, (scores, place) in enumerate(places[: len(translators)]):
-                place.translations.mkdir(parents=True, exist_ok=True)
                 translations = [done[pair][index] for pair in pairs]
                 figures = score(pairs, translations, place.translated(split, name), of_speech=bool(splits.clips))
                 figures["in_set"] = sum(pair.direction == direction for pair in whole)
@@ -118,26 +113,12 @@ def is_worse(scores: Scores, before: Scores, sets: Collection[str]) -> bool:
     return scores.keys() == before.keys() and min(gain(["valid"]), gain(sets)) < 0
 
 
-def score_model(folder: ModelFolder, splits: Splits, choices: Choices | TuningChoices) -> Scores:
-    """Return the scores of the folder's model on the whole of each held-out set."""
-    return score_models(folder, splits, choices)[0]
-
-
-def score_base(folder: ModelFolder, splits: Splits, choices: TuningChoices, base: BaseModel) -> Scores:
-    """Return the scores of a pretrained model as it is, which must have every direction."""
-    return score_models(folder, splits, choices, model=base.name)[0]
-
-
-def only_split(splits: Splits, split: str) -> Splits:
-    """Return the splits with every set but this one empty."""
-    return Splits({name: [] for name in splits.pairs} | {split: splits.scored(split)}, clips=splits.clips)
-
-
 def score(
     pairs: Sequence[Pair], translations: Sequence[str], files: Sequence[Path], of_speech: bool = False
 ) -> dict[str, Any]:
     """Write the sources, references and translations to the `files`, and return what `ccl score` gives on them."""
     sources, references = [pair.source for pair in pairs], [pair.target for pair in pairs]
+    files[0].parent.mkdir(parents=True, exist_ok=True)
     for path, lines in zip(files, (sources, references, translations), strict=True):
         write_text_atomically(path, "".join(f"{line}\n" for line in lines))
     lang = language_of(pairs[0].direction[1])
@@ -166,7 +147,7 @@ def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, de
             return -math.inf
         tried = replace(choices, length_penalty=penalty, no_repeat=no_repeat)
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # the final scoring gives the same notes
-            scores = score_model(folder, only_split(splits, "valid"), tried)
+            scores = score_models(folder, splits.only("valid"), tried)[0]
         return statistics.mean(each["valid"]["bleu"] + each["valid"]["chrf"] for each in scores.values())
 
     penalty, no_repeat = choices.length_penalty, choices.no_repeat

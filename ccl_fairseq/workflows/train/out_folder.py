@@ -15,6 +15,7 @@ from ...files.records import read_record
 from ...files.signals import uninterrupted
 
 NEW_RUN = "new-run"
+_OLD_RECORD = "replaced.json"  # in that folder, while the old run is being deleted
 Record = dict[str, Any]
 
 
@@ -49,12 +50,12 @@ def run_folder(
     If `out` holds another run, the folder is a subfolder, which takes that run's place when the block succeeds.
     """
     draft, inputs = out / NEW_RUN, list(inputs)
-    was_moving = (draft / kind.record).is_file() and not (out / kind.record).exists()
-    if not was_moving:
+    was_replacing = (draft / kind.record).is_file() and not (out / kind.record).exists()
+    if not was_replacing:
         kind.read(out)  # before the lock leaves a file there
-    with locked_folder(out):
-        if was_moving:
-            _move(draft, out, last=kind.record)
+    with locked_folder(out), _noting_interruption():
+        if was_replacing:
+            _finish_replacing(out, kind)
         old, new = kind.read(out), kind.read(draft)
         if new is None or _differences(new, request):
             if old is None or not (_differences(old, request) or (overwrite and kind.is_finished(out, old))):
@@ -75,8 +76,25 @@ def run_folder(
         draft.mkdir(exist_ok=True)
         yield draft, new
         with uninterrupted():
-            _remove_run(out, kind.read(out) or {}, kind)
-            _move(draft, out, last=kind.record)
+            (out / kind.record).rename(draft / _OLD_RECORD)  # after a kill from here on, any command finishes the job
+            _finish_replacing(out, kind)
+
+
+@contextmanager
+def _noting_interruption() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        note("Stopped. Run the same command to resume.")
+        raise
+
+
+def _finish_replacing(out: Path, kind: FolderKind) -> None:
+    """Delete what is left of the old run, and move the new one to its place."""
+    if (old := out / NEW_RUN / _OLD_RECORD).exists():
+        _remove_run(out, read_record(old, kind.version), kind)
+        old.unlink()
+    _move(out / NEW_RUN, out, last=kind.record)
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +12,22 @@ from ...core.pacer import Pacer
 from ...core.settings import flag
 from ...data.pairs.corpus import Pair
 from ...data.provenance import digest_of_texts
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ...files.atomic import naming_write_errors
 from ...llm.tuning import MODEL_FILES
 from ..model.folder import FORMAT, RECORD, ModelFolder
 from . import defaults
 from .back_translation import back_translate, read_monolingual, reversed_splits, screen_monolingual, without_leaks
-from .base_model import BaseModel, folder_of
 from .choices import Overrides, stored_choices, write_choices
+from .corpus_files import Backend
 from .earlier_model import as_held_out_in, with_replay
 from .fairseq_backend import FairseqBackend
 from .fairseq_command import LAST_CHECKPOINT
 from .final_scores import check_scorable, choose_search_settings, is_worse, open_translator, score_models
 from .out_folder import FolderKind, Record, files_in, run_folder
-from .speed_trial import most_updates
+from .progress import progress_bar
 from .splits import EARLIER, HELD_OUT, Splits, count_characters
 from .summary import beam_warnings, describe_corpus, describe_scores, write_report
-from .training_backend import TrainingBackend
 
 _SAVED = (LAST_CHECKPOINT, "trainer_state.json")  # what a run has once it has saved
 
@@ -49,7 +47,7 @@ def _own_files(folder: Path, record: Record) -> list[Path]:
         f"model/({of_model})",
         rf"(run|pilot|trial)/({of_model}|checkpoint(_last|_best|_\d+_\d+|\d+)\.pt(\.tmp)?|checkpoint-\d+/.*"
         r"|ccl_(history|validation)\.jsonl|ccl_implausible\.tsv|ccl_length\.json|train\.log|fairseq-command\.sh"
-        r"|trainer_state\.json|training_args\.bin|_model\.tmp/.*|\.ccl_lock)",
+        r"|trainer_state\.json|training_args\.bin|_model\.tmp/.*|(_lock/)?\.ccl_lock)",
     ]
     ours = re.compile(rf"(reverse/)?({'|'.join(names)})|reverse/(ccl_model\.json|\.ccl_lock)")
     return [path for path in files_in(folder) if ours.fullmatch(path.relative_to(folder).as_posix())]
@@ -69,19 +67,11 @@ class TrainingJob:
 
     splits: Splits
     folder: ModelFolder
-    overrides: Overrides = field(default_factory=dict)
-    start: ModelFolder | BaseModel | None = None
+    overrides: Overrides
+    backend: Backend
     monolingual: Sequence[Path] = ()
     overwrite: bool = False
     started: float = field(default_factory=time.time)  # the minutes count from here
-
-    @cached_property
-    def backend(self) -> TrainingBackend[Any]:
-        if not isinstance(self.start, BaseModel):
-            return FairseqBackend(self.start)
-        from .transformers_backend import TransformersBackend  # imports the Trainer
-
-        return TransformersBackend(self.start, self.splits.clips)
 
     @property
     def inputs(self) -> list[Path]:
@@ -110,10 +100,10 @@ class TrainingJob:
 
     def new_record(self) -> Record:
         """Return the record of a new run, or refuse what cannot be trained. It writes nothing."""
-        out, start = self.folder.path, self.start
-        if ":" in str(out) and not isinstance(start, BaseModel):
+        out, backend = self.folder.path, self.backend
+        if ":" in str(out) and not backend.is_pretrained:
             raise CCLError(f"fairseq takes a colon for a list of folders, so it cannot use {out}; change --out.")
-        if start and start.path.exists() and start.path.resolve().is_relative_to(out.resolve()):
+        if backend.start and (start := Path(backend.start)).exists() and start.resolve().is_relative_to(out.resolve()):
             raise CCLError("--from is read until training ends, so --out must be another folder.")
         if self.folder.exists() and not self.overwrite:
             self.splits = as_held_out_in(self.folder, self.splits)
@@ -121,30 +111,30 @@ class TrainingJob:
         unpaired, findings = read_monolingual(self.monolingual, self.splits) if self.monolingual else ([], [])
         self._unpaired, self._findings = screen_monolingual(unpaired, self.splits)
         self._findings += findings
-        choices = self.backend.choose(self.splits, self.overrides)
+        choices: Any = backend.choose(self.splits, self.overrides)
         if self.monolingual:
             check_scorable(reverse := reversed_splits(self.splits))
-            if isinstance(start, BaseModel) and not choices.new_languages and not start.known_among(reverse.directions):
-                back = "-".join(reverse.directions[0])
-                raise CCLError(f"--monolingual needs a model for {back} too, and that of --from is not one.")
+            back = reverse.directions[0]
+            if backend.is_pretrained and not choices.new_languages and not backend.start_knows(back):
+                raise CCLError(f"--monolingual needs a model for {'-'.join(back)} too, and that of --from is not one.")
         request = {
             "the pairs": self.splits.digest(),
             "--monolingual": digest_of_texts(pair.target for pair in unpaired),
-            "--from": self.backend.start_digest(),
+            "--from": backend.start_digest(),
             **{flag(name): value for name, value in self.overrides.items() if name != "threads"},
         }
         record = {"pairs": list(map(list, self.splits.directions)), "choices": asdict(choices), "request": request}
         record |= {"held_out": list(self.splits.held_out), "held_out_by": "sentence"}
-        return record | self.backend.record_fields(self.splits)
+        return record | backend.record_fields(self.splits)
 
     def prepare(self, record: Record, may_sample: bool = False) -> Record:
         """Do all that comes before training, given a new or a saved record, and return the record as it then is."""
         choices = stored_choices(self.backend.choices_class, record["choices"], self.overrides)
         self._record = record | {"choices": asdict(choices)}
-        earlier = None if self.splits.clips else folder_of(self.start)  # its audio is not in its folder
+        earlier = None if self.splits.clips else self.backend.earlier  # its audio is not in its folder
         self._sets = with_replay(self.splits, earlier, choices.replay) if earlier else self.splits
         if may_sample and choices.minutes:
-            rate = defaults.VALIDATED_IN_A_MINUTE["pretrained" if isinstance(self.start, BaseModel) else "new"]
+            rate = defaults.VALIDATED_IN_A_MINUTE["pretrained" if self.backend.is_pretrained else "new"]
             self._sets = self._sets.with_sample(rate * choices.minutes)
         if "counts" not in record:
             defaults.Hardware.detect().check(choices)
@@ -154,7 +144,9 @@ class TrainingJob:
             pairs = self._sets.pairs | {"train": self._sets.pairs["train"] + synthetic}
             splits = replace(self._sets, pairs=pairs, findings=self.splits.findings + self._findings + leaks)
             self._refuse_users_files_in(self.folder.corpus, self.folder.data)
-            entries, choices = self.backend.prepare(splits, self.folder, choices, self.overrides)
+            entries, choices = self.backend.prepare(splits, self.folder, choices)
+            if (size := getattr(choices, "vocab_size", 0)) < (wanted := self.overrides.get("vocab_size", 0)):
+                note(f"The text is too small for --vocab-size {wanted}, so it has {size:,} subwords.")
             replayed = len(self._sets.pairs["train"]) - len(self.splits.pairs["train"])
             self._save(**entries, back_translated=len(synthetic), replayed=replayed, choices=asdict(choices))
         print(*describe_corpus(self._record), sep="\n")
@@ -186,11 +178,9 @@ class TrainingJob:
             return []
         minutes, splits = self._choices.minutes, reversed_splits(self.splits)
         print(f"First, a model for {'-'.join(splits.directions[0])} is trained, to back-translate.")
-        overrides = self.overrides | (
-            {"minutes": max(0.1, defaults.TIME_OF_REVERSE_MODEL * minutes)} if minutes else {}
-        )
-        start = self.start if isinstance(self.start, BaseModel) else None
-        job = TrainingJob(splits, ModelFolder(self.folder.reverse), overrides, start)
+        own = {"minutes": max(0.1, defaults.TIME_OF_REVERSE_MODEL * minutes)} if minutes else {}
+        backend = self.backend if self.backend.is_pretrained else FairseqBackend()
+        job = TrainingJob(splits, ModelFolder(self.folder.reverse), self.overrides | own, backend)
         job.run()
         translator = open_translator(job.folder.path, splits.directions[0], job._choices)
         pairs = back_translate(translator, self._unpaired, minutes and defaults.TIME_OF_BACK_TRANSLATING * 60 * minutes)
@@ -199,10 +189,9 @@ class TrainingJob:
 
     def _train(self) -> None:
         folder, choices = self.folder, self._choices
-        defaults.Hardware.detect().check(choices)
         in_epoch = self.backend.updates_per_epoch(folder, choices)
         deadline = None if choices.updates else self._time_at(defaults.TIME_PLANNED)
-        choices = replace(choices, updates=most_updates(choices, in_epoch))
+        choices = replace(choices, updates=choices.most_updates(in_epoch))
         write_choices(folder.choices, choices)
         length = f"{choices.updates:,} updates (about {choices.updates / in_epoch:,.1f} epochs)"
         print(
@@ -217,7 +206,7 @@ class TrainingJob:
             choices = replace(choices, updates=updates)
         choices = replace(choices, updates=self._train_until(deadline, folder.run, choices, "Training", pilot))
         self._save(choices=asdict(choices))
-        if isinstance(self.start, BaseModel):
+        if self.backend.is_pretrained:
             self._refuse_users_files_in(folder.tuned)
         self.backend.finish(folder)
 
@@ -225,21 +214,24 @@ class TrainingJob:
         self, deadline: float | None, save_dir: Path, choices: Any, label: str, pilot: Path | None = None
     ) -> int:
         """Train for the choices' updates, or for fewer to meet a deadline, and return how many the run has."""
-        if deadline is None:
-            self.backend.train(self.folder, save_dir, choices, label, pilot)
-            return choices.updates
-        validated, test, earlier = (count_characters(self._sets.scored(split)) for split in (*HELD_OUT, EARLIER))
-        cost = (2 if self.start else 1) * (validated + test + earlier) / max(1, validated) + defaults.COST_OF_SEARCHES
-        most_seconds = defaults.TIME_OF_SCORING * 60 * choices.minutes
-        pacer = Pacer(str(save_dir), deadline, choices.updates, choices.warmup, choices.validations, cost, most_seconds)
-        self.backend.train(self.folder, save_dir, replace(choices, updates=pacer.updates), label, pilot, pacer=pacer)
-        return pacer.saved_updates()
+        pacer = None
+        if deadline:
+            valid, test, earlier = (count_characters(self._sets.scored(split)) for split in (*HELD_OUT, EARLIER))
+            cost = (2 if self.backend.start else 1) * (valid + test + earlier) / max(
+                1, valid
+            ) + defaults.COST_OF_SEARCHES
+            most = defaults.TIME_OF_SCORING * 60 * choices.minutes
+            pacer = Pacer(str(save_dir), deadline, choices.updates, choices.warmup, choices.validations, cost, most)
+            choices = replace(choices, updates=pacer.updates)
+        with progress_bar(label, choices.updates, pacer) as show:
+            self.backend.train(self.folder, save_dir, choices, show, pilot, pacer)
+        return pacer.saved_updates() if pacer else choices.updates
 
     def _score(self) -> None:
         """Choose how to search, and score the model beside the one that it started from. Keep the better of them."""
-        folder, start, deadline = self.folder, self.start, self._time_at(defaults.TIME_OF_LAST_SCORE)
+        folder, start, deadline = self.folder, self.backend.start, self._time_at(defaults.TIME_OF_LAST_SCORE)
         choices = choose_search_settings(folder, self._sets, self._choices, deadline)
-        scores, before = score_models(folder, self._sets, choices, start, deadline)
+        scores, before = score_models(folder, self._sets, choices, self.backend, deadline)
         entries: Record = {"scores": scores} | ({"scores_before": before} if start else {})
         if start and is_worse(scores, before, ("valid", EARLIER) if choices.replay else ("valid",)):
             choices = self.backend.restore_start(folder, choices)

@@ -1,69 +1,23 @@
-"""From splits to the text and the prepared data in a model's folder."""
+"""The text in a model's folder: the sets of pairs, and the lines that were left out of them."""
 
 import csv
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...data.options import TextOptions
 from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
-from ...data.prepared_folder import FILTERED_LINES, read_manifest
-from ...data.text.prepare import prepare_text
-from ...errors import CCLError, note
+from ...errors import CCLError
 from ...files.atomic import atomic_file, atomic_folder
 from ...files.lines import read_lines
 from ...files.tables import text_cell
 from ..model.folder import ModelFolder, language_tag
-from .choices import Choices
-from .defaults import TextSize
-from .earlier_model import SEEN
-from .splits import EARLIER, SAMPLE, Finding, Splits
+from .splits import Finding, Splits
 
+SEEN = "seen.txt"  # in corpus/: the digests of the sentences that the models before this one were trained on
 _SEVERAL = ("src", "tgt")  # a prepared folder's languages, for several directions
-
-
-def describe_text(pairs: Sequence[Pair]) -> TextSize:
-    """Return the size of the pairs' text, by which the defaults are chosen."""
-    letters: set[str] = set()
-    size = 0
-    for pair in pairs:
-        letters.update(text := pair.source + pair.target)
-        size += len(text.encode())
-    return TextSize(size / 1e6, len(letters))
-
-
-def tags_for(directions: Sequence[Direction], start: ModelFolder | None) -> list[str]:
-    """Return the target-language tags: none for one direction, and under --from those of the earlier model."""
-    needed = sorted({language_tag(target) for _, target in directions})
-    if start is None:
-        return needed if len(directions) > 1 else []
-    known = (read_manifest(start.data) or {}).get("tags", [])
-    if (known or len(directions) > 1) and (lacking := [tag for tag in needed if tag not in known]):
-        raise CCLError(f"The vocabulary of {start.path} has no tag {lacking[0]}; train a new model on all the pairs.")
-    return list(known)
-
-
-def prepare(
-    splits: Splits, folder: ModelFolder, choices: Choices, tags: Sequence[str], start: ModelFolder | None = None
-) -> dict[str, Any]:
-    """Write the folder's text and fairseq's data, and return the record's `counts` and `findings`."""
-    langs, parts = write_corpus(splits, folder, bool(tags))
-    subwords: dict[str, Any] = {"vocabulary_from": str(start.data)} if start else {"vocab_size": choices.vocab_size}
-    options = TextOptions(*langs, max_length=choices.max_length, overwrite=True, **subwords)
-    prefixes = {split: folder.corpus / split for split in parts if split not in (EARLIER, SAMPLE)}
-    prefixes |= {"valid": folder.corpus / SAMPLE} if SAMPLE in parts else {}
-    reports = prepare_text(prefixes, folder.data, options, tags=tags, may_shrink=True)
-    if lacking := reports["train"].lacking:
-        note(
-            f"The vocabulary of --from lacks {len(lacking):,} characters of the training text, which occur "
-            f"{sum(lacking.values()):,} times. The model cannot learn them: {' '.join(list(lacking)[:10])}"
-        )
-    _, *filtered = (line.split("\t") for line in read_lines(folder.data / FILTERED_LINES))
-    findings = splits.findings + [Finding(parts["train"][int(row) - 1], "train", why, True) for row, why in filtered]
-    counts = {split: len(pairs) for split, pairs in parts.items()} | {"train": reports["train"].kept}
-    return write_findings(folder, counts, findings)
 
 
 def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[Direction, dict[str, list[Pair]]]:
@@ -81,6 +35,31 @@ def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[
     return langs, parts
 
 
+def prepared_file(folder: ModelFolder, split: str) -> Path:
+    """Return the file in which a pretrained model's run keeps a set of pairs."""
+    return folder.data / f"{split}.jsonl"
+
+
+def write_prepared(folder: ModelFolder, parts: Mapping[str, Sequence[Pair]]) -> None:
+    """Write each split's pairs as JSON lines, with their languages."""
+    with atomic_folder(folder.data) as draft:
+        for split, pairs in parts.items():
+            rows = (json.dumps([*pair.direction, *pair[:2]], ensure_ascii=False) for pair in pairs)
+            _write_lines(draft / prepared_file(folder, split).name, rows)
+
+
+def read_prepared(folder: ModelFolder, split: str) -> dict[Direction, list[tuple[str, str]]]:
+    """Return a split's pairs by direction, as `write_prepared` wrote them."""
+    path, pairs = prepared_file(folder, split), defaultdict(list)
+    lines = list(read_lines(path))
+    try:
+        for source_lang, target_lang, source, target in map(json.loads, lines):
+            pairs[source_lang, target_lang].append((source, target))
+    except (TypeError, ValueError):
+        raise CCLError(f"{path} is not as ccl train wrote it; restore it, or start the run anew.") from None
+    return dict(pairs)
+
+
 def write_findings(folder: ModelFolder, kept: dict[str, int], findings: Sequence[Finding]) -> dict[str, Any]:
     """Write findings.tsv, and return the record's `counts` and `findings`."""
     header = ["file", "line", "split", "finding", "action", "same as", "source", "target"]
@@ -91,12 +70,8 @@ def write_findings(folder: ModelFolder, kept: dict[str, int], findings: Sequence
     with atomic_file(folder.findings) as draft:
         _write_table(draft, header, rows)
     counts = Counter((each.split, each.what, each.is_left_out) for each in findings)
-    return {
-        "counts": kept,
-        "findings": [
-            dict(zip(("split", "what", "left_out", "count"), (*key, n), strict=True)) for key, n in counts.items()
-        ],
-    }
+    keys = ("split", "what", "left_out", "count")
+    return {"counts": kept, "findings": [dict(zip(keys, (*key, n), strict=True)) for key, n in counts.items()]}
 
 
 def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

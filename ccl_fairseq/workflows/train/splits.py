@@ -53,7 +53,8 @@ class Splits:
 
     @property
     def directions(self) -> list[Direction]:
-        return sorted({pair.direction for pair in self.pairs["train"]})
+        # The training pairs of a prepared folder are not read.
+        return sorted({pair.direction for pair in self.pairs["train"] or self.pairs["valid"]})
 
     def digest(self) -> str:
         """Return a digest of the text alone, so that the files may move."""
@@ -63,6 +64,10 @@ class Splits:
     def scored(self, split: str) -> list[Pair]:
         """Return the pairs of a set that are translated and scored, which for "valid" may be its sample."""
         return (split == "valid" and self.pairs.get(SAMPLE)) or self.pairs.get(split, [])
+
+    def only(self, split: str) -> "Splits":
+        """Return the splits with every set but this one empty."""
+        return Splits({name: [] for name in self.pairs} | {split: self.scored(split)}, clips=self.clips)
 
     def with_sample(self, characters: float) -> "Splits":
         """Add a sample of the validation set, if its targets have more than so many characters."""
@@ -86,6 +91,7 @@ def keys_of(pairs: Iterable[Pair]) -> set[str]:
 
 
 def sentence_digest(key: str) -> str:
+    """Return a short hash of a sentence, which serves as its fingerprint and as its place in a random order."""
     return hashlib.md5(key.encode(), usedforsecurity=False).hexdigest()[:16]
 
 
@@ -109,7 +115,7 @@ def read_corpora(names: Iterable[str | Path], directions: Sequence[Direction], l
 
 def make_splits(given: Mapping[str, list[Pair]], *, keep_all: bool = False, seen: Collection[str] = ()) -> Splits:
     """Return the three sets. One that is not given is held out of `train`, avoiding the digests in `seen`."""
-    training, findings = _sift(given["train"], keep_all)
+    training, findings = _drop_faulty(given["train"], keep_all)
     if not training:
         raise CCLError(
             "Every training pair has an empty side or the same text on both; check -s, -t and --columns, "
@@ -128,7 +134,7 @@ def make_splits(given: Mapping[str, list[Pair]], *, keep_all: bool = False, seen
     return splits
 
 
-def _sift(pairs: Iterable[Pair], keep_all: bool = False) -> tuple[list[Pair], list[Finding]]:
+def _drop_faulty(pairs: Iterable[Pair], keep_all: bool) -> tuple[list[Pair], list[Finding]]:
     """Return the pairs that are fit to train on, and findings for empty sides, copies and duplicates."""
     kept, findings = [], []
     firsts: dict[tuple[str, str, Direction], Pair] = {}

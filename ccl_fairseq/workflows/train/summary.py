@@ -12,11 +12,12 @@ from ...evaluation.report.page import Case, Cases, ReportTable, Section, write_p
 from ...evaluation.runs import read_run
 from ...files.lines import read_lines
 from ..model.folder import ModelFolder
-from .splits import EARLIER, IN_TRAINING, SAMPLE
+from .splits import EARLIER, HELD_OUT, IN_TRAINING, SAMPLE
 
 _SAMPLES = 6
 _SETS = {"train": "training", "valid": "validation", "test": "test", "monolingual": "monolingual"}
 _SETS[EARLIER] = "earlier validation"
+_MODELS = {"scores": "", "scores_before": ", before tuning", "scores_rejected": ", tuned and rejected"}
 _SMALL_CORPUS = 100_000
 _CLEAR_LOSS = 1.0  # of chrF
 
@@ -24,9 +25,7 @@ _CLEAR_LOSS = 1.0  # of chrF
 def describe_corpus(record: dict[str, Any]) -> Iterator[str]:
     """Yield sentences on the sizes of the sets and on the lines that were left out."""
     counts, synthetic = record["counts"], record.get("back_translated")
-    sizes = ", ".join(
-        f"{count:,} for {_SETS[split]}" for split, count in counts.items() if split in ("train", "valid", "test")
-    )
+    sizes = ", ".join(f"{counts[split]:,} for {_SETS[split]}" for split in ("train", *HELD_OUT) if split in counts)
     yield f"Pairs: {sizes}." + (f" {synthetic:,} were back-translated, and so are synthetic." if synthetic else "")
     if replayed := record.get("replayed"):
         yield f"{replayed:,} of the training pairs are the earlier model's, so that it does not forget them."
@@ -45,15 +44,15 @@ def describe_scores(record: dict[str, Any]) -> Iterator[str]:
     if record.get("kept_start"):
         yield "Training made the model worse on validation data, so the result is the model of --from, unchanged."
     for name, by_split in record["scores"].items():
-        for split in [_main_split(by_split)[0], *[EARLIER] * (EARLIER in by_split)]:
+        for split in [_main_split(by_split), *[EARLIER] * (EARLIER in by_split)]:
             scores = by_split[split]
             count, in_set = scores["sentences"], scores.get("in_set", 0)
             sentences = f"{count:,} of the {in_set:,}" if in_set > count else f"{count:,}"
             words = f"{name}: BLEU {scores['bleu']:.1f} and chrF {scores['chrf']:.1f} on {sentences} "
             words += f"{_SETS[split]} sentences."
-            if rejected := record.get("scores_rejected", {}).get(name, {}).get(split):
+            if rejected := _scores_under("scores_rejected", record, name, split):
                 words += f" After tuning they were {rejected['bleu']:.1f} and {rejected['chrf']:.1f}."
-            elif before := _scores_before(record, name, split):
+            elif before := _scores_under("scores_before", record, name, split):
                 words += f" Before tuning they were {before['bleu']:.1f} and {before['chrf']:.1f}."
             elif "chrf_of_copying" in scores:
                 words += f" Copying the source would score chrF {scores['chrf_of_copying']:.1f}."
@@ -76,8 +75,9 @@ def beam_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
     ]
 
 
-def _scores_before(record: dict[str, Any], name: str, split: str) -> dict[str, Any] | None:
-    return record.get("scores_before", {}).get(name, {}).get(split)
+def _scores_under(key: str, record: dict[str, Any], name: str, split: str) -> dict[str, Any] | None:
+    """Return the scores of a direction and a set under a key such as "scores_before", if the record has them."""
+    return record.get(key, {}).get(name, {}).get(split)
 
 
 def model_section(folder: ModelFolder) -> Section:
@@ -96,21 +96,15 @@ def model_section(folder: ModelFolder) -> Section:
     rows, signatures = [], dict[str, str]()
     for name, by_split in record["scores"].items():
         for split, scores in by_split.items():
-            rejected = record.get("scores_rejected", {}).get(name, {}).get(split)
-            other = (
-                (", tuned and rejected", rejected)
-                if rejected
-                else (", before tuning", _scores_before(record, name, split))
-            )
-            for label, each in (other, ("", scores)):
-                if each:
+            other = "scores_rejected" if record.get("kept_start") else "scores_before"
+            for key in (other, "scores"):
+                if each := _scores_under(key, record, name, split):
                     figures = [f"{each['sentences']:,}", f"{each['bleu']:.1f}", f"{each['chrf']:.1f}"]
-                    rows.append([name, _SETS[split] + label, *figures])
+                    rows.append([name, _SETS[split] + _MODELS[key], *figures])
             signatures |= {scores["bleu_signature"]: "BLEU", scores["chrf_signature"]: "chrF"}
-        section.lists.append(_samples(folder, name, _main_split(by_split)[0], folded=bool(section.lists)))
-    section.tables.append(
-        ReportTable("All the scores", ["Languages", "Set", "Sentences", "BLEU", "chrF"], rows, folded=True)
-    )
+        section.lists.append(_samples(folder, name, _main_split(by_split), folded=bool(section.lists)))
+    header = ["Languages", "Set", "Sentences", "BLEU", "chrF"]
+    section.tables.append(ReportTable("All the scores", header, rows, folded=True))
     chosen = [[name, str(value)] for name, value in choices.items() if value not in (None, "")]
     section.tables.append(ReportTable("The choices", ["Choice", "Value"], chosen, folded=True))
     section.notes += [" ".join(describe_corpus(record)), *(f"{label}: {text}" for text, label in signatures.items())]
@@ -135,10 +129,8 @@ def write_report(folder: ModelFolder) -> None:
     write_page(sections, folder.report)
 
 
-def _main_split(by_split: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Return the test set's name and scores, or the validation set's if there is no test."""
-    split = "test" if "test" in by_split else "valid"
-    return split, by_split[split]
+def _main_split(by_split: dict[str, Any]) -> str:
+    return "test" if "test" in by_split else "valid"
 
 
 def _samples(folder: ModelFolder, name: str, split: str, folded: bool) -> Cases:
@@ -153,8 +145,8 @@ def _samples(folder: ModelFolder, name: str, split: str, folded: bool) -> Cases:
 def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
     """Yield the report's suggestions of what to try next."""
     for name, by_split in record["scores"].items():
-        split, scores = _main_split(by_split)
-        if (before := _scores_before(record, name, split)) and scores["chrf"] <= before["chrf"]:
+        scores = by_split[split := _main_split(by_split)]
+        if (before := _scores_under("scores_before", record, name, split)) and scores["chrf"] <= before["chrf"]:
             yield f"For {name} tuning did not raise chrF. Try a lower --lr, or more pairs."
         elif scores["chrf"] <= scores.get("chrf_of_copying", -1):
             yield (
@@ -164,8 +156,6 @@ def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
     # The rate falls to 0, so a curve that flattens says nothing: a longer run gains as long as nothing got worse.
     yield from next_steps(read_run(folder.run, "The run"), longer="a higher --minutes or --epochs", rate_ends=True)
     if (pairs := record["counts"]["train"]) < _SMALL_CORPUS:
-        is_speech = record.get("pretrained", {}).get("reads_speech")
-        more = (
-            "" if record.get("back_translated") or is_speech else ", or text in the target language with --monolingual"
-        )
+        has_no_use = record.get("back_translated") or record.get("pretrained", {}).get("reads_speech")
+        more = "" if has_no_use else ", or text in the target language with --monolingual"
         yield f"{pairs:,} pairs are few for translation, so more text is likely to help most. Add other corpora{more}."

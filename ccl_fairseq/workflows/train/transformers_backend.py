@@ -1,4 +1,4 @@
-"""The `TrainingBackend` for a pretrained translator, which the transformers Trainer tunes."""
+"""The steps of `ccl train` for a pretrained translator, which the transformers Trainer tunes."""
 
 import logging
 import math
@@ -7,9 +7,9 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import torch
 from transformers import TrainerCallback
@@ -19,6 +19,7 @@ from ...core.plan import resolve_t_max
 from ...core.probe import warn_of_unequal_lengths
 from ...core.settings import CCLSettings
 from ...data.pairs.corpus import Pair
+from ...data.pairs.sides import Direction
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note
 from ...files.atomic import atomic_folder
@@ -33,41 +34,51 @@ from ...llm.tuning.translator_tuning import as_pairs, family_to_tune, tune_trans
 from ...llm.tuning_record import FILE_NAME as DESCRIPTION
 from ...llm.tuning_record import TUNED_WITH, read_description, weights_digest
 from ..model.folder import ModelFolder
-from .base_model import BaseModel, prepared_file, read_prepared, write_prepared
 from .choices import Overrides, TuningChoices
 from .defaults import Hardware, choose_tuning
-from .preparing import write_corpus, write_findings
-from .speed_trial import Speed, Watcher, for_trial, time_trial
+from .preparing import prepared_file, read_prepared, write_corpus, write_findings, write_prepared
+from .progress import LOG, Watcher
 from .splits import SAMPLE, Finding, Splits
-from .training_backend import LOG, progress_bar
 
 
 @dataclass
 class TransformersBackend:
-    base: BaseModel
-    clips: Mapping[str, Clip]
-    choices_class: type[TuningChoices] = TuningChoices
+    """Has the methods of `FairseqBackend`, which says what each does."""
+
+    start: str  # the model of --from, as transformers loads it
+    earlier: ModelFolder | None = None  # the folder of `ccl train` that holds it
+    clips: Mapping[str, Clip] = field(default_factory=dict)  # for speech, by the name that stands as a pair's source
+    is_pretrained: ClassVar[Literal[True]] = True
+    choices_class, keeps_best = TuningChoices, True
+
+    def __post_init__(self) -> None:
+        family, path = family_to_tune(self.start), self.earlier.path if self.earlier else Path(self.start)
+        self.family, self.reads_speech = family.title, family.reads_speech
+        self.title = path.resolve().name if path.exists() else self.start  # a report must not name the user's folders
+
+    def start_knows(self, direction: Direction) -> bool:
+        with suppress(CCLError):
+            return bool(family_to_tune(self.start).direction(*direction))
+        return False
 
     def choose(self, splits: Splits, overrides: Overrides) -> TuningChoices:
-        positions = context_length(family_to_tune(self.base.name).config)
-        choices = choose_tuning(self.base.family, positions, Hardware.detect(), overrides)
-        family = family_to_tune(self.base.name, choices.new_languages)
+        positions = context_length(family_to_tune(self.start).config)
+        choices = choose_tuning(self.family, positions, Hardware.detect(), overrides)
+        family = family_to_tune(self.start, choices.new_languages)
         for direction in splits.directions:
             family.direction(*direction)
         return choices
 
     def start_digest(self) -> str:
-        return weights_digest(Path(self.base.name)) or self.base.name
+        return weights_digest(Path(self.start)) or self.start
 
     def record_fields(self, splits: Splits) -> dict[str, Any]:
-        base = {"name": self.base.title, "family": self.base.family, "reads_speech": self.base.reads_speech}
+        base = {"name": self.title, "family": self.family, "reads_speech": self.reads_speech}
         return {"tagged": False, "pretrained": base}
 
-    def prepare(
-        self, splits: Splits, folder: ModelFolder, choices: TuningChoices, overrides: Overrides
-    ) -> tuple[dict[str, Any], TuningChoices]:
+    def prepare(self, splits: Splits, folder: ModelFolder, choices: TuningChoices) -> tuple[dict[str, Any], Any]:
         _, parts = write_corpus(splits, folder, with_tags=len(splits.directions) > 1)
-        family = family_to_tune(self.base.name, choices.new_languages)
+        family = family_to_tune(self.start, choices.new_languages)
         unfit = list(self._too_long(parts["train"], family, choices.max_length))
         left_out = {finding.pair for finding in unfit}
         parts["train"] = [pair for pair in parts["train"] if pair not in left_out]
@@ -100,70 +111,24 @@ class TransformersBackend:
     def updates_per_epoch(self, folder: ModelFolder, choices: TuningChoices) -> int:
         return math.ceil(folder.read_record()["counts"]["train"] / choices.batch_size)
 
-    def measure_speed(self, folder: ModelFolder, choices: TuningChoices, seconds: float) -> Speed:
-        trial, save_dir = for_trial(choices), folder.run.with_name("trial")
-
-        def run(watch: Watcher, seconds: float) -> None:
-            self._tune(folder, save_dir, trial, None, _Reporter(watch, seconds))
-
-        return time_trial(run, save_dir, trial.updates or 0, seconds)
-
-    def with_stage_costs(self, folder: ModelFolder, choices: TuningChoices, epochs: float) -> TuningChoices:
-        return choices  # its stages are the same at any length
-
     def train(
         self,
         folder: ModelFolder,
         save_dir: Path,
         choices: TuningChoices,
-        label: str,
+        watch: Watcher,
         pilot: Path | None = None,
-        watch: Watcher | None = None,
         pacer: Pacer | None = None,
     ) -> None:
-        last = last_checkpoint(save_dir)
-        reached, updates = (last and saved_update(last)) or 0, choices.updates or 0
-        if pacer and reached < updates:  # the Trainer's own limit cannot be raised later
-            choices = replace(choices, updates=pacer.most)
-        print(f"{'Resuming' if last else label} with the transformers Trainer, whose log is {save_dir / LOG}.")
-        with progress_bar(label, reached, updates, watch, pacer) as show:
-            self._tune(folder, save_dir, choices, pilot, _Reporter(show, pacer=pacer))
-
-    def finish(self, folder: ModelFolder) -> None:
-        """Write the tuned model, and delete the checkpoints, each of which is three times its size."""
-        description = read_description(folder.run / DESCRIPTION)
-        with atomic_folder(folder.tuned) as draft:
-            for path in folder.run.iterdir():
-                if re.fullmatch(MODEL_FILES, path.name):
-                    shutil.copy(path, draft)
-            run = description["run"] | {"model": self.base.title}  # and not its path
-            write_description(draft, run, description["held_out_records"], description[TUNED_WITH])
-        for path in [*folder.run.iterdir(), *folder.pilot.glob("*")]:
-            if re.fullmatch(rf"checkpoint-\d+|training_args\.bin|{DESCRIPTION}|{MODEL_FILES}", path.name):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-    def restore_start(self, folder: ModelFolder, choices: TuningChoices) -> TuningChoices:
-        family = family_to_tune(self.base.name)
-        directions = [family.direction(*pair) for pair in folder.read_record()["pairs"]]
-        with atomic_folder(folder.tuned) as draft:
-            load_model(self.base.name, "auto").save_pretrained(draft)
-            family.processor.save_pretrained(draft)
-            write_description(draft, {}, [], {"translator": {"family": family.title, "directions": directions}})
-        return choices
-
-    def validation_bleu(self, readings: list[float]) -> float:
-        return max(readings)
-
-    def _tune(
-        self, folder: ModelFolder, save_dir: Path, choices: TuningChoices, pilot: Path | None, callback: Any
-    ) -> None:
-        """Run the Trainer on the folder's pairs, under the choices."""
+        Hardware.detect().check(choices)
+        last, updates = last_checkpoint(save_dir), choices.updates or 0
+        if pacer and ((last and saved_update(last)) or 0) < updates:  # the Trainer's own limit cannot be raised later
+            updates = pacer.most
+        print(f"{'Resuming' if last else 'Training'} with the transformers Trainer, whose log is {save_dir / LOG}.")
         train, valid = (
             {direction: self._examples(pairs) for direction, pairs in read_prepared(folder, split).items()}
             for split in ("train", SAMPLE if prepared_file(folder, SAMPLE).exists() else "valid")
         )
-        updates = choices.updates
-        assert updates is not None, "pacing has not set the length"
         settings = {
             "learning_rate": choices.lr,
             "warmup_steps": int(choices.warmup * updates),
@@ -174,8 +139,9 @@ class TransformersBackend:
             "per_device_train_batch_size": choices.batch_size,
             "per_device_eval_batch_size": choices.batch_size,
             "gradient_accumulation_steps": 1,
-            "train_sampling_strategy": None if self.base.reads_speech else "group_by_length",  # clips are padded alike
+            "train_sampling_strategy": None if self.reads_speech else "group_by_length",  # clips are padded alike
             "seed": choices.seed,
+            "ccl_view": "framemask" if self.reads_speech and choices.method == "rdrop" else None,
             "ccl_alpha": None if choices.method == "baseline" else choices.alpha,
             # As a number, since a resumed run must repeat it, and the folder may have moved.
             "ccl_t_max": pilot and resolve_t_max(CCLSettings(ccl_t_max=str(pilot))),
@@ -188,11 +154,11 @@ class TransformersBackend:
         torch.set_num_threads(choices.threads)
         if choices.device == "cpu":
             reuse_large_blocks()
-        save_dir.mkdir(parents=True, exist_ok=True)
-        with _logging_into(save_dir / LOG), suppress(_TrialEnded):
+        save_dir.mkdir(exist_ok=True)
+        with _logging_into(save_dir / LOG):
             try:
                 tune_translator(
-                    self.base.name,
+                    self.start,
                     save_dir,
                     train,
                     valid,
@@ -201,44 +167,61 @@ class TransformersBackend:
                     lora_rank=choices.lora_rank,
                     add_languages=choices.new_languages,
                     settings=settings,
-                    callbacks=[callback],
+                    callbacks=[_Reporter(watch, pacer)],
                 )
             except torch.OutOfMemoryError:
                 raise CCLError("The GPU ran out of memory; give a lower --batch-size, or --lora-rank.") from None
+
+    def finish(self, folder: ModelFolder) -> None:
+        """Write the tuned model, and delete the checkpoints, each of which is three times its size."""
+        description = read_description(folder.run / DESCRIPTION)
+        with atomic_folder(folder.tuned) as draft:
+            for path in folder.run.iterdir():
+                if re.fullmatch(MODEL_FILES, path.name):
+                    shutil.copy(path, draft)
+            run = description["run"] | {"model": self.title}  # and not its path
+            write_description(draft, run, description["held_out_records"], description[TUNED_WITH])
+        for path in [*folder.run.iterdir(), *folder.pilot.glob("*")]:
+            if re.fullmatch(rf"checkpoint-\d+|training_args\.bin|{DESCRIPTION}|{MODEL_FILES}", path.name):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def restore_start(self, folder: ModelFolder, choices: TuningChoices) -> TuningChoices:
+        family = family_to_tune(self.start)
+        directions = [family.direction(*pair) for pair in folder.read_record()["pairs"]]
+        with atomic_folder(folder.tuned) as draft:
+            load_model(self.start, "auto").save_pretrained(draft)
+            family.processor.save_pretrained(draft)
+            write_description(draft, {}, [], {"translator": {"family": family.title, "directions": directions}})
+        return choices
 
     def _examples(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]] | list[Clip]:
         """Return the pairs as the tuning code takes them, which for speech is as clips."""
         return [self.clips[name]._replace(translation=text) for name, text in pairs] if self.clips else pairs
 
 
-class _TrialEnded(Exception):
-    pass
-
-
 class _Reporter(TrainerCallback):
-    """Tells a watcher of each update and each saved validation. It ends a trial after `seconds`, or follows a pacer."""
+    """Tells a watcher of each update and each saved validation, and keeps the run to a pacer's length."""
 
-    def __init__(self, watch: Watcher, seconds: float | None = None, pacer: Pacer | None = None) -> None:
-        self._watch, self._seconds, self._pacer, self._bleu = watch, seconds, pacer, math.nan
+    def __init__(self, watch: Watcher, pacer: Pacer | None) -> None:
+        self._watch, self._pacer, self._bleu = watch, pacer, math.nan
 
-    def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
-        self._started = time.time()
-        self._watch(False, {"num_updates": state.global_step})
-
-    def on_step_end(self, _args: Any, state: Any, control: Any, *, lr_scheduler: Any, **_: Any) -> None:
-        done, now = state.global_step, time.time()
-        self._watch(False, {"num_updates": done})
-        if self._seconds is not None and (now - self._started > self._seconds or done >= state.max_steps):
-            raise _TrialEnded
+    def on_step_begin(self, *_: Any, lr_scheduler: Any, **__: Any) -> None:
         if pacer := self._pacer:
-            pacer.after_update(done, now)
+            warmup = int(pacer.warmup * pacer.updates)
             for schedule in lr_scheduler.lr_lambdas:
-                warmup = int(pacer.warmup * pacer.updates)
                 schedule.keywords.update(num_training_steps=pacer.updates, num_warmup_steps=warmup)
+
+    def on_step_end(self, _args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._watch(False, {"num_updates": state.global_step})
+        if pacer := self._pacer:
+            pacer.after_update(state.global_step, time.time())
             control.should_evaluate = control.should_save = pacer.should_validate
-            control.should_training_stop = done >= pacer.updates
+            control.should_training_stop = state.global_step >= pacer.updates
             if pacer.should_validate:
                 pacer.save()
+
+    def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
+        self._watch(False, {"num_updates": state.global_step})
 
     def on_evaluate(self, *_: Any, metrics: dict[str, float], **__: Any) -> None:
         self._bleu = metrics["eval_bleu"]
