@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from .errors import CCLError
 
-_LLM = ("transformers", "accelerate", "peft", "babel")
-_EXTRAS = {"llm": _LLM, "benchmark": (*_LLM, "lm_eval")}
+ADAPTER_CONFIG = "adapter_config.json"
+_LLM = ("transformers", "accelerate", "peft")
+_EXTRAS = {"huggingface": ("transformers",), "llm": _LLM, "benchmark": (*_LLM, "lm_eval")}
 
 
 def require_extra(needed_by: str, extra: str) -> None:
@@ -18,11 +21,13 @@ def require_extra(needed_by: str, extra: str) -> None:
 
 
 def import_transformers(needed_by: str) -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise CCLError(f"{needed_by} needs transformers; run pip install '.[huggingface]' in your clone.") from None
-    return transformers
+    require_extra(needed_by, "huggingface")
+    return import_module("transformers")
+
+
+def holds_model(folder: Path) -> bool:
+    """Return whether a folder holds a transformers model or LoRA adapters."""
+    return any((folder / name).is_file() for name in ("config.json", ADAPTER_CONFIG))
 
 
 @contextmanager

@@ -51,25 +51,24 @@ def add_parser(commands: Any) -> None:
 def _run(args: argparse.Namespace) -> None:
     options = from_mapping(DecodingOptions, vars(args))
     require_extra("ccl generate", "llm")
-    from ..llm.models import folders_of
     from ..llm.records.record_files import Speech
     from ..workflows.generate import generate, read_inputs
-    from ..workflows.model.finding import name_for_transformers
+    from ..workflows.model.finding import as_pretrained
 
     files = [path.resolve() for path in (args.data, args.out, args.references) if path]
     if len(set(files)) < len(files):
         raise CCLError("--data, --out and --references must be different files.")
-    name = name_for_transformers(args.model)
+    model = as_pretrained(args.model)
     source = args.data or [unicodedata.normalize("NFC", prompt) for prompt in args.prompt]
-    inputs = read_inputs(name, source, args.language_pair, from_mapping(TableLayout, vars(args)))
+    inputs = read_inputs(model.name, source, args.language_pair, from_mapping(TableLayout, vars(args)))
     recordings = [each.source.audio for each in inputs if isinstance(each, Speech)]
     for out in (args.out, args.references):
-        check_output(out, [Path(args.model), *folders_of(name), *filter(None, [args.data]), *recordings])
+        check_output(out, [Path(args.model), *model.folders(), *filter(None, [args.data]), *recordings])
     lacking = [each.record for each in inputs if each.response is None]
     if args.references and lacking:
         raise CCLError(f"--references writes each record's own response, and input {lacking[0]} has none.")
 
-    answers = generate(name, inputs, args.data or "--prompt", args.language_pair, options)
+    answers = generate(model.name, inputs, args.data or "--prompt", args.language_pair, options)
     if args.references:
         write_lines(args.references, (_on_one_line(each.response or "") for each in inputs))
     as_json = (json.dumps({"output": answer}, ensure_ascii=False) for answer in answers)

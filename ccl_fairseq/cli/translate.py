@@ -1,6 +1,7 @@
 """`ccl translate`."""
 
 import argparse
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,11 @@ from ..files.atomic import protect_inputs, write_text_atomically
 from ..files.lines import STANDARD_INPUT, read_entries, read_lines
 
 _AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aiff", ".m4a")
+# What a model's or a prepared folder may hold. Another file at its top level is the user's, such as a translation.
+_OF_A_MODEL = re.compile(
+    r".*\.(pt|bin|idx|zip|safetensors|model|spm|json|jinja|yaml|tsv|html|md|log|sh|ref(\..*)?)"
+    r"|(ccl_|dict\.|spm_|merges\.|vocab\.|kept_lines).*|bpecodes"
+)
 
 
 def add_parser(commands: Any) -> None:
@@ -65,17 +71,8 @@ def _run(args: argparse.Namespace) -> None:
 
     inputs = [*args.inputs, *map(Path, args.later_inputs)] or [STANDARD_INPUT]
     check_output(args.out, [args.model, *inputs])
-    translator = Translator(
-        args.model,
-        data=args.data,
-        source=args.source_lang,
-        target=args.target_lang,
-        beam=args.beam,
-        length_penalty=args.length_penalty,
-        no_repeat=args.no_repeat,
-        device=args.device,
-        user_dir=args.user_dir,
-    )
+    flags = {key: getattr(args, key) for key in ("data", "user_dir", "beam", "length_penalty", "no_repeat", "device")}
+    translator = Translator(args.model, source=args.source_lang, target=args.target_lang, **flags)
     lines = (line for path in inputs for line in _read_inputs(path, translator.takes_audio))
     if inputs == [STANDARD_INPUT] and not args.out and sys.stdin.isatty():
         for line in lines:
@@ -101,11 +98,13 @@ def _read_inputs(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
 
 
 def check_output(out: Path | None, inputs: Iterable[Path]) -> None:
-    """Fail early if an output file cannot be written, or would replace an input or a file in an input's folder."""
+    """Fail early if an output file cannot be written, or would replace an input or a file of a model."""
     if out and ((out.exists() and not out.is_file()) or not out.parent.is_dir()):
         raise CCLError(f"Cannot write {out}; name a file in a folder that exists.")
     if out and out.exists():
-        protect_inputs(out, inputs)
+        for path in inputs:
+            inside = (each for each in path.glob("*") if each.is_dir() or _OF_A_MODEL.fullmatch(each.name))
+            protect_inputs(out, inside if path.is_dir() else [path])
 
 
 def write_lines(out: Path | None, lines: Iterable[str]) -> None:

@@ -25,20 +25,21 @@ class Answerer:
         self._model, self.tokenizer = load_for_inference(name, options.dtype, device)
         choose_template(self.tokenizer, "auto")
         self._causal, self._positions = not self._model.config.is_encoder_decoder, context_length(self._model.config)
-        self._encoder = Encoder(self.tokenizer, self._causal)
-        self._stops = self._encoder.prompter.stop_tokens(self._model.generation_config)
+        self.encoder = Encoder(self.tokenizer, self._causal)
+        self._stops = self.encoder.prompter.stop_tokens(self._model.generation_config)
 
-    def spare_positions(self, example: Example) -> int:
-        """Return how many more tokens the example's prompt could have beside the longest answer."""
-        return self._spare_positions(len(self._encoder.prompt(example)))
+    def spare_positions(self, prompt: Sequence[int]) -> int:
+        """Return how many more tokens a prompt could have beside the longest answer."""
+        positions, new = self._positions or sys.maxsize, self.options.max_new_tokens
+        return positions - len(prompt) - (new if self._causal or new > positions else 0)
 
     def answer(self, examples: Sequence[Example], origin: Path | str) -> list[tuple[str, bool]]:
         """Return each example's answer, and whether it ended before --max_new_tokens. `origin` is for messages."""
         prompts = []
         for example in examples:
             with naming_record(origin, example.record):
-                prompts.append(prompt := self._encoder.prompt(example))
-                if self._spare_positions(len(prompt)) < 0:
+                prompts.append(prompt := self.encoder.prompt(example))
+                if self.spare_positions(prompt) < 0:
                     raise CCLError(
                         f"its {len(prompt)} tokens leave no room for --max_new_tokens {self.options.max_new_tokens} "
                         f"in the model's {self._positions} positions; lower that, or shorten it"
@@ -50,10 +51,6 @@ class Answerer:
             batch = order[start : start + size]
             found.update(zip(batch, self._generate([prompts[index] for index in batch], search), strict=True))
         return [self._decode(found[index], example) for index, example in enumerate(examples)]
-
-    def _spare_positions(self, prompt_length: int) -> int:
-        positions, new = self._positions or sys.maxsize, self.options.max_new_tokens
-        return positions - prompt_length - (new if self._causal or new > positions else 0)
 
     def _generate(self, prompts: list[list[int]], search: dict[str, Any]) -> list[list[int]]:
         rows, side = [torch.tensor(prompt) for prompt in prompts], "left" if self._causal else "right"

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from ..errors import CCLError
-from ..huggingface import loading
-from .options import DEFAULT_MAX_LENGTH, DecodingOptions
+from ..huggingface import ADAPTER_CONFIG, loading
+from ..huggingface import holds_model as holds_model
+from .options import DEFAULT_MAX_LENGTH, DecodingOptions, choose_device
 from .tuning_record import check_base, check_tokenizer, warn_of_other_template
 
 _FLAG = "the model"
-_ADAPTER_CONFIG = "adapter_config.json"
 
 
 def load_tokenizer(name: str) -> Any:
@@ -27,7 +27,7 @@ def load_tokenizer(name: str) -> Any:
 
 def load_config(name: str) -> Any:
     """Return the configuration of a model that can generate, or of the base of LoRA adapters."""
-    name = _with_bases(name)[-1]
+    name = with_bases(name)[-1]
     if Path(name).exists() and not holds_model(Path(name)):
         raise CCLError(f"{name} holds no config.json; give a model's folder, or a checkpoint if its run has not ended.")
     with loading(_FLAG, name) as transformers:
@@ -43,7 +43,7 @@ def load_config(name: str) -> Any:
 def load_model(name: str, dtype: torch.dtype | str, **settings: Any) -> Any:
     """Load a causal or an encoder-decoder model with `settings` in its configuration. LoRA adapters are merged."""
     with loading(_FLAG, name) as transformers:
-        if bases := _with_bases(name)[1:]:
+        if bases := with_bases(name)[1:]:
             from peft import PeftConfig, PeftModel
 
             check_base(name, bases[0])
@@ -87,14 +87,10 @@ def load_for_inference(
     name: str, dtype: str | None = None, device: str = "auto", tokenizer: Any = None
 ) -> tuple[Any, Any]:
     """Return a model in evaluation mode, and its tokeniser, which is loaded unless it is given."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    elif device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
-        raise CCLError(f"torch sees no GPU {device}; pass --device cpu.")
-    on_gpu, config, tokenizer = device != "cpu", load_config(name), tokenizer or load_tokenizer(name)
+    device, config, tokenizer = choose_device(device), load_config(name), tokenizer or load_tokenizer(name)
     check_token_ids(tokenizer.vocab_size - 1, config, name)  # an added token that no text uses may lie beyond
     warn_of_other_template(name, tokenizer)
-    model = load_model(name, getattr(torch, dtype) if dtype else "auto" if on_gpu else torch.float32)
+    model = load_model(name, getattr(torch, dtype) if dtype else torch.float32 if device == "cpu" else "auto")
     model.config.use_cache = True  # the Trainer turns it off, and its checkpoints say so
     forget_decoding_defaults(model)
     return model.to(device).eval(), tokenizer
@@ -130,10 +126,6 @@ def start_search(options: DecodingOptions) -> dict[str, Any]:
     return {"num_beams": options.beam, "do_sample": True, "temperature": options.temperature, "top_k": 0}
 
 
-def holds_model(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in ("config.json", _ADAPTER_CONFIG))
-
-
 def context_length(config: Any) -> int | None:
     """Return the number of positions that the model has, or None if it has no limit."""
     name = "max_target_positions" if config.model_type == "whisper" else "max_position_embeddings"
@@ -150,20 +142,15 @@ def choose_max_length(given: int | None, config: Any, name: str) -> int:
     return given
 
 
-def folders_of(name: str) -> list[Path]:
-    """Return the local folders that a model is loaded from."""
-    return [Path(each) for each in _with_bases(name) if Path(each).is_dir()]
-
-
-def _with_bases(name: str) -> list[str]:
+def with_bases(name: str) -> list[str]:
     """Return a model's name, followed, if it is LoRA adapters, by those of the models beneath it."""
     names = [name]
-    while Path(names[-1], _ADAPTER_CONFIG).is_file():
+    while Path(names[-1], ADAPTER_CONFIG).is_file():
         with loading(_FLAG, name):
             from peft import PeftConfig
 
             base = PeftConfig.from_pretrained(names[-1]).base_model_name_or_path
         if not base or base in names:
-            raise CCLError(f"The adapters in {name} name no base model; correct it in their {_ADAPTER_CONFIG}.")
+            raise CCLError(f"The adapters in {name} name no base model; correct it in their {ADAPTER_CONFIG}.")
         names.append(base)
     return names

@@ -1,6 +1,5 @@
-"""The options of `ccl finetune` and `ccl generate`. Light to import, for --help."""
+"""The options of the commands that run a model, and their checks. Light to import, for --help."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,10 +31,9 @@ class FinetuneOptions:
     layout: TableLayout = field(default=TableLayout(), kw_only=True)
 
     def __post_init__(self) -> None:
-        _check_positive(self, "max_length", "lora_rank", "lora_alpha")
         check_range("max_length", self.max_length, 1, 2**31 - 1)
         check_range("lora_rank", self.lora_rank, 1, 2**14)
-        check_range("lora_alpha", self.lora_alpha, 0, 1e6)
+        check_range("lora_alpha", self.lora_alpha, 1e-6, 10**6)
         if self.lora_rank is None and (self.lora_alpha, self.lora_dropout) != (None, None):
             raise CCLError("--lora_alpha and --lora_dropout need --lora_rank, which turns LoRA on.")
         for name in ("lora_dropout", "dropout"):
@@ -53,10 +51,10 @@ class DecodingOptions:
     dtype: str | None = None
 
     def __post_init__(self) -> None:
-        _check_positive(self, "beam", "temperature", "max_new_tokens", "batch_size")
         check_range("beam", self.beam, 1, 1024)
         check_range("temperature", self.temperature, 1e-20, 1e20)  # a logit divided by it must fit in fp32
         check_range("max_new_tokens", self.max_new_tokens, 1, 2**24)
+        check_range("batch_size", self.batch_size, 1, 2**24)
         check_range("seed", self.seed, -(2**63), 2**64 - 1)  # torch's
 
 
@@ -66,8 +64,10 @@ def check_range(name: str, value: float | None, lowest: float, highest: float) -
         raise CCLError(f"--{name} must lie between {lowest:,} and {highest:,}, not {value}.")
 
 
-def _check_positive(options: object, *names: str) -> None:
-    for name in names:
-        value = getattr(options, name)
-        if value is not None and not 0 < value < math.inf:
-            raise CCLError(f"--{name} must be above 0, not {value}.")
+def choose_device(name: str) -> str:
+    """Return torch's device for --device, and refuse a GPU that is not there."""
+    import torch
+
+    if name.startswith("cuda") and (torch.device(name).index or 0) >= torch.cuda.device_count():
+        raise CCLError(f"torch finds no GPU {name}; pass --device cpu.")
+    return name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu"

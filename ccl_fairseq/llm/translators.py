@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from ..huggingface import holds_model
 from ..workflows.translate.translator import Translator
 from .families.published import load_family
-from .models import holds_model
 from .options import DecodingOptions
 from .tuning.translator_tuning import tune_translator
 

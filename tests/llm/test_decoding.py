@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import ctranslate2
 import pytest
@@ -50,7 +51,7 @@ def test_every_way_of_translating_splits_a_long_line(prompted, published, tmp_pa
         searched.extend(sentences)
         return [(sentence, True) for sentence in sentences]
 
-    monkeypatch.setattr(Search, "translate", lambda _, sentences, direction: copy(sentences))
+    monkeypatch.setattr(Search, "translate", lambda _, sentences: copy(sentences))
     monkeypatch.setattr(Answerer, "answer", lambda _, examples, origin: copy([each.source for each in examples]))
     (text := tmp_path / "new.en").write_text("\n".join(LINES))
     (records := tmp_path / "new.json").write_text(json.dumps([{"translation": {"en": line}} for line in LINES]))
@@ -129,6 +130,13 @@ def test_an_export_holds_no_path(marian, tmp_path):
     (marian / "source.spm").write_bytes(pieces.SerializeToString())
     ccl("export", write_adapters(tmp_path / "adapters", marian), "--to", "transformers", "--out", tmp_path / "out")
     assert not [path for path in (tmp_path / "out").iterdir() if str(tmp_path.parent).encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize("name", ["m2m100", "nllb", "mbart50", "t5", "whisper"])
+def test_no_familys_export_holds_a_path(name, published, tmp_path):
+    ccl("export", published(name), "--to", "ctranslate2", "--out", tmp_path / "out")
+    for path in filter(Path.is_file, (tmp_path / "out").rglob("*")):
+        assert bytes(published(name).parent) not in path.read_bytes() and bytes(tmp_path) not in path.read_bytes(), path
 
 
 def test_opus_mt_never_writes_its_padding(marian, tmp_path):

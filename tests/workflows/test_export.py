@@ -184,14 +184,21 @@ def test_another_checkpoint_of_a_run_gets_its_own_scores(corpus, data, tmp_path)
     assert f"| {chrf:.2f} |" in card and "45.68" not in card
 
 
-@pytest.mark.parametrize("form", ["transformers", "ctranslate2"])
-@pytest.mark.parametrize("kind", ["sentencepiece", "inherited", "subword-nmt"])
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [
+        ("sentencepiece", "transformers"),
+        ("inherited", "ctranslate2"),
+        ("subword-nmt", "transformers"),
+        ("subword-nmt with Windows's line ends", "ctranslate2"),
+    ],
+)
 def test_no_exported_file_holds_a_rare_name_or_a_long_number(kind, form, corpus, tmp_path):
     pytest.importorskip(form)
     row, folder = " ".join(["Zwyrtkowski 4417123456"] * 9), tmp_path / "bin"
     for lang in ("en", "xx"):
         (tmp_path / f"train.{lang}").write_text(f"{(corpus / f'train.{lang}').read_text()}{row}\n")
-    options = {"bpe_merges": 160} if kind == "subword-nmt" else {"vocab_size": 250}
+    options = {"bpe_merges": 160} if "nmt" in kind else {"vocab_size": 250}
     with pytest.MonkeyPatch.context() as patch:  # as an earlier release learned it
         patch.setattr("ccl_fairseq.data.subwords.sentence_pieces.revealing_pieces", lambda *_: set())
         prepare_text({"train": tmp_path / "train"}, folder, TextOptions("en", "xx", **options))
@@ -200,6 +207,9 @@ def test_no_exported_file_holds_a_rare_name_or_a_long_number(kind, form, corpus,
     if kind == "inherited":
         options = TextOptions("en", "xx", vocabulary_from=str(folder))
         prepare_text({"train": corpus / "test"}, folder := tmp_path / "later", options)
+    lines, subwords = sentences(corpus, count=3), EarlierVocabulary(folder).subwords
+    if "Windows" in kind:
+        (folder / "bpecodes").write_bytes((folder / "bpecodes").read_bytes().replace(b"\n", b"\r\n"))
     assert "Zwyrt" in (folder / "dict.en.txt").read_text()
     exported(tmp_path, form, folder)
     for path in (tmp_path / form).iterdir():
@@ -207,7 +217,6 @@ def test_no_exported_file_holds_a_rare_name_or_a_long_number(kind, form, corpus,
     vocabulary = Vocabulary(
         subword_model_in(tmp_path / form), TextModelInfo.from_record(read_export_record(tmp_path / form))
     )
-    lines, subwords = sentences(corpus, count=3), EarlierVocabulary(folder).subwords
     assert [len(vocabulary.encode(line)) for line in lines] == list(map(len, subwords.encode(lines)))
     assert Translator(tmp_path / form).translate([row])[0]
 

@@ -29,7 +29,7 @@ from ccl_fairseq import Translator
 from ccl_fairseq.data.subwords.sentence_pieces import read_sentence_pieces
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.workflows.model.fairseq_model import load_checkpoint
-from ccl_fairseq.workflows.model.finding import find_checkpoint
+from ccl_fairseq.workflows.model.finding import find_model
 from ccl_fairseq.workflows.model.vocabulary import Vocabulary
 from ccl_fairseq.workflows.translate import ctranslate2_search
 from ccl_fairseq.workflows.translate.fairseq_search import FairseqSearch
@@ -105,7 +105,7 @@ def test_the_target_language_chooses_the_sources_tag(corpus, data, tmp_path):
 def test_a_released_checkpoint_and_a_stock_one_translate(corpus, data, baseline_run):
     for model in (RELEASED / "runs" / "text", baseline_run):
         given = RELEASED / "bin" if RELEASED in model.parents else None
-        loaded, text = load_checkpoint(find_checkpoint(model, given)), sentences(corpus)[0]
+        loaded, text = load_checkpoint(find_model(model, given)), sentences(corpus)[0]
         with torch.no_grad():
             expected = greedily(loaded.model, loaded.task, text, encoder_of(given or data))
         assert Translator(model, data=given, beam=1).translate([text]) == [expected]
@@ -201,7 +201,7 @@ def test_refusals_name_the_remedy_and_write_nothing(run, corpus, data, tmp_path)
 def test_a_recording_reaches_the_model_as_in_training(kind, model, mustc, request, tmp_path, monkeypatch, capsys):
     data = request.getfixturevalue(kind)
     train(data, tmp_path, "--max-update", 1, method=FRAMEMASK, model=model).ok()
-    _, task, *_ = load_checkpoint(find_checkpoint(tmp_path))
+    _, task, *_ = load_checkpoint(find_model(tmp_path))
     task.load_dataset("dev_st")
     split = mustc / "en-de" / "data" / "dev"
     seconds = float((split / "txt" / "dev.yaml").read_text().split("duration: ")[1].split(",")[0])
@@ -238,6 +238,7 @@ def test_no_output_replaces_the_model_its_data_or_the_input(corpus, data, tmp_pa
         (folder, folder / "model.pt"),
         (folder, tmp_path / "link"),
         (folder, text),
+        (folder, folder / "data/dict.xx.txt"),
         (folder / "model.pt", folder / "ccl_model.json"),
         (tmp_path / "alone.pt", tmp_path / "bin/dict.en.txt"),
     ]:
@@ -247,6 +248,22 @@ def test_no_output_replaces_the_model_its_data_or_the_input(corpus, data, tmp_pa
     with text.open() as redirected:
         command = [sys.executable, "-m", "ccl_fairseq", "translate", folder, "--out", text]
         assert b"on standard input" in subprocess.run(command, stdin=redirected, capture_output=True).stderr
+
+
+def test_a_translation_beside_the_model_can_be_written_again(run, monkeypatch):
+    monkeypatch.chdir(run)
+    (run / "new.en").write_text("a dog\n")
+    for model, out in ((run, run / "new.xx"), (".", run / "out.txt"), ("checkpoint_last.pt", run / "out")):
+        out.write_text("an earlier translation\n")
+        ccl("translate", model, "new.en", "--out", out.name)
+        assert out.read_text().splitlines() == Translator(run).translate(["a dog"])
+
+
+def test_the_cores_are_counted_where_there_is_no_affinity(run, monkeypatch):
+    expected = Translator(run).translate(["a dog"])
+    monkeypatch.delattr(os, "sched_getaffinity")  # as on macOS
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert Translator(run).translate(["a dog"]) == expected
 
 
 def test_a_checkpoints_own_plugin_is_not_imported(run, tmp_path):

@@ -56,6 +56,7 @@ def test_unknown_characters_are_set_aside_and_restored(sentence, read, translati
 def test_each_line_gives_one_line_and_loses_no_symbol(lines):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(translator, "open_backend", lambda *_: (CopyingBackend(), []))
+        patch.setattr(translator, "find_model", lambda *_: None)
         translations = translator.Translator("model").translate(lines)
     for line, translation in zip(lines, translations, strict=True):
         assert len(translation.splitlines()) <= 1 and (line.strip() or not translation)

@@ -84,11 +84,10 @@ class WhisperDataset(EncodedDataset):
 
     def __init__(self, path: Path, examples: Sequence[Speech], family: Family, max_length: int, name: str) -> None:
         super().__init__(path, examples, PairEncoder(family), max_length, name)
-        self._clips, self._extractor = [example.source for example in examples], family.processor.feature_extractor
+        self._clips, self._family = [example.source for example in examples], family
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        signal = read_signal(self._clips[index])
-        return {**whisper_features(signal, self._extractor), **super().__getitem__(index)}
+        return whisper_features(read_signal(self._clips[index]), self._family) | super().__getitem__(index)
 
     def digest(self) -> str:
         """Return the data's digest, in which a clip counts by its length, since decoders differ in their last bits."""
@@ -119,7 +118,8 @@ def read_signal(clip: Clip) -> Signal:
     return resample(*read_clip(clip), SAMPLE_RATE, by_torchaudio=False)
 
 
-def whisper_features(signal: Signal, extractor: Any) -> dict[str, Array]:
+def whisper_features(signal: Signal, family: Family) -> dict[str, Array]:
     """Return a signal's features, and the mask that keeps frame masking off their padding."""
+    extractor = family.processor.feature_extractor
     made = extractor(signal, sampling_rate=extractor.sampling_rate, return_attention_mask=True, return_tensors="np")
     return {key: made[key][0] for key in ("input_features", "attention_mask")}

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
@@ -14,13 +14,12 @@ from tqdm.auto import tqdm
 from transformers import DynamicCache, EncoderDecoderCache, GenerationMixin, Trainer
 
 from ...data.languages import language_of
-from ...data.speech.filterbanks import Signal
 from ...errors import CCLError
 from ...evaluation.scores.metrics import choose_tokenizer
 from ...evaluation.scores.text import SentenceFile
 from ..models import check_token_ids, context_length, forget_decoding_defaults, start_search
 from ..options import DecodingOptions
-from ..records.record_files import Direction
+from ..records.record_files import Direction, Speech
 from ..records.tokenizing import Array, padding_token
 from .encoding import Pair, PairEncoder, pad_pairs, read_signal, whisper_features
 from .family import Family, Frame
@@ -39,40 +38,38 @@ class _BeamCache(EncoderDecoderCache):
 
 
 class Search:
-    """Gives each input's translation, and whether that ended before the limit on its length.
+    """Translates in one direction. `most_growth` limits a translation to about so many times its batch's sources."""
 
-    `most_growth` sets that limit to about so many times the longest source of a batch.
-    """
-
-    def __init__(self, model: Any, family: Family, options: DecodingOptions, most_growth: int | None = None) -> None:
+    def __init__(
+        self, model: Any, family: Family, direction: Direction, options: DecodingOptions, most_growth: int | None = None
+    ) -> None:
         self._model, self.family, self.options, self._most_growth = model, family, options, most_growth
-        self._encoder, self._positions = PairEncoder(family), context_length(family.config)
+        self._encoder, self._frame = PairEncoder(family), family.frame(*direction)
 
-    def translate(
-        self, sentences: Sequence[str], direction: Direction, max_length: int | None = None
-    ) -> list[tuple[str, bool]]:
-        """Translate sentences that fit the model, or that `max_length` cuts as training does."""
-        frame = self.family.frame(*direction)
-        sources = [self._encoder.source(text, frame, max_length)[0] for text in sentences]
+    def translate(self, inputs: Iterable[Any], max_length: int | None = None) -> list[tuple[str, bool]]:
+        """Return each input's translation, and whether that ended before the limit on its length.
+
+        Sentences must fit the model, or be cut to `max_length` as in training. Signals are at 16 kHz, and must fit.
+        """
+        if self.family.reads_speech:
+            return list(self._search(whisper_features(signal, self.family) for signal in inputs))
+        sentences = list(inputs)
+        sources = [self._encoder.source(text, self._frame, max_length)[0] for text in sentences]
         order = [index for index, text in enumerate(sentences) if text.strip()]
         order.sort(key=lambda index: -len(sources[index]["input_ids"]))  # little padding
         bar = tqdm(order, "Translating", leave=False, disable=None)
-        found = dict(zip(order, self._search((sources[index] for index in bar), frame), strict=True))
+        found = dict(zip(order, self._search(sources[index] for index in bar), strict=True))
         return [found.get(index, ("", True)) for index in range(len(sentences))]
 
-    def translate_speech(self, signals: Iterable[Signal], direction: Direction) -> list[tuple[str, bool]]:
-        """Translate 16 kHz signals that fit the model's window."""
-        sources = (whisper_features(signal, self.family.processor.feature_extractor) for signal in signals)
-        return list(self._search(sources, self.family.frame(*direction)))
-
-    def _search(self, sources: Iterator[dict[str, Array]], frame: Frame) -> Iterator[tuple[str, bool]]:
-        self._arguments = start_search(self.options)
+    def _search(self, sources: Iterator[dict[str, Array]]) -> Iterator[tuple[str, bool]]:
+        self._arguments, frame = start_search(self.options), self._frame
+        positions = context_length(self.family.config)
         while batch := list(itertools.islice(sources, self.options.batch_size)):
             room = self.options.max_new_tokens
             if self._most_growth and not self.family.reads_speech:
                 room = min(room, self._most_growth * max(len(each["input_ids"]) for each in batch) + _SPARE_TOKENS)
             room += 1 + len(frame.before_target)
-            yield from map(self._decode, self._generate(batch, frame, min(room, self._positions or room)))
+            yield from map(self._decode, self._generate(batch, frame, min(room, positions or room)))
 
     def _generate(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[list[int]]:
         """Return the tokens after the forced ones. `longest` counts the decoder's start and the forced ones too."""
@@ -83,10 +80,10 @@ class Search:
             inputs = {"input_features": inputs["input_features"].to(model.dtype)}
             inputs["attention_mask"] = torch.ones_like(inputs["input_features"][:, 0])  # unused, but it warns of none
             inputs["decoder_input_ids"] = torch.tensor([start] * len(sources))
-        elif frame.before_target:  # as a generated token, which counts in a beam's length
-            forced = {"forced_bos_token_id": frame.before_target[0]}
-        if "input_ids" in inputs:
+        else:
             check_token_ids(int(inputs["input_ids"].max()), model.config, self.family.name)
+            if frame.before_target:  # as a generated token, which counts in a beam's length
+                forced = {"forced_bos_token_id": frame.before_target[0]}
         with _plain_decoding(model):
             # Whisper's own generate would look for timestamps and languages.
             output = GenerationMixin.generate(
@@ -116,8 +113,7 @@ def _plain_decoding(model: Any) -> Iterator[None]:
     """Set the model's decoding defaults aside for a while. A forced end would hide that a translation was cut off."""
     own = model.generation_config
     forget_decoding_defaults(model)
-    plain = model.generation_config
-    plain.forced_eos_token_id = plain.forced_bos_token_id = None
+    model.generation_config.forced_eos_token_id = model.generation_config.forced_bos_token_id = None
     try:
         yield
     finally:
@@ -129,24 +125,22 @@ class Validation:
 
     def __init__(self, family: Family, pairs: Sequence[Pair], max_length: int) -> None:
         self._family, self._max_length = family, max_length
-        groups = ([pair for pair in pairs if pair[1:3] == each] for each in dict.fromkeys(pair[1:3] for pair in pairs))
-        self._directions = [(group, _References(group)) for group in groups]
+        directions = dict.fromkeys(pair[1:3] for pair in pairs)
+        self._pairs = {each: [pair for pair in pairs if pair[1:3] == each] for each in directions}
+        self._scorers = {each: _make_scorer(group) for each, group in self._pairs.items()}
 
     def scores(self, trainer: Any) -> dict[str, float]:
         """Return BLEU and chrF. All ranks call this together, and each translates a share."""
         model = trainer.accelerator.unwrap_model(trainer.model)
         model = model.get_base_model() if hasattr(model, "peft_config") else model  # with the adapters in its layers
         size = max(DecodingOptions.batch_size, trainer.args.per_device_eval_batch_size)
-        search = Search(model, self._family, DecodingOptions(max_new_tokens=_MAX_NEW_TOKENS, batch_size=size))
+        options = DecodingOptions(max_new_tokens=_MAX_NEW_TOKENS, batch_size=size)
         rank, ranks, scores = trainer.args.process_index, trainer.args.world_size, []
-        for pairs, references in self._directions:
-            start, end = rank * len(pairs) // ranks, (rank + 1) * len(pairs) // ranks
-            share: list[Any] = [pair.source for pair in pairs[start:end]]
-            if self._family.reads_speech:
-                found = search.translate_speech(map(read_signal, share), pairs[0][1:3])
-            else:
-                found = search.translate(share, pairs[0][1:3], self._max_length)
-            scores.append(references.scores(gather_object([text for text, _ in found])))
+        for direction, pairs in self._pairs.items():
+            share = pairs[rank * len(pairs) // ranks : (rank + 1) * len(pairs) // ranks]
+            inputs = (read_signal(pair.source) if isinstance(pair, Speech) else pair.source for pair in share)
+            found = Search(model, self._family, direction, options).translate(inputs, self._max_length)
+            scores.append(self._scorers[direction](gather_object([text for text, _ in found])))
         return dict(zip(METRICS, map(fmean, zip(*scores, strict=True)), strict=True))
 
 
@@ -169,21 +163,14 @@ class ValidatingTrainer(Trainer):
         return super()._determine_best_metric(metrics, trial)
 
 
-class _References:
-    """The references of one direction, ready to score translations against."""
-
-    def __init__(self, pairs: Sequence[Pair]) -> None:
-        self._lang = language_of(pairs[0].target_language).replace("yue", "zh")
-        references = self._detokenize([pair.response or "" for pair in pairs])
-        try:
-            bleu = BLEU(force=True, tokenize=choose_tokenizer(self._lang, "", references), references=[references])
-        except (CCLError, RuntimeError):  # a script without spaces, or no MeCab
-            logger.warning("No BLEU tokeniser is installed for %s, so validation BLEU counts characters.", self._lang)
-            bleu = BLEU(force=True, tokenize="char", references=[references])
-        self._metrics = bleu, CHRF(references=[references])
-
-    def scores(self, translations: list[str]) -> list[float]:
-        return [metric.corpus_score(self._detokenize(translations), None).score for metric in self._metrics]
-
-    def _detokenize(self, lines: list[str]) -> list[str]:
-        return SentenceFile("The validation text", self._lang, lines).natural
+def _make_scorer(pairs: Sequence[Pair]) -> Callable[[list[str]], list[float]]:
+    """Return a function that gives the BLEU and chrF of translations of these pairs, which have one direction."""
+    lang = language_of(pairs[0].target_language).replace("yue", "zh")  # Cantonese is split as Chinese is
+    references = SentenceFile("", lang, [pair.response or "" for pair in pairs]).natural
+    try:
+        bleu = BLEU(force=True, tokenize=choose_tokenizer(lang, "", references), references=[references])
+    except (CCLError, RuntimeError):  # a script without spaces, or no MeCab
+        logger.warning("No BLEU tokeniser is installed for %s, so validation BLEU counts characters.", lang)
+        bleu = BLEU(force=True, tokenize="char", references=[references])
+    metrics = bleu, CHRF(references=[references])
+    return lambda lines: [each.corpus_score(SentenceFile("", lang, lines).natural, None).score for each in metrics]

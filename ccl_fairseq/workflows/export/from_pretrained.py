@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,7 +20,7 @@ from ...llm.tuning.output_folder import write_description
 from ..model.finding import TOKENIZER, Pretrained, write_export_record
 from ..model.folder import ModelFolder
 from .card import beam_of, rescore, write_card
-from .subword_privacy import remove_recorded_paths
+from .subword_privacy import copy_sentence_pieces
 
 _EXAMPLES = (("en", "de"), ("de", "en"), ("en", "en"))  # for the card of a model that has no direction of its own
 _LONGEST_OUTPUT = 256
@@ -45,11 +46,16 @@ def export_pretrained(source: Pretrained, form: str, folder: Path) -> None:
         for weights in folder.glob("*.safetensors"):  # which are written for their owner alone
             shutil.copymode(folder / "config.json", weights)
     else:
-        model.config.save_pretrained(described := folder / TOKENIZER)
-        _save_for_ctranslate2(model, family, folder)
+        config = deepcopy(model.config)  # converting changes it, and empties the folder
+        try:
+            _Converter(model, family).convert(str(folder), force=True)
+        except (KeyError, NotImplementedError, ValueError) as error:
+            reason = str(error).partition(" (")[0]
+            raise CCLError(f"CTranslate2 cannot convert {family.name} ({reason}); use --to transformers.") from None
+        config.save_pretrained(described := folder / TOKENIZER)
     family.processor.save_pretrained(described)
     for subword_model in (*described.glob("*.spm"), *described.glob("*.model")):
-        remove_recorded_paths(subword_model)
+        copy_sentence_pieces(subword_model, subword_model)
     if family.tuned:  # a language that was added is known by this
         write_description(described, {}, [], {"translator": {"family": family.title, "directions": family.tuned}})
     write_export_record(folder, form, {"family": family.title, "pairs": pairs})
@@ -89,18 +95,6 @@ def _frame_as_text(family: Family, direction: Direction) -> tuple[str, list[str]
     ids = frame.before_source, frame.after_source, [frame.decoder_start, *frame.before_target]
     before, after, start = (family.tokenizer.convert_ids_to_tokens(list(each)) for each in ids)
     return frame.prefix, before, after, start
-
-
-def _save_for_ctranslate2(model: Any, family: Family, folder: Path) -> None:
-    converted = folder / "converted"  # the converter empties its folder
-    try:
-        _Converter(model, family).convert(str(converted))
-    except (KeyError, NotImplementedError, ValueError) as error:
-        reason = str(error).partition(" (")[0]
-        raise CCLError(f"CTranslate2 cannot convert {family.name} ({reason}); export it --to transformers.") from None
-    for path in list(converted.iterdir()):
-        path.rename(folder / path.name)
-    converted.rmdir()
 
 
 class _Converter(TransformersConverter):

@@ -1,7 +1,7 @@
 """Copying a subword model into an export without the pieces that would give training text away, or any path."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,28 +21,21 @@ _TRAIN_INDEX = re.compile(r"train\.(.+)-(.+)\.(\1|\2)\.idx")  # and not that of 
 
 def copy_private_subwords(loaded: LoadedCheckpoint, info: TextModelInfo, copy: Path) -> TextModelInfo:
     """Write the copy, and return `info` with a placeholder for each piece that was left out, so that no id changes."""
-    path = loaded.subword_model
+    path = loaded.data / copy.name
     if path.name == BPE_CODES:
-        codes = path.read_bytes().decode()
+        codes = path.read_text(encoding="utf-8")
         lines = codes.rstrip("\n").split("\n")
-        merged = {line: _with_end_marked(line) for line in lines if not line.startswith("#version")}
+        # What each merge makes, with a space after it if that ends a word.
+        merged = {line: line.replace(" ", "").replace("</w>", " ") for line in lines if not line.startswith("#version")}
         names = [piece[:-1] if piece.endswith(" ") else f"{piece}@@" for piece in merged.values()]
-        subwords = bpe_subwords(codes, names)._replace(pieces=list(merged.values()))
-        found = _find_revealing(loaded, info, subwords)
-        copy.write_bytes("".join(f"{line}\n" for line in lines if merged.get(line) not in found).encode())
-        withheld = {name for name, piece in zip(names, merged.values(), strict=True) if piece in found}
+        found = _find_revealing(loaded, info, bpe_subwords(codes, names)._replace(pieces=list(merged.values())))
+        copy.write_text("".join(f"{line}\n" for line in lines if merged.get(line) not in found), encoding="utf-8")
+        # Codes of before version 0.2 can end a word with a piece that no merge marks as an end.
+        withheld = {name for piece in found for name in (piece.strip(), f"{piece}@@")}
     else:
-        subwords = read_sentence_pieces(path)
-        withheld = _find_revealing(loaded, info, subwords)
-        model = ModelProto.FromString(subwords.model)
-        kept = [entry for entry in model.pieces if entry.piece not in withheld or entry.type != entry.NORMAL]
-        withheld -= {entry.piece for entry in kept}  # tags and bytes
-        model.ClearField("pieces")
-        model.pieces.extend(kept)
-        copy.write_bytes(model.SerializeToString())
-        remove_recorded_paths(copy)
-    if withheld:
-        note(f"{len(withheld):,} subwords could give rare words or long numbers away, so the export leaves them out.")
+        found = withheld = copy_sentence_pieces(path, copy, _find_revealing(loaded, info, read_sentence_pieces(path)))
+    if found:
+        note(f"{len(found):,} subwords could give rare words or long numbers away, so the export leaves them out.")
 
     def masked(symbols: list[str]) -> list[str]:
         return [f"madeupword{index:05}" if each in withheld else each for index, each in enumerate(symbols)]
@@ -50,36 +43,34 @@ def copy_private_subwords(loaded: LoadedCheckpoint, info: TextModelInfo, copy: P
     return replace(info, source_symbols=masked(info.source_symbols), target_symbols=masked(info.target_symbols))
 
 
-def remove_recorded_paths(subword_model: Path) -> None:
-    """Rewrite a SentencePiece model without the paths of the files that it was learned from and written to."""
-    model = ModelProto.FromString(subword_model.read_bytes())
+def copy_sentence_pieces(path: Path, copy: Path, unwanted: Collection[str] = ()) -> set[str]:
+    """Copy a SentencePiece model without the paths that it records and these pieces. Return those that went."""
+    model = ModelProto.FromString(path.read_bytes())
+    left_out = {each.piece for each in model.pieces if each.piece in unwanted and each.type == each.NORMAL}  # no tag
+    kept = [each for each in model.pieces if each.piece not in left_out]
     for name in ("input", "model_prefix"):
         model.trainer_spec.ClearField(name)
     model.normalizer_spec.ClearField("normalization_rule_tsv")
-    subword_model.write_bytes(model.SerializeToString())
-
-
-def _with_end_marked(merge: str) -> str:
-    """Return the text that a line of subword-nmt's codes makes, with a space after it if it ends a word."""
-    return merge.replace(" ", "").replace("</w>", " ")
+    model.ClearField("pieces")
+    model.pieces.extend(kept)
+    copy.write_bytes(model.SerializeToString())
+    return left_out
 
 
 def _find_revealing(loaded: LoadedCheckpoint, info: TextModelInfo, subwords: Subwords) -> set[str]:
     """Return the pieces that are too rare in the pairs that the vocabulary was learned from, or hold a long number."""
     from fairseq.data.data_utils import load_indexed_dataset
 
-    data, manifest = loaded.data, read_manifest(loaded.data) or {}
+    path, manifest = loaded.data / subwords.file_name, read_manifest(loaded.data) or {}
     if manifest.get("private_subwords"):
         return set()
-    if earlier := manifest.get("vocabulary_from"):
-        data = Path(earlier)
-    model = data / loaded.subword_model.name
-    is_origin = model.is_file() and model.read_bytes() == loaded.subword_model.read_bytes()
-    stems = [path.with_suffix("") for path in data.glob("train.*.idx") if _TRAIN_INDEX.fullmatch(path.name)]
+    data = Path(earlier) if (earlier := manifest.get("vocabulary_from")) else loaded.data
+    is_origin = (data / path.name).is_file() and (data / path.name).read_bytes() == path.read_bytes()
+    stems = [each.with_suffix("") for each in data.glob("train.*.idx") if _TRAIN_INDEX.fullmatch(each.name)]
     if len(stems) != 2 or not is_origin or (earlier and (read_manifest(data) or {}).get("vocabulary_from")):
         note("The pairs that the vocabulary was learned from are gone, so its rare words cannot be left out.")
         return set(filter(holds_long_number, subwords.pieces))
-    decode = Vocabulary(loaded.subword_model, info).decode
+    decode = Vocabulary(path, info).decode
 
     def sentences(stem: Path) -> Iterator[str]:
         symbols = info.source_symbols if stem.suffix[1:] == loaded.task.cfg.source_lang else info.target_symbols

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...data.prepared_folder import BPE_CODES, SUBWORD_MODEL, read_manifest, subword_model_in
+from ...data.prepared_folder import read_manifest
 from ...data.provenance import record_in
 from ...errors import CCLError
 from .finding import Checkpoint
@@ -18,18 +18,8 @@ _NEVER_SPLIT = 32  # subwords
 class LoadedCheckpoint(NamedTuple):
     model: Any
     task: Any
-    path: Path
     data: Path
     is_speech: bool
-
-    @property
-    def subword_model(self) -> Path:
-        if path := subword_model_in(self.data):
-            return path
-        raise CCLError(
-            f"{self.data} does not hold the subword model that split its text; copy a SentencePiece model into it "
-            f"as {SUBWORD_MODEL}, or subword-nmt's codes as {BPE_CODES}."
-        )
 
     def text_info(self) -> TextModelInfo:
         """Describe a text model from its task and its prepared folder."""
@@ -47,8 +37,12 @@ class LoadedCheckpoint(NamedTuple):
 
 def load_checkpoint(checkpoint: Checkpoint) -> LoadedCheckpoint:
     """Load a text or speech model. The only plugin that is imported is the one that the user names."""
-    _import_fairseq()
-    from fairseq import utils
+    # In a program that has set up no logging, importing fairseq would turn on every library's debug log.
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        from fairseq import utils
+    finally:
+        logging.root.removeHandler(placeholder)
     from fairseq.models import ARCH_MODEL_REGISTRY
     from fairseq.tasks import TASK_REGISTRY
     from fairseq.tasks.speech_to_text import SpeechToTextTask
@@ -71,16 +65,7 @@ def load_checkpoint(checkpoint: Checkpoint) -> LoadedCheckpoint:
 
     data = checkpoint.data or _find_data(Path(utils.split_paths(cfg.task.data)[0]), path, bool(record_in(state, path)))
     model, task = build_model(path, state, data)
-    return LoadedCheckpoint(model.eval(), task, path, data, issubclass(kind, SpeechToTextTask))
-
-
-def _import_fairseq() -> None:
-    """Import fairseq, which would else turn on every library's debug log in a program that has set up no logging."""
-    logging.root.addHandler(placeholder := logging.NullHandler())
-    try:
-        import fairseq  # noqa: F401
-    finally:
-        logging.root.removeHandler(placeholder)
+    return LoadedCheckpoint(model.eval(), task, data, issubclass(kind, SpeechToTextTask))
 
 
 def _find_data(named: Path, checkpoint: Path, is_checked: bool) -> Path:

@@ -1,12 +1,14 @@
 """Finding what a user's MODEL stands for, and reading the record of an exported one. No checkpoint is opened."""
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...errors import CCLError
+from ...data.prepared_folder import BPE_CODES, SUBWORD_MODEL, subword_model_in
+from ...errors import CCLError, note
 from ...files import records
+from ...huggingface import holds_model, require_extra
 from .folder import ModelFolder
 from .vocabulary import TextModelInfo
 
@@ -16,25 +18,40 @@ CARD = "README.md"
 TOKENIZER = "tokenizer"  # a pretrained model's folder beside CTranslate2's files, since each has a config.json
 
 _IN_A_SAVE_FOLDER = ("checkpoint_best.pt", "checkpoint_last.pt")
-_OF_TRANSFORMERS = ("config.json", "adapter_config.json")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """Where a fairseq model's file, prepared folder and plugin are."""
+class Checkpoint(NamedTuple):
+    """A model that fairseq trained: its file or its exported folder, its prepared folder and its plugin."""
 
     path: Path
     data: Path | None = None  # None for the prepared folder that the checkpoint names
     user_dir: Path | None = None
+    is_export: bool = False
 
 
-@dataclass(frozen=True)
-class Pretrained:
-    """A model that transformers loads by this name or folder. `record` is that of `ccl train`, if that tuned it."""
+class Pretrained(NamedTuple):
+    """A model that transformers loads by this name or folder."""
 
     name: str
-    record: dict[str, Any] = field(default_factory=dict)
+    record: dict[str, Any]  # that of `ccl train` or `ccl export`, or empty
+    converted: Path | None = None  # an export for CTranslate2, which holds the weights instead
+
+    def folders(self) -> list[Path]:
+        """Return the local folders that the model is loaded from."""
+        from ...llm.models import with_bases
+
+        return [Path(each) for each in with_bases(self.name) if Path(each).is_dir()]
+
+
+def find_model(model: Path, data: Path | None = None, user_dir: Path | None = None) -> Checkpoint | Pretrained:
+    """Return the model that a user's MODEL, --data and --user-dir stand for."""
+    found = _find_export(model) if is_exported(model) else find_pretrained(model)
+    if found and (data or user_dir):
+        note(f"{model} is an exported or a pretrained model, which uses neither --data nor --user-dir.")
+    if isinstance(found, Pretrained):
+        require_extra("A pretrained model", "llm")
+    return found or _find_checkpoint(model, data, user_dir)
 
 
 def find_pretrained(model: Path) -> Pretrained | None:
@@ -47,25 +64,23 @@ def find_pretrained(model: Path) -> Pretrained | None:
         return Pretrained(str(folder.tuned), record)
     # A mistyped path must not be sent to the hub.
     is_name = _HUB_NAME.fullmatch(str(model)) and not model.parent.exists() and model.suffix != ".pt"
-    return Pretrained(str(model)) if is_name or any((model / name).is_file() for name in _OF_TRANSFORMERS) else None
+    return Pretrained(str(model), {}) if is_name or holds_model(model) else None
 
 
-def name_for_transformers(model: str) -> str:
-    """Return the name as it is, or for a folder of `ccl train` the tuned model in it."""
+def as_pretrained(model: str) -> Pretrained:
+    """Return the model of this name, whatever that is, or for a folder of `ccl train` the tuned model in it."""
+    require_extra("A pretrained model", "llm")
     found = ModelFolder(Path(model)).exists() and find_pretrained(Path(model))
-    return found.name if found else model
+    return Pretrained(found.name if found else model, {})
 
 
-def find_checkpoint(model: Path, data: Path | None = None, user_dir: Path | None = None) -> Checkpoint:
-    """Return the checkpoint that a file or folder stands for, with the data of the `ccl train` folder around it."""
-    for flag, given in (("--data", data), ("--user-dir", user_dir)):
-        if given is not None and not given.is_dir():
-            raise CCLError(f"{flag} {given} is not a folder; check the path.")
-    path = _find_checkpoint_file(model)
-    if data is None:
-        around = map(ModelFolder, path.resolve().parents[:2] if path == model else (model, model.resolve().parent))
-        data = next((folder.data for folder in around if folder.exists()), None)
-    return Checkpoint(path, data, user_dir)
+def find_subword_model(folder: Path) -> Path:
+    if path := subword_model_in(folder):
+        return path
+    raise CCLError(
+        f"{folder} does not hold the subword model that split its text; copy a SentencePiece model into it "
+        f"as {SUBWORD_MODEL}, or subword-nmt's codes as {BPE_CODES}."
+    )
 
 
 def training_record(data: Path) -> dict[str, Any]:
@@ -95,28 +110,38 @@ def read_export_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def _find_checkpoint_file(model: Path) -> Path:
-    if not model.exists() and _HUB_NAME.fullmatch(str(model)) and model.parent.is_dir():
-        raise CCLError(
-            f"{model} does not exist. If you mean that name on the hub, work where there is no folder {model.parent}."
-        )
+def _find_export(folder: Path) -> Checkpoint | Pretrained:
+    record = read_export_record(folder)
+    if lost := next((file for file in record["files"] if file != CARD and not (folder / file).exists()), None):
+        raise CCLError(f"{folder} lacks {lost}; copy the whole folder, or export the model again.")
+    if "family" not in record:
+        return Checkpoint(folder, folder, is_export=True)
+    is_converted = record["form"] == "ctranslate2"
+    return Pretrained(str(folder / TOKENIZER), record, folder) if is_converted else Pretrained(str(folder), record)
+
+
+def _find_checkpoint(model: Path, data: Path | None, user_dir: Path | None) -> Checkpoint:
+    """Return the checkpoint that a file or folder stands for, with the data of the `ccl train` folder around it."""
+    for flag, given in (("--data", data), ("--user-dir", user_dir)):
+        if given is not None and not given.is_dir():
+            raise CCLError(f"{flag} {given} is not a folder; check the path.")
     if not model.exists():
-        raise CCLError(
-            f"{model} does not exist; give a model's folder, a checkpoint, or a name on the hub as OWNER/NAME."
-        )
-    if not model.is_dir():
-        return model
+        remedy = "give a model's folder, a checkpoint, or a name on the hub as OWNER/NAME"
+        if _HUB_NAME.fullmatch(str(model)) and model.parent.is_dir():
+            remedy = f"if you mean that name on the hub, work where there is no folder {model.parent}"
+        raise CCLError(f"{model} does not exist; {remedy}.")
     if (folder := ModelFolder(model)).exists():
         if not folder.checkpoint.is_file():
             raise CCLError(
                 f"The training of {model} has not ended; run the same ccl train command to finish it, "
                 f"or name a checkpoint in {folder.run}."
             )
-        return folder.checkpoint
-    for name in _IN_A_SAVE_FOLDER:
-        if (model / name).is_file():
-            return model / name
-    raise CCLError(
-        f"{model} holds no model; give a folder that ccl train or ccl export wrote, a checkpoint, "
-        f"or a save folder with {' or '.join(_IN_A_SAVE_FOLDER)}."
-    )
+        return Checkpoint(folder.checkpoint, data or folder.data, user_dir)
+    path = next(filter(Path.is_file, (model, *(model / name for name in _IN_A_SAVE_FOLDER))), None)
+    if path is None:
+        raise CCLError(
+            f"{model} holds no model; give a folder that ccl train or ccl export wrote, a checkpoint, "
+            f"or a save folder with {' or '.join(_IN_A_SAVE_FOLDER)}."
+        )
+    around = map(ModelFolder, path.resolve().parents[:2] if path == model else [model.resolve().parent])
+    return Checkpoint(path, data or next((each.data for each in around if each.exists()), None), user_dir)

@@ -9,6 +9,7 @@ import torch
 from ctranslate2.specs import Activation, TransformerSpec
 
 from ...huggingface import loading
+from .fairseq_model import LoadedCheckpoint
 from .vocabulary import TextModelInfo
 
 SIDES = ("encoder", "decoder")
@@ -45,9 +46,12 @@ class PlainTransformer:
         return f"{module}.weight" in self.weights
 
     @classmethod
-    def from_fairseq(cls, model: Any, positions: int) -> "PlainTransformer":
+    def from_fairseq(cls, loaded: LoadedCheckpoint) -> "PlainTransformer":
         from fairseq.models.transformer import TransformerModel, TransformerModelBase
 
+        if loaded.is_speech:
+            raise NotConvertible("speech as its input")
+        model, positions = loaded.model, loaded.text_info().positions
         if type(model) not in (TransformerModel, TransformerModelBase):
             raise NotConvertible(f"the architecture {type(model).__name__}")
         weights = {name: value.float() for name, value in model.state_dict().items() if not name.endswith(_NO_WEIGHTS)}
@@ -68,14 +72,9 @@ class PlainTransformer:
             if name not in weights:
                 weights[name] = module.get_embedding(first + positions, module.embedding_dim)
             weights[name] = weights[name][first : first + positions]
-        return cls(
-            weights,
-            cfg.encoder.attention_heads,
-            str(cfg.activation_fn),
-            cfg.encoder.normalize_before,
-            model.encoder.embed_scale,
-            cfg.encoder.learned_pos or cfg.decoder.learned_pos,
-        )
+        heads, is_pre_norm = cfg.encoder.attention_heads, cfg.encoder.normalize_before
+        is_learned = cfg.encoder.learned_pos or cfg.decoder.learned_pos
+        return cls(weights, heads, str(cfg.activation_fn), is_pre_norm, model.encoder.embed_scale, is_learned)
 
     @classmethod
     def from_export(cls, folder: Path, info: TextModelInfo) -> "PlainTransformer":

@@ -71,4 +71,5 @@ def _can_use_a_gpu() -> bool:
 
 def _count_cores() -> int:
     allowed = os.environ.get("OMP_NUM_THREADS", "")
-    return (int(allowed) if allowed.isdecimal() else 0) or len(os.sched_getaffinity(0))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()  # macOS lacks it
+    return (int(allowed) if allowed.isdecimal() else 0) or cores or 1

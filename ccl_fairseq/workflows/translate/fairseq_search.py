@@ -11,26 +11,34 @@ import torch
 from fairseq import utils
 from fairseq.data.audio.feature_transforms import CompositeAudioFeatureTransform
 from torch import Tensor
+from torch.nn.functional import layer_norm
 from torch.nn.utils.rnn import pad_sequence
 
 from ...data.options import MIN_FRAMES, SpeechOptions
 from ...data.prepared_folder import read_manifest
 from ...data.speech.filterbanks import INT16_SCALE, SAMPLE_RATE, Signal, filterbanks, has_torchaudio, samples_for
 from ...data.subwords import FIRST_ID
-from ...errors import CCLError
+from ...errors import CCLError, note
+from ...llm.options import choose_device
 from ..model.fairseq_model import LoadedCheckpoint
-from .backend import Batch, Decoded, Pieces, SearchSettings, batches_by_limit
+from ..model.finding import training_record
+from .backend import Backend, Batch, Decoded, Pieces, SearchSettings, SpeechBackend, search_in_batches, subword_backend
 
 _MOST_SUBWORDS_A_SECOND = 20  # fast speech has about that many letters
+
+
+def open_with_fairseq(loaded: LoadedCheckpoint, settings: SearchSettings) -> Backend:
+    search = FairseqSearch(loaded, settings.beam, settings.device)
+    if loaded.is_speech:
+        return _speech_backend(loaded, search, settings)
+    return subword_backend(loaded.text_info().with_choices(training_record(loaded.data)), loaded.data, search, settings)
 
 
 class FairseqSearch:
     """A `PieceSearch` with a fairseq model."""
 
     def __init__(self, loaded: LoadedCheckpoint, beam: int, device: str) -> None:
-        self._device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
-        if self._device.type == "cuda" and (self._device.index or 0) >= torch.cuda.device_count():
-            raise CCLError(f"torch finds no GPU {device}; pass --device cpu.")
+        self._device = choose_device(device)
         self._task, self._model = loaded.task, loaded.model.to(self._device)
         self._generator = self._task.build_generator([self._model], Namespace(beam=beam, unkpen=math.inf))
 
@@ -63,40 +71,38 @@ def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int,
     return log_probs
 
 
-class FairseqSpeechBackend:
-    """A fairseq speech model, given the input that `ccl prepare` would have made."""
+def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: SearchSettings) -> SpeechBackend:
+    """Return the backend of a speech model, which gets the input that `ccl prepare` would have made."""
+    config, subwords = loaded.task.data_cfg, loaded.task.build_bpe(None)
+    settings.refuse_penalties()
+    if settings.source or settings.target:
+        note("The model does not record its languages, so -s and -t are not checked.")
+    if config.prepend_tgt_lang_tag or (config.use_audio_input and config.use_sample_rate != SAMPLE_RATE):
+        raise CCLError(f"{loaded.data} has language tags, or audio that is not at 16 kHz; use fairseq-generate.")
+    transforms = CompositeAudioFeatureTransform.from_config_dict(config.get_feature_transforms("test", False))
+    positions, target_positions = loaded.task.max_positions()
+    frames = (read_manifest(loaded.data) or {}).get("max_frames", SpeechOptions.max_frames)
+    longest = min(samples_for(frames), positions if config.use_audio_input else samples_for(positions))
 
-    def __init__(self, loaded: LoadedCheckpoint, settings: SearchSettings) -> None:
-        self.direction = settings.direction_among([])
-        self._config = config = loaded.task.data_cfg
-        if config.prepend_tgt_lang_tag or (config.use_audio_input and config.use_sample_rate != SAMPLE_RATE):
-            raise CCLError(f"{loaded.data} has language tags, or audio that is not at 16 kHz; use fairseq-generate.")
-        self._search = FairseqSearch(loaded, settings.beam, settings.device)
-        self._subwords = loaded.task.build_bpe(None)
-        transforms = config.get_feature_transforms("test", False)
-        self._transforms = CompositeAudioFeatureTransform.from_config_dict(transforms)
-        positions, self._target_positions = loaded.task.max_positions()
-        frames = (read_manifest(loaded.data) or {}).get("max_frames", SpeechOptions.max_frames)
-        samples = min(samples_for(frames), positions if config.use_audio_input else samples_for(positions))
-        self.longest_seconds: float = samples / SAMPLE_RATE
+    def search_signals(batches: Sequence[Batch]) -> Iterator[list[Pieces]]:
+        for signals, limit in batches:
+            inputs = [_encoder_input(signal, config, transforms) for signal in signals]
+            lengths = torch.tensor(list(map(len, inputs)))
+            yield search.search({"src_tokens": pad_sequence(inputs, True), "src_lengths": lengths}, limit)
 
-    def translate_speech(self, signals: Sequence[Signal]) -> list[Decoded]:
+    def translate(signals: Sequence[Signal]) -> list[Decoded]:
         seconds = (math.ceil(len(signal) / SAMPLE_RATE) for signal in signals)
-        limits = [min(10 + _MOST_SUBWORDS_A_SECOND * each, self._target_positions - 1) for each in seconds]
-        translations = [""] * len(signals)
-        for limit, indices in batches_by_limit(limits):
-            inputs = [self._encoder_input(signals[index]) for index in indices]
-            batch = {"src_tokens": pad_sequence(inputs, True), "src_lengths": torch.tensor(list(map(len, inputs)))}
-            for index, pieces in zip(indices, self._search.search(batch, limit), strict=True):
-                translations[index] = self._subwords.decode(" ".join(pieces)) if self._subwords else " ".join(pieces)
-        return [(text, True) for text in translations]
+        limits = [min(10 + _MOST_SUBWORDS_A_SECOND * each, target_positions - 1) for each in seconds]
+        texts = map(" ".join, search_in_batches(search_signals, signals, limits))
+        return [(subwords.decode(text) if subwords else text, True) for text in texts]
 
-    def _encoder_input(self, signal: Signal) -> Tensor:
-        signal = np.pad(signal, (0, max(0, samples_for(MIN_FRAMES) - len(signal))))
-        if self._config.use_audio_input:
-            samples = torch.from_numpy(signal)
-            if not self._config.standardize_audio:
-                return samples
-            return torch.nn.functional.layer_norm((samples * INT16_SCALE).round(), samples.shape)
-        frames = filterbanks(signal * INT16_SCALE, SAMPLE_RATE, has_torchaudio(), self._config.input_feat_per_channel)
-        return torch.from_numpy(self._transforms(frames) if self._transforms else frames).float()
+    return SpeechBackend((settings.source, settings.target), translate, longest / SAMPLE_RATE)
+
+
+def _encoder_input(signal: Signal, config: Any, transforms: Any) -> Tensor:
+    signal = np.pad(signal, (0, max(0, samples_for(MIN_FRAMES) - len(signal))))
+    if not config.use_audio_input:
+        frames = filterbanks(signal * INT16_SCALE, SAMPLE_RATE, has_torchaudio(), config.input_feat_per_channel)
+        return torch.from_numpy(transforms(frames) if transforms else frames).float()
+    samples = torch.from_numpy(signal)
+    return layer_norm((samples * INT16_SCALE).round(), samples.shape) if config.standardize_audio else samples

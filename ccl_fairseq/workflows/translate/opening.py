@@ -6,132 +6,79 @@ model's content: it appears whole or not at all, its checksums show damage, and 
 
 import json
 import os
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import ctranslate2
 
 from ... import __version__
-from ...data.prepared_folder import MANIFEST, SUBWORD_MODEL, subword_model_in
+from ...data.prepared_folder import MANIFEST, subword_model_in
 from ...data.provenance import ACCEPT_VARIABLE, digest_of_blocks, digest_of_texts
-from ...errors import CCLError, note
+from ...errors import note
 from ...files.atomic import atomic_file, naming_write_errors
-from ...huggingface import require_extra
-from ...llm.options import DecodingOptions
 from ..model import finding
 from ..model.fairseq_model import load_checkpoint
 from ..model.finding import Checkpoint, Pretrained, read_export_record, training_record
 from ..model.vocabulary import TextModelInfo
-from .backend import Backend, SearchSettings, SubwordBackend
+from .backend import Backend, SearchSettings, subword_backend
 from .ctranslate2_search import CTranslate2Search
 
 _CACHED_MODELS = 8
 _DAMAGE = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile)
 
-Opened = tuple[Backend, list[Path]]  # with the folders that were read besides MODEL
 
+def open_backend(model: Checkpoint | Pretrained, settings: SearchSettings) -> tuple[Backend, list[Path]]:
+    """Return the backend that runs a model, and the folders that it was read from."""
+    if isinstance(model, Pretrained):
+        from .transformers_backends import open_pretrained
 
-def open_backend(
-    name: str, data: Path | None, user_dir: Path | None, settings: SearchSettings, options: DecodingOptions | None
-) -> Opened:
-    """Return the backend that runs a model. With `options`, that is always transformers."""
-    if options:
-        return _open_pretrained(Pretrained(finding.name_for_transformers(name)), settings, options=options)
-    model = Path(name)
-    pretrained = finding.find_pretrained(model)
-    if not finding.is_exported(model) and not pretrained:
-        backend, data = _open_checkpoint(finding.find_checkpoint(model, data, user_dir), settings)
-        return backend, [data.parent if training_record(data) else data]
-    if data or user_dir:
-        note(f"{model} is an exported or a pretrained model, which uses neither --data nor --user-dir.")
-    if pretrained and not finding.is_exported(model):
-        return _open_pretrained(pretrained, settings)
-    record = read_export_record(model)
-    if lost := next((file for file in record["files"] if file != finding.CARD and not (model / file).exists()), None):
-        raise CCLError(f"{model} lacks {lost}; copy the whole folder, or export the model again.")
-    if "family" not in record:
-        return _open_export(model, record, settings), []
-    if record["form"] == "ctranslate2":
-        return _open_pretrained(Pretrained(str(model / finding.TOKENIZER), record), settings, converted=model)
-    return _open_pretrained(Pretrained(name, record), settings)
-
-
-def _open_pretrained(model: Pretrained, settings: SearchSettings, **how: Any) -> Opened:
-    require_extra("A pretrained model", "llm")
-    from ...llm.models import folders_of
-    from .transformers_backends import open_pretrained
-
-    return open_pretrained(model, settings, **how), folders_of(model.name)
-
-
-def _open_export(model: Path, record: dict[str, Any], settings: SearchSettings) -> Backend:
-    """Open an export of a fairseq model. CTranslate2 runs the one for transformers too."""
-    if record["form"] == "ctranslate2":
-        return _open_converted(model, settings)
+        return open_pretrained(model, settings), model.folders()
+    if model.is_export and read_export_record(model.path)["form"] == "ctranslate2":
+        return _open_converted(model.path, model.path, settings), []
     with tempfile.TemporaryDirectory() as scratch:
-        folder, files = Path(scratch), sorted(model.glob("*.safetensors")) + sorted(model.glob("*.json"))
-        if not _unpack(entry := _cache_entry(files, model), folder):
-            from ..model.plain_transformer import PlainTransformer
-
-            info = TextModelInfo.from_record(record)
-            _write_conversion(PlainTransformer.from_export(model, info), info, _find_subword_model(model), folder)
-            _store(entry, folder, model)
-        return _open_converted(folder, settings)
+        backend, data = _convert_and_open(model, Path(scratch), settings)
+    return backend, [data.parent if training_record(data) else data]
 
 
-def _open_checkpoint(checkpoint: Checkpoint, settings: SearchSettings) -> tuple[Backend, Path]:
-    """Return a checkpoint's backend and its prepared folder."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, entry = Path(scratch), _cache_entry([checkpoint.path], checkpoint.data)
-        if data := _unpack(entry, folder):
-            return _open_converted(folder, settings, data), data
+def _convert_and_open(model: Checkpoint, folder: Path, settings: SearchSettings) -> tuple[Backend, Path]:
+    """Return the backend and the prepared folder of a checkpoint, or of its export for transformers."""
+    if data := _unpack(entry := _cache_entry(model), folder):
+        return _open_converted(folder, data, settings), data
+    from ..model.plain_transformer import NotConvertible, PlainTransformer
 
-        loaded = load_checkpoint(checkpoint)
-        from ..model.plain_transformer import NotConvertible, PlainTransformer
-        from .fairseq_search import FairseqSearch, FairseqSpeechBackend
-
-        if loaded.is_speech:
-            note("CTranslate2 cannot run a speech model of fairseq's, so fairseq translates.")
-            return FairseqSpeechBackend(loaded, settings), loaded.data
-        info = loaded.text_info()
+    if model.is_export:
+        data, info = model.path, TextModelInfo.from_record(read_export_record(model.path))
+        plain = PlainTransformer.from_export(data, info)
+    else:
+        loaded = load_checkpoint(model)
         try:
-            plain = PlainTransformer.from_fairseq(loaded.model, info.positions)
+            data, plain, info = loaded.data, PlainTransformer.from_fairseq(loaded), loaded.text_info()
         except NotConvertible as obstacle:
+            from .fairseq_search import open_with_fairseq
+
             note(f"CTranslate2 cannot run a model with {obstacle}, so fairseq translates, which is slower.")
-            info = info.with_choices(training_record(loaded.data))
-            search = FairseqSearch(loaded, settings.beam, settings.device)
-            return SubwordBackend(info, loaded.subword_model, search, settings), loaded.data
-        _write_conversion(plain, info, loaded.subword_model, folder)
-        if entry == _cache_entry([checkpoint.path], checkpoint.data):  # a live run may have replaced it
-            _store(entry, folder, loaded.data)
-        return _open_converted(folder, settings, loaded.data), loaded.data
-
-
-def _open_converted(folder: Path, settings: SearchSettings, data: Path | None = None) -> Backend:
-    info = TextModelInfo.from_record(read_export_record(folder)).with_choices(training_record(data) if data else {})
-    return SubwordBackend(info, _find_subword_model(folder), CTranslate2Search(folder, info, settings), settings)
-
-
-def _write_conversion(model: Any, info: TextModelInfo, subword_model: Path, folder: Path) -> None:
+            return open_with_fairseq(loaded, settings), loaded.data
     with naming_write_errors(folder):
-        model.save_for_ctranslate2(info, folder)
-        shutil.copyfile(subword_model, folder / subword_model.name)
+        plain.save_for_ctranslate2(info, folder)
         finding.write_export_record(folder, "ctranslate2", vars(info))
+    if entry == _cache_entry(model):  # a live run may have replaced it
+        _store(entry, folder, data)
+    return _open_converted(folder, data, settings), data
 
 
-def _find_subword_model(folder: Path) -> Path:
-    return subword_model_in(folder) or folder / SUBWORD_MODEL
+def _open_converted(folder: Path, data: Path, settings: SearchSettings) -> Backend:
+    info = TextModelInfo.from_record(read_export_record(folder)).with_choices(training_record(data))
+    return subword_backend(info, data, CTranslate2Search(folder, info, settings), settings)
 
 
-def _cache_entry(files: Iterable[Path], data: Path | None) -> Path:
-    """Return the cache's path for the conversion of these files with this prepared folder."""
+def _cache_entry(model: Checkpoint) -> Path:
+    """Return the cache's path for the conversion of a model with its prepared folder."""
+    files = sorted([*model.path.glob("*.safetensors"), *model.path.glob("*.json")]) if model.is_export else [model.path]
     versions = (__version__, str(finding.EXPORT_FORMAT), ctranslate2.__version__, os.environ.get(ACCEPT_VARIABLE, ""))
-    name = digest_of_texts([*versions, _digest(files), str(data and data.resolve())])
+    name = digest_of_texts([*versions, _digest(files), str(model.data and model.data.resolve())])
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ccl-fairseq/models" / f"{name}.zip"
 
 

@@ -1,15 +1,14 @@
 """Backends for transformers' models: pretrained translators, also once exported to CTranslate2, and language models."""
 
 import functools
+import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import ctranslate2
 import numpy as np
 from transformers.utils.logging import disable_progress_bar
 
-from ...data.speech.filterbanks import Signal
 from ...errors import CCLError
 from ...llm.answering import Answerer
 from ...llm.families.family import SOURCE, Family, Frame
@@ -21,7 +20,7 @@ from ...llm.records.record_files import Direction, Translation, parse_direction
 from ...llm.records.tokenizing import Array, unknown_token
 from ...llm.tuning_record import warn_of_other_tasks
 from ..model.finding import Pretrained
-from .backend import Backend, Decoded, Languages, SearchSettings, TextBackend
+from .backend import Backend, Decoded, SearchSettings, SpeechBackend, TextBackend
 from .ctranslate2_search import explaining_faults, load_converted
 
 _LONGEST = 200  # subwords in one piece: these models were trained on sentences, and leave out much of a paragraph
@@ -32,33 +31,35 @@ _REMEMBERED_WORDS = 100_000
 _HYPOTHESES_AT_ONCE = 64  # with few, a step waits for the weights to be read from memory
 
 
-def open_pretrained(
-    model: Pretrained, settings: SearchSettings, options: DecodingOptions | None = None, converted: Path | None = None
-) -> Backend:
-    """Return a model's backend. `options` replace the usual search, and `converted` is its CTranslate2 folder."""
+def open_pretrained(model: Pretrained, settings: SearchSettings) -> Backend:
+    settings.refuse_penalties()
     disable_progress_bar()  # the one for loading weights
-    family, growth = unless_prompted(load_family(model.name)), None
+    family, options, growth = unless_prompted(load_family(model.name)), settings.options, None
     direction = _choose_direction(model, family, settings)
     warn_of_other_tasks(model.name, [Translation(1, *direction, "")] if options else [])
     if family is None:
-        options = options or DecodingOptions(settings.beam)
-        return _PromptBackend(Answerer(model.name, options, settings.device), direction)
+        return _prompting_backend(model.name, direction, options or DecodingOptions(settings.beam), settings.device)
     if options is None:
         growth = _MOST_GROWTH
         batch = max(DecodingOptions.batch_size, 0 if family.reads_speech else _HYPOTHESES_AT_ONCE // settings.beam)
         options = DecodingOptions(settings.beam, max_new_tokens=growth * _LONGEST, batch_size=batch)
-    if converted:
+    if model.converted:
         runner = ctranslate2.models.Whisper if family.reads_speech else ctranslate2.Translator
-        search: Search = _ConvertedSearch(load_converted(runner, converted, settings.device), family, options, growth)
+        loaded = load_converted(runner, model.converted, settings.device)
     else:
         loaded, _ = load_for_inference(model.name, options.dtype, settings.device, family.tokenizer)
-        search = Search(loaded, family, options, growth)
-    return _WhisperBackend(search, direction) if family.reads_speech else _TranslatorBackend(search, direction)
+    translate = (_ConvertedSearch if model.converted else Search)(loaded, family, direction, options, growth).translate
+    if family.reads_speech:
+        return SpeechBackend(direction, translate, family.processor.feature_extractor.chunk_length)
+    longest = min(_LONGEST, (context_length(family.config) or sys.maxsize) - _RESERVED_POSITIONS)
+    checks = _knows_and_fits(family.tokenizer, functools.partial(family.tokenize, side=SOURCE), longest)
+    return TextBackend(direction, translate, *checks, by_sentence=True, samples=bool(options.temperature))
 
 
 def _choose_direction(model: Pretrained, family: Family | None, settings: SearchSettings) -> Direction:
     """Return the languages to translate between, as the model names them. It supplies its only direction."""
     source, target = typed = settings.source, settings.target
+
     if family and (pairs := model.record.get("pairs")):
         source, target = settings.direction_among([_respelled(family, pair, typed) for pair in pairs])
     elif family and None in typed and (only := family.only_direction()):
@@ -68,7 +69,7 @@ def _choose_direction(model: Pretrained, family: Family | None, settings: Search
     return family.direction(source, target) if family else parse_direction(f"{source}-{target}") or (source, target)
 
 
-def _respelled(family: Family, pair: Sequence[str], typed: Languages) -> list[str]:
+def _respelled(family: Family, pair: Sequence[str], typed: Sequence[str | None]) -> list[str]:
     """Return a recorded pair in the user's spelling, where both mean one language, as `de` and `deu_Latn` do."""
     return [
         given if given and (code := family.find(given, side)) and code == family.find(own, side) else own
@@ -76,56 +77,26 @@ def _respelled(family: Family, pair: Sequence[str], typed: Languages) -> list[st
     ]
 
 
-class _TokenizingBackend(TextBackend):
-    """Tells what a model knows, and what fits it, from its tokeniser."""
+def _prompting_backend(name: str, direction: Direction, options: DecodingOptions, device: str) -> TextBackend:
+    """Return the backend of a language model, which is asked for each translation with ALMA's prompt."""
+    answerer = Answerer(name, options, device)
+    room = answerer.spare_positions(answerer.encoder.prompt(Translation(1, *direction, ""))) - _RESERVED_POSITIONS
+    if room < _LEAST_ROOM:
+        raise CCLError(f"--max_new_tokens {options.max_new_tokens} leaves the model no room for a text; lower it.")
 
-    def __init__(self, tokenize: Any, unknown: int | None, longest: int) -> None:
-        self._ids, self._unknown, self._longest = functools.lru_cache(_REMEMBERED_WORDS)(tokenize), unknown, longest
+    def translate(sentences: Sequence[str]) -> list[Decoded]:
+        prompts = [Translation(number, *direction, text) for number, text in enumerate(sentences, 1)]
+        return answerer.answer(prompts, "The sentences")
 
-    def knows(self, text: str) -> bool:
-        return self._unknown is None or self._unknown not in self._ids(text)
-
-    def fits(self, sentence: str) -> bool:
-        return len(self._ids(sentence)) <= self._longest
-
-
-class _TranslatorBackend(_TokenizingBackend):
-    by_sentence = True
-
-    def __init__(self, search: Search, direction: Direction) -> None:
-        family, positions = search.family, context_length(search.family.config)
-        longest = min(_LONGEST, positions - _RESERVED_POSITIONS) if positions else _LONGEST
-        super().__init__(functools.partial(family.tokenize, side=SOURCE), unknown_token(family.tokenizer), longest)
-        self._search, self.direction, self.samples = search, direction, bool(search.options.temperature)
-
-    def translate(self, sentences: Sequence[str]) -> list[Decoded]:
-        return self._search.translate(sentences, self.direction)
+    tokenize = functools.partial(answerer.tokenizer.encode, add_special_tokens=False, verbose=False)
+    checks = _knows_and_fits(answerer.tokenizer, tokenize, min(room, max(_LONGEST, options.max_new_tokens // 2)))
+    return TextBackend(direction, translate, *checks, samples=bool(options.temperature))
 
 
-class _PromptBackend(_TokenizingBackend):
-    """A language model, which is asked for each translation with ALMA's prompt."""
-
-    def __init__(self, answerer: Answerer, direction: Direction) -> None:
-        options, tokenizer = answerer.options, answerer.tokenizer
-        room = answerer.spare_positions(Translation(1, *direction, "")) - _RESERVED_POSITIONS
-        if room < _LEAST_ROOM:
-            raise CCLError(f"--max_new_tokens {options.max_new_tokens} leaves the model no room for a text; lower it.")
-        tokenize = functools.partial(tokenizer.encode, add_special_tokens=False, verbose=False)
-        super().__init__(tokenize, unknown_token(tokenizer), min(room, max(_LONGEST, options.max_new_tokens // 2)))
-        self._answerer, self.direction, self.samples = answerer, direction, bool(options.temperature)
-
-    def translate(self, sentences: Sequence[str]) -> list[Decoded]:
-        prompts = [Translation(number, *self.direction, text) for number, text in enumerate(sentences, 1)]
-        return self._answerer.answer(prompts, "The sentences")
-
-
-class _WhisperBackend:
-    def __init__(self, search: Search, direction: Direction) -> None:
-        self._search, self.direction = search, direction
-        self.longest_seconds: float = search.family.processor.feature_extractor.chunk_length
-
-    def translate_speech(self, signals: Sequence[Signal]) -> list[Decoded]:
-        return self._search.translate_speech(signals, self.direction)
+def _knows_and_fits(tokenizer: Any, tokenize: Any, longest: int) -> tuple[Any, Any]:
+    """Return the two checks of a `TextBackend`, for a model that reads up to `longest` of the ids from `tokenize`."""
+    ids, unknown = functools.lru_cache(_REMEMBERED_WORDS)(tokenize), unknown_token(tokenizer)
+    return lambda text: unknown is None or unknown not in ids(text), lambda text: len(ids(text)) <= longest
 
 
 class _ConvertedSearch(Search):

@@ -18,7 +18,8 @@ from ...data.speech.clip import Clip
 from ...errors import CCLError, note, quoted
 from ...limits import MAX_TEXT_CHARACTERS
 from ...llm.options import DecodingOptions
-from .backend import Decoded, SearchSettings, SpeechBackend, SubwordBackend, TextBackend
+from ..model.finding import as_pretrained, find_model
+from .backend import Decoded, SearchSettings, SpeechBackend, TextBackend
 from .opening import open_backend
 from .splitting import find_recording, join_parts, read_parts, split_line
 from .unknown_characters import ReadableSentence
@@ -78,11 +79,10 @@ class Translator:
         user_dir: PathLike | None = None,
         options: DecodingOptions | None = None,
     ) -> None:
-        settings = SearchSettings(source, target, beam, length_penalty, no_repeat, device)
+        settings = SearchSettings(source, target, beam, length_penalty, no_repeat, device, options)
         prepared, plugin = (None if path is None else Path(path) for path in (data, user_dir))
-        self._backend, folders = open_backend(os.fspath(model), prepared, plugin, settings, options)
-        if (length_penalty, no_repeat) != (None, None) and not isinstance(self._backend, SubwordBackend):
-            raise CCLError("--length-penalty and --no-repeat are not for a pretrained or a speech model; drop them.")
+        found = as_pretrained(os.fspath(model)) if options else find_model(Path(model), prepared, plugin)
+        self._backend, folders = open_backend(found, settings)
         self.direction = self._backend.direction
         self.takes_audio = self.reads_speech = isinstance(self._backend, SpeechBackend)
         self.model_paths = [Path(model), *folders, *filter(None, [plugin])]
@@ -143,7 +143,7 @@ def _translate_recordings(backend: SpeechBackend, names: list[str | Clip]) -> It
     for start in range(0, len(clips), _RECORDINGS_AT_ONCE):
         some = clips[start : start + _RECORDINGS_AT_ONCE]
         rows = [read_parts(clip, backend.longest_seconds) if clip else [] for clip in some]
-        found = iter(backend.translate_speech([part for parts in rows for part in parts]))
+        found = iter(backend.translate([part for parts in rows for part in parts]))
         for clip, parts in zip(some, rows, strict=True):
             if clip and not parts:
                 note(f"{clip.audio} holds no sound, so its line is empty.")
