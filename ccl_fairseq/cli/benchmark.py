@@ -35,7 +35,6 @@ def add_parser(commands: Any) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     from ..llm.benchmarks.job import add_judgement, run_benchmarks
-    from ..llm.benchmarks.scoreboard import as_table
 
     out = args.out or Path("benchmarks", Path(args.model).resolve().name)
     if args.judged:
@@ -45,4 +44,4 @@ def _run(args: argparse.Namespace) -> None:
         results = add_judgement(args.model, args.judged, out)
     else:
         results = run_benchmarks(args.model, out, from_mapping(BenchmarkOptions, vars(args)))
-    print(json.dumps(results.as_record(), indent=2) if args.json else as_table(results, out))
+    print(json.dumps(results.as_record(), indent=2) if args.json else results.as_table())

@@ -129,31 +129,26 @@ def run_benchmark(
     samples = evaluate(
         model, {"tasks": tasks}, limit=options.limit, bootstrap_iters=0, confirm_run_unsafe_code=options.run_code
     )["samples"]
-    by_part = {
-        part: [
-            _item_record(part, each, benchmark) for each in samples[part] if each["filter"] == benchmark.answer_filter
-        ]
-        for part in tasks
-    }
+    answered = {part: [each for each in samples[part] if each["filter"] == benchmark.answer_filter] for part in tasks}
+    by_part = {part: [_item_record(part, each, benchmark) for each in items] for part, items in answered.items()}
     records = [record for part in by_part.values() for record in part]
     parts = {part: {"score": _mean_score(items), "items": len(items)} for part, items in by_part.items()}
     room = model.max_length - (new_tokens if model.backend == "causal" else 0)
-    result = TaskResult(
-        score=_mean_score(list(parts.values()) if benchmark.mean_of_parts else records),
-        items=len(records),
-        parts=parts,
-        shots=benchmark.shots,
-        chat_template=wrap is not None,
-        new_tokens=new_tokens,
-        truncated_prompts=sum(len(model.tok_encode(record["prompt"])) > room for record in records),
-        batch_size=options.batch_size,
-        lm_eval=version("lm-eval"),
-    )
-    if result.truncated_prompts:
-        result.notes.append(
-            f"{result.truncated_prompts:,} of {len(records):,} prompts lost their beginning: "
-            f"the model's context of {model.max_length:,} tokens leaves them {room:,}."
-        )
+    truncated = sum(len(model.tok_encode(record["prompt"])) > room for record in records)
+    cut = f"lost their beginning: the model's context of {model.max_length:,} tokens leaves them {room:,}"
+    result = {
+        "score": _mean_score(list(parts.values()) if benchmark.mean_of_parts else records),
+        "items": len(records),
+        "parts": parts,
+        "shots": benchmark.shots,
+        "chat_template": wrap is not None,
+        "new_tokens": new_tokens,
+        "truncated_prompts": truncated,
+        "batch_size": options.batch_size,
+        "lm_eval": version("lm-eval"),
+        "judgement": None,
+        "notes": [f"{truncated:,} of {len(records):,} prompts {cut}."] if truncated else [],
+    }
     return result, records
 
 

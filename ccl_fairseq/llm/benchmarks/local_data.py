@@ -36,6 +36,7 @@ class LocalData(NamedTuple):
 
 
 def read_benchmark(data: Path, name: str) -> LocalData:
+    """Read one benchmark from its subfolder of `data`, which may have our name for it or open-instruct's."""
     if not data.is_dir():
         raise CCLError(f"--data {data} is not a folder.")
     folder = data / name if (data / name).is_dir() else data / _OPEN_INSTRUCT_FOLDERS.get(name, name)
