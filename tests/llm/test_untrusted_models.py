@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 
 import pytest
 import torch
@@ -57,16 +58,39 @@ def test_a_chat_template_cannot_reach_python(model, trace):
     assert not trace.exists()
 
 
-def test_resuming_unpickles_no_code(trace, tmp_path):
-    class CreatesFile:
-        def __reduce__(self):
-            return open, (str(trace), "w")
+class CreatesFile:
+    def __init__(self, path):
+        self.path = str(path)
 
+    def __reduce__(self):
+        return open, (self.path, "w")
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("place", ["index", "value"])
+def test_shards_that_name_code_are_refused(place, trace, tmp_path):
+    from torch.distributed import checkpoint
+
+    settings, folder = {"save_strategy": "steps", "save_steps": 1, "max_steps": 1}, tmp_path / "checkpoint-1"
+    trained(tmp_path, tiny_model(), **settings)
+    state = {"weight": torch.ones(2).bfloat16(), "betas": (0.9, 0.99)}
+    checkpoint.save(state, checkpoint_id=folder / "optimizer_0")
+    trained(tmp_path, tiny_model(), resume=folder, **settings)
+    if place == "index":
+        (folder / "optimizer_0/.metadata").write_bytes(pickle.dumps(CreatesFile(trace)))
+    else:
+        checkpoint.save(state | {"betas": CreatesFile(trace)}, checkpoint_id=folder / "optimizer_0")
+    with pytest.raises(CCLError, match="optimizer_0 is damaged, or holds more than tensors"):
+        trained(tmp_path, tiny_model(), resume=folder, **settings)
+    assert not trace.exists()
+
+
+def test_resuming_unpickles_no_code(trace, tmp_path):
     settings, checkpoint = {"save_strategy": "steps", "save_steps": 1, "max_steps": 2}, tmp_path / "checkpoint-1"
     trained(tmp_path, tiny_model(), **settings)
-    torch.save(CreatesFile(), checkpoint / "training_args.bin")
+    torch.save(CreatesFile(trace), checkpoint / "training_args.bin")
     trained(tmp_path, tiny_model(), resume=checkpoint, **settings)
-    torch.save(CreatesFile(), checkpoint / "curriculum.pt")
+    torch.save(CreatesFile(trace), checkpoint / "curriculum.pt")
     with pytest.raises(CCLError, match="is damaged"):
         trained(tmp_path, tiny_model(), resume=checkpoint, **settings)
     assert not trace.exists()

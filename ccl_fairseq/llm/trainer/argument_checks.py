@@ -12,42 +12,29 @@ from ..options import MAX_SEED, check_range
 logger = logging.getLogger(__name__)
 
 _MANY = 2**31 - 1
-_RANGES: dict[str, tuple[float, float]] = {
-    "per_device_train_batch_size": (1, _MANY),
-    "per_device_eval_batch_size": (1, _MANY),
-    "gradient_accumulation_steps": (1, _MANY),
-    "num_train_epochs": (-1, 2**63 - 1),  # -1 and sys.maxsize are both written for "as max_steps says"
-    "max_steps": (-1, 2**63 - 1),
-    "warmup_steps": (0, _MANY),
-    "logging_steps": (-1, 2**63 - 1),
-    "eval_steps": (-1, 2**63 - 1),
-    "save_steps": (-1, 2**63 - 1),
-    "eval_delay": (0, math.inf),
-    "eval_accumulation_steps": (1, _MANY),
-    "weight_decay": (0, 1e6),
-    "adam_beta1": (0, 1),
-    "adam_beta2": (0, 1),
-    "adam_epsilon": (0, 1e6),
-    "max_grad_norm": (-1, math.inf),
-    "label_smoothing_factor": (0, 1),
-    "neftune_noise_alpha": (0, 1e6),
-    "seed": (0, MAX_SEED),
-    "data_seed": (0, 2**62),
-    "dataloader_num_workers": (0, 1024),
-    "dataloader_prefetch_factor": (1, 2**16),
-    "ddp_timeout": (1, _MANY),
+_RANGES: dict[tuple[str, ...], tuple[float, float]] = {
+    ("per_device_train_batch_size", "per_device_eval_batch_size"): (1, _MANY),
+    ("gradient_accumulation_steps", "eval_accumulation_steps", "ddp_timeout"): (1, _MANY),
+    # Scripts write both -1 and sys.maxsize for "no limit".
+    ("num_train_epochs", "max_steps", "logging_steps", "eval_steps", "save_steps"): (-1, 2**63 - 1),
+    ("warmup_steps",): (0, _MANY),
+    ("dataloader_num_workers", "dataloader_prefetch_factor"): (0, 1024),
+    ("weight_decay", "adam_epsilon", "neftune_noise_alpha"): (0, 1e6),
+    ("adam_beta1", "adam_beta2", "label_smoothing_factor"): (0, 1),
+    ("max_grad_norm", "eval_delay"): (-1, math.inf),
+    ("seed",): (0, MAX_SEED),
+    ("data_seed",): (0, 2**62),
 }
-_MAX_LEARNING_RATE = 1e6
 
 
 def check_ranges(values: dict[str, Any]) -> None:
     """Refuse a numeric argument outside its sensible range."""
-    for name, (lowest, highest) in _RANGES.items():
+    for name, bounds in ((name, bounds) for names, bounds in _RANGES.items() for name in names):
         strategy = values.get(name.replace("_steps", "_strategy"), "steps") if name.endswith("_steps") else "steps"
         if values.get(name) != math.inf or strategy == "steps":  # infinity is written for "never"
-            check_range(name, values.get(name), lowest, highest)
-    if not values["learning_rate"] <= _MAX_LEARNING_RATE:  # the optimiser refuses a negative one
-        check_range("learning_rate", values["learning_rate"], 0, _MAX_LEARNING_RATE)
+            check_range(name, values.get(name), *bounds)
+    if not values["learning_rate"] <= 1e6:  # the optimiser refuses a negative one
+        check_range("learning_rate", values["learning_rate"], 0, 1e6)
 
 
 def check_parallelism(trainer: Any) -> None:

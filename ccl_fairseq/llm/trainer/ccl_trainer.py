@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, Subset
 from transformers import Seq2SeqTrainer, TrainerCallback, TrainingArguments
 
-from ...core.engine import Engine, check_state
+from ...core.engine import check_state
 from ...core.history import VALIDATION_SCORES
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
@@ -130,17 +130,6 @@ class CCLTrainer(ResumingTrainer):
             with atomic_file(Path(output_dir, STATE_FILE)) as draft:
                 torch.save(self._ccl_host.state_dict(), draft)
 
-    def _start_engine(self, batches_in_epoch: int) -> Engine:
-        if not batches_in_epoch:
-            raise CCLError("The training set gives no batch; give it more examples, or turn dataloader_drop_last off.")
-        saved = None
-        if self.resumed_checkpoint is not None:
-            saved = read_curriculum_state(self.resumed_checkpoint)
-            remedy = "resume from one that CCLTrainer wrote without save_only_model, or start a new run from its model"
-            saved = check_state(saved, self.state.global_step, remedy)
-        self._ccl_host = TrainerHost(self, math.ceil(batches_in_epoch / self.args.gradient_accumulation_steps), saved)
-        return self._ccl_host.engine
-
     def _check_model_and_data_are_supported(self) -> None:
         if not callable(getattr(self.model, "get_output_embeddings", None)):
             raise CCLError("CCLTrainer needs a transformers model with a language-model head, or a peft model of one.")
@@ -165,13 +154,21 @@ class CCLSeq2SeqTrainer(CCLTrainer, Seq2SeqTrainer):
 
 
 class _CurriculumCallback(TrainerCallback):
-    """Tells the engine of the run's start, its updates and its end."""
+    """Starts the engine with the run, and tells it of the updates and the end."""
 
     def __init__(self, trainer: CCLTrainer) -> None:
         self._trainer = trainer
 
     def on_train_begin(self, *_: Any, train_dataloader: Any, **__: Any) -> None:
-        self._engine = self._trainer._start_engine(len(train_dataloader))
+        trainer, saved = self._trainer, None
+        if not len(train_dataloader):
+            raise CCLError("The training set gives no batch; give it more examples, or turn dataloader_drop_last off.")
+        if trainer.resumed_checkpoint is not None:
+            remedy = "resume from one that CCLTrainer wrote without save_only_model, or start a new run from its model"
+            saved = check_state(read_curriculum_state(trainer.resumed_checkpoint), trainer.state.global_step, remedy)
+        updates_in_epoch = math.ceil(len(train_dataloader) / trainer.args.gradient_accumulation_steps)
+        trainer._ccl_host = TrainerHost(trainer, updates_in_epoch, saved)
+        self._engine = trainer._ccl_host.engine
 
     def on_step_end(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
         # The Trainer evaluates and saves after this, so a checkpoint holds its update's row.

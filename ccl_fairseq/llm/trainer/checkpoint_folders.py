@@ -1,12 +1,17 @@
 """Finding the Trainer's complete checkpoints, and keeping them safe from a kill during a save."""
 
+import io
 import itertools
 import json
 import logging
+import pickle
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import torch
 from transformers import TrainerState
 from transformers.trainer_utils import get_last_checkpoint
 
@@ -16,6 +21,12 @@ logger = logging.getLogger(__name__)
 
 TRAINER_STATE = "trainer_state.json"
 _ASIDE = "_replaced-"  # neither rotated nor uploaded
+# All that torch pickles into a sharded checkpoint's index.
+_INDEX_PARTS = re.compile(
+    r"pathlib(\._local)?\.PosixPath|torch\.(Size|bool|b?float\d\w*|u?int\d+|serialization\._get_layout"
+    r"|distributed\.checkpoint\.filesystem\._StorageInfo"
+    r"|distributed\.checkpoint\.metadata\.(\w*Meta\w*|TensorProperties|_MEM_FORMAT_ENCODING))"
+)
 
 
 def saved_state(folder: Path) -> TrainerState | None:
@@ -53,6 +64,33 @@ def choose_checkpoint(folder: Path, asked: str | bool | None) -> Path | None:
     if saved_update(Path(newest)) is None:
         logger.warning("%s was not written to its end, so the run goes on from %s.", newest, whole or "its start")
     return whole
+
+
+class _IndexUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if not _INDEX_PARTS.fullmatch(f"{module}.{name}"):
+            raise pickle.UnpicklingError
+        return super().find_class(module, name)
+
+
+def check_shards(checkpoint: Path) -> None:
+    """Refuse FSDP's shards if they name code. torch unpickles their index and their plain values unchecked."""
+    state = saved_state(checkpoint)
+    folders = {checkpoint, Path((state and state.best_model_checkpoint) or checkpoint)}  # the best may be loaded too
+    patterns = (".metadata", "__*.metadata", "*/.metadata", "*/__*.metadata")
+    for index in (path for folder in folders for pattern in patterns for path in folder.glob(pattern)):
+        try:
+            for entry, place in _IndexUnpickler(io.BytesIO(index.read_bytes())).load().storage_data.items():
+                if entry.offset is None:  # not a tensor
+                    _load_value(index.parent, **vars(place))
+        except Exception:
+            raise CCLError(f"{index.parent} is damaged, or holds more than tensors and plain values.") from None
+
+
+def _load_value(folder: Path, relative_path: str, offset: int, length: int) -> None:
+    with (folder / relative_path).open("rb") as file:
+        file.seek(offset)
+        torch.load(io.BytesIO(file.read(length)), map_location="cpu", weights_only=True)
 
 
 def keep_earlier_run(folder: Path, resumed: Path | None, best: str | None) -> None:

@@ -1,14 +1,14 @@
 """The stock Trainer, with a lock on its folder and what it lacks for a resumed run to equal an unbroken one."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate.utils import broadcast_object_list
-from torch.utils.data import Sampler
 from transformers import Trainer
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
@@ -17,16 +17,12 @@ from ...files.atomic import naming_write_errors
 from ...files.lock import locked_folder
 from ...kernels.patching import without_cudnn_attention
 from .argument_checks import check_parallelism, check_ranges, warn_of_idle_arguments
-from .checkpoint_folders import choose_checkpoint, keep_earlier_run, set_aside, settle_replacements
+from .checkpoint_folders import check_shards, choose_checkpoint, keep_earlier_run, set_aside, settle_replacements
 
 logger = logging.getLogger(__name__)
 
-_OPTIMISER_KEYS = {
-    "learning_rate": "initial_lr",
-    "weight_decay": "weight_decay",
-    "adam_beta": "betas",
-    "adam_epsilon": "eps",
-}
+# The optimiser's names for what a checkpoint overrules.
+_FLAGS = {"initial_lr": "learning_rate", "weight_decay": "weight_decay", "betas": "adam_beta", "eps": "adam_epsilon"}
 _holders: set[int] = set()  # the ids of the arguments whose folders this process has locked
 
 
@@ -64,12 +60,15 @@ class ResumingTrainer(Trainer):
         if args is not None:
             check_ranges(vars(args))
         super().__init__(model, args, *others, **kwargs)
+        self._grouping = torch.Generator()
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         check_parallelism(self)
         _freeze_unsaved_weights(self.model)
         with holding_output_folder(self.args), without_cudnn_attention():
             self.resumed_checkpoint = choose_checkpoint(Path(self.args.output_dir), resume_from_checkpoint)
+            if self.resumed_checkpoint is not None:
+                check_shards(self.resumed_checkpoint)
             self._has_saved = False
             if self.args.should_log:
                 warn_of_idle_arguments(self.args)
@@ -97,27 +96,23 @@ class ResumingTrainer(Trainer):
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         """Load the optimiser, and warn of each argument that the checkpoint's value replaces."""
-        asked = self._optimiser_settings()
+        given = [dict(group) for group in self.optimizer.param_groups]
         super()._load_optimizer_and_scheduler(checkpoint)
-        for name, values in self._optimiser_settings().items():
-            if values != asked[name] and None not in asked[name]:
+        for key, name in _FLAGS.items():  # a sharded checkpoint may give Adam's betas as a list
+            groups = zip(given, self.optimizer.param_groups, strict=True)
+            if any(key in ours and not np.array_equal(ours[key], saved.get(key)) for ours, saved in groups):
                 logger.warning("The run goes on with its checkpoint's %s, and the one given has no effect.", name)
-
-    def _optimiser_settings(self) -> dict[str, list[Any]]:
-        groups = self.optimizer.param_groups
-        return {name: [_list_to_tuple(group.get(key)) for group in groups] for name, key in _OPTIMISER_KEYS.items()}
 
     def _wait_for_other_ranks(self) -> None:
         if not self.args.enable_jit_checkpoint:  # on pre-emption each rank saves when its own signal comes
             self.accelerator.wait_for_everyone()
 
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
-        """Seed grouping by length from the epoch. It draws on the global stream, which a resumed run enters midway."""
+        """Keep grouping by length off the global random stream, which a resumed run enters midway."""
         sampler = super()._get_train_sampler(*args, **kwargs)
-        if type(sampler) is not LengthGroupedSampler:
-            return sampler
-        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        return _Reseeded(sampler, lambda: seed + int(self.state.epoch or 0))
+        if type(sampler) is LengthGroupedSampler:
+            sampler.generator = self._grouping
+        return sampler
 
     def _evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """Evaluate without moving training's random stream, since a resumed run may skip this evaluation."""
@@ -125,7 +120,9 @@ class ResumingTrainer(Trainer):
             return super()._evaluate(*args, **kwargs)
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        """Skip the epoch of a finished run, which the Trainer would give one more update."""
+        """Seed the epoch's grouping. Skip the epoch of a finished run, which would get one more update."""
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        self._grouping.manual_seed(seed + int(self.state.epoch or 0))
         if self.state.global_step < self.state.max_steps:
             super()._run_epoch(*args, **kwargs)
 
@@ -137,21 +134,3 @@ def _freeze_unsaved_weights(model: Any) -> None:
         if name in unsaved and weight.requires_grad:
             weight.requires_grad_(False)
             logger.info("%s stays as it is, since the model would be saved without it.", name)
-
-
-def _list_to_tuple(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value  # a sharded checkpoint may give Adam's betas as a list
-
-
-class _Reseeded(Sampler[int]):
-    """A sampler that takes a fresh seed for each pass."""
-
-    def __init__(self, sampler: LengthGroupedSampler, seed: Callable[[], int]) -> None:
-        self._sampler, self._seed = sampler, seed
-
-    def __len__(self) -> int:
-        return len(self._sampler)
-
-    def __iter__(self) -> Iterator[int]:
-        self._sampler.generator = torch.Generator().manual_seed(self._seed())
-        return iter(self._sampler)

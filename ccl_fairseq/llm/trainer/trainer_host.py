@@ -102,10 +102,8 @@ class TrainerHost(Host):
         return None if self._valid is None else self._score_dataset(self._valid, "Measuring valid_cl")
 
     def mean_target_lengths(self) -> tuple[float, float]:
-        valid_tokens = sum(
-            int(target_mask(batch, self._causal).sum()) for _, batch in self._read_in_batches(self._valid)
-        )
-        return self._fixed_state["target_tokens"], valid_tokens / len(self._valid)
+        counts = (int(target_mask(batch, self._causal).sum()) for _, batch in self._read_in_batches(self._valid))
+        return self._fixed_state["target_tokens"], sum(counts) / len(self._valid)
 
     def fixed_difficulty(self) -> Tensor:
         file = self._trainer.ccl_settings.ccl_difficulty_file
