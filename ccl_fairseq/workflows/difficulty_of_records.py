@@ -17,7 +17,7 @@ from ..evaluation.options import SplitOptions
 from ..llm.families.examples import read_pairs
 from ..llm.families.published import family_for, load_family, unless_prompted
 from ..llm.models import check_token_ids, choose_max_length, highest_token, load_for_inference
-from ..llm.records.record_files import Example, Translation, parse_direction, read_examples
+from ..llm.records.record_files import Example, parse_direction, read_examples
 from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
 from ..llm.trainer.ccl_trainer import read_curriculum_state
 from ..llm.trainer.checkpoint_folders import last_checkpoint
@@ -30,6 +30,7 @@ _GPU_BATCH = 8  # on a CPU, padding costs more than batching saves
 
 
 def load_records(name: str, options: SplitOptions) -> ScorableSplit:
+    """Load a model with its run's views, and the part of a file of records that the split names."""
     if options.data is None:
         raise CCLError(f"To score with the language model {name}, give the file of records as --data.")
     path = description_file(name)
@@ -87,10 +88,10 @@ def load_records(name: str, options: SplitOptions) -> ScorableSplit:
 
     lengths = [length for batch in batches() for length in prompt_mask(batch, causal).sum(1).tolist()]
     trained_on = options.split == "train" and key in run
-    columns: dict[str, Sequence[Any]] = {"length": lengths, **_texts(examples)}
-    return ScorableSplit(
-        dataset.records, records[-1].record, columns, score, _saved_curriculum(name) if trained_on else None
-    )
+    columns: dict[str, Sequence[Any]] = {"length": lengths, "source": [example.source for example in examples]}
+    columns["target"] = [example.response or "" for example in examples]
+    state = read_curriculum_state(last_checkpoint(Path(name)) or Path(name)) if trained_on else None
+    return ScorableSplit(dataset.records, records[-1].record, columns, score, state and state["curriculum"])
 
 
 def _examples_of_split(examples: Sequence[Example], split: str, held_out: set[int]) -> Sequence[Example]:
@@ -98,17 +99,3 @@ def _examples_of_split(examples: Sequence[Example], split: str, held_out: set[in
     if not held_out or split not in ("train", "valid"):
         return examples
     return [example for example in examples if (example.record in held_out) == (split == "valid")] or examples
-
-
-def _texts(examples: Sequence[Example]) -> dict[str, list[str]]:
-    def prompt(example: Example) -> str:
-        if isinstance(example, Translation):
-            return example.source
-        return " ".join(f"{turn['content']} {turn.get('input', '')}" for turn in example.unanswered().messages)
-
-    return {"source": list(map(prompt, examples)), "target": [example.response or "" for example in examples]}
-
-
-def _saved_curriculum(name: str) -> dict[str, Any] | None:
-    state = read_curriculum_state(last_checkpoint(Path(name)) or Path(name))
-    return state["curriculum"] if state else None

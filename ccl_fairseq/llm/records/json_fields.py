@@ -36,8 +36,7 @@ class Keys:
 
     def take(self, *names: str) -> Any:
         """Return what `peek` does, and mark the key as used."""
-        key = self._find_key(names)
-        if key is None:
+        if (key := self._find_key(names)) is None:
             return None
         value = self._left[key]
         for spelling in self._spellings.pop(bare(key)):

@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from ...errors import CCLError
-from .record_files import Conversation, Message, Translation
+from .record_files import Conversation, Message, Translation, text_of
 
 _ALPACA = files(__package__).joinpath("alpaca.jinja").read_text(encoding="utf-8")
 # Private-use characters, which stand for the user's texts while the template is rendered.
@@ -77,8 +77,8 @@ class Prompter:
 
     def _chat_spans(self, messages: list[Message]) -> list[Span]:
         """Render with placeholders, to learn which text is the template's, and check that against the real text."""
-        if not str(self._tokenizer.chat_template).endswith(_ALPACA):
-            messages = [_with_input_joined(message) for message in messages]
+        if not str(self._tokenizer.chat_template).endswith(_ALPACA):  # only Alpaca's prompt has a place for an input
+            messages = [{"role": each["role"], "content": text_of(each)} for each in messages]
         texts: list[Span] = []
 
         def placeholder(text: str, role: str) -> str:
@@ -130,8 +130,3 @@ def special_tokens(tokenizer: Any) -> dict[int, str]:
 def as_ids(setting: int | list[int] | None) -> list[int]:
     """Return a configuration's token setting, which may be None, one id or several, as a list."""
     return [setting] if isinstance(setting, int) else list(setting or [])
-
-
-def _with_input_joined(message: Message) -> Message:
-    """Append a message's input to its content, since only Alpaca's prompt has a place for an input."""
-    return {"role": message["role"], "content": "\n\n".join(message[key] for key in message if key != "role")}

@@ -3,15 +3,14 @@
 import functools
 import itertools
 import json
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...data.languages import english_name, split_pair
 from ...data.speech.clip import Clip
 from ...errors import CCLError, note_unused, quoted
-from ...evaluation.scores.metrics import parse_pair
 from ...files.json_values import as_text, read_json_values
 from ...limits import MAX_TEXT_CHARACTERS
 from .json_fields import Keys, checked_text, is_empty, short_json
@@ -44,6 +43,11 @@ class Conversation(NamedTuple):
     def response(self) -> str | None:
         return self.messages[-1]["content"] if self.messages[-1]["role"] == "assistant" else None
 
+    @property
+    def source(self) -> str:
+        """All the text before the response."""
+        return " ".join(map(text_of, self.unanswered().messages))
+
     def unanswered(self) -> "Conversation":
         return self if self.response is None else self._replace(messages=self.messages[:-1])
 
@@ -72,9 +76,21 @@ class Speech(NamedTuple):
 Example = Conversation | Translation
 
 
+def text_of(message: Message) -> str:
+    """Return a message's content, followed by its input if it has one."""
+    return "\n\n".join(text for key, text in message.items() if key != "role")
+
+
+def turns_of(example: Example | Speech) -> list[str]:
+    """Return the texts of an example's user and assistant, or its source and target. The response comes last."""
+    if isinstance(example, Conversation):
+        return [text_of(message) for message in example.messages if message["role"] != "system"]
+    return [str(example.source), example.response or ""]
+
+
 def read_examples(path: Path, direction: Direction | None, *, for_training: bool) -> list[Example]:
     """Read a file for a language model, which is told languages by their English names."""
-    examples = read_records(path, direction, for_training, _language_name)
+    examples = read_records(path, direction, for_training, functools.cache(english_name))
     if direction:
         check_direction_is_used(path, examples)
     return examples
@@ -86,7 +102,14 @@ def read_records(path: Path, direction: Direction | None, for_training: bool, na
     unused: dict[str, None] = {}
     for number, record in enumerate(read_json_values(path), 1):
         with naming_record(path, number):
-            examples += _examples_of_record(number, record, direction, for_training, unused, name_of)
+            keys, kind = _keys_and_kind(record)
+            if kind == "translation":
+                examples += _translation_examples(number, keys.take(kind), direction, for_training, name_of)
+            else:
+                messages = _chat_messages(keys, unused) if kind in _MESSAGES else _alpaca_messages(keys)
+                examples.append(Conversation(number, messages))
+            _check_example(examples[-1], keys, kind, for_training)
+        unused |= dict.fromkeys(keys.unused)
     if not examples:
         raise CCLError(f"{path} holds no record.")
     note_unused(path, "key", unused)
@@ -103,7 +126,7 @@ def parse_direction(pair: str | None) -> Direction | None:
     """Return the English names of the languages in a pair such as en-zh."""
     if pair is None:
         return None
-    source, target = map(_language_name, parse_pair(pair))
+    source, target = map(english_name, split_pair(pair))
     if source is None or target is None or source == target:
         raise CCLError(f"-l {pair} does not name two known languages; give their ISO codes, such as en-zh.")
     return source, target
@@ -118,42 +141,27 @@ def naming_record(path: Path | str, number: int) -> Iterator[None]:
         raise CCLError(f"{path}, record {number}: {str(error).removesuffix('.')}.") from None
 
 
-def _examples_of_record(
-    number: int, record: Any, direction: Direction | None, for_training: bool, unused: dict[str, None], name_of: Naming
-) -> list[Example]:
-    """Return one record's examples, and add its keys that are not read to `unused`."""
+def _keys_and_kind(record: Any) -> tuple[Keys, str]:
+    """Return a record's keys, and the one that tells its kind."""
     if not isinstance(record, dict):
         raise CCLError(f"it is {short_json(record)}, where an object in braces is expected")
     keys = Keys(record)
     kinds = [name for name in _KINDS if keys.peek(name) is not None]
     if not kinds:
         raise CCLError(f'it needs "instruction", "messages" or "translation", and has {short_json([*keys.unused])}')
-    kind = next((name for name in kinds if not is_empty(keys.peek(name))), kinds[-1])
-    examples: list[Example]
-    if kind == "translation":
-        pairs = list(_translation_examples(number, keys.take(kind), direction, for_training, name_of))
-        examples, texts = [*pairs], [pairs[0].source, pairs[0].response or ""]
-    else:
-        messages = _chat_messages(keys, unused) if kind in _MESSAGES else _alpaca_messages(keys)
-        examples = [Conversation(number, messages)]
-        texts = [text for message in messages for key, text in message.items() if key != "role"]
-        if for_training and examples[0].response is None:
-            lacking = "last message from the assistant" if kind in _MESSAGES else '"output"'
-            raise CCLError(f"it has no {lacking} to learn from")
-    if sum(map(len, texts)) > MAX_TEXT_CHARACTERS:
+    return keys, next((name for name in kinds if not is_empty(keys.peek(name))), kinds[-1])
+
+
+def _check_example(example: Example, keys: Keys, kind: str, for_training: bool) -> None:
+    """Refuse an example that has nothing to learn from, is too long, or leaves some of its record's text unread."""
+    if for_training and example.response is None:
+        lacking = "last message from the assistant" if kind in _MESSAGES else '"output"'
+        raise CCLError(f"it has no {lacking} to learn from")
+    if len(text := example.source + (example.response or "")) > MAX_TEXT_CHARACTERS:
         raise CCLError(f"its texts have over {MAX_TEXT_CHARACTERS:,} characters, the limit; shorten or remove it")
-    if kind not in _INSTRUCTION:
-        _check_one_kind(keys, kind, texts)
-    unused |= dict.fromkeys(keys.unused)
-    return examples
-
-
-def _check_one_kind(keys: Keys, kind: str, texts: list[str]) -> None:
-    """Refuse a key of another kind of record, unless it only repeats what was read, as in a converted file."""
-    for name in (_MESSAGES[0], _INSTRUCTION[0], _INPUT[0], _OUTPUT[0], _SYSTEM[0], "history"):
-        if is_empty(value := keys.peek(name)):
-            continue
-        if as_text(value) is None or not any(checked_text(value, name).strip() in text for text in texts):
+    for name in () if kind in _INSTRUCTION else ("messages", "instruction", "input", "output", "system", "history"):
+        value = keys.peek(name)  # a converted file may repeat there what was read
+        if not is_empty(value) and (as_text(value) is None or checked_text(value, name).strip() not in text):
             raise CCLError(f'it has "{kind}", so its {quoted(name)} would be lost; move that text there, or remove it')
 
 
@@ -167,10 +175,8 @@ def _alpaca_messages(keys: Keys) -> list[Message]:
     if not isinstance(history, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in history):
         raise CCLError('"history" must be a list of [instruction, output] pairs')
     messages = [_checked_message("system", values["system"], "system")] if values["system"] else []
-    for turn in history:
-        messages += [
-            _checked_message(role, text, "history") for role, text in zip(("user", "assistant"), turn, strict=True)
-        ]
+    for asked, answer in history:
+        messages += [_checked_message("user", asked, "history"), _checked_message("assistant", answer, "history")]
     messages.append(_checked_message("user", values["instruction"], "instruction"))
     if not is_empty(values["input"]):
         messages[-1]["input"] = checked_text(values["input"], "input")
@@ -247,13 +253,3 @@ def _translation_examples(
             if name not in sentences:
                 raise CCLError(f"it has no {name} sentence, which -l asks for")
         yield Translation(number, source, target, sentences[source], sentences.get(target))
-
-
-@functools.cache
-def _language_name(code: str) -> str | None:
-    """Return the English name for a code such as zh, zh_CN, zho or zho_Hans, or None if it is unknown."""
-    from babel.core import Locale, get_global
-
-    language = re.split("[-_]", code.strip())[0].lower()
-    names = Locale("en").languages
-    return names.get(language) or names.get(get_global("language_aliases").get(language))

@@ -1,11 +1,10 @@
 """Turning examples into a dataset of token ids, cut to a length."""
 
 import hashlib
-import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from torch.utils.data import Dataset
 from ...errors import CCLError
 from ...evaluation.scores.text import listed
 from .prompts import Part, Prompter, Span, special_tokens, starts_with_bos
-from .record_files import Conversation, Example, Speech, Translation, naming_record
+from .record_files import Example, Speech, Translation, naming_record, turns_of
 
 logger = logging.getLogger(__name__)
 
@@ -122,24 +121,21 @@ def _cut_text(prompt: Tokens, length: int) -> Tokens:
     return prompt.keep(kept)
 
 
-class ExampleEncoder(Protocol):
-    unknown_token: int | None
-
-    def for_training(self, example: Any, max_length: int, /) -> Encoded: ...
-
-
 class EncodedDataset(Dataset[dict[str, Any]]):
     """Examples encoded for the Trainer. It logs their number, and those that are empty, cut or not spellable."""
 
     def __init__(
-        self, path: Path, examples: Sequence[Example | Speech], encoder: ExampleEncoder, max_length: int, name: str
+        self, path: Path, examples: Sequence[Example | Speech], encoder: Any, max_length: int, name: str
     ) -> None:
         self.records = [example.record for example in examples]
         self._encoded: list[Encoded] = []
         for example in examples:
             with naming_record(path, example.record):
                 self._encoded.append(encoder.for_training(example, max_length))
-        self._log_counts(f"{name}, from {path}", max_length, examples, encoder.unknown_token)
+        name = f"{name}, from {path}"
+        self._log_counts(name, max_length, encoder.unknown_token)
+        if empty := {example.record for example in examples if not all(map(str.strip, turns_of(example)))}:
+            logger.warning("%s: an empty text is kept as it is in record %s.", name, listed(sorted(empty)))
 
     def __len__(self) -> int:
         return len(self._encoded)
@@ -154,37 +150,27 @@ class EncodedDataset(Dataset[dict[str, Any]]):
                 digest.update(column.tobytes())
         return digest.hexdigest()
 
-    def _log_counts(
-        self, name: str, max_length: int, examples: Sequence[Example | Speech], unknown: int | None
-    ) -> None:
-        targets = sum(int((encoded.columns["labels"] != IGNORED).sum()) for encoded in self._encoded)
-        logger.info(
-            "%s: %d examples of %d records, with %d response tokens.", name, len(self), len({*self.records}), targets
-        )
-        if empty := [example.record for example in examples if _has_empty_text(example)]:
-            logger.warning("%s: an empty text is kept as it is in record %s.", name, listed(sorted({*empty})))
-        cuts = [(encoded.prompt_tokens_cut, encoded.response_tokens_cut) for encoded in self._encoded]
-        if cut := [record for record, lost in zip(self.records, cuts, strict=True) if any(lost)]:
+    def _log_counts(self, name: str, max_length: int, unknown: int | None) -> None:
+        """Log the numbers of examples and tokens, and warn of what was cut and of what the tokeniser cannot spell."""
+        columns, prompt_cuts, response_cuts = zip(*self._encoded, strict=True)
+        records, targets = np.array(self.records), sum(int((each["labels"] != IGNORED).sum()) for each in columns)
+        logger.info(f"{name}: {len(self)} examples of {len({*records})} records, with {targets} response tokens.")
+        if cut := records[np.add(prompt_cuts, response_cuts) > 0].tolist():
             logger.warning(
-                "%s: %d of %d examples were truncated to --max_length %d (record %s), and lost %d prompt tokens "
-                "and %d response tokens.",
-                *(name, len(cut), len(self), max_length, listed(sorted({*cut})), *map(sum, zip(*cuts, strict=True))),
+                f"{name}: {len(cut)} of {len(self)} examples were truncated to --max_length {max_length} (record "
+                f"{listed(sorted({*cut}))}), and lost {sum(prompt_cuts)} prompt tokens and {sum(response_cuts)} "
+                "response tokens."
             )
-        found = (any((each.columns[key] == unknown).any() for key in ("input_ids", "labels")) for each in self._encoded)
-        if unknown is not None and (records := sorted({*itertools.compress(self.records, found)})):
+        if unknown is None:
+            return
+        has_unknown = [unknown in each["labels"] or unknown in each.get("input_ids", ()) for each in columns]
+        if lacking := sorted({*records[has_unknown].tolist()}):
             logger.warning(
-                "%s: %d records have characters that the tokeniser lacks, which become its unknown token (record %s).",
-                *(name, len(records), listed(records)),
+                f"{name}: {len(lacking)} records have characters that the tokeniser lacks, which become its unknown "
+                f"token (record {listed(lacking)})."
             )
 
 
 def padding_token(tokenizer: Any) -> int:
     """Return the id to pad with: the tokeniser's own, or else EOS."""
     return tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-
-
-def _has_empty_text(example: Example | Speech) -> bool:
-    if not isinstance(example, Conversation):
-        return not (str(example.source).strip() and (example.response or "").strip())
-    turns = (message for message in example.messages if message["role"] != "system")
-    return not all(message["content"].strip() or "input" in message for message in turns)

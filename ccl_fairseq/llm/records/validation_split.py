@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from ...data.pairs.corpus import sentence_key
 from ...errors import CCLError
-from .record_files import Conversation, Example, Speech
+from .record_files import Example, Speech, turns_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def hold_out(
     held = set(earlier)
     if not held or not held < records:
         # A large group with one answer is a class of a labelling task, which training must not lose.
-        held = _choose_groups(examples, _all_texts, wanted, largest=max(2, min(20, wanted // 2)))
+        held = _choose_groups(examples, turns_of, wanted, largest=max(2, min(20, wanted // 2)))
         if 2 * len(held) < wanted:
             logger.warning("Most texts of %s recur, so validation shares answers with training, but no prompt.", path)
             held = _choose_groups(examples, _whole_prompt, wanted, largest=2 * wanted)
@@ -54,12 +54,5 @@ def _choose_groups(
     return held
 
 
-def _all_texts(example: Example | Speech) -> list[str]:
-    """Return an example's turns, or its source and target. The response comes last."""
-    if isinstance(example, Conversation):
-        return [f"{each['content']} {each.get('input', '')}" for each in example.messages if each["role"] != "system"]
-    return [str(example.source), example.response or ""]
-
-
 def _whole_prompt(example: Example | Speech) -> list[str]:
-    return [" ".join(_all_texts(example)[:-1])]
+    return [" ".join(turns_of(example)[:-1])]
