@@ -9,10 +9,10 @@ from typing import Any
 
 from ..data.speech.clip import Clip
 from ..errors import CCLError
-from ..files.atomic import protect_inputs, write_text_atomically
+from ..files.atomic import naming_write_errors, protect_inputs, write_text_atomically
 from ..files.lines import STANDARD_INPUT, read_entries, read_lines
+from ..llm.options import AUDIO_SUFFIXES
 
-_AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aiff", ".m4a")
 # What a model's or a prepared folder may hold. Another file at its top level is the user's, such as a translation.
 _OF_A_MODEL = re.compile(
     r".*\.(pt|bin|idx|zip|safetensors|model|spm|json|jinja|yaml|tsv|html|md|log|sh|ref(\..*)?)"
@@ -89,7 +89,7 @@ def _read_inputs(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
         from ..data.speech.clip_lists import TableLayout, clips_to_translate
 
         yield from clips_to_translate(path, TableLayout())
-    elif path.suffix.lower() not in _AUDIO:
+    elif path.suffix.lower() not in AUDIO_SUFFIXES:
         yield from read_entries(path) if takes_audio else read_lines(path)
     elif takes_audio:
         yield str(path)
@@ -113,4 +113,5 @@ def write_lines(out: Path | None, lines: Iterable[str]) -> None:
     if out:
         write_text_atomically(out, text)
     else:
-        print(text, end="")
+        with naming_write_errors(Path("standard output")):
+            print(text, end="", flush=True)

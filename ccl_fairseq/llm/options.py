@@ -6,6 +6,7 @@ from pathlib import Path
 from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 
+AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aiff", ".m4a")  # of an input that is a recording
 DEFAULT_MAX_LENGTH = 512
 DTYPES = ("float32", "bfloat16", "float16")
 DTYPE_HELP = "precision to load the weights in (default: as they were saved on a GPU, float32 on a CPU)"

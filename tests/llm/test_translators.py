@@ -30,7 +30,7 @@ EN_DE = {"source": "en", "target": "de"}
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
     """An untrained model never ends a sentence."""
-    monkeypatch.setattr("ccl_fairseq.llm.families.search._MAX_NEW_TOKENS", 35)
+    monkeypatch.setattr("ccl_fairseq.llm.families.search._MAX_NEW_TOKENS", 2)
 
 
 def records(path, source="en", target="de"):
@@ -196,7 +196,8 @@ def test_both_directions_are_tagged_and_scored(published, tmp_path):
     assert "choose one with -l" in ccl_refusal("generate", "--model", tmp_path / "run", "--prompt", "a")
 
 
-def test_whisper_is_tuned_from_a_table_and_no_clip_is_cut_silently(published, tmp_path, caplog, capsys):
+def test_whisper_is_tuned_from_a_table_and_no_clip_is_cut_silently(published, tmp_path, caplog, capsys, monkeypatch):
+    monkeypatch.setattr("ccl_fairseq.llm.families.search._MAX_NEW_TOKENS", 35)
     table, run = write_clips(tmp_path, (0.5, 0.8, 0.3, 2.5)), tmp_path / "run"
     flags = ["-l", "qu-de", "--max_steps", 50, "--eval_steps", 50, "--learning_rate", 0.02, "--eval_on_start", "false"]
     ccl(*finetune(published("whisper"), table, run, *flags, "--per_device_train_batch_size", 3))

@@ -221,6 +221,15 @@ def test_no_exported_file_holds_a_rare_name_or_a_long_number(kind, form, corpus,
     assert Translator(tmp_path / form).translate([row])[0]
 
 
+def test_the_card_of_a_model_whose_tuning_was_rejected_claims_none_of_it(data, tmp_path):
+    folder = ModelFolder(tmp_path / "model")
+    write_checkpoint(folder.checkpoint, shutil.copytree(data, folder.data))
+    folder.write_record({"counts": {"train": 4321}, "scores": SCORES, "scores_before": SCORES, "kept_start": True})
+    ccl("export", folder.path, "--to", "ctranslate2", "--out", tmp_path / "out")
+    card = (tmp_path / "out/README.md").read_text()
+    assert card.count("45.68") == 1 and "| train |" not in card
+
+
 def test_a_models_record_puts_no_code_in_its_card(data, tmp_path):
     folder, code = ModelFolder(tmp_path / "model"), "1, 'x': print('ran')"
     write_checkpoint(folder.checkpoint, shutil.copytree(data, folder.data))

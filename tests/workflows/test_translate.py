@@ -1,5 +1,6 @@
 """`ccl translate` with models that fairseq trained."""
 
+import errno
 import io
 import itertools
 import os
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -253,10 +255,11 @@ def test_no_output_replaces_the_model_its_data_or_the_input(corpus, data, tmp_pa
 def test_a_translation_beside_the_model_can_be_written_again(run, monkeypatch):
     monkeypatch.chdir(run)
     (run / "new.en").write_text("a dog\n")
+    expected = Translator(run).translate(["a dog"])
     for model, out in ((run, run / "new.xx"), (".", run / "out.txt"), ("checkpoint_last.pt", run / "out")):
         out.write_text("an earlier translation\n")
         ccl("translate", model, "new.en", "--out", out.name)
-        assert out.read_text().splitlines() == Translator(run).translate(["a dog"])
+        assert out.read_text().splitlines() == expected
 
 
 def test_the_cores_are_counted_where_there_is_no_affinity(run, monkeypatch):
@@ -264,6 +267,11 @@ def test_the_cores_are_counted_where_there_is_no_affinity(run, monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity")  # as on macOS
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert Translator(run).translate(["a dog"]) == expected
+
+
+def test_a_full_disk_under_standard_output_is_named(run, corpus, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", Mock(**{"write.side_effect": OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))}))
+    assert "Cannot write standard output" in ccl_refusal("translate", run, corpus / "test.en", "--beam", 1)
 
 
 def test_a_checkpoints_own_plugin_is_not_imported(run, tmp_path):

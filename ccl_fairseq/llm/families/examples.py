@@ -8,10 +8,9 @@ from ...data.languages import is_bare, language_of, split_pair
 from ...data.speech.clip import Clip
 from ...data.speech.clip_lists import TableLayout, clips_to_translate, table_clips
 from ...errors import CCLError
+from ..options import AUDIO_SUFFIXES
 from ..records.record_files import Direction, Example, Speech, check_direction_is_used, read_records
 from .family import TARGET, Family
-
-_AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 
 
 def choose_direction(family: Family, pair: str | None, *, for_training: bool) -> Direction | None:
@@ -48,7 +47,7 @@ def check_layout_is_used(family: Family | None, layout: TableLayout) -> None:
 def _read_clips(path: Path, layout: TableLayout, for_training: bool) -> Iterable[Clip]:
     if for_training:
         return table_clips(path, layout)
-    if path.suffix.lower() in _AUDIO:
+    if path.suffix.lower() in AUDIO_SUFFIXES:
         return [Clip("The input", path.stem, path, 0.0, None, "", "", "")]
     return clips_to_translate(path, layout)
 

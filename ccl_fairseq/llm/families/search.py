@@ -38,7 +38,7 @@ class _BeamCache(EncoderDecoderCache):
 
 
 class Search:
-    """Translates in one direction. `most_growth` limits a translation to about so many times its batch's sources."""
+    """Translates in one direction. `most_growth` caps a translation at so many times its batch's longest source."""
 
     def __init__(
         self, model: Any, family: Family, direction: Direction, options: DecodingOptions, most_growth: int | None = None

@@ -27,7 +27,9 @@ def write_card(folder: Path, template: str, form: str, record: dict[str, Any], *
     languages = list(dict.fromkeys(lang for pair in values["pairs"] for lang in pair))
     task = "automatic-speech-recognition" if values.get("reads_speech") else "translation"
     values["metadata"] = yaml.safe_dump({"language": languages, "library_name": form, "pipeline_tag": task})
-    values |= {key: record.get(key) for key in ("counts", "scores", "scores_before")}
+    # If tuning was rejected, the model is the earlier one, which never saw this run's pairs.
+    figures = ["scores"] if record.get("kept_start") else ["scores", "scores_before", "counts"]
+    values |= {key: record.get(key) for key in figures}
     card = environment.get_template(template).render(version=__version__, form=form, beam=beam_of(record), **values)
     (folder / CARD).write_text(card, encoding="utf-8")
 

@@ -32,6 +32,7 @@ _HYPOTHESES_AT_ONCE = 64  # with few, a step waits for the weights to be read fr
 
 
 def open_pretrained(model: Pretrained, settings: SearchSettings) -> Backend:
+    """Return the backend of a translator or a language model, which searches by `settings.options` if it has any."""
     settings.refuse_penalties()
     disable_progress_bar()  # the one for loading weights
     family, options, growth = unless_prompted(load_family(model.name)), settings.options, None
@@ -57,7 +58,7 @@ def open_pretrained(model: Pretrained, settings: SearchSettings) -> Backend:
 
 
 def _choose_direction(model: Pretrained, family: Family | None, settings: SearchSettings) -> Direction:
-    """Return the languages to translate between, as the model names them. It supplies its only direction."""
+    """Return the languages to translate between, as the model names them. With one direction, it needs no -s or -t."""
     source, target = typed = settings.source, settings.target
 
     if family and (pairs := model.record.get("pairs")):
