@@ -11,6 +11,7 @@ from contextlib import nullcontext
 
 from .. import __version__
 from ..errors import CCLError, exit_on_error, note, require_fairseq
+from ..files.lines import other_encoding
 from ..files.signals import exit_on_termination
 from . import (
     average,
@@ -89,7 +90,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     logging.basicConfig(level=logging.WARNING)  # or importing fairseq would turn on every library's debug log
     try:
         # A rank that waits for the others runs no handler, and must stay easy to stop.
-        with nullcontext() if "trainer_flags" in args else exit_on_termination():
+        stopping = nullcontext() if "trainer_flags" in args else exit_on_termination()
+        with stopping, other_encoding(vars(args).get("encoding")):
             args.run(args)
     except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes on exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
