@@ -125,7 +125,7 @@ def test_each_row_can_be_reached_and_shares_its_batch_among_the_processes(device
     hardware = Hardware(32) if device == "cpu" else Hardware(8, 2, True)
     choices = choose(TextSize(row.megabytes, 50), hardware, {"minutes": max(1, row.work)})
     assert (choices.device, choices.width, choices.vocab_size) == (device, row.width, row.vocab_size)
-    flags = training_flags(replace(choices, updates=100), read_manifest(data))
+    flags = training_flags(replace(choices, updates=100), read_manifest(data))["model"].split()
     value = {name: int(flags[flags.index(f"--{name}") + 1]) for name in ("max-tokens", "update-freq")}
     assert choices.processes == 2 and 2 * value["max-tokens"] * value["update-freq"] == row.batch_tokens
 

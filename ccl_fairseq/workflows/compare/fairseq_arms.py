@@ -22,20 +22,13 @@ from ..model.folder import ModelFolder
 from ..train.choices import Choices
 from ..train.defaults import TextSize
 from ..train.fairseq_backend import FairseqBackend
+from ..train.fairseq_command import training_flags
 from ..train.splits import Splits
-from .arms import TRIABLE, last_value
+from .arms import last_value
 
 _BYTES_IN_A_SUBWORD = 4  # roughly, for choosing the model by a data folder's size
 _COSTLY_PARTS = ("views", "swapped", "subword_dropout")  # of the staged curriculum; the last two lengthen sentences
 _NEVER_MATCHED = "\u2047"  # for <unk> in a reference; one character, so that chrF counts it once
-# Of ccl train's flags, --base-flags leaves these, which make the arm and let it be followed,
-_OF_THE_ARM = (
-    r"-[st]|--(task|criterion|seed|max-update|total-num-update|log-.*|eval-bleu"
-    r"|.*best-checkpoint-metric|ccl-(recipe|schedule|views))"
-)
-# and these, unless it has them itself.
-_OF_THE_MACHINE = re.compile(r"--(cpu|num-workers|distributed-.*|ddp-backend|skip-invalid-.*|eval-bleu-.*)")
-_OF_CHOICES = TRIABLE | {"precision": "--[bf][fp]16", "validations": "--((validate|save|keep)-interval|no-epoch).*"}
 
 
 class DataFolder:
@@ -140,32 +133,16 @@ class ArmBackend(FairseqBackend):
         return replace(choices, fairseq_flags=f"{flags} {choices.fairseq_flags} --no-save --log-interval 1")
 
     def flags(self, folder: ModelFolder, choices: Choices) -> list[str]:
-        data, base, own, words = (
-            self.data_folder,
-            self.base_flags,
-            choices.fairseq_flags,
-            super().flags(folder, choices),
-        )
-        starts = [place for place, word in enumerate(words) if re.match("--?[a-z]", word)]
-        usual = {words[start]: words[start + 1 : end] for start, end in zip(starts, [*starts[1:], None], strict=True)}
-        if data and data.joining:
-            usual["--eval-bleu-remove-bpe"] = [data.joining]
+        data, base, own = self.data_folder, self.base_flags, choices.fairseq_flags
+        groups = training_flags(choices, self.manifest(folder))
         if data and not data.has_one_dictionary:
-            usual["--share-decoder-input-output-embed"] = usual.pop("--share-all-embeddings")
-        if base:
-            usual = {name: values for name, values in usual.items() if self._stays_under_base_flags(name)}
+            groups["model"] = groups["model"].replace("--share-all-embeddings", "--share-decoder-input-output-embed")
         # fairseq refuses the flags of a criterion or a schedule that is not in use.
-        if not (last_value("--criterion", own) or "ccl_").startswith("ccl_"):
-            usual = {name: values for name, values in usual.items() if not name.startswith("--ccl-")}
-            usual |= {"--task": ["translation"]} | ({} if data else {"--eval-bleu-remove-bpe": ["sentencepiece"]})
-        if last_value("--lr-scheduler", f"{base or '--lr-scheduler polynomial_decay'} {own}") != "polynomial_decay":
-            del usual["--total-num-update"]
-        return [*shlex.split(base), *(word for name, values in usual.items() for word in (name, *values))]
-
-    def _stays_under_base_flags(self, name: str) -> bool:
-        if _OF_THE_MACHINE.fullmatch(name):
-            return not last_value(name, self.base_flags)
-        return any(
-            re.fullmatch(pattern, name)
-            for pattern in (_OF_THE_ARM, *(_OF_CHOICES.get(each, "") for each in self.given))
-        )
+        if is_stock := not (last_value("--criterion", own) or "ccl_").startswith("ccl_"):
+            groups |= {"method": "--task translation", "alpha": "", "average": ""}
+        if last_value("--lr-scheduler", f"{base or groups['model']} {own}") != "polynomial_decay":
+            del groups["decay"]
+        joining = data.joining if data else is_stock and "sentencepiece"
+        overridable = groups.pop("machine") + f" --eval-bleu-remove-bpe {joining}" * bool(joining)
+        kept = (flags for name, flags in groups.items() if not base or name in ("run", "method", "decay", *self.given))
+        return [*overridable.split(), *shlex.split(base), *" ".join(kept).split()]

@@ -111,7 +111,9 @@ class Runner:
             raise CCLError("fairseq-train logged no update to time; give --equal updates, or fewer flags of its.")
         return cost, done
 
+    @exit_on_termination()  # so that in a worker, too, the commands which it started end with it
     def __call__(self, run: PlannedRun, pilot: Result | None) -> Result:
+        """Do what is left of a run, and return its result."""
         folder = ModelFolder(self.prepared.path.with_name("runs") / run.name)
         folder.path.mkdir(parents=True, exist_ok=True)
         with (
@@ -177,6 +179,7 @@ def link_folder(link: Path, target: Path) -> None:
 
 
 def _gives_t_max(history: Path, pilot: Result) -> bool:
+    """Return whether the pilot has a positive gap."""
     settings = pilot["history"][-1]["settings"] if pilot["history"] else {}
     units = {f"ccl_{name}": settings[name] for name in ("reduction", "divergence") if name in settings}
     try:
@@ -245,14 +248,14 @@ def run_all(planner: RunPlanner, arms: Collection[str], function: RunFunction, j
 
 @contextmanager
 def _run_starter(jobs: int) -> Iterator[Callable[..., Future[Result]]]:
-    """Give a function that starts a run. Threads would not do, since the Trainer uses its process's random numbers."""
+    """Yield a function that starts a run. Threads would not do, since the Trainer uses its process's random numbers."""
     if jobs == 1:
         yield _run_in_this_process
         return
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), end_with_parent) as pool:
         try:
-            yield lambda *task: pool.submit(_run_in_worker, *task)
+            yield pool.submit
         except BrokenExecutor:
             raise CCLError("A run was killed, as for want of memory; run it again with fewer --jobs.") from None
         except BaseException:  # or the pool would wait for the runs to end
@@ -268,11 +271,3 @@ def _run_in_this_process(function: RunFunction, run: PlannedRun, pilot: Result |
     except CCLError as error:
         future.set_exception(error)
     return future
-
-
-def _run_in_worker(function: RunFunction, run: PlannedRun, pilot: Result | None) -> Result:
-    try:
-        with exit_on_termination():  # so that the commands which it started end too
-            return function(run, pilot)
-    except (KeyboardInterrupt, SystemExit):  # the pool would keep this process for another run
-        os._exit(1)

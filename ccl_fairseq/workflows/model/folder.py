@@ -1,6 +1,5 @@
 """The folder that `ccl train` writes, and that `ccl translate` and `ccl export` read."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +14,6 @@ def language_tag(target_lang: str) -> str:
     return f"<2{target_lang}>"
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """An attribute that gives the path of this name in a `ModelFolder`."""
-
-    name: str
-
-    def __get__(self, folder: "ModelFolder", _owner: type) -> Path:
-        return folder.path / self.name
-
-
-@dataclass(frozen=True)
 class ModelFolder:
     """The paths in a model's folder, and its record. The folder may be moved.
 
@@ -37,19 +25,19 @@ class ModelFolder:
     If training made that model worse, `kept_start` is true and `scores_rejected` are those of the trained one.
     """
 
-    path: Path
-
-    data = _Entry("data")  # a prepared folder, or the pairs that a pretrained model is given
-    corpus = _Entry("corpus")  # the sets as parallel files, with the place that each pair came from
-    run = _Entry("run")  # fairseq-train's or the Trainer's save folder
-    pilot = _Entry("pilot")  # the save folder of the run from which the paper's curriculum takes T_max
-    reverse = _Entry("reverse")  # the folder of the model that back-translates
-    checkpoint = _Entry("model.pt")  # the finished model, which exists only once training has ended
-    tuned = _Entry("model")  # in the checkpoint's place for a pretrained model: a folder that transformers loads
-    translations = _Entry("translations")
-    findings = _Entry("findings.tsv")
-    choices = _Entry("choices.yaml")
-    report = _Entry("report.html")
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.data = path / "data"  # a prepared folder, or the pairs that a pretrained model is given
+        self.corpus = path / "corpus"  # the sets as parallel files, with the place that each pair came from
+        self.run = path / "run"  # fairseq-train's or the Trainer's save folder
+        self.pilot = path / "pilot"  # the save folder of the run that gives the paper's curriculum its T_max
+        self.reverse = path / "reverse"  # the folder of the model that back-translates
+        self.checkpoint = path / "model.pt"  # the finished model, which exists only once training has ended
+        self.tuned = path / "model"  # in the checkpoint's place for a pretrained model, as transformers loads it
+        self.translations = path / "translations"
+        self.findings = path / "findings.tsv"
+        self.choices = path / "choices.yaml"
+        self.report = path / "report.html"
 
     @property
     def is_trained(self) -> bool:

@@ -1,4 +1,4 @@
-"""From the files and the model that a user names to the three sets of pairs."""
+"""Opening the model of --from, and reading the user's files into the three sets of pairs."""
 
 import functools
 import re
@@ -71,6 +71,7 @@ class CorpusFiles:
     table: TableLayout = field(default_factory=TableLayout)  # for speech
 
     def directions(self, of_speech: bool = False) -> list[Direction]:
+        """Return each pair of a source and a target language, after checking their names."""
         every = [(source, target) for source in self.source_langs for target in self.target_langs]
         directions = [(source, target) for source, target in every if source != target] or every
         for source, target in directions:

@@ -125,7 +125,7 @@ class FairseqBackend:
 
     def flags(self, folder: ModelFolder, choices: Choices) -> list[str]:
         """Return the flags that follow from the choices."""
-        return training_flags(choices, self.manifest(folder))
+        return " ".join(training_flags(choices, self.manifest(folder)).values()).split()
 
     def train(
         self,

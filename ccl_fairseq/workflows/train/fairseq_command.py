@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.pacer import ENVIRONMENT_VARIABLE, Pacer
+from ...core.settings import flag
 from ...errors import CCLError, note
 from ...evaluation.runs import entry_in
 from ...files.atomic import naming_write_errors, write_text_atomically
@@ -30,9 +31,9 @@ from .progress import LOG, Watcher
 LAST_CHECKPOINT, COMMAND_FILE = "checkpoint_last.pt", "fairseq-command.sh"
 _PR_SET_PDEATHSIG = 1
 _METHODS = {
-    "staged": "--ccl-recipe staged --ccl-alpha {alpha}",
-    "rdrop": "--ccl-schedule off --ccl-alpha {alpha}",
-    "ccl": "--ccl-schedule gap --ccl-alpha {alpha}",
+    "staged": "--ccl-recipe staged",
+    "rdrop": "--ccl-schedule off",
+    "ccl": "--ccl-schedule gap",
     "baseline": "--ccl-views 1 --ccl-schedule off",
 }
 _OPTIMIZERS = {"muon": "ccl_muon", "adam": "adam"}
@@ -40,24 +41,34 @@ _NO_EPOCH_INTERVAL = 1_000_000  # a small corpus has hundreds of epochs, so vali
 _GREEDY = '{"beam":1,"max_len_a":2,"max_len_b":10}'
 
 
-def training_flags(choices: Choices, manifest: dict[str, Any]) -> list[str]:
-    """Return fairseq-train's flags for the choices and a prepared folder's record, but for paths and the user's own."""
+def training_flags(choices: Choices, manifest: dict[str, Any]) -> dict[str, str]:
+    """Return fairseq-train's flags for the choices and a prepared folder's record, but for paths and the user's own.
+
+    They are grouped by choice or by purpose, so that `ccl compare` can put the user's in the place of some.
+    """
     updates = choices.updates or 0
-    interval = math.ceil(updates / choices.validations)
-    return f"""
-        -s {manifest["source_lang"]} -t {manifest["target_lang"]} --task ccl_translation --criterion ccl_rdrop
-        {_METHODS[choices.method].format(alpha=choices.alpha)}
-        --ccl-average {choices.average} {_architecture_flags(choices)}
-        --dropout {choices.dropout} --label-smoothing {choices.label_smoothing} --seed {choices.seed}
-        --optimizer {_OPTIMIZERS[choices.optimizer]} --adam-betas (0.9,0.98) --weight-decay {choices.weight_decay}
-        --lr {choices.lr} --lr-scheduler polynomial_decay
-        --max-update {updates} --total-num-update {updates} --warmup-updates {int(choices.warmup * updates)}
-        {_batch_flags(choices, manifest["splits"]["train"]["longest"])} {_hardware_flags(choices)}
-        --validate-interval {_NO_EPOCH_INTERVAL} --validate-interval-updates {interval}
-        --save-interval {_NO_EPOCH_INTERVAL} --save-interval-updates {interval} --keep-interval-updates 1
-        --no-epoch-checkpoints --log-format json --log-interval {min(50, max(1, updates // 200))}
-        --best-checkpoint-metric bleu --maximize-best-checkpoint-metric --eval-bleu --eval-bleu-args {_GREEDY}
-    """.split()
+    interval, log_interval = math.ceil(updates / choices.validations), min(50, max(1, updates // 200))
+    return {
+        "machine": f"{_hardware_flags(choices)} --skip-invalid-size-inputs-valid-test --eval-bleu-args {_GREEDY}",
+        "run": f"""-s {manifest["source_lang"]} -t {manifest["target_lang"]} --seed {choices.seed}
+            --max-update {updates} --log-format json --log-interval {log_interval}
+            --eval-bleu --best-checkpoint-metric bleu --maximize-best-checkpoint-metric""",
+        "method": f"--task ccl_translation --criterion ccl_rdrop {_METHODS[choices.method]}",
+        "alpha": f"--ccl-alpha {choices.alpha}" * (choices.method != "baseline"),
+        "average": f"--ccl-average {choices.average}",
+        "model": f"""{_architecture_flags(choices)} {_batch_flags(choices, manifest["splits"]["train"]["longest"])}
+            --optimizer {_OPTIMIZERS[choices.optimizer]} --adam-betas (0.9,0.98) --lr-scheduler polynomial_decay""",
+        **{
+            name: f"{flag(name)} {getattr(choices, name)}"
+            for name in ("lr", "dropout", "label_smoothing", "weight_decay")
+        },
+        "decay": f"--total-num-update {updates}",
+        "warmup": f"--warmup-updates {int(choices.warmup * updates)}",
+        "precision": f"--{choices.precision}" * (choices.precision != "fp32"),
+        "validations": f"""--validate-interval {_NO_EPOCH_INTERVAL} --validate-interval-updates {interval}
+            --save-interval {_NO_EPOCH_INTERVAL} --save-interval-updates {interval} --keep-interval-updates 1
+            --no-epoch-checkpoints""",
+    }
 
 
 def _architecture_flags(choices: Choices) -> str:
@@ -75,10 +86,8 @@ def _batch_flags(choices: Choices, longest: int) -> str:
     tokens = choices.batch_tokens // (choices.processes * steps)
     if tokens <= longest:  # fairseq would skip that sentence
         note(f"Each process takes {longest + 1} subwords a step and not {tokens}, so that the longest sentence fits.")
-    return (
-        f"--max-tokens {max(tokens, longest + 1)} --update-freq {steps} --required-batch-size-multiple 1 "
-        "--max-tokens-valid 4096 --skip-invalid-size-inputs-valid-test"
-    )
+        tokens = longest + 1
+    return f"--max-tokens {tokens} --update-freq {steps} --required-batch-size-multiple 1 --max-tokens-valid 4096"
 
 
 def _hardware_flags(choices: Choices) -> str:
@@ -87,7 +96,7 @@ def _hardware_flags(choices: Choices) -> str:
     if choices.processes > 1:
         flags += " --ddp-backend legacy_ddp"
         flags += " --distributed-backend gloo --distributed-no-spawn" * (choices.device == "cpu")
-    return flags + f" --{choices.precision}" * (choices.precision != "fp32")
+    return flags
 
 
 def write_script(flags: Sequence[str | Path], save_dir: Path, choices: Choices, is_paced: bool) -> None:

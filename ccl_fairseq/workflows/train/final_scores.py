@@ -142,8 +142,8 @@ def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, de
     last_start = time.time() + _TIME_OF_SEARCHES * ((deadline or math.inf) - time.time())
 
     @functools.cache
-    def merit(penalty: float, no_repeat: int) -> float:
-        if merit.cache_info().currsize and time.time() > last_start:
+    def validation_score(penalty: float, no_repeat: int) -> float:
+        if validation_score.cache_info().currsize and time.time() > last_start:
             return -math.inf
         tried = replace(choices, length_penalty=penalty, no_repeat=no_repeat)
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # the final scoring gives the same notes
@@ -153,9 +153,11 @@ def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, de
     penalty, no_repeat = choices.length_penalty, choices.no_repeat
     if no_repeat is None:
         first = PENALTY_AT_FIRST if penalty is None else penalty
-        no_repeat = max(NO_REPEATS, key=lambda size: merit(first, size) - LEAST_GAIN_OF_NO_REPEAT * bool(size))
+        no_repeat = max(
+            NO_REPEATS, key=lambda size: validation_score(first, size) - LEAST_GAIN_OF_NO_REPEAT * bool(size)
+        )
         print(f"Chose --no-repeat {no_repeat} on the validation set.")
     if penalty is None and choices.beam > 1:
-        penalty = max(LENGTH_PENALTIES, key=lambda each: merit(each, no_repeat))
+        penalty = max(LENGTH_PENALTIES, key=lambda each: validation_score(each, no_repeat))
         print(f"Chose --length-penalty {penalty:g} on the validation set.")
     return replace(choices, length_penalty=penalty, no_repeat=no_repeat)

@@ -96,7 +96,7 @@ class TransformersBackend:
         window = family.processor.feature_extractor.chunk_length if family.reads_speech else 0
         for direction in dict.fromkeys(pair.direction for pair in pairs):
             own = [pair for pair in pairs if pair.direction == direction]
-            examples = as_pairs({direction: self._examples([pair[:2] for pair in own])}, "train", family)
+            examples = as_pairs({direction: self._as_examples([pair[:2] for pair in own])}, "train", family)
             for pair, example in zip(own, examples, strict=True):
                 encoded = encoder.for_training(example, max_length)
                 if window and not 0 < clip_seconds(self.clips[pair.source]) <= window:
@@ -126,7 +126,7 @@ class TransformersBackend:
             updates = pacer.most
         print(f"{'Resuming' if last else 'Training'} with the transformers Trainer, whose log is {save_dir / LOG}.")
         train, valid = (
-            {direction: self._examples(pairs) for direction, pairs in read_prepared(folder, split).items()}
+            {direction: self._as_examples(pairs) for direction, pairs in read_prepared(folder, split).items()}
             for split in ("train", SAMPLE if prepared_file(folder, SAMPLE).exists() else "valid")
         )
         settings = {
@@ -155,22 +155,13 @@ class TransformersBackend:
         if choices.device == "cpu":
             reuse_large_blocks()
         save_dir.mkdir(exist_ok=True)
-        with _logging_into(save_dir / LOG):
-            try:
-                tune_translator(
-                    self.start,
-                    save_dir,
-                    train,
-                    valid,
-                    updates=updates,
-                    method=choices.method,
-                    lora_rank=choices.lora_rank,
-                    add_languages=choices.new_languages,
-                    settings=settings,
-                    callbacks=[_Reporter(watch, pacer)],
-                )
-            except torch.OutOfMemoryError:
-                raise CCLError("The GPU ran out of memory; give a lower --batch-size, or --lora-rank.") from None
+        options: Any = {"updates": updates, "method": choices.method, "settings": settings}
+        options |= {"lora_rank": choices.lora_rank, "add_languages": choices.new_languages}
+        try:
+            with _logging_into(save_dir / LOG):
+                tune_translator(self.start, save_dir, train, valid, **options, callbacks=[_Reporter(watch, pacer)])
+        except torch.OutOfMemoryError:
+            raise CCLError("The GPU ran out of memory; give a lower --batch-size, or --lora-rank.") from None
 
     def finish(self, folder: ModelFolder) -> None:
         """Write the tuned model, and delete the checkpoints, each of which is three times its size."""
@@ -194,7 +185,7 @@ class TransformersBackend:
             write_description(draft, {}, [], {"translator": {"family": family.title, "directions": directions}})
         return choices
 
-    def _examples(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]] | list[Clip]:
+    def _as_examples(self, pairs: list[tuple[str, str]]) -> list[tuple[str, str]] | list[Clip]:
         """Return the pairs as the tuning code takes them, which for speech is as clips."""
         return [self.clips[name]._replace(translation=text) for name, text in pairs] if self.clips else pairs
 
@@ -205,7 +196,8 @@ class _Reporter(TrainerCallback):
     def __init__(self, watch: Watcher, pacer: Pacer | None) -> None:
         self._watch, self._pacer, self._bleu = watch, pacer, math.nan
 
-    def on_step_begin(self, *_: Any, lr_scheduler: Any, **__: Any) -> None:
+    def on_step_begin(self, _args: Any, state: Any, *_: Any, lr_scheduler: Any, **__: Any) -> None:
+        self._watch(False, {"num_updates": state.global_step})  # so that an update after a validation is timed too
         if pacer := self._pacer:
             warmup = int(pacer.warmup * pacer.updates)
             for schedule in lr_scheduler.lr_lambdas:
@@ -219,9 +211,6 @@ class _Reporter(TrainerCallback):
             control.should_training_stop = state.global_step >= pacer.updates
             if pacer.should_validate:
                 pacer.save()
-
-    def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
-        self._watch(False, {"num_updates": state.global_step})
 
     def on_evaluate(self, *_: Any, metrics: dict[str, float], **__: Any) -> None:
         self._bleu = metrics["eval_bleu"]
