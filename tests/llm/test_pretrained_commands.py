@@ -207,7 +207,7 @@ def test_a_paced_run_that_makes_a_model_worse_gives_that_model_back(published):
     wrong = corpus_of([(source, "x") for source in SOURCES], "wrong.tsv")[0]
     paced = [*QUICK, "--lr", 0.1, "--minutes", 0.1, "--epochs", 10_000]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transformers_backend, "time", Mock(time=itertools.count(time.time(), 0.5).__next__))
+        patch.setattr(transformers_backend, "time", Mock(time=itertools.count(time.time(), 0.3).__next__))
         ccl("train", wrong, *corpus_of(PAIRS)[1:], *flags, "m", *paced, "--out", "worse")
     record = ModelFolder(Path("worse")).read_record()
     assert record["kept_start"] and 1 < record["choices"]["updates"] < 100
@@ -228,7 +228,11 @@ def test_tied_weights_are_not_called_missing_and_overwriting_takes_no_file_for_a
 
 
 def test_a_comparison_tunes_each_arm_from_the_same_model(published, monkeypatch):
-    monkeypatch.setattr(comparing.Runner, "fill_equal_time", lambda *_: (1, {"baseline": 4, "rdrop": 2, "staged": 2}))
+    def fill_equal_time(runner, *_):
+        cost, updates = runner.time_trial(runner.arms["baseline"], 3)
+        return cost, {"baseline": updates + 1, "rdrop": 2, "staged": 2}
+
+    monkeypatch.setattr(comparing.Runner, "fill_equal_time", fill_equal_time)
     monkeypatch.setattr(comparing.Outcome, "write_report", lambda *_: None)
     corpus = [*corpus_of(PAIRS)[:1], "--valid", corpus_of([("a cat " * 4, "eine Katze " * 4)], "valid.tsv")[0]]
     command = ["compare", *corpus, "--test", "pairs.tsv", "-s", "en", "-t", "de", "--from", published("marian")]
@@ -236,6 +240,7 @@ def test_a_comparison_tunes_each_arm_from_the_same_model(published, monkeypatch)
     results = {path.stem: json.loads(path.read_text()) for path in Path("c/results").iterdir()}
     assert len(results) == 5 and all(result["test"]["final"]["chrf"] >= 0 for result in results.values())
     assert not results["baseline_seed-1"]["history"] and results["baseline_seed-1"]["seconds"] > 0
+    assert results["baseline_seed-1"]["choices"]["updates"] == 4
     gap = results["rdrop_seed-1"]["history"][-1]["gap"]
     assert results["ccl_seed-1"]["history"][-1]["settings"]["t_max"] == pytest.approx(gap)
     assert "| Before tuning" in Path("c/tables.md").read_text()

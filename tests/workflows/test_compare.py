@@ -139,7 +139,7 @@ def test_an_arm_chooses_without_a_setting_that_fails(tmp_path):
 
     planner = planner_for(["lr=0.1,0.2,1"], 2)
     run_all(planner, ["rdrop"], do, 1, tmp_path)
-    assert planner.failed == ["rdrop_lr-1.0_seed-1"]
+    assert planner.failed == ["rdrop_lr-1.0_seed-1"] and not planner.missing()
     assert planner.chosen("rdrop") == {"lr": 0.2} and sorted(planner.tested("rdrop")) == [1, 2]
     planner.failed.clear()
     assert not list(planner.due(["rdrop"]))
@@ -249,6 +249,7 @@ def test_a_folder_of_fairseq_preprocess_is_scored_without_its_subword_marks(spli
     command += ["--lr", 0.02, "--dropout", 0.01, "--validations", 1, "--seeds", 1, "--arms", "stock", "--arm"]
     if "--base-flags" in more:
         assert "These runs failed" in ccl_refusal(*command, "stock=--criterium cross_entropy")
+        assert "stock_seed-1 failed, so the tables lack it" in Path("c/tables.md").read_text()
     ccl(*command, "stock=--criterion label_smoothed_cross_entropy")
     result = read_results(Path("c/results"))["stock_seed-1"]
     assert Path("c/runs/stock_seed-1/translations/test.en-de.hyp").read_text().splitlines() == [

@@ -177,6 +177,8 @@ def test_a_model_goes_on_with_replay_and_no_model_in_a_chain_is_tested_on_what_o
     earlier, later = trained[0], ModelFolder(tmp_path / "later")
     command = ["train", write_table(tmp_path / "more.tsv", PAIRS[60:]), "-s", "en", "-t", "xx", "--from", earlier.path]
     assert "has --width 16" in ccl_refusal(*command, "--width", 32, "--out", later.path)
+    (shutil.copytree(earlier.path, tmp_path / "torn") / "model.pt").write_bytes(b"torn")
+    assert "torn" in ccl_refusal(*command[:-1], tmp_path / "torn", "--out", later.path) and not later.exists()
     assert "must be another folder" in ccl_refusal(*command, "--out", earlier.path, "--overwrite")
     ccl(*command, "--updates", 2, "--lr", 1e-6, "--beam", 1, "--replay", 0.5, "--device", "cpu", "--out", later.path)
     torch.testing.assert_close(weights(later.path), weights(earlier.path), rtol=0, atol=1e-4)

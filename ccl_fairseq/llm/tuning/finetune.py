@@ -16,6 +16,7 @@ from transformers.utils.logging import disable_progress_bar
 from ...data.difficulty_file import read_scaled_difficulties
 from ...errors import CCLError
 from ...files.atomic import naming_write_errors
+from ...huggingface import holds_model
 from ..families.examples import check_layout_is_used, read_pairs
 from ..families.family import Family
 from ..families.published import family_for, find_family, unless_prompted
@@ -25,7 +26,6 @@ from ..models import (
     choose_max_length,
     forget_decoding_defaults,
     highest_token,
-    holds_model,
     load_config,
     load_model,
     load_tokenizer,

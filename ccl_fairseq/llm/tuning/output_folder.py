@@ -11,7 +11,8 @@ import torch
 from ...errors import CCLError
 from ...files.records import write_record
 from ...files.signals import uninterrupted
-from ..models import holds_model, load_model
+from ...huggingface import holds_model
+from ..models import load_model
 from ..trainer.checkpoint_folders import TRAINER_STATE, last_checkpoint, saved_state, saved_update
 from ..tuning_record import FILE_NAME, FORMAT, TUNED_WITH, description_file, read_description
 from . import MODEL_FILES

@@ -175,6 +175,11 @@ class RunPlanner:
         """Return the results of the arm's runs that have test scores, by seed."""
         return {run.seed: self.results[run.name] for run in self.finals(arm) if self._is_tested(run.name)}
 
+    def missing(self) -> list[str]:
+        """Return the failed runs that the results lack, as opposed to settings that an arm could choose without."""
+        chosen = {run.name for arm in self.arms for run in self.finals(arm) or self.candidates(arm)}
+        return [name for name in self.failed if name in chosen]
+
     def due(self, arms: Collection[str]) -> Iterator[PlannedRun]:
         """Yield the runs of these arms that can start now, seed by seed."""
         runs = [run for arm in self.arms if arm in arms for run in self.finals(arm) or self._open_candidates(arm)]

@@ -107,7 +107,8 @@ class Comparison:
             write_text_atomically(out / TABLES, text := outcome.as_markdown())
             outcome.write_report(out / REPORT)
             print(f"\n{text}")
-            _report_failures(planner)  # here, so that only a whole comparison replaces an earlier one
+            if failed := ", ".join(planner.missing()):  # here, so that only a whole comparison replaces an earlier one
+                raise CCLError(f"These runs failed, as told above: {failed}. The same command tries them again.")
         print(f"This is also in {self.out / TABLES}, and the report is {self.out / REPORT}.")
 
     def _shared_overrides(self) -> Overrides:
@@ -195,13 +196,3 @@ class Comparison:
         if not (has_all := all(map(self.backend.start_knows, self.splits.directions))):
             note("The model cannot be asked for a language that it lacks, so it has no score before tuning.")
         return has_all
-
-
-def _report_failures(planner: RunPlanner) -> None:
-    """Raise CCLError for the runs that failed, unless their arms could choose among other settings."""
-    losers = {run.name for arm in planner.arms if planner.finals(arm) for run in planner.candidates(arm)}
-    losers -= {run.name for arm in planner.arms for run in planner.finals(arm)}
-    if passed_over := [name for name in planner.failed if name in losers]:
-        note(f"These runs failed, so their arms chose among the other settings: {', '.join(passed_over)}.")
-    if failed := [name for name in planner.failed if name not in losers]:
-        raise CCLError(f"These runs failed, as told above: {', '.join(failed)}. The same command tries them again.")

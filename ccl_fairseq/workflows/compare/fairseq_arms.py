@@ -1,6 +1,5 @@
 """Training an arm with fairseq-train on a user's own data folder, or under a user's own flags."""
 
-import itertools
 import re
 import shlex
 from collections.abc import Collection
@@ -69,16 +68,14 @@ class DataFolder:
         loaded = load_checkpoint(Checkpoint(checkpoint, self.path))  # first, since it imports fairseq quietly
         from fairseq.data.data_utils import post_process
 
-        from ..translate.backend import batches_by_limit
+        from ..translate.backend import search_in_batches
         from ..translate.fairseq_search import FairseqSearch
 
         search = FairseqSearch(loaded, choices.beam, choices.device)
-        groups = list(batches_by_limit([2 * len(source) + 10 for source in self.test_sources], 4_096))
-        batches = [([self.test_sources[row] for row in rows], limit) for limit, rows in groups]
-        found = search(batches, 1 if choices.length_penalty is None else choices.length_penalty, choices.no_repeat or 0)
-        order = (row for _, rows in groups for row in rows)
-        numbered = zip(order, itertools.chain.from_iterable(found), strict=True)
-        return [post_process(" ".join(subwords), self.joining) for _, subwords in sorted(numbered)]
+        limits = [2 * len(source) + 10 for source in self.test_sources]
+        penalty = 1 if choices.length_penalty is None else choices.length_penalty
+        found = search_in_batches(search, self.test_sources, limits, penalty, choices.no_repeat or 0)
+        return [post_process(" ".join(subwords), self.joining) for subwords in found]
 
     def _load(self, split: str, lang: str, dictionary: Any) -> Any:
         from fairseq.data.data_utils import load_indexed_dataset

@@ -124,6 +124,11 @@ class Outcome:
 
     def _warnings(self) -> Iterator[str]:
         record = self._prepared.read_record()
+        for name in self._planner.failed:
+            effect = (
+                "the tables lack it" if name in self._planner.missing() else "its arm chose among the other settings"
+            )
+            yield f"{name} failed, so {effect}."
         for name, result in self._planner.results.items():
             if "skipped" in result:
                 yield f"{name} was not run: {result['skipped']}. A longer pilot may have one."

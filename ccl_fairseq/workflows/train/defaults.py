@@ -62,8 +62,9 @@ HELD_OUT_SHARE = 0.03  # of each direction's pairs, for each split
 FEWEST_HELD_OUT = 100  # or a tenth of a corpus that is too small for that
 MOST_HELD_OUT = {"valid": 500, "test": 1_000}
 
+SECONDS_OF_REPORT = 2  # kept free for what follows the scoring
 # Shares of --minutes.
-TIME_PLANNED = 0.98  # when the scoring is meant to end; the report follows
+TIME_PLANNED = 0.98  # when the scoring is meant to end
 TIME_OF_SCORING = 0.1  # the most that is kept free for it
 TIME_OF_LAST_SCORE = 1.04  # what has not been translated by then is left out of the scores
 TIME_OF_REVERSE_MODEL = 0.3

@@ -138,6 +138,8 @@ class TrainingJob:
             self._sets = self._sets.with_sample(rate * choices.minutes)
         if "counts" not in record:
             defaults.Hardware.detect().check(choices)
+            if earlier and not self.backend.is_pretrained:  # so that a damaged model is refused before the training
+                open_translator(earlier.path, earlier.read_record()["pairs"][0], choices)
             self.folder.path.mkdir(exist_ok=True)
             self._save()
             synthetic, leaks = without_leaks(self._back_translate(), self._sets)
@@ -164,7 +166,7 @@ class TrainingJob:
 
     def _time_at(self, share: float) -> float | None:
         """Return the time at which this share of --minutes has passed, or None without that limit."""
-        return self._choices.minutes and self.started + 60 * self._choices.minutes * share
+        return self._choices.minutes and self.started + 60 * self._choices.minutes * share - defaults.SECONDS_OF_REPORT
 
     def _refuse_users_files_in(self, *parts: Path) -> None:
         """Refuse to write subfolders anew while they hold a file that is not ours."""
@@ -194,11 +196,9 @@ class TrainingJob:
         choices = replace(choices, updates=choices.most_updates(in_epoch))
         write_choices(folder.choices, choices)
         length = f"{choices.updates:,} updates (about {choices.updates / in_epoch:,.1f} epochs)"
-        print(
-            f"Chose --method {choices.method}, {self.backend.describe(choices)}, and "
-            f"{'up to ' if deadline else ''}{length} on {choices.device}. "
-            f"{folder.choices} has every choice."
-        )
+        length = f"the updates that fit into {choices.minutes:g} minutes, up to {length}," if deadline else length
+        print(f"Chose --method {choices.method}, {self.backend.describe(choices)}, and {length} on {choices.device}.")
+        print(f"{folder.choices} has every choice.")
         pilot = folder.pilot if choices.method == "ccl" else None
         if pilot:
             halfway = deadline and (time.time() + deadline) / 2
