@@ -1,38 +1,97 @@
-"""Putting our scorer behind --eval-bleu, under every translation task.
+"""Making --eval-bleu give the BLEU of `ccl score`, under any translation task, for a folder that `ccl prepare` wrote.
 
 fairseq's own scores subwords unless told otherwise, against references with <unk> in them, by a tokeniser that
 cannot split Chinese. It also adds up counts by batch, and whether text is tokenised shows only in the whole of it.
 """
 
 import logging
-from collections.abc import Callable, Mapping
+import unicodedata
+from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from fairseq.data import LanguagePairDataset
+from fairseq.data import Dictionary, LanguagePairDataset
 from fairseq.distributed import utils as distributed_utils
 from fairseq.logging import metrics
 from fairseq.logging.meters import MetersDict
 from fairseq.tasks.translation import EVAL_BLEU_ORDER, TranslationTask
+from sacrebleu import BLEU
 from torch import Tensor
 
+from ..data.prepared_folder import BPE_CODES, read_manifest, read_references, subword_model_in
 from ..errors import exit_on_error
+from ..evaluation.scores.metrics import guess_tokenizer, language_of
+from .guards import task_folder
 from .patching import Function, around
 
 logger = logging.getLogger(__name__)
 
 _SPLIT_KEY = "ccl_split"
+_NEVER_MATCHED = "UNKNOWNTOKENINREF"  # as in fairseq
+_BPE_NAMES = ("subword_nmt", "@@ ", "@@")
 # fairseq logs no BLEU of its own for these.
 _NO_COUNTS = SimpleNamespace(sys_len=0, ref_len=0, counts=[0] * EVAL_BLEU_ORDER, totals=[0] * EVAL_BLEU_ORDER)
 
 
-class SplitScorer(Protocol):
-    references: list[str]
+class ValidationBleu:
+    """Scores a split's translations. `joining` is the --post-process that turns its subwords into text."""
 
-    def decode(self, tokens: Tensor) -> str: ...
-    def score(self, translations: Mapping[int, str]) -> float: ...
+    def __init__(self, split: str, references: list[str], lang: str, dictionary: Dictionary, joining: str) -> None:
+        self._lang, self._dictionary, self._joining = lang, dictionary, joining
+        self.references = self._detokenized(references)
+        self.tokenizer = guess_tokenizer(lang, split, self.references)
+        self._bleu = BLEU(force=True, tokenize=self.tokenizer)
+
+    def decode(self, tokens: Tensor) -> str:
+        return unicodedata.normalize("NFC", self._dictionary.string(tokens.int().cpu(), self._joining))
+
+    def score(self, translations: Mapping[int, str]) -> float:
+        references = [self.references[index] for index in translations]
+        return self._bleu.corpus_score(self._detokenized(list(translations.values())), [references]).score
+
+    def _detokenized(self, lines: list[str]) -> list[str]:
+        from ..evaluation.scores.text import SentenceFile  # Moses is slow to import, and only --eval-bleu needs it
+
+        return SentenceFile("The validation text", self._lang, lines).natural
+
+
+def _find_scorer(task: Any, split: str) -> ValidationBleu | None:
+    """Return our scorer for a loaded split, or None if the folder or a flag calls for fairseq's own."""
+    cfg, pairs, dictionary = task.cfg, task.datasets[split], task.target_dictionary
+    folder = task_folder(cfg)
+    model = subword_model_in(folder)
+    if split == cfg.train_subset or pairs.tgt is None or model is None or read_manifest(folder) is None:
+        return None
+    joinings = _BPE_NAMES if model.name == BPE_CODES else ("sentencepiece",)
+    if flag := _flag_asking_for_stock_bleu(cfg, joinings):
+        logger.warning("With %s, BLEU on %s is fairseq's own; drop it for the BLEU of ccl score.", flag, split)
+        return None
+    references = read_references(folder, split, cfg.target_lang)
+    if references is None or len(references) != len(pairs):
+        targets = (pairs.tgt[index] for index in range(len(pairs)))
+        references = [dictionary.string(target, joinings[0], unk_string=_NEVER_MATCHED) for target in targets]
+        logger.warning(
+            "%s holds no references for %s, so BLEU is taken against its subwords, joined. %d of its sentences have "
+            "<unk>, which makes that differ from ccl score. Running ccl prepare again stores the references.",
+            folder,
+            split,
+            sum(_NEVER_MATCHED in line for line in references),
+        )
+    scorer = ValidationBleu(split, references, language_of(cfg.target_lang), dictionary, joinings[0])
+    logger.info("BLEU on %s is computed as by ccl score, with the %s tokeniser.", split, scorer.tokenizer)
+    return scorer
+
+
+def _flag_asking_for_stock_bleu(cfg: Any, joinings: tuple[str, ...]) -> str | None:
+    if cfg.eval_tokenized_bleu:
+        return "--eval-tokenized-bleu"
+    if cfg.eval_bleu_detok != "space":
+        return f"--eval-bleu-detok {cfg.eval_bleu_detok}"
+    if cfg.eval_bleu_remove_bpe not in (None, *joinings):
+        return f"--eval-bleu-remove-bpe {cfg.eval_bleu_remove_bpe!r}, which does not join this folder's subwords"
+    return None
 
 
 class _NamedPairs(LanguagePairDataset):
@@ -51,11 +110,11 @@ class _BleuMeter:
     """Collects a validation's translations and scores them. As a derived meter, it is in no checkpoint."""
 
     def __init__(self) -> None:
-        self._scorer: SplitScorer | None = None
+        self._scorer: ValidationBleu | None = None
         self._by_index: dict[int, str] = {}
         self._score: float | None = 0.0  # fairseq asks for it at every line of its log
 
-    def add(self, scorer: SplitScorer, translations: Mapping[int, str]) -> None:
+    def add(self, scorer: ValidationBleu, translations: Mapping[int, str]) -> None:
         if scorer is not self._scorer:
             self._scorer, self._by_index = scorer, {}
         # A rank's dummy batch is the split's first over again, so by index it counts once.
@@ -68,17 +127,14 @@ class _BleuMeter:
         return self._score or 0.0
 
 
-def score_validation_by(find_scorer: Callable[[Any, str], SplitScorer | None]) -> None:
-    """Score each split by `find_scorer(task, split)`, which is called after loading. None leaves it to fairseq."""
-
-    @around(TranslationTask, "load_dataset")
-    @exit_on_error()
-    def load_dataset(original: Function, task: Any, split: str, *args: Any, **kwargs: Any) -> None:
-        original(task, split, *args, **kwargs)
-        if task.cfg.eval_bleu and (scorer := find_scorer(task, split)):
-            _scorers(task)[split] = scorer
-            vars(task).setdefault("_ccl_unchecked", {})[split] = task.datasets[split].tgt
-            task.datasets[split] = _NamedPairs(task.datasets[split], split)
+@around(TranslationTask, "load_dataset")
+@exit_on_error()
+def _load_with_references(original: Function, task: Any, split: str, *args: Any, **kwargs: Any) -> None:
+    original(task, split, *args, **kwargs)
+    if task.cfg.eval_bleu and (scorer := _find_scorer(task, split)):
+        _scorers(task)[split] = scorer
+        vars(task).setdefault("_ccl_unchecked", {})[split] = task.datasets[split].tgt
+        task.datasets[split] = _NamedPairs(task.datasets[split], split)
 
 
 @around(TranslationTask, "_inference_with_bleu")
@@ -109,7 +165,7 @@ def _log_bleu(original: Function, task: Any, logging_outputs: list[dict[str, Any
                 meters["bleu"].fn.add(_scorers(task)[split], translations)
 
 
-def _scorers(task: Any) -> dict[str, SplitScorer]:
+def _scorers(task: Any) -> dict[str, ValidationBleu]:
     return vars(task).setdefault("_ccl_scorers", {})
 
 

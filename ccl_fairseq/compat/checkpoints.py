@@ -17,19 +17,25 @@ import torch.distributed as dist
 from fairseq import checkpoint_utils
 from fairseq.dataclass.utils import overwrite_args_by_name
 from fairseq.distributed import utils as distributed_utils
+from fairseq.trainer import Trainer
 from omegaconf import OmegaConf, open_dict
 
 from ..errors import CCLError
 from .patching import Function, around
 from .untrusted import forget_named_code
 
+STATE_KEY = "ccl"  # of the curriculum, in a checkpoint's task_state
 _ZIP_START = b"PK\x03\x04"
+
+
+def has_hook(task: Any) -> bool:
+    """Return whether the task extends CurriculumHook."""
+    return hasattr(task, "ccl_loaded")
 
 
 def read_saved(path: Path, mmap: bool = False) -> dict[str, Any]:
     """Return the dict that a checkpoint stores, with the flags that name code blanked."""
-    with _refusing_damage(path):
-        state = _load_safely(str(path), map_location="cpu", mmap=mmap)
+    state = load_safely(path, map_location="cpu", mmap=mmap)
     if not isinstance(state, dict) or "model" not in state:
         raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
     return state
@@ -54,7 +60,7 @@ def build_model(path: Path, state: dict[str, Any], data: Path) -> tuple[Any, Any
     """Return the model and the task of what `read_checkpoint` gave, on a prepared folder."""
     overwrite_args_by_name(state["cfg"], {"data": str(data), "eval_bleu": False})
     state["args"] = None  # an old checkpoint's, which would undo that
-    state.get("task_state", {}).pop("ccl", None)
+    state.get("task_state", {}).pop(STATE_KEY, None)
     try:
         (model,), _, task = checkpoint_utils.load_model_ensemble_and_task([str(path)], state=state)
     except SystemExit as stop:  # the guards are made to end fairseq's commands
@@ -79,12 +85,14 @@ def allow_stock_checkpoints() -> None:
     torch.serialization.add_safe_globals([Namespace, np.ndarray, np.dtype, *dtypes, *builders])  # type: ignore[list-item]
 
 
-def _load_safely(file: Any, *args: Any, **kwargs: Any) -> Any:
+def load_safely(file: Any, *args: Any, **kwargs: Any) -> Any:
     """Call torch.load with its protection on, whatever the environment says, and blank the flags that name code."""
     allow_stock_checkpoints()  # each time, since a transformers Trainer that resumes withdraws numpy's part
-    state = torch.serialization.load(file, *args, **{**kwargs, "weights_only": True})
+    name = file if isinstance(file, Path) else getattr(file, "name", file)
+    with _refusing_damage(name):
+        state = torch.serialization.load(file, *args, **{**kwargs, "weights_only": True})
     if isinstance(state, dict):
-        forget_named_code(getattr(file, "name", file), state.get("args"), state.get("cfg"))
+        forget_named_code(name, [state[key] for key in ("args", "cfg") if key in state])
     return state
 
 
@@ -103,20 +111,45 @@ def _refusing_damage(path: Path) -> Iterator[None]:
 @around(checkpoint_utils, "load_model_ensemble_and_task")
 def _build_models_safely(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Protect the models that call torch.load themselves, on a path in their flags."""
-    with patch.object(torch, "load", _load_safely):
+    with patch.object(torch, "load", load_safely):
         return original(*args, **kwargs)
 
 
 @around(checkpoint_utils, "load_checkpoint_to_cpu")
 def _load_and_override(original: Function, path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
     """Load safely, and apply --model-overrides to the flags of `_with_attributes`, which OmegaConf passes by."""
-    with patch.object(torch, "load", _load_safely):
+    with patch.object(torch, "load", load_safely):
         state = original(path, arg_overrides, *args, **kwargs)
     if (cfg := state.get("cfg")) and isinstance(cfg.get("model"), OrderedDict):
         with open_dict(cfg):
             cfg["model"] = dict(cfg.pop("model"))
         overwrite_args_by_name(cfg, arg_overrides or {})
     return state
+
+
+@around(Trainer, "load_checkpoint")
+def _load_the_curriculum_too(
+    original: Function, trainer: Any, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
+) -> Any:
+    """Give the task its saved state, which fairseq does not restore for training, and resume the trained weights.
+
+    The checkpoint's model may be their running average. They must be in place before a 16-bit optimiser copies them.
+    """
+    read = checkpoint_utils.load_checkpoint_to_cpu
+
+    def read_ours(*args: Any, **kwargs: Any) -> dict[str, Any]:
+        state = read(*args, **kwargs)
+        # The extra state is what reaches every rank, and what the trainer returns.
+        ours = state["extra_state"][STATE_KEY] = state.get("task_state", {}).pop(STATE_KEY, None)
+        if ours and not reset_optimizer:  # a new run starts from the average
+            state["model"].update(ours.get("average", {}).get("trained", {}))
+        return state
+
+    with patch.object(checkpoint_utils, "load_checkpoint_to_cpu", read_ours):
+        extra_state = original(trainer, filename, reset_optimizer, *args, **kwargs)
+    if extra_state is not None and has_hook(trainer.task):
+        trainer.task.ccl_loaded = filename, extra_state.pop(STATE_KEY)
+    return extra_state
 
 
 @around(distributed_utils, "_broadcast_object_slow")

@@ -1,4 +1,4 @@
-"""Repairs to how fairseq builds batches, decodes, and ends a run."""
+"""Repairs to how fairseq builds batches and optimisers, decodes, and ends a run."""
 
 import atexit
 import logging
@@ -11,7 +11,9 @@ from fairseq import checkpoint_utils
 from fairseq.data import data_utils
 from fairseq.data.iterators import BackgroundConsumer
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
+from fairseq.optim import OPTIMIZER_REGISTRY
 from fairseq.tasks import FairseqTask
+from fairseq.trainer import Trainer
 
 from .patching import Function, around
 
@@ -49,6 +51,14 @@ def _switch_off_fast_path(original: Function, layer: Any, *args: Any, **kwargs: 
     original(layer, *args, **kwargs)
     if hasattr(layer, "can_use_fastpath"):
         layer.can_use_fastpath = False
+
+
+@around(Trainer, "_build_optimizer")
+def _show_optimizer_the_model(original: Function, trainer: Any) -> None:
+    """Call the optimiser class's `prepare_trainer`, if it has one. fairseq gives an optimiser only bare tensors."""
+    if hasattr(kind := OPTIMIZER_REGISTRY.get(getattr(trainer.cfg.optimizer, "_name", None)), "prepare_trainer"):
+        kind.prepare_trainer(trainer)
+    original(trainer)
 
 
 @around(checkpoint_utils, "load_checkpoint")

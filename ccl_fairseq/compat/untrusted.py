@@ -25,7 +25,7 @@ _RESOLVER_CALL = re.compile(r"\$\{.*:.*\}", re.DOTALL)  # OmegaConf's, such as $
 @exit_on_error()
 def evaluate_setting(text: str) -> Any:
     """Return the value of literals and arithmetic, such as "[(512, 3)] * 4", and refuse any other expression."""
-    with suppress(SyntaxError, ValueError, RecursionError):
+    with suppress(SyntaxError, ValueError, RecursionError, ArithmeticError, MemoryError):
         tree = ast.parse(str.strip(text), mode="eval")  # as from eval, a TypeError for what is no text
         if all(isinstance(node, _VALUES + _ARITHMETIC) for node in ast.walk(tree)):
             return eval(compile(tree, "<setting>", "eval"), {"__builtins__": {}})
@@ -35,8 +35,10 @@ def evaluate_setting(text: str) -> Any:
     )
 
 
-def forget_named_code(path: object, *configurations: Any) -> None:
+def forget_named_code(path: object, configurations: list[Any]) -> None:
     """Blank the flags that name code, at any depth of a checkpoint's configurations, and refuse resolver calls."""
+    if any(isinstance(each, str) for each in configurations):  # OmegaConf would parse it, flags and all
+        raise CCLError(f"{path} holds its settings as a text, which no training writes, so it was not opened.")
     pending, seen = list(configurations), set()
     while pending:
         if id(value := pending.pop()) in seen:
@@ -44,9 +46,10 @@ def forget_named_code(path: object, *configurations: Any) -> None:
         seen.add(id(value))
         if isinstance(value, str) and _RESOLVER_CALL.search(value):
             raise CCLError(f"{path} has the setting {quoted(value)}, which calls a function, so it was not opened.")
-        if isinstance(value, dict):
-            value.update({name: None for name in _FORGOTTEN_FLAGS if name in value})
-            pending += value.values()
+        if isinstance(value, dict):  # call none of its methods: a file can give an OrderedDict others
+            for name in value:
+                value[name] = None if name in _FORGOTTEN_FLAGS else value[name]
+                pending.append(value[name])
         if isinstance(value, list | tuple | set):
             pending += value
         if isinstance(attributes := getattr(value, "__dict__", None), dict):  # a dict may have these too

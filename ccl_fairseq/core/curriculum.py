@@ -11,7 +11,7 @@ from ..errors import CCLError
 from .batch_plan import BatchPlan
 from .history import HEAVIEST, QUANTILES
 from .loss import SentenceLosses
-from .measures import AveragingTable, CLMeasure, Measure, ScoreTable, Sorter, difficulty, make_measure
+from .measures import Measure, ScoreTable, Sorter, difficulty, make_measure
 from .plan import Plan
 from .schedules import SCHEDULES, Moment, Schedule
 from .stages import Stages
@@ -77,14 +77,10 @@ class Curriculum:
         self._mean_weight = 1.0
         self._group = group
         self._weights = torch.ones(size, device=device)
-        self._cl = AveragingTable(size, device)
-        self._tables: dict[str, ScoreTable] = {"cl": self._cl}
-        self._measures: dict[str, Measure] = {"cl": CLMeasure(plan.reduction)}
-        if plan.difficulty != "cl" and isinstance(measure := make_measure(plan.difficulty, plan.reduction), Measure):
-            self._tables[plan.difficulty], self._measures[plan.difficulty] = ScoreTable(size, device), measure
+        measures = {name: make_measure(name, plan.reduction) for name in ("cl", plan.difficulty)}
+        self._measures = {name: measure for name, measure in measures.items() if isinstance(measure, Measure)}
+        self._tables = {name: ScoreTable(size, device, keeps_sums=name == "cl") for name in self._measures}
         self._fixed = None if fixed is None else fixed.to(device, torch.float32)
-        if (self._fixed is None) != (plan.difficulty in self._tables):
-            raise ValueError(f"Fixed scores go with every measure that reads no losses; this one is {plan.difficulty}.")
         if self._fixed is not None and self._fixed.min() == self._fixed.max():
             raise CCLError(
                 f"All sentences have the same difficulty ({plan.difficulty}), so all would get the same weight; "
@@ -134,8 +130,8 @@ class Curriculum:
     def _compute_weights(self, num_updates: int, valid_cl: float | None, kept: Tensor | None) -> tuple[Reading, Tensor]:
         """Return the statistics and every sentence's weight, and write the difficulties into `kept`."""
         self.merge()
-        scored = ~self._cl.scores.isnan()
-        cl = _select(self._cl.scores, scored)
+        scored = ~self._tables["cl"].scores.isnan()
+        cl = _select(self._tables["cl"].scores, scored)
         if len(cl) and cl.max() == 0:
             raise CCLError(
                 "Every CL loss is 0, so the two views never differed: the model has no --dropout, or ignores its input."
@@ -158,7 +154,7 @@ class Curriculum:
         weights = scored_weights
         if len(scores) < len(scored):
             weights = torch.ones_like(self._weights).masked_scatter_(scored, scored_weights)
-        difficulty_quantiles = _quantiles(self._sorter.ascending(difficulties))
+        difficulty_quantiles = _quantiles(self._sorter.ascending(difficulties))  # one sorted copy at a time
         by_weight = self._sorter.ascending(scored_weights)
         reading = Reading(
             train_cl=train_cl,
@@ -201,7 +197,7 @@ class Curriculum:
             "mean_weight": self._mean_weight,
             "weights": self._weights,
             "scores": {name: table.latest() for name, table in self._tables.items()},
-            "cl_sums": self._cl.latest_sums(),
+            "cl_sums": self._tables["cl"].latest_sums(),
             "fixed": self._fixed,
             "latest_cl": self._latest_cl,
             "difficulties": self._difficulties,
@@ -226,7 +222,8 @@ class Curriculum:
         curriculum._weights.copy_(state["weights"])
         for name, table in curriculum._tables.items():
             table.scores.copy_(state["scores"][name])
-        curriculum._cl.load_sums(state["cl_sums"])
+        for name, sums in curriculum._tables["cl"].sums.items():
+            sums.copy_(state["cl_sums"][name])
         curriculum._latest_cl = state.get("latest_cl", [None, None])
         if curriculum._difficulties is not None and state.get("difficulties") is not None:
             curriculum._difficulties.copy_(state["difficulties"])

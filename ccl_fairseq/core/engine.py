@@ -20,7 +20,7 @@ from .host import Host, Setup
 from .loss import SentenceLosses
 from .measures import FixedMeasure, make_measure
 from .plan import make_plan, warn_of_idle_settings
-from .probe import mean_cl, warn_of_unequal_lengths
+from .probe import sum_and_count, warn_of_unequal_lengths
 from .settings import CCLSettings
 from .stages import Stages, make_stages
 
@@ -53,28 +53,22 @@ class Engine:
         self, settings: CCLSettings, setup: Setup, host: Host | None = None, saved: dict[str, Any] | None = None
     ) -> None:
         settings.check()
-        if saved:
-            check_format("The checkpoint's curriculum", saved.get("format"), STATE_FORMAT)
         self._settings, self._setup, self._host = settings, setup, host or Host()
         self._device = torch.device(setup.device)
         self.alpha = setup.default_alpha if settings.ccl_alpha is None else settings.ccl_alpha
-        self.num_updates: int = saved["num_updates"] if saved else 0
-        self.curriculum = self._resumed_curriculum(saved) if saved else self._new_curriculum()
-        self.stages = self._resumed_stages(saved) if saved else make_stages(settings, setup)
-        # The epoch that has been trained in, and whose end has not been acted on.
-        self._open_epoch: int | None = saved.get("open_epoch") if saved else None
-        self._prescore_pending = saved.get("prescore_pending", False) if saved else self.curriculum.plan.prescore
         self._validation_at: dict[int, Mapping[str, Any]] = {}  # the latest, by its update
+        state = saved or {}
+        self.num_updates: int = state.get("num_updates", 0)
+        self._open_epoch: int | None = state.get("open_epoch")  # trained in, and its end not yet acted on
+        options = {"device": self._device, "group": setup.group, "seed": setup.seed, "sorter": setup.sorter}
+        self.curriculum, self.stages = self._resume(saved, **options) if saved else self._start(**options)
+        self._prescore_pending = state.get("prescore_pending", not saved and self.curriculum.plan.prescore)
         self._check_run()
-
         self._history = History(None if setup.folder is None else Path(setup.folder), saved)
-        described = {**setup.description, "alpha": self.alpha, "alpha_warmup": settings.ccl_alpha_warmup}
+        self._started = time.monotonic() - state.get("elapsed_seconds", 0.0)
+        self._described = {**setup.description, "alpha": self.alpha, "alpha_warmup": settings.ccl_alpha_warmup}
         if settings.ccl_strength is not None:
-            described["strength"] = settings.ccl_strength
-        if self.stages:
-            described["stages"] = self.stages.state_dict()
-        self._described = {**described, "seed": setup.seed, **asdict(self.curriculum.plan)}
-        self._started = time.monotonic() - (saved["elapsed_seconds"] if saved else 0.0)
+            self._described["strength"] = settings.ccl_strength
         if not saved:
             self._prescore_if_pending()
 
@@ -147,8 +141,6 @@ class Engine:
         """Change the length of a run in progress, and fit its stages to that. The weights keep their duration."""
         self._setup = replace(self._setup, length=self._setup.length._replace(by_max_update=updates))
         self.stages = make_stages(self._settings, self._setup)
-        if self.stages:
-            self._described = {**self._described, "stages": self.stages.state_dict()}
 
     def logged_values(self) -> dict[str, float]:
         """Return the latest mean CL losses, and the competence and mean weight that are in force."""
@@ -166,31 +158,29 @@ class Engine:
             **self._history.state_dict(),
             "open_epoch": self._open_epoch,
             "prescore_pending": self._prescore_pending,
-            **({"stages": self.stages.state_dict()} if self.stages else {}),
+            **self._stages_entry(),
         }
 
-    def _new_curriculum(self) -> Curriculum:
+    def _stages_entry(self) -> dict[str, Any]:
+        return {"stages": self.stages.state_dict()} if self.stages else {}
+
+    def _start(self, **options: Any) -> tuple[Curriculum, Stages]:
         setup = self._setup
         plan = make_plan(self._settings, setup.length, setup.pretrained)
         measure = make_measure(plan.difficulty, plan.reduction)
         fixed = measure.of_corpus(self._host) if isinstance(measure, FixedMeasure) else None
-        return Curriculum(plan, setup.sentences, fixed, self._device, setup.group, seed=setup.seed, sorter=setup.sorter)
+        return Curriculum(plan, setup.sentences, fixed, **options), make_stages(self._settings, setup)
 
-    def _resumed_curriculum(self, saved: dict[str, Any]) -> Curriculum:
-        setup = self._setup
-        curriculum = Curriculum.from_state_dict(
-            saved["curriculum"], setup.sentences, self._device, setup.group, seed=setup.seed, sorter=setup.sorter
-        )
-        curriculum.plan.check_resumable_with(self._settings)
-        logger.info("Resumed the curriculum at update %d, with its saved %s.", self.num_updates, curriculum.plan)
-        return curriculum
-
-    def _resumed_stages(self, saved: dict[str, Any]) -> Stages:
+    def _resume(self, saved: dict[str, Any], **options: Any) -> tuple[Curriculum, Stages]:
+        check_format("The checkpoint's curriculum", saved.get("format"), STATE_FORMAT)
+        curriculum = Curriculum.from_state_dict(saved["curriculum"], self._setup.sentences, **options)
         stages = Stages.from_state_dict(saved.get("stages", {}))
+        curriculum.plan.check_resumable_with(self._settings)
         stages.check_resumable_with(self._settings)
+        logger.info("Resumed the curriculum at update %d, with its saved %s.", self.num_updates, curriculum.plan)
         if stages.curves and stages.updates not in (None, self._setup.length.total):
             logger.warning("The stages keep the length that the run began with, %d updates.", stages.updates)
-        return stages
+        return curriculum, stages
 
     def _check_run(self) -> None:
         plan = self.curriculum.plan
@@ -235,7 +225,8 @@ class Engine:
 
     def _add_row(self, reading: Reading, **status: bool) -> None:
         row = {"epoch": self._open_epoch, "num_updates": self.num_updates, **reading._asdict(), **status}
-        self._history.add({**row, "elapsed_seconds": self._elapsed(), "settings": self._described})
+        settings = {**self._described, **self._stages_entry(), "seed": self._setup.seed, **asdict(self.curriculum.plan)}
+        self._history.add({**row, "elapsed_seconds": self._elapsed(), "settings": settings})
 
     def _has_current_row(self) -> bool:
         return any(row["num_updates"] == self.num_updates for row in self._history.rows[-1:])
@@ -247,7 +238,7 @@ class Engine:
         limit = self._setup.length.by_max_update
         return limit is not None and self.num_updates >= limit
 
-    def _wants_probe(self) -> bool:
+    def _is_valid_cl_due(self) -> bool:
         """Return whether to measure valid_cl now. Stages without weights do so only once in each tenth of the run."""
         if not self.stages.has_two_views:
             return False
@@ -258,10 +249,16 @@ class Engine:
         return not last or self.num_updates * 10 // self.stages.updates > last * 10 // self.stages.updates
 
     def _measure_valid_cl(self) -> float | None:
-        if not self._wants_probe() or (scores := self._host.score_validation_set()) is None:
+        """Return a validation sentence's mean CL loss over all ranks, or None if it is not measured now."""
+        if not self._is_valid_cl_due() or (scores := self._host.score_validation_set()) is None:
             return None
-        losses = (losses for _, losses in scores)
-        return mean_cl(losses, self.curriculum.plan.reduction, self._device, self._setup.group)
+        terms = torch.zeros(2, dtype=torch.float64, device=self._device)
+        for _, losses in scores:
+            terms += sum_and_count(losses, self.curriculum.plan.reduction)
+        if self._setup.group is not None:
+            torch.distributed.all_reduce(terms, group=self._setup.group)
+        total, count = terms.tolist()
+        return total / count if count else None
 
 
 def check_state(state: dict[str, Any] | None, num_updates: int, remedy: str) -> dict[str, Any]:

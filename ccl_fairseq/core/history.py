@@ -42,8 +42,10 @@ class History:
         for name, rows in ((FILE_NAME, self.rows), (VALIDATION_FILE, self._validations)):
             if saved:
                 self._write(name, rows)
-            else:
-                self._set_aside_earlier_file(name)
+            elif folder is not None and (folder / name).exists():
+                paths = (folder / f"{name}.{number}" for number in itertools.count(1))
+                kept = (folder / name).rename(next(path for path in paths if not path.exists()))
+                logger.warning("This run starts at update 0, so the history already in its folder is now %s.", kept)
 
     def add(self, row: Row) -> None:
         """Append a row, in the place of a provisional one or one for the same update."""
@@ -67,13 +69,6 @@ class History:
     def _write(self, name: str, rows: list[Row]) -> None:
         if self._folder is not None:
             write_text_atomically(self._folder / name, "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows))
-
-    def _set_aside_earlier_file(self, name: str) -> None:
-        if self._folder is None or not (self._folder / name).exists():
-            return
-        paths = (self._folder / f"{name}.{number}" for number in itertools.count(1))
-        kept = (self._folder / name).rename(next(path for path in paths if not path.exists()))
-        logger.warning("This run starts at update 0, so the history already in its folder is now %s.", kept)
 
 
 def gap_of(row: Row) -> float | None:

@@ -123,12 +123,14 @@ def make_measure(name: str, reduction: str) -> Measure | FixedMeasure:
 class ScoreTable:
     """The latest score of each training sentence; NaN where there is none yet.
 
-    Not an nn.Module, so that no cast to half precision reaches it.
+    With `keeps_sums` it also adds up every score that a sentence has had, for its mean over the run (Figure 5).
     """
 
-    def __init__(self, size: int, device: torch.device) -> None:
+    def __init__(self, size: int, device: torch.device, keeps_sums: bool = False) -> None:
         self.scores = torch.full((size,), math.nan, device=device)
         self._pending = torch.full((size,), _NOT_SEEN, device=device)
+        dtypes = {"totals": torch.float32, "counts": torch.int32} if keeps_sums else {}
+        self.sums = {name: torch.zeros(size, dtype=dtype, device=device) for name, dtype in dtypes.items()}
 
     def record(self, ids: Tensor, scores: Tensor) -> None:
         """Overwrite rows, so that a batch which the host replays counts once. Skip non-finite scores."""
@@ -139,9 +141,9 @@ class ScoreTable:
         """Move the recorded scores into the table. With a group, every rank must call this, and all end up equal."""
         if group is not None:
             dist.all_reduce(self._pending, dist.ReduceOp.MAX, group)
-        self._apply_pending()
-
-    def _apply_pending(self) -> None:
+        if self.sums:
+            self.sums["totals"] += self._pending.clamp(min=0)
+            self.sums["counts"] += self._pending != _NOT_SEEN
         self.scores = self.latest()
         self._pending.fill_(_NOT_SEEN)
 
@@ -149,30 +151,10 @@ class ScoreTable:
         """Return the scores, with this rank's unmerged records. It needs no other rank."""
         return self._pending.where(self._pending != _NOT_SEEN, self.scores)
 
-
-class AveragingTable(ScoreTable):
-    """A table that also adds up every score that a sentence has had, for its mean over the run (Figure 5)."""
-
-    def __init__(self, size: int, device: torch.device) -> None:
-        super().__init__(size, device)
-        self._totals = torch.zeros(size, device=device)
-        self._counts = torch.zeros(size, dtype=torch.int32, device=device)
-
     def latest_sums(self) -> dict[str, Tensor]:
         """Return each sentence's total and count of scores, with this rank's unmerged records."""
-        return {
-            "totals": self._totals + self._pending.clamp(min=0),
-            "counts": self._counts + (self._pending != _NOT_SEEN),
-        }
-
-    def load_sums(self, sums: dict[str, Tensor]) -> None:
-        self._totals.copy_(sums["totals"])
-        self._counts.copy_(sums["counts"])
-
-    def _apply_pending(self) -> None:
-        self._totals += self._pending.clamp(min=0)
-        self._counts += self._pending != _NOT_SEEN
-        super()._apply_pending()
+        totals, counts = self.sums.values()
+        return {"totals": totals + self._pending.clamp(min=0), "counts": counts + (self._pending != _NOT_SEEN)}
 
 
 class Sorter:

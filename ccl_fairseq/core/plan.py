@@ -10,7 +10,7 @@ from ..errors import CCLError
 from ..files.numerals import as_number
 from .history import gap_of, read_history
 from .schedules import SCHEDULES
-from .settings import CHOICES, CCLSettings, check_choice
+from .settings import CHOICES, CCLSettings, check_choice, refuse_changed_flag
 
 logger = logging.getLogger(__name__)
 
@@ -75,11 +75,8 @@ class Plan:
             **_score_settings(settings),
         }
         for name, value in given.items():
-            if value is not None and value != getattr(self, name):
-                raise CCLError(
-                    f"The checkpoint's run has --ccl-{name.replace('_', '-')} {getattr(self, name)} and this command "
-                    f"has {value}; resume with the run's own flags, or start a new run from its model."
-                )
+            if value is not None:
+                refuse_changed_flag(name, getattr(self, name), value)
 
 
 def make_plan(settings: CCLSettings, length: RunLength, pretrained: bool) -> Plan:

@@ -1,11 +1,10 @@
 """The probe: measuring CL losses without training, and without changing the model or the random stream."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -45,19 +44,6 @@ def sum_and_count(losses: SentenceLosses, reduction: str) -> Tensor:
     scores = reduce_tokens(losses.cl, losses.tokens, reduction).double()
     finite = scores.isfinite()
     return torch.stack([scores[finite].sum(), finite.sum()])
-
-
-def mean_cl(
-    batches: Iterable[SentenceLosses], reduction: str, device: torch.device, group: "dist.ProcessGroup | None"
-) -> float | None:
-    """Return the mean CL loss of a sentence over the batches of all ranks, or None if none is finite."""
-    terms = torch.zeros(2, dtype=torch.float64, device=device)
-    for losses in batches:
-        terms += sum_and_count(losses, reduction)
-    if group is not None:
-        dist.all_reduce(terms, group=group)
-    total, count = terms.tolist()
-    return total / count if count else None
 
 
 def warn_of_unequal_lengths(train_mean: float, valid_mean: float) -> None:

@@ -54,6 +54,16 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
         raise CCLError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
 
 
+def refuse_changed_flag(name: str, saved: object, given: object) -> None:
+    """Refuse to resume a run under another value of the flag --ccl-NAME. None is a flag that was left out."""
+    if saved != given:
+        theirs, ours = "unset" if saved is None else saved, "none" if given is None else given
+        raise CCLError(
+            f"The checkpoint's run has {flag('ccl_' + name)} {theirs} and this command has {ours}; "
+            "resume with the run's own flags, or start a new run from its model."
+        )
+
+
 def setting(default: Any, description: str) -> Any:
     """Declare a dataclass field with the help text of its flag."""
     return field(default=default, metadata={"help": description})

@@ -10,7 +10,7 @@ from .batch_plan import HOST_NOISES, BatchPlan
 from .curves import Curve
 from .host import Setup
 from .recipes import Budget, staged
-from .settings import CURVES, CCLSettings, flag
+from .settings import CURVES, CCLSettings, flag, refuse_changed_flag
 
 logger = logging.getLogger(__name__)
 
@@ -57,39 +57,34 @@ class Stages:
 
     def check_resumable_with(self, settings: CCLSettings) -> None:
         """Refuse flags that would have made other stages. Under a recipe, a flag that is left out is the recipe's."""
-        saved = {"recipe": self.recipe, **self.curves, "average": self.average}
-        saved["drop_implausible"] = self.drop_implausible
+        saved = {**vars(self), **self.curves}
         for name, value in {"recipe": settings.ccl_recipe, **_given_parts(settings)}.items():
-            if (value or None) != (saved.get(name) or None) and (
-                name in ("recipe", "drop_implausible") or value is not None or not self.recipe
-            ):
-                raise CCLError(
-                    f"The checkpoint's run has {flag('ccl_' + name)} {saved.get(name) or 'unset'} and this command "
-                    f"has {value or 'none'}; resume with the run's own flags, or start a new run from its model."
-                )
+            if value is not None or not self.recipe or name in ("recipe", "drop_implausible"):
+                refuse_changed_flag(name, saved.get(name) or None, value or None)
 
 
 def make_stages(settings: CCLSettings, setup: Setup) -> Stages:
     """Build the stages from the flags and any recipe. A part that the host cannot do is refused, if a flag asks."""
-    length, parts = setup.length, {name: value for name, value in _given_parts(settings).items() if value is not None}
-    for name, value in parts.items():
-        if obstacle := _obstacle(name, value, setup):
-            raise CCLError(f"{flag('ccl_' + name)} cannot be used here: {obstacle}; drop that flag.")
-    changes = any(len(value.values) > 1 for value in parts.values() if isinstance(value, Curve))
-    if length.total is None and (changes or settings.ccl_recipe):
+    given = {name: value for name, value in _given_parts(settings).items() if value is not None}
+    total, parts = setup.length.total, given
+    changes = any(len(value.values) > 1 for value in given.values() if isinstance(value, Curve))
+    if total is None and (changes or settings.ccl_recipe):
         raise CCLError("The stages are shares of the run, so they need its length; set --max-update or --max-epoch.")
-    if settings.ccl_recipe is not None:
-        assert length.total is not None
-        epochs, can_swap = length.total / max(1, length.one_epoch), not setup.obstacle_to("swapped")
-        budget = Budget(epochs, setup.sentences, setup.pretrained, can_swap, settings.weighs_sentences)
-        parts = _fill_from_recipe(budget, setup, parts)
-    curves = {name: value for name, value in parts.items() if name in CURVES}
-    others = {name: value for name, value in parts.items() if name not in CURVES}
-    stages = Stages(length.total, curves, recipe=settings.ccl_recipe, **others)
-    if stages:
+    if total and settings.ccl_recipe:
+        epochs, can_swap = total / max(1, setup.length.one_epoch), not setup.obstacle_to("swapped")
+        recipe = staged(Budget(epochs, setup.sentences, setup.pretrained, can_swap, settings.weighs_sentences))
+        parts = {name: Curve.parse(value) if name in CURVES else value for name, value in recipe.items()} | given
+    for name, value in list(parts.items()):
+        if _needs_the_host(name, value) and (obstacle := setup.obstacle_to(name)):
+            if name in given:
+                raise CCLError(f"{flag('ccl_' + name)} cannot be used here: {obstacle}; drop that flag.")
+            logger.info("The recipe does without %s: %s.", flag("ccl_" + name), obstacle)
+            del parts[name]
+    if parts:
         words = (f"{flag('ccl_' + name)} {'' if value is True else value}".strip() for name, value in parts.items())
         logger.info("The stages are %s.", " ".join(words))
-    return stages
+    curves = {name: parts.pop(name) for name in list(parts) if name in CURVES}
+    return Stages(total, curves, recipe=settings.ccl_recipe, **parts)
 
 
 def _given_parts(settings: CCLSettings) -> dict[str, Any]:
@@ -98,17 +93,6 @@ def _given_parts(settings: CCLSettings) -> dict[str, Any]:
     return {name: settings.curve(name) for name in CURVES} | others
 
 
-def _obstacle(name: str, value: Any, setup: Setup) -> str | None:
-    """Return why the host cannot do this part, or None. A part that is switched off needs nothing of the host."""
-    if isinstance(value, Curve):
-        return setup.obstacle_to(name) if name in HOST_NOISES and value.values != {HOST_NOISES[name]} else None
-    return setup.obstacle_to(name) if value else None
-
-
-def _fill_from_recipe(budget: Budget, setup: Setup, given: dict[str, Any]) -> dict[str, Any]:
-    parts = {part: Curve.parse(value) if part in CURVES else value for part, value in staged(budget).items()}
-    for part in sorted(parts.keys() - given.keys()):
-        if obstacle := _obstacle(part, parts[part], setup):
-            logger.info("The recipe does without %s: %s.", flag("ccl_" + part), obstacle)
-            del parts[part]
-    return parts | given
+def _needs_the_host(name: str, value: Any) -> bool:
+    """Return whether a part is one that only some hosts can do, and is not switched off."""
+    return name in HOST_NOISES and value.values != {HOST_NOISES[name]} if isinstance(value, Curve) else bool(value)

@@ -3,7 +3,6 @@
 import functools
 import logging
 import math
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Optional
 
@@ -26,7 +25,7 @@ from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
 from ..kernels.consistency_loss import FusedConsistencyLoss
 from ..kernels.fairseq_layers import without_padding
-from .net_inputs import CCL_KEY, NetInput, cutoff, embedding_view, plan_of, stack_views, two_inputs
+from .net_inputs import CCL_KEY, NetInput, noised, plan_of, stack_views, two_inputs
 from .output_layer import can_fuse, log_probabilities, output_head
 
 logger = logging.getLogger(__name__)
@@ -91,8 +90,8 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
                 self._check_without_hook()
             plan = replace(plan_of(sample), alpha=self.alpha)
         losses = self._planned_losses(model, sample, plan)
-        if not self._has_trained and plan.views == 2 and not plan.scales_noise and plan.dropout_scale:
-            self._check_views_differ(losses.tokens)
+        if not self._has_trained:
+            self._check_first_batch(plan, losses.tokens)
         self._has_trained = True
 
         tokens, sentences = losses.tokens, len(sample["target"])
@@ -124,10 +123,6 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         """Return each sentence's losses under two views, with the model in whatever mode it is in."""
         return self._planned_losses(model, sample, plan_of({**sample, CCL_KEY: None})).sentences
 
-    def likelihoods(self, model: nn.Module, sample: dict[str, Any]) -> SentenceLosses:
-        """Return each sentence's losses under one view, and so with no CL loss."""
-        return self._planned_losses(model, sample, replace(plan_of({**sample, CCL_KEY: None}), views=1)).sentences
-
     def _make_view(self) -> View:
         has_own = self.own_view or type(self).two_views is not ConsistencyCriterion.two_views
         if has_own and self.ccl_chosen_view not in (None, self.own_view):
@@ -144,32 +139,24 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             self._fused = can_fuse(model, sample)
         target = sample["target"].clone()
         target[:, : self.ignore_prefix_size] = self.padding_idx
-        counted = target != self.padding_idx
-        has_two = plan.views == 2
-        if has_two:
+        first, second = sample["net_input"], None
+        if plan.views == 2:
             self.ccl_view.check_noise(plan)
-        sample = {**sample, CCL_KEY: plan}
-        first, second = self.two_views(sample) if has_two else (sample["net_input"], None)
+            first, second = self.two_views({**sample, CCL_KEY: plan})
         is_recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
         net_input, rows = stack_views(first, second, by_length=is_recurrent)
-        with (
-            without_padding(net_input, counted.repeat(plan.views, 1)),
-            embedding_view(self.ccl_view, sample, self.task, model, rows[1]) if has_two else nullcontext(),
-            cutoff(self.ccl_view, plan, self.task, model, rows),
-        ):
-            return self._loss_module(model).of_model(lambda: self._model_logits(model, net_input), target, plan, rows)
 
-    def _loss_module(self, model: Any) -> ConsistencyLoss:
-        """Build the loss for one batch. As an attribute, its head would count among the criterion's parameters."""
+        # Built for each batch: as an attribute, the fused loss's head would count among the criterion's parameters.
         options: dict[str, Any] = {"ignore_index": self.padding_idx, "label_smoothing": self.eps, "never_wait": True}
         options |= {"divergence": self.settings.ccl_divergence, "smooth_wrong_types_only": True}
-        if self._fused:
-            return FusedConsistencyLoss(output_head(model), self.settings.ccl_kernel, self.report_accuracy, **options)
-        return ConsistencyLoss(**options)
-
-    def _model_logits(self, model: Any, net_input: NetInput) -> Tensor:
-        output = model(**net_input)
-        return output[0] if self._fused else log_probabilities(model, output)
+        with (
+            without_padding(net_input, (target != self.padding_idx).repeat(plan.views, 1)),
+            noised(model, self.ccl_view, plan, self.task, rows),
+        ):
+            if not self._fused:
+                return ConsistencyLoss(**options)(log_probabilities(model, model(**net_input)), target, plan, rows)
+            loss = FusedConsistencyLoss(output_head(model), self.settings.ccl_kernel, self.report_accuracy, **options)
+            return loss.of_model(lambda: model(**net_input)[0], target, plan, rows)
 
     @exit_on_error()
     def _check_without_hook(self) -> None:
@@ -182,8 +169,8 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         logger.warning("This task has no curriculum hook, so no history is written; the ccl_ tasks have one.")
 
     @exit_on_error()
-    def _check_views_differ(self, losses: TokenLosses) -> None:
-        if losses.cl.mean() < ROUNDING_CL:
+    def _check_first_batch(self, plan: BatchPlan, losses: TokenLosses) -> None:
+        if plan.views == 2 and not plan.scales_noise and plan.dropout_scale and losses.cl.mean() < ROUNDING_CL:
             raise CCLError("The first batch's CL loss is 0, so the two views are the same; set --dropout above 0.")
 
     @classmethod

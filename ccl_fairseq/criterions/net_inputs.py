@@ -1,7 +1,8 @@
 """Turning a fairseq batch into a view's `Source`, and the view's result into a second `net_input`."""
 
 import functools
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -25,15 +26,13 @@ def plan_of(sample: dict[str, Any]) -> BatchPlan:
     """Return the plan that the sample carries, or else an unweighted one."""
     if isinstance(plan := sample.get(CCL_KEY), BatchPlan):
         return plan
-    if "id" in sample:
-        return BatchPlan.unweighted(sample["id"])
     some = next(value for value in sample["net_input"].values() if isinstance(value, Tensor))
-    return BatchPlan.unweighted(torch.arange(len(some), device=some.device))
+    return BatchPlan.unweighted(sample["id"] if "id" in sample else torch.arange(len(some), device=some.device))
 
 
 @exit_on_error()
 def two_inputs(view: View, sample: dict[str, Any], task: Any) -> tuple[NetInput, NetInput]:
-    """Return the `net_input` of each view. A view of embeddings has the same twice, and acts in `embedding_view`."""
+    """Return the `net_input` of each view. A view of embeddings has the same twice, and acts in `noised`."""
     plain, plan = sample["net_input"], plan_of(sample)
     if view.acts_on is None:
         return plain, plain
@@ -53,31 +52,26 @@ def two_inputs(view: View, sample: dict[str, Any], task: Any) -> tuple[NetInput,
     return plain, {**plain, "src_tokens": values}
 
 
-def embedding_view(
-    view: View, sample: dict[str, Any], task: Any, model: Any, rows: Tensor
-) -> AbstractContextManager[None]:
-    """Return a context in which the view changes the source embeddings of `rows`, if it is a view of embeddings."""
-    if view.acts_on != "embeddings" or isinstance(view, CutoffView):
-        return nullcontext()
-    embedding = getattr(getattr(model, "encoder", None), "embed_tokens", None)
-    if not isinstance(embedding, nn.Module):
-        raise CCLError(f"{type(view).__name__} acts on embeddings, and the model has no encoder.embed_tokens.")
+@contextmanager
+def noised(model: Any, view: View, plan: BatchPlan, task: Any, rows: Tensor) -> Iterator[None]:
+    """Apply a view of embeddings and any cutoff while the block runs the model. `rows` are those of `stack_views`."""
 
     def change(values: Tensor, tokens: Tensor) -> Tensor:
-        return view.changed(_make_source(view, plan_of(sample), values, tokens, task.source_dictionary))
+        return view.changed(_make_source(view, plan, values, tokens, task.source_dictionary))
 
-    return changing_embeddings(embedding, rows, change)
-
-
-def cutoff(view: View, plan: BatchPlan, task: Any, model: Any, rows: Tensor) -> AbstractContextManager[None]:
-    """Return a context in which the model zeroes token embeddings as planned. `rows` are those of `stack_views`."""
-    if (rates := cutoff_rates(plan, view)) is None:
-        return nullcontext()
-    layers = {
-        layer: ordinary_types(getattr(task, f"{side}_dictionary"), rates.device)[0]
-        for side, layer in token_embeddings(model).items()
-    }
-    return cutting_off(layers, rates.flatten()[rows.flatten().argsort()])
+    with ExitStack() as stack:
+        if plan.views == 2 and view.acts_on == "embeddings" and not isinstance(view, CutoffView):
+            embedding = getattr(getattr(model, "encoder", None), "embed_tokens", None)
+            if not isinstance(embedding, nn.Module):
+                raise CCLError(f"{type(view).__name__} acts on embeddings, and the model has no encoder.embed_tokens.")
+            stack.enter_context(changing_embeddings(embedding, rows[1], change))
+        if (rates := cutoff_rates(plan, view)) is not None:
+            layers = {
+                layer: ordinary_types(getattr(task, f"{side}_dictionary"), rates.device)[0]
+                for side, layer in token_embeddings(model).items()
+            }
+            stack.enter_context(cutting_off(layers, rates.flatten()[rows.flatten().argsort()]))
+        yield
 
 
 def token_embeddings(model: Any) -> dict[str, nn.Module]:
@@ -125,17 +119,9 @@ def _ordinary_types(special: tuple[int, ...], used: int, size: int, device: torc
 
 
 def _with_ciphertext(view: View, plan: BatchPlan, sample: dict[str, Any], task: Any) -> tuple[NetInput, NetInput]:
-    """Return the plain input, and the one with an enciphered source and any mirrored image."""
-    plain, padding = sample["net_input"], task.source_dictionary.pad()
-    every_key = sample[CIPHER_KEY]["src_tokens"].transpose(0, 1)
+    """Return the plain input, and the one with an enciphered source and any mirrored image, at one width."""
+    plain, every_key, padding = sample["net_input"], sample[CIPHER_KEY], task.source_dictionary.pad()
     tokens = view.changed(Source(every_key, every_key != padding, view.strengths(plan), plan.ids))[:, 0]
-    first, second = _pad_to_one_width(plain, tokens, task)
-    return first, {**second, **sample.get(FLIPPED_KEY, {})}
-
-
-def _pad_to_one_width(plain: NetInput, tokens: Tensor, task: Any) -> tuple[NetInput, NetInput]:
-    """Return the plain input and a copy with `tokens` as its source, both padded to one width."""
-    padding = task.source_dictionary.pad()
     lengths = (tokens != padding).sum(1)
     # Asking a GPU for the longest would make the host wait for it.
     width = max(plain["src_tokens"].shape[1], int(lengths.max()) if lengths.is_cpu else tokens.shape[1])
@@ -146,5 +132,5 @@ def _pad_to_one_width(plain: NetInput, tokens: Tensor, task: Any) -> tuple[NetIn
         extra = width - tokens.shape[1]
         return pad(tokens, (extra, 0) if task.cfg.left_pad_source else (0, extra), value=padding)
 
-    other = {"src_tokens": fit(tokens), "src_lengths": lengths}
+    other = {"src_tokens": fit(tokens), "src_lengths": lengths, **sample.get(FLIPPED_KEY, {})}
     return {**plain, "src_tokens": fit(plain["src_tokens"])}, {**plain, **other}

@@ -7,7 +7,7 @@ import hashlib
 import logging
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ OF_A_MODEL = ("vocabulary", "languages", "features")
 # Features made again on other hardware differ by rounding, and those of another input by far more.
 _ROUNDING = 0.02
 _BLOCK_BYTES, _MOST_BLOCKS = 1 << 20, 512
+_SAMPLED_INPUTS, _SAMPLED_VALUES = 64, 8
 
 
 def record_in(checkpoint: Mapping[str, Any], name: object) -> Record:
@@ -110,6 +111,12 @@ def digest_of_blocks(paths: Iterable[Path], block_bytes: int, most_blocks: int) 
                 file.seek(block * block_bytes)
                 digest.update(file.read(block_bytes))
     return digest.hexdigest()
+
+
+def sample_values(items: Sequence[Any], load: Callable[[Any], Any]) -> list[float]:
+    """Return a few values of a few items' arrays. Features can take hundreds of gigabytes, and differ by rounding."""
+    arrays = (load(items[index]).ravel() for index in evenly_spaced(len(items), _SAMPLED_INPUTS))
+    return [float(flat[index]) for flat in arrays for index in evenly_spaced(len(flat), _SAMPLED_VALUES)]
 
 
 def evenly_spaced(count: int, most: int) -> list[int]:

@@ -45,13 +45,8 @@ def _fused_step(adam: Any, closure: Any = None) -> Any:
 
 def _can_fuse(parameter: Tensor, adam: Any) -> bool:
     """Return whether the parameter, its gradient and its moments, which fairseq's first step makes, are dense fp32."""
-    state = adam.state.get(parameter, {})
-    tensors = (parameter, parameter.grad, state.get("exp_avg"), state.get("exp_avg_sq"))
-    return all(
-        each is not None and each.dtype is torch.float32 and each.device == parameter.device and _is_dense(each)
-        for each in tensors
+    state, wanted = adam.state.get(parameter, {}), (torch.float32, torch.strided, parameter.device)
+    tensors: list[Any] = [parameter, parameter.grad, state.get("exp_avg"), state.get("exp_avg_sq")]
+    return "exp_avg" in state and all(
+        (each.dtype, each.layout, each.device) == wanted and each.is_contiguous() for each in tensors
     )
-
-
-def _is_dense(tensor: Tensor) -> bool:
-    return not tensor.is_sparse and tensor.is_contiguous()

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..criterions.net_inputs import CIPHER_KEY, FLIPPED_KEY
+from ..data.images.image_lists import image_id, image_list
 from ..data.images.regions import Regions, SplitImages
+from ..data.prepared_folder import read_manifest
+from ..data.provenance import Facts, digest_of_texts, sample_values
 from ..errors import CCLError
+from ..files.lines import read_entries
 
 _LENGTH_SAMPLE = 500
 
@@ -38,11 +43,15 @@ class CipherDataset(BaseWrapperDataset):
         if not samples:
             return batch
         by_id = {int(sample["id"]): sample[CIPHER_KEY] for sample in samples}  # the collater reorders its rows
-        rows = [by_id[index][key] for key in range(len(self._views)) for index in batch["id"].tolist()]
+        rows = [view for index in batch["id"].tolist() for view in by_id[index]]
         tokens = collate_tokens(rows, self.dataset.src_dict.pad(), left_pad=self.dataset.left_pad_source)
-        shape = (len(self._views), len(samples))
-        lengths = torch.tensor([len(row) for row in rows])
-        return {**batch, CIPHER_KEY: {"src_tokens": tokens.unflatten(0, shape), "src_lengths": lengths.view(shape)}}
+        return {**batch, CIPHER_KEY: tokens.unflatten(0, (len(samples), -1))}  # [sentences, keys, places]
+
+    def facts(self, folder: Path, split: str, role: str) -> Facts:
+        """Describe the cipher for a checkpoint's record of its data."""
+        manifest = read_manifest(folder) or {}
+        keys_and_rings = [*manifest["cipher_keys"], *manifest["cipher"]["rings"]]
+        return {"cipher or set of keys": digest_of_texts(map(str, keys_and_rings))}
 
 
 class ImageDataset(BaseWrapperDataset):
@@ -63,6 +72,14 @@ class ImageDataset(BaseWrapperDataset):
         if self._with_flipped:
             batch[FLIPPED_KEY] = _collate_images(list(map(self.images.flipped, owners, plain)))
         return batch
+
+    def facts(self, folder: Path, split: str, role: str) -> Facts:
+        """Describe the images for a checkpoint's record of its data."""
+        facts = Facts()
+        if (names := image_list(folder, split)).is_file():
+            facts[f"list of {role} images"] = digest_of_texts(map(image_id, read_entries(names)))
+        features = sample_values(self.order, lambda row: self.images.regions(row).features)
+        return facts | {f"set of {role} images or their features": features}
 
 
 def _collate_images(images: list[Regions]) -> dict[str, Tensor]:

@@ -1,13 +1,16 @@
 """The mixin that gives a fairseq task its curriculum."""
 
+from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.logging import metrics
 from fairseq.modules import FairseqDropout
 from torch import Tensor, nn
 
+from ..compat.checkpoints import STATE_KEY
 from ..core.batch_plan import BatchPlan
 from ..core.inputs import scaled_dropout
 from ..core.probe import sum_and_count
@@ -19,7 +22,7 @@ from ..errors import CCLError, exit_on_error
 from ..kernels.adam import fuse_adam
 from ..kernels.cpu import reuse_large_blocks
 from ..kernels.fairseq_layers import decoding_faster, sped_up
-from .host import STATE_KEY, FairseqHost, RunConfig
+from .host import FairseqHost
 from .probe import probe_batch
 
 if TYPE_CHECKING:
@@ -44,16 +47,32 @@ class CurriculumHook(_Task):
 
     takes_one_view = False  # whether a plain criterion may train, with no curriculum
 
-    _ccl_config: RunConfig
-    _ccl_criterion: nn.Module | None = None  # decoding builds none
+    ccl_loaded: tuple[str | None, Any] = None, None  # the checkpoint that training starts from, and our state in it
+    _ccl_cfg: Any = None  # fairseq's whole configuration
+    _ccl_criterion: Any = None  # decoding builds none
     _ccl_model: nn.Module
     _ccl_batches: Any
-    _ccl_run: FairseqHost | None = None
+    _ccl_host: FairseqHost | None = None
+
+    @property
+    def ccl_settings(self) -> CCLSettings | None:
+        """The criterion's settings, or None unless it is one with two views."""
+        return self._ccl_criterion.settings if isinstance(self._ccl_criterion, ConsistencyCriterion) else None
+
+    @property
+    def _ccl_training_set(self) -> Any:
+        return None if self._ccl_cfg is None else self.datasets.get(self._ccl_cfg.dataset.train_subset)
+
+    @property
+    def _ccl_prepared_folder(self) -> Path | None:
+        """The data folder, if the training set is the one that `ccl prepare` would have written there."""
+        data = getattr(self._ccl_cfg.task, "data", None)
+        return Path(data) if data and self._ccl_cfg.dataset.train_subset in ("train", "train_st") else None
 
     def fixed_difficulty(self, settings: CCLSettings, dataset: Any) -> Tensor:
         """Return a score for each training sentence, under a measure that does not depend on the model."""
         if settings.ccl_difficulty_file:
-            folder = self._ccl_config.data_folder
+            folder = self._ccl_prepared_folder
             return torch.from_numpy(read_scaled_difficulties(Path(settings.ccl_difficulty_file), len(dataset), folder))
         if settings.measure == "length" and (lengths := getattr(dataset, "src_sizes", None)) is not None:
             return torch.tensor(lengths)
@@ -83,32 +102,26 @@ class CurriculumHook(_Task):
         return sample
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> nn.Module:
-        self._ccl_config = RunConfig(cfg)
-        criterion = self._ccl_criterion = super().build_criterion(cfg, *args, **kwargs)
-        return criterion
+        self._ccl_cfg = convert_namespace_to_omegaconf(cfg) if isinstance(cfg, Namespace) else cfg._get_root()
+        self._ccl_criterion = super().build_criterion(cfg, *args, **kwargs)
+        return self._ccl_criterion
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         # The training iterator is the only thing that knows when an epoch ends.
         batches = super().get_batch_iterator(dataset, *args, **kwargs)
-        if self._ccl_criterion is not None and dataset is self.datasets.get(self._ccl_config.train_subset):
+        if dataset is self._ccl_training_set:
             self._ccl_batches = batches
         return batches
 
     @exit_on_error()
     def begin_epoch(self, epoch: int, model: nn.Module) -> None:
-        # Refusals wait until here because decoding and fairseq-validate build the task too.
         super().begin_epoch(epoch, model)
-        if self._ccl_run is not None:
-            return
-        if not isinstance(self._ccl_criterion, ConsistencyCriterion):
-            if self.takes_one_view:
-                return
+        self._ccl_model = model
+        if self.ccl_settings is None and not self.takes_one_view:  # not earlier: fairseq-validate builds the task too
             raise CCLError(
                 f"{type(self._ccl_criterion).__name__} has one view, so there would be no CL loss and no curriculum; "
                 "use --criterion ccl_rdrop, or the stock task (--task translation or speech_to_text) for a baseline."
             )
-        self._ccl_config.refuse_unfit_options(self, self._ccl_criterion.settings)
-        self._ccl_model = model
 
     @exit_on_error()
     def train_step(
@@ -121,32 +134,33 @@ class CurriculumHook(_Task):
         ignore_grad: bool = False,
         **kwargs: Any,
     ) -> tuple[Tensor, int, dict[str, Any]]:
-        if not isinstance(self._ccl_criterion, ConsistencyCriterion):
+        if self.ccl_settings is None:
             return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
-        if self._ccl_run is None:
-            self._ccl_run = FairseqHost(
-                self, self._ccl_config, self._ccl_model, criterion, self._ccl_batches, update_num
-            )
+        if self._ccl_host is None:
+            self._ccl_host = FairseqHost(self, update_num)
             if self._ccl_criterion.speeds_up_model:
                 fuse_adam(optimizer)
                 if sample["id"].is_cpu:
                     reuse_large_blocks()
-        self._ccl_run.before_step(self._ccl_batches)
-        sample, plan = self._ccl_run.plan_batch(sample, is_dummy=ignore_grad)
-        sample = {**sample, CCL_KEY: plan}
+        self._ccl_host.before_step()
+        # A dummy batch has real ids, and they may be the validation set's.
+        plan = self._ccl_host.engine.plan(torch.zeros_like(sample["id"]) if ignore_grad else sample["id"])
+        if ignore_grad:
+            plan.swapped = 0.0
+        sample = {**self.staged_sample(sample, plan), CCL_KEY: plan}
         dropouts = (module for module in model.modules() if isinstance(module, FairseqDropout | nn.Dropout))
         with scaled_dropout(dropouts, plan.dropout_scale), sped_up(model, self._ccl_criterion.speeds_up_model):
             loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
         losses = log.pop(CCL_KEY)
         if not ignore_grad:
-            self._ccl_run.engine.record(plan, losses)
+            self._ccl_host.engine.record(plan, losses)
         return loss, size, log
 
     def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: Any, **kwargs: Any) -> Any:
         with sped_up(model, isinstance(criterion, ConsistencyCriterion) and criterion.speeds_up_model):
             loss, size, log = super().valid_step(sample, model, criterion, **kwargs)
-        if self._ccl_run is None and isinstance(criterion, ConsistencyCriterion):  # fairseq-validate
-            losses = probe_batch(model, criterion, sample, self._ccl_config.seed)
+        if self._ccl_host is None and isinstance(criterion, ConsistencyCriterion):  # fairseq-validate
+            losses = probe_batch(model, criterion, sample, self._ccl_cfg.common.seed)
             log["_cl_sum"], log["_cl_count"] = sum_and_count(losses, criterion.settings.ccl_reduction).tolist()
         return loss, size, log
 
@@ -157,9 +171,9 @@ class CurriculumHook(_Task):
     @exit_on_error()
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: nn.Module) -> None:
         super().reduce_metrics(logging_outputs, criterion)
-        if self._ccl_run is not None and criterion.training:
+        if self._ccl_host is not None and criterion.training:
             # fairseq's only call after an update that counted, and before it validates or saves.
-            self._ccl_run.after_update()
+            self._ccl_host.after_update()
         elif count := sum(log.get("_cl_count", 0) for log in logging_outputs):
             total = sum(log.get("_cl_sum", 0) for log in logging_outputs)
             metrics.log_scalar("valid_cl", total / count, count, round=4)
@@ -167,20 +181,20 @@ class CurriculumHook(_Task):
     @exit_on_error()
     def begin_valid_epoch(self, epoch: int, model: nn.Module) -> None:
         super().begin_valid_epoch(epoch, model)
-        if self._ccl_run is not None:
-            self._ccl_run.before_validation()
+        if self._ccl_host is not None:
+            self._ccl_host.before_validation()
 
     def post_validate(self, model: nn.Module, stats: dict[str, Any], agg: Any) -> None:
         if inherited := getattr(super(), "post_validate", None):  # fairseq's base task has none
             inherited(model, stats, agg)
-        if self._ccl_run is not None:
-            self._ccl_run.after_validation(stats)
+        if self._ccl_host is not None:
+            self._ccl_host.after_validation(stats)
 
     def set_run_length(self, updates: int) -> None:
         """Fit the stages to a length that has changed during the run."""
-        if self._ccl_run is not None:
-            self._ccl_run.engine.set_length(updates)
+        if self._ccl_host is not None:
+            self._ccl_host.engine.set_length(updates)
 
     def state_dict(self) -> dict[str, Any]:
-        ours = {} if self._ccl_run is None else {STATE_KEY: self._ccl_run.state_dict()}
+        ours = {} if self._ccl_host is None else {STATE_KEY: self._ccl_host.state_dict()}
         return {**super().state_dict(), **ours}

@@ -105,7 +105,7 @@ class CCLMultimodalTranslationTask(CCLTranslationTask):
 
     def inferred_alpha(self) -> float:
         """Return the paper's alpha for images, converted to our loss on this corpus."""
-        tokens = float(self.dataset(self._ccl_config.train_subset).tgt_sizes.mean())
+        tokens = float(self._ccl_training_set.tgt_sizes.mean())
         return infer_alpha(_PAPER_ALPHA, _PAPER_BATCH, tokens)
 
     def fixed_difficulty(self, settings: CCLSettings, dataset: ImageDataset) -> Tensor:

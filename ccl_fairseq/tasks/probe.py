@@ -1,6 +1,6 @@
 """Two-view passes without gradients: the validation probe, and prescoring."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -22,27 +22,31 @@ def probe_batch(model: nn.Module, criterion: ConsistencyCriterion, sample: dict[
         return criterion.sentence_losses(model, sample)
 
 
-class BatchScorer:
-    """Runs `probe_batch` on this rank's share of a dataset's batches."""
-
-    def __init__(self, model: nn.Module, criterion: ConsistencyCriterion, seed: int, group: Any) -> None:
-        self._model, self._criterion, self._seed, self._group = model, criterion, seed, group
-        self._parameter = next(model.parameters())
-
-    def score(self, dataset: Any, batches: Sequence[Any]) -> Iterator[tuple[Tensor, SentenceLosses]]:
-        """Yield each batch's sentence ids and their losses."""
-        if self._group is not None:
-            self._share_batch_statistics()
-            batches = batches[dist.get_rank(self._group) :: dist.get_world_size(self._group)]
-        for ids in batches:
-            sample = utils.apply_to_sample(self._cast_like_model, dataset.collater([dataset[index] for index in ids]))
-            yield sample["id"], probe_batch(self._model, self._criterion, sample, self._seed)
-
-    def _share_batch_statistics(self) -> None:
-        """Give every rank the first one's BatchNorm statistics, which are the ones that a checkpoint holds."""
-        for name, buffer in self._model.named_buffers():
+def score_batches(
+    model: nn.Module, criterion: ConsistencyCriterion, batches: Any, seed: int, group: Any = None
+) -> Iterator[tuple[Tensor, SentenceLosses]]:
+    """Yield the ids and `probe_batch`'s losses for this rank's share of an EpochBatchIterator's batches."""
+    dataset, own, parameter = batches.dataset, batches.frozen_batches, next(model.parameters())
+    if group is not None:
+        own = own[dist.get_rank(group) :: dist.get_world_size(group)]
+        for name, buffer in model.named_buffers():  # the first rank's BatchNorm statistics, which a checkpoint holds
             if name.endswith(("running_mean", "running_var")):
-                dist.broadcast(buffer, dist.get_global_rank(self._group, 0), self._group)
+                dist.broadcast(buffer, dist.get_global_rank(group, 0), group)
 
-    def _cast_like_model(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self._parameter.device, self._parameter.dtype if tensor.dtype is torch.float32 else None)
+    def cast(tensor: Tensor) -> Tensor:
+        return tensor.to(parameter.device, parameter.dtype if tensor.dtype is torch.float32 else None)
+
+    for ids in own:
+        sample = utils.apply_to_sample(cast, dataset.collater([dataset[index] for index in ids]))
+        yield sample["id"], probe_batch(model, criterion, sample, seed)
+
+
+class BatchScorer:
+    def __init__(self, model: nn.Module, criterion: ConsistencyCriterion, seed: int, group: Any) -> None:
+        self._model, self._criterion, self._seed = model, criterion, seed
+
+    def score(self, dataset: Any, batches: Any) -> Iterator[tuple[Tensor, SentenceLosses]]:
+        from types import SimpleNamespace
+
+        iterator = SimpleNamespace(dataset=dataset, frozen_batches=batches)
+        return score_batches(self._model, self._criterion, iterator, self._seed)

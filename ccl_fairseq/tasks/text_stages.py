@@ -9,6 +9,7 @@ import torch
 from fairseq.data import LanguagePairDataset
 from torch import Tensor
 
+from ..compat.guards import task_folder
 from ..core.batch_plan import BatchPlan
 from ..criterions.net_inputs import ordinary_types
 from ..data.alignment import Array, Sentences, joined
@@ -16,7 +17,6 @@ from ..data.augment.phrase_swaps import PhraseSwaps, find_phrases, word_starts
 from ..data.augment.subword_dropout import SubwordDropout, read_subword_dropout
 from ..data.prepared_folder import read_manifest
 from ..limits import MAX_SUBWORDS_TO_ALIGN
-from .host import task_folder
 
 logger = logging.getLogger(__name__)
 
@@ -30,22 +30,22 @@ class TextStages:
 
     def obstacle_to(self, part: str) -> str | None:
         """Return why this data cannot have a part of the stages, or None if it can."""
+        pairs = self._task._ccl_training_set
         if part == "subword_dropout":
             is_missing = any(sampler is None for sampler in self._samplers)
             return f"{self._folder} holds no BPE model, as ccl prepare text writes one" if is_missing else None
         if part == "reversed" and self._task.source_dictionary != self._task.target_dictionary:
             return "the two languages have different dictionaries"
-        if part == "swapped" and not isinstance(self._training_set, LanguagePairDataset):
+        if part == "swapped" and not isinstance(pairs, LanguagePairDataset):
             return "the training set is not a plain LanguagePairDataset"
         if part == "swapped" and self._cfg.load_alignments:
             return "the batches carry alignments of their own"
         manifest = read_manifest(self._folder) or {}
         if part != "drop_implausible" and (manifest.get("tags") or manifest.get("source_prefix")):
             return "the sources start with a tag or a prefix"
-        return None if part == "reversed" else self._obstacle_to_aligning()
-
-    def _obstacle_to_aligning(self) -> str | None:
-        if not hasattr(pairs := self._training_set, "tgt_sizes"):
+        if part == "reversed":
+            return None
+        if not hasattr(pairs, "tgt_sizes"):
             return "the training set is not one of sentence pairs"
         if (pairs.src_sizes - 1).sum() + (pairs.tgt_sizes - 1).sum() > MAX_SUBWORDS_TO_ALIGN:
             return f"the corpus has over {MAX_SUBWORDS_TO_ALIGN:,} subwords, which is too many to align"
@@ -53,7 +53,8 @@ class TextStages:
 
     def apply_plan(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
         """Return the batch with the plan's shares of swapped phrases, reversed pairs and sampled subwords."""
-        random, device = _generator_seeded_by_torch(), sample["target"].device
+        random = np.random.default_rng(int(torch.randint(2**62, ())))  # fairseq seeds torch at each update
+        device = sample["target"].device
         source, target = self._unpadded(sample["net_input"]["src_tokens"]), self._unpadded(sample["target"])
         limits = (self._cfg.max_source_positions, self._cfg.max_target_positions)
         if plan.swapped:
@@ -79,19 +80,15 @@ class TextStages:
 
     def training_sides(self) -> list[Sentences]:
         """Return the training set's sources and targets, without their end symbols."""
-        pairs = self._training_set
+        pairs = self._task._ccl_training_set
         items = (pairs[index] for index in range(len(pairs)))
         rows = [[item[side].numpy()[:-1].astype(np.int32) for side in ("source", "target")] for item in items]
         return [joined(side) for side in zip(*rows, strict=True)]
 
-    @property
-    def _training_set(self) -> Any:
-        return self._task.dataset(self._task._ccl_config.train_subset)
-
     @functools.cached_property
     def _swaps(self) -> PhraseSwaps:
         """Find the phrases that can be swapped. Every rank, and a run that resumes, finds the same ones."""
-        pairs, sides = self._training_set, self.training_sides()
+        pairs, sides = self._task._ccl_training_set, self.training_sides()
         if self._task.sieve is not None:  # a wrong pair's phrases are rare ones, and so would be drawn the most
             kept = self._task.sieve.kept
             sides = [(tokens[kept.repeat(lengths)], lengths * kept) for tokens, lengths in sides]
@@ -124,11 +121,6 @@ class TextStages:
         batch = np.full(is_real.shape, self._padding)
         batch[is_real] = tokens
         return torch.from_numpy(batch).to(device)
-
-
-def _generator_seeded_by_torch() -> np.random.Generator:
-    """Return a numpy generator that follows torch's, which fairseq seeds at each update."""
-    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def _reverse_pairs(source: Sentences, target: Sentences, is_reversed: Array) -> tuple[Sentences, Sentences]:

@@ -11,8 +11,8 @@ from fairseq.data.data_utils import load_indexed_dataset
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
+from ..compat.guards import task_folder
 from ..core.batch_plan import BatchPlan
-from ..criterions import ConsistencyCriterion
 from ..data.alignment import Sentences
 from ..data.augment.cipher import find_views
 from ..data.filter.plausibility import can_judge, decoy_gains, find_threshold, pair_gains
@@ -21,7 +21,6 @@ from ..errors import CCLError, exit_on_error
 from ..files.atomic import write_text_atomically
 from .datasets import CipherDataset
 from .hook import CurriculumHook
-from .host import task_folder
 from .text_stages import TextStages
 
 logger = logging.getLogger(__name__)
@@ -69,16 +68,12 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
     @exit_on_error()
     def filter_indices_by_size(self, indices: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         indices = super().filter_indices_by_size(indices, dataset, *args, **kwargs)
-        is_training_set = self._ccl_criterion is not None and dataset is self.datasets.get(
-            self._ccl_config.train_subset
-        )
-        return indices[self.sieve.kept[indices]] if is_training_set and self.sieve else indices
+        return indices[self.sieve.kept[indices]] if dataset is self._ccl_training_set and self.sieve else indices
 
     @functools.cached_property
     def sieve(self) -> Sieve | None:
         """The implausible pairs under --ccl-drop-implausible, or None where that flag does not apply."""
-        criterion = self._ccl_criterion
-        is_asked = isinstance(criterion, ConsistencyCriterion) and criterion.settings.ccl_drop_implausible
+        is_asked = self.ccl_settings is not None and self.ccl_settings.ccl_drop_implausible
         can_apply = is_asked and not self.obstacle_to_stage("drop_implausible")
         return Sieve(self._ccl_text.training_sides()) if can_apply else None
 
@@ -98,8 +93,7 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
 
     @property
     def _ccl_enciphers(self) -> bool:
-        criterion = self._ccl_criterion
-        return isinstance(criterion, ConsistencyCriterion) and criterion.ccl_view.acts_on == "ciphertexts"
+        return self.ccl_settings is not None and self._ccl_criterion.ccl_view.acts_on == "ciphertexts"
 
     @exit_on_error()
     def with_cipher_views(self, split: str, pairs: LanguagePairDataset) -> CipherDataset:

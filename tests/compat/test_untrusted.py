@@ -45,7 +45,9 @@ def test_ordinary_settings_keep_their_values(text):
     assert evaluate_setting(text) == eval(text)
 
 
-@pytest.mark.parametrize("text", ["print(1)", "().__class__", "[x for x in (1,)]", "f'{1}'", "lambda: 1", "x", "1 +"])
+@pytest.mark.parametrize(
+    "text", ["print(1)", "().__class__", "[x for x in ()]", "f'{1}'", "lambda: 1", "x", "1 +", "1/0"]
+)
 def test_any_other_expression_is_refused(text):
     with pytest.raises(SystemExit, match="was not run"):
         evaluate_setting(text)
@@ -87,6 +89,16 @@ def test_no_plugin_that_a_checkpoint_names_is_imported(state, code, tmp_path):
     vars(criterion)["_name"] = "ccl_rdrop"  # so that the flag is an item, and no attribute
     ccl("difficulty", saved(state, tmp_path), "--split", "valid", "--draws", 1)
     assert str(plugin) not in repr(read_saved(tmp_path / "model.pt")["cfg"])
+
+
+def test_a_checkpoint_cannot_hide_the_plugin_that_it_names(state, tmp_path):
+    criterion = state["cfg"]["criterion"] = OrderedDict(state["cfg"]["criterion"], ccl_plugin="plugin.py")
+    whole = OrderedDict(state)
+    vars(whole)["get"], vars(criterion)["update"] = set, OrderedDict  # in the place of those methods
+    assert "plugin.py" not in repr(read_saved(saved(whole, tmp_path))["cfg"])
+    state["cfg"] = "criterion: {_name: ccl_rdrop, ccl_plugin: plugin.py}"
+    with pytest.raises(CCLError, match="settings as a text"):
+        read_checkpoint(saved(state, tmp_path))
 
 
 @pytest.mark.parametrize("value", ["${oc.env:HOME}", "${oc.create:{ccl_plugin: a.py}}"])

@@ -62,7 +62,7 @@ def test_the_criterion_and_the_table_never_wait_for_the_device(kind, device, ker
     criterion._fused, criterion._has_trained = fused, True  # a run's first batch is checked, and does wait
     batch, model = make_batch(), Model().to(device)
     source = batch["net_input"]
-    batch[CIPHER_KEY] = {key: source[key].expand(2, *source[key].shape) for key in ("src_tokens", "src_lengths")}
+    batch[CIPHER_KEY] = source["src_tokens"][:, None].expand(-1, 2, -1)
     if kind is CCLFrameMaskCriterion:
         source["src_tokens"] = torch.randn(*source["src_tokens"].shape, 3)
     del batch[CCL_KEY]

@@ -8,9 +8,9 @@ import pytest
 from fairseq.data import Dictionary
 from fairseq_runs import PLUGIN, ccl, run, train, train_both, write_user_dir
 
+from ccl_fairseq.compat.bleu import ValidationBleu
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.evaluation.scores import metrics
-from ccl_fairseq.tasks.validation_bleu import ValidationBleu
 
 EVAL_BLEU = ["--eval-bleu", "--eval-bleu-args", '{"beam":1,"max_len_b":20}']
 # Enough for a BLEU well above 0, validated once.
