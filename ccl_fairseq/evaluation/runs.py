@@ -27,6 +27,7 @@ _TRAINER_STATE = "trainer_state.json"
 _SIMPLE_LINE = re.compile(r"epoch \d+(?: \| valid on '(.+?)' subset)?( \| .*|: +\d+ / \d+ .*)")
 _SIMPLE_VALUE = re.compile(r"\b(\w+)[ =]([^ ,]+)")
 _JSON_LINE = re.compile(r'\{"epoch": .*\}')
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LONGEST_ENTRY = 10_000  # a longer line is the configuration or a sentence, and slow to search
 
 
@@ -89,7 +90,7 @@ def read_run(path: Path, name: str) -> RecordedRun:
         raise CCLError(f"{path} does not exist; give a run's save folder.")
     if path.suffix == ".pt":
         raise CCLError(f"{path} is a checkpoint; give its save folder, {path.parent}.")
-    is_history = path.is_file() and ".jsonl" in path.suffixes
+    is_history = path.is_file() and ".jsonl" in map(str.lower, path.suffixes)
     history = read_history(path) if is_history or (path / FILE_NAME).exists() else []
     if (path / VALIDATION_FILE).exists():
         validations = read_validations(path)
@@ -155,6 +156,7 @@ def entry_in(line: str) -> tuple[str | None, dict[str, float]] | None:
     """Parse a line of fairseq's log into its validation subset (None in training) and numbers, or return None."""
     if len(line) > _LONGEST_ENTRY:
         return None
+    line = _COLOUR.sub("", line).replace("\xa0", " ")  # as a terminal or a web page gives it
     if (found := _JSON_LINE.search(line)) and (record := object_in_line(found[0])):
         tag = next((key.removesuffix("num_updates") for key in record if key.endswith("num_updates")), "")
         subset = None if tag in ("", "train_") else tag[:-1]

@@ -85,6 +85,17 @@ def test_a_log_of_a_killed_run_forgets_what_was_repeated_and_adds_up_the_time(tm
     ]
 
 
+@pytest.mark.parametrize("loss", ["\x1b[31mloss\x1b[0m 5", "loss\xa05"])
+def test_a_log_copied_from_a_terminal_or_a_web_page_is_read(tmp_path, loss):
+    (tmp_path / "a.log").write_text(f"epoch 001 | valid on 'valid' subset | {loss} | num_updates 10\n")
+    assert read_run(tmp_path, "run").best("loss")["valid_loss"] == 5
+
+
+def test_a_historys_ending_may_be_in_capitals(tmp_path):
+    path = (write_run(tmp_path / "run", [1, 2]) / "ccl_history.jsonl").rename(tmp_path / "RUN.JSONL")
+    assert len(read_run(path, "run").history) == 2
+
+
 def test_each_run_must_reach_the_best_of_its_own_vanilla_run(tmp_path, report):
     runs = [
         write_run(tmp_path / "cl1", [10, 20, 25, 30, 29], seed=1),
