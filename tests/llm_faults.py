@@ -1,4 +1,4 @@
-"""`ccl finetune` in a process of its own, which dies or waits at a chosen point."""
+"""Tuning in a process of its own, which dies or waits at a chosen point, or is one of two ranks."""
 
 import os
 import resource
@@ -6,7 +6,13 @@ import signal
 import sys
 from pathlib import Path
 
+import pytest
+import torch
 from fairseq_runs import become, ccl
+from llm_runs import tiny_model, trained
+
+from ccl_fairseq.errors import CCLError
+from ccl_fairseq.files.lock import hold_folder
 
 _CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "shutil.rmtree")
 
@@ -54,3 +60,21 @@ def finetune_until_told(command, connection):
             connection.recv()
 
     _finetune(command, on_change)
+
+
+def train_as_rank(rank, folder, settings):
+    """Train on even and odd data, resume, and be refused a locked folder, as one of two ranks."""
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # accelerate asks for them, and finds the group made
+    torch.distributed.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
+    settings = {**settings, "per_device_train_batch_size": 2, "ddp_backend": "gloo"}
+    torch.save(trained(folder / "even", tiny_model(), train=12, **settings).state.log_history, folder / f"log{rank}")
+    odd = {"train": 9, "ccl_view": "dropout", "ddp_find_unused_parameters": True, **settings}
+    trained(folder / "whole", tiny_model("gpt2"), **odd)
+    last = trained(folder / "resumed", tiny_model("gpt2"), resume=folder / "whole/checkpoint-5", **odd)
+    if rank == 1:
+        hold_folder(folder / "taken/_lock")  # to the first rank, this is another run
+    last.accelerator.wait_for_everyone()
+    with pytest.raises(CCLError, match="Another run is training"):
+        trained(folder / "taken", tiny_model(), **settings)
+    last.accelerator.end_training()

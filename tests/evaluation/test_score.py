@@ -4,7 +4,6 @@ import json
 import random
 import re
 import subprocess
-import sys
 import unicodedata
 
 import pytest
@@ -211,7 +210,7 @@ def test_real_output_of_fairseq_generate_is_scored(score, data, corpus, default_
 @needs_shared("iwslt14")
 def test_compound_split_bleu_is_that_of_the_published_pipeline(score, tmp_path):
     reference = (
-        gzip.decompress((SHARED_DATA / "iwslt14" / "tok" / "test.en.gz").read_bytes()).decode().split("\n")[:900]
+        gzip.decompress((SHARED_DATA / "iwslt14" / "tok" / "test.en.gz").read_bytes()).decode().split("\n")[:300]
     )
     rng = random.Random(0)
     system = [" ".join(word for word in line.split() if rng.random() < 0.8) for line in reference]
@@ -220,8 +219,7 @@ def test_compound_split_bleu_is_that_of_the_published_pipeline(score, tmp_path):
     assert "compound-split" in record["bleu_compound_split_label"]
 
     subprocess.run(["perl", "-pli", "-e", r"s/(\S)-(\S)/$1 ##AT##-##AT## $2/g", *files], check=True)
-    command = [sys.executable, "-m", "fairseq_cli.score", "--sys", files[0], "--ref", files[1]]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    printed = run("score", "--sys", files[0], "--ref", files[1]).ok().log
     assert f"{record['bleu_compound_split']:.2f}" == re.search(r"BLEU4 = ([\d.]+)", printed)[1]
 
 

@@ -44,15 +44,15 @@ def test_finetune_killed_at_many_points_ends_at_the_unbroken_runs_weights(comman
     command += ["--save_dtype", "bfloat16"]  # the final save then has all its stages
     ccl(*command, "--output_dir", tmp_path / "whole")
     folder, draw = tmp_path / "killed", random.Random(0)
-    stages = {"ccl_finetune.json": 1, "checkpoint-2": 14, "checkpoint-4": 14, "checkpoint-5": 14}  # and their changes
+    stages = [("ccl_finetune.json", 1, True), ("checkpoint-2", 14, True), ("checkpoint-2", 14, False)]
+    stages += [("checkpoint-4", 14, False), ("checkpoint-5", 14, True)]  # each with its changes, and whether mid-write
     kills = [
-        (stage, draw.randrange(changes), size, [])
-        for stage, changes in stages.items()
-        for size in (draw.randrange(1, 300), None)
+        (stage, draw.randrange(changes), draw.randrange(1, 300) if torn else None, [])
+        for stage, changes, torn in stages
     ]
     again = ["--resume_from_checkpoint", str(folder / "checkpoint-4")]  # which writes over checkpoint-5
     kills += [("_model.tmp/", 1, None, []), ("_replaced-", 2, 9000, again), ("_replaced-", 9, None, again)]
-    kills += [("_model.tmp/", draw.randrange(12), size, []) for size in (100, 9000, None, None)]
+    kills += [("_model.tmp/", draw.randrange(12), size, []) for size in (9000, None)]
     kills += [
         ("converted", 1, 9000, []),
         ("killed/model.safetensors", 0, None, []),

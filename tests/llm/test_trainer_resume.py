@@ -7,7 +7,8 @@ import sys
 
 import pytest
 import torch
-from fairseq_runs import REPOSITORY, ccl, history
+from fairseq_runs import PROCESSES, REPOSITORY, ccl, history
+from llm_faults import train_as_rank
 from llm_runs import (
     alpaca_records,
     assert_same_weights,
@@ -83,31 +84,7 @@ def test_what_cannot_be_resumed_is_refused(tmp_path):
             trained(tmp_path / "new", tiny_model(), resume=tmp_path / checkpoint, **SETTINGS | change)
 
 
-TWO_RANKS = """
-import gc, json, os, sys
-from pathlib import Path
-import pytest, torch
-from llm_runs import tiny_model, trained
-from ccl_fairseq.errors import CCLError
-from ccl_fairseq.files.lock import hold_folder
-
-folder, settings = sys.argv[1], {**json.loads(sys.argv[2]), "per_device_train_batch_size": 2, "ddp_backend": "gloo"}
-even = trained(f"{folder}/even", tiny_model(), train=12, **settings)
-gc.freeze()
-torch.save(even.state.log_history, f"{folder}/log{os.environ['RANK']}")
-odd = {"train": 9, "ccl_view": "dropout", "ddp_find_unused_parameters": True, **settings}
-trained(f"{folder}/whole", tiny_model("gpt2"), **odd)
-last = trained(f"{folder}/resumed", tiny_model("gpt2"), resume=f"{folder}/whole/checkpoint-5", **odd)
-if os.environ["RANK"] == "1":
-    hold_folder(Path(folder, "taken/_lock"))  # to the first rank, this is another run
-last.accelerator.wait_for_everyone()
-with pytest.raises(CCLError, match="Another run is training"):
-    trained(f"{folder}/taken", tiny_model(), **settings)
-last.accelerator.end_training()
-"""
-
-
-def on_two_ranks(script, folder, *args):
+def under_torchrun(script, folder, *args):
     (folder / "script.py").write_text(f"import sys; sys.path.insert(0, {str(REPOSITORY / 'tests')!r})\n{script}")
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = [*launch, "--nproc-per-node", "2", folder / "script.py", folder, *args]
@@ -118,7 +95,13 @@ def on_two_ranks(script, folder, *args):
 
 def test_two_ranks_equal_one_and_resume_exactly(tmp_path):
     settings = SETTINGS | {"optim": "sgd", "ccl_substitution_prob": 0.3}
-    on_two_ranks(TWO_RANKS, tmp_path, json.dumps(settings))
+    ranks = [PROCESSES.Process(target=train_as_rank, args=(rank, tmp_path, settings)) for rank in (0, 1)]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join(120)
+        process.kill()
+    assert [process.exitcode for process in ranks] == [0, 0]
 
     one = trained(tmp_path / "one", tiny_model(), train=12, **settings)
     weights = {
@@ -173,7 +156,7 @@ def test_finetune_sharded_over_two_ranks_equals_one_process(tmp_path, monkeypatc
     lora = ["--lora_rank", "2", "--lora_dropout", "0", "--output_dir"]
     further = [in_shards, [*in_shards, "--save_dtype", "bfloat16"], [*lora, str(tmp_path / "lora")]]
     monkeypatch.setenv("FURTHER_COMMANDS", json.dumps(further))
-    log = on_two_ranks(SHARDED, tmp_path, recipe, *command, "2", "--output_dir", tmp_path / "sharded")
+    log = under_torchrun(SHARDED, tmp_path, recipe, *command, "2", "--output_dir", tmp_path / "sharded")
     ccl(*command, 4, "--output_dir", tmp_path / "one")
     assert (tmp_path / "sharded/checkpoint-3/pytorch_model_fsdp.bin").exists() and "Using the fused loss" in log
     ccl(*command, 4, *lora, tmp_path / "one lora")
