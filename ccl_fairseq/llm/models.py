@@ -8,8 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import CCLError
-from ..huggingface import ADAPTER_CONFIG, loading
-from ..huggingface import holds_model as holds_model
+from ..huggingface import ADAPTER_CONFIG, holds_model, loading
 from .options import DEFAULT_MAX_LENGTH, DecodingOptions, choose_device
 from .tuning_record import check_base, check_tokenizer, warn_of_other_template
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ Pieces = list[str]
 Batch = tuple[list[Any], int]  # the sources, and the most pieces in a translation
 PieceSearch = Callable[..., Iterable[list[Pieces]]]  # takes batches, and for text a length penalty and no_repeat
 
+_BATCH_TOKENS = 2_048
 _RESERVED_POSITIONS = 3  # for a tag, its space and the end of the sentence
 
 
@@ -97,17 +98,13 @@ def subword_backend(info: TextModelInfo, data: Path, search: PieceSearch, settin
 
 def search_in_batches(search: PieceSearch, sources: Sequence[Any], limits: list[int], *settings: Any) -> list[Pieces]:
     """Return each source's translation. A batch has one limit on their length, so no source affects another's."""
-    groups = list(batches_by_limit(limits))
-    found = search([([sources[index] for index in indices], limit) for limit, indices in groups], *settings)
-    order = (index for _, indices in groups for index in indices)
-    return [pieces for _, pieces in sorted(zip(order, itertools.chain(*found), strict=True))]
-
-
-def batches_by_limit(limits: Sequence[int], most_tokens: int = 2_048) -> Iterator[tuple[int, list[int]]]:
-    """Yield each limit on output length with a batch of the indices that have it."""
-    groups = defaultdict(list)
+    by_limit = defaultdict(list)
     for index, limit in enumerate(limits):
-        groups[limit].append(index)
-    for limit, indices in sorted(groups.items(), reverse=True):
-        size = max(1, most_tokens // limit)
-        yield from ((limit, indices[start : start + size]) for start in range(0, len(indices), size))
+        by_limit[limit].append(index)
+    groups = []
+    for limit, indices in sorted(by_limit.items(), reverse=True):
+        size = max(1, _BATCH_TOKENS // limit)
+        groups += [(indices[start : start + size], limit) for start in range(0, len(indices), size)]
+    found = search([([sources[index] for index in indices], limit) for indices, limit in groups], *settings)
+    order = (index for indices, _ in groups for index in indices)
+    return [pieces for _, pieces in sorted(zip(order, itertools.chain(*found), strict=True))]
