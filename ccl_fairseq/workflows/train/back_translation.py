@@ -32,7 +32,7 @@ def read_monolingual(paths: Iterable[Path], splits: Splits) -> tuple[list[Pair],
     held_out = {sentence_key(pair.target) for split in HELD_OUT for pair in splits.pairs[split]}
     pairs, findings = dict[str, Pair](), list[Finding]()
     for path in paths:
-        lines = enumerate(map(tidy, read_lines(path, encoding=splits.encoding)), 1)
+        lines = enumerate(map(tidy, read_lines(path)), 1)
         found = (Pair("", text, direction, str(path), number) for number, text in lines if text)
         if (first := next(found, None)) is None:
             raise CCLError(f"{path} holds no text.")

@@ -43,7 +43,7 @@ def read_clips(
     if layout.columns:
         raise CCLError("--columns is for text; name a speech table's with --audio-column and --text-column.")
     digest = functools.cache(lambda audio: digest_of_blocks([audio], _BLOCK_BYTES, _BLOCKS)[:_DIGITS])
-    table = replace(table, literal_quotes=layout.literal_quotes, encoding=layout.encoding)
+    table = replace(table, literal_quotes=layout.literal_quotes)
     given, clips = {split: list[Pair]() for split in names}, dict[str, Clip]()
     for split, path in ((key, each) for key in names for each in names[key]):
         before = len(given[split])
@@ -94,7 +94,7 @@ class CorpusFiles:
         else:
             given = {split: read_corpora(names, directions, self.layout) for split, names in self.names.items()}
         splits = make_splits(given, keep_all=self.keep_all, seen=seen_by(backend.earlier) if backend.earlier else ())
-        splits.clips, splits.encoding = clips, self.layout.encoding
+        splits.clips = clips
         for side, langs in enumerate((self.source_langs, self.target_langs)):
             found = {direction[side] for direction in splits.directions}
             if absent := [lang for lang in langs if lang not in found]:

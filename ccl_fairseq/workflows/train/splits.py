@@ -49,7 +49,6 @@ class Splits:
     clips: dict[str, Clip] = field(default_factory=dict)  # for speech, by the name that stands as a pair's source
     pool: Sequence[Pair] = ()  # the pairs that the held-out splits were taken from
     seen: Collection[str] = ()  # the digests of the sentences that the model of --from was trained on
-    encoding: str = "utf-8"  # of the user's files
 
     @property
     def directions(self) -> list[Direction]:
