@@ -142,7 +142,7 @@ def language_of(code: str) -> str:
 
 
 def guess_tokenizer(lang: str, split: str, references: list[str]) -> str:
-    """Choose as `choose_tokenizer` does, but by the script where the language does not fit it. Training has no -l."""
+    """Return BLEU's tokeniser for a language, or for the references' script if that has no spaces."""
     if lang not in _TOKENIZERS and _is_unspaced(references):
         text = "".join(references)
         guess = "ja" if 20 * len(_KANA.findall(text)) > len(text) else "zh" if _HAN.search(text) else "th"

@@ -39,6 +39,7 @@ def means_grid(scores: Scores) -> Grid:
 
 
 def legend(scores: Scores) -> list[str]:
+    """Return the lines that give each metric's signature and explain the marks."""
     lines = [f"{column.label}: {column.signature}" for column in scores.columns]
     if len(scores.systems) > 1:
         lines.append("± is a 95% confidence interval. Paired bootstrap against the first: † p < 0.05, ‡ p < 0.01.")

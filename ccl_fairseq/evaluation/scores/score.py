@@ -50,7 +50,7 @@ def _mismatch_notes(system: SentenceFile, reference: SentenceFile, lowercase: bo
 
 
 def say_the_same(lines: Sequence[str], references: Sequence[str]) -> bool:
-    """Judge from a sample whether these are the same sentences, whatever their case and tokenisation."""
+    """Tell from a sample whether two lists hold the same sentences, whatever their case and tokenisation."""
     step = 1 + len(lines) // _LEAST_LINES
     overlap = CHRF(lowercase=True).corpus_score(lines[::step], [references[::step]]).score
     return overlap >= _LEAST_CHRF and _lengths_correlate(lines, references)

@@ -163,19 +163,16 @@ def _questions_by_language(paths: list[Path]) -> dict[str, list[Item]]:
 def _read_squad(path: Path) -> list[Item]:
     """Return the questions of a file in SQuAD's format."""
     squad, questions = read_json_object(path), list[Item]()
-    try:
-        for paragraph in (paragraph for article in squad["data"] for paragraph in article["paragraphs"]):
-            for question in paragraph["qas"]:
-                with naming_record(path, len(questions) + 1):
-                    found = {"id": question["id"], "context": paragraph["context"], "question": question["question"]}
-                    texts = {key: exact_text(value, key) for key, value in found.items()}
-                    answers = [exact_text(answer["text"], "text") for answer in question["answers"]]
-                questions.append({**texts, "title": "", "answers": {"text": answers}})
-    except (KeyError, TypeError):
-        raise CCLError(f"{path} is not in SQuAD's format, as the gold-passage release of TyDiQA is.") from None
-    if not questions:
-        raise CCLError(f"{path} has no questions.")
-    return questions
+    with suppress(KeyError, TypeError):
+        paragraphs = (paragraph for article in squad["data"] for paragraph in article["paragraphs"])
+        for question in (each | {"context": part["context"]} for part in paragraphs for each in part["qas"]):
+            with naming_record(path, len(questions) + 1):
+                texts = {key: exact_text(question[key], key) for key in ("id", "context", "question")}
+                answers = [exact_text(answer["text"], "text") for answer in question["answers"]]
+            questions.append({**texts, "title": "", "answers": {"text": answers}})
+        if questions:
+            return questions
+    raise CCLError(f"{path} is not in SQuAD's format, as the gold-passage release of TyDiQA is, or has no questions.")
 
 
 def _find_files(folder: Path, pattern: str, required: bool = True) -> list[Path]:

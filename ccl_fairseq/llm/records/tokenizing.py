@@ -144,6 +144,7 @@ class EncodedDataset(Dataset[dict[str, Any]]):
         return self._encoded[index].columns
 
     def digest(self) -> str:
+        """Return a hash of all the tokens, by which a run recognises its data."""
         digest = hashlib.sha256()
         for encoded in self._encoded:
             for column in encoded.columns.values():

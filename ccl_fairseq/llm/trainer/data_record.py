@@ -24,7 +24,7 @@ FORMAT = 1
 NEW_RUN = "resume with the run's own, or start a new run from its model"
 # An example has a checksum for each: the first two after the collator, and the last before it.
 _PARTS = ("input_ids", "labels", "tokens")
-# Before a refusal, examples are read 64 x 64 times more. That shows an augmentation of even one in 200 readings.
+# Before a refusal, 64 changed examples are read 64 times, which shows an augmentation that acts once in 200 readings.
 _READINGS = 64
 _ROW = 8  # of a weight matrix: past the embedding of padding, which is 0 in many models
 

@@ -35,7 +35,7 @@ _READ_TOGETHER = 64
 
 
 class TrainerHost(Host):
-    """Checks the data, owns the engine and answers its questions. `saved` is a checkpoint's `state_dict`.
+    """Connects a Trainer's model and data to a new engine, or to the one that a checkpoint `saved`.
 
     It makes its own batches, since the Trainer's loaders draw from training's random stream and repeat examples.
     """
