@@ -15,7 +15,8 @@ from fairseq.tasks import TASK_REGISTRY, setup_task
 from omegaconf import open_dict
 from torch import Tensor
 
-from ..compat.checkpoints import build_model, read_checkpoint
+from ..compat.checkpoints import STATE_KEY, build_model, read_checkpoint
+from ..compat.guards import describe_split, task_folder
 from ..core.loss import SentenceLosses
 from ..core.settings import CCLSettings, check_choice
 from ..criterions import ConsistencyCriterion
@@ -28,9 +29,7 @@ from ..evaluation.options import SplitOptions
 from ..evaluation.scores.text import SentenceFile
 from ..tasks.datasets import ImageDataset, SeededSpeechDataset
 from ..tasks.hook import CurriculumHook
-from ..tasks.host import STATE_KEY, task_folder
-from ..tasks.probe import BatchScorer
-from ..tasks.provenance import describe_split
+from ..tasks.probe import score_batches
 
 
 def load_split(checkpoint: Path, options: SplitOptions) -> ScorableSplit:
@@ -71,10 +70,10 @@ def load_split(checkpoint: Path, options: SplitOptions) -> ScorableSplit:
         max_sentences=cfg.dataset.batch_size_valid,
         max_positions=utils.resolve_max_positions(task.max_positions(), model.max_positions()),
         ignore_invalid_inputs=True,
-    ).frozen_batches
+    )
 
     def score(draw: int) -> Iterator[tuple[Tensor, SentenceLosses]]:
-        return BatchScorer(model, criterion, cfg.common.seed + draw, None).score(dataset, batches)
+        return score_batches(model, criterion, batches, cfg.common.seed + draw)
 
     lines, rows = rows_in_corpus(folder, split.removesuffix("_st"), len(dataset))
     trained_on = split == subsets["train"] and saved is not None and len(saved["weights"]) == len(dataset)
