@@ -1,4 +1,4 @@
-"""Opening checkpoints under torch's protection against pickled code, and saving ours so that they pass it."""
+"""Opening checkpoints under torch's protection against pickled code, and making ours pass it."""
 
 import copy
 import pickle
@@ -35,7 +35,7 @@ def has_hook(task: Any) -> bool:
 
 def read_saved(path: Path, mmap: bool = False) -> dict[str, Any]:
     """Return the dict that a checkpoint stores, with the flags that name code blanked."""
-    state = load_safely(path, map_location="cpu", mmap=mmap)
+    state = _load_safely(path, map_location="cpu", mmap=mmap)
     if not isinstance(state, dict) or "model" not in state:
         raise CCLError(f"{path} is not a fairseq checkpoint: it holds no model.")
     return state
@@ -85,7 +85,7 @@ def allow_stock_checkpoints() -> None:
     torch.serialization.add_safe_globals([Namespace, np.ndarray, np.dtype, *dtypes, *builders])  # type: ignore[list-item]
 
 
-def load_safely(file: Any, *args: Any, **kwargs: Any) -> Any:
+def _load_safely(file: Any, *args: Any, **kwargs: Any) -> Any:
     """Call torch.load with its protection on, whatever the environment says, and blank the flags that name code."""
     allow_stock_checkpoints()  # each time, since a transformers Trainer that resumes withdraws numpy's part
     name = file if isinstance(file, Path) else getattr(file, "name", file)
@@ -111,14 +111,14 @@ def _refusing_damage(path: Path) -> Iterator[None]:
 @around(checkpoint_utils, "load_model_ensemble_and_task")
 def _build_models_safely(original: Function, *args: Any, **kwargs: Any) -> Any:
     """Protect the models that call torch.load themselves, on a path in their flags."""
-    with patch.object(torch, "load", load_safely):
+    with patch.object(torch, "load", _load_safely):
         return original(*args, **kwargs)
 
 
 @around(checkpoint_utils, "load_checkpoint_to_cpu")
 def _load_and_override(original: Function, path: str, arg_overrides: Any = None, *args: Any, **kwargs: Any) -> Any:
     """Load safely, and apply --model-overrides to the flags of `_with_attributes`, which OmegaConf passes by."""
-    with patch.object(torch, "load", load_safely):
+    with patch.object(torch, "load", _load_safely):
         state = original(path, arg_overrides, *args, **kwargs)
     if (cfg := state.get("cfg")) and isinstance(cfg.get("model"), OrderedDict):
         with open_dict(cfg):
@@ -158,11 +158,6 @@ def _broadcast_without_torch_load(_original: Function, obj: Any, src_rank: int, 
     box = [obj]
     dist.broadcast_object_list(box, src_rank, group, dist_device)
     return box[0]
-
-
-@around(checkpoint_utils, "torch_persistent_save")
-def _save_plain(original: Function, state: Any, *args: Any, **kwargs: Any) -> Any:
-    return original(plain_state(state) if isinstance(state, dict) else state, *args, **kwargs)
 
 
 def plain_state(state: dict[str, Any]) -> dict[str, Any]:

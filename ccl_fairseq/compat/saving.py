@@ -1,17 +1,21 @@
-"""Keeping the last and the best checkpoint whole when a run is killed, and mending those that were torn."""
+"""Keeping checkpoints whole when a run is killed or the disk is full, and mending those that were cut short."""
 
 import logging
 import re
 import shutil
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+import torch
+from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
 
-from ..errors import CCLError
+from ..errors import CCLError, exit_on_error
 from ..files.atomic import naming_write_errors, replace_durably
-from .checkpoints import peek
+from .checkpoints import peek, plain_state
 from .patching import Function, around
 
 logger = logging.getLogger(__name__)
@@ -19,23 +23,38 @@ logger = logging.getLogger(__name__)
 _COMPARED_BYTES = 1 << 20
 
 
-def _copy_whole(source: Path, destination: Path) -> None:
+@contextmanager
+def _draft_of(destination: Path) -> Iterator[Path]:
+    """Give a name to write to, which takes the place of `destination` if the block succeeds."""
     # fairseq's own name for a draft. It is the same each time, so the next run replaces what a killed one left.
     draft = Path(f"{destination}.tmp")
     try:
         with naming_write_errors(destination, draft):
-            shutil.copyfile(source, draft)
+            yield draft
             replace_durably(draft, destination)
     finally:
         draft.unlink(missing_ok=True)
 
 
+@around(checkpoint_utils, "torch_persistent_save")
+@exit_on_error()
+def _save_plain_and_whole(original: Function, state: Any, filename: str, async_write: bool = False) -> None:
+    """Save plain values only. On a full disk fairseq would name no path, and leave its draft there."""
+    state = plain_state(state) if isinstance(state, dict) else state
+    if async_write or PathManager.path_requires_pathmanager(filename):
+        return original(state, filename, async_write)
+    with _draft_of(Path(filename)) as draft, draft.open("wb") as file:
+        return torch.save(state, file)
+
+
 @around(PathManager, "copy")
+@exit_on_error()
 def _copy_checkpoints_whole(original: Function, src_path: str, dst_path: str, overwrite: bool = False) -> bool:
     """Copy atomically. fairseq writes a checkpoint atomically, but copies it in place over the last and the best."""
     if not overwrite or any(PathManager.path_requires_pathmanager(str(path)) for path in (src_path, dst_path)):
         return original(src_path, dst_path, overwrite)
-    _copy_whole(Path(src_path), Path(dst_path))
+    with _draft_of(Path(dst_path)) as draft:
+        shutil.copyfile(src_path, draft)
     return True
 
 
@@ -73,7 +92,8 @@ def _copy_again(torn: Path, suffix: str, only_best: bool) -> bool:
                     ranked.append((_first_bytes(path, len(start)) == start, updates, path))
     if ranked:
         _, updates, whole = max(ranked)
-        _copy_whole(whole, torn)
+        with _draft_of(torn) as draft:
+            shutil.copyfile(whole, draft)
         logger.warning("%s was damaged, and is now a copy of %s, from update %d.", torn, whole.name, updates)
     return bool(ranked)
 

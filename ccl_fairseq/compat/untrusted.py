@@ -31,7 +31,7 @@ def evaluate_setting(text: str) -> Any:
             return eval(compile(tree, "<setting>", "eval"), {"__builtins__": {}})
     raise CCLError(
         f"The setting {quoted(text)} is not made of numbers, quoted text, lists and arithmetic alone, "
-        "so it was not run. If it comes from a model's files, do not trust that model."
+        "so it was not run. If it is not one of your flags, it comes from the checkpoint: do not trust that file."
     )
 
 

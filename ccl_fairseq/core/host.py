@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import CCLError
 from .loss import SentenceLosses
-from .measures import Sorter, TrainingSet
+from .measures import Sorter
 from .plan import RunLength
 
 Scores = Iterable[tuple[Tensor, SentenceLosses]]
@@ -51,7 +51,7 @@ class Setup:
     obstacle_to: Callable[[str], str | None] = field(default=lambda part: "this host does not do it")
 
 
-class Host(TrainingSet):
+class Host:
     """The training loop's side of the engine. Subclass it, and write the methods that your settings need.
 
     Example:
@@ -70,6 +70,14 @@ class Host(TrainingSet):
     def score_validation_set(self) -> Scores | None:
         """Return the ids and losses of this rank's validation batches, perhaps lazily, or None without such a set."""
         return None
+
+    def sentence_pairs(self) -> Iterable[tuple[Tensor, Tensor]]:
+        """Yield each training source and its target, in the order of their ids."""
+        raise CCLError("This --ccl-difficulty reads the sentences; give the engine a host with sentence_pairs.")
+
+    def fixed_difficulty(self) -> Tensor:
+        """Return a score for each training sentence, when the settings ask for length, objects, frames or a file."""
+        raise CCLError("This --ccl-difficulty is measured by the host; give the engine one with fixed_difficulty.")
 
     def mean_target_lengths(self) -> tuple[float, float] | None:
         """Return the mean target length in training and in validation, for a warning if they differ."""

@@ -62,13 +62,13 @@ def changing_embeddings(
         )
 
 
-def cutoff_rates(plan: BatchPlan, view: View | None) -> Tensor | None:
+def cutoff_rates(plan: BatchPlan, view: View) -> Tensor | None:
     """Return the chance that a token's embedding is zeroed, as [views, sentences], or None if there is no cutoff."""
     in_view = plan.views == 2 and isinstance(view, CutoffView)
     if not plan.cutoff and not in_view:
         return None
     rates = torch.full((plan.views, len(plan.ids)), plan.cutoff, device=plan.ids.device)
-    if view is not None and in_view:
+    if in_view:
         rates[1] += (1 - plan.cutoff) * view.strengths(plan)[:, 0]
     return rates
 

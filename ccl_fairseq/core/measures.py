@@ -4,7 +4,7 @@ A higher score is harder, and no score is below 0.
 """
 
 import math
-from collections.abc import Iterable
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,18 +15,6 @@ from .loss import SentenceLosses, reduce_tokens
 from .registry import Registry
 
 _NOT_SEEN = -1.0
-
-
-class TrainingSet:
-    """The part of a `Host` that the fixed measures of difficulty read."""
-
-    def sentence_pairs(self) -> Iterable[tuple[Tensor, Tensor]]:
-        """Yield each source and its target, in the order of their ids."""
-        raise CCLError("This --ccl-difficulty reads the sentences; give the engine a host with sentence_pairs.")
-
-    def fixed_difficulty(self) -> Tensor:
-        """Return a score for each sentence, when the settings ask for length, objects, frames or a file."""
-        raise CCLError("This --ccl-difficulty is measured by the host; give the engine one with fixed_difficulty.")
 
 
 class Measure:
@@ -73,8 +61,8 @@ class FixedMeasure:
         """Return one pair's score from its token ids, without padding. A speech source is frames or samples."""
         raise NotImplementedError(f"{type(self).__name__} needs a method score(self, source, target).")
 
-    def of_corpus(self, corpus: TrainingSet) -> Tensor:
-        """Return the score of every training sentence."""
+    def of_corpus(self, corpus: Any) -> Tensor:
+        """Return the score of every training sentence, read from a `Host`."""
         scores = torch.tensor([float(self.score(source, target)) for source, target in corpus.sentence_pairs()])
         if len(wrong := (~(scores.isfinite() & (scores >= 0))).nonzero()):
             raise CCLError(
@@ -111,7 +99,7 @@ class NLLMeasure(Measure):
 class HostMeasure(FixedMeasure):
     """A measure that the host counts itself, or reads from the user's file."""
 
-    def of_corpus(self, corpus: TrainingSet) -> Tensor:
+    def of_corpus(self, corpus: Any) -> Tensor:
         return corpus.fixed_difficulty()
 
 

@@ -1,4 +1,4 @@
-"""The probe: measuring CL losses without training, and without changing the model or the random stream."""
+"""Probing: measuring CL losses without training, and without changing the model or the random stream."""
 
 import logging
 from collections.abc import Iterator

@@ -25,7 +25,7 @@ from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
 from ..kernels.consistency_loss import FusedConsistencyLoss
 from ..kernels.fairseq_layers import without_padding
-from .net_inputs import CCL_KEY, NetInput, noised, plan_of, stack_views, two_inputs
+from .net_inputs import CCL_KEY, NetInput, noise_inside, plan_of, stack_views, two_inputs
 from .output_layer import can_fuse, log_probabilities, output_head
 
 logger = logging.getLogger(__name__)
@@ -85,13 +85,11 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
     def forward(self, model: nn.Module, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, Any]:
         if not model.training:
             return super().forward(model, sample, reduce)
-        if (plan := sample.get(CCL_KEY)) is None:
-            if not self._has_trained:
-                self._check_without_hook()
-            plan = replace(plan_of(sample), alpha=self.alpha)
+        has_hook = sample.get(CCL_KEY) is not None
+        plan = sample[CCL_KEY] if has_hook else replace(plan_of(sample), alpha=self.alpha)
         losses = self._planned_losses(model, sample, plan)
         if not self._has_trained:
-            self._check_first_batch(plan, losses.tokens)
+            self._check_first_batch(plan, losses.tokens, has_hook)
         self._has_trained = True
 
         tokens, sentences = losses.tokens, len(sample["target"])
@@ -114,7 +112,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             log.update(
                 n_correct=tokens.correct.sum() * plan.views // 2, total=plan.views * losses.sentences.tokens.sum()
             )
-        if sample.get(CCL_KEY) is not None:
+        if has_hook:
             log[CCL_KEY] = losses.sentences
         # A copy, because fairseq zeroes a dummy batch's loss in place.
         return losses.total.clone(), sample_size, log
@@ -151,7 +149,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         options |= {"divergence": self.settings.ccl_divergence, "smooth_wrong_types_only": True}
         with (
             without_padding(net_input, (target != self.padding_idx).repeat(plan.views, 1)),
-            noised(model, self.ccl_view, plan, self.task, rows),
+            noise_inside(model, self.ccl_view, plan, self.task, rows),
         ):
             if not self._fused:
                 return ConsistencyLoss(**options)(log_probabilities(model, model(**net_input)), target, plan, rows)
@@ -159,17 +157,16 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             return loss.of_model(lambda: model(**net_input)[0], target, plan, rows)
 
     @exit_on_error()
-    def _check_without_hook(self) -> None:
-        if self.settings.weighs_sentences or self.settings.ccl_alpha_warmup or self.settings.has_stages:
+    def _check_first_batch(self, plan: BatchPlan, losses: TokenLosses, has_hook: bool) -> None:
+        settings = self.settings
+        if not has_hook and (settings.weighs_sentences or settings.ccl_alpha_warmup or settings.has_stages):
             raise CCLError(
                 f"{type(self.task).__name__} has no curriculum hook, which schedules, stages and --ccl-alpha-warmup "
                 "need; use --task ccl_translation or ccl_speech_to_text, "
                 "or --ccl-schedule off for plain consistency learning."
             )
-        logger.warning("This task has no curriculum hook, so no history is written; the ccl_ tasks have one.")
-
-    @exit_on_error()
-    def _check_first_batch(self, plan: BatchPlan, losses: TokenLosses) -> None:
+        if not has_hook:
+            logger.warning("This task has no curriculum hook, so no history is written; the ccl_ tasks have one.")
         if plan.views == 2 and not plan.scales_noise and plan.dropout_scale and losses.cl.mean() < ROUNDING_CL:
             raise CCLError("The first batch's CL loss is 0, so the two views are the same; set --dropout above 0.")
 

@@ -32,7 +32,7 @@ def plan_of(sample: dict[str, Any]) -> BatchPlan:
 
 @exit_on_error()
 def two_inputs(view: View, sample: dict[str, Any], task: Any) -> tuple[NetInput, NetInput]:
-    """Return the `net_input` of each view. A view of embeddings has the same twice, and acts in `noised`."""
+    """Return the `net_input` of each view. A view of embeddings has the same twice, and acts in `noise_inside`."""
     plain, plan = sample["net_input"], plan_of(sample)
     if view.acts_on is None:
         return plain, plain
@@ -53,7 +53,7 @@ def two_inputs(view: View, sample: dict[str, Any], task: Any) -> tuple[NetInput,
 
 
 @contextmanager
-def noised(model: Any, view: View, plan: BatchPlan, task: Any, rows: Tensor) -> Iterator[None]:
+def noise_inside(model: Any, view: View, plan: BatchPlan, task: Any, rows: Tensor) -> Iterator[None]:
     """Apply a view of embeddings and any cutoff while the block runs the model. `rows` are those of `stack_views`."""
 
     def change(values: Tensor, tokens: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ class FairseqHost(Host):
             folder=cfg.checkpoint.save_dir if is_first_rank else None,
             default_alpha=self._criterion.alpha,
             seed=cfg.common.seed,
-            pretrained=bool(loaded) or task.starts_pretrained(),
+            pretrained=bool(cfg.checkpoint.finetune_from_model if saved else loaded) or task.starts_pretrained(),
             device=next(self._model.parameters()).device,
             group=self._group,
             description={"criterion": cfg.criterion._name, **self._view},
@@ -160,7 +160,7 @@ class FairseqHost(Host):
         if cfg.common.tpu:
             raise CCLError("TPUs are not supported, and with torch_xla installed --bf16 asks for one; uninstall it.")
         if cfg.distributed_training.ddp_backend == "fully_sharded":
-            raise CCLError("The probe cannot run a sharded model; use --ddp-backend legacy_ddp or pytorch_ddp.")
+            raise CCLError("A sharded model cannot be scored; use --ddp-backend legacy_ddp or pytorch_ddp.")
 
     def _run_length(self, num_updates: int) -> RunLength:
         """Count the updates of an epoch and of the run, from inside an update. Update 0 may be in any epoch."""

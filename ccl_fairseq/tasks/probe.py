@@ -1,4 +1,4 @@
-"""Two-view passes without gradients: the validation probe, and prescoring."""
+"""Measuring sentences' CL losses without training, for valid_cl, prescoring and `ccl difficulty`."""
 
 from collections.abc import Iterator
 from typing import Any

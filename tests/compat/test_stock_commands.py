@@ -9,7 +9,7 @@ from fairseq_runs import CCL, PLUGIN, TEST_PAIRS, VALID_PAIRS, checkpoint, run, 
 
 
 def generate(data, model, *flags):
-    return run("generate", data, "--path", model, "--beam", 2, "--max-len-b", 8, "--cpu", *flags)
+    return run("generate", data, "--path", model, "--beam", 2, "--max-len-b", 8, "--cpu", "--num-workers", 0, *flags)
 
 
 def translations(result):
@@ -67,8 +67,10 @@ def test_a_refusal_ends_with_status_1_while_batches_are_being_loaded(data, tmp_p
 @pytest.mark.parametrize(
     "model",
     [
-        "--arch transformer_iwslt_de_en --encoder-layers 1 --decoder-layers 1 --encoder-learned-pos",
-        "--arch fconv --encoder-layers [(16,3)] --decoder-layers [(16,3)]",
+        "--arch transformer_iwslt_de_en --encoder-layers 1 --decoder-layers 1 --encoder-learned-pos "
+        "--encoder-embed-dim 16 --decoder-embed-dim 16 --encoder-ffn-embed-dim 16 --decoder-ffn-embed-dim 16",
+        "--arch fconv --encoder-layers [(16,3)] --decoder-layers [(16,3)] "
+        "--encoder-embed-dim 16 --decoder-embed-dim 16 --decoder-out-embed-dim 16",
         "--arch lstm --encoder-embed-dim 16 --decoder-embed-dim 16 --decoder-out-embed-dim 16",
     ],
     ids=lambda model: model.split()[1],

@@ -56,7 +56,7 @@ def last(default_run):
 
 def decode(data, model, *flags, command="generate"):
     limits = ["--task", "translation", "--batch-size", 64] if command == "validate" else ["--max-len-b", 2, "--beam", 1]
-    return run(command, data, "--user-dir", PLUGIN, "--path", model, "--cpu", *limits, *flags)
+    return run(command, data, "--user-dir", PLUGIN, "--path", model, "--cpu", "--num-workers", 0, *limits, *flags)
 
 
 def test_fine_tuning_needs_the_vocabulary_and_not_the_corpus(relearned, reordered, last, tmp_path):

@@ -80,6 +80,14 @@ def test_a_run_killed_at_each_kind_of_moment_ends_as_the_unbroken_one(data, tmp_
     assert {path.name for path in broken.glob("checkpoint*")} == {path.name for path in whole.glob("checkpoint*")}
 
 
+def test_a_full_disk_names_the_checkpoint_and_leaves_no_draft(data, tmp_path):
+    limited = "import resource, ccl_fairseq.tasks\nresource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))"
+    flags = ["--max-update", 1, "--ccl-schedule", "off"]
+    result = train(data, tmp_path / "run", *flags, user_dir=write_user_dir(tmp_path / "limited", limited))
+    assert f"Cannot write {tmp_path}/run/checkpoint_best.pt: File too large" in result.refusal()
+    assert not list(tmp_path.glob("run/checkpoint*"))
+
+
 def tear(path, size):
     path.write_bytes(path.read_bytes()[:size])
 

@@ -46,9 +46,8 @@ def unbroken(setup, tmp_path_factory):
 
 
 def generate(data, folder, *flags):
-    return run(
-        "generate", data, "--user-dir", PLUGIN, "--path", folder / "checkpoint_last.pt", "--max-len-b", 4, *flags
-    )
+    model = ["--user-dir", PLUGIN, "--path", folder / "checkpoint_last.pt"]
+    return run("generate", data, *model, "--max-len-b", 4, "--beam", 2, "--num-workers", 0, *flags)
 
 
 def test_the_log_gives_the_loss_the_second_view_and_the_inferred_alpha(setup, unbroken):
@@ -66,6 +65,7 @@ def test_resume_is_exact_with_loader_workers(setup, unbroken, tmp_path):
     assert_same_run(tmp_path, unbroken[0])
 
 
+@pytest.mark.parametrize("setup", ["vl_t5"], indirect=True)  # test_cipherdaug.py has fairseq's Transformer
 def test_two_ranks_resume_exactly(setup, tmp_path):
     assert_resumes_exactly(partial(train_both, setup[0], **setup[1]), tmp_path, "--max-update", 6, at=5)
     assert history(tmp_path / "whole")[-1]["scored"] == TRAIN_PAIRS

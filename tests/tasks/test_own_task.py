@@ -31,7 +31,8 @@ def test_the_plugin_loads_once_however_it_is_named(data, tmp_path, form):
     if form == "name" and not Path(sysconfig.get_path("purelib"), "ccl_fairseq").exists():
         pytest.skip("the bare name needs the package in site-packages")
     (tmp_path / "link").symlink_to(PLUGIN)
-    shutil.copytree(PLUGIN, tmp_path / "copy" / "ccl_fairseq")
+    if form == "another copy":
+        shutil.copytree(PLUGIN, tmp_path / "copy" / "ccl_fairseq")
     user_dir, cwd = {
         "name": ("ccl_fairseq", tmp_path),
         "relative path": ("./ccl_fairseq", REPOSITORY),

@@ -15,7 +15,6 @@ from fairseq_runs import (
     history,
     run,
     train,
-    train_both,
 )
 from image_runs import T5, TINY_WITH_IMAGES, with_images
 from speech_runs import FRAMEMASK, S2T, SPEECHUT
@@ -54,14 +53,15 @@ def test_it_learns_and_the_table_stays_in_fp32(modality, device, precision, kern
     assert checkpoint(tmp_path)["cfg"]["common"][precision]
 
 
-@pytest.mark.parametrize(
-    ("device", "fit"), [("cpu", train), ("cpu", train_both), pytest.param("cuda", train, marks=pytest.mark.gpu)]
-)
-def test_bf16_resumes_with_its_fp32_master_weights(device, fit, data, tmp_path):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_bf16_resumes_with_its_fp32_master_weights(device, data, tmp_path):
+    """test_stages.py has this on two ranks."""
     model = [flag for flag in TINY if flag != "--cpu" or device == "cpu"]
     flags = ["--bf16", "--ccl-duration", 9, "--max-update", 5, "--save-interval-updates", 3, *BLEU]
-    fit(data, tmp_path / "whole", *flags, model=model)
-    fit(data, tmp_path / "broken", *flags, "--restore-file", tmp_path / "whole" / "checkpoint_1_3.pt", model=model)
+    train(data, tmp_path / "whole", *flags, model=model).ok()
+    train(
+        data, tmp_path / "broken", *flags, "--restore-file", tmp_path / "whole" / "checkpoint_1_3.pt", model=model
+    ).ok()
     whole, broken = (
         checkpoint(tmp_path / name)["last_optimizer_state"]["ccl_fp32_params"] for name in ("whole", "broken")
     )
@@ -79,11 +79,11 @@ def test_a_stock_baseline_trains_in_bf16_and_decodes(data, tmp_path):
     assert run("generate", data, *flags, "--num-workers", 0).ok().log.count("\nD-") == 50
 
 
-def test_the_triton_kernel_trains_as_the_default_one_does(data, default_run, tmp_path):
+def test_the_triton_kernel_trains_as_the_default_one_does(data, tmp_path):
     pytest.importorskip("triton")
     if torch.cuda.is_available():
         pytest.skip("this is the interpreter's test")
-    losses = train(data, tmp_path, "--max-update", 2, "--ccl-duration", 28, "--ccl-kernel", "triton").ok()
-    assert losses.column("train_inner", "loss") == pytest.approx(
-        default_run[1].column("train_inner", "loss")[:2], abs=2e-3
-    )
+    flags = ["--max-update", 2, "--batch-size", 2, "--ccl-schedule", "off", "--disable-validation", "--no-save"]
+    runs = (train(data, tmp_path / name, *flags, "--ccl-kernel", name).ok() for name in ("triton", "auto"))
+    triton, default = (each.column("train_inner", "loss") for each in runs)
+    assert len(triton) == 2 and triton == pytest.approx(default, abs=2e-3)
