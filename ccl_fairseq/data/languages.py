@@ -6,8 +6,6 @@ from collections.abc import Collection
 from difflib import SequenceMatcher
 
 from babel.core import Locale, get_global
-from langcodes import Language, tag_distance
-from langcodes.data_dicts import MACROLANGUAGES
 
 from ..errors import CCLError
 
@@ -75,6 +73,8 @@ def matching_codes(typed: str, codes: Collection[str]) -> list[str]:
 
 def variety_codes(typed: str, codes: Collection[str]) -> list[str]:
     """Return the codes of the typed macrolanguage's varieties, or of the typed variety's macrolanguage."""
+    from langcodes.data_dicts import MACROLANGUAGES  # slow to import, and only pretrained models need it
+
     language = _subtags(typed)[0]  # one variety never stands for another
     related = [
         code
@@ -104,6 +104,9 @@ def _macrolanguage(code: str) -> str | None:
 
     CLDR names the varieties that count as languages of their own, and says which are as good as the same.
     """
+    from langcodes import tag_distance
+    from langcodes.data_dicts import MACROLANGUAGES
+
     language = language_of(code)
     macro = MACROLANGUAGES.get(language) or MACROLANGUAGES.get(code)
     is_same = macro and (language not in english_names() or tag_distance(language, macro) <= 1)
@@ -111,6 +114,8 @@ def _macrolanguage(code: str) -> str | None:
 
 
 def _three_letter_code(code: str) -> str:
+    from langcodes import Language
+
     language = _subtags(code)[0]
     return Language.make(language).to_alpha3() if len(language) == 2 else language
 
