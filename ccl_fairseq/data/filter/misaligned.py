@@ -21,6 +21,8 @@ FEWEST_PAIRS = 200
 _MOST_MERGES, _MOST_SUBWORDS, _BATCH_TEXTS = 4_000, 250, 2_000
 _BLOCK_LINES = 16  # neighbours share their subject, so they are kept in one fold
 _END_LETTERS, _MOST_REPEATS = 20, 20  # more pairs than that with the same beginning or end are a set phrase
+_MOST_PARTNERS = 5  # of a sentence; one with more may be boilerplate
+_LETTERS_ADDED = 5  # so that the ratio of two very short sides says little
 _ROUNDS, _STEPS = 12, 4
 _MOST_LOG_ODDS = 6
 _LEAST_WRONG_SHARE = 0.01  # so that a plainly wrong pair goes even if it is the only one
@@ -34,16 +36,30 @@ def find_misaligned(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Array | No
 
     The pairs differ from each other, and are in the order of the corpus.
     """
-    gains, lengths = _gains_with_neighbours(pairs)
+    gains, features = _gains_with_neighbours(pairs)
     # Even if half of the corpus is shifted, its upper quartile is aligned, and the neighbours on one side are wrong.
     if np.quantile(gains[0], 0.75) <= np.quantile(gains[1:3], 0.9, axis=1).min():
         return gains[0], None
-    is_misaligned = _chance_of_alignment(gains, lengths) < 0.5
+    is_misaligned = (_chance_of_alignment(gains, features) < 0.5) | _is_boilerplate(pairs, gains)
     return gains[0], is_misaligned if is_misaligned.mean() < 0.75 else None
 
 
+def _is_boilerplate(pairs: Sequence[tuple[str, str]], gains: Array) -> Array:
+    """Return for each pair whether a side has many partners, most of which gain more like a mismatch than a match."""
+    found, typical = np.zeros(len(pairs), bool), np.median(gains[0])
+    doubtful = (typical + np.median(gains[1:3])) / 2
+    for side in zip(*pairs, strict=True):
+        rows_of: dict[str, list[int]] = {}
+        for row, text in enumerate(side):
+            rows_of.setdefault(text, []).append(row)
+        for rows in rows_of.values():
+            if len(rows) > _MOST_PARTNERS and np.median(gains[0, rows]) < doubtful:
+                found[rows] = True
+    return found & (gains[0] < typical)  # its one right partner may be among them
+
+
 def _gains_with_neighbours(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Array]:
-    """Return the gain and shorter length of each target with its own, the next, the last and a far source.
+    """Return each target's gain with its own, the next, the previous and a far source, and those pairs' features.
 
     A fold is scored by a table that other folds taught, so no pair vouches for itself or for its near repeats.
     """
@@ -63,7 +79,11 @@ def _gains_with_neighbours(pairs: Sequence[tuple[str, str]]) -> tuple[Array, Arr
         sources[3, unseen] = np.roll(unseen, len(unseen) // 2)
         table, targets = WordTable(select(source, seen), select(target, seen), types), select(target, unseen)
         gains[:, unseen] = [table.gains_of(select(source, rows), targets) for rows in sources[:, unseen]]
-    return np.nan_to_num(gains), np.minimum(source[1][sources], target[1])
+    gains, root_length = np.nan_to_num(gains), np.sqrt(np.minimum(source[1][sources], target[1]))
+    letters = np.log([[len(text) + _LETTERS_ADDED for text in pair] for pair in pairs])
+    ratios = letters[sources, 0] - letters[:, 1]
+    odd_length = abs(ratios - np.median(ratios[0]))
+    return gains, np.stack([gains, gains * root_length, root_length, odd_length, np.ones_like(gains)], -1)
 
 
 def _first_near_repeats(pairs: Sequence[tuple[str, str]]) -> Array:
@@ -80,13 +100,12 @@ def _first_near_repeats(pairs: Sequence[tuple[str, str]]) -> Array:
     return np.where(size[groups] <= _MOST_REPEATS, first[groups], np.arange(len(pairs)))
 
 
-def _chance_of_alignment(gains: Array, lengths: Array) -> Array:
+def _chance_of_alignment(gains: Array, features: Array) -> Array:
     """Return each pair's chance of being a translation, by expectation maximisation.
 
-    A logistic regression turns a gain and a length into the odds of a translation. Its wrong examples are the
+    A logistic regression turns a pair's features into the odds of a translation. Its wrong examples are the
     neighbours of the pairs that look aligned so far.
     """
-    features = np.stack([gains, gains * np.sqrt(lengths), np.sqrt(lengths), np.ones_like(gains)], -1)
     aligned, transitions = (gains[0] > np.quantile(gains[1:3], 0.9)).astype(float), np.array(_TRANSITIONS)
     in_run = np.full(len(aligned), min(1, len(aligned) / _PAIRS_FOR_TRUST))
     before = after = np.ones((len(aligned), len(transitions)))
