@@ -22,17 +22,24 @@ def revealing_pieces(subwords: Subwords, rows: Iterable[Sequence[str]]) -> set[s
     """
     waiting: dict[str, list[_Witness]] = {piece: [] for piece in subwords.pieces if len(piece) > 1}
     parts = {piece: waiting.keys() & _substrings(piece) for piece in waiting}
+    parts_by_id = [parts.get(piece, set()) for piece in [""] * FIRST_ID + subwords.pieces]
+    seen, in_word = set[str](), dict[str, set[str]]()  # the words so far, and the pieces in each that were waiting
     rows = iter(rows)
     while waiting and (batch := list(itertools.islice(rows, _BATCH_ROWS))):
-        encoded = iter(subwords.encode([sentence for row in batch for sentence in row]))
-        unsettled = {index: piece for index, piece in enumerate(subwords.pieces, FIRST_ID) if piece in waiting}
-        for row in batch:
-            found = unsettled.keys() & itertools.chain(*itertools.islice(encoded, len(row)))
-            if pieces := {part for index in found for part in parts[unsettled[index]] if part in waiting}:
+        # No subword spans a space, so each word is split only once.
+        words_by_row = [" ".join(row).split() for row in batch]
+        new = list(set().union(*words_by_row) - seen)
+        seen.update(new)
+        for word, ids in zip(new, subwords.encode(new), strict=True):
+            if held := {part for index in ids for part in parts_by_id[index] if part in waiting}:
+                in_word[word] = held
+        for row, words in zip(batch, words_by_row, strict=True):
+            if pieces := {part for word in in_word.keys() & words for part in in_word[word] if part in waiting}:
                 _add_witness(row, [waiting[piece] for piece in pieces])
                 for piece in [piece for piece in pieces if len(waiting[piece]) >= _FEWEST_ROWS]:
                     for part in parts[piece]:
                         waiting.pop(part, None)
+        in_word = {word: held for word, held in in_word.items() if not waiting.keys().isdisjoint(held)}
     return {piece for piece in subwords.pieces if piece in waiting or holds_long_number(piece)}
 
 
