@@ -22,7 +22,7 @@ CORPUS_HELP = (
 def add_encoding(parser: argparse.ArgumentParser) -> None:
     """Add the flag --encoding."""
     description = "the encoding of files that are not UTF-8, such as windows-1252"
-    parser.add_argument("--encoding", type=_encoding_name, default=Layout.encoding, metavar="NAME", help=description)
+    parser.add_argument("--encoding", type=_encoding_name, default="utf-8", metavar="NAME", help=description)
 
 
 def _encoding_name(name: str) -> str:
@@ -47,12 +47,10 @@ def add_layout(parser: argparse.ArgumentParser) -> None:
 
 def layout_of(args: argparse.Namespace) -> Layout:
     """Return the values of the flags of `add_layout`."""
-    if args.columns is None:
-        return Layout(None, args.literal_quotes, args.encoding)
-    names = [name.strip() for name in args.columns.split(",")]
-    if len(names) != 2 or names[0] == names[1] or not all(names):
+    names = tuple(name.strip() for name in args.columns.split(",")) if args.columns is not None else None
+    if names and (len(names) != 2 or names[0] == names[1] or not all(names)):
         raise CCLError(f"--columns takes the source's and the target's, as in 1,2 or src,tgt, not {args.columns!r}.")
-    return Layout((names[0], names[1]), args.literal_quotes, args.encoding)
+    return Layout(names, args.literal_quotes)
 
 
 def add_start(parser: Parser) -> None:

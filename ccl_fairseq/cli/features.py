@@ -4,9 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..core.settings import from_mapping
-from ..data.options import FeatureOptions
-
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
@@ -23,16 +20,11 @@ def add_parser(commands: Any) -> None:
     add("--batch-size", type=int, metavar="N", help="images at a time (default: %(default)s)")
     add("--cpu", action="store_true", help="use no GPU")
     add("--overwrite", action="store_true", help="replace an existing --out")
-    parser.set_defaults(run=_run, **vars(FeatureOptions()))
+    parser.set_defaults(run=_run, model="facebook/dinov2-small", regions=36, batch_size=32)
 
 
 def _run(args: argparse.Namespace) -> None:
     from ..data.images.extraction import extract_features
 
-    options = from_mapping(FeatureOptions, vars(args))
-    report = extract_features(args.folders, args.out, options)
-    if report.other_files:
-        print(f"Passed over {len(report.other_files):,} files of other kinds, such as {report.other_files[0]}.")
-    if report.reused:
-        print(f"{report.reused:,} images were done by an earlier run.")
-    print(f"Wrote {args.out}: {report.images:,} images of {options.regions} regions{', also mirrored' * options.flip}.")
+    choices = {name: getattr(args, name) for name in ("flip", "batch_size", "cpu", "overwrite")}
+    extract_features(args.folders, args.out, args.model, args.regions, **choices)

@@ -18,6 +18,8 @@ from .parser import Parser, values_given
 _FAIRSEQ_MAX_POSITIONS, _FAIRSEQ_MAX_SOURCE_POSITIONS = 1024, 6_000  # its defaults, for text and for speech
 _CHARACTERS_SHOWN = 10
 _SPLITS = ("train", "valid", "test")
+# Each says where the subwords come from. Only the last two, which are SentencePiece's, go together.
+_SUBWORD_FLAGS = ("vocabulary_from", "tokenizer", "bpe_merges", "vocab_size", "character_coverage")
 
 
 def _add_output(parser: argparse.ArgumentParser) -> None:
@@ -31,12 +33,7 @@ def _print_filtered(reasons: dict[str, int], out: Path) -> None:
 
 
 def add_text_parsers(kinds: Any) -> None:
-    _add_text(kinds)
-    _add_multi30k(kinds)
-    _add_iwslt14(kinds)
-
-
-def _add_text(kinds: Any) -> None:
+    """Add `ccl prepare text`, `multi30k` and `iwslt14`."""
     text = kinds.add_parser(
         "text",
         help="parallel text",
@@ -55,21 +52,28 @@ def _add_text(kinds: Any) -> None:
     text.join_repeats(*_SPLITS)
     text.set_defaults(run=_run_text)
 
-
-def _add_multi30k(kinds: Any) -> None:
-    parser = kinds.add_parser(
+    multi30k = kinds.add_parser(
         "multi30k",
         help="the Multi30K repository",
         description="As ccl prepare text, with each sentence's image. "
         "The splits are train, valid, test (2016), test2017, mscoco and test2018.",
     )
-    add = parser.add_argument
+    add = multi30k.add_argument
     add("root", type=Path, metavar="ROOT", help="a clone of multi30k/dataset, or its data/task1")
     add("-s", "--source-lang", metavar="SOURCE", help="the language to translate from (default: %(default)s)")
     add("-t", "--target-lang", metavar="TARGET", help="the language to translate into (default: %(default)s)")
     add("--tokenised", action="store_true", help="read the lower-cased, tokenised text, which suits --bpe-merges")
-    _add_text_options(parser)
-    parser.set_defaults(run=_run_multi30k, source_lang="en", target_lang="de")
+    _add_text_options(multi30k)
+    multi30k.set_defaults(run=_run_multi30k, source_lang="en", target_lang="de")
+
+    iwslt14 = kinds.add_parser(
+        "iwslt14",
+        help="the IWSLT14 German-English release",
+        description="Write the standard splits as lower-cased Moses text, ready for ccl prepare text.",
+    )
+    iwslt14.add_argument("release", type=Path, metavar="RELEASE", help="de-en.tgz, or the folder it unpacks to")
+    _add_output(iwslt14)
+    iwslt14.set_defaults(run=_run_iwslt14)
 
 
 def _add_text_options(parser: Parser) -> None:
@@ -105,33 +109,27 @@ def _add_text_options(parser: Parser) -> None:
 
 
 def _run_text(args: argparse.Namespace) -> None:
-    _prepare_text(
-        {split: names for split in _SPLITS if (names := values_given(args, split))}, None, args, layout_of(args)
-    )
+    _prepare_text(args, {split: names for split in _SPLITS if (names := values_given(args, split))}, layout_of(args))
 
 
 def _run_multi30k(args: argparse.Namespace) -> None:
     from ..data.text.multi30k import find_multi30k
 
     found = find_multi30k(args.root, (args.source_lang, args.target_lang), args.tokenised)
-    _prepare_text(found.prefixes, found.image_lists, args)
+    _prepare_text(args, found.prefixes, Layout(), found.image_lists)
     if found.absent:
         print(f"{args.root} has no {args.source_lang}-{args.target_lang} text for {', '.join(found.absent)}.")
 
 
-def _prepare_text(
-    prefixes: dict[str, Any],
-    image_lists: dict[str, Path] | None,
-    args: argparse.Namespace,
-    layout: Layout | None = None,
-) -> None:
+def _prepare_text(args: argparse.Namespace, prefixes: dict[str, Any], layout: Layout, image_lists: Any = None) -> None:
     """Prepare the text, and print what became of each split."""
+    given = [name for name in _SUBWORD_FLAGS if values_given(args, name)]
+    if given[1:] and given[0] != "vocab_size":
+        raise CCLError(f"{flag(given[0])} would ignore {flag(given[1])}; drop one.")
     require_fairseq()
     from ..data.text.prepare import prepare_text
 
     options = from_mapping(TextOptions, vars(args))
-    options.check()
-    _refuse_ignored_flags(args)
     for split, report in prepare_text(prefixes, args.out, options, image_lists, layout=layout).items():
         images = " with their images" * report.has_images
         print(f"{split}: kept {report.kept:,} of {report.lines:,} pairs{images}, {report.subwords:,} subwords")
@@ -159,39 +157,21 @@ def _prepare_text(
         print(f"fairseq cannot infer these language codes: pass it -s {options.source_lang} -t {options.target_lang}.")
 
 
-def _refuse_ignored_flags(args: argparse.Namespace) -> None:
-    """Refuse SentencePiece's flags beside other subwords even at their defaults, which `TextOptions` cannot see."""
-    for other in ("bpe_merges", "tokenizer", "vocabulary_from"):
-        for name in ("vocab_size", "character_coverage"):
-            if getattr(args, other) and values_given(args, name):
-                raise CCLError(f"{flag(other)} would ignore {flag(name)}; drop one.")
-
-
-def _add_iwslt14(kinds: Any) -> None:
-    parser = kinds.add_parser(
-        "iwslt14",
-        help="the IWSLT14 German-English release",
-        description="Write the standard splits as lower-cased Moses text, ready for ccl prepare text.",
-    )
-    parser.add_argument("release", type=Path, metavar="RELEASE", help="de-en.tgz, or the folder it unpacks to")
-    _add_output(parser)
-    parser.set_defaults(run=_run_iwslt14)
-
-
 def _run_iwslt14(args: argparse.Namespace) -> None:
     from ..data.text.iwslt14 import prepare_iwslt14
 
-    report = prepare_iwslt14(args.release, args.out, args.overwrite)
-    for split, count in report.pairs.items():
+    sizes, filtered = prepare_iwslt14(args.release, args.out, args.overwrite)
+    for split, count in sizes.items():
         print(f"{split}: {count:,} pairs")
         if split == "train":
-            _print_filtered(report.filtered, args.out)
-    if "train" not in report.pairs:
+            _print_filtered(filtered, args.out)
+    if "train" not in sizes:
         print(f"{args.release} has no train.tags.de-en files, so there is no training or validation text.")
     print(f"Wrote {args.out}.")
 
 
 def add_speech_parsers(kinds: Any) -> None:
+    """Add `ccl prepare mustc` and `speech`."""
     mustc = kinds.add_parser("mustc", help="speech in MuST-C's layout")
     add = mustc.add_argument
     add("root", type=Path, metavar="ROOT", help="the folder that holds en-de/data; or en-de, or data itself")
@@ -216,7 +196,7 @@ def add_speech_parsers(kinds: Any) -> None:
     add("--audio-root", type=Path, metavar="FOLDER", help="where its file names start (default: the table's folder)")
     add("--literal-quotes", action="store_true", help="quotation marks are text, as in CoVoST's and fairseq's tables")
     _add_speech_options(speech)
-    speech.set_defaults(run=functools.partial(_run_tables, speech), **vars(TableLayout(encoding="utf-8")))
+    speech.set_defaults(run=functools.partial(_run_tables, speech), **vars(TableLayout()))
 
 
 def _add_speech_options(parser: argparse.ArgumentParser) -> None:
@@ -235,7 +215,7 @@ def _add_speech_options(parser: argparse.ArgumentParser) -> None:
 def _run_mustc(args: argparse.Namespace) -> None:
     from ..data.speech.mustc import mustc_splits
 
-    _prepare_speech(mustc_splits(args.root, args.source_lang, args.target_lang, args.encoding), args)
+    _prepare_speech(mustc_splits(args.root, args.source_lang, args.target_lang), args)
 
 
 def _run_tables(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:

@@ -36,10 +36,13 @@ def read_numbers(path: Path, lines: int, corpus: str, signed: bool = False) -> N
         raise CCLError(f"{path} seems to start each line with its number and a comma; give the second column alone.")
     # A file of plain numbers, which may have millions, has nothing to settle.
     numerals = Numerals(entries if any("," in entry for entry in entries) else ())
-    places = enumerate(entries, first_line)
-    numbers = np.fromiter(
-        (_parse_entry(entry, numerals, f"{path}, line {line},", signed) for line, entry in places), np.float64
-    )
+    numbers = np.empty(len(entries))
+    for index, entry in enumerate(entries):
+        number = numerals.read(entry, place := f"{path}, line {index + first_line},")
+        if number is None or not math.isfinite(number) or (number < 0 and not signed):
+            kind = "finite number" if signed else "finite number that is not negative"
+            raise CCLError(f"{place} holds {quoted(entry)}; each line must hold one {kind}, such as 2.5.")
+        numbers[index] = number
     if len(numbers) != lines:
         raise CCLError(f"{path} has {len(numbers):,} numbers and {corpus} has {lines:,} lines; give one for each line.")
     return numbers
@@ -49,13 +52,3 @@ def _is_numbered(entries: list[str]) -> bool:
     """Return whether entries such as 1,7 and 2,4 start with their line numbers, and so hold no decimal commas."""
     starts = (all(entry.startswith(f"{line},") for line, entry in enumerate(entries, first)) for first in (0, 1))
     return len(entries) > 2 and any(starts)
-
-
-def _parse_entry(entry: str, numerals: Numerals, place: str, signed: bool) -> float:
-    number = numerals.read(entry, place)
-    if number is None or not math.isfinite(number) or (number < 0 and not signed):
-        raise CCLError(
-            f"{place} holds {entry[:40]!r}; each line must hold one finite number"
-            f"{'' if signed else ' that is not negative'}, such as 2.5."
-        )
-    return number

@@ -1,14 +1,11 @@
-"""The settings of `ccl prepare` and `ccl features`, kept apart so that `ccl --help` imports nothing heavy."""
+"""The settings of `ccl prepare`, kept apart so that `ccl --help` imports nothing heavy."""
 
-import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.settings import flag
 from ..errors import CCLError
-from ..limits import MAX_REGIONS
 
 ALPHABETS = ("latin", "corpus")  # of the cipher
 MIN_FRAMES = 5  # of 10 ms, the fewest that a speech model takes
@@ -16,11 +13,10 @@ MIN_FRAMES = 5  # of 10 ms, the fewest that a speech model takes
 
 @dataclass(frozen=True)
 class Layout:
-    """How to read the user's corpora: --columns, --literal-quotes and --encoding."""
+    """How to read the user's corpora: --columns and --literal-quotes."""
 
-    columns: tuple[str, str] | None = None  # the source's and the target's, as names or as numbers from 1
+    columns: tuple[str, ...] | None = None  # the source's and the target's, as names or as numbers from 1
     literal_quotes: bool = False
-    encoding: str = "utf-8"
 
 
 @dataclass(frozen=True)
@@ -41,16 +37,6 @@ class TextOptions:
     source_prefix: str | None = None  # the tokeniser's model's own
     vocabulary_from: str | None = None  # a prepared folder
 
-    def as_flags(self) -> list[str]:
-        """Return the command-line words that give these settings, except for `overwrite`."""
-        words = ["-s", self.source_lang, "-t", self.target_lang]
-        for option in fields(self)[2:]:
-            value = getattr(self, option.name)
-            if value not in (option.default, []) and option.name != "overwrite":
-                values = value if isinstance(value, list | tuple) else [value]
-                words += [flag(option.name), *map(str, values)]
-        return words
-
     def check(self) -> None:
         """Raise CCLError if a setting is out of range or contradicts another."""
         for lang in (self.source_lang, self.target_lang):
@@ -66,22 +52,8 @@ class TextOptions:
             raise CCLError("--max-length and --max-ratio must be at least 1.")
         if self.bpe_merges is not None and self.bpe_merges < 1:
             raise CCLError("--bpe-merges must be at least 1.")
-        if self.bpe_merges and (self.vocab_size, self.character_coverage) != (TextOptions.vocab_size, 1):
-            raise CCLError(
-                "--bpe-merges would ignore SentencePiece's --vocab-size and --character-coverage; drop them."
-            )
-        learning = (self.vocab_size, self.character_coverage, self.bpe_merges)
-        if self.tokenizer and learning != (TextOptions.vocab_size, 1, None):
-            raise CCLError("--tokenizer learns no subwords; drop --vocab-size, --character-coverage and --bpe-merges.")
-        if self.vocabulary_from and (self.tokenizer or learning != (TextOptions.vocab_size, 1, None)):
-            raise CCLError(
-                "--vocabulary-from learns no subwords; drop --vocab-size, --character-coverage, --bpe-merges "
-                "and --tokenizer."
-            )
         if self.source_prefix and not (self.tokenizer or self.vocabulary_from):
             raise CCLError("--source-prefix is for a pretrained model; give its --tokenizer too.")
-        if self.cipher_alphabet not in (None, *ALPHABETS):
-            raise CCLError(f"--cipher-alphabet must be {' or '.join(ALPHABETS)}, not {self.cipher_alphabet!r}.")
         if self.cipher_alphabet and not self.cipher_keys:
             raise CCLError("--cipher-alphabet alone enciphers nothing; add --cipher-keys 1.")
 
@@ -95,25 +67,6 @@ class TextOptions:
         if self.max_ratio is not None and longer > self.max_ratio * shorter:
             return f"a side is over {self.max_ratio:g} times as long as the other (--max-ratio)"
         return None
-
-
-@dataclass(frozen=True)
-class FeatureOptions:
-    """The flags of `ccl features`."""
-
-    model: str = "facebook/dinov2-small"
-    regions: int = 36
-    flip: bool = False
-    batch_size: int = 32
-    cpu: bool = False
-    overwrite: bool = False
-
-    def check(self) -> None:
-        """Raise CCLError if a setting is out of range or contradicts another."""
-        if not 0 < self.regions <= MAX_REGIONS or math.isqrt(self.regions) ** 2 != self.regions:
-            raise CCLError(f"The regions form a grid, so --regions must be a square up to {MAX_REGIONS}, such as 36.")
-        if self.batch_size < 1:
-            raise CCLError("--batch-size must be at least 1.")
 
 
 @dataclass(frozen=True)
@@ -136,13 +89,3 @@ class SpeechOptions:
             raise CCLError("--dictionary numbers an existing model's subwords; give --subword-model too.")
         if self.vocab_size < 5 or self.max_frames < MIN_FRAMES or (self.workers is not None and self.workers < 1):
             raise CCLError(f"--vocab-size and --max-frames must be at least {MIN_FRAMES}, and --workers at least 1.")
-
-    def reason_to_filter(self, frames: int, translation: str) -> str | None:
-        """Return why a training clip is left out, or None if it is kept."""
-        if not translation:
-            return "the translation is empty"
-        if frames < MIN_FRAMES:
-            return f"the audio has under {MIN_FRAMES} frames of 10 ms"
-        if frames > self.max_frames:
-            return f"the audio has over {self.max_frames} frames of 10 ms (--max-frames)"
-        return None

@@ -1,15 +1,14 @@
 """What a prepared folder holds besides fairseq's own files: the manifest, the kept lines and the references."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import CCLError
 from ..files.atomic import protect_inputs, recover_folder
-from ..files.json_values import read_json_object
 from ..files.lines import read_lines
-from ..files.records import check_format, write_record
+from ..files.records import read_record, write_record
 from .provenance import digest_of_files
 
 _FORMAT = 1
@@ -32,20 +31,18 @@ def _names_in(folder: Path) -> set[str]:
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     """Return the contents of ccl_data.json, or None for a folder that `ccl prepare` did not make."""
-    path = folder / MANIFEST
-    if not path.exists():
-        return None
-    try:
-        manifest = read_json_object(path)
-    except CCLError as error:
-        raise CCLError(f"{path} is damaged ({error}); run ccl prepare again.") from None
-    check_format(path, manifest.get("format"), _FORMAT)
-    return manifest
+    return read_record(folder / MANIFEST, _FORMAT) if (folder / MANIFEST).exists() else None
 
 
 def subword_model_in(folder: Path) -> Path | None:
     """Return the file of a text folder's subword model, of whichever kind, or None."""
     return next(filter(Path.is_file, (folder / name for name in (SUBWORD_MODEL, BPE_CODES, TOKENIZER_FILE))), None)
+
+
+def write_kept_lines(path: Path, lines: int, left_out: Container[int]) -> None:
+    """Write the numbers from 1 to `lines` that are not left out."""
+    with path.open("w") as file:
+        file.writelines(f"{number}\n" for number in range(1, lines + 1) if number not in left_out)
 
 
 def rows_in_corpus(folder: Path | None, split: str, sentences: int) -> tuple[int, Sequence[int]]:
@@ -73,18 +70,6 @@ def check_destination(out: Path, overwrite: bool, inputs: Iterable[Path] = ()) -
         )
 
 
-def keep_references(
-    texts: Iterator[tuple[str, ...]], folder: Path, split: str, langs: Sequence[str]
-) -> Iterator[tuple[str, ...]]:
-    """Pass the texts on, and write both sides as references. Subwords cannot give them back, as some are <unk>."""
-    source, target = (_reference_file(folder, split, lang) for lang in langs)
-    with source.open("w", encoding="utf-8") as sources, target.open("w", encoding="utf-8") as targets:
-        for row in texts:
-            sources.write(f"{row[0]}\n")
-            targets.write(f"{row[1]}\n")
-            yield row
-
-
 def describe_references(folder: Path, split: str, langs: Sequence[str]) -> dict[str, str]:
     """Return the manifest's digests of the subword files that a split's references belong to."""
     return {lang: digest_of_files(folder.glob(f"{split}.{'-'.join(langs)}.{lang}.bin")) for lang in langs}
@@ -92,7 +77,7 @@ def describe_references(folder: Path, split: str, langs: Sequence[str]) -> dict[
 
 def read_references(folder: Path, split: str, lang: str) -> list[str] | None:
     """Return a split's original text, or None if the folder has none or the split was replaced since."""
-    manifest, path = read_manifest(folder) or {}, _reference_file(folder, split, lang)
+    manifest, path = read_manifest(folder) or {}, reference_file(folder, split, lang)
     stored = manifest.get("references", {}).get(split)
     if stored is None or not path.is_file():
         return None
@@ -100,5 +85,6 @@ def read_references(folder: Path, split: str, lang: str) -> list[str] | None:
     return list(read_lines(path)) if is_current else None
 
 
-def _reference_file(folder: Path, split: str, lang: str) -> Path:
+def reference_file(folder: Path, split: str, lang: str) -> Path:
+    """Return the file of a held-out split's own text. Subwords cannot give that back, as some are <unk>."""
     return folder / f"{split}.ref.{lang}"

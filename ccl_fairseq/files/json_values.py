@@ -32,9 +32,9 @@ def _object_without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object_without_conflicts, parse_float=_SpelledFloat, strict=False)
 
 
-def read_json_values(path: Path, encoding: str | None = None) -> Iterator[Any]:
+def read_json_values(path: Path) -> Iterator[Any]:
     """Yield the items of a JSON array, or the values that follow each other in a file, as JSON lines do."""
-    text, position = read_whole(path, encoding), 0
+    text, position = read_whole(path), 0
     for number in itertools.count(1):
         position = _BETWEEN_VALUES.match(text, position).end()  # type: ignore[union-attr]
         if position == len(text):

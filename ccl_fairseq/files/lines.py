@@ -33,24 +33,18 @@ def other_encoding(name: str | None) -> Iterator[None]:
 
 
 def read_lines(
-    path: Path,
-    *,
-    compose: bool = True,
-    longest: int = MAX_TEXT_CHARACTERS,
-    any_line_end: bool = False,
-    encoding: str | None = None,
+    path: Path, *, compose: bool = True, longest: int = MAX_TEXT_CHARACTERS, any_line_end: bool = False
 ) -> Iterator[str]:
     """Yield a file's lines without line ends or byte-order marks, with their accents composed (NFC) if `compose`.
 
     Only a line feed ends a line, since real corpora have stray carriage returns inside sentences.
     `any_line_end` is for files whose lines pair with nothing, such as logs with progress bars.
-    `encoding` is the value of --encoding, or None in a command without that flag.
     """
-    name, number, line, encoding = _name(path), 0, "", encoding or _other_encoding.get()
-    with _open_text(path, None if any_line_end else "\n", encoding) as file:
+    name, number, line = _name(path), 0, ""
+    with _open_text(path, None if any_line_end else "\n") as file:
         for number, raw in enumerate(iter(functools.partial(file.readline, longest + len("\ufeff\r\n")), ""), 1):
             if "\0" in raw or not raw.isascii():
-                _check_decoded(raw, name, number, encoding)
+                _check_decoded(raw, name, number, file.encoding)
             line = raw.removeprefix("\ufeff").rstrip("\r\n")
             if len(line) > longest or (len(raw) > longest + 1 and not raw.endswith("\n")):
                 if number == 1 and "\r" in line:
@@ -63,14 +57,14 @@ def read_lines(
         raise CCLError(f"{name} ends its lines with carriage returns alone; save it with LF or CRLF.")
 
 
-def has_mac_line_ends(path: Path, encoding: str | None = None) -> bool:
+def has_mac_line_ends(path: Path) -> bool:
     """Return whether a carriage return ends the first line, as in Excel's "CSV (Macintosh)".
 
     That is beyond doubt only where the first line is no sentence: a header, a number or a file's name.
     """
     if not path.is_file():
         return False
-    with _open_text(path, "\n", encoding or _other_encoding.get()) as file:
+    with _open_text(path, "\n") as file:
         return "\r" in file.readline(MAX_TEXT_CHARACTERS).strip()
 
 
@@ -84,20 +78,20 @@ def read_entries(path: Path) -> Iterator[str]:
         blanks = 0 if entry else blanks + 1
 
 
-def read_blocks(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """Yield a file's text in large blocks, for a format that is not made of lines. Line ends become line feeds."""
-    line, encoding = 1, encoding or _other_encoding.get()
-    with _open_text(path, None, encoding) as file:
+def read_blocks(path: Path, declared: str = "utf-8") -> Iterator[str]:
+    """Yield a file's text in large blocks, with line feeds for line ends. `declared` is the encoding that it names."""
+    line = 1
+    with _open_text(path, None, declared) as file:
         for number, block in enumerate(iter(functools.partial(file.read, _BLOCK), "")):
-            _check_decoded(block, _name(path), line, encoding)
+            _check_decoded(block, _name(path), line, file.encoding)
             line += block.count("\n")
             yield block if number else block.removeprefix("\ufeff")
 
 
-def read_whole(path: Path, encoding: str | None = None) -> str:
+def read_whole(path: Path, declared: str = "utf-8") -> str:
     """Return a file's whole text, and refuse a file that is too large for that."""
     blocks, size = [], path.stat().st_size if path.is_file() else 0
-    for block in read_blocks(path, encoding):
+    for block in read_blocks(path, declared):
         blocks.append(block)
         if max(size, (len(blocks) - 1) * _BLOCK) > MAX_WHOLE_FILE_BYTES:
             raise CCLError(f"{_name(path)} has over {MAX_WHOLE_FILE_BYTES:,} bytes, the limit; give a part of it.")
@@ -118,14 +112,15 @@ def open_bytes(path: Path) -> Iterator[Any]:
 
 
 @contextmanager
-def _open_text(path: Path, newline: str | None, encoding: str | None) -> Iterator[io.TextIOWrapper]:
-    """Open a file as UTF-16 if it has that byte-order mark, and otherwise in `encoding` or as UTF-8."""
+def _open_text(path: Path, newline: str | None, declared: str = "utf-8") -> Iterator[io.TextIOWrapper]:
+    """Open a file as UTF-16 if it has that byte-order mark, as UTF-8 if it is that, and else in the named encoding."""
+    encoding = declared if (given := _other_encoding.get()) in (None, "utf-8") else given
     with open_bytes(path) as binary:
         if hasattr(binary, "peek") and binary.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             encoding = "utf-16"
-        elif encoding not in (None, "utf-8") and path.is_file() and _is_utf8(path, path.stat().st_mtime_ns):
-            encoding = None  # --encoding is for all of a command's files, and must not garble those in UTF-8
-        text = io.TextIOWrapper(binary, encoding or "utf-8", "surrogateescape", newline)
+        elif encoding != "utf-8" and path.is_file() and _is_utf8(path, path.stat().st_mtime_ns):
+            encoding = "utf-8"  # --encoding is for all of a command's files, and must not garble those in UTF-8
+        text = io.TextIOWrapper(binary, encoding, "surrogateescape", newline)
         try:
             yield text
         finally:
@@ -136,22 +131,23 @@ def _open_text(path: Path, newline: str | None, encoding: str | None) -> Iterato
 def _is_utf8(path: Path, _modified: int) -> bool:
     """Return whether a file is UTF-8 text. ISO-2022-JP is valid as that too, but has escapes."""
     try:
-        return not any("\x1b$" in block for block in read_blocks(path, "utf-8"))
+        with other_encoding(None):
+            return not any("\x1b$" in block for block in read_blocks(path))
     except CCLError:
         return False
 
 
-def _check_decoded(text: str, name: str, first_line: int, encoding: str | None) -> None:
+def _check_decoded(text: str, name: str, first_line: int, encoding: str) -> None:
     """Refuse a text that holds a NUL, or a byte that could not be decoded."""
     try:
         text.encode()  # fails at the surrogates that stand for such bytes
         position, fault = text.find("\0"), "holds a NUL byte, as UTF-16 does"
     except UnicodeEncodeError as error:
-        position, fault = error.start, f"is not {(encoding or 'utf-8').upper()} text"
+        position, fault = error.start, f"is not {encoding.upper()} text"
     if position >= 0:
         number = first_line + text.count("\n", 0, position)
-        flag = ", or name its encoding with --encoding, such as windows-1252 or utf-16-le" if encoding else ""
-        raise CCLError(f"{name}, line {number}, {fault}; save the file as UTF-8{flag}.")
+        flag = ", or name its encoding with --encoding, such as windows-1252 or utf-16-le"
+        raise CCLError(f"{name}, line {number}, {fault}; save the file as UTF-8{flag * bool(_other_encoding.get())}.")
 
 
 def _name(path: Path) -> str:

@@ -23,14 +23,9 @@ class Numerals:
     """A parser for the numbers of one file. Those that have one reading settle those that have two, such as 1,234."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self._decimal_marks: set[str] = set()
-        self._grouping_marks: set[str] = set()
-        for text in map(_normalise_sign, texts):
-            if not _TWO_READINGS.fullmatch(text):
-                number, decimal, grouping = _parse_unambiguous(text)
-                if number is not None:
-                    self._decimal_marks.update(decimal)
-                    self._grouping_marks.update(grouping)
+        parsed = (_parse_unambiguous(text) for text in map(_normalise_sign, texts) if not _TWO_READINGS.fullmatch(text))
+        marks = {(decimal, grouping) for number, decimal, grouping in parsed if number is not None}
+        self._decimal_marks, self._grouping_marks = ({each[side] for each in marks} - {""} for side in (0, 1))
 
     def read(self, text: str, place: str, *, is_count: bool = False) -> float | None:
         """Return the text's number, or None if it is none. Raise CCLError, naming `place`, if it is ambiguous."""
@@ -42,11 +37,9 @@ class Numerals:
         # A point is a decimal point unless the file shows otherwise. A comma has to be shown to be one.
         is_decimal = mark in self._decimal_marks or (mark == "." and not self._decimal_marks)
         groups = mark in self._grouping_marks
-        if is_count:
-            return as_thousands
-        if is_decimal and not groups and (mark == "." or "." not in self._decimal_marks):
+        if is_decimal and not (groups or is_count) and (mark == "." or "." not in self._decimal_marks):
             return as_decimal
-        if not is_decimal and groups:
+        if is_count or (groups and not is_decimal):
             return as_thousands
         raise CCLError(
             f"{place} has {text}, which may be {as_decimal:g} or {as_thousands:.0f}; "

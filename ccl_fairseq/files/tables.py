@@ -4,10 +4,10 @@ import csv
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from ..errors import CCLError, note
 from ..limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER, MAX_ROW_CHARACTERS, MAX_TEXT_CHARACTERS
@@ -15,7 +15,7 @@ from .field_names import bare
 from .lines import has_mac_line_ends, read_blocks, read_lines
 
 DELIMITERS = "\t,;|"
-QUOTES_ADVICE = "; if its quotation marks are part of the text, pass --literal-quotes"
+_QUOTES_ADVICE = "; if its quotation marks are part of the text, pass --literal-quotes"
 # A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 _DELIMITER_HINT = re.compile(r'"?sep=.?"?[\t,;| ]*', re.IGNORECASE)  # Excel's first line
@@ -24,20 +24,19 @@ _PADDED_MARK = {each: re.compile(rf'"(?:(?<=\s")(?<![^{each}\s]\s")|\s+(?![^{eac
 _DOUBLED_MARK = re.compile(r'"(?<![^\t\r\n]")[^"\t]*""')  # in a cell that starts with a mark
 _INNER_MARK = re.compile(r'"(?:(?<=[^\s"]")|(?<=[^\s"] ")) *[^\s"]')  # with text on both sides
 # What spreadsheets in various languages show for a failed formula: #N/A, #NV, #NAME?, #DIV/0!, #¡VALOR!, Err:502.
-_ERROR_VALUE = re.compile(r"#(?:\w[/.]\w\.?|NV|YOK|BRAK|[¡¿]?(?:\w+/0|[^\W\d]{2,}\.?)[!?])|Err:\d{3}")
+_ERROR_CELL = re.compile(r"\s*(?:#(?:\w[/.]\w\.?|NV|YOK|BRAK|[¡¿]?(?:\w+/0|[^\W\d]{2,}\.?)[!?])|Err:\d{3})\s*")
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
+Tops = Mapping[str, list[list[str]]]  # a table's first rows, under each delimiter that it may have
 
 
-@dataclass(frozen=True)
-class TableFile:
-    """A CSV or TSV file whose header has been found."""
+class TableFile(NamedTuple):
+    """A table whose header has been found."""
 
     path: Path
     delimiter: str
     header: list[str]  # as the user spelled it
     header_line: int
-    encoding: str | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -52,78 +51,90 @@ class TableFile:
             raise CCLError(f"{self.path} has two columns called {name}; rename one.")
         return alike[0] if alike else None
 
-    def rows(self, *, literal_quotes: bool = False, advice: str = "") -> Iterator[Row]:
-        """Yield the rows below the header, each with a cell for each column, without blank rows or repeated headers."""
+    def rows(self, *, literal_quotes: bool | None = None) -> Iterator[Row]:
+        """Yield the rows below the header as `fitted` does, but refuse one that lacks a column."""
         path, delimiter, width = self.path, self.delimiter, len(self.header)
         nameless = [index for index, name in enumerate(self.header) if not name]
-        rows = read_rows(
-            path,
-            delimiter,
-            self.header_line,
-            width=width,
-            literal_quotes=literal_quotes,
-            advice=advice,
-            encoding=self.encoding,
-        )
-        for line, cells in itertools.islice(rows, 1, None):
+        rows = read_rows(path, delimiter, self.header_line, width=width, literal_quotes=literal_quotes)
+        for line, cells in self.fitted(rows, may_end_early=False):
             # A stray quotation mark would make one cell of the rows up to the next one.
             if any(part.count(delimiter) >= width - 1 for cell in cells for part in cell.split("\n")[1:]):
                 raise CCLError(
                     f"{path}, line {line}, has a quoted cell whose next line looks like a row; "
-                    f"remove the line break{advice}."
-                )
-            if len(cells) < width or "".join(cells[width:]).strip():
-                raise CCLError(
-                    f"{path}, line {line}, has {len(cells)} cells and the header has {width}; "
-                    f"give each row every column, and quote a cell that holds {delimiter!r}."
+                    f"remove the line break{_QUOTES_ADVICE * (literal_quotes is False)}."
                 )
             for index in (index for index in nameless if cells[index].strip()):
                 note(f"{path}: column {index + 1} has no name, and is not used.")
-            if cells[0].strip() != self.header[0] or [cell.strip() for cell in cells[:width]] != self.header:
-                yield line, cells[:width]
+            yield line, cells
+
+    def fitted(self, rows: Iterable[Row], *, may_end_early: bool = True) -> Iterator[Row]:
+        """Yield the rows below the header, each with a cell for each column, and without repeats of the header."""
+        header, width = self.header, len(self.header)
+        for line, cells in itertools.dropwhile(lambda row: row[0] <= self.header_line, rows):
+            if len(cells) != width:
+                if "".join(cells[width:]).strip() or (len(cells) < width and not may_end_early):
+                    raise CCLError(
+                        f"{self.path}, line {line}, has {len(cells)} cells and the table has {width} columns; "
+                        f"give each row every column, and put a cell that holds {self.delimiter!r} in quotation marks."
+                    )
+                cells = (cells + [""] * width)[:width]  # editors trim the tab before an empty last cell
+            is_like_header = normalize("NFC", cells[0].strip()) == header[0]
+            if not is_like_header or [normalize("NFC", cell.strip()) for cell in cells] != header:
+                yield line, cells
 
 
-def find_table(path: Path, needed: Collection[str], encoding: str | None = None) -> TableFile | None:
+def find_table(path: Path, needed: Collection[str]) -> TableFile | None:
     """Return the table whose header is the first line that has the needed columns, or None if none near the top has."""
-    top = first_lines(path, encoding)
-    for (number, line), delimiter in itertools.product(enumerate(top, 1), DELIMITERS):
-        header = cells_in(line, delimiter)
-        if not {*map(bare, needed)} <= {*map(bare, set(header))}:
-            continue
-        table = TableFile(path, delimiter, header, number, encoding)
-        if len(header) > MAX_COLUMNS:
-            raise CCLError(f"{path}, line {number}, has over {MAX_COLUMNS:,} columns, the limit; remove some.")
-        if twice := [name for name, count in Counter(table.columns).items() if name and count > 1]:
-            raise CCLError(f"{path} has two columns called {twice[0]}; rename one.")
-        if any(above.strip(f'{DELIMITERS} "') for above in top[: number - 1]):
-            note(f"{path}: the header is line {number}, and what is above it is not used.")
-        if all(table.position(name) is not None for name in needed):
-            return table
+    table = find_header(path, top_rows(path), lambda cells, _: {*map(bare, needed)} <= {*map(bare, set(cells))})
+    if table is None:
+        return None
+    if len(table.header) > MAX_COLUMNS:
+        raise CCLError(f"{path}, line {table.header_line}, has over {MAX_COLUMNS:,} columns, the limit; remove some.")
+    if twice := [name for name, count in Counter(table.columns).items() if name and count > 1]:
+        raise CCLError(f"{path} has two columns called {twice[0]}; rename one.")
+    return None if None in map(table.position, needed) else table
+
+
+def find_header(path: Path, tops: Tops, is_header: Callable[[list[str], list[list[str]]], bool]) -> TableFile | None:
+    """Return the table that starts at the first row that `is_header`, given its cells and the filled rows above it."""
+    for index, readings in enumerate(zip(*tops.values(), strict=True)):
+        for delimiter, cells in zip(tops, readings, strict=True):
+            if is_header(cells, above := list(filter(None, tops[delimiter][:index]))):
+                if above:
+                    note(f"{path}: the header is line {index + 1}, and what is above it is not used.")
+                return TableFile(path, delimiter, cells, index + 1)
     return None
 
 
-def first_lines(path: Path, encoding: str | None = None) -> list[str]:
-    """Return the lines among which a table's header may be."""
+def top_rows(path: Path) -> Tops:
+    """Return the cells of the lines among which a table's header may be, under each delimiter."""
     if path.exists() and not path.is_file():
         raise CCLError(f"{path} is not a file; a table is read several times, so it cannot be a pipe.")
-    return list(itertools.islice(_table_lines(path, True, encoding), MAX_LINES_ABOVE_HEADER + 1))
+    lines = list(itertools.islice(_table_lines(path, compose=True), MAX_LINES_ABOVE_HEADER + 1))
+    csv.field_size_limit(MAX_ROW_CHARACTERS)
+    return {delimiter: [trimmed(_split_line(line, delimiter)) for line in lines] for delimiter in DELIMITERS}
 
 
-def _table_lines(path: Path, compose: bool, encoding: str | None) -> Iterator[str]:
+def _split_line(line: str, delimiter: str) -> list[str]:
+    """Return the cells of one line, read by itself."""
+    cells = next(csv.reader([_strip_quoted_cells(line, delimiter)], delimiter=delimiter))
+    # Between tabs, a sentence may open a quotation that it does not close.
+    return line.split("\t") if delimiter == "\t" and any("\t" in cell.strip() for cell in cells) else cells
+
+
+def trimmed(cells: Iterable[str]) -> list[str]:
+    """Return a row's cells without the spaces around them, and without the empty ones at its end."""
+    stripped = [cell.strip() for cell in cells]
+    while stripped and not stripped[-1]:
+        stripped.pop()
+    return stripped
+
+
+def _table_lines(path: Path, compose: bool) -> Iterator[str]:
     """Yield a table's lines, with Excel's "sep=;" line blanked and stray carriage returns as spaces."""
-    is_mac = has_mac_line_ends(path, encoding)
-    lines = read_lines(path, compose=compose, longest=MAX_ROW_CHARACTERS, any_line_end=is_mac, encoding=encoding)
+    lines = read_lines(path, compose=compose, longest=MAX_ROW_CHARACTERS, any_line_end=has_mac_line_ends(path))
     for number, line in enumerate(lines):
         yield "" if number <= MAX_LINES_ABOVE_HEADER and _DELIMITER_HINT.fullmatch(line) else line.replace("\r", " ")
-
-
-def cells_in(line: str, delimiter: str) -> list[str]:
-    """Return the stripped cells of one line, without the empty ones at its end."""
-    csv.field_size_limit(MAX_ROW_CHARACTERS)
-    cells = [cell.strip() for cell in next(csv.reader([_strip_quoted_cells(line, delimiter)], delimiter=delimiter))]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
 
 
 def read_rows(
@@ -133,17 +144,15 @@ def read_rows(
     *,
     width: int = 0,
     compose: bool = True,
-    literal_quotes: bool = False,
-    advice: str = "",
-    encoding: str | None = None,
+    literal_quotes: bool | None = None,
 ) -> Iterator[Row]:
     """Yield the rows that are not blank. `width` is the number of columns, if known.
 
     Between tabs, quotation marks that a spreadsheet cannot have written are text. Between other delimiters they are
-    an error, whose message ends with `advice`.
+    an error. `literal_quotes` makes all of them text, and is None in a command without that flag.
     """
-    lines, number = itertools.islice(_table_lines(path, compose, encoding), first_line - 1, None), first_line
-    marks_are_text = literal_quotes or (delimiter == "\t" and _has_unquoted_marks(path, encoding))
+    lines, number = itertools.islice(_table_lines(path, compose), first_line - 1, None), first_line
+    marks_are_text = literal_quotes or (delimiter == "\t" and _has_unquoted_marks(path))
     taken, put_back = list[str](), deque[str]()  # the lines of the present row, and those to read again
 
     def feed() -> Iterator[str]:
@@ -166,6 +175,7 @@ def read_rows(
             return
         except csv.Error as error:
             if delimiter != "\t" or '"' not in taken[0]:
+                advice = _QUOTES_ADVICE * (literal_quotes is False)
                 raise CCLError(
                     f"{path}, line {number}, is not quoted as a spreadsheet would, or too long ({error}){advice}."
                 ) from None
@@ -175,10 +185,10 @@ def read_rows(
         taken.clear()
 
 
-def _has_unquoted_marks(path: Path, encoding: str | None) -> bool:
+def _has_unquoted_marks(path: Path) -> bool:
     """Return whether a TSV file has quotation marks inside cells, and never doubles one as a spreadsheet does."""
     is_found = False
-    for block in read_blocks(path, encoding):
+    for block in read_blocks(path):
         if _DOUBLED_MARK.search(block):
             return False
         is_found = is_found or bool(_INNER_MARK.search(block))
@@ -204,10 +214,11 @@ def _strip_quoted_cells(line: str, delimiter: str) -> str:
     return re.sub(rf'(?<![^{between}]){spaces}("[^"]*(?:""[^"]*)*(?:"|$)){spaces}(?![^{between}])', r"\1", line)
 
 
-def blank_error_value(cell: str) -> str:
-    """Return a cell's text, or "" if it is a spreadsheet's error value, such as #N/A."""
-    is_error = _ERROR_VALUE.fullmatch(cell.strip()) and (cell.isupper() or "Err:" in cell)
-    return "" if is_error else cell
+def blank_error_values(cells: list[str]) -> list[str]:
+    """Return the cells with each of a spreadsheet's error values, such as #N/A, made empty."""
+    if "#" not in (text := "".join(cells)) and "Err:" not in text:
+        return cells
+    return ["" if (cell.isupper() or "Err:" in cell) and _ERROR_CELL.fullmatch(cell) else cell for cell in cells]
 
 
 def text_cell(text: str) -> str:

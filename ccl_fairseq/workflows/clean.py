@@ -3,7 +3,7 @@
 import csv
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 from ..data.filter.copies import copied_share, is_same
 from ..data.filter.misaligned import FEWEST_PAIRS, find_misaligned
 from ..data.options import Layout
-from ..data.pairs.corpus import Pair, find_file, is_prefix, read_pairs, sentence_key, tidy
+from ..data.pairs.corpus import Pair, files_of, read_pairs, sentence_key, tidy
 from ..data.pairs.sides import Direction
 from ..data.provenance import digest_of_files, digest_of_texts
 from ..errors import CCLError, note
@@ -46,28 +46,25 @@ def clean_corpus(
 ) -> None:
     """Write the good pairs of the named corpora to PREFIX.LANG, and list every other pair in PREFIX.removed.tsv."""
     directions = [each for index, each in enumerate(directions) if each[::-1] not in directions[:index]]
-
-    def read(as_written: bool) -> Iterator[Pair]:
-        return (pair for name in names for pair in read_pairs(name, directions, layout, as_written=as_written))
-
-    pairs = list(itertools.islice(read(False), MAX_PAIRS_IN_MEMORY + 1))
+    read = (pair for name in names for pair in read_pairs(name, directions, layout, as_written=True))
+    pairs = list(itertools.islice(read, MAX_PAIRS_IN_MEMORY + 1))
     if len(pairs) > MAX_PAIRS_IN_MEMORY:
         raise CCLError(f"There are over {MAX_PAIRS_IN_MEMORY:,} pairs, the limit; clean the corpus in parts.")
     found = list(dict.fromkeys(pair.direction for pair in pairs))
     if absent := [lang for each in directions for lang in each if not any(lang in held for held in found)]:
         raise CCLError(f"No pair is in {absent[0]}; add its corpus, or drop it from -s or -t.")
-    outputs = _Outputs(prefix, found, digest_of_texts("\t".join((*pair.direction, *pair[:2])) for pair in pairs))
-    outputs.check_names(_input_files(names, directions))
+    keys = [(tidy(pair.source), tidy(pair.target), pair.direction) for pair in pairs]
+    outputs = _Outputs(prefix, found, digest_of_texts("\t".join((*key[2], *key[:2])) for key in keys))
+    outputs.check_names(files_of(names, itertools.chain(*directions)))
     outputs.check_replaceable(overwrite)
     with locked_folder(outputs.work):
-        verdicts: dict[tuple[str, str, Direction], _Verdict] = {}
+        verdicts = {}
         for direction in found:
-            texts = list(dict.fromkeys(pair[:2] for pair in pairs if pair.direction == direction))
-            judged = _judge(texts, "-".join(direction), threshold, keep_copies)
-            verdicts |= {(*text, direction): verdict for text, verdict in judged.items()}
-        # The input is read again for its exact text, so that the memory holds it only once.
-        outputs.write(zip(_unchanged(read(True), pairs), (verdicts[pair[:3]] for pair in pairs), strict=True))
-    counts = Counter(verdicts[pair[:3]].reason for pair in pairs)
+            texts = [key[:2] for key in keys if key[2] == direction]
+            verdicts[direction] = _judge(texts, "-".join(direction), threshold, keep_copies)
+        in_order = [verdicts[key[2]][key[:2]] for key in keys]
+        outputs.write(zip(pairs, in_order, strict=True))
+    counts = Counter(verdict.reason for verdict in in_order)
     print(f"Kept {counts[None]:,} of {len(pairs):,} pairs, in {' and '.join(map(str, outputs.files[:-1]))}.")
     print(f"Removed {', '.join(f'{counts[each]:,} {each}' for each in _REASONS)}. {outputs.removed} lists them.")
     if counts[_UNTRANSLATED] > len(pairs) / 4:
@@ -80,7 +77,7 @@ def _judge(
     """Return the verdict on each pair of one direction. Pairs that differ only in case or punctuation share one."""
     verdicts = dict.fromkeys(texts, _Verdict())
     repeats: dict[tuple[str, ...], list[tuple[str, str]]] = {}
-    for text in texts:
+    for text in verdicts:
         if not all(text):
             verdicts[text] = _Verdict(_EMPTY)
         elif (share := copied_share(*text)) is not None:
@@ -107,22 +104,6 @@ def _judge(
     for same, gain in itertools.compress(zip(repeats.values(), gains.tolist(), strict=True), is_misaligned):
         verdicts |= dict.fromkeys(same, _Verdict(_MISALIGNED, gain))
     return verdicts
-
-
-def _input_files(names: Sequence[str], directions: Sequence[Direction]) -> Iterator[Path]:
-    for name in names:
-        if is_prefix(name, directions):
-            yield from filter(None, (find_file(name, lang) for each in directions for lang in each))
-        else:
-            yield Path(name)
-
-
-def _unchanged(as_written: Iterable[Pair], judged: Sequence[Pair]) -> Iterator[Pair]:
-    """Yield the pairs of the second reading, and fail if they are not those that were judged."""
-    for now, then in itertools.zip_longest(as_written, judged):
-        if now is None or then is None or (tidy(now.source), tidy(now.target)) != then[:2]:
-            raise CCLError(f"{(now or then).file} changed while it was cleaned; run the command again.")
-        yield now
 
 
 class _Outputs:
@@ -152,17 +133,15 @@ class _Outputs:
         # A killed run leaves only hidden files.
         if not saved and self.work.exists() and (not self.work.is_dir() or any(self.work.glob("[!.]*"))):
             raise CCLError(f"{self.work} exists and was not made by ccl clean; choose another --out.")
+        header = "\t".join(_COLUMNS).encode()  # it shows whose files they are if the user has deleted the record
+        is_ours = saved or (self.removed.exists() and self.removed.read_bytes().startswith(header))
         for path in filter(Path.exists, self.files):
-            if not saved and not self._has_own_list():
+            if not is_ours:
                 raise CCLError(f"{path} exists and was not made by ccl clean; move it away, or choose another --out.")
             if not overwrite and not self._request.items() <= saved.get("request", {}).items():
                 raise CCLError(f"{path} exists; choose another --out, or give --overwrite to replace it.")
             if not overwrite and digest_of_files([path]) not in saved.get("outputs", ()):
                 raise CCLError(f"{path} is not as ccl clean wrote it; move it away, or give --overwrite.")
-
-    def _has_own_list(self) -> bool:
-        """Return whether the list of removed pairs is ours, as it is if the user has only deleted the record."""
-        return self.removed.exists() and self.removed.read_bytes().startswith("\t".join(_COLUMNS).encode())
 
     def write(self, judged: Iterable[tuple[Pair, _Verdict]]) -> None:
         """Write all the files or none, and then their record."""

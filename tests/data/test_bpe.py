@@ -23,8 +23,11 @@ def test_the_folder_is_that_of_subword_nmt_and_fairseq_preprocess(corpus, tmp_pa
     both = (corpus / "train.en").read_bytes() + (corpus / "train.xx").read_bytes()
     assert (ours / "bpecodes").read_bytes() == subword_nmt(both, "learn-bpe", "-s", 50)
 
-    for name in ("train.en", "train.xx", "valid.en", "valid.xx"):
-        (tmp_path / name).write_bytes(subword_nmt((corpus / name).read_bytes(), "apply-bpe", "-c", ours / "bpecodes"))
+    names = ("train.en", "train.xx", "valid.en", "valid.xx")
+    texts = [(corpus / name).read_bytes() for name in names]
+    lines = iter(subword_nmt(b"".join(texts), "apply-bpe", "-c", ours / "bpecodes").splitlines(keepends=True))
+    for name, text in zip(names, texts, strict=True):
+        (tmp_path / name).write_bytes(b"".join(next(lines) for _ in text.splitlines()))
     prefixes = ["--trainpref", tmp_path / "train", "--validpref", tmp_path / "valid"]
     run("preprocess", "-s", "en", "-t", "xx", *prefixes, "--joined-dictionary", "--destdir", theirs).ok()
     files = [path for path in theirs.iterdir() if path.suffix != ".log"]

@@ -67,7 +67,7 @@ def test_preparing_the_text_cannot_replace_it(archive, tmp_path):
         ("de-en.tgz", lambda data: b"<html>Quota exceeded</html>", "not a whole tar archive"),
         ("de-en/train.tags.de-en.en", lambda data: data + b"One more\n", "has 53 lines and"),
         ("de-en/train.tags.de-en.en", lambda data: b"\n".join(data.splitlines()[::-1]), "misaligned"),
-        ("de-en/train.tags.de-en.en", None, "train.tags.de-en.en: No such file"),
+        ("de-en/train.tags.de-en.en", None, "train.tags.de-en.en.gz exists"),
         ("de-en/IWSLT14.TED.tst2011.de-en.en.xml", lambda data: b"", "1 segments and"),
         ("de-en/IWSLT14.TED.tst2011.de-en.en.xml", lambda data: data.replace(b"</seg>", b"\n</seg>"), "whole <seg>"),
         ("de-en/IWSLT14.TED.tst2011.de-en.en.xml", None, "lacks IWSLT14.TED.tst2011.de-en.en.xml"),

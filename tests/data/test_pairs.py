@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from ccl_fairseq.data.options import Layout
 from ccl_fairseq.data.pairs.corpus import read_pairs, tidy
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.files.lines import other_encoding
 
 PAIRS = [
     ("A dog runs, and barks.", "Ein Hund läuft und bellt."),
@@ -68,6 +69,8 @@ def workbook(formats=(), **sheets):
 ESCAPED = [tuple(map(escape, pair)) for pair in PAIRS]
 FORMS = {
     "bare.tsv": joined(PAIRS),
+    "bare with a title.tsv": "My corpus\n\n" + joined(PAIRS),
+    "header of two lines.csv": table([("en", "de", "Checked\nby"), *((*pair, "") for pair in PAIRS)], ","),
     "quoted.tsv": table(PAIRS),
     "all quoted.txt": table([("src", "tgt"), *PAIRS], quoting=csv.QUOTE_ALL),
     "reversed.tsv": joined([("id", "Deutsch", "English text"), *(("7", de, en) for en, de in PAIRS)]),
@@ -85,6 +88,7 @@ FORMS = {
     "european union.tmx": tmx(ESCAPED, ("EN-GB", "DE-01")),
     "unicode text.txt": table([("en", "de"), *PAIRS]).encode("utf-16"),
     "bare.xlsx": workbook(pairs=PAIRS),
+    "bare with a title.xlsx": workbook(pairs=[("My corpus",), *PAIRS]),
     "sheets.xlsx": workbook(
         notes=[("by", "me")], one=[("Title",), (), ("en", "de"), PAIRS[0]], two=[("en", "de"), *PAIRS[1:]]
     ),
@@ -100,16 +104,16 @@ FORMS = {
 }
 
 
-def read(folder, name, text, directions=EN_DE, **layout):
+def read(folder, name, text, directions=EN_DE, encoding="utf-8", **layout):
     contents = text if isinstance(text, bytes) else text.encode()
     (folder / name).write_bytes(gzip.compress(contents) if name.endswith(".gz") else contents)
-    return list(read_pairs(folder / name, directions, Layout(**layout)))
+    with other_encoding(encoding):
+        return list(read_pairs(folder / name, directions, Layout(**layout)))
 
 
-@pytest.mark.parametrize("ending", ["", ".gz"])
 @pytest.mark.parametrize("name", FORMS)
-def test_every_form_gives_the_same_pairs(tmp_path, name, ending):
-    assert [pair[:2] for pair in read(tmp_path, name + ending, FORMS[name])] == PAIRS
+def test_every_form_gives_the_same_pairs(tmp_path, name):
+    assert texts(tmp_path, name, FORMS[name]) == texts(tmp_path, f"{name}.gz", FORMS[name]) == PAIRS
 
 
 def texts(*args, **layout):
@@ -162,6 +166,7 @@ def test_a_file_gives_each_direction_that_it_holds(tmp_path):
         ("a.tsv", "en-US\ten-GB\tde\ncolor\tcolour\tFarbe\n", "both 'en-US' and 'en-GB'"),
         ("a.tsv", "1\tone\n2\ttwo\n", "no words in what is read as en"),
         ("a.csv", "en,de,dog,Hund\nde,en,Katze,cat\n", "no words in what is read as de"),
+        ("a.csv", "English,German,dog,Hund\nGerman,French,Katze,chat\n", "no words in what is read as de"),
         ("a.txt", "one, two\nthree, four\n", "one column"),
         ("a.csv", "en,de\none, two,eins\n", "line 2, has 3 cells"),
         ("a.csv", 'en,de\n"one,eins\ntwo,zwei\nthree",drei\n', "line 2, .*--literal-quotes"),
@@ -182,6 +187,7 @@ def test_a_file_gives_each_direction_that_it_holds(tmp_path):
         ("a.tmx", tmx(ESCAPED, ("en", "fr")), "no languages for en and de"),
         ("a.tmx", tmx(ESCAPED)[:-9], "not well-formed"),
         ("a.tmx", tmx([("a&nbsp;b", "c")]), "line 3, has the entity 'nbsp'"),
+        ("a.tmx", tmx([("a&nbsp;b", "c")], head='<?xml version="1.0"?>'), "'nbsp' not defined, line 3"),
         ("a.tmx", tmx([("&a;", "c")], head='<!DOCTYPE tmx [<!ENTITY a "b">]>'), "has the entity 'a'"),
     ],
     ids=lambda value: value[:20],
@@ -237,6 +243,7 @@ def test_a_line_break_in_a_translation_memory_parts_words(tmp_path):
     [
         ('Hi <ph x="1">{0}</ph>, <ph x="2">%d</ph> new', "Hi {0}, %d new"),
         ('now<ph x="1" type="2"/>then<ph x="2"/>.', "now then."),
+        ("a&#xFFFF; &#xD83D;&#xDE00; &#55357;&#56832;&#10;b", "a 😀 😀 b"),
         ("one<ph>&lt;mq:ch/&gt;</ph>two", "one two"),
         ("Tom<ph>&amp;nbsp;</ph>Lee, R<ph>&amp;amp;</ph>D", "Tom Lee, R&D"),
         ("End.<ept>&lt;/p&gt;</ept><bpt>&lt;p&gt;</bpt>Start", "End. Start"),
@@ -264,7 +271,7 @@ def test_xliff_2_takes_its_codes_from_the_original_data(tmp_path):
 
 def test_a_reference_may_straddle_two_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr("ccl_fairseq.files.lines._BLOCK", 3)
-    assert texts(tmp_path, "a.tmx", tmx([("a&#x1E;b&amp;", "c&#11;d")])) == [("a-b&", "c d")]
+    assert texts(tmp_path, "a.tmx", tmx([("a&#x1E;b&amp;", "c&#11;&#xD83D;&#xDE00;")])) == [("a-b&", "c 😀")]
 
 
 @pytest.mark.parametrize("name", ["a.tmx", "a.xlf"])
@@ -284,6 +291,13 @@ def test_untranslated_xliff_units_are_counted_and_left_out(tmp_path, capsys):
     ]
     assert texts(tmp_path, "a.xlf", xliff(units)) == [("one", "eins")]
     assert "untranslated or fuzzy are not used (2 in all)" in capsys.readouterr().err
+
+
+def test_a_half_translated_trados_unit_gives_only_its_translated_sentences(tmp_path, capsys):
+    marked = '<g><mrk mtype="seg" mid="1">{}</mrk> <mrk mtype="seg" mid="2">{}</mrk></g>'
+    rest = f"<seg-source>{marked.format('One.', 'Two.')}</seg-source><target>{marked.format('', 'Zwei.')}</target>"
+    assert texts(tmp_path, "a.sdlxliff", xliff([("One. Two.", rest)])) == [("Two.", "Zwei.")]
+    assert "(1 in all)" in capsys.readouterr().err
 
 
 def test_gettext_gives_plurals_and_leaves_out_fuzzy_untranslated_and_obsolete_entries(tmp_path, capsys):
@@ -370,7 +384,10 @@ def test_quoted_and_unquoted_rows_may_share_a_tsv_file(tmp_path):
 def test_the_encoding_flag_spares_files_in_utf8(tmp_path):
     (tmp_path / "a.en").write_bytes("café\n".encode())
     (tmp_path / "a.de").write_bytes("Café\n".encode("cp1252"))
-    assert next(read_pairs(tmp_path / "a", EN_DE, Layout(encoding="cp1252")))[:2] == ("café", "Café")
+    with other_encoding("cp1252"):
+        assert next(read_pairs(tmp_path / "a", EN_DE))[:2] == ("café", "Café")
+    assert texts(tmp_path, "a.tsv", "en\tde\ndog\tHund\n", encoding="utf-16-le") == [("dog", "Hund")]
+    assert texts(tmp_path, "a.tsv", "en\tde\ndog\t犬\n".encode("iso2022_jp"), encoding="iso2022_jp") == [("dog", "犬")]
 
 
 def test_prepare_reads_a_code_page_when_it_is_named(tmp_path):

@@ -72,15 +72,18 @@ def test_the_dictionary_lists_the_subword_models_pieces(clean):
         pytest.param(lambda text: gzip.compress(text.encode()), ".gz", id="gzip"),
         pytest.param(lambda text: unicodedata.normalize("NFD", text).encode(), "", id="decomposed"),
         pytest.param(lambda text: text.replace("\n", "  \n").encode(), "", id="trailing spaces"),
-        *[
-            pytest.param(lambda text, space=space: text.replace(" ", space, 1).encode(), "", id=ascii(space))
-            for space in "\t\r\x0c\x85\xa0\u2028"
-        ],
+        pytest.param(lambda text: text.replace(" ", " \t\r\x0c\x85\xa0\u2028", 1).encode(), "", id="other spaces"),
     ],
 )
 def test_other_ways_of_saving_a_file_give_the_same_folder(clean, tmp_path, save, ending):
     prefix = write(tmp_path / "my corpus" / "v1.2", save=save, ending=ending)
     assert contents(prepare(prefix, tmp_path / "my bin", "--test", prefix)) == contents(clean)
+
+
+def test_a_corpus_that_is_too_large_to_hold_gives_the_same_folder(clean, tmp_path, monkeypatch):
+    monkeypatch.setattr("ccl_fairseq.data.pairs.corpus._MOST_CHARACTERS_HELD", 100)
+    prefix = write(tmp_path / "train")
+    assert contents(prepare(prefix, tmp_path / "out", "--test", prefix)) == contents(clean)
 
 
 def test_only_training_is_filtered_and_every_line_is_accounted_for(tmp_path, capsys):
@@ -204,7 +207,7 @@ def test_only_a_line_feed_ends_a_line(tmp_path_factory, lines, end):
         (["--cipher-keys", 1, "--cipher-keys", 2], "list all its values after one"),
         (["--tokenizer", ""], "--tokenizer is empty"),
         (["--vocab-size", 10_000, "--bpe-merges", 5], "--bpe-merges would ignore --vocab-size"),
-        (["--vocabulary-from", "earlier"], "--vocabulary-from learns no subwords"),
+        (["--vocabulary-from", "earlier"], "--vocabulary-from would ignore --vocab-size"),
     ],
 )
 def test_a_flag_that_would_be_ignored_is_refused(tmp_path, flags, cause):

@@ -94,6 +94,16 @@ def test_a_misaligned_pair_does_not_vouch_for_its_repeats_or_near_repeats():
     assert not set(kept()) & set(wrong) and len(kept()) >= 997
 
 
+@pytest.mark.parametrize("side", [0, 1])
+def test_boilerplate_with_many_partners_is_removed_but_not_a_sentence_with_many_translations(side):
+    (boilerplate, _), (source, target), *pairs = zipf_pairs(600)
+    wrong = range(3, 590, 15)
+    pairs = [(boilerplate if row in wrong else pair[0], pair[1]) for row, pair in enumerate(pairs)]
+    pairs += [(source, f"{target} {word}") for word in ("ax", "ex", "ix", "ox", "ux", "yx", "zx")]
+    found = set(np.flatnonzero(find_misaligned([pair[::-1] if side else pair for pair in pairs])[1]))
+    assert found >= set(wrong) and len(found) <= len(wrong) + 3
+
+
 def test_nothing_is_removed_if_no_pair_is_aligned(capsys):
     sources, targets = zip(*zipf_pairs(400), strict=True)
     write_corpus("in", zip(sources, targets[200:] + targets[:200], strict=True))
@@ -158,13 +168,6 @@ def test_a_failure_while_writing_leaves_the_earlier_outputs(monkeypatch):
     monkeypatch.setattr(clean, "_removed_row", lambda *_: Path("no/room").open())  # noqa: SIM115
     assert "no/room" in ccl_refusal(*command, "--keep-copies")
     assert before == {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
-
-
-def test_an_input_that_changes_meanwhile_is_refused(monkeypatch):
-    write_corpus("in", PAIRS[:5])
-    monkeypatch.setattr(clean, "note", lambda _: write_corpus("in", PAIRS[:4]))
-    assert "in changed while" in ccl_refusal("clean", "in", "-s", "en", "-t", "xx", "--out", "out")
-    assert not Path("out.en").exists()
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ import shlex
 import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ...core.settings import from_mapping
+from ...core.settings import flag
 from ...errors import CCLError
 from ..options import TextOptions
 from ..prepared_folder import read_manifest
@@ -45,9 +45,6 @@ class Alphabet:
     def __len__(self) -> int:
         return len(self.rings[0])
 
-    def __contains__(self, character: str) -> bool:
-        return any(character in ring for ring in self.rings)
-
 
 class Cipher:
     """A function that moves each letter of a sentence `key` places. Whatever is on no ring stays as it is."""
@@ -67,7 +64,7 @@ def choose_alphabet(options: TextOptions, characters: Counter[str]) -> Alphabet:
     """Return the alphabet for a source with these character counts. Refuse keys that would give two equal views."""
     alphabet = Alphabet.latin() if options.cipher_alphabet == "latin" else Alphabet.from_corpus(characters)
     letters = {character: count for character, count in characters.items() if character.isalpha()}
-    moved = sum(count for letter, count in letters.items() if letter in alphabet)
+    moved = sum(count for letter, count in letters.items() if letter in "".join(alphabet.rings))
     if 2 * moved <= sum(letters.values()):
         raise CCLError(
             "Most of the training source is not in the letters a to z, so the latin ring would barely change it; "
@@ -148,8 +145,9 @@ def _prepare_command(manifest: dict[str, Any], source_lang: str, target_lang: st
     words = ["ccl", "prepare", "text"]
     for split in manifest.get("splits", ("train", "valid")):
         words += [f"--{split}", f"{split.upper()}_PREFIX"]
-    keys = manifest.get("cipher_keys") or (1, 2)
-    options = from_mapping(
-        TextOptions, {**manifest, "source_lang": source_lang, "target_lang": target_lang, "cipher_keys": keys}
-    )
-    return shlex.join([*words, *options.as_flags(), "--out", *out])
+    words += ["-s", source_lang, "-t", target_lang]
+    settings = manifest | {"cipher_keys": manifest.get("cipher_keys") or [1, 2]}
+    for option in fields(TextOptions)[2:]:
+        if (value := settings.get(option.name, option.default)) != option.default:
+            words += [flag(option.name), *map(str, value if isinstance(value, list) else [value])]
+    return shlex.join([*words, "--out", *out])

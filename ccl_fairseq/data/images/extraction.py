@@ -3,7 +3,6 @@
 A killed writer can spoil an HDF5 file. So each batch is a *part*, a file of its own, and they are joined at the end.
 """
 
-import functools
 import json
 import math
 import os
@@ -24,10 +23,10 @@ from PIL import Image, ImageOps
 from torch.nn.functional import adaptive_avg_pool2d
 from tqdm import tqdm
 
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ...files.atomic import atomic_file, naming_write_errors, replace_durably, write_text_atomically
 from ...huggingface import loading
-from ..options import FeatureOptions
+from ...limits import MAX_REGIONS
 from .feature_files import FLIPPED, FORMAT, FORMAT_KEY, HDF5_ENDINGS
 from .image_lists import ENDINGS, image_id
 
@@ -110,12 +109,6 @@ def read_photograph(path: Path) -> Image.Image:
         raise CCLError(f"{path} cannot be read as an image: {str(error).rstrip('.')}.") from None
 
 
-class FeatureReport(NamedTuple):
-    images: int
-    reused: int  # from an interrupted run
-    other_files: list[Path]
-
-
 class _FittedImage(NamedTuple):
     name: str
     stamp: str
@@ -123,29 +116,36 @@ class _FittedImage(NamedTuple):
     pixels: NDArray[np.uint8]
 
 
-def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions) -> FeatureReport:
+def extract_features(
+    folders: list[Path], out: Path, model: str, regions: int, flip: bool, batch_size: int, cpu: bool, overwrite: bool
+) -> None:
     """Write the features of every image in the folders to `out`, going on from an interrupted run."""
-    options.check()
+    if not 0 < regions <= MAX_REGIONS or math.isqrt(regions) ** 2 != regions:
+        raise CCLError(f"The regions form a grid, so --regions must be a square up to {MAX_REGIONS}, such as 36.")
+    if batch_size < 1:
+        raise CCLError("--batch-size must be at least 1.")
     if out.suffix not in HDF5_ENDINGS or out.is_dir():
         raise CCLError(f"--out must name a file that ends in .h5, not {out}.")
     if out.exists() and not _is_ours(out):
         raise CCLError(f"{out} exists and was not made by ccl features; move it away, or choose another --out.")
-    if out.exists() and not options.overwrite:
+    if out.exists() and not overwrite:
         raise CCLError(f"{out} exists; pass --overwrite to replace it, or choose another --out.")
     images, other_files = find_photographs(folders)
-    encoder = GridEncoder(options.model, math.isqrt(options.regions), torch.cuda.is_available() and not options.cpu)
-    settings = {FORMAT_KEY: FORMAT, "model": options.model, "regions": options.regions, "flip": options.flip}
+    if other_files:
+        note(f"{len(other_files):,} files of other kinds, such as {other_files[0]}, are not used.")
+    encoder = GridEncoder(model, math.isqrt(regions), torch.cuda.is_available() and not cpu)
+    settings = {FORMAT_KEY: FORMAT, "model": model, "regions": regions, "flip": flip}
     parts = _open_parts(out.with_name(f"{out.name}.partial"), json.dumps(settings))
 
     done = {name for names in _finished_images(parts, images).values() for name in names}
     remaining = [item for item in images.items() if item[0] not in done]
-    faults: list[CCLError] = []
+    faults: list[BaseException] = []
     with ThreadPoolExecutor() as pool, tqdm(None, "Features", len(images), initial=len(done), unit=" images") as bar:
-        for start in range(0, len(remaining), options.batch_size):
-            batch = list(pool.map(functools.partial(_load, encoder), remaining[start : start + options.batch_size]))
-            faults += [each for each in batch if isinstance(each, CCLError)]
-            if loaded := [each for each in batch if isinstance(each, _FittedImage)]:
-                _write_part(parts / f"{uuid.uuid4().hex}.h5", loaded, encoder, options.flip)
+        for start in range(0, len(remaining), batch_size):
+            batch = [pool.submit(_load, encoder, *item) for item in remaining[start : start + batch_size]]
+            faults += filter(None, (each.exception() for each in batch))
+            if loaded := [each.result() for each in batch if not each.exception()]:
+                _write_part(parts / f"{uuid.uuid4().hex}.h5", loaded, encoder, flip)
             bar.update(len(batch))
     if faults:
         print(*faults[1:], sep="\n", file=sys.stderr)
@@ -165,7 +165,9 @@ def extract_features(folders: Sequence[Path], out: Path, options: FeatureOptions
             path.unlink()
     with suppress(OSError):
         parts.rmdir()
-    return FeatureReport(len(images), len(done), other_files)
+    if done:
+        print(f"{len(done):,} images were done by an earlier run.")
+    print(f"Wrote {out}: {len(images):,} images of {regions} regions{', also mirrored' * flip}.")
 
 
 @contextmanager
@@ -208,12 +210,8 @@ def _finished_images(parts: Path, images: dict[str, Path]) -> dict[Path, list[st
     return finished
 
 
-def _load(encoder: GridEncoder, item: tuple[str, Path]) -> _FittedImage | CCLError:
-    name, path = item
-    try:
-        image = read_photograph(path)
-    except CCLError as fault:
-        return fault
+def _load(encoder: GridEncoder, name: str, path: Path) -> _FittedImage:
+    image = read_photograph(path)
     return _FittedImage(name, _stamp(path), image.size, encoder.fit(image))
 
 

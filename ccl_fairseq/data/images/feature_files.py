@@ -1,7 +1,8 @@
 """Reading --image-features: HDF5 files with a group for each image, or arrays with a row for each line."""
 
+import os
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -17,7 +18,7 @@ from ...limits import MAX_FEATURE_WIDTH, MAX_REGIONS
 from ..prepared_folder import rows_in_corpus
 from ..provenance import refuse
 from .image_lists import check_ids_are_distinct, image_id, image_list, read_image_names
-from .regions import LazyFile, Regions, SplitImages, as_finite
+from .regions import Regions, SplitImages
 
 HDF5_ENDINGS, _ARRAY_ENDINGS = (".h5", ".hdf5"), (".npy", ".pth", ".pt")
 FORMAT, FORMAT_KEY = 1, "ccl_format"
@@ -26,6 +27,28 @@ FLIPPED = "flipped_features"
 _CONFIDENT = 0.5
 _KEYS = ("features", FLIPPED, "boxes", "img_w", "img_h", "obj_conf")
 _LOOKALIKES = {"boxes": ("box", "bbox", "bboxes", "boundingboxes"), FLIPPED: ("flipped", "featuresflipped")}
+
+
+class _LazyFile:
+    """A file that is opened once in each process, since a handle survives neither a fork nor pickling."""
+
+    def __init__(self, path: Path, opener: Callable[[Path], Any]) -> None:
+        self.path, self._opener, self._by_process = path, opener, dict[int, Any]()
+
+    def get(self) -> Any:
+        if os.getpid() not in self._by_process:
+            self._by_process[os.getpid()] = self._opener(self.path)
+        return self._by_process[os.getpid()]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_by_process": {}}
+
+
+def _as_finite(values: Any, place: str) -> NDArray[np.float32]:
+    """Return a float32 copy of the values. Refuse NaN and infinity, naming `place`."""
+    if not np.isfinite(copy := np.array(values, np.float32)).all():
+        raise CCLError(f"{place} holds NaN or infinity; extract those features again.")
+    return copy
 
 
 def _open_hdf5(path: Path) -> h5py.File:
@@ -38,22 +61,17 @@ def _open_hdf5(path: Path) -> h5py.File:
 
 
 def _hdf5_width(path: Path) -> int:
+    """Return the width of the first image's features. Refuse a misspelled key there, and note the other unused ones."""
     with _open_hdf5(path) as file:
-        if not len(file):
+        if (first := next(iter(file.values()), None)) is None:
             raise CCLError(f"{path} holds no image.")
-        first = file[next(iter(file))]
-        width = _feature_shape(first)[1]
-        _check_keys(path, list(first))
-        return width
-
-
-def _check_keys(path: Path, keys: list[str]) -> None:
-    """Refuse a key that looks like a misspelling of a missing one, and note the other unused keys."""
+        width, keys = _feature_shape(first)[1], list(first)
     others = [key for key in keys if key not in _KEYS]
     for ours in (key for key in _KEYS if key not in keys):
         if alike := [key for key in others if bare(key) in (bare(ours), *_LOOKALIKES.get(ours, ()))]:
             raise CCLError(f"The images in {path} have the key {quoted(alike[0])}; call it {ours}, or remove it.")
     note_unused(path, "key", others)
+    return width
 
 
 def _feature_shape(group: Any) -> tuple[int, int]:
@@ -69,10 +87,10 @@ def _feature_shape(group: Any) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
-def _files_by_image(paths: Sequence[Path], ids: list[str]) -> dict[str, LazyFile]:
+def _files_by_image(paths: Sequence[Path], ids: list[str]) -> dict[str, _LazyFile]:
     """Return the file that holds each image. Refuse two files that disagree about one."""
-    files: dict[str, LazyFile] = {}
-    for file in (LazyFile(path, _open_hdf5) for path in paths):
+    files: dict[str, _LazyFile] = {}
+    for file in (_LazyFile(path, _open_hdf5) for path in paths):
         for name in sorted(file.get().keys() & ids):
             first = files.setdefault(name, file)
             if first is not file and not np.array_equal(*(each.get()[name].get("features") for each in (first, file))):
@@ -83,7 +101,7 @@ def _files_by_image(paths: Sequence[Path], ids: list[str]) -> dict[str, LazyFile
     return files
 
 
-class HDF5Images:
+class HDF5Images(SplitImages):
     """A split's features from VL-T5's HDF5 files, or from ours, which may add the mirrored image's."""
 
     def __init__(self, paths: Sequence[Path], names: Path, sentences: int) -> None:
@@ -108,18 +126,17 @@ class HDF5Images:
         if len(kinds) > 1:
             raise CCLError(f"The images in {names} differ in their features' width, boxes or --flip; make them alike.")
         self.width, self._has_boxes, self._has_flipped = kinds.pop()
-        self.second_view = (
-            "the mirrored image's own features"
-            if self._has_flipped
-            else f"the same features{' with mirrored boxes' * self._has_boxes}; ccl features --flip gives a true flip"
-        )
+        if self._has_flipped:
+            self.second_view = "the mirrored image's own features"
+        elif self._has_boxes:
+            self.second_view = "the same features with mirrored boxes; ccl features --flip gives a true flip"
 
     def _group(self, name: str) -> Any:
         return self._files[name].get()[name]
 
     def _read(self, sentence: int, key: str) -> NDArray[np.float32]:
         name = self._ids[sentence]
-        return as_finite(self._group(name)[key][()], f"{name}/{key} in {self._files[name].path}")
+        return _as_finite(self._group(name)[key][()], f"{name}/{key} in {self._files[name].path}")
 
     def regions(self, sentence: int) -> Regions:
         group = self._group(self._ids[sentence])
@@ -167,13 +184,11 @@ def _open_regions(path: Path) -> Any:
     raise CCLError(f"{path} has the shape {list(array.shape)}; give [sentences, regions, width] or [sentences, width].")
 
 
-class ArrayImages:
+class ArrayImages(SplitImages):
     """A split's features from one array, with a row for each line of the user's corpus."""
 
-    second_view = "the same features, since an array has no boxes to mirror; ccl features --flip gives a true flip"
-
     def __init__(self, path: Path, data: Path, split: str, sentences: int) -> None:
-        self._features = LazyFile(path, _open_regions)
+        self._features = _LazyFile(path, _open_regions)
         rows, *grid, self.width = self._features.get().shape
         self.most_regions = int(np.prod(grid))
         lines, self._rows = rows_in_corpus(data, split, sentences)
@@ -183,7 +198,7 @@ class ArrayImages:
                 "each split needs an array of its own, with a row for each line."
             )
         masks = (path.with_name(f"{path.stem}_mask{ending}") for ending in (path.suffix, *_ARRAY_ENDINGS))
-        self._padding = next((LazyFile(mask, _open_array) for mask in masks if mask.exists()), None)
+        self._padding = next((_LazyFile(mask, _open_array) for mask in masks if mask.exists()), None)
         if self._padding and list(self._padding.get().shape) not in ([rows, *grid], [rows, self.most_regions]):
             raise CCLError(f"{self._padding.path} must have a value for each region in {path}.")
 
@@ -193,14 +208,8 @@ class ArrayImages:
         features = (stored.float().numpy() if torch.is_tensor(stored) else stored).reshape(-1, self.width)
         if self._padding:
             features = features[~np.asarray(self._padding.get()[row], bool).ravel()]
-        features = as_finite(features, f"Row {row + 1} of {self._features.path}")
+        features = _as_finite(features, f"Row {row + 1} of {self._features.path}")
         return Regions(features, np.zeros((len(features), 4), np.float32))
-
-    def flipped(self, sentence: int, plain: Regions) -> Regions:
-        return plain
-
-    def count_objects(self) -> None:
-        return None
 
 
 class FeatureFiles:
@@ -226,11 +235,10 @@ class FeatureFiles:
 
     def open_split(self, data: Path, split: str, sentences: int) -> SplitImages:
         """Return the features of a split of the prepared folder `data`, after checking their sizes."""
-        images: SplitImages = (
-            HDF5Images(self._by_image, image_list(data, split), sentences)
-            if self._by_image
-            else ArrayImages(self._array_for(split), data, split, sentences)
-        )
+        if self._by_image:
+            images: SplitImages = HDF5Images(self._by_image, image_list(data, split), sentences)
+        else:
+            images = ArrayImages(self._array_for(split), data, split, sentences)
         if images.width != self.width:
             raise CCLError(f"The features of {split} are {images.width} wide and others {self.width}; use one kind.")
         if images.most_regions > MAX_REGIONS:

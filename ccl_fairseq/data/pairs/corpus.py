@@ -3,9 +3,7 @@
 import itertools
 import re
 import unicodedata
-from array import array
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +13,7 @@ from ...errors import CCLError, note
 from ...files.lines import read_lines
 from ...limits import MAX_TEXT_CHARACTERS
 from ..options import Layout
-from .sides import Direction, Sides
+from .sides import Direction, Sides, language_named
 from .spreadsheets import table_units, workbook_units
 from .structured import gettext_units, json_units, tmx_units, xliff_units
 
@@ -29,7 +27,10 @@ _READERS = {
     **dict.fromkeys([".po", ".pot"], gettext_units),
     ".tmx": tmx_units,
 }
+_MOST_CHARACTERS_HELD = 5_000_000  # a smaller corpus is kept in memory, and a larger one read again for each use
 _UNREAD_ENDINGS = (".mo", ".xls", ".ods", ".numbers", ".parquet", ".zip", ".tar", ".tgz", ".bz2", ".xz")
+
+_Form = Callable[[str], str]  # what each text is passed through
 
 
 class Pair(NamedTuple):
@@ -48,10 +49,11 @@ class Pair(NamedTuple):
 
 def tidy(text: str) -> str:
     """Compose a text's accents (NFC), and make each run of white space one space."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    tidied = " ".join(unicodedata.normalize("NFC", text).split())
+    return text if tidied == text else tidied  # so that memory holds it once
 
 
-def is_prefix(name: str | Path, directions: Sequence[Direction]) -> bool:
+def _is_prefix(name: str | Path, directions: Sequence[Direction]) -> bool:
     """Return whether a name is read as the prefix of two parallel files. So is a missing file, or one side's name."""
     langs = {lang for direction in directions for lang in direction}
     is_one_side = str(name).removesuffix(".gz").endswith(tuple(f".{lang}" for lang in langs))
@@ -62,12 +64,18 @@ def read_pairs(
     name: str | Path, directions: Sequence[Direction], layout: Layout | None = None, *, as_written: bool = False
 ) -> Iterator[Pair]:
     """Yield a corpus's pairs in each of the directions that it holds, passed through `tidy` unless `as_written`."""
-    sides = Sides(tuple(directions), layout or Layout())
-    if is_prefix(name, directions):
-        if Path(name).is_file() and Path(name).suffix.lower() in _READERS:
-            note(f"{name} is taken for the prefix of the parallel files beside it, and is not read; else rename those.")
-        return _pairs_of_parallel_files(str(name), sides, as_written)
-    return _pairs_of_file(Path(name), sides, as_written)
+    sides, form = Sides(tuple(directions), layout or Layout()), str if as_written else tidy
+    if not _is_prefix(name, directions):
+        return _pairs_of_file(Path(name), sides, form)
+    if Path(name).is_file() and Path(name).suffix.lower() in _READERS:
+        note(f"{name} is taken for the prefix of the parallel files beside it, and is not read; else rename those.")
+    return _pairs_of_parallel_files(str(name), directions, form)
+
+
+def files_of(names: Iterable[str | Path], endings: Iterable[str]) -> Iterator[Path]:
+    """Yield the files that these corpora may be read from: the names themselves, and those with one of the endings."""
+    suffixes = ["", *(f".{ending}{packed}" for ending in endings for packed in ("", ".gz"))]
+    return filter(Path.is_file, (Path(f"{name}{suffix}") for name in names for suffix in suffixes))
 
 
 def find_file(prefix: str | Path, ending: str) -> Path | None:
@@ -78,28 +86,22 @@ def find_file(prefix: str | Path, ending: str) -> Path | None:
     return next(filter(Path.exists, (plain, zipped)), None)
 
 
-def _require_file(prefix: str | Path, lang: str) -> Path:
-    if path := find_file(prefix, lang):
-        return path
-    name = f"{prefix}.{lang}"
-    raise CCLError(f"Neither {name} nor {name}.gz exists; a prefix is the path without its .{lang} ending.")
-
-
-def _pairs_of_parallel_files(prefix: str, sides: Sides, as_written: bool) -> Iterator[Pair]:
-    held = [direction for direction in sides.directions if all(find_file(prefix, lang) for lang in direction)]
+def _pairs_of_parallel_files(prefix: str, directions: Sequence[Direction], form: _Form) -> Iterator[Pair]:
+    held = [direction for direction in directions if all(find_file(prefix, lang) for lang in direction)]
     if not held and Path(prefix).suffix.lower() in _READERS and not Path(prefix).is_file():
         raise CCLError(f"{prefix} is not a file; check its name. A corpus is read several times, so no pipe will do.")
-    for direction in held or sides.directions:
-        paths = [_require_file(prefix, lang) for lang in direction]
-        for line, (source, target) in enumerate(_aligned_lines(paths, sides.layout.encoding, not as_written), 1):
-            if not as_written:
-                source, target = " ".join(source.split()), " ".join(target.split())
-            yield Pair(source, target, direction, prefix, line)
+    for direction in held or directions:
+        paths = [path for lang in direction if (path := find_file(prefix, lang))]
+        if lang := next((lang for lang in direction if not find_file(prefix, lang)), None):
+            name = f"{prefix}.{lang}"
+            raise CCLError(f"Neither {name} nor {name}.gz exists; a prefix is the path without its .{lang} ending.")
+        for line, (source, target) in enumerate(_aligned_lines(paths), 1):
+            yield Pair(form(source), form(target), direction, prefix, line)
 
 
-def _aligned_lines(paths: list[Path], encoding: str, compose: bool) -> Iterator[tuple[str, str]]:
+def _aligned_lines(paths: list[Path]) -> Iterator[tuple[str, str]]:
     """Yield the lines of two files side by side, and refuse files that are empty or of different lengths."""
-    files = [read_lines(path, compose=compose, encoding=encoding) for path in paths]
+    files = [read_lines(path, compose=False) for path in paths]
     counts, last_text, blanks = [0, 0], [0, 0], list[tuple[str, str]]()
     for number, (source, target) in enumerate(itertools.zip_longest(*files), 1):
         if source is not None:
@@ -123,22 +125,19 @@ def _aligned_lines(paths: list[Path], encoding: str, compose: bool) -> Iterator[
     yield from blanks if counts[0] == counts[1] else ()
 
 
-def _pairs_of_file(path: Path, sides: Sides, as_written: bool) -> Iterator[Pair]:
+def _pairs_of_file(path: Path, sides: Sides, form: _Form) -> Iterator[Pair]:
     ending, name = Path(path.name.lower().removesuffix(".gz")).suffix, str(path)
     if ending in _UNREAD_ENDINGS:
         raise CCLError(f"{path} is a {ending} file; unpack it, or save it as CSV or xlsx.")
-    with_words: set[str] = set()
-    present: set[str] = set()
+    with_words, present = set[str](), set[str]()
     held_by_langs: dict[tuple[str, ...], list[Direction]] = {}
     for line, texts in _READERS.get(ending, table_units)(path, sides):
         for lang, text in texts.items():
             if len(text) > MAX_TEXT_CHARACTERS:
-                raise CCLError(
-                    f"{path}, line {line}, has a text of over {MAX_TEXT_CHARACTERS:,} characters, the limit."
-                )
-            if lang not in with_words and any(map(str.isalpha, text)) and not _LANGUAGE_TAG.fullmatch(text):
+                raise CCLError(f"{path}, line {line}, has over {MAX_TEXT_CHARACTERS:,} characters, the limit.")
+            if lang not in with_words and _has_words(text, sides.layout):
                 with_words.add(lang)
-            texts[lang] = text if as_written else tidy(text)
+            texts[lang] = form(text)
         if (held := held_by_langs.get(langs := tuple(texts))) is None:
             held = held_by_langs[langs] = [each for each in sides.directions if texts.keys() >= set(each)]
             present.update(*held)
@@ -150,37 +149,35 @@ def _pairs_of_file(path: Path, sides: Sides, as_written: bool) -> Iterator[Pair]
         raise CCLError(f"{path} has no words in what is read as {wordless[0]}; name the right two with --columns.")
 
 
+def _has_words(text: str, layout: Layout) -> bool:
+    """Return whether a cell is more than a number or a language, with which a table without a header may start."""
+    is_name = len(text) > 3 and text.isalpha() and text.istitle() and not layout.columns and language_named(text)
+    return any(map(str.isalpha, text)) and not is_name and not _LANGUAGE_TAG.fullmatch(text)
+
+
 class Corpus:
     """One or more files or prefixes, streamed as one corpus. Opening reads them through, so faults show at once."""
 
     def __init__(self, names: Sequence[str | Path], direction: Direction, layout: Layout | None = None) -> None:
         self._names, self._direction, self._layout = names, direction, layout
-        self.is_one_prefix = len(names) == 1 and is_prefix(names[0], [direction])
-        self._lines: list[tuple[str, array[int]]] = []
+        self.is_one_prefix = len(names) == 1 and _is_prefix(names[0], [direction])
         self.lines = self.characters = 0
-        for pair in tqdm(self._read(), "Checking", unit=" pairs", mininterval=1, delay=1):
-            if not self._lines or self._lines[-1][0] != pair.file:
-                self._lines.append((pair.file, array("q")))
-            if not self.is_one_prefix:  # whose pairs need no record of their lines
-                self._lines[-1][1].append(pair.line)
+        self._held, held = list[Pair](), list[Pair]()
+        for pair in self.read("Checking"):
             self.lines += 1
             self.characters += len(pair.source) + len(pair.target)
+            if self.characters < _MOST_CHARACTERS_HELD:
+                held.append(pair)
+        self._held = held if len(held) == self.lines else []
+
+    def read(self, activity: str) -> Iterator[Pair]:
+        """Yield each pair. `activity` labels the progress bar."""
+        pairs = itertools.chain.from_iterable(read_pairs(name, [self._direction], self._layout) for name in self._names)
+        return iter(tqdm(self._held or pairs, activity, self.lines or None, unit=" pairs", mininterval=1, delay=1))
 
     def pairs(self, activity: str) -> Iterator[tuple[str, str]]:
-        """Yield each source and target. `activity` labels the progress bar."""
-        pairs = ((pair.source, pair.target) for pair in self._read())
-        yield from tqdm(pairs, activity, self.lines, unit=" pairs", mininterval=1, delay=1)
-
-    def source_characters(self) -> Counter[str]:
-        """Count each character of the sources."""
-        return Counter(itertools.chain.from_iterable(source for source, _ in self.pairs("Counting letters")))
-
-    def places(self) -> Iterator[str]:
-        """Yield the file and line of each pair, unless the corpus `is_one_prefix`."""
-        return (f"{file}, line {line}" for file, lines in self._lines for line in lines)
-
-    def _read(self) -> Iterator[Pair]:
-        return (pair for name in self._names for pair in read_pairs(name, [self._direction], self._layout))
+        """Yield each source and target."""
+        return (pair[:2] for pair in self.read(activity))
 
 
 def sentence_key(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import pickle
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -32,8 +31,8 @@ _FILLERS = {"text", "texts", "sentence", "sentences", "segment", "segments", "ph
 _FILLERS |= {"texte", "texto", "satz"}
 # The names of fields that give a row's source language, its target language, both, or one of the two.
 _LANGUAGE_FIELD = re.compile(
-    r"(?:(?P<source>source|src|from)|(?P<target>target|tgt|trg|to))(?:lang|language|locale)(?:code|id)?"
-    r"|(?P<source_last>lang(?:uage)?(?:1|source|src))|(?P<target_last>lang(?:uage)?(?:2|target|tgt|trg))"
+    r"(?P<source>(?:source|src|from)(?:lang|language|locale)(?:code|id)?|lang(?:uage)?(?:1|source|src))"
+    r"|(?P<target>(?:target|tgt|trg|to)(?:lang|language|locale)(?:code|id)?|lang(?:uage)?(?:2|target|tgt|trg))"
     r"|(?P<both>lp|direction|lang(?:uage)?pair)|(?P<either>lang|language|locale)"
 )
 # en, en-US, eng_Latn, es-419, sr@latin, and the EU's PL-01.
@@ -90,9 +89,7 @@ class Sides:
                 f"{path} has no {'rows' if skipped else f'{kind}s'} for {self}, but {shown}; correct -s and -t"
                 + ("." if skipped else ", or name two with --columns SOURCE,TARGET.")
             )
-        used = {
-            names[index] for (names, _), found in known.items() for index in (*found.values(), *language_fields(names))
-        }
+        used = {names[at] for (names, _), found in known.items() for at in (*found.values(), *language_fields(names))}
         note_unused(path, kind, (name for name in present if name not in used))
         if skipped:
             shown = ", ".join(map(quoted, list(skipped)[:8]))
@@ -100,13 +97,12 @@ class Sides:
 
     def _language_fields(self, names: tuple[str, ...]) -> dict[int, str]:
         """Return the fields that name each row's own languages, with the group of `_LANGUAGE_FIELD` that each fits."""
-        named = {
-            lang for lang in itertools.chain(*self.directions) for name in names if _language_fit(name, lang, False)
-        }
+        langs = itertools.chain(*self.directions)
+        named = {lang for lang in langs if any(_language_fit(name, lang, False) for name in names)}
         if self.suffice(named | _ROLE_WORDS):  # the names say it all, or -s src -t tgt asks for no language
             return {}
         matches = (_LANGUAGE_FIELD.fullmatch(bare(name)) for name in names)
-        return {index: str(found.lastgroup).removesuffix("_last") for index, found in enumerate(matches) if found}
+        return {index: str(found.lastgroup) for index, found in enumerate(matches) if found}
 
     def _text_fields(self, names: Sequence[str], owner: object) -> dict[str, int]:
         """Return the indices of the fields that are named as "source" and "target", and not by a language."""
@@ -116,9 +112,8 @@ class Sides:
     def _positions_in_row(self, names: tuple[str, ...], tags: tuple[str, ...], owner: str) -> dict[str, int]:
         """Return `positions` for a row whose language fields hold these tags, which then name its text fields."""
         langs = {role: tag for role, tag in zip(self._language_fields(names).values(), tags, strict=True) if tag}
-        if len(both := re.split(r"\s*(?:->|[-→>|2])\s*", langs.get("both", ""))) == 2 and all(
-            map(_CODE.fullmatch, both)
-        ):
+        both = re.split(r"\s*(?:->|[-→>|2])\s*", langs.get("both", ""))
+        if len(both) == 2 and all(map(_CODE.fullmatch, both)):
             langs = {"source": both[0], "target": both[1]} | langs
         if _CODE.fullmatch(either := langs.get("either", "")) or language_named(either):
             is_source = any(_language_fit(either, source, True) for source, _ in self.directions)
@@ -208,12 +203,12 @@ def _languages_by_code_or_english_name() -> dict[str, str]:
 @functools.cache
 def _languages_by_any_name() -> dict[str, str]:
     """Map the `bare` name of each language, in each language that Unicode's CLDR has, to its code."""
-    from babel.localedata import locale_identifiers, resolve_locale_filename
+    from babel import Locale
+    from babel.localedata import locale_identifiers
 
     codes: dict[str, str] = {}
     for locale in sorted(each for each in locale_identifiers() if "_" not in each or each == "zh_Hant"):
-        # Babel's Locale would keep all of each language's data in memory.
-        names = pickle.loads(Path(resolve_locale_filename(locale)).read_bytes())["languages"]
+        names = Locale.parse(locale).languages
         codes |= {name: code.partition("_")[0] for code, name in names.items() if len(code.partition("_")[0]) == 2}
         codes |= {names[locale]: locale} if locale in names else {}
     return {key: code for name, code in codes.items() if (key := bare(name))}

@@ -11,15 +11,19 @@ from typing import Any
 from ...errors import CCLError, note, quoted
 from ...files.json_values import as_text, read_json_values
 from ...files.lines import open_bytes, read_blocks, read_whole
+from ...limits import MAX_TEXT_CHARACTERS
 from .sides import Record, Sides, Unit, language_named
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!utf|unicode)([\w-]+)""", re.IGNORECASE)
+_XML_ENCODING = rb"""\A\s*<\?xml[^>]*encoding=["'](?!utf|unicode)([\w-]+)"""
+_GETTEXT_ENCODING = rb"charset=(?!CHARSET|utf|ascii)([\w-]+)\\n"
 # XML forbids control characters, and Trados writes them all the same. Two are Word's non-breaking and optional hyphens.
-_CONTROL_REFERENCE = re.compile(r"&#(?:x0*(1?[0-9a-fA-F])|0*([12]?\d|3[01]));")
 _CONTROLS = {code: " " for code in range(32) if chr(code) not in "\t\n\r"} | {0x1E: "-", 0x1F: ""}
 _CONTROL_BYTES = bytes.maketrans(bytes(_CONTROLS), "".join(each or " " for each in _CONTROLS.values()).encode())
+# References to those, to U+FFFE and U+FFFF, and to the surrogates in which .NET and Java write an emoji.
+_FORBIDDEN = r"&#(?:x0*(?:1?[\da-f]|d[89a-f][\da-f]{2}|fff[ef])|0{0,9}(?:[12]?\d|3[01]|5[5-7]\d{3}|6553[45]));"
+_FORBIDDEN_REFERENCES = re.compile(f"{_FORBIDDEN}(?:{_FORBIDDEN})*", re.IGNORECASE)
 # Inline elements that stand for the original document's markup: one half of a pair of tags, or a code by itself.
 _PAIRED_CODES, _LONE_CODES = {"bpt", "ept", "it", "bx", "ex", "sc", "ec"}, {"ph", "ut", "x"}
 _BREAK = re.compile(  # in HTML, Word, strings and RTF
@@ -29,6 +33,7 @@ _BREAK = re.compile(  # in HTML, Word, strings and RTF
 _MARKUP = re.compile(r"<[^<>]*>|^\s*(?:\{?\\.*|\})\s*$")  # a tag, or an RTF code
 _GAP = "\0"  # marks an unknown code, which is a space if it stands between two words
 _GAP_BETWEEN_WORDS = re.compile(rf"(?<=[\w.,;:!?]){_GAP}+(?=\w)")
+_MARKED_SEGMENT = ".//{*}mrk[@mtype='seg']"
 _UNTRANSLATED_STATES = {"new", "needs-translation", "initial", "fuzzy-match"}
 
 
@@ -36,7 +41,7 @@ def json_units(path: Path, sides: Sides) -> Iterator[Unit]:
     """Yield the texts of each JSON object. A record's number stands for its line."""
 
     def records() -> Iterator[Record]:
-        for number, record in enumerate(read_json_values(path, sides.layout.encoding), 1):
+        for number, record in enumerate(read_json_values(path), 1):
             if not isinstance(record, dict):
                 raise CCLError(f'{path}, record {number}, is not an object such as {{"en": "...", "de": "..."}}.')
             if isinstance(record.get("translation"), dict):  # as in Hugging Face's corpora
@@ -56,7 +61,7 @@ def tmx_units(path: Path, sides: Sides) -> Iterator[Unit]:
     """Yield the texts of each unit of a translation memory."""
 
     def records() -> Iterator[Record]:
-        for unit in _xml_elements(path, sides.layout.encoding, "{*}tu"):
+        for unit in _xml_elements(path, "{*}tu"):
             texts: dict[str, str] = {}
             for segment in unit.iter(unit.tag.removesuffix("tu") + "seg"):  # in the unit's own namespace
                 variant = segment.getparent()
@@ -73,7 +78,7 @@ def xliff_units(path: Path, sides: Sides) -> Iterator[Unit]:
     """Yield the texts of each translated unit of XLIFF 1.2, or segment of XLIFF 2."""
 
     def records() -> Iterator[Record]:
-        for unit in _xml_elements(path, sides.layout.encoding, "{*}trans-unit", "{*}unit"):
+        for unit in _xml_elements(path, "{*}trans-unit", "{*}unit"):
             settings = {key: value for each in [unit, *unit.iterancestors()][::-1] for key, value in each.items()}
             if settings.get("translate") == "no" or settings.get("restype") == "x-gettext-domain-header":
                 continue
@@ -85,19 +90,26 @@ def xliff_units(path: Path, sides: Sides) -> Iterator[Unit]:
                 if not _UNTRANSLATED_STATES.isdisjoint((marks.get("state"), marks.get("state-qualifier"))):
                     target = None
                 target_lang = marks.get(_XML_LANG) or settings.get("target-language") or settings.get("trgLang")
-                texts = ["" if each is None else _segment_text(each, path, codes) for each in (source, target)]
-                yield segment.sourceline, (source_lang, target_lang or "target"), texts
+                for pair in _marked_segments(segment.find("{*}seg-source"), target) or [(source, target)]:
+                    texts = ["" if each is None else _segment_text(each, path, codes) for each in pair]
+                    yield segment.sourceline, (source_lang, target_lang or "target"), texts
 
     return sides.units(_only_translated(records(), path), path, "language")
+
+
+def _marked_segments(source: Any, target: Any) -> list[tuple[Any, Any]]:
+    """Pair the sentences that Trados or memoQ marked in a unit of XLIFF 1.2. A missing translation is None."""
+    if source is None or target is None:
+        return []
+    sources, targets = ({mrk.get("mid"): mrk for mrk in each.iterfind(_MARKED_SEGMENT)} for each in (source, target))
+    return [(mrk, targets.get(mid)) for mid, mrk in sources.items() if targets]
 
 
 def gettext_units(path: Path, sides: Sides) -> Iterator[Unit]:
     """Yield the texts of each translated entry of a .po file. An entry with plural forms gives two pairs."""
     import polib
 
-    with open_bytes(path) as file:
-        declared = re.search(rb"charset=(?!CHARSET|utf|ascii)([\w-]+)\\n", file.read(10_000), re.IGNORECASE)
-    text = read_whole(path, _encoding(sides.layout.encoding, declared))
+    text = read_whole(path, _declared_encoding(path, _GETTEXT_ENCODING))
     try:
         # The first line keeps polib from taking the text for a path. It also ends lines where str.splitlines does.
         catalogue = polib.pofile("\n" + "\n".join(" ".join(line.splitlines()) for line in text.split("\n")))
@@ -133,30 +145,36 @@ def _only_translated(records: Iterable[Record], path: Path) -> Iterator[Record]:
         note(f"{path}: entries that are untranslated or fuzzy are not used ({skipped:,} in all).")
 
 
-def _encoding(given: str, declared: re.Match[bytes] | None) -> str:
-    """Return the encoding that --encoding gives, or else the one that the file declares."""
-    return declared[1].decode() if declared and given == "utf-8" else given
+def _declared_encoding(path: Path, pattern: bytes) -> str:
+    """Return the encoding that the pattern finds near a file's start, or UTF-8."""
+    with open_bytes(path) as file:
+        declared = re.search(pattern, file.read(10_000), re.IGNORECASE)
+    return declared[1].decode() if declared else "utf-8"
 
 
-def _xml_elements(path: Path, encoding: str, *tags: str) -> Iterator[Any]:
+def _allowed_text(references: re.Match[str]) -> str:
+    """Return what stands for a run of character references that XML forbids."""
+    codes = (int(code[1:], 16) if code[0] in "xX" else int(code) for code in re.findall(r"\w+", references[0]))
+    text = "".join(map(chr, codes)).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text.translate(_CONTROLS | {10: "&#10;", 13: "&#13;", 0xFFFE: "", 0xFFFF: ""})
+
+
+def _xml_elements(path: Path, *tags: str) -> Iterator[Any]:
     """Yield each element with one of the tags, and then drop it from memory. No entity is expanded."""
     from lxml import etree
 
-    def readable(reference: re.Match[str]) -> str:
-        return _CONTROLS.get(int(reference[1], 16) if reference[1] else int(reference[2]), reference[0])
-
-    with open_bytes(path) as file:
-        encoding = _encoding(encoding, _DECLARED_ENCODING.match(file.read(200)))
     parser = etree.XMLPullParser(
         tag=tags, encoding="utf-8", resolve_entities=False, collect_ids=False, remove_comments=True, remove_pis=True
     )
     rest = None
     try:
-        for block in itertools.chain(read_blocks(path, encoding), [""]):
+        for block in itertools.chain(read_blocks(path, _declared_encoding(path, _XML_ENCODING)), [""]):
             text = block.lstrip() if rest is None else rest + block
-            cut = text.rfind("&", -12) if block else -1  # a reference may go on in the next block
+            cut = text.rfind("<", -MAX_TEXT_CHARACTERS) if block else -1  # references may go on in the next block
             text, rest = (text, "") if cut < 0 else (text[:cut], text[cut:])
-            parser.feed(_CONTROL_REFERENCE.sub(readable, text).encode().translate(_CONTROL_BYTES, b"\x1f"))
+            parser.feed(_FORBIDDEN_REFERENCES.sub(_allowed_text, text).encode().translate(_CONTROL_BYTES, b"\x1f"))
+            for fault in parser.feed_error_log.filter_from_fatals():  # lxml raises none for an undefined entity
+                raise etree.XMLSyntaxError(f"{fault.message}, line {fault.line}", fault.type, fault.line, fault.column)
             if not block:
                 parser.close()
             elements = [element for _, element in parser.read_events()]

@@ -1,5 +1,6 @@
 """A clip of speech, and how its place in a recording is read from columns such as `offset` or `end_ms`."""
 
+import functools
 import math
 import os
 import re
@@ -12,15 +13,10 @@ from ...errors import CCLError, note, quoted
 from ...files.field_names import bare, misspelling_of, words_of
 from ...files.numerals import Numerals
 
-_ROLES = {
-    **dict.fromkeys(["offset", "start", "begin", "onset"], "start"),
-    **dict.fromkeys(["end", "stop"], "end"),
-    **dict.fromkeys(["duration", "dur"], "duration"),
-}
-_UNITS = {
-    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
-    **dict.fromkeys(["ms", "msec", "millis", "millisecond", "milliseconds"], 0.001),
-}
+_ROLES = dict.fromkeys(["offset", "start", "begin", "onset"], "start")
+_ROLES |= {"end": "end", "stop": "end", "duration": "duration", "dur": "duration"}
+_UNITS = dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0)
+_UNITS |= dict.fromkeys(["ms", "msec", "millis", "millisecond", "milliseconds"], 0.001)
 _COLUMN = re.compile(
     rf"(?:segment|seg|clip|audio|utterance|utt|time|t)?({'|'.join(_ROLES)})(?:time)?(?:(?:in)?({'|'.join(_UNITS)}))?"
 )
@@ -58,7 +54,8 @@ class TimeColumn(NamedTuple):
     unit: float  # in seconds
 
 
-def time_columns(names: Iterable[str]) -> list[TimeColumn]:
+@functools.lru_cache(64)
+def time_columns(names: tuple[str, ...]) -> list[TimeColumn]:
     """Return the columns that give a start, an end or a duration, with `offset` and `duration` first."""
     matches = ((name, _COLUMN.fullmatch(bare(name))) for name in names)
     columns = [TimeColumn(name, _ROLES[found[1]], _UNITS[found[2] or "s"]) for name, found in matches if found]
@@ -71,9 +68,9 @@ def check_no_time_is_missed(owner: str, unused: Iterable[str], columns: list[Tim
     if "start" in roles and len(roles) > 1:
         return
     for name in unused:
-        if _looks_like_a_time_column(name) or (
-            _VAGUE_WORDS & {*words_of(name)} and (repeats or roles & {"start", "end"})
-        ):
+        words = words_of(re.sub("(?i)time|frame|sample|[0-9]", " ", name))
+        is_time = any(word in _TIME_WORDS or misspelling_of(word, ("offset", "duration")) for word in words)
+        if is_time or (_VAGUE_WORDS & {*words_of(name)} and (repeats or roles & {"start", "end"})):
             raise CCLError(
                 f"{owner} has a column {quoted(name)} that looks like a time and cannot be read as one; give segments "
                 "in seconds, as offset and duration or as start and end, or rename it if it is something else."
@@ -88,11 +85,6 @@ def check_no_time_is_missed(owner: str, unused: Iterable[str], columns: list[Tim
         note(f"{owner} names a recording in several rows, and each {reach} of it; offset and duration give segments.")
 
 
-def _looks_like_a_time_column(name: str) -> bool:
-    words = words_of(re.sub("(?i)time|frame|sample|[0-9]", " ", name))
-    return any(word in _TIME_WORDS or misspelling_of(word, ("offset", "duration")) for word in words)
-
-
 def number_in(cell: str) -> str:
     """Return a time cell without its unit."""
     return _CELL_UNIT.sub("", cell.strip())
@@ -102,12 +94,11 @@ def read_span(
     cells: Mapping[str, str], columns: list[TimeColumn], numerals: Numerals, place: str
 ) -> tuple[float, float | None]:
     """Return a row's offset and duration in seconds. A duration of None runs to the recording's end."""
-    given = [
-        (each, _parse_seconds(cells[each.name], each, numerals, place)) for each in columns if cells[each.name].strip()
-    ]
-    offset = next((seconds for column, seconds in given if column.role == "start"), 0.0)
-    starts = [(column.name, seconds) for column, seconds in given if column.role == "start"]
-    lengths = [(each.name, seconds - offset * (each.role == "end")) for each, seconds in given if each.role != "start"]
+    filled = {each: cell for each in columns if (cell := cells[each.name].strip())}
+    given = {each: _parse_seconds(cell, each, numerals, place) for each, cell in filled.items()}
+    starts = [(each.name, seconds) for each, seconds in given.items() if each.role == "start"]
+    offset = starts[0][1] if starts else 0.0
+    lengths = [(each.name, at - offset * (each.role == "end")) for each, at in given.items() if each.role != "start"]
     for readings in (starts, lengths):
         for name, seconds in readings[1:]:
             if abs(seconds - readings[0][1]) > _ROUNDING_SECONDS:
@@ -118,9 +109,9 @@ def read_span(
 
 
 def _parse_seconds(cell: str, column: TimeColumn, numerals: Numerals, place: str) -> float:
-    if clock := _CLOCK.fullmatch(cell.strip()):
+    if clock := _CLOCK.fullmatch(cell):
         return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
-    number, own_unit = numerals.read(number_in(cell), place), _CELL_UNIT.search(cell.strip())
+    number, own_unit = numerals.read(number_in(cell), place), _CELL_UNIT.search(cell)
     if number is None or not 0 <= number < math.inf:
         raise CCLError(f"{place} has the {column.name} {quoted(cell)}; give seconds, such as 12.5 or 0:01:12.5.")
     return number * (_UNITS[own_unit[1]] if own_unit else column.unit)
@@ -130,10 +121,8 @@ def make_clip(place: str, name: str, folder: Path, fields: dict[str, str], span:
     """Return the clip for a row whose `fields` have fairseq's column names. `span` is its offset and duration."""
     if not fields["audio"].strip():
         raise CCLError(f"{place} names no audio file.")
-    texts = [
-        " ".join(text.split()) for text in (name, *(fields.get(key, "") for key in ("tgt_text", "src_text", "speaker")))
-    ]
-    return Clip(place, texts[0], _find_audio(folder, fields["audio"].strip()), *span, *texts[1:])
+    texts = (" ".join(fields.get(key, "").split()) for key in ("tgt_text", "src_text", "speaker"))
+    return Clip(place, " ".join(name.split()), _find_audio(folder, fields["audio"].strip()), *span, *texts)
 
 
 def _find_audio(folder: Path, name: str) -> Path:

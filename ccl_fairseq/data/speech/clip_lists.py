@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import CCLError, note_unused
 from ...files.numerals import Numerals
-from ...files.tables import QUOTES_ADVICE, TableFile, blank_error_value, find_table, first_lines
+from ...files.tables import TableFile, blank_error_values, find_table, top_rows
 from .clip import Clip, check_no_time_is_missed, make_clip, number_in, read_span, time_columns
 
 _ROWS_SAMPLED = 10_000  # to tell whether recordings have several rows
 _OPTIONAL = {
+    "tgt_text": ("tgt_text",),
     "src_text": ("src_text", "source_text", "transcript", "transcription"),
     "speaker": ("speaker", "speaker_id", "speaker_name", "spk", "spk_id"),
     "id": ("id", "utt_id", "utterance_id", "segment_id", "clip_id"),
@@ -27,16 +28,15 @@ class TableLayout:
     transcript_column: str | None = None  # src_text, if there is one
     audio_root: Path | None = None  # the table's folder
     literal_quotes: bool = False
-    encoding: str | None = None  # None in a command without --encoding
 
 
-def table_clips(path: Path, layout: TableLayout) -> Iterator[Clip]:
+def table_clips(path: Path, layout: TableLayout, *, needs_translations: bool = True) -> Iterator[Clip]:
     """Yield a clip for each row of a table."""
-    table, columns = _find_columns(path, layout)
-    times = time_columns(name for name in table.header if name not in columns.values())
+    table, columns = _find_columns(path, layout, needs_translations)
+    times = time_columns(tuple(name for name in table.header if name not in columns.values()))
 
     def rows() -> Iterator[tuple[int, dict[str, str]]]:
-        for line, cells in table.rows(literal_quotes=layout.literal_quotes, advice=QUOTES_ADVICE):
+        for line, cells in table.rows(literal_quotes=layout.literal_quotes):
             yield line, dict(zip(table.header, cells, strict=True))
 
     unused = [name for name in table.header if name not in ("", *columns.values(), *(each.name for each in times))]
@@ -45,7 +45,8 @@ def table_clips(path: Path, layout: TableLayout) -> Iterator[Clip]:
     note_unused(path, "column", unused)
     numerals = Numerals(number_in(cells[each.name]) for _, cells in (rows() if times else ()) for each in times)
     for line, cells in rows():
-        place, fields = f"{path}, line {line},", {key: blank_error_value(cells[name]) for key, name in columns.items()}
+        place = f"{path}, line {line},"
+        fields = dict(zip(columns, blank_error_values([cells[name] for name in columns.values()]), strict=True))
         # Counted from the header, so that what is above it changes no name.
         name = fields.get("id", "").strip() or f"{Path(fields['audio'].strip()).stem}_{line - table.header_line + 1}"
         yield make_clip(place, name, layout.audio_root or path.parent, fields, read_span(cells, times, numerals, place))
@@ -53,23 +54,18 @@ def table_clips(path: Path, layout: TableLayout) -> Iterator[Clip]:
 
 def clips_to_translate(path: Path, layout: TableLayout) -> Iterator[Clip]:
     """Yield the clips of a table that may lack a column of translations."""
-    lacks_texts = layout.text_column == TableLayout.text_column and not find_table(
-        path, [layout.text_column], layout.encoding
-    )
-    if lacks_texts and find_table(path, [layout.audio_column], layout.encoding):
-        untranslated = table_clips(path, replace(layout, text_column=layout.audio_column))
-        return (clip._replace(translation="") for clip in untranslated)
-    return table_clips(path, layout)
+    return table_clips(path, layout, needs_translations=False)
 
 
-def _find_columns(path: Path, layout: TableLayout) -> tuple[TableFile, dict[str, str]]:
+def _find_columns(path: Path, layout: TableLayout, needs_translations: bool) -> tuple[TableFile, dict[str, str]]:
     """Return the table, and its own name for each of fairseq's columns that it has, other than the times."""
-    needed = {"audio": layout.audio_column, "tgt_text": layout.text_column}
+    needed = {"audio": layout.audio_column}
+    if needs_translations or layout.text_column != TableLayout.text_column:
+        needed["tgt_text"] = layout.text_column
     if layout.transcript_column:
         needed["src_text"] = layout.transcript_column
-    table = find_table(path, [name.strip() for name in needed.values()], layout.encoding)
-    if table is None:
-        first = next(filter(str.strip, first_lines(path, layout.encoding)), "")
+    if (table := find_table(path, [name.strip() for name in needed.values()])) is None:
+        first = "\t".join(next(filter(None, top_rows(path)["\t"]), []))
         raise CCLError(
             f"The first line of {path} must name the columns {' and '.join(needed.values())}, and is "
             f"{first[:100]!r}; add a header, or name yours with --audio-column and --text-column."

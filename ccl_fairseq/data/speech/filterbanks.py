@@ -10,10 +10,10 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,37 +89,30 @@ def filterbanks(signal: Signal, rate: int, by_torchaudio: bool, bins: int = MEL_
 
 
 class Extracted(NamedTuple):
+    """A clip with its filterbanks or waveform, as the bytes of a .npy file."""
+
     clip: Clip
     npy: bytes
     length: int  # frames, or for a waveform samples
     padded: bool
 
 
-class Extractor:
-    """A pool of workers that turn clips into filterbanks or waveforms."""
-
-    def __init__(self, waveforms: bool, workers: int | None) -> None:
-        self._settings = (waveforms, has_torchaudio())
-        self._workers = workers or len(os.sched_getaffinity(0))
-        # Spawned, since torch's threads do not survive a fork.
-        context = multiprocessing.get_context("spawn")
-        self._pool = ProcessPoolExecutor(self._workers, context, _start_worker)
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-    def extract(self, clips: Iterable[Clip]) -> Iterator[Extracted]:
-        remaining = iter(clips)
-        running: deque[Future[list[Extracted]]] = deque()
-        try:
-            while job := list(itertools.islice(remaining, _CLIPS_A_JOB)):
-                running.append(self._pool.submit(_extract_job, job, *self._settings))
-                if len(running) > 2 * self._workers:
-                    yield from running.popleft().result()
-            while running:
+def extract(clips: Iterator[Clip], waveforms: bool, workers: int | None) -> Generator[Extracted, None, None]:
+    """Yield each clip's filterbanks or waveform, in order. A pool of workers makes them, a few clips ahead."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()  # macOS has none
+    workers, running = workers or cores or 1, deque[Future[list[Extracted]]]()
+    # Spawned, since torch's threads do not survive a fork.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
+    try:
+        while (job := list(itertools.islice(clips, _CLIPS_A_JOB))) or running:
+            if job:
+                running.append(pool.submit(_extract_job, job, waveforms, has_torchaudio()))
+            if not job or len(running) > 2 * workers:
                 yield from running.popleft().result()
-        except BrokenProcessPool:
-            raise CCLError("A worker was killed, most likely for want of memory; lower --workers.") from None
+    except BrokenProcessPool:
+        raise CCLError("A worker was killed, most likely for want of memory; lower --workers.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _start_worker() -> None:
@@ -148,10 +141,9 @@ def _extract(clip: Clip, waveforms: bool, by_torchaudio: bool) -> Extracted:
     # Evaluation rows are never dropped, and a model needs a few frames.
     lacking = max(0, samples_for(MIN_FRAMES) - len(samples))
     samples = np.pad(samples, (0, lacking))
-    file = io.BytesIO()
     if waveforms:
-        np.save(file, samples.round().clip(-INT16_SCALE, INT16_SCALE - 1).astype(np.int16))
-        return Extracted(clip, file.getvalue(), len(samples), lacking > 0)
-    frames = filterbanks(samples, SAMPLE_RATE, by_torchaudio)
-    np.save(file, frames)
-    return Extracted(clip, file.getvalue(), len(frames), lacking > 0)
+        array: NDArray[Any] = samples.round().clip(-INT16_SCALE, INT16_SCALE - 1).astype(np.int16)
+    else:
+        array = filterbanks(samples, SAMPLE_RATE, by_torchaudio)
+    np.save(file := io.BytesIO(), array)
+    return Extracted(clip, file.getvalue(), len(array), lacking > 0)

@@ -4,6 +4,7 @@ import itertools
 import re
 import sys
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
@@ -18,25 +19,19 @@ from ...errors import CCLError
 from ...files.atomic import atomic_folder
 from ...files.lines import read_lines
 from ...limits import MAX_CLIP_SECONDS
-from ..options import SpeechOptions
-from ..prepared_folder import FILTERED_LINES, KEPT_LINES, check_destination, write_manifest
+from ..options import MIN_FRAMES, SpeechOptions
+from ..prepared_folder import FILTERED_LINES, KEPT_LINES, check_destination, write_kept_lines, write_manifest
 from ..subwords.sentence_pieces import learn_sentence_pieces
 from .audio import clip_seconds
 from .clip import Clip, Split
-from .filterbanks import MEL_BINS, SAMPLE_RATE, Extracted, Extractor, frames_in, has_torchaudio
+from .filterbanks import MEL_BINS, SAMPLE_RATE, Extracted, extract, frames_in, has_torchaudio
 
 # fairseq looks for these in the current folder first, so they are not called what a text folder's are.
 MODEL_FILE, DICTIONARY_FILE = "spm_st.model", "spm_st.txt"
 CONFIG_FILE = "config_st.yaml"
 # The stock MuST-C recipe's: LibriSpeech-basic SpecAugment, without time warping.
-_SPECAUGMENT = {
-    "time_wrap_W": 0,
-    "freq_mask_N": 1,
-    "freq_mask_F": 27,
-    "time_mask_N": 1,
-    "time_mask_T": 100,
-    "time_mask_p": 1.0,
-}
+_SPECAUGMENT: dict[str, float] = {"time_wrap_W": 0, "freq_mask_N": 1, "freq_mask_F": 27}
+_SPECAUGMENT |= {"time_mask_N": 1, "time_mask_T": 100, "time_mask_p": 1.0}
 # A zip file's index is held in memory while it is written, so each takes only so many.
 _CLIPS_A_ZIP = 10_000
 _FAULTS_SHOWN = 20
@@ -63,81 +58,76 @@ def prepare_speech(splits: dict[str, Split], out: Path, options: SpeechOptions) 
     check_destination(out, options.overwrite, filter(None, (options.subword_model, options.dictionary)))
     if ":" in str(out.resolve()):
         raise CCLError(f"fairseq cannot read audio from a path with a colon, as {out.resolve()} has; change --out.")
-    reports = _check_and_count(splits, options)
-    training = [name for name in splits if _is_training(name)]
+    reports, left_out = _check_and_count(splits, options)
+    training = [name for name in splits if name.startswith("train")]
+    clips = (clip for name in splits for row, clip in enumerate(splits[name](), 1) if row not in left_out[name])
 
-    with atomic_folder(out) as folder, closing(Extractor(options.waveforms, options.workers)) as extractor:
+    with atomic_folder(out) as folder, closing(extract(clips, options.waveforms, options.workers)) as extracted:
         characters = sum(reports[name].characters for name in training)
         _write_vocabulary(folder, [splits[name] for name in training], characters, options)
         _write_config(folder, out, options.waveforms)
-        (folder / FILTERED_LINES).write_text("split\trow\treason\n")
-        for name, split in splits.items():
-            clips = _filter(split(), name, folder, options) if name in training else split()
-            extracted = tqdm(
-                extractor.extract(clips), f"Writing {name}", reports[name].kept, unit=" clips", mininterval=1
-            )
-            _write_split(extracted, folder, f"{name}_st", reports[name])
+        rows = (f"{name}\t{row}\t{reason}\n" for name in training for row, reason in left_out[name].items())
+        (folder / FILTERED_LINES).write_text("split\trow\treason\n" + "".join(rows), encoding="utf-8")
+        for name, report in reports.items():
+            if name in training:
+                kept_rows = KEPT_LINES if name == "train" else f"{name}.{KEPT_LINES}"
+                write_kept_lines(folder / kept_rows, report.lines, left_out[name])
+            bar = tqdm(itertools.islice(extracted, report.kept), f"Writing {name}", report.kept, mininterval=1)
+            _write_split(bar, folder, f"{name}_st", report)
         summary = {name: asdict(report) for name, report in reports.items()}
         settings = {"waveforms": options.waveforms, "max_frames": options.max_frames, "torchaudio": has_torchaudio()}
         write_manifest(folder, {**settings, "splits": summary})
     return reports
 
 
-def _is_training(name: str) -> bool:
-    return name.startswith("train")
+def _check_and_count(
+    splits: dict[str, Split], options: SpeechOptions
+) -> tuple[dict[str, ClipCounts], dict[str, dict[int, str]]]:
+    """Return each split's counts, and its reason for each row that is left out.
 
-
-def _reason_to_filter(clip: Clip, options: SpeechOptions) -> str | None:
-    return options.reason_to_filter(frames_in(round(clip_seconds(clip) * SAMPLE_RATE)), clip.translation)
-
-
-def _check_and_count(splits: dict[str, Split], options: SpeechOptions) -> dict[str, ClipCounts]:
-    """Read every table and audio header and count the clips, so that faults show together and before the long part."""
-    reports = {name: ClipCounts() for name in splits}
-    faults: list[CCLError] = []
-    faulty = 0
+    It reads every table and audio header, so that faults show together and before the long part.
+    """
+    reports, left_out = {name: ClipCounts() for name in splits}, {name: dict[int, str]() for name in splits}
+    faults = []
     for name, report in reports.items():
         if re.search("[,:\t]", name):
             raise CCLError(f"fairseq cannot read a split with a comma or a colon in its name; rename {name}.")
         for clip in tqdm(splits[name](), f"Checking {name}", unit=" clips", mininterval=1, delay=1):
             report.lines += 1
             try:
-                reason = _reason_to_filter(clip, options)
-                if not (reason and _is_training(name)) and clip_seconds(clip) > MAX_CLIP_SECONDS:
-                    raise CCLError(f"{clip.place} lasts over {MAX_CLIP_SECONDS:,} s, the limit; give it in segments.")
+                seconds = clip_seconds(clip)
             except CCLError as fault:
-                faulty += 1
-                faults += [fault][: _FAULTS_SHOWN - len(faults)]
+                faults.append(str(fault))
                 continue
-            if reason and _is_training(name):
-                report.filtered[reason] = report.filtered.get(reason, 0) + 1
+            if name.startswith("train") and (reason := _reason_to_filter(clip, seconds, options.max_frames)):
+                left_out[name][report.lines] = reason
+            elif seconds > MAX_CLIP_SECONDS:
+                faults.append(f"{clip.place} lasts over {MAX_CLIP_SECONDS:,} s, the limit; give it in segments.")
             else:
                 report.kept += 1
-                report.seconds += clip_seconds(clip)
+                report.seconds += seconds
                 report.characters += len(clip.translation)
                 report.untranslated += not clip.translation
                 report.transcribed += bool(clip.transcript)
-    if faulty > 1:
-        print(*faults[1:], sep="\n", file=sys.stderr)
-        raise CCLError(f"{faults[0]} In all, {faulty:,} clips cannot be read; {len(faults) - 1} more are named above.")
+        report.filtered = dict(Counter(left_out[name].values()))
+    if shown := faults[1:_FAULTS_SHOWN]:
+        print(*shown, sep="\n", file=sys.stderr)
+        raise CCLError(f"{faults[0]} In all, {len(faults):,} clips cannot be read; {len(shown)} more are named above.")
     if faults:
-        raise faults[0]
+        raise CCLError(faults[0])
     for name, report in reports.items():
         if not report.kept:
             raise CCLError(f"No clip is left in {name}: {'; '.join(report.filtered) or 'it is empty'}.")
-    return reports
+    return reports, left_out
 
 
-def _filter(clips: Iterator[Clip], name: str, folder: Path, options: SpeechOptions) -> Iterator[Clip]:
-    """Yield the clips to train on, and list the kept and the filtered rows in the folder."""
-    kept_rows = folder / (KEPT_LINES if name == "train" else f"{name}.{KEPT_LINES}")
-    with kept_rows.open("w") as kept, (folder / FILTERED_LINES).open("a", encoding="utf-8") as filtered:
-        for number, clip in enumerate(clips, 1):
-            if reason := _reason_to_filter(clip, options):
-                filtered.write(f"{name}\t{number}\t{reason}\n")
-            else:
-                kept.write(f"{number}\n")
-                yield clip
+def _reason_to_filter(clip: Clip, seconds: float, max_frames: int) -> str | None:
+    """Return why a training clip is left out, or None if it is kept."""
+    if not clip.translation:
+        return "the translation is empty"
+    if (frames := frames_in(round(seconds * SAMPLE_RATE))) < MIN_FRAMES:
+        return f"the audio has under {MIN_FRAMES} frames of 10 ms"
+    return f"the audio has over {max_frames} frames of 10 ms (--max-frames)" if frames > max_frames else None
 
 
 def _write_split(extracted: Iterable[Extracted], folder: Path, stem: str, report: ClipCounts) -> None:
@@ -185,10 +175,8 @@ def _read_subword_model(path: Path) -> tuple[bytes, list[str]]:
         processor.LoadFromSerializedProto(model)
     except RuntimeError:
         raise CCLError(f"{path} is not a SentencePiece model; give the .model file.") from None
-    ordinary = (
-        index for index in range(len(processor)) if not processor.is_control(index) and index != processor.unk_id()
-    )
-    return model, [processor.id_to_piece(index) for index in ordinary]
+    ids = (index for index in range(len(processor)) if not processor.is_control(index) and index != processor.unk_id())
+    return model, [processor.id_to_piece(index) for index in ids]
 
 
 def _read_dictionary(path: Path, pieces: list[str]) -> list[str]:

@@ -9,21 +9,20 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
-
-from tqdm import tqdm
 
 from ...errors import CCLError
 from ...files.atomic import atomic_folder, naming_write_errors
 from ...files.lines import read_lines
 from ...limits import MAX_ARCHIVE_BYTES
+from ..pairs.corpus import Corpus
 from ..prepared_folder import FILTERED_LINES, check_destination, write_manifest
 from .moses import tokenize
 
 _LANGS = ("de", "en")
 _TEST_SETS = ("TED.dev2010", "TEDX.dev2012", "TED.tst2010", "TED.tst2011", "TED.tst2012")
 _TEST_FILES = [[f"IWSLT14.{name}.de-en.{lang}.xml" for lang in _LANGS] for name in _TEST_SETS]
-_TRAIN_FILES = [f"train.tags.de-en.{lang}" for lang in _LANGS]
+_TRAIN = "train.tags.de-en"
+_TRAIN_FILES = [f"{_TRAIN}.{lang}" for lang in _LANGS]
 _RELEASE_FILES = {name for names in (*_TEST_FILES, _TRAIN_FILES) for name in names}
 
 _VALID_EVERY, _MAX_WORDS, _MAX_RATIO = 23, 175, 1.5
@@ -37,13 +36,11 @@ _SENTENCE_TAG = re.compile(r"</?(title|description)>")
 _Sides = tuple[str, ...]
 
 
-class ReleaseReport(NamedTuple):
-    pairs: dict[str, int]  # in each split that the release gave
-    filtered: dict[str, int]  # training pairs, by reason
+def prepare_iwslt14(release: Path, out: Path, overwrite: bool = False) -> tuple[dict[str, int], Counter[str]]:
+    """Write the splits of de-en.tgz or its folder, and return the pairs in each and the filtered ones by reason.
 
-
-def prepare_iwslt14(release: Path, out: Path, overwrite: bool = False) -> ReleaseReport:
-    """Write the splits of de-en.tgz or its folder. Without the train.tags files, that is the test set alone."""
+    Without the train.tags files, there is only the test set.
+    """
     check_destination(out, overwrite)
     reasons: Counter[str] = Counter()
     with _unpacked(release) as source, atomic_folder(out) as folder:
@@ -63,9 +60,9 @@ def prepare_iwslt14(release: Path, out: Path, overwrite: bool = False) -> Releas
             for side, lang in enumerate(_LANGS):
                 text = "".join(f"{pair[side].lower()}\n" for pair in pairs)
                 (folder / f"{split}.{lang}").write_text(text, encoding="utf-8")
-        report = ReleaseReport({split: len(pairs) for split, pairs in splits.items()}, dict(reasons))
-        write_manifest(folder, {"corpus": "iwslt14", **report._asdict()})
-    return report
+        sizes = {split: len(pairs) for split, pairs in splits.items()}
+        write_manifest(folder, {"corpus": "iwslt14", "pairs": sizes, "filtered": reasons})
+    return sizes, reasons
 
 
 @contextmanager
@@ -100,11 +97,14 @@ def _extract(archive: Path, folder: Path) -> None:
 
 
 def _test_pairs(folder: Path, names: list[str]) -> Iterator[_Sides]:
-    sides = [list(_segments(folder / name)) for name in names]
-    _check_counts(names, sides, "segments")
-    for pair in zip(*sides, strict=True):
+    """Yield the tokenised pairs of one test set's two files."""
+    german, english = (list(_segments(folder / name)) for name in names)
+    if len(german) != len(english) or not german:
+        counts = f"{names[0]} has {len(german):,} segments and {names[1]} has {len(english):,}"
+        raise CCLError(f"{counts}; unpack the release again.")
+    for pair in zip(german, english, strict=True):
         # The standard preparation straightens apostrophes here, and not in the training text.
-        yield _tokenized([sentence.replace("\u2019", "'") for sentence in pair])
+        yield tuple(map(tokenize, (sentence.replace("\u2019", "'") for sentence in pair), _LANGS))
 
 
 def _segments(path: Path) -> Iterator[str]:
@@ -119,28 +119,12 @@ def _segments(path: Path) -> Iterator[str]:
 
 def _training_pairs(folder: Path) -> Iterator[tuple[int, _Sides]]:
     """Yield each tokenised training pair with its line number."""
-    sides = [list(read_lines(folder / name)) for name in _TRAIN_FILES]
-    shorter = min(map(len, sides))
-    if not any(line.strip() for side in sides for line in side[shorter:]):
-        sides = [side[:shorter] for side in sides]
-    _check_counts(_TRAIN_FILES, sides, "lines")
-    lines = tqdm(zip(*sides, strict=True), "Tokenising", len(sides[0]), unit=" pairs", mininterval=1)
-    for number, pair in enumerate(lines, 1):
-        is_metadata = {bool(_METADATA.match(line.lstrip())) for line in pair}
+    for number, pair in enumerate(Corpus([folder / _TRAIN], _LANGS).pairs("Tokenising"), 1):
+        is_metadata = {bool(_METADATA.match(line)) for line in pair}
         if len(is_metadata) > 1:
             raise CCLError(f"Line {number} of {' and '.join(_TRAIN_FILES)} is a tag in one only; they are misaligned.")
         if is_metadata == {False}:
-            yield number, _tokenized([_SENTENCE_TAG.sub("", line) for line in pair])
-
-
-def _check_counts(names: list[str], sides: list[list[str]], unit: str) -> None:
-    first, second = map(len, sides)
-    if first != second or not first:
-        raise CCLError(f"{names[0]} has {first:,} {unit} and {names[1]} has {second:,}; unpack the release again.")
-
-
-def _tokenized(pair: list[str]) -> _Sides:
-    return tuple(map(tokenize, pair, _LANGS))
+            yield number, tuple(map(tokenize, (_SENTENCE_TAG.sub("", line) for line in pair), _LANGS))
 
 
 def _reason_to_filter(pair: _Sides) -> str | None:

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -13,19 +13,19 @@ import torch
 
 from ...errors import CCLError
 from ...files.atomic import atomic_folder
-from ...files.lines import read_lines
 from ...limits import MAX_TEXT_CHARACTERS
 from ..augment.cipher import Cipher, choose_alphabet, describe_views, source_names
 from ..images.image_lists import image_list, read_image_names
 from ..options import Layout, TextOptions
-from ..pairs.corpus import Corpus, find_file
+from ..pairs.corpus import Corpus, Pair, files_of, find_file
 from ..prepared_folder import (
     FILTERED_LINES,
     KEPT_LINES,
     SUBWORD_MODEL,
     check_destination,
     describe_references,
-    keep_references,
+    reference_file,
+    write_kept_lines,
     write_manifest,
 )
 from ..subwords import END_ID, FIRST_ID, UNKNOWN_ID, Subwords
@@ -36,7 +36,7 @@ from .earlier_vocabulary import EarlierVocabulary
 
 _BATCH_PAIRS = 2_000
 
-Row = tuple[list[int], ...]  # the source, the target, and then each enciphered source
+Row = tuple[list[int], ...]  # the subwords of the source, the target, and then each enciphered source
 
 
 @dataclass
@@ -74,10 +74,9 @@ def prepare_text(
     earlier = EarlierVocabulary(Path(options.vocabulary_from)) if options.vocabulary_from else None
     langs = (options.source_lang, options.target_lang)
     names = {split: [each] if isinstance(each, str | os.PathLike) else each for split, each in prefixes.items()}
-    endings = ["", *(f".{each}{packed}" for each in (*langs, "images") for packed in ("", ".gz"))]
-    inputs = (Path(f"{name}{ending}") for each in names.values() for name in each for ending in endings)
-    check_destination(out, options.overwrite, filter(Path.is_file, inputs))
+    check_destination(out, options.overwrite, files_of(itertools.chain(*names.values()), (*langs, "images")))
     corpora = {split: Corpus(each, langs, layout) for split, each in names.items()}
+    train = corpora["train"]
     image_lists = _find_image_lists(names) if image_lists is None else image_lists
     for split, path in image_lists.items():
         deque(read_image_names(path, corpora[split].lines), maxlen=0)  # so that a fault shows at once
@@ -85,30 +84,34 @@ def prepare_text(
         options = replace(options, source_prefix=translation_prefix(options.tokenizer, *langs))
     if earlier:
         options = replace(options, source_prefix=earlier.source_prefix(options))
-    choose = earlier.alphabet if earlier else choose_alphabet
-    alphabet = choose(options, corpora["train"].source_characters()) if options.cipher_keys else None
-    ciphers = [] if alphabet is None else [Cipher(alphabet, key) for key in options.cipher_keys]
+    if options.cipher_keys:
+        letters = Counter(itertools.chain.from_iterable(pair.source for pair in train.read("Counting letters")))
+        alphabet = earlier.alphabet(options, letters) if earlier else choose_alphabet(options, letters)
+    ciphers = [Cipher(alphabet, key) for key in options.cipher_keys]
 
     with atomic_folder(out) as folder:
-        subwords = earlier.subwords if earlier else _new_subwords(corpora["train"], ciphers, options, tags, may_shrink)
+        subwords = earlier.subwords if earlier else _new_subwords(train, ciphers, options, tags, may_shrink)
         (folder / subwords.file_name).write_bytes(subwords.model)
-        reports = {split: SplitReport(corpus.lines) for split, corpus in corpora.items()}
+        reports = {split: SplitReport(each.lines, has_images=split in image_lists) for split, each in corpora.items()}
         for split, corpus in corpora.items():
-            texts = _with_ciphertexts(corpus, ciphers, f"Writing {split}")
-            if earlier:
-                texts = earlier.counting_lacks(texts, reports[split].lacking)
-            rows = _encode(texts if split == "train" else keep_references(texts, folder, split, langs), subwords)
+            report, left_out = reports[split], dict[int, tuple[str, str]]()
+            pairs, ahead = itertools.tee(corpus.read(f"Writing {split}"))  # encoding reads a batch ahead
+            texts = _with_ciphertexts(ahead, ciphers)
+            rows = _encode(earlier.counting_lacks(texts, report.lacking) if earlier else texts, subwords)
             if split == "train":
-                rows = _filter(rows, corpus, folder, options, reports[split])
-            if options.source_prefix:
-                rows = _prefixed(rows, subwords.encode([options.source_prefix])[0])
-            source, *views = source_names(split, *langs, options.cipher_keys)
-            stems = [folder / name for name in (source, f"{split}.{'-'.join(langs)}.{options.target_lang}", *views)]
-            counts = _binarize(rows, stems, FIRST_ID + len(subwords.pieces), reports[split])
+                rows = _filter(pairs, rows, options, left_out)
+            else:
+                rows = _keep_references(pairs, rows, [reference_file(folder, split, lang) for lang in langs])
+            counts = _binarize(rows, folder, split, subwords, options, report)
             if split == "train":
-                _write_dictionaries(folder, langs, subwords, counts)
+                _list_lines(folder, corpus, left_out, report)
+                entries = "".join(f"{piece} {counts[index]}\n" for index, piece in enumerate(subwords.pieces, FIRST_ID))
+                for lang in langs:
+                    (folder / f"dict.{lang}.txt").write_text(entries, encoding="utf-8")
             if split in image_lists:
-                _write_image_list(image_lists[split], folder, split, reports[split])
+                with image_list(folder, split).open("w", encoding="utf-8") as file:
+                    numbered = enumerate(read_image_names(image_lists[split], corpus.lines), 1)
+                    file.writelines(f"{name}\n" for number, name in numbered if number not in left_out)
         manifest = {name: value for name, value in asdict(options).items() if name != "overwrite"}
         manifest["splits"] = {split: asdict(report) for split, report in reports.items()}
         held_out = (split for split in corpora if split != "train")
@@ -117,7 +120,7 @@ def prepare_text(
             manifest["private_subwords"] = True  # so an export need not look for revealing pieces
         if tags:
             manifest["tags"] = list(tags)
-        if alphabet is not None:
+        if ciphers:
             manifest["cipher"] = describe_views(folder, list(corpora), options, alphabet)
         write_manifest(folder, manifest)
     return reports
@@ -134,9 +137,9 @@ def _find_image_lists(names: Mapping[str, Sequence[str | Path]]) -> dict[str, Pa
     return found
 
 
-def _with_ciphertexts(corpus: Corpus, ciphers: Sequence[Cipher], activity: str) -> Iterator[tuple[str, ...]]:
+def _with_ciphertexts(pairs: Iterable[Pair], ciphers: Sequence[Cipher]) -> Iterator[tuple[str, ...]]:
     """Yield each source and target, followed by the source under each cipher."""
-    return ((source, target, *(cipher(source) for cipher in ciphers)) for source, target in corpus.pairs(activity))
+    return ((*pair[:2], *[cipher(pair.source) for cipher in ciphers]) if ciphers else pair[:2] for pair in pairs)
 
 
 def _new_subwords(
@@ -144,7 +147,7 @@ def _new_subwords(
 ) -> Subwords:
     if options.tokenizer:
         return read_t5_subwords(options.tokenizer)
-    rows = _with_ciphertexts(train, ciphers, "Learning subwords")
+    rows = _with_ciphertexts(train.read("Learning subwords"), ciphers)
     if options.bpe_merges:
         return learn_bpe_subwords(itertools.chain.from_iterable(rows), options.bpe_merges)
     characters = train.characters * (2 + len(ciphers)) // 2  # a view is about as long as a side
@@ -169,44 +172,41 @@ def _next_batch(texts: Iterator[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
 
 
 def _filter(
-    rows: Iterator[Row], corpus: Corpus, folder: Path, options: TextOptions, report: SplitReport
+    pairs: Iterator[Pair], rows: Iterator[Row], options: TextOptions, left_out: dict[int, tuple[str, str]]
 ) -> Iterator[Row]:
-    """Yield the training rows to keep, and write the lists of kept and filtered lines."""
-    reasons: Counter[str] = Counter()
-    # In a table, or in a second corpus, a pair's number is not its line in a file.
-    places = itertools.repeat("") if corpus.is_one_prefix else (f"\t{place}" for place in corpus.places())
-    with (
-        (folder / KEPT_LINES).open("w") as kept,
-        (folder / FILTERED_LINES).open("w", encoding="utf-8", errors="replace") as filtered,
-    ):
-        filtered.write("line\treason\n" if corpus.is_one_prefix else "line\treason\tplace\n")
-        for number, (row, place) in enumerate(zip(rows, places, strict=False), 1):
-            if reason := options.reason_to_filter(len(row[0]), len(row[1])):
-                reasons[reason] += 1
-                filtered.write(f"{number}\t{reason}{place}\n")
-            else:
-                kept.write(f"{number}\n")
-                yield row
-    report.filtered = dict(reasons)
-    if reasons.total() == report.lines:
-        raise CCLError(f"Every training pair was filtered out ({'; '.join(reasons)}); check the files and the limits.")
+    """Yield the training rows to keep, and put each other pair's reason and place into `left_out`, by its number."""
+    for number, (pair, row) in enumerate(zip(pairs, rows, strict=True), 1):
+        if reason := options.reason_to_filter(len(row[0]), len(row[1])):
+            left_out[number] = reason, pair.place
+        else:
+            yield row
 
 
-def _prefixed(rows: Iterator[Row], prefix: list[int]) -> Iterator[Row]:
-    """Put the prefix before each source and view. It is not enciphered, and no filter counts it."""
-    return ((prefix + source, target, *(prefix + view for view in views)) for source, target, *views in rows)
+def _keep_references(pairs: Iterator[Pair], rows: Iterator[Row], paths: list[Path]) -> Iterator[Row]:
+    """Yield the rows, and write the text of their sources and targets to the two files."""
+    with paths[0].open("w", encoding="utf-8") as sources, paths[1].open("w", encoding="utf-8") as targets:
+        for pair, row in zip(pairs, rows, strict=True):
+            sources.write(f"{pair.source}\n")
+            targets.write(f"{pair.target}\n")
+            yield row
 
 
-def _binarize(rows: Iterator[Row], stems: Sequence[Path], types: int, report: SplitReport) -> Counter[int]:
+def _binarize(
+    rows: Iterator[Row], folder: Path, split: str, subwords: Subwords, options: TextOptions, report: SplitReport
+) -> Counter[int]:
     """Write each column in fairseq's mmap format, and count the subwords of the source and the target."""
     from fairseq.data import indexed_dataset  # takes seconds, so not before the input has been checked
 
-    counts: Counter[int] = Counter()
+    if options.source_prefix:  # it is not enciphered, and no filter counts it
+        prefix = subwords.encode([options.source_prefix])[0]
+        rows = ((prefix + source, target, *(prefix + view for view in views)) for source, target, *views in rows)
+    source, *views = source_names(split, options.source_lang, options.target_lang, options.cipher_keys)
+    target = source.removesuffix(options.source_lang) + options.target_lang
+    builders, counts = [], Counter[int]()
     with ExitStack() as stack:
-        builders = []
-        for stem in stems:
+        for stem in (folder / name for name in (source, target, *views)):
             stem.parent.mkdir(exist_ok=True)
-            builders.append(indexed_dataset.make_builder(f"{stem}.bin", "mmap", types))
+            builders.append(indexed_dataset.make_builder(f"{stem}.bin", "mmap", FIRST_ID + len(subwords.pieces)))
             stack.callback(builders[-1].finalize, f"{stem}.idx")
         for row in rows:
             report.kept += 1
@@ -214,22 +214,18 @@ def _binarize(rows: Iterator[Row], stems: Sequence[Path], types: int, report: Sp
             report.longest = max(report.longest, *map(len, row))
             counts.update(row[0] + row[1])
             for builder, ids in zip(builders, row, strict=True):
-                builder.add_item(torch.from_numpy(np.array([*ids, END_ID])))
+                builder.add_item(torch.from_numpy(np.array([*ids, END_ID], np.int32)))
     report.subwords, report.unknown = counts.total(), counts[UNKNOWN_ID]
     return counts
 
 
-def _write_image_list(source: Path, folder: Path, split: str, report: SplitReport) -> None:
-    """Copy a split's image names into the folder, without those of filtered pairs."""
-    is_kept = np.full(report.lines, split != "train")
-    if split == "train":
-        is_kept[np.fromiter(map(int, read_lines(folder / KEPT_LINES)), np.int64) - 1] = True
-    with image_list(folder, split).open("w", encoding="utf-8") as file:
-        file.writelines(f"{name}\n" for name in itertools.compress(read_image_names(source, report.lines), is_kept))
-    report.has_images = True
-
-
-def _write_dictionaries(folder: Path, langs: tuple[str, str], subwords: Subwords, counts: Counter[int]) -> None:
-    entries = "".join(f"{piece} {counts[index]}\n" for index, piece in enumerate(subwords.pieces, FIRST_ID))
-    for lang in langs:
-        (folder / f"dict.{lang}.txt").write_text(entries, encoding="utf-8")
+def _list_lines(folder: Path, train: Corpus, left_out: dict[int, tuple[str, str]], report: SplitReport) -> None:
+    """Write the lists of the kept and the filtered training pairs, and refuse a corpus of which none is kept."""
+    report.filtered = dict(Counter(reason for reason, _ in left_out.values()))
+    if not report.kept:
+        reasons = "; ".join(report.filtered)
+        raise CCLError(f"Every training pair was filtered out ({reasons}); check the files and the limits.")
+    write_kept_lines(folder / KEPT_LINES, train.lines, left_out)
+    columns = 2 if train.is_one_prefix else 3  # in a table, or in a second corpus, a pair's number is not its line
+    rows = [("line", "reason", "place"), *((str(number), *why) for number, why in left_out.items())]
+    (folder / FILTERED_LINES).write_text("".join("\t".join(row[:columns]) + "\n" for row in rows), "utf-8", "replace")

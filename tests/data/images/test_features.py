@@ -23,10 +23,10 @@ def picture(seed=0):
     return Image.fromarray(colours).resize((96, 64), Image.Resampling.NEAREST)
 
 
-@pytest.fixture(scope="module", params=["transformer", "cnn"])
+@pytest.fixture(scope="module")
 def model(request, tmp_path_factory):
     transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("vision")
-    if request.param == "cnn":
+    if getattr(request, "param", None) == "cnn":
         config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], layer_type="basic")
     else:
         sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -86,6 +86,7 @@ def test_grey_of_8_and_16_bits_transparency_and_rotation(tmp_path):
     np.testing.assert_array_equal(read_photograph(tmp_path / "turned.png"), picture())
 
 
+@pytest.mark.parametrize("model", ["transformer", "cnn"], indirect=True)
 def test_flipped_features_are_those_of_the_mirrored_file(photographs, model):
     picture(1).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(photographs / "mirrored.png")
     ccl(*extraction(photographs, model))

@@ -11,6 +11,7 @@ from speech_runs import RATE, manifest, sound, stored
 
 from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.files.lines import other_encoding
 
 
 def read(folder, content, **layout):
@@ -68,7 +69,8 @@ def test_other_names_for_our_columns_are_read_and_the_rest_are_named(tmp_path, c
 
 def test_a_table_may_have_another_encoding_and_error_values(tmp_path):
     content = "audio;tgt_text\na.wav;Grüß\nb.wav;#NV\n".encode("cp1252")
-    assert read(tmp_path, content, encoding="cp1252") == [("a.wav", "Grüß"), ("b.wav", "")]
+    with other_encoding("cp1252"):
+        assert read(tmp_path, content) == [("a.wav", "Grüß"), ("b.wav", "")]
 
 
 def test_a_recording_that_is_read_whole_in_several_rows_is_named(tmp_path, capsys):
