@@ -29,8 +29,8 @@ def write_checkpoint(path, data, seed=0, **flags):
     from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
     from ccl_fairseq.compat.checkpoints import plain_state
+    from ccl_fairseq.compat.guards import describe_inputs
     from ccl_fairseq.data.provenance import as_entry
-    from ccl_fairseq.tasks.provenance import describe_inputs
 
     state = torch.load(RELEASED / "runs" / "text" / "checkpoint_last.pt", weights_only=True)
     cfg = state["cfg"]

@@ -21,6 +21,7 @@ from ccl_fairseq.llm import translators
 from ccl_fairseq.llm.answering import Answerer
 from ccl_fairseq.llm.families.search import Search
 from ccl_fairseq.llm.options import DecodingOptions
+from ccl_fairseq.workflows.model.folder import ModelFolder
 
 SOURCES = [source for source, _ in PAIRS]
 LINES = ["the red dog runs. " * 40, "", "* * *", "a  bird \U0001f600"]
@@ -137,6 +138,11 @@ def test_no_familys_export_holds_a_path(name, published, tmp_path):
     ccl("export", published(name), "--to", "ctranslate2", "--out", tmp_path / "out")
     for path in filter(Path.is_file, (tmp_path / "out").rglob("*")):
         assert bytes(published(name).parent) not in path.read_bytes() and bytes(tmp_path) not in path.read_bytes(), path
+
+
+def test_generate_sends_a_model_of_fairseqs_to_translate(tmp_path):
+    ModelFolder(tmp_path).write_record({"pairs": [["en", "de"]]})
+    assert "use ccl translate" in ccl_refusal("generate", "--model", tmp_path, "--prompt", "a")
 
 
 def test_opus_mt_never_writes_its_padding(marian, tmp_path):

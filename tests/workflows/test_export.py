@@ -159,15 +159,15 @@ def test_the_card_of_a_model_of_several_pairs(form, corpus, data, tmp_path, monk
         assert "auto_map" not in json.loads((folder / "config.json").read_text())
 
 
-@pytest.mark.parametrize("form", ["transformers", "ctranslate2"])
-def test_the_cards_program_searches_as_ccl_translate_does(form, corpus, data, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("form", "beam"), [("transformers", 3), ("transformers", 1), ("ctranslate2", 3)])
+def test_the_cards_program_searches_as_ccl_translate_does(form, beam, corpus, data, tmp_path, monkeypatch):
     pytest.importorskip(form)
     folder, lines = ModelFolder(tmp_path / "model"), sentences(corpus)
     write_checkpoint(folder.checkpoint, shutil.copytree(data, folder.data))
-    folder.write_record({"choices": {"beam": 3, "length_penalty": 2.0, "no_repeat": 2}})
+    folder.write_record({"choices": {"beam": beam, "length_penalty": 2.0, "no_repeat": 2}})
     ccl("export", folder.path, "--to", form, "--out", tmp_path / "out")
     translate = function_in_card(tmp_path / "out", monkeypatch)
-    assert [" ".join(translate(line).split()) for line in lines] == Translator(folder.path, beam=3).translate(lines)
+    assert [" ".join(translate(line).split()) for line in lines] == Translator(folder.path, beam=beam).translate(lines)
 
 
 def test_another_checkpoint_of_a_run_gets_its_own_scores(corpus, data, tmp_path):

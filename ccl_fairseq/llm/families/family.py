@@ -89,7 +89,9 @@ class Family:
             return language_of(typed)
         found = matching_codes(typed, codes)
         if not found and len(found := variety_codes(typed, codes)) == 1:
-            note(f"{self.name} has {typed} under the code {found[0]}, which is a broader or a narrower language.")
+            note(
+                f"{self.name} has {quoted(typed)} under the code {found[0]}, which is a broader or a narrower language."
+            )
         return found[0] if len(found) == 1 else None
 
     def code(self, typed: str, side: int) -> str:

@@ -32,14 +32,14 @@ def write_transformers(model: PlainTransformer, info: TextModelInfo, subword_mod
     unwritten, symbols = set(info.never_written()), info.target_symbols
     converted.generation_config.update(
         num_beams=beam,
-        length_penalty=info.length_penalty,
         no_repeat_ngram_size=info.no_repeat,
-        early_stopping=True,  # as fairseq, once it has that many finished translations
         renormalize_logits=True,  # as CTranslate2, after it has forbidden tokens
         min_length=2,  # with the decoder's start, so never empty
         max_length=min(info.positions, 2 * info.longest + 10),
         suppress_tokens=[index for index in range(size) if index >= len(symbols) or symbols[index] in unwritten],
     )
+    if beam != 1:  # transformers refuses these for greedy search. fairseq too stops at `beam` finished translations.
+        converted.generation_config.update(length_penalty=info.length_penalty, early_stopping=True)
     converted._keys_to_ignore_on_save = None  # Marian's own sinusoids have other frequencies than fairseq's
     converted.save_pretrained(folder)
     shutil.copymode(folder / "config.json", folder / "model.safetensors")  # which is written for its owner alone

@@ -70,8 +70,11 @@ def find_pretrained(model: Path) -> Pretrained | None:
 def as_pretrained(model: str) -> Pretrained:
     """Return the model of this name, whatever that is, or for a folder of `ccl train` the tuned model in it."""
     require_extra("A pretrained model", "llm")
-    found = ModelFolder(Path(model)).exists() and find_pretrained(Path(model))
-    return Pretrained(found.name if found else model, {})
+    if not ModelFolder(Path(model)).exists():
+        return Pretrained(model, {})
+    if found := find_pretrained(Path(model)):
+        return Pretrained(found.name, {})
+    raise CCLError(f"{model} holds a model that fairseq trained; use ccl translate.")
 
 
 def find_subword_model(folder: Path) -> Path:
