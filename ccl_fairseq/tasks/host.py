@@ -13,8 +13,6 @@ from fairseq.distributed import utils as distributed_utils
 from fairseq.logging import metrics
 from torch import Tensor
 
-from ..compat.checkpoints import STATE_KEY as STATE_KEY
-from ..compat.guards import task_folder as task_folder
 from ..core.average import RunningAverage
 from ..core.engine import Engine, check_state
 from ..core.history import VALIDATION_SCORES

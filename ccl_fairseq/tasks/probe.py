@@ -39,14 +39,3 @@ def score_batches(
     for ids in own:
         sample = utils.apply_to_sample(cast, dataset.collater([dataset[index] for index in ids]))
         yield sample["id"], probe_batch(model, criterion, sample, seed)
-
-
-class BatchScorer:
-    def __init__(self, model: nn.Module, criterion: ConsistencyCriterion, seed: int, group: Any) -> None:
-        self._model, self._criterion, self._seed = model, criterion, seed
-
-    def score(self, dataset: Any, batches: Any) -> Iterator[tuple[Tensor, SentenceLosses]]:
-        from types import SimpleNamespace
-
-        iterator = SimpleNamespace(dataset=dataset, frozen_batches=batches)
-        return score_batches(self._model, self._criterion, iterator, self._seed)
