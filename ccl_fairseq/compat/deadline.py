@@ -42,6 +42,7 @@ def _follow_pacer(trainer: Any, pacer: Pacer | RepeatingPacer) -> None:
         if cfg.lr_scheduler._name == "polynomial_decay":
             trainer.lr_scheduler.total_num_update = pacer.updates
             trainer.lr_scheduler.cfg.warmup_updates = int(pacer.warmup * pacer.updates)
+            trainer.lr_step_update()  # as a run does that resumes here
         trainer.task.set_run_length(pacer.updates)
     interval = done if pacer.should_validate else _NO_INTERVAL
     cfg.checkpoint.save_interval_updates = cfg.dataset.validate_interval_updates = interval

@@ -84,7 +84,7 @@ class RepeatingPacer:
     def __init__(self, save_dir: str) -> None:
         saved = read_record(Path(save_dir, FILE_NAME), _FORMAT)
         self._decisions = {done: decision for done, *decision in saved["decisions"]}
-        self.warmup, (self.updates, self.should_validate) = saved["warmup"], self._decisions[0]
+        self.warmup, (_, self.updates, self.should_validate) = saved["warmup"], saved["decisions"][0]
 
     def after_update(self, done: int, _now: float) -> None:
         self.updates, self.should_validate = self._decisions.get(done, (self.updates, False))

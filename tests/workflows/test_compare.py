@@ -23,6 +23,7 @@ from ccl_fairseq.workflows.compare.outcome import Outcome
 from ccl_fairseq.workflows.compare.result_files import compare_systems, make_system, read_results
 from ccl_fairseq.workflows.compare.running import Runner, Stopwatch, run_all
 from ccl_fairseq.workflows.model.folder import ModelFolder
+from ccl_fairseq.workflows.train import pipeline
 from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose
 from ccl_fairseq.workflows.train.out_folder import files_in
 
@@ -203,7 +204,7 @@ def test_a_toy_comparison_resumes_grows_and_keeps_no_text(table, monkeypatch, ca
     monkeypatch.setattr(Runner, "fill_equal_time", lambda _, arms, __: (1, {arm: lengths.pop(arm) for arm in arms}))
     with monkeypatch.context() as patch:
         patch.setattr(Outcome, "write_report", lambda *_: None)
-        patch.setattr(running, "resolve_t_max", lambda _: -1)
+        patch.setattr(pipeline, "resolve_t_max", lambda _: -1)
         ccl(*command, "--arms", "ccl")
     assert "ccl_seed-1 was not run: its pilot, rdrop_seed-1, has no positive gap" in capsys.readouterr().out
     shutil.rmtree("c/runs")

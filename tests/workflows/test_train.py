@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -161,15 +162,26 @@ def test_a_stopped_run_resumes_exactly_and_a_changed_command_is_refused(trained,
 
 
 @pytest.mark.usefixtures("no_report")
-def test_the_saved_command_repeats_a_run_that_the_clock_shortened_from_a_moved_folder(trained, tmp_path, monkeypatch):
+def test_a_paced_run_resumes_with_its_stages_and_its_saved_command_repeats_it(trained, tmp_path, monkeypatch):
     assert str(trained[0].run / "fairseq-command.sh") in trained[2] and "--user-dir" not in trained[2]
+    command = [*trained[1][:-2], "--minutes", 1, "--epochs", 1_000, "--out", tmp_path / "model"]
+    run_fairseq = fairseq_command.run_fairseq
+
+    def stop_early(flags, *others):
+        run_fairseq([*flags, "--stop-time-hours", "1e-9"], *others)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(fairseq_backend, "run_fairseq", stop_early)
+        ccl(*command)
     monkeypatch.setattr(pipeline.TrainingJob, "_time_at", lambda _, share: time.time() + 2 if share < 1 else None)
-    ccl(*trained[1][:-2], "--minutes", 1, "--epochs", 1_000, "--out", tmp_path / "model")
+    ccl(*command)
     moved = ModelFolder((tmp_path / "model").rename(tmp_path / "it's moved"))
     subprocess.run(["sh", moved.run / "fairseq-command.sh", "--save-dir", tmp_path], check=True, capture_output=True)
     shutil.copy(tmp_path / "checkpoint_last.pt", tmp_path / "model.pt")
     torch.testing.assert_close(weights(tmp_path), weights(moved.path), rtol=0, atol=0)
     assert history(tmp_path)[-1]["num_updates"] == moved.read_record()["choices"]["updates"] < 5_000
+    assert "swapped" in history(moved.run)[-1]["settings"]["stages"]["curves"]
 
 
 @pytest.mark.usefixtures("no_report")
@@ -238,14 +250,19 @@ def test_monolingual_text_is_translated_back_by_a_reverse_model(tmp_path):
 
 
 @pytest.mark.usefixtures("no_report")
-def test_a_timed_run_saves_its_length_and_the_papers_method_gets_its_pilot(tmp_path):
+def test_a_timed_run_saves_its_length_and_the_papers_method_gets_its_pilot(tmp_path, monkeypatch, capsys):
     folder, table = ModelFolder(tmp_path / "model"), write_table(tmp_path / "a.tsv", PAIRS[:40])
     command = ["train", table, "-s", "en", "-t", "xx", *TOY, "--out", folder.path]
     assert (
         "failed with: " in (refusal := ccl_refusal(*command, "--fairseq-flags", "--no-such 1"))
         and "--no-such" in refusal
     )
-    ccl(*command, "--minutes", 60, "--epochs", 4, "--method", "ccl")
+    command += ["--minutes", 60, "--epochs", 4, "--method", "ccl"]
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "resolve_t_max", lambda _: -1)
+        assert "use --method staged" in ccl_refusal(*command)
+    ccl(*command)
+    assert re.search(r"Training 100%.*validation BLEU [\d.]+\n", capsys.readouterr().err)
     updates = folder.read_record()["choices"]["updates"]
     assert history(folder.pilot)[-1]["num_updates"] == history(folder.run)[-1]["num_updates"] == updates
     assert history(folder.run)[-1]["settings"]["schedule"] == "gap"

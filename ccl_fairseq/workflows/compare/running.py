@@ -18,8 +18,6 @@ from typing import Any
 
 from sacrebleu import BLEU
 
-from ...core.plan import resolve_t_max
-from ...core.settings import CCLSettings
 from ...errors import CCLError
 from ...evaluation.scores.metrics import guess_tokenizer, language_of
 from ...evaluation.scores.text import SentenceFile
@@ -32,6 +30,7 @@ from ..train.choices import write_choices
 from ..train.corpus_files import Backend
 from ..train.fairseq_command import end_with_parent
 from ..train.final_scores import choose_search_settings, score, score_models
+from ..train.pipeline import has_positive_gap
 from ..train.progress import progress_bar
 from ..train.splits import Splits
 from .arms import BUILT_IN, UNTUNED, Arm, PlannedRun, Result, RunPlanner
@@ -140,7 +139,7 @@ class Runner:
         history = folder.path / "pilot.jsonl" if pilot else None
         if pilot and history:  # from the result file, which outlives the pilot's own folder
             write_text_atomically(history, "".join(json.dumps(row) + "\n" for row in pilot["history"]))
-            if not _gives_t_max(history, pilot):
+            if not has_positive_gap(history):
                 return {"skipped": f"its pilot, {run.pilot}, has no positive gap to take T_max from"}
         record, stopwatch = self.prepared.read_record(), Stopwatch(folder.path / "timing.json")
         record |= {"choices": asdict(choices), "request": {"having been made by": "ccl compare"}}
@@ -176,16 +175,6 @@ def link_folder(link: Path, target: Path) -> None:
     link.parent.mkdir(exist_ok=True)
     if (link.parent / target).exists() and not link.exists():
         link.symlink_to(target)
-
-
-def _gives_t_max(history: Path, pilot: Result) -> bool:
-    """Return whether the pilot has a positive gap."""
-    settings = pilot["history"][-1]["settings"] if pilot["history"] else {}
-    units = {f"ccl_{name}": settings[name] for name in ("reduction", "divergence") if name in settings}
-    try:
-        return resolve_t_max(CCLSettings(ccl_t_max=str(history), **units)) > 0
-    except CCLError:
-        return False
 
 
 def _count_matches(folder: ModelFolder, scores: dict[str, Any], test: Splits) -> dict[str, Result]:

@@ -8,8 +8,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ...core.history import read_history
 from ...core.pacer import Pacer
-from ...core.settings import flag
+from ...core.plan import resolve_t_max
+from ...core.settings import CCLSettings, flag
 from ...data.pairs.corpus import Pair
 from ...data.provenance import digest_of_texts
 from ...errors import CCLError, note
@@ -59,6 +61,16 @@ def _has_saved(folder: Path) -> bool:
 
 
 MODEL_FOLDER = FolderKind("ccl train", RECORD, FORMAT, _own_files, _has_saved, lambda _, record: "scores" in record)
+
+
+def has_positive_gap(pilot: Path) -> bool:
+    """Return whether a pilot's save folder or history can give the paper's curriculum its T_max."""
+    try:
+        settings = read_history(pilot)[-1]["settings"]
+        units = {f"ccl_{name}": settings[name] for name in ("reduction", "divergence") if name in settings}
+        return resolve_t_max(CCLSettings(ccl_t_max=str(pilot), **units)) > 0
+    except CCLError:
+        return False
 
 
 @dataclass
@@ -204,6 +216,10 @@ class TrainingJob:
             halfway = deadline and (time.time() + deadline) / 2
             updates = self._train_until(halfway, pilot, replace(choices, method="rdrop"), "Training the pilot")
             choices = replace(choices, updates=updates)
+            if not has_positive_gap(pilot):
+                raise CCLError(
+                    "The pilot has no positive gap to take T_max from; train longer, or use --method staged."
+                )
         choices = replace(choices, updates=self._train_until(deadline, folder.run, choices, "Training", pilot))
         self._save(choices=asdict(choices))
         if self.backend.is_pretrained:
