@@ -125,7 +125,7 @@ def test_whisper_learns_from_a_table_and_translates_files(published, monkeypatch
     assert capsys.readouterr().out.splitlines() == [TARGETS[1]]
     soundfile.write("silence.wav", tone(0, 0.5), 16_000)
     assert Translator("m").translate(["silence.wav"]) == [""]
-    ccl(*command, "--from", "m", *QUICK, "--method", "staged", "--updates", 1, "--lora-rank", 2, "--out", "next")
+    ccl(*command, "--from", "m", *QUICK, "--updates", 1, "--lora-rank", 2, "--out", "next")
     assert history("next/run")[-1]["settings"]["criterion"] == "ccl_framemask"
 
 
@@ -178,7 +178,7 @@ def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, mo
     torch.testing.assert_close(weights("moved"), weights("whole"), rtol=0, atol=0)
 
     corpus_of([*rows, *((f"a {a}", f"ein {a}", f"een {a}") for a in letters)])
-    ccl("train", *corpus, "--from", "whole", "--minutes", 60, "--epochs", 2, "--out", "later")
+    ccl("train", *corpus, "--from", "whole", "--minutes", 60, "--epochs", 2, "--replay", 1, "--out", "later")
     seen, tested = (
         set(Path(path).read_text().splitlines()) for path in ("whole/data/train.jsonl", "later/data/test.jsonl")
     )

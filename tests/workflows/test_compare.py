@@ -200,6 +200,7 @@ def test_a_stored_studys_runs_count_as_done_and_a_users_flags_stay_text():
 @pytest.mark.usefixtures("warm")
 def test_a_toy_comparison_resumes_grows_and_keeps_no_text(table, monkeypatch, capsys):
     command = f"compare {table} -s en -t xx {TOY} --lr 0.02 --updates 8 --validations 1 --seeds 1 --out c".split()
+    command += ["--no-repeat", 0]
     lengths = {"baseline": 14, "rdrop": 8, "staged": 6, "cipherdaug": 4}
     monkeypatch.setattr(Runner, "fill_equal_time", lambda _, arms, __: (1, {arm: lengths.pop(arm) for arm in arms}))
     with monkeypatch.context() as patch:

@@ -44,7 +44,7 @@ pytest.importorskip("ctranslate2")
 
 TOY = shlex.split(
     "--encoder-layers 1 --decoder-layers 1 --width 16 --ffn-width 16 --heads 2 --batch-tokens 128 --beam 1 "
-    "--device cpu --validations 2 --lr 0.02"
+    "--device cpu --validations 2 --lr 0.02 --no-repeat 0"
 )
 PAIRS = synthetic_pairs(120)
 MARKUP = "=<script>alert(1)</script>"
@@ -53,6 +53,11 @@ MARKUP = "=<script>alert(1)</script>"
 def write_table(path, rows):
     path.write_text("".join("\t".join(row) + "\n" for row in rows))
     return path
+
+
+def stop_early(flags, *others):
+    fairseq_command.run_fairseq([*flags, "--stop-time-hours", "1e-9"], *others)
+    raise KeyboardInterrupt
 
 
 def weights(folder):
@@ -143,14 +148,9 @@ def test_the_report_opens_with_the_answer(trained, tmp_path):
 @pytest.mark.usefixtures("no_report")
 def test_a_stopped_run_resumes_exactly_and_a_changed_command_is_refused(trained, tmp_path, monkeypatch, capsys):
     folder, command, _ = trained
-    run_fairseq, command = fairseq_command.run_fairseq, [*command, "--out", tmp_path / "model"]
-
-    def stop_halfway(flags, *others):
-        run_fairseq([*flags, "--stop-time-hours", "1e-9"], *others)
-        raise KeyboardInterrupt
-
+    command = [*command, "--out", tmp_path / "model"]
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(fairseq_backend, "run_fairseq", stop_halfway)
+        patch.setattr(fairseq_backend, "run_fairseq", stop_early)
         ccl(*command)
     assert history(tmp_path / "model" / "run")[-1]["num_updates"] < 12 and not (tmp_path / "model/model.pt").exists()
     assert "differs in --seed" in ccl_refusal(*command, "--seed", 2)
@@ -165,16 +165,10 @@ def test_a_stopped_run_resumes_exactly_and_a_changed_command_is_refused(trained,
 def test_a_paced_run_resumes_with_its_stages_and_its_saved_command_repeats_it(trained, tmp_path, monkeypatch):
     assert str(trained[0].run / "fairseq-command.sh") in trained[2] and "--user-dir" not in trained[2]
     command = [*trained[1][:-2], "--minutes", 1, "--epochs", 1_000, "--out", tmp_path / "model"]
-    run_fairseq = fairseq_command.run_fairseq
-
-    def stop_early(flags, *others):
-        run_fairseq([*flags, "--stop-time-hours", "1e-9"], *others)
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(fairseq_backend, "run_fairseq", stop_early)
         ccl(*command)
-    monkeypatch.setattr(pipeline.TrainingJob, "_time_at", lambda _, share: time.time() + 2 if share < 1 else None)
+    monkeypatch.setattr(pipeline.TrainingJob, "_time_at", lambda _, share: time.time() + 1.5 if share < 1 else None)
     ccl(*command)
     moved = ModelFolder((tmp_path / "model").rename(tmp_path / "it's moved"))
     subprocess.run(["sh", moved.run / "fairseq-command.sh", "--save-dir", tmp_path], check=True, capture_output=True)
@@ -192,7 +186,23 @@ def test_a_model_goes_on_with_replay_and_no_model_in_a_chain_is_tested_on_what_o
     (shutil.copytree(earlier.path, tmp_path / "torn") / "model.pt").write_bytes(b"torn")
     assert "torn" in ccl_refusal(*command[:-1], tmp_path / "torn", "--out", later.path) and not later.exists()
     assert "must be another folder" in ccl_refusal(*command, "--out", earlier.path, "--overwrite")
-    ccl(*command, "--updates", 2, "--lr", 1e-6, "--beam", 1, "--replay", 0.5, "--device", "cpu", "--out", later.path)
+    ccl(
+        *command,
+        "--updates",
+        2,
+        "--lr",
+        1e-6,
+        "--beam",
+        1,
+        "--no-repeat",
+        0,
+        "--replay",
+        0.5,
+        "--device",
+        "cpu",
+        "--out",
+        later.path,
+    )
     torch.testing.assert_close(weights(later.path), weights(earlier.path), rtol=0, atol=1e-4)
     assert later.read_record()["replayed"] == 24 and "earlier validation sentences." in capsys.readouterr().out
     seen, trained_on = (keys_of(read_set(each, "train")) for each in (earlier, later))
@@ -206,7 +216,22 @@ def test_a_model_that_training_made_worse_is_not_the_result(trained, tmp_path, c
     earlier, later = trained[0], ModelFolder(tmp_path / "later")
     wrong = write_table(tmp_path / "wrong.tsv", [(source, "o") for source, _ in PAIRS[85:105]])
     right = write_table(tmp_path / "right.tsv", PAIRS[105:])
-    flags = ["--from", earlier.path, "--updates", 8, "--lr", 0.1, "--beam", 1, "--replay", 0, "--device", "cpu"]
+    flags = [
+        "--from",
+        earlier.path,
+        "--updates",
+        8,
+        "--lr",
+        0.1,
+        "--beam",
+        1,
+        "--no-repeat",
+        0,
+        "--replay",
+        0,
+        "--device",
+        "cpu",
+    ]
     ccl("train", wrong, "--valid", right, "--test", right, "-s", "en", "-t", "xx", *flags, "--out", later.path)
     assert "the result is the model of --from, unchanged" in capsys.readouterr().out
     torch.testing.assert_close(weights(later.path), weights(earlier.path), rtol=0, atol=0)
@@ -217,9 +242,10 @@ def test_a_model_that_training_made_worse_is_not_the_result(trained, tmp_path, c
 
 
 @pytest.mark.usefixtures("no_report")
-def test_several_directions_train_as_one_model_on_two_processes_until_a_deadline(tmp_path):
+def test_several_directions_train_as_one_model_on_two_processes_until_a_deadline(tmp_path, monkeypatch):
     rows = [("en", "xx", "yy"), *((en, xx, xx.upper()) for en, xx in PAIRS[:40])]
     folder, flags = ModelFolder(tmp_path / "model"), [*TOY, "--minutes", 0.1, "--epochs", 10_000, "--processes", 2]
+    monkeypatch.setattr(pipeline.TrainingJob, "_time_at", lambda _, share: time.time() + 2 * share)
     ccl("train", write_table(tmp_path / "a.tsv", rows), "-s", "en", "-t", "xx,yy", *flags, "--out", folder.path)
     record = folder.read_record()
     assert record["tagged"] and {name: each["test"]["sentences"] for name, each in record["scores"].items()} == {
