@@ -22,6 +22,7 @@ from untrained_models import cache, write_checkpoint  # noqa: F401
 
 from ccl_fairseq import Translator
 from ccl_fairseq.data.synthetic import synthetic_pairs
+from ccl_fairseq.llm.tuning import translator_tuning
 from ccl_fairseq.workflows.compare import comparison as comparing
 from ccl_fairseq.workflows.model.folder import ModelFolder
 from ccl_fairseq.workflows.train import pipeline, summary, transformers_backend
@@ -265,6 +266,14 @@ def test_a_wrong_command_is_refused_before_anything_is_written(name, flags, caus
     start = ["--from", published(name)] if name else []
     assert cause in ccl_refusal("train", *corpus_of(PAIRS), "-s", "en", *flags.split(), *start, "--out", "m")
     assert not Path("m").exists()
+
+
+@pytest.mark.parametrize(("method", "view"), [("rdrop", "dropout"), (None, "framemask")])
+def test_rdrop_in_python_means_dropout_for_speech_too(method, view, published, monkeypatch):
+    monkeypatch.setattr(translator_tuning, "TuningRun", run := Mock())
+    monkeypatch.setattr(translator_tuning, "as_pairs", Mock())
+    translator_tuning.tune_translator(published("whisper"), "run", {}, None, updates=1, method=method)
+    assert run.call_args[0][1].ccl_view == view
 
 
 def test_a_published_model_is_told_its_languages_and_loses_no_line(published):
