@@ -27,7 +27,8 @@ _INNER_MARK = re.compile(r'"(?:(?<=[^\s"]")|(?<=[^\s"] ")) *[^\s"]')  # with tex
 _ERROR_CELL = re.compile(r"\s*(?:#(?:\w[/.]\w\.?|NV|YOK|BRAK|[¡¿]?(?:\w+/0|[^\W\d]{2,}\.?)[!?])|Err:\d{3})\s*")
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
-Tops = Mapping[str, list[list[str]]]  # a table's first rows, under each delimiter that it may have
+TopRows = Mapping[str, list[list[str]]]  # a table's first rows, under each delimiter that it may have
+_HeaderTest = Callable[[list[str], list[list[str]]], bool]  # of a row's cells, and the filled rows above it
 
 
 class TableFile(NamedTuple):
@@ -95,8 +96,8 @@ def find_table(path: Path, needed: Collection[str]) -> TableFile | None:
     return None if None in map(table.position, needed) else table
 
 
-def find_header(path: Path, tops: Tops, is_header: Callable[[list[str], list[list[str]]], bool]) -> TableFile | None:
-    """Return the table that starts at the first row that `is_header`, given its cells and the filled rows above it."""
+def find_header(path: Path, tops: TopRows, is_header: _HeaderTest) -> TableFile | None:
+    """Return the table whose header is the first of the top rows that passes the test, or None."""
     for index, readings in enumerate(zip(*tops.values(), strict=True)):
         for delimiter, cells in zip(tops, readings, strict=True):
             if is_header(cells, above := list(filter(None, tops[delimiter][:index]))):
@@ -106,7 +107,7 @@ def find_header(path: Path, tops: Tops, is_header: Callable[[list[str], list[lis
     return None
 
 
-def top_rows(path: Path) -> Tops:
+def top_rows(path: Path) -> TopRows:
     """Return the cells of the lines among which a table's header may be, under each delimiter."""
     if path.exists() and not path.is_file():
         raise CCLError(f"{path} is not a file; a table is read several times, so it cannot be a pipe.")

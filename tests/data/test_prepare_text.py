@@ -80,12 +80,6 @@ def test_other_ways_of_saving_a_file_give_the_same_folder(clean, tmp_path, save,
     assert contents(prepare(prefix, tmp_path / "my bin", "--test", prefix)) == contents(clean)
 
 
-def test_a_corpus_that_is_too_large_to_hold_gives_the_same_folder(clean, tmp_path, monkeypatch):
-    monkeypatch.setattr("ccl_fairseq.data.pairs.corpus._MOST_CHARACTERS_HELD", 100)
-    prefix = write(tmp_path / "train")
-    assert contents(prepare(prefix, tmp_path / "out", "--test", prefix)) == contents(clean)
-
-
 def test_only_training_is_filtered_and_every_line_is_accounted_for(tmp_path, capsys):
     english = ["", *ENGLISH, "dog " * 100, "a", "dog"]
     german = ["leer", *GERMAN, "Hund " * 100, "Hund " * 7, " "]

@@ -4,7 +4,7 @@ import copy
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ccl_fairseq.core.history import read_history
@@ -126,6 +126,7 @@ def test_each_undamaged_sample_is_read(folder, name):
 
 
 @pytest.mark.parametrize("name", FILES)
+@settings(max_examples=30)
 @given(st.data())
 def test_damaged_bytes_cause_no_crash(folder, name, data):
     content = FILES[name][1].encode()

@@ -27,7 +27,6 @@ _READERS = {
     **dict.fromkeys([".po", ".pot"], gettext_units),
     ".tmx": tmx_units,
 }
-_MOST_CHARACTERS_HELD = 5_000_000  # a smaller corpus is kept in memory, and a larger one read again for each use
 _UNREAD_ENDINGS = (".mo", ".xls", ".ods", ".numbers", ".parquet", ".zip", ".tar", ".tgz", ".bz2", ".xz")
 
 _Form = Callable[[str], str]  # what each text is passed through
@@ -162,18 +161,14 @@ class Corpus:
         self._names, self._direction, self._layout = names, direction, layout
         self.is_one_prefix = len(names) == 1 and _is_prefix(names[0], [direction])
         self.lines = self.characters = 0
-        self._held, held = list[Pair](), list[Pair]()
         for pair in self.read("Checking"):
             self.lines += 1
             self.characters += len(pair.source) + len(pair.target)
-            if self.characters < _MOST_CHARACTERS_HELD:
-                held.append(pair)
-        self._held = held if len(held) == self.lines else []
 
     def read(self, activity: str) -> Iterator[Pair]:
         """Yield each pair. `activity` labels the progress bar."""
         pairs = itertools.chain.from_iterable(read_pairs(name, [self._direction], self._layout) for name in self._names)
-        return iter(tqdm(self._held or pairs, activity, self.lines or None, unit=" pairs", mininterval=1, delay=1))
+        return iter(tqdm(pairs, activity, self.lines or None, unit=" pairs", mininterval=1, delay=1))
 
     def pairs(self, activity: str) -> Iterator[tuple[str, str]]:
         """Yield each source and target."""

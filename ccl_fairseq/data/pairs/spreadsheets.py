@@ -12,12 +12,14 @@ from typing import Any
 
 from ...errors import CCLError, note, note_unused, quoted
 from ...files.lines import open_bytes
-from ...files.tables import Row, TableFile, Tops, blank_error_values, find_header, read_rows, top_rows, trimmed
+from ...files.tables import Row, TableFile, TopRows, blank_error_values, find_header, read_rows, top_rows, trimmed
 from ...limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER, MAX_WHOLE_FILE_BYTES
 from ..options import Layout
 from .sides import Sides, Unit, language_named, may_be_header
 
 _COLUMNS_ADVICE = "name the source's and the target's with --columns, as in --columns 1,2"
+
+_Languages = dict[int, str]  # of the columns to read, by index
 
 
 def table_units(path: Path, sides: Sides) -> Iterator[Unit]:
@@ -49,7 +51,7 @@ def workbook_units(path: Path, sides: Sides) -> Iterator[Unit]:
         yield from _units(table, rows, columns, sides)
 
 
-def _units(table: TableFile, rows: Iterable[Row], columns: dict[int, str] | None, sides: Sides) -> Iterator[Unit]:
+def _units(table: TableFile, rows: Iterable[Row], columns: _Languages | None, sides: Sides) -> Iterator[Unit]:
     """Yield each row's texts by language. `columns` gives their languages, where the header does not."""
     names = tuple(table.header)
     if columns:
@@ -59,7 +61,7 @@ def _units(table: TableFile, rows: Iterable[Row], columns: dict[int, str] | None
     return sides.units(records, table.path, "column")
 
 
-def _find_header(path: Path, tops: Tops, sides: Sides) -> TableFile | None:
+def _find_header(path: Path, tops: TopRows, sides: Sides) -> TableFile | None:
     """Return the table whose header names both sides. Refuse a header below pairs, as in a glossary of languages."""
 
     def is_header(cells: list[str], above: list[list[str]]) -> bool:
@@ -82,7 +84,7 @@ def _find_header(path: Path, tops: Tops, sides: Sides) -> TableFile | None:
     return table
 
 
-def _guess_table(path: Path, tops: Tops, delimiter: str, width: int, sides: Sides) -> tuple[TableFile, dict[int, str]]:
+def _guess_table(path: Path, tops: TopRows, delimiter: str, width: int, sides: Sides) -> tuple[TableFile, _Languages]:
     """Return a table whose header does not give both sides, and the language of each column to read.
 
     It has no header, or one that names only a side, or one that --columns overrides.
@@ -128,7 +130,7 @@ def _numbered_columns(layout: Layout) -> list[int]:
     return [int(name) - 1 for name in given] if all(re.fullmatch("[1-9][0-9]{0,3}", name) for name in given) else []
 
 
-def _guess_delimiter(path: Path, tops: Tops) -> tuple[str, int]:
+def _guess_delimiter(path: Path, tops: TopRows) -> tuple[str, int]:
     """Return the delimiter that gives most lines the same width, and that width. A tie goes to the rarer in prose."""
     delimiters = "\t|;," if ".csv" in path.name.lower() else "\t"
     shapes = Counter((each, len(cells)) for each in delimiters for cells in tops[each] if len(cells) > 1)
