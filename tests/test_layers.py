@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "kernels": {"core"},
     "data": {"core"},
     "evaluation": {"core", "data"},
-    "compat": {"core", "data"},
+    "compat": {"core", "data", "evaluation"},
     "criterions": {"core", "kernels", "compat"},
     "models": {"core", "kernels", "data", "compat"},
     "tasks": {"core", "kernels", "data", "evaluation", *FAIRSEQ_SIDE},
