@@ -22,7 +22,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from ..workflows.average import average_checkpoints, last_checkpoints
+    from ..workflows.average_checkpoints import average_checkpoints, last_checkpoints
 
     paths = args.inputs
     if args.last is not None and len(paths) == 1:

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from ..data.prepared_folder import BPE_CODES, read_manifest, read_references, subword_model_in
 from ..errors import exit_on_error
-from ..evaluation.scores.metrics import guess_tokenizer, language_of
+from ..evaluation.scores.metrics import guess_tokenizer, scoring_language
 from .guards import task_folder
 from .patching import Function, around
 
@@ -79,7 +79,7 @@ def _find_scorer(task: Any, split: str) -> ValidationBleu | None:
             split,
             sum(_NEVER_MATCHED in line for line in references),
         )
-    scorer = ValidationBleu(split, references, language_of(cfg.target_lang), dictionary, joinings[0])
+    scorer = ValidationBleu(split, references, scoring_language(cfg.target_lang), dictionary, joinings[0])
     logger.info("BLEU on %s is computed as by ccl score, with the %s tokeniser.", split, scorer.tokenizer)
     return scorer
 

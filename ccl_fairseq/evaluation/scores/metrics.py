@@ -133,7 +133,7 @@ def _is_unspaced(lines: list[str]) -> bool:
     return 2 * len(_UNSPACED.findall(text)) > sum(map(str.isalpha, text))
 
 
-def language_of(code: str) -> str:
+def scoring_language(code: str) -> str:
     """Return the language that a file's ending names, or "und" for undetermined."""
     try:
         return parse_pair(f"en-{code}")[1]

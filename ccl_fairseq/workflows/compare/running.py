@@ -19,7 +19,7 @@ from typing import Any
 from sacrebleu import BLEU
 
 from ...errors import CCLError
-from ...evaluation.scores.metrics import guess_tokenizer, language_of
+from ...evaluation.scores.metrics import guess_tokenizer, scoring_language
 from ...evaluation.scores.text import SentenceFile
 from ...files.atomic import naming_write_errors, write_text_atomically
 from ...files.json_values import read_json_object
@@ -181,7 +181,7 @@ def _count_matches(folder: ModelFolder, scores: dict[str, Any], test: Splits) ->
     """Return a result's "test" from the folder's translations. Several directions count as one test set."""
     pairs, tokenised = list[tuple[str, str]](), list[tuple[str, str]]()
     for direction in sorted({pair.direction for pair in test.pairs["test"]}):
-        lang, files = language_of(direction[1]), folder.translated("test", "-".join(direction))
+        lang, files = scoring_language(direction[1]), folder.translated("test", "-".join(direction))
         references, translations = (SentenceFile(str(path), lang, list(read_lines(path))).natural for path in files[1:])
         tokenize = BLEU(tokenize=guess_tokenizer(lang, "test", references)).tokenizer
         pairs += zip(translations, references, strict=True)

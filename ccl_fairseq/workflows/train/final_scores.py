@@ -16,7 +16,7 @@ from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
 from ...errors import note
 from ...evaluation.options import ScoreOptions
-from ...evaluation.scores.metrics import guess_tokenizer, language_of
+from ...evaluation.scores.metrics import guess_tokenizer, scoring_language
 from ...evaluation.scores.score import Translations
 from ...files.atomic import write_text_atomically
 from ..model.folder import ModelFolder
@@ -43,7 +43,7 @@ def check_scorable(splits: Splits) -> None:
     """Refuse, before any work, a target language whose tokenizer for BLEU is not installed."""
     for target in {target for _, target in splits.directions}:
         texts = [pair.target for split in HELD_OUT for pair in splits.pairs[split] if pair.direction[1] == target]
-        guess_tokenizer(language_of(target), f"The text in {target}", texts)
+        guess_tokenizer(scoring_language(target), f"The text in {target}", texts)
 
 
 def score_models(
@@ -121,7 +121,7 @@ def score(
     files[0].parent.mkdir(parents=True, exist_ok=True)
     for path, lines in zip(files, (sources, references, translations), strict=True):
         write_text_atomically(path, "".join(f"{line}\n" for line in lines))
-    lang = language_of(pairs[0].direction[1])
+    lang = scoring_language(pairs[0].direction[1])
     options = ScoreOptions([files[1]], f"und-{lang}", tokenize=guess_tokenizer(lang, files[1].name, references))
     result: dict[str, Any] = {"sentences": len(pairs)}
     for column in Translations([files[2]], options).scores().columns:
