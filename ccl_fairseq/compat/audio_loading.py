@@ -19,7 +19,7 @@ def _audio_root(config: S2TDataConfig, stock: Any = S2TDataConfig.audio_root) ->
     return str(config.root) if config.config.get("audio_beside_config") else stock.fget(config)
 
 
-def _convert_waveform(
+def _convert_waveform_without_sox(
     waveform: Any,
     sample_rate: int,
     normalize_volume: bool = False,
@@ -36,14 +36,14 @@ def _convert_waveform(
     return signal if isinstance(waveform, np.ndarray) else torch.from_numpy(signal), to_sample_rate or sample_rate
 
 
-def _filterbanks(waveform: Any, sample_rate: int, n_bins: int = 80) -> Any:
+def _compute_filterbanks(waveform: Any, sample_rate: int, n_bins: int = 80) -> Any:
     if sample_rate != SAMPLE_RATE:
-        _warn_of_rate(sample_rate)
+        _warn_of_sample_rate(sample_rate)
     return filterbanks(waveform[0], sample_rate, _uses_torchaudio(), n_bins)
 
 
 @functools.cache
-def _warn_of_rate(rate: int) -> None:
+def _warn_of_sample_rate(rate: int) -> None:
     logger.warning("fairseq does not resample this %d Hz audio; a model of data from ccl prepare needs 16 kHz.", rate)
 
 
@@ -56,4 +56,4 @@ def _uses_torchaudio() -> bool:
 
 S2TDataConfig.audio_root = property(_audio_root)
 # fairseq reads every wav and flac file through torchaudio.sox_effects, which torchaudio 2.9 removed.
-audio_utils.convert_waveform, audio_utils._get_torchaudio_fbank = _convert_waveform, _filterbanks
+audio_utils.convert_waveform, audio_utils._get_torchaudio_fbank = _convert_waveform_without_sox, _compute_filterbanks

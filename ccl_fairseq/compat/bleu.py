@@ -40,7 +40,7 @@ class ValidationBleu:
 
     def __init__(self, split: str, references: list[str], lang: str, dictionary: Dictionary, joining: str) -> None:
         self._lang, self._dictionary, self._joining = lang, dictionary, joining
-        self.references = self._detokenized(references)
+        self.references = self._detokenize_lines(references)
         self.tokenizer = guess_tokenizer(lang, split, self.references)
         self._bleu = BLEU(force=True, tokenize=self.tokenizer)
 
@@ -48,10 +48,11 @@ class ValidationBleu:
         return unicodedata.normalize("NFC", self._dictionary.string(tokens.int().cpu(), self._joining))
 
     def score(self, translations: Mapping[int, str]) -> float:
+        """Return the corpus BLEU of the translations, which are keyed by their sentences' ids."""
         references = [self.references[index] for index in translations]
-        return self._bleu.corpus_score(self._detokenized(list(translations.values())), [references]).score
+        return self._bleu.corpus_score(self._detokenize_lines(list(translations.values())), [references]).score
 
-    def _detokenized(self, lines: list[str]) -> list[str]:
+    def _detokenize_lines(self, lines: list[str]) -> list[str]:
         from ..evaluation.scores.text import SentenceFile  # Moses is slow to import, and only --eval-bleu needs it
 
         return SentenceFile("The validation text", self._lang, lines).natural
@@ -129,18 +130,18 @@ class _BleuMeter:
 
 @around(TranslationTask, "load_dataset")
 @exit_on_error()
-def _load_with_references(original: Function, task: Any, split: str, *args: Any, **kwargs: Any) -> None:
+def _load_split_with_references(original: Function, task: Any, split: str, *args: Any, **kwargs: Any) -> None:
     original(task, split, *args, **kwargs)
     if task.cfg.eval_bleu and (scorer := _find_scorer(task, split)):
-        _scorers(task)[split] = scorer
+        _bleu_scorers_by_split(task)[split] = scorer
         vars(task).setdefault("_ccl_unchecked", {})[split] = task.datasets[split].tgt
         task.datasets[split] = _NamedPairs(task.datasets[split], split)
 
 
 @around(TranslationTask, "_inference_with_bleu")
-def _translate_batch(original: Function, task: Any, generator: Any, sample: dict[str, Any], model: Any) -> Any:
+def _translate_valid_batch(original: Function, task: Any, generator: Any, sample: dict[str, Any], model: Any) -> Any:
     _drop_changed_splits(task)
-    if (scorer := _scorers(task).get(sample.get(_SPLIT_KEY, ""))) is None:
+    if (scorer := _bleu_scorers_by_split(task).get(sample.get(_SPLIT_KEY, ""))) is None:
         return original(task, generator, sample, model)
     ids, beams = sample["id"].tolist(), task.inference_step(generator, [model], sample, prefix_tokens=None)
     translations = {index: scorer.decode(beam[0]["tokens"]) for index, beam in zip(ids, beams, strict=True)}
@@ -155,17 +156,17 @@ def _translate_batch(original: Function, task: Any, generator: Any, sample: dict
 def _log_bleu(original: Function, task: Any, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
     original(task, logging_outputs, criterion)
     # The outputs have been shared by now, so all ranks agree on this.
-    if not _scorers(task) or not any("_bleu_sys_len" in log for log in logging_outputs):
+    if not _bleu_scorers_by_split(task) or not any("_bleu_sys_len" in log for log in logging_outputs):
         return
     for split, translations in _gather_from_ranks(vars(task).pop("_ccl_translated", [])):
         for meters in metrics.get_active_aggregators():
             if "bleu" not in meters:
                 meters.add_meter("bleu", MetersDict._DerivedMeter(_BleuMeter()), priority=20)
             if isinstance(meters["bleu"].fn, _BleuMeter):
-                meters["bleu"].fn.add(_scorers(task)[split], translations)
+                meters["bleu"].fn.add(_bleu_scorers_by_split(task)[split], translations)
 
 
-def _scorers(task: Any) -> dict[str, ValidationBleu]:
+def _bleu_scorers_by_split(task: Any) -> dict[str, ValidationBleu]:
     return vars(task).setdefault("_ccl_scorers", {})
 
 
@@ -180,7 +181,7 @@ def _drop_changed_splits(task: Any) -> None:
         )
         if not is_as_loaded:
             logger.warning("The task has changed %s since loading it, so its BLEU is fairseq's own after all.", split)
-            del _scorers(task)[split]
+            del _bleu_scorers_by_split(task)[split]
 
 
 def _gather_from_ranks(own: list[Any]) -> list[Any]:

@@ -49,7 +49,7 @@ def peek(path: Path) -> dict[str, Any]:
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Return a checkpoint as fairseq upgrades it, with its configuration under "cfg"."""
-    with _refusing_damage(path):
+    with _refusing_unreadable_checkpoint(path):
         state = checkpoint_utils.load_checkpoint_to_cpu(str(path))
     if not state.get("cfg"):
         raise CCLError(f"{path} is not a fairseq checkpoint: it holds no settings.")
@@ -89,7 +89,7 @@ def _load_safely(file: Any, *args: Any, **kwargs: Any) -> Any:
     """Call torch.load with its protection on, whatever the environment says, and blank the flags that name code."""
     allow_stock_checkpoints()  # each time, since a transformers Trainer that resumes withdraws numpy's part
     name = file if isinstance(file, Path) else getattr(file, "name", file)
-    with _refusing_damage(name):
+    with _refusing_unreadable_checkpoint(name):
         state = torch.serialization.load(file, *args, **{**kwargs, "weights_only": True})
     if isinstance(state, dict):
         forget_named_code(name, [state[key] for key in ("args", "cfg") if key in state])
@@ -97,7 +97,7 @@ def _load_safely(file: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
+def _refusing_unreadable_checkpoint(path: Path) -> Iterator[None]:
     try:
         yield
     except pickle.UnpicklingError:

@@ -16,15 +16,15 @@ _NO_INTERVAL = 10**9
 
 
 @around(Trainer, "train_step")
-def _paced_train_step(original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+def _train_step_then_follow_pacer(original: Function, trainer: Any, *args: Any, **kwargs: Any) -> Any:
     output = original(trainer, *args, **kwargs)
     if output is not None and (setting := os.environ.get(ENVIRONMENT_VARIABLE)):
-        _follow_pacer(trainer, _pacer(setting))
+        _follow_pacer(trainer, _pacer_from_env_value(setting))
     return output
 
 
 @functools.cache
-def _pacer(setting: str) -> Pacer | RepeatingPacer:
+def _pacer_from_env_value(setting: str) -> Pacer | RepeatingPacer:
     return Pacer(**json.loads(setting)) if setting.startswith('{"') else RepeatingPacer(setting)
 
 

@@ -56,16 +56,16 @@ def describe_inputs(task: Any) -> Record:
         record["languages"] = {"direction": f"{task.cfg.source_lang}-{task.cfg.target_lang}"}
         if manifest := read_manifest(folder):
             record["languages"]["source prefix"] = repr(manifest.get("source_prefix") or "")
-        record["vocabulary"] |= _describe_subwords(folder / SUBWORD_MODEL, folder / BPE_CODES)
+        record["vocabulary"] |= _hash_subword_model(folder / SUBWORD_MODEL, folder / BPE_CODES)
     if hasattr(task, "kind_of_features"):
         record["features"] = {"kind of image features": task.kind_of_features()}
     if isinstance(task, SpeechToTextTask):
-        record["vocabulary"] |= _describe_subwords(task.data_cfg.bpe_tokenizer.get("sentencepiece_model"), None)
-        record["features"] = {"kind of speech input": _kind_of_speech(task.data_cfg)}
+        record["vocabulary"] |= _hash_subword_model(task.data_cfg.bpe_tokenizer.get("sentencepiece_model"), None)
+        record["features"] = {"kind of speech input": _describe_speech_features(task.data_cfg)}
     return record
 
 
-def _describe_subwords(sentencepiece_model: str | Path | None, bpe_codes: str | Path | None) -> Facts:
+def _hash_subword_model(sentencepiece_model: str | Path | None, bpe_codes: str | Path | None) -> Facts:
     # By its pieces, since a model's bytes also hold the settings of the library that wrote it.
     if sentencepiece_model and Path(sentencepiece_model).is_file():
         return {"subword model": digest_of_texts(read_sentence_pieces(Path(sentencepiece_model)).pieces)}
@@ -76,8 +76,8 @@ def _describe_subwords(sentencepiece_model: str | Path | None, bpe_codes: str | 
 
 def describe_split(task: Any, split: str, role: str, combined: bool = False) -> Facts:
     """Return facts about a loaded split's content and order. `role` is "training" or "validation"."""
-    layers, facts = list(_with_inner_datasets(task.datasets.get(split))), Facts()
-    if isinstance(task, TranslationTask) and (files := list(_text_files(task, split, combined))):
+    layers, facts = list(_walk_nested_datasets(task.datasets.get(split))), Facts()
+    if isinstance(task, TranslationTask) and (files := list(_binarized_files_of_split(task, split, combined))):
         facts[f"{role} set"] = provenance.digest_of_files(files)
     if clips := [each for each in layers if isinstance(each, SpeechToTextDataset)]:
         rows = (row for part in clips for row in zip(part.n_frames, part.tgt_texts or (), strict=False))
@@ -92,7 +92,7 @@ def describe_split(task: Any, split: str, role: str, combined: bool = False) -> 
     return facts
 
 
-def _kind_of_speech(data_cfg: Any) -> str:
+def _describe_speech_features(data_cfg: Any) -> str:
     if data_cfg.use_audio_input:
         return f"waveforms at {data_cfg.use_sample_rate} Hz"
     # Augmentation may change from run to run; normalisation may not.
@@ -101,8 +101,7 @@ def _kind_of_speech(data_cfg: Any) -> str:
     return f"{data_cfg.input_feat_per_channel} filterbanks with {' and '.join(sorted(names)) or 'no normalisation'}"
 
 
-def _text_files(task: Any, split: str, combined: bool) -> Iterator[Path]:
-    """Yield the files that fairseq reads for a split, the source's first."""
+def _binarized_files_of_split(task: Any, split: str, combined: bool) -> Iterator[Path]:
     langs = (task.cfg.source_lang, task.cfg.target_lang)
     for number in itertools.count() if combined else [0]:
         stems = (task_folder(task.cfg) / f"{split}{number or ''}.{'-'.join(pair)}" for pair in (langs, langs[::-1]))
@@ -112,13 +111,13 @@ def _text_files(task: Any, split: str, combined: bool) -> Iterator[Path]:
         yield from found
 
 
-def _with_inner_datasets(dataset: Any) -> Iterator[Any]:
+def _walk_nested_datasets(dataset: Any) -> Iterator[Any]:
     yield dataset
     if isinstance(dataset, BaseWrapperDataset):
-        yield from _with_inner_datasets(dataset.dataset)
+        yield from _walk_nested_datasets(dataset.dataset)
     elif isinstance(dataset, ConcatDataset):
         for part in dataset.datasets:
-            yield from _with_inner_datasets(part)
+            yield from _walk_nested_datasets(part)
 
 
 def _on_first_rank(method: Function) -> Function:
@@ -147,7 +146,7 @@ class _TrainingGuard:
         self._load, self._iterate = trainer.load_checkpoint, trainer.get_train_iterator
         self.record: Record = {}
         self._resumed: Record = {}
-        self._claim_folder(trainer.checkpoint_suffix or "")
+        self._lock_and_repair_save_folder(trainer.checkpoint_suffix or "")
 
     def load_checkpoint(self, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any) -> Any:
         self._check_model(Path(filename), reset_optimizer)
@@ -159,7 +158,7 @@ class _TrainingGuard:
         return batches
 
     @_on_first_rank
-    def _claim_folder(self, suffix: str) -> None:
+    def _lock_and_repair_save_folder(self, suffix: str) -> None:
         options = self._cfg.checkpoint
         writes = has_hook(self._task) or not options.no_save
         if writes and not PathManager.path_requires_pathmanager(options.save_dir):
@@ -217,14 +216,14 @@ class _TrainingGuard:
 
 @around(checkpoint_utils, "load_checkpoint")
 @exit_on_error()
-def _start_training(original: Function, cfg: Any, trainer: Any, **passed_on: Any) -> Any:
+def _load_checkpoint_under_guard(original: Function, cfg: Any, trainer: Any, **passed_on: Any) -> Any:
     guard = trainer._ccl_guard = _TrainingGuard(trainer)
     with patch.multiple(trainer, load_checkpoint=guard.load_checkpoint, get_train_iterator=guard.get_train_iterator):
         return original(cfg, trainer, **passed_on)
 
 
 @around(Trainer, "state_dict")
-def _save_the_record(original: Function, trainer: Any) -> dict[str, Any]:
+def _add_provenance_to_checkpoint(original: Function, trainer: Any) -> dict[str, Any]:
     return original(trainer) | provenance.as_entry(trainer._ccl_guard.record if hasattr(trainer, "_ccl_guard") else {})
 
 
@@ -260,7 +259,7 @@ def _check_subword_flags(original: Function, task: Any, flags: Any) -> Any:
     """Refuse a --sentencepiece-model or --bpe-codes that is not the data folder's own."""
     splitter = original(task, flags)
     model, codes = getattr(flags, "sentencepiece_model", None), getattr(flags, "bpe_codes", None)
-    if splitter and difference(describe_inputs(task), {"vocabulary": _describe_subwords(model, codes)}, "vocabulary"):
+    if splitter and difference(describe_inputs(task), {"vocabulary": _hash_subword_model(model, codes)}, "vocabulary"):
         fault = f"{model or codes} is not the data's subword model"
         provenance.refuse("vocabulary", fault, "give the one in the data's folder")
     return splitter

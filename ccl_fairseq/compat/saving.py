@@ -59,18 +59,18 @@ def _copy_checkpoints_whole(original: Function, src_path: str, dst_path: str, ov
 
 
 def mend_last_and_best(folder: Path, suffix: str) -> None:
-    """Restore a torn checkpoint_last.pt or checkpoint_best.pt from the checkpoint that it was a copy of."""
+    """Restore a truncated checkpoint_last.pt or checkpoint_best.pt from the checkpoint that it was a copy of."""
     best, last = (folder / f"checkpoint_{name}{suffix}.pt" for name in ("best", "last"))
-    if _is_torn(best) and not _copy_again(best, suffix, only_best=True):
+    if _is_truncated_checkpoint(best) and not _copy_again(best, suffix, only_best=True):
         logger.warning("%s is damaged, and stays so until this run validates better than before.", best)
-    if _is_torn(last) and not _copy_again(last, suffix, only_best=False):
+    if _is_truncated_checkpoint(last) and not _copy_again(last, suffix, only_best=False):
         raise CCLError(
             f"{last} is damaged, and its folder has no whole checkpoint to resume from; "
             "name one with --restore-file, or remove it to start again."
         )
 
 
-def _is_torn(path: Path) -> bool:
+def _is_truncated_checkpoint(path: Path) -> bool:
     try:
         if path.is_file():
             peek(path)
@@ -80,16 +80,16 @@ def _is_torn(path: Path) -> bool:
 
 
 def _copy_again(torn: Path, suffix: str, only_best: bool) -> bool:
-    """Replace a torn checkpoint by a copy of the likeliest whole one, and return whether there was one."""
+    """Replace a truncated checkpoint by a copy of the likeliest whole one, and return whether there was one."""
     written_by_training = re.compile(rf"checkpoint(\d+|_\d+_\d+|_best|\.best_.+){re.escape(suffix)}\.pt")
-    start, ranked = _first_bytes(torn, _COMPARED_BYTES), []
+    start, ranked = _read_first_bytes(torn, _COMPARED_BYTES), []
     for path in torn.parent.iterdir():
         with suppress(CCLError):
             if written_by_training.fullmatch(path.name) and (state := peek(path)):
                 extra, updates = state["extra_state"], state["optimizer_history"][-1]["num_updates"]
                 if not only_best or ("best" in extra and extra["val_loss"] == extra["best"]):
                     # An earlier run in this folder may have gone further, but its files start with other bytes.
-                    ranked.append((_first_bytes(path, len(start)) == start, updates, path))
+                    ranked.append((_read_first_bytes(path, len(start)) == start, updates, path))
     if ranked:
         _, updates, whole = max(ranked)
         with _draft_of(torn) as draft:
@@ -98,6 +98,6 @@ def _copy_again(torn: Path, suffix: str, only_best: bool) -> bool:
     return bool(ranked)
 
 
-def _first_bytes(path: Path, size: int) -> bytes:
+def _read_first_bytes(path: Path, size: int) -> bytes:
     with path.open("rb") as file:
         return file.read(size)

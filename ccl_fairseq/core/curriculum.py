@@ -88,6 +88,7 @@ class Curriculum:
             )
 
     def weights(self, ids: Tensor, num_updates: int) -> Tensor:
+        """Return the loss weights of the sentences `ids`, which are 1 once the curriculum has ended."""
         if self.plan.has_ended(num_updates):
             return self._weights.new_ones(len(ids))
         return self._weights[ids]
@@ -99,7 +100,7 @@ class Curriculum:
             stages.adjust(batch)
         if self._difficulties is not None:
             batch.difficulty = self._difficulties[ids]
-            returned = self.schedule.adjust(batch, self._moment(num_updates, *self._latest_cl))  # type: ignore[func-returns-value]
+            returned = self.schedule.adjust(batch, self._moment_for_schedule(num_updates, *self._latest_cl))  # type: ignore[func-returns-value]
             if returned is not None and returned is not batch:
                 raise CCLError(f"The schedule {self.plan.schedule} returned a new plan; change the given one in place.")
             batch.settle()
@@ -109,10 +110,12 @@ class Curriculum:
         return 1.0 if self.plan.has_ended(num_updates) else self._mean_weight
 
     def record(self, ids: Tensor, losses: SentenceLosses) -> None:
+        """Score the sentences `ids` by their losses, under each measure of difficulty."""
         for name, table in self._tables.items():
             table.record(ids, self._measures[name].of_batch(losses))
 
     def merge(self) -> None:
+        """Move the scores that every rank has recorded into the tables."""
         for table in self._tables.values():
             table.merge(self._group)
 
@@ -124,7 +127,7 @@ class Curriculum:
         return reading
 
     def preview(self, num_updates: int, valid_cl: float | None) -> Reading:
-        """Return what `update` would, with no effect on training."""
+        """Return the statistics that `update` would give now, without changing any weight."""
         return self._compute_weights(num_updates, valid_cl, None)[0]
 
     def _compute_weights(self, num_updates: int, valid_cl: float | None, kept: Tensor | None) -> tuple[Reading, Tensor]:
@@ -136,8 +139,8 @@ class Curriculum:
             raise CCLError(
                 "Every CL loss is 0, so the two views never differed: the model has no --dropout, or ignores its input."
             )
-        train_cl = _mean(cl) if len(cl) else None
-        competence = self._checked_competence(num_updates, train_cl, valid_cl)
+        train_cl = _mean_in_fp64(cl) if len(cl) else None
+        competence = self._scheduled_competence(num_updates, train_cl, valid_cl)
         ended = self.plan.has_ended(num_updates)
 
         scores = self._tables[self.plan.difficulty].scores if self._fixed is None else self._fixed
@@ -150,36 +153,36 @@ class Curriculum:
         if competence is None or ended or not len(difficulties):
             scored_weights = torch.ones_like(difficulties)
         else:
-            scored_weights = self._checked_weights(competence, difficulties, num_updates)
+            scored_weights = self._scheduled_weights(competence, difficulties, num_updates)
         weights = scored_weights
         if len(scores) < len(scored):
             weights = torch.ones_like(self._weights).masked_scatter_(scored, scored_weights)
-        difficulty_quantiles = _quantiles(self._sorter.ascending(difficulties))  # one sorted copy at a time
+        difficulty_quantiles = _quantiles_of_sorted(self._sorter.ascending(difficulties))  # one sorted copy at a time
         by_weight = self._sorter.ascending(scored_weights)
         reading = Reading(
             train_cl=train_cl,
             valid_cl=valid_cl,
             gap=None if train_cl is None or valid_cl is None else valid_cl - train_cl,
             competence=competence,
-            mean_weight=_mean(scored_weights) if len(difficulties) else 1.0,
+            mean_weight=_mean_in_fp64(scored_weights) if len(difficulties) else 1.0,
             curriculum_ended=ended,
             scored=len(difficulties),
             difficulty_quantiles=difficulty_quantiles,
-            weight_quantiles=_quantiles(by_weight),
+            weight_quantiles=_quantiles_of_sorted(by_weight),
             weight_of_heaviest=_weight_of_heaviest(by_weight),
         )
         return reading, weights
 
-    def _checked_competence(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> float | None:
-        competence = self.schedule.competence(self._moment(num_updates, train_cl, valid_cl))
+    def _scheduled_competence(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> float | None:
+        competence = self.schedule.competence(self._moment_for_schedule(num_updates, train_cl, valid_cl))
         if competence is not None and not 0 <= competence <= 1:
             raise CCLError(f"The schedule {self.plan.schedule} gave the competence {competence}; it must be in [0, 1].")
         return self.competence if competence is None else float(competence)
 
-    def _moment(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> Moment:
+    def _moment_for_schedule(self, num_updates: int, train_cl: float | None, valid_cl: float | None) -> Moment:
         return Moment(num_updates, self.plan.duration, self.competence, train_cl, valid_cl, self.plan.t_max)
 
-    def _checked_weights(self, competence: float, difficulties: Tensor, num_updates: int) -> Tensor:
+    def _scheduled_weights(self, competence: float, difficulties: Tensor, num_updates: int) -> Tensor:
         weights = self.schedule.weights(competence, difficulties).to(difficulties)
         if weights.shape != difficulties.shape or not 0 <= weights.min() <= weights.max() < torch.inf:
             raise CCLError(f"The schedule {self.plan.schedule} must give each sentence a weight of at least 0.")
@@ -240,12 +243,12 @@ def _select(values: Tensor, mask: Tensor) -> Tensor:
     return values if mask.all() else values[mask]
 
 
-def _mean(values: Tensor) -> float:
+def _mean_in_fp64(values: Tensor) -> float:
     """Return the mean in fp64, without an fp64 copy of the whole tensor."""
     return torch.stack([part.sum(dtype=torch.float64) for part in values.split(2**22)]).sum().item() / len(values)
 
 
-def _quantiles(ordered: Tensor) -> list[float]:
+def _quantiles_of_sorted(ordered: Tensor) -> list[float]:
     # torch.quantile refuses more than 16 million values.
     return ordered[[round(share * (len(ordered) - 1)) for share in QUANTILES]].tolist() if len(ordered) else []
 
@@ -255,4 +258,4 @@ def _weight_of_heaviest(ordered: Tensor) -> float | None:
     count = int(HEAVIEST * len(ordered))
     if not count or not ordered[-1]:
         return None
-    return _mean(ordered[-count:]) * count / (_mean(ordered) * len(ordered))
+    return _mean_in_fp64(ordered[-count:]) * count / (_mean_in_fp64(ordered) * len(ordered))

@@ -48,6 +48,7 @@ class Curve:
         return {value for _, value in self.points}
 
     def at(self, share: float) -> float:
+        """Return the value at this share of the run, interpolated between the points."""
         for (start, first), (end, last) in pairwise(self.points):
             if start <= share < end:
                 return first + (last - first) * (share - start) / (end - start)

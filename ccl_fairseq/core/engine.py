@@ -61,9 +61,11 @@ class Engine:
         self.num_updates: int = state.get("num_updates", 0)
         self._open_epoch: int | None = state.get("open_epoch")  # trained in, and its end not yet acted on
         options = {"device": self._device, "group": setup.group, "seed": setup.seed, "sorter": setup.sorter}
-        self.curriculum, self.stages = self._resume(saved, **options) if saved else self._start(**options)
+        self.curriculum, self.stages = (
+            self._restore_curriculum(saved, **options) if saved else self._build_curriculum(**options)
+        )
         self._prescore_pending = state.get("prescore_pending", not saved and self.curriculum.plan.prescore)
-        self._check_run()
+        self._check_settings_suit_run()
         self._history = History(None if setup.folder is None else Path(setup.folder), saved)
         self._started = time.monotonic() - state.get("elapsed_seconds", 0.0)
         self._described = {**setup.description, "alpha": self.alpha, "alpha_warmup": settings.ccl_alpha_warmup}
@@ -100,7 +102,7 @@ class Engine:
             self.curriculum.merge()
         if epoch_ended or self.curriculum.plan.is_due(self.num_updates):
             self._update_curriculum(epoch_ended)
-        elif self._is_at_limit():
+        elif self._has_reached_max_update():
             self._add_provisional_row()
 
     def enter_epoch(self, epoch: int) -> None:
@@ -110,18 +112,18 @@ class Engine:
         self._open_epoch = epoch
 
     def catch_up(self, epoch_ended: bool = False) -> None:
-        """Bring the history and the first rank's table up to date, at a moment that may be the run's last."""
+        """Bring the history and the first rank's table of scores up to date, since the run may stop here."""
         if epoch_ended and self._open_epoch is not None:
             self._update_curriculum(epoch_ended=True)
-        elif not self._has_current_row():
+        elif not self._history_has_this_update():
             self._add_provisional_row()
 
     def after_validation(self, scores: Mapping[str, Any]) -> None:
         """Keep the host's own scores, such as `loss` and `bleu`, for the history and the report."""
         self._validation_at = {self.num_updates: dict(scores)}
         values = {f"valid_{key}": float(score) if abs(score) < math.inf else None for key, score in scores.items()}
-        self._history.add_validation({"num_updates": self.num_updates, "elapsed_seconds": self._elapsed(), **values})
-        if self._has_current_row():
+        self._history.add_validation({"num_updates": self.num_updates, "elapsed_seconds": self._wall_time(), **values})
+        if self._history_has_this_update():
             self._history.amend_last(**values)
 
     def stop_early(self, remedy: str = "stop later") -> None:
@@ -158,20 +160,20 @@ class Engine:
             **self._history.state_dict(),
             "open_epoch": self._open_epoch,
             "prescore_pending": self._prescore_pending,
-            **self._stages_entry(),
+            **self._saved_stages(),
         }
 
-    def _stages_entry(self) -> dict[str, Any]:
+    def _saved_stages(self) -> dict[str, Any]:
         return {"stages": self.stages.state_dict()} if self.stages else {}
 
-    def _start(self, **options: Any) -> tuple[Curriculum, Stages]:
+    def _build_curriculum(self, **options: Any) -> tuple[Curriculum, Stages]:
         setup = self._setup
         plan = make_plan(self._settings, setup.length, setup.pretrained)
         measure = make_measure(plan.difficulty, plan.reduction)
         fixed = measure.of_corpus(self._host) if isinstance(measure, FixedMeasure) else None
         return Curriculum(plan, setup.sentences, fixed, **options), make_stages(self._settings, setup)
 
-    def _resume(self, saved: dict[str, Any], **options: Any) -> tuple[Curriculum, Stages]:
+    def _restore_curriculum(self, saved: dict[str, Any], **options: Any) -> tuple[Curriculum, Stages]:
         check_format("The checkpoint's curriculum", saved.get("format"), STATE_FORMAT)
         curriculum = Curriculum.from_state_dict(saved["curriculum"], self._setup.sentences, **options)
         stages = Stages.from_state_dict(saved.get("stages", {}))
@@ -182,7 +184,7 @@ class Engine:
             logger.warning("The stages keep the length that the run began with, %d updates.", stages.updates)
         return curriculum, stages
 
-    def _check_run(self) -> None:
+    def _check_settings_suit_run(self) -> None:
         plan = self.curriculum.plan
         if self._host.score_validation_set() is None:
             if self.curriculum.schedule.needs_validation:
@@ -212,29 +214,29 @@ class Engine:
         was_last = epoch_ended and self._open_epoch is not None and self._host.is_last_epoch(self._open_epoch)
         reading = self.curriculum.update(self.num_updates, self._measure_valid_cl())
         logger.info("Curriculum at epoch %s, update %d: %s", self._open_epoch, self.num_updates, reading.summary())
-        self._add_row(reading, provisional=False, finished=self._is_at_limit() or was_last)
+        self._add_history_row(reading, provisional=False, finished=self._has_reached_max_update() or was_last)
         if epoch_ended:
             self._open_epoch = None
 
     def _add_provisional_row(self) -> None:
         """Write a history row that changes no weight, for a run that may stop between two curriculum updates."""
         reading = self.curriculum.preview(self.num_updates, self._measure_valid_cl())
-        self._add_row(reading, provisional=True, finished=self._is_at_limit())
+        self._add_history_row(reading, provisional=True, finished=self._has_reached_max_update())
         if self.num_updates in self._validation_at:  # the validation came before its row
             self.after_validation(self._validation_at[self.num_updates])
 
-    def _add_row(self, reading: Reading, **status: bool) -> None:
+    def _add_history_row(self, reading: Reading, **status: bool) -> None:
         row = {"epoch": self._open_epoch, "num_updates": self.num_updates, **reading._asdict(), **status}
-        settings = {**self._described, **self._stages_entry(), "seed": self._setup.seed, **asdict(self.curriculum.plan)}
-        self._history.add({**row, "elapsed_seconds": self._elapsed(), "settings": settings})
+        settings = {**self._described, **self._saved_stages(), "seed": self._setup.seed, **asdict(self.curriculum.plan)}
+        self._history.add({**row, "elapsed_seconds": self._wall_time(), "settings": settings})
 
-    def _has_current_row(self) -> bool:
+    def _history_has_this_update(self) -> bool:
         return any(row["num_updates"] == self.num_updates for row in self._history.rows[-1:])
 
-    def _elapsed(self) -> float:
+    def _wall_time(self) -> float:
         return round(time.monotonic() - self._started, 1)
 
-    def _is_at_limit(self) -> bool:
+    def _has_reached_max_update(self) -> bool:
         limit = self._setup.length.by_max_update
         return limit is not None and self.num_updates >= limit
 

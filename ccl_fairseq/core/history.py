@@ -41,7 +41,7 @@ class History:
         self._validations: list[Row] = list(saved["validations"]) if saved else []
         for name, rows in ((FILE_NAME, self.rows), (VALIDATION_FILE, self._validations)):
             if saved:
-                self._write(name, rows)
+                self._write_jsonl_rows(name, rows)
             elif folder is not None and (folder / name).exists():
                 paths = (folder / f"{name}.{number}" for number in itertools.count(1))
                 kept = (folder / name).rename(next(path for path in paths if not path.exists()))
@@ -52,21 +52,21 @@ class History:
         if self.rows and (self.rows[-1]["provisional"] or self.rows[-1]["num_updates"] == row["num_updates"]):
             self.rows.pop()
         self.rows.append({"format": FORMAT, **row})
-        self._write(FILE_NAME, self.rows)
+        self._write_jsonl_rows(FILE_NAME, self.rows)
 
     def amend_last(self, **values: Any) -> None:
         self.rows[-1].update(values)
-        self._write(FILE_NAME, self.rows)
+        self._write_jsonl_rows(FILE_NAME, self.rows)
 
     def add_validation(self, row: Row) -> None:
         earlier = [each for each in self._validations if each["num_updates"] != row["num_updates"]]
         self._validations = [*earlier, {"format": FORMAT, **row}]
-        self._write(VALIDATION_FILE, self._validations)
+        self._write_jsonl_rows(VALIDATION_FILE, self._validations)
 
     def state_dict(self) -> dict[str, list[Row]]:
         return {"history": self.rows, "validations": self._validations}
 
-    def _write(self, name: str, rows: list[Row]) -> None:
+    def _write_jsonl_rows(self, name: str, rows: list[Row]) -> None:
         if self._folder is not None:
             write_text_atomically(self._folder / name, "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows))
 
@@ -79,21 +79,21 @@ def gap_of(row: Row) -> float | None:
 def read_history(path: Path) -> list[Row]:
     """Return the rows of a history file, or of the one in a save folder."""
     path = path / FILE_NAME if path.is_dir() else path
-    if not (rows := _read_rows(path, "epoch", "num_updates", "train_cl", "valid_cl", "competence")):
+    if not (rows := _read_jsonl_rows(path, "epoch", "num_updates", "train_cl", "valid_cl", "competence")):
         raise CCLError(f"{path} has no rows yet; let that run finish first.")
     return rows
 
 
 def read_validations(folder: Path) -> list[Row]:
-    return _read_rows(folder / VALIDATION_FILE, "num_updates", "elapsed_seconds")
+    return _read_jsonl_rows(folder / VALIDATION_FILE, "num_updates", "elapsed_seconds")
 
 
-def _read_rows(path: Path, *required: str) -> list[Row]:
+def _read_jsonl_rows(path: Path, *required: str) -> list[Row]:
     lines = enumerate(read_lines(path, any_line_end=True), 1)
-    return [_parse_row(line, path, number, required) for number, line in lines if line.strip()]
+    return [_parse_history_row(line, path, number, required) for number, line in lines if line.strip()]
 
 
-def _parse_row(line: str, path: Path, number: int, required: tuple[str, ...]) -> Row:
+def _parse_history_row(line: str, path: Path, number: int, required: tuple[str, ...]) -> Row:
     row = object_in_line(line)
     if row is None or not is_number(row.get("format")):
         raise CCLError(f"{path}, line {number}, is not a row of a {FILE_NAME}; give the file as training wrote it.")

@@ -86,13 +86,13 @@ def plain_loss(logits: Tensor, target: Tensor, weights: Tensor, objective: Objec
     nll = -repeats * taught[:, torch.arange(len(target), device=target.device), target].sum(0)
     on_target, spread = objective.target_shares(logits.size(-1))
     ce = on_target * nll - repeats * spread * taught.sum((0, 2))
-    cl = _cl_loss(log_probs, objective.divergence) if len(logits) == 2 else torch.zeros_like(ce)
+    cl = _divergence_between_views(log_probs, objective.divergence) if len(logits) == 2 else torch.zeros_like(ce)
     total = (weights * (ce + objective.alpha * cl)).sum()
     correct = (logits.argmax(-1) == target).expand(2, -1).sum(0)
     return TokenLosses(total, ce.detach(), nll.detach(), cl.detach(), correct)
 
 
-def _cl_loss(log_probs: Tensor, divergence: str) -> Tensor:
+def _divergence_between_views(log_probs: Tensor, divergence: str) -> Tensor:
     if divergence == "simcut":
         first, second = log_probs
         return (first.exp() * (first - second)).sum(-1) + excess_mass(first.detach(), second.detach())

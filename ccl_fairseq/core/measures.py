@@ -152,6 +152,7 @@ class Sorter:
         return values.sort().values
 
     def order(self, values: Tensor) -> Tensor:
+        """Return the indices that sort the values in ascending order."""
         return values.argsort()
 
 

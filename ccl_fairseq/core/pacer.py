@@ -50,7 +50,7 @@ class Pacer:
         )
 
     def after_update(self, done: int, now: float) -> None:
-        """Set `updates` and `should_validate`, given the number of updates that are done."""
+        """Refit the run's length to the deadline after `done` updates, and set `updates` and `should_validate`."""
         if self._started is None:  # the first update also loads and compiles, so the clock starts after it
             self._started, self._share_at_start = now, (done - 1) / self.updates
             self._validated_parts = (done - 1) * self.validations // self.updates

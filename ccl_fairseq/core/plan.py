@@ -29,6 +29,7 @@ class RunLength(NamedTuple):
 
     @property
     def total(self) -> int | None:
+        """The number of updates at which the first limit stops the run, or None without a limit."""
         return min(filter(None, (self.by_max_update, self.by_max_epoch)), default=None)
 
 
@@ -72,7 +73,7 @@ class Plan:
             "interval": settings.ccl_interval,
             "normalize": settings.ccl_normalize,
             "shuffle_weights": settings.ccl_shuffle_weights,
-            **_score_settings(settings),
+            **_settings_that_define_scores(settings),
         }
         for name, value in given.items():
             if value is not None:
@@ -80,9 +81,10 @@ class Plan:
 
 
 def make_plan(settings: CCLSettings, length: RunLength, pretrained: bool) -> Plan:
+    """Resolve the curriculum's settings for a run of this length, choosing each default."""
     schedule = _choose_schedule(settings)
     t_max = resolve_t_max(settings) if schedule == "gap" else None
-    duration = _choose_duration(settings, schedule, length)
+    duration = _choose_curriculum_updates(settings, schedule, length)
     brief = duration is not None and duration <= length.one_epoch
     if brief and settings.ccl_prescore == "no":
         raise CCLError(
@@ -99,7 +101,7 @@ def make_plan(settings: CCLSettings, length: RunLength, pretrained: bool) -> Pla
         prescore=automatic or settings.ccl_prescore == "yes",
         ends_in_first_epoch=brief,
         shuffle_weights=settings.ccl_shuffle_weights,
-        **_score_settings(settings),
+        **_settings_that_define_scores(settings),
     )
 
 
@@ -119,13 +121,13 @@ def warn_of_idle_settings(plan: Plan, settings: CCLSettings, length: RunLength) 
             total,
             100 * total / plan.duration,
             plan.duration,
-            _default_duration(total),
+            _default_curriculum_updates(total),
         )
     if plan.schedule != "off" and not plan.prescore and total <= length.one_epoch:
         logger.warning("This run ends with its first epoch, where all weights are 1; --ccl-prescore yes changes that.")
 
 
-def _score_settings(settings: CCLSettings) -> dict[str, str]:
+def _settings_that_define_scores(settings: CCLSettings) -> dict[str, str]:
     return {"difficulty": settings.measure, "reduction": settings.ccl_reduction, "divergence": settings.ccl_divergence}
 
 
@@ -142,14 +144,14 @@ def _choose_schedule(settings: CCLSettings) -> str:
     return schedule
 
 
-def _default_duration(updates: int) -> int:
+def _default_curriculum_updates(updates: int) -> int:
     return max(1, 4 * updates // 5)
 
 
-def _choose_duration(settings: CCLSettings, schedule: str, length: RunLength) -> int | None:
+def _choose_curriculum_updates(settings: CCLSettings, schedule: str, length: RunLength) -> int | None:
     if schedule == "off":
         return None
-    duration = settings.ccl_duration or (_default_duration(length.total) if length.total else None)
+    duration = settings.ccl_duration or (_default_curriculum_updates(length.total) if length.total else None)
     if duration is not None:
         logger.info("The curriculum ends at update %d; from there on all weights are 1.", duration)
     elif schedule == "gap":
@@ -168,13 +170,13 @@ def resolve_t_max(settings: CCLSettings) -> float:
         )
     number = as_number(settings.ccl_t_max)
     if number is None:
-        return _read_pilot_gap(Path(settings.ccl_t_max), settings)
+        return _read_t_max_from_pilot_run(Path(settings.ccl_t_max), settings)
     if not 0 < number < math.inf:
         raise CCLError(f"--ccl-t-max must be a positive number or the folder of a pilot run, not {number}.")
     return number
 
 
-def _read_pilot_gap(pilot: Path, settings: CCLSettings) -> float:
+def _read_t_max_from_pilot_run(pilot: Path, settings: CCLSettings) -> float:
     if not pilot.exists():
         raise CCLError(f"--ccl-t-max {pilot} is neither a number nor a folder or file that exists.")
     if pilot.suffix == ".pt":

@@ -30,7 +30,7 @@ def staged(budget: Budget) -> Parts:
     if budget.pretrained:  # it knows its languages already, and memorises within a few epochs
         return {"cutoff": str(_CUTOFF), "average": _AVERAGE}
     swaps = budget.can_swap and budget.sentences <= _MOST_TO_SWAP
-    return (_parts_with_swaps if swaps else _parts_with_sampling)(budget) | {"average": _AVERAGE}
+    return (_parts_with_swaps if swaps else _parts_with_subword_dropout)(budget) | {"average": _AVERAGE}
 
 
 def _parts_with_swaps(budget: Budget) -> Parts:
@@ -39,21 +39,21 @@ def _parts_with_swaps(budget: Budget) -> Parts:
     long = 1 if budget.needs_two_views else round(_log_ramp(budget, *_EPOCHS_OF_TWO_VIEWS), 1)
     return {
         "swapped": f"{share * _SWAPPED:.2g}@{0.4 - 0.05 * long:.2g},0@{1 - 0.3 * long:.2g}",
-        "reversed": _reversed_curve(0.3 * share),
+        "reversed": _curve_of_reversed_pairs(0.3 * share),
         "views": f"1,2@{1 - 0.4 * long:.2g}" if long else "1",
     }
 
 
-def _parts_with_sampling(budget: Budget) -> Parts:
+def _parts_with_subword_dropout(budget: Budget) -> Parts:
     share = _strength(budget, *_EPOCHS_OF_SAMPLING)
     return {
-        "reversed": _reversed_curve(0.5 * share),
+        "reversed": _curve_of_reversed_pairs(0.5 * share),
         "subword_dropout": f"{share * _SUBWORD_DROPOUT:.2g},0@0.75",
         "cutoff": f"{share * _CUTOFF:.2g}",
     }
 
 
-def _reversed_curve(until: float) -> str:
+def _curve_of_reversed_pairs(until: float) -> str:
     return f"0.5@{until:.2g},0@{until:.2g}"
 
 

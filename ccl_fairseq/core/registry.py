@@ -50,11 +50,11 @@ def load_plugin(file: str | Path) -> None:
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise CCLError(f"--ccl-plugin takes a Python file, and there is none at {path}.")
-    _run_file_once(path)
+    _import_plugin_once(path)
 
 
 @functools.cache
-def _run_file_once(path: Path) -> None:
+def _import_plugin_once(path: Path) -> None:
     loader = SourceFileLoader(f"ccl_plugin_{path.stem}", str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path))
     module.__file__ = loader.path

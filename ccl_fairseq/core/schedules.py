@@ -80,6 +80,7 @@ class GapSchedule(Schedule):
     normalize, needs_validation = "max", True
 
     def competence(self, now: Moment) -> float | None:
+        """Return (valid_cl - train_cl) / T_max within [0, 1], or None until all three are known."""
         if now.t_max is None or now.train_cl is None or now.valid_cl is None:
             return None  # a side of the gap had no finite score
         # The paper has no floor, without which the weights could turn negative.

@@ -184,12 +184,13 @@ class CCLSettings:
 
     @property
     def measure(self) -> str:
+        """The name of the measure of difficulty, which is "file" under --ccl-difficulty-file."""
         return "file" if self.ccl_difficulty_file else self.ccl_difficulty
 
     def check(self) -> None:
         """Load any plugin file, and refuse invalid values and flags that contradict each other."""
-        self._check_names()
-        self._check_stages()
+        self._load_plugin_and_check_choices()
+        self._check_stage_flags()
         for name, minimum in _MINIMUMS.items():
             value = getattr(self, name)
             if value is not None and not minimum <= value < math.inf:
@@ -214,7 +215,7 @@ class CCLSettings:
         if self.measure == "file" and not self.ccl_difficulty_file:
             raise CCLError("--ccl-difficulty file names no file; give --ccl-difficulty-file PATH in its place.")
 
-    def _check_stages(self) -> None:
+    def _check_stage_flags(self) -> None:
         for name, most in CURVES.items():
             if (curve := self.curve(name)) and not all(0 <= value <= most for value in curve.values):
                 raise CCLError(f"The values of {flag('ccl_' + name)} must lie between 0 and {most:,}, not {curve}.")
@@ -225,7 +226,7 @@ class CCLSettings:
         if self.ccl_average is not None and not 0 <= self.ccl_average <= 1:
             raise CCLError(f"--ccl-average is a share of the updates, such as 0.05, not {self.ccl_average}.")
 
-    def _check_names(self) -> None:
+    def _load_plugin_and_check_choices(self) -> None:
         from .loss import check_divergence  # these import torch, which `ccl --help` does without
         from .measures import MEASURES
         from .schedules import SCHEDULES

@@ -94,5 +94,5 @@ def _given_parts(settings: CCLSettings) -> dict[str, Any]:
 
 
 def _needs_the_host(name: str, value: Any) -> bool:
-    """Return whether a part is one that only some hosts can do, and is not switched off."""
+    """Return whether a stage setting is on and needs the training loop's support, as phrase swaps do."""
     return name in HOST_NOISES and value.values != {HOST_NOISES[name]} if isinstance(value, Curve) else bool(value)

@@ -62,7 +62,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         self.settings = read_settings(cfg)
         self.settings.check()
         self.ccl_chosen_view: str | None = getattr(cfg, "ccl_view", None)
-        self.ccl_view = self._make_view()
+        self.ccl_view = self._build_configured_view()
         self.speeds_up_model = not cfg.ccl_stock_layers
         self._fused = False if self.settings.ccl_plain_loss else None
         self._has_trained = False
@@ -83,13 +83,14 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         return two_inputs(self.ccl_view, sample, self.task)
 
     def forward(self, model: nn.Module, sample: dict[str, Any], reduce: bool = True) -> tuple[Tensor, int, Any]:
+        """Return the two-view loss, the sample size and the log; in evaluation, fairseq's one-view ones."""
         if not model.training:
             return super().forward(model, sample, reduce)
         has_hook = sample.get(CCL_KEY) is not None
         plan = sample[CCL_KEY] if has_hook else replace(plan_of(sample), alpha=self.alpha)
-        losses = self._planned_losses(model, sample, plan)
+        losses = self._compute_losses_under_plan(model, sample, plan)
         if not self._has_trained:
-            self._check_first_batch(plan, losses.tokens, has_hook)
+            self._refuse_ineffective_settings(plan, losses.tokens, has_hook)
         self._has_trained = True
 
         tokens, sentences = losses.tokens, len(sample["target"])
@@ -119,9 +120,9 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
 
     def sentence_losses(self, model: nn.Module, sample: dict[str, Any]) -> SentenceLosses:
         """Return each sentence's losses under two views, with the model in whatever mode it is in."""
-        return self._planned_losses(model, sample, plan_of({**sample, CCL_KEY: None})).sentences
+        return self._compute_losses_under_plan(model, sample, plan_of({**sample, CCL_KEY: None})).sentences
 
-    def _make_view(self) -> View:
+    def _build_configured_view(self) -> View:
         has_own = self.own_view or type(self).two_views is not ConsistencyCriterion.two_views
         if has_own and self.ccl_chosen_view not in (None, self.own_view):
             raise CCLError(
@@ -132,7 +133,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             raise CCLError(f"{type(self.task).__name__} does not load enciphered views; use --task ccl_translation.")
         return view
 
-    def _planned_losses(self, model: Any, sample: dict[str, Any], plan: BatchPlan) -> Losses:
+    def _compute_losses_under_plan(self, model: Any, sample: dict[str, Any], plan: BatchPlan) -> Losses:
         if self._fused is None:
             self._fused = can_fuse(model, sample)
         target = sample["target"].clone()
@@ -157,7 +158,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             return loss.of_model(lambda: model(**net_input)[0], target, plan, rows)
 
     @exit_on_error()
-    def _check_first_batch(self, plan: BatchPlan, losses: TokenLosses, has_hook: bool) -> None:
+    def _refuse_ineffective_settings(self, plan: BatchPlan, losses: TokenLosses, has_hook: bool) -> None:
         settings = self.settings
         if not has_hook and (settings.weighs_sentences or settings.ccl_alpha_warmup or settings.has_stages):
             raise CCLError(

@@ -48,7 +48,7 @@ def two_inputs(view: View, sample: dict[str, Any], task: Any) -> tuple[NetInput,
     if view.acts_on == "frames":
         values = changed_speech(view, plan, values, plain["src_lengths"])
     elif view.acts_on == "tokens":
-        values = view.changed(_make_source(view, plan, values, values, task.source_dictionary))
+        values = view.changed(_make_source_for_view(view, plan, values, values, task.source_dictionary))
     return plain, {**plain, "src_tokens": values}
 
 
@@ -57,7 +57,7 @@ def noise_inside(model: Any, view: View, plan: BatchPlan, task: Any, rows: Tenso
     """Apply a view of embeddings and any cutoff while the block runs the model. `rows` are those of `stack_views`."""
 
     def change(values: Tensor, tokens: Tensor) -> Tensor:
-        return view.changed(_make_source(view, plan, values, tokens, task.source_dictionary))
+        return view.changed(_make_source_for_view(view, plan, values, tokens, task.source_dictionary))
 
     with ExitStack() as stack:
         if plan.views == 2 and view.acts_on == "embeddings" and not isinstance(view, CutoffView):
@@ -96,7 +96,7 @@ def stack_views(first: NetInput, second: NetInput | None, by_length: bool) -> tu
     return {**both, **tensors}, rows.view(1 if second is None else 2, -1)
 
 
-def _make_source(view: View, plan: BatchPlan, values: Tensor, tokens: Tensor, dictionary: Any) -> Source:
+def _make_source_for_view(view: View, plan: BatchPlan, values: Tensor, tokens: Tensor, dictionary: Any) -> Source:
     is_ordinary, ordinary = ordinary_types(dictionary, tokens.device)
     draw = int(torch.randint(2**31, ()))  # fairseq seeds this stream at each update, and a probe at each batch
     return Source(values, is_ordinary[tokens], view.strengths(plan), plan.ids, ordinary, (draw,))
@@ -108,11 +108,11 @@ def ordinary_types(dictionary: Any, device: torch.device) -> tuple[Tensor, Tenso
     used = len(dictionary)
     while dictionary[used - 1].startswith("madeupword"):  # they only round the dictionary's size up
         used -= 1
-    return _ordinary_types(special, used, len(dictionary), device)
+    return _find_ordinary_types(special, used, len(dictionary), device)
 
 
 @functools.cache
-def _ordinary_types(special: tuple[int, ...], used: int, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def _find_ordinary_types(special: tuple[int, ...], used: int, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
     is_ordinary = torch.arange(size) < used
     is_ordinary[list(special)] = False
     return is_ordinary.to(device), is_ordinary.nonzero()[:, 0]

@@ -31,10 +31,10 @@ def can_fuse(model: nn.Module, sample: dict[str, Any]) -> bool:
     """Try the model once, and return whether the fused loss can replace its output layer. Log which loss runs."""
     # Ranks do not all come here at the same moment, so stay clear of DDP's forward.
     bare = next(module for module in model.modules() if isinstance(module, BaseFairseqModel))
-    return fuses_unless(_obstacle_to_fusing(bare, sample))
+    return fuses_unless(_why_loss_cannot_be_fused(bare, sample))
 
 
-def _obstacle_to_fusing(model: BaseFairseqModel, sample: dict[str, Any]) -> str | None:
+def _why_loss_cannot_be_fused(model: BaseFairseqModel, sample: dict[str, Any]) -> str | None:
     head = output_head(model)
     if type(head) is not nn.Linear:
         return "the decoder's output_projection is not an nn.Linear"

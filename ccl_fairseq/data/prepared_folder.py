@@ -22,10 +22,10 @@ TOKENIZER_FILE = "tokenizer.json"
 
 def write_manifest(folder: Path, contents: dict[str, Any]) -> None:
     """Write ccl_data.json. Call it last, since it lists the folder's files."""
-    write_record(folder / MANIFEST, {**contents, "files": sorted(_names_in(folder))}, _FORMAT)
+    write_record(folder / MANIFEST, {**contents, "files": sorted(_list_relative_paths(folder))}, _FORMAT)
 
 
-def _names_in(folder: Path) -> set[str]:
+def _list_relative_paths(folder: Path) -> set[str]:
     return {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
 
 
@@ -64,7 +64,7 @@ def check_destination(out: Path, overwrite: bool, inputs: Iterable[Path] = ()) -
     protect_inputs(out, inputs)
     if not overwrite:
         raise CCLError(f"{out} already holds prepared data; pass --overwrite to replace it, or choose another --out.")
-    if others := sorted(_names_in(out) - {MANIFEST, *manifest.get("files", ())}):
+    if others := sorted(_list_relative_paths(out) - {MANIFEST, *manifest.get("files", ())}):
         raise CCLError(
             f"Replacing {out} would delete {', '.join(others[:5])}; move that away, or choose another --out."
         )

@@ -41,22 +41,22 @@ _SAMPLED_INPUTS, _SAMPLED_VALUES = 64, 8
 
 
 def record_in(checkpoint: Mapping[str, Any], name: object) -> Record:
-    """Return a checkpoint's record, which is empty if it was trained without the plugin."""
+    """Return a checkpoint's record of the data that it was trained on, which is empty without the plugin."""
     record = dict(checkpoint.get(KEY) or {"format": FORMAT})
     check_format(f"The record of the data in {name}", record.pop("format", None), FORMAT)
     return record
 
 
 def as_entry(record: Record) -> dict[str, Any]:
-    """Return the record as an entry for the top level of a checkpoint."""
+    """Return the record of a run's data as an entry for the top level of a checkpoint."""
     return {KEY: {"format": FORMAT, **record}} if record else {}
 
 
 def difference(trained_on: Record, given: Record, aspect: str) -> str | None:
-    """Name the first fact of this aspect that both records have and that differs, or return None."""
+    """Name the first fact of `aspect`, such as "vocabulary", on which two records of data differ, or return None."""
     ours = given.get(aspect, {})
     for name, theirs in trained_on.get(aspect, {}).items():
-        if name in ours and not _agree(theirs, ours[name]):
+        if name in ours and not _equal_up_to_rounding(theirs, ours[name]):
             are_words = aspect in ("languages", "features")
             return f"{name} ({theirs} against {ours[name]})" if are_words else name
     return None
@@ -82,7 +82,7 @@ def refuse(aspect: str, fault: str, remedy: str | None = None) -> None:
     logger.warning("%s, which %s accepts.", fault, ACCEPT_VARIABLE)
 
 
-def _agree(first: str | list[float], second: str | list[float]) -> bool:
+def _equal_up_to_rounding(first: str | list[float], second: str | list[float]) -> bool:
     if isinstance(first, str) or isinstance(second, str) or len(first) != len(second):
         return first == second
     return math.dist(first, second) <= _ROUNDING * math.hypot(*first)

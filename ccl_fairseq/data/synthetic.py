@@ -34,12 +34,12 @@ def synthetic_pairs(count: int, seed: int = 0) -> list[tuple[str, str]]:
     rng = random.Random(seed)
     pairs: dict[str, str] = {}
     while len(pairs) < count:
-        subject, obj, verb = _noun_phrase(rng), _noun_phrase(rng), rng.choice(list(_VERBS))
+        subject, obj, verb = _draw_noun_phrase_pair(rng), _draw_noun_phrase_pair(rng), rng.choice(list(_VERBS))
         pairs[f"{subject[0]} {verb} {obj[0]}"] = f"{subject[1]} {obj[1]} {_VERBS[verb]}"
     return list(pairs.items())
 
 
-def _noun_phrase(rng: random.Random) -> tuple[str, str]:
+def _draw_noun_phrase_pair(rng: random.Random) -> tuple[str, str]:
     article, noun = rng.choice(list(_ARTICLES)), rng.choice(list(_NOUNS))
     adjectives = rng.sample(list(_ADJECTIVES), rng.choice((0, 1)))
     translated = [_ARTICLES[article], _NOUNS[noun], *(_ADJECTIVES[word] for word in adjectives)]

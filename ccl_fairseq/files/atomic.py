@@ -33,7 +33,7 @@ def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
     Files are compared by identity, so links count, and so does a redirected standard input, given as `Path("-")`.
     """
     resolved = Path(os.path.realpath(output))
-    own, contents = _identity(resolved), _identities_within(resolved)
+    own, contents = _identity(resolved), _inodes_under_folder(resolved)
     parents = {_identity(parent) for parent in (*resolved.parents, output.parent)}
     for path in inputs:
         is_stdin = str(path) == "-"
@@ -44,7 +44,7 @@ def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
             relation = "is"
         elif identity in contents:
             relation = "contains"
-        elif identity in parents or (resolved.is_file() and own in _identities_within(path)):
+        elif identity in parents or (resolved.is_file() and own in _inodes_under_folder(path)):
             relation = "lies inside"
         else:
             continue
@@ -60,7 +60,7 @@ def _identity(path: Path | int) -> tuple[int, int] | None:
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) else None
 
 
-def _identities_within(folder: Path) -> set[tuple[int, int] | None]:
+def _inodes_under_folder(folder: Path) -> set[tuple[int, int] | None]:
     return {_identity(Path(root, name)) for root, folders, files in os.walk(folder) for name in (*folders, *files)}
 
 
@@ -113,9 +113,9 @@ def write_text_atomically(path: Path, text: str) -> None:
 
 def replace_durably(draft: Path, path: Path) -> None:
     """Rename a draft to `path` after syncing it, since a power cut could otherwise leave an empty file there."""
-    _sync(draft)
+    _flush_to_disk(draft)
     draft.replace(path)
-    _sync(path.parent)
+    _flush_to_disk(path.parent)
 
 
 @contextmanager
@@ -133,12 +133,12 @@ def atomic_folder(path: Path) -> Iterator[Path]:
             yield draft
             for written in (*draft.rglob("*"), draft):
                 if not written.is_symlink():
-                    _sync(written)
+                    _flush_to_disk(written)
             with uninterrupted():
                 if path.exists():
                     path.rename(_set_aside_name(path, scratch))
                 draft.rename(path)
-                _sync(path.parent)
+                _flush_to_disk(path.parent)
         finally:
             with uninterrupted():
                 _clean_up(path, scratch)
@@ -179,8 +179,7 @@ def _clean_up(path: Path, scratch: Path) -> bool:
     return is_restored
 
 
-def _sync(path: Path) -> None:
-    """Flush a file or a folder to the disk."""
+def _flush_to_disk(path: Path) -> None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:

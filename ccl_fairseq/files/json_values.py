@@ -20,7 +20,7 @@ class _SpelledFloat(float):
         self.spelling = spelling
 
 
-def _object_without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _dict_refusing_conflicting_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     for key, value in pairs if len(values) < len(pairs) else ():
         if value is not values[key] and value != values[key]:
@@ -29,7 +29,7 @@ def _object_without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 # Not strict, so that a tab typed in a text stays a tab.
-_DECODER = json.JSONDecoder(object_pairs_hook=_object_without_conflicts, parse_float=_SpelledFloat, strict=False)
+_DECODER = json.JSONDecoder(object_pairs_hook=_dict_refusing_conflicting_keys, parse_float=_SpelledFloat, strict=False)
 
 
 def read_json_values(path: Path) -> Iterator[Any]:

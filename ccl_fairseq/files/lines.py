@@ -40,11 +40,11 @@ def read_lines(
     Only a line feed ends a line, since real corpora have stray carriage returns inside sentences.
     `any_line_end` is for files whose lines pair with nothing, such as logs with progress bars.
     """
-    name, number, line = _name(path), 0, ""
+    name, number, line = _path_name(path), 0, ""
     with _open_text(path, None if any_line_end else "\n") as file:
         for number, raw in enumerate(iter(functools.partial(file.readline, longest + len("\ufeff\r\n")), ""), 1):
             if "\0" in raw or not raw.isascii():
-                _check_decoded(raw, name, number, file.encoding)
+                _refuse_undecodable(raw, name, number, file.encoding)
             line = raw.removeprefix("\ufeff").rstrip("\r\n")
             if len(line) > longest or (len(raw) > longest + 1 and not raw.endswith("\n")):
                 if number == 1 and "\r" in line:
@@ -83,7 +83,7 @@ def read_blocks(path: Path, declared: str = "utf-8") -> Iterator[str]:
     line = 1
     with _open_text(path, None, declared) as file:
         for number, block in enumerate(iter(functools.partial(file.read, _BLOCK), "")):
-            _check_decoded(block, _name(path), line, file.encoding)
+            _refuse_undecodable(block, _path_name(path), line, file.encoding)
             line += block.count("\n")
             yield block if number else block.removeprefix("\ufeff")
 
@@ -94,7 +94,7 @@ def read_whole(path: Path, declared: str = "utf-8") -> str:
     for block in read_blocks(path, declared):
         blocks.append(block)
         if max(size, (len(blocks) - 1) * _BLOCK) > MAX_WHOLE_FILE_BYTES:
-            raise CCLError(f"{_name(path)} has over {MAX_WHOLE_FILE_BYTES:,} bytes, the limit; give a part of it.")
+            raise CCLError(f"{_path_name(path)} has over {MAX_WHOLE_FILE_BYTES:,} bytes, the limit; give a part of it.")
     return "".join(blocks)
 
 
@@ -137,7 +137,7 @@ def _is_utf8(path: Path, _modified: int) -> bool:
         return False
 
 
-def _check_decoded(text: str, name: str, first_line: int, encoding: str) -> None:
+def _refuse_undecodable(text: str, name: str, first_line: int, encoding: str) -> None:
     """Refuse a text that holds a NUL, or a byte that could not be decoded."""
     try:
         text.encode()  # fails at the surrogates that stand for such bytes
@@ -150,5 +150,5 @@ def _check_decoded(text: str, name: str, first_line: int, encoding: str) -> None
         raise CCLError(f"{name}, line {number}, {fault}; save the file as UTF-8{flag * bool(_other_encoding.get())}.")
 
 
-def _name(path: Path) -> str:
+def _path_name(path: Path) -> str:
     return "Standard input" if path == STANDARD_INPUT else str(path)

@@ -28,7 +28,7 @@ def exit_on_termination() -> Iterator[None]:
             raise SystemExit(128 + received[0])
 
     try:
-        with _signal_handler([each for each in _TERMINATING if signal.getsignal(each) == signal.SIG_DFL], stop):
+        with _catching_signals([each for each in _TERMINATING if signal.getsignal(each) == signal.SIG_DFL], stop):
             yield
     finally:
         if received:  # also where a library has turned the exit into an error of its own
@@ -42,7 +42,7 @@ def uninterrupted() -> Iterator[None]:
     received: list[int] = []
     restorable = [each for each in (signal.SIGINT, signal.SIGALRM, *_TERMINATING) if signal.getsignal(each) is not None]
     try:
-        with _signal_handler(restorable, lambda number, _frame: received.append(number)):
+        with _catching_signals(restorable, lambda number, _frame: received.append(number)):
             yield
     finally:
         for number in received:
@@ -50,7 +50,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def _signal_handler(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+def _catching_signals(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()  # no other may set a handler
     earlier = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:

@@ -113,11 +113,10 @@ def top_rows(path: Path) -> TopRows:
         raise CCLError(f"{path} is not a file; a table is read several times, so it cannot be a pipe.")
     lines = list(itertools.islice(_table_lines(path, compose=True), MAX_LINES_ABOVE_HEADER + 1))
     csv.field_size_limit(MAX_ROW_CHARACTERS)
-    return {delimiter: [trimmed(_split_line(line, delimiter)) for line in lines] for delimiter in DELIMITERS}
+    return {delimiter: [trimmed(_split_line_into_cells(line, delimiter)) for line in lines] for delimiter in DELIMITERS}
 
 
-def _split_line(line: str, delimiter: str) -> list[str]:
-    """Return the cells of one line, read by itself."""
+def _split_line_into_cells(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([_strip_quoted_cells(line, delimiter)], delimiter=delimiter))
     # Between tabs, a sentence may open a quotation that it does not close.
     return line.split("\t") if delimiter == "\t" and any("\t" in cell.strip() for cell in cells) else cells

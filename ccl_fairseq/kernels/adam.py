@@ -15,11 +15,11 @@ def fuse_adam(optimizer: Any) -> None:
     """Give a fairseq optimiser torch's fused step, if it is fairseq's Adam. Any other is left alone."""
     inner = getattr(getattr(optimizer, "fp32_optimizer", optimizer), "_optimizer", None)
     if type(inner) is Adam and "step" not in vars(inner):
-        vars(inner)["step"] = partial(_fused_step, inner)
+        vars(inner)["step"] = partial(_step_with_fused_adam, inner)
 
 
 @torch.no_grad()
-def _fused_step(adam: Any, closure: Any = None) -> Any:
+def _step_with_fused_adam(adam: Any, closure: Any = None) -> Any:
     stepped = [(group, [each for each in group["params"] if each.grad is not None]) for group in adam.param_groups]
     if closure or not all(
         not group["amsgrad"] and all(_can_fuse(each, adam) for each in own) for group, own in stepped

@@ -19,6 +19,7 @@ def fast_dropout(features: Tensor, probability: float) -> Tensor:
 
 
 def seeded_generator() -> np.random.SFC64:
+    """Return a numpy bit generator seeded from torch's, so that torch's seed fixes the masks."""
     return np.random.SFC64(int(torch.randint(2**63 - 1, ())))
 
 

@@ -74,12 +74,12 @@ class Muon(torch.optim.Optimizer):
             for parameter in (each for each in group["params"] if each.grad is not None):
                 (by_shape[tuple(sorted(parameter.shape))] if parameter in self._matrices else others).append(parameter)
             for matrices in by_shape.values():
-                self._step_matrices(matrices, group["lr"], group["weight_decay"])
-            self._step_others(others, group)
+                self._apply_muon_update(matrices, group["lr"], group["weight_decay"])
+            self._apply_adamw_update(others, group)
         return loss
 
-    def _step_matrices(self, matrices: list[Any], lr: float, weight_decay: float) -> None:
-        grads, momenta = [each.grad for each in matrices], self._state_tensors(matrices, "momentum")
+    def _apply_muon_update(self, matrices: list[Any], lr: float, weight_decay: float) -> None:
+        grads, momenta = [each.grad for each in matrices], self._get_or_create_state(matrices, "momentum")
         torch._foreach_lerp_(momenta, grads, 1 - MOMENTUM)
         ahead = torch._foreach_lerp(grads, momenta, MOMENTUM)  # Nesterov's
         is_tall = [len(each) > len(each.T) for each in matrices]
@@ -89,17 +89,17 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_mul_(matrices, 1 - lr * weight_decay)
         torch._foreach_add_(matrices, upright, alpha=-lr * _AS_ADAM * steps.shape[2] ** 0.5)
 
-    def _step_others(self, others: list[Any], group: dict[str, Any]) -> None:
+    def _apply_adamw_update(self, others: list[Any], group: dict[str, Any]) -> None:
         for each in others:  # a loaded count stays where it was saved
             self.state[each]["step"] = self.state[each].get("step", torch.zeros(())).to(each.device)
         # The fused step walks through memory, and the fused loss may hand back a transposed gradient.
         grads = [each.grad.contiguous() for each in others]
-        moments = (self._state_tensors(others, key) for key in ("exp_avg", "exp_avg_sq"))
+        moments = (self._get_or_create_state(others, key) for key in ("exp_avg", "exp_avg_sq"))
         options = {key: group[key] for key in ("lr", "eps", "weight_decay")} | {"amsgrad": False, "maximize": False}
         betas = dict(zip(("beta1", "beta2"), group["betas"], strict=True))
-        adamw(others, grads, *moments, [], self._state_tensors(others, "step"), fused=True, **betas, **options)  # type: ignore[call-arg, misc, arg-type]
+        adamw(others, grads, *moments, [], self._get_or_create_state(others, "step"), fused=True, **betas, **options)  # type: ignore[call-arg, misc, arg-type]
 
-    def _state_tensors(self, parameters: list[Tensor], key: str) -> list[Tensor]:
+    def _get_or_create_state(self, parameters: list[Tensor], key: str) -> list[Tensor]:
         for each in parameters:
             if key not in self.state[each]:
                 self.state[each][key] = torch.zeros_like(each)

@@ -41,14 +41,14 @@ def rounds_its_sums(factor: Tensor) -> bool:
 
 def prefers_few_shapes(factor: Tensor) -> bool:
     """Return whether such factors go to oneDNN, which generates code for each shape that it meets."""
-    return _goes_to_onednn(factor) or is_faster_in(factor.dtype, factor.device)
+    return _is_multiplied_by_onednn(factor) or is_faster_in(factor.dtype, factor.device)
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `left @ right + bias` for matrices, without a gradient."""
     if _is_emulated_bf16(left):
         return product(left.float(), right.float(), None if bias is None else bias.float()).bfloat16()
-    if left.numel() * right.shape[1] > _FEW_MULTIPLICATIONS and _goes_to_onednn(left):
+    if left.numel() * right.shape[1] > _FEW_MULTIPLICATIONS and _is_multiplied_by_onednn(left):
         return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
     return torch.mm(left, right) if bias is None else torch.addmm(bias, left, right)
 
@@ -70,7 +70,7 @@ def fastest_product(left: Tensor, right: Tensor) -> Tensor:
 def zeros_for_products(like: Tensor, rows: int, columns: int) -> Tensor:
     """Return zeros for `add_product`, in at least fp32, laid out for the routine that multiplies such factors."""
     # oneDNN cannot add in place, and past 32 MB each of its results would be fresh pages from the kernel.
-    if _goes_to_onednn(like) and rows * columns < 2**23:
+    if _is_multiplied_by_onednn(like) and rows * columns < 2**23:
         return like.new_zeros(rows, columns)
     return like.new_zeros(columns, rows, dtype=torch.promote_types(like.dtype, torch.float32)).T
 
@@ -91,7 +91,7 @@ def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
 
 def fast_linear(layer: Any, features: Tensor) -> Tensor:
     """Return `layer(features)` for an nn.Linear, by the fastest routine."""
-    if not (_goes_to_onednn(features) or _is_emulated_bf16(features)) or torch.is_autocast_enabled("cpu"):
+    if not (_is_multiplied_by_onednn(features) or _is_emulated_bf16(features)) or torch.is_autocast_enabled("cpu"):
         return linear(features, layer.weight, layer.bias)
     rows = linear_rows(features.reshape(-1, features.shape[-1]).contiguous(), layer.weight, layer.bias)
     return rows.view(*features.shape[:-1], len(layer.weight))
@@ -113,10 +113,10 @@ def _is_emulated_bf16(factor: Tensor) -> bool:
     return factor.is_cpu and factor.dtype is torch.bfloat16 and not cpu.multiplies_bf16()
 
 
-def _weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
+def _linear_weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
     if _is_emulated_bf16(grad):
-        return _weight_gradient(grad.float(), rows.float()).bfloat16()
-    if _goes_to_onednn(grad):  # it copies a transposed left factor, so the narrower one goes there
+        return _linear_weight_gradient(grad.float(), rows.float()).bfloat16()
+    if _is_multiplied_by_onednn(grad):  # it copies a transposed left factor, so the narrower one goes there
         return product(grad.T, rows) if grad.shape[1] <= rows.shape[1] else product(rows.T, grad).T
     if grad.dtype is not torch.float32:
         return product(grad.T, rows)
@@ -126,7 +126,7 @@ def _weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
     return total
 
 
-def _goes_to_onednn(left: Tensor) -> bool:
+def _is_multiplied_by_onednn(left: Tensor) -> bool:
     usable = left.is_cpu and left.dtype is torch.float32 and left.numel() > 0
     return usable and bool(torch.backends.mkldnn.enabled) and onednn_is_faster()
 
@@ -142,5 +142,5 @@ class _FastLinear(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight = ctx.saved_tensors
         grad, wanted = grad.contiguous(), ctx.needs_input_grad
-        grad_weight = _weight_gradient(grad, rows) if wanted[1] else None
+        grad_weight = _linear_weight_gradient(grad, rows) if wanted[1] else None
         return product(grad, weight) if wanted[0] else None, grad_weight, grad.sum(0) if wanted[2] else None

@@ -185,7 +185,7 @@ class VLT5Model(FairseqEncoderDecoderModel):
                     f"--vl-t5-checkpoint reads features of width {theirs} and these have {width}; "
                     "give the authors' features, or start from --t5-model alone."
                 )
-            _load_exactly(model.encoder.visual_embedding, visual)
+            _load_weights_strictly(model.encoder.visual_embedding, visual)
         return model
 
     def forward(
@@ -210,7 +210,7 @@ def _load_t5(args: Any, dictionaries: tuple[Dictionary, Dictionary]) -> tuple[An
         else:
             config.vocab_size = len(weights["shared.weight"])
             t5 = transformers.T5ForConditionalGeneration(config)
-            _load_exactly(t5, weights)
+            _load_weights_strictly(t5, weights)
     # Each of fairseq's ids is T5's plus one. T5's last row, which no text uses, goes round to fairseq's unused 0.
     for table in {t5.shared.weight, t5.lm_head.weight}:
         table.data = table.data.roll(1, 0)
@@ -236,12 +236,12 @@ def _empty_t5(args: Any) -> Any:
     return t5
 
 
-def _load_exactly(module: nn.Module, weights: dict[str, Tensor]) -> None:
+def _load_weights_strictly(module: nn.Module, weights: dict[str, Tensor]) -> None:
     if differing := first_mismatch(module.state_dict(), weights):
         raise CCLError(f"--vl-t5-checkpoint and --t5-model differ in {differing}; name the T5 of its size.")
     module.load_state_dict(weights)
 
 
 @register_model_architecture("vl_t5", "vl_t5")
-def _set_defaults(args: Any) -> None:
+def _set_default_dropout(args: Any) -> None:
     remember(args, dropout=getattr(args, "dropout", 0.1))

@@ -115,6 +115,7 @@ class CurriculumHook(_Task):
 
     @exit_on_error()
     def begin_epoch(self, epoch: int, model: nn.Module) -> None:
+        """Keep the model for scoring, and refuse a one-view criterion unless the task takes one."""
         super().begin_epoch(epoch, model)
         self._ccl_model = model
         if self.ccl_settings is None and not self.takes_one_view:  # not earlier: fairseq-validate builds the task too
@@ -134,6 +135,7 @@ class CurriculumHook(_Task):
         ignore_grad: bool = False,
         **kwargs: Any,
     ) -> tuple[Tensor, int, dict[str, Any]]:
+        """Train on a batch as the curriculum plans it, and record its sentences' losses as scores."""
         if self.ccl_settings is None:
             return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
         if self._ccl_host is None:
@@ -157,6 +159,7 @@ class CurriculumHook(_Task):
         return loss, size, log
 
     def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: Any, **kwargs: Any) -> Any:
+        """Validate a batch with the fast layers, and under fairseq-validate measure its CL loss too."""
         with sped_up(model, isinstance(criterion, ConsistencyCriterion) and criterion.speeds_up_model):
             loss, size, log = super().valid_step(sample, model, criterion, **kwargs)
         if self._ccl_host is None and isinstance(criterion, ConsistencyCriterion):  # fairseq-validate
@@ -170,6 +173,7 @@ class CurriculumHook(_Task):
 
     @exit_on_error()
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: nn.Module) -> None:
+        """Log fairseq's metrics, and tell the curriculum of a finished update, or else log valid_cl."""
         super().reduce_metrics(logging_outputs, criterion)
         if self._ccl_host is not None and criterion.training:
             # fairseq's only call after an update that counted, and before it validates or saves.

@@ -45,7 +45,7 @@ class FairseqHost(Host):
         (loaded, saved), task.ccl_loaded = task.ccl_loaded, (None, None)
         if loaded and not num_updates:
             logger.warning("The update count is 0, so a new curriculum starts on the model from %s.", loaded)
-        saved = self._check_saved_state(saved, num_updates) if num_updates else None
+        saved = self._check_state_is_resumable(saved, num_updates) if num_updates else None
         is_first_rank = self._group is None or distributed_utils.get_rank(self._group) == 0
         setup = Setup(
             sentences=len(task._ccl_training_set),
@@ -71,12 +71,14 @@ class FairseqHost(Host):
                     section.ccl_t_max = repr(t_max)
 
     def before_step(self) -> None:
+        """Put the trained weights back in place of any average, and give the engine the alpha and the epoch."""
         if self._average is not None:
             self._average.hide()
         self.engine.alpha = self._criterion.alpha  # a subclass may change it as it goes
         self.engine.enter_epoch(self._task._ccl_batches.epoch)
 
     def after_update(self) -> None:
+        """Update the weights' average and the curriculum, and log the curriculum's values."""
         batches, num_updates = self._task._ccl_batches, self.engine.num_updates + 1
         if self._average is not None:
             self._average.update(num_updates)
@@ -87,12 +89,14 @@ class FairseqHost(Host):
             metrics.log_scalar(key, value, weight=0, priority=350, round=4)
 
     def before_validation(self) -> None:
+        """Bring the curriculum's history up to date, and put any averaged weights into the model."""
         self._validating = True
         self.engine.catch_up(self._task._ccl_batches.end_of_epoch())
         if self._average is not None:
             self._average.show()
 
     def after_validation(self, stats: dict[str, Any]) -> None:
+        """Add the curriculum's values to `stats`, record the scores, and notice if --patience ends the run."""
         if not self._validating:
             return  # a second subset
         self._validating = False
@@ -114,10 +118,10 @@ class FairseqHost(Host):
         return state
 
     def score_training_set(self) -> Scores:
-        return self._score(self._task._ccl_batches)
+        return self._probe_batch_losses(self._task._ccl_batches)
 
     def score_validation_set(self) -> Scores | None:
-        return None if self._valid is None else self._score(self._valid)
+        return None if self._valid is None else self._probe_batch_losses(self._valid)
 
     def mean_target_lengths(self) -> tuple[float, float]:
         return mean_target_length(self._task._ccl_training_set), mean_target_length(self._valid.dataset)
@@ -135,7 +139,7 @@ class FairseqHost(Host):
     def is_last_epoch(self, epoch: int) -> bool:
         return 0 < self._cfg.optimization.max_epoch <= epoch
 
-    def _score(self, batches: Any) -> Scores:
+    def _probe_batch_losses(self, batches: Any) -> Scores:
         return score_batches(self._model, self._criterion, batches, self._cfg.common.seed, self._group)
 
     def _refuse_unfit_options(self, valid_subset: str | None) -> None:
@@ -191,7 +195,7 @@ class FairseqHost(Host):
             disable_iterator_cache=True,
         )
 
-    def _check_saved_state(self, state: dict[str, Any] | None, num_updates: int) -> dict[str, Any]:
+    def _check_state_is_resumable(self, state: dict[str, Any] | None, num_updates: int) -> dict[str, Any]:
         remedy = "start a new run from its model with --finetune-from-model and a new --save-dir"
         state, default = check_state(state, num_updates, remedy), self._criterion.own_view or "dropout"
         refuse_changed_flag("view", state.get("view", default), self._view.get("view", default))

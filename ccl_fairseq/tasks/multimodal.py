@@ -50,18 +50,18 @@ class CCLMultimodalTranslationTask(CCLTranslationTask):
     def feature_files(self) -> "FeatureFiles":
         from ..data.images.feature_files import FeatureFiles  # other tasks need no h5py
 
-        return FeatureFiles(self._feature_paths())
+        return FeatureFiles(self._image_feature_paths())
 
     def kind_of_features(self) -> str:
         from ..data.images.feature_files import kind_of_features
 
         _ = self.feature_files  # refuses paths that hold no features
-        return kind_of_features(self._feature_paths())
+        return kind_of_features(self._image_feature_paths())
 
     def obstacle_to_stage(self, part: str) -> str | None:
         return "a new phrase would not be in the image" if part == "swapped" else super().obstacle_to_stage(part)
 
-    def _feature_paths(self) -> list[Path]:
+    def _image_feature_paths(self) -> list[Path]:
         if not self.cfg.image_features:
             raise CCLError("ccl_multimodal_translation needs --image-features, such as ccl features writes.")
         return [Path(path).expanduser() for path in utils.split_paths(self.cfg.image_features)]

@@ -32,7 +32,7 @@ class TextStages:
         """Return why this data cannot have a part of the stages, or None if it can."""
         pairs = self._task._ccl_training_set
         if part == "subword_dropout":
-            is_missing = any(sampler is None for sampler in self._samplers)
+            is_missing = any(sampler is None for sampler in self._subword_samplers)
             return f"{self._folder} holds no BPE model, as ccl prepare text writes one" if is_missing else None
         if part == "reversed" and self._task.source_dictionary != self._task.target_dictionary:
             return "the two languages have different dictionaries"
@@ -55,7 +55,7 @@ class TextStages:
         """Return the batch with the plan's shares of swapped phrases, reversed pairs and sampled subwords."""
         random = np.random.default_rng(int(torch.randint(2**62, ())))  # fairseq seeds torch at each update
         device = sample["target"].device
-        source, target = self._unpadded(sample["net_input"]["src_tokens"]), self._unpadded(sample["target"])
+        source, target = self._strip_padding(sample["net_input"]["src_tokens"]), self._strip_padding(sample["target"])
         limits = (self._cfg.max_source_positions, self._cfg.max_target_positions)
         if plan.swapped:
             source, target = self._swaps.swap(
@@ -63,19 +63,19 @@ class TextStages:
             )
         if plan.reversed:
             fits = np.maximum(source[1], target[1]) <= min(limits)
-            source, target = _reverse_pairs(source, target, (random.random(len(fits)) < plan.reversed) & fits)
+            source, target = _exchange_marked_sides(source, target, (random.random(len(fits)) < plan.reversed) & fits)
         if plan.subword_dropout:
             source, target = (
                 sampler.sample(*side, plan.subword_dropout, random, limit)
-                for sampler, side, limit in zip(self._samplers, (source, target), limits, strict=True)
+                for sampler, side, limit in zip(self._subword_samplers, (source, target), limits, strict=True)
             )
         shifted = (np.roll(target[0], 1), target[1])  # each sentence's end symbol starts the next
         net_input = {
-            "src_tokens": self._padded(source, self._cfg.left_pad_source, device),
+            "src_tokens": self._pad_into_batch(source, self._cfg.left_pad_source, device),
             "src_lengths": torch.from_numpy(source[1]).to(device),
-            "prev_output_tokens": self._padded(shifted, self._cfg.left_pad_target, device),
+            "prev_output_tokens": self._pad_into_batch(shifted, self._cfg.left_pad_target, device),
         }
-        changed = {"target": self._padded(target, self._cfg.left_pad_target, device), "ntokens": len(target[0])}
+        changed = {"target": self._pad_into_batch(target, self._cfg.left_pad_target, device), "ntokens": len(target[0])}
         return {**sample, **changed, "net_input": {**sample["net_input"], **net_input}}
 
     def training_sides(self) -> list[Sentences]:
@@ -99,22 +99,22 @@ class TextStages:
         return swaps
 
     @functools.cached_property
-    def _samplers(self) -> tuple[Any, Any]:
+    def _subword_samplers(self) -> tuple[Any, Any]:
         source, target = self._task.source_dictionary, self._task.target_dictionary
-        first = self._read_sampler(source)
-        return first, first if source == target else self._read_sampler(target)
+        first = self._read_subword_sampler(source)
+        return first, first if source == target else self._read_subword_sampler(target)
 
-    def _read_sampler(self, dictionary: Any) -> SubwordDropout | None:
+    def _read_subword_sampler(self, dictionary: Any) -> SubwordDropout | None:
         is_ordinary = ordinary_types(dictionary, torch.device("cpu"))[0].tolist()
         symbols = [dictionary[index] if ordinary else None for index, ordinary in enumerate(is_ordinary)]
         return read_subword_dropout(self._folder, symbols)
 
-    def _unpadded(self, batch: Tensor) -> Sentences:
+    def _strip_padding(self, batch: Tensor) -> Sentences:
         tokens = batch.cpu().numpy()
         is_real = tokens != self._padding
         return tokens[is_real], is_real.sum(1)
 
-    def _padded(self, sentences: Sentences, on_the_left: bool, device: torch.device) -> Tensor:
+    def _pad_into_batch(self, sentences: Sentences, on_the_left: bool, device: torch.device) -> Tensor:
         tokens, lengths = sentences
         width = lengths.max() + -lengths.max() % self._cfg.required_seq_len_multiple
         is_real = np.arange(width)[:: -1 if on_the_left else 1] < lengths[:, None]
@@ -123,8 +123,7 @@ class TextStages:
         return torch.from_numpy(batch).to(device)
 
 
-def _reverse_pairs(source: Sentences, target: Sentences, is_reversed: Array) -> tuple[Sentences, Sentences]:
-    """Return the sources and targets, with the two exchanged in the marked pairs."""
+def _exchange_marked_sides(source: Sentences, target: Sentences, is_reversed: Array) -> tuple[Sentences, Sentences]:
     pairs = np.arange(len(is_reversed))
     # A sentence's key is its row, and the new targets' keys come after all the new sources'.
     keys = [

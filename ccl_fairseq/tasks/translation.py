@@ -30,7 +30,7 @@ _FEWEST_DECOYS = 25  # which a corpus of 200 pairs has
 
 
 class Sieve:
-    """Finds the implausible pairs. It draws nothing, so every rank and a resumed run find the same ones."""
+    """Finds the training pairs that seem misaligned. It draws nothing, so all ranks and resumed runs agree."""
 
     def __init__(self, sides: list[Sentences]) -> None:
         self._gains, decoys = pair_gains(*sides), decoy_gains(*sides)
@@ -62,7 +62,7 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         super().load_dataset(split, *args, **kwargs)
         # Decoding builds no criterion, and so needs no cipher data.
-        if self._ccl_enciphers:
+        if self._ccl_needs_ciphertexts:
             self.datasets[split] = self.with_cipher_views(split, self.datasets[split])
 
     @exit_on_error()
@@ -72,27 +72,27 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
 
     @functools.cached_property
     def sieve(self) -> Sieve | None:
-        """The implausible pairs under --ccl-drop-implausible, or None where that flag does not apply."""
+        """The filter of misaligned training pairs under --ccl-drop-implausible, or None if that does not apply."""
         is_asked = self.ccl_settings is not None and self.ccl_settings.ccl_drop_implausible
         can_apply = is_asked and not self.obstacle_to_stage("drop_implausible")
-        return Sieve(self._ccl_text.training_sides()) if can_apply else None
+        return Sieve(self._ccl_text_stages.training_sides()) if can_apply else None
 
     def obstacle_to_stage(self, part: str) -> str | None:
-        if part in ("swapped", "reversed") and self._ccl_enciphers:
+        if part in ("swapped", "reversed") and self._ccl_needs_ciphertexts:
             return f"the {'phrases' if part == 'swapped' else 'targets'} have no ciphertexts"
         is_for_text = part in ("swapped", "reversed", "subword_dropout", "drop_implausible")
-        return self._ccl_text.obstacle_to(part) if is_for_text else super().obstacle_to_stage(part)
+        return self._ccl_text_stages.obstacle_to(part) if is_for_text else super().obstacle_to_stage(part)
 
     def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
         is_staged = plan.swapped or plan.reversed or plan.subword_dropout
-        return self._ccl_text.apply_plan(sample, plan) if is_staged else sample
+        return self._ccl_text_stages.apply_plan(sample, plan) if is_staged else sample
 
     @functools.cached_property
-    def _ccl_text(self) -> TextStages:
+    def _ccl_text_stages(self) -> TextStages:
         return TextStages(self)
 
     @property
-    def _ccl_enciphers(self) -> bool:
+    def _ccl_needs_ciphertexts(self) -> bool:
         return self.ccl_settings is not None and self._ccl_criterion.ccl_view.acts_on == "ciphertexts"
 
     @exit_on_error()

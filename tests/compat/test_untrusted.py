@@ -17,22 +17,22 @@ from ccl_fairseq.errors import CCLError
 
 
 @pytest.fixture
-def marker(tmp_path):
+def forbidden_file(tmp_path):
     yield tmp_path / "marker"
     assert not (tmp_path / "marker").exists()
 
 
 @pytest.fixture
-def code(marker):
-    return f"open({str(marker)!r}, 'w').close() or 50"
+def foreign_code(forbidden_file):
+    return f"open({str(forbidden_file)!r}, 'w').close() or 50"
 
 
 @pytest.fixture
-def state(default_run):
+def checkpoint_state(default_run):
     return checkpoint(default_run[0])
 
 
-def saved(state, folder):
+def save_checkpoint(state, folder):
     torch.save(state, folder / "model.pt")
     return folder / "model.pt"
 
@@ -61,9 +61,9 @@ def test_every_module_of_fairseq_that_calls_eval_has_ours():
     assert all(sys.modules[".".join(path.with_suffix("").parts)].eval is evaluate_setting for path in calling)
 
 
-def test_no_command_evaluates_a_checkpoints_setting(state, code, data, corpus, tmp_path):
-    state["cfg"]["model"]["adaptive_softmax_cutoff"] = code
-    model = saved(state, tmp_path)
+def test_no_command_evaluates_a_checkpoints_setting(checkpoint_state, foreign_code, data, corpus, tmp_path):
+    checkpoint_state["cfg"]["model"]["adaptive_softmax_cutoff"] = foreign_code
+    model = save_checkpoint(checkpoint_state, tmp_path)
     for command in (
         ["translate", model, corpus / "test.en"],
         ["export", model, "--to", "ctranslate2", "--out", tmp_path / "exported"],
@@ -76,36 +76,45 @@ def test_no_command_evaluates_a_checkpoints_setting(state, code, data, corpus, t
     train(data, tmp_path / "run", "--finetune-from-model", model, "--max-update", 1, "--ccl-schedule", "off").ok()
 
 
-def test_another_architectures_setting_in_an_old_checkpoint_is_not_evaluated(state, code, data, tmp_path):
-    flags = {"arch": "fconv", "task": "translation", "data": str(data), "encoder_layers": code}
-    state |= {"cfg": None, "args": Namespace(**flags)}
-    assert "was not run" in run("generate", data, "--user-dir", PLUGIN, "--path", saved(state, tmp_path)).refusal()
+def test_another_architectures_setting_in_an_old_checkpoint_is_not_evaluated(
+    checkpoint_state, foreign_code, data, tmp_path
+):
+    flags = {"arch": "fconv", "task": "translation", "data": str(data), "encoder_layers": foreign_code}
+    checkpoint_state |= {"cfg": None, "args": Namespace(**flags)}
+    assert (
+        "was not run"
+        in run("generate", data, "--user-dir", PLUGIN, "--path", save_checkpoint(checkpoint_state, tmp_path)).refusal()
+    )
 
 
-def test_no_plugin_that_a_checkpoint_names_is_imported(state, code, tmp_path):
-    (plugin := tmp_path / "plugin.py").write_text(code)
-    state["cfg"]["common"]["user_dir"] = str(plugin)
-    criterion = state["cfg"]["criterion"] = OrderedDict(state["cfg"]["criterion"], ccl_plugin=str(plugin))
+def test_no_plugin_that_a_checkpoint_names_is_imported(checkpoint_state, foreign_code, tmp_path):
+    (plugin := tmp_path / "plugin.py").write_text(foreign_code)
+    checkpoint_state["cfg"]["common"]["user_dir"] = str(plugin)
+    criterion = checkpoint_state["cfg"]["criterion"] = OrderedDict(
+        checkpoint_state["cfg"]["criterion"], ccl_plugin=str(plugin)
+    )
     vars(criterion)["_name"] = "ccl_rdrop"  # so that the flag is an item, and no attribute
-    ccl("difficulty", saved(state, tmp_path), "--split", "valid", "--draws", 1)
+    ccl("difficulty", save_checkpoint(checkpoint_state, tmp_path), "--split", "valid", "--draws", 1)
     assert str(plugin) not in repr(read_saved(tmp_path / "model.pt")["cfg"])
 
 
-def test_a_checkpoint_cannot_hide_the_plugin_that_it_names(state, tmp_path):
-    criterion = state["cfg"]["criterion"] = OrderedDict(state["cfg"]["criterion"], ccl_plugin="plugin.py")
-    whole = OrderedDict(state)
+def test_a_checkpoint_cannot_hide_the_plugin_that_it_names(checkpoint_state, tmp_path):
+    criterion = checkpoint_state["cfg"]["criterion"] = OrderedDict(
+        checkpoint_state["cfg"]["criterion"], ccl_plugin="plugin.py"
+    )
+    whole = OrderedDict(checkpoint_state)
     vars(whole)["get"], vars(criterion)["update"] = set, OrderedDict  # in the place of those methods
-    assert "plugin.py" not in repr(read_saved(saved(whole, tmp_path))["cfg"])
-    state["cfg"] = "criterion: {_name: ccl_rdrop, ccl_plugin: plugin.py}"
+    assert "plugin.py" not in repr(read_saved(save_checkpoint(whole, tmp_path))["cfg"])
+    checkpoint_state["cfg"] = "criterion: {_name: ccl_rdrop, ccl_plugin: plugin.py}"
     with pytest.raises(CCLError, match="settings as a text"):
-        read_checkpoint(saved(state, tmp_path))
+        read_checkpoint(save_checkpoint(checkpoint_state, tmp_path))
 
 
 @pytest.mark.parametrize("value", ["${oc.env:HOME}", "${oc.create:{ccl_plugin: a.py}}"])
-def test_a_resolver_in_a_checkpoint_is_not_called(state, tmp_path, value):
-    state["cfg"]["criterion"] = value
+def test_a_resolver_in_a_checkpoint_is_not_called(checkpoint_state, tmp_path, value):
+    checkpoint_state["cfg"]["criterion"] = value
     with pytest.raises(CCLError, match="calls a function"):
-        read_checkpoint(saved(state, tmp_path))
+        read_checkpoint(save_checkpoint(checkpoint_state, tmp_path))
 
 
 class MakesAFolder:
@@ -117,14 +126,14 @@ class MakesAFolder:
 
 
 @pytest.mark.parametrize("is_zip", [True, False])
-def test_pickled_code_is_refused_whatever_the_environment_says(marker, tmp_path, monkeypatch, is_zip):
+def test_pickled_code_is_refused_whatever_the_environment_says(forbidden_file, tmp_path, monkeypatch, is_zip):
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
-    torch.save({"cfg": MakesAFolder(marker)}, tmp_path / "model.pt", _use_new_zipfile_serialization=is_zip)
+    torch.save({"cfg": MakesAFolder(forbidden_file)}, tmp_path / "model.pt", _use_new_zipfile_serialization=is_zip)
     assert "was not opened" in ccl_refusal("difficulty", tmp_path / "model.pt", "--split", "test")
 
 
-def test_a_stock_command_refuses_pickled_code(data, marker, tmp_path):
-    model = saved({"cfg": MakesAFolder(marker)}, tmp_path)
+def test_a_stock_command_refuses_pickled_code(data, forbidden_file, tmp_path):
+    model = save_checkpoint({"cfg": MakesAFolder(forbidden_file)}, tmp_path)
     assert "was not opened" in run("generate", data, "--user-dir", PLUGIN, "--path", model).refusal()
 
 
@@ -136,7 +145,7 @@ def test_a_speech_config_names_no_python_object(tmp_path):
         S2TDataConfig(tmp_path / "config_st.yaml")
 
 
-def test_a_files_name_does_not_reach_a_shell(marker, tmp_path, monkeypatch):
+def test_a_files_name_does_not_reach_a_shell(forbidden_file, tmp_path, monkeypatch):
     from fairseq.data.fasta_dataset import FastaDataset
 
     monkeypatch.chdir(tmp_path)

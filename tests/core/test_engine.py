@@ -34,30 +34,32 @@ IDS = torch.arange(4)
 LOSSES = SentenceLosses(torch.tensor([4.0, 1, 3, 2]), torch.tensor([1.0, 2, 3, 4]), torch.ones(4))
 
 
-def engine(host=None, saved=None, **settings):
+def make_engine(host=None, saved=None, **settings):
     settings = CCLSettings(**{f"ccl_{name}": value for name, value in settings.items()})
     return Engine(settings, Setup(4, RunLength(1, 10)), host, saved)
 
 
-def epoch(engine):
+def run_one_batch_epoch(engine):
     plan = engine.plan(IDS)
     engine.record(plan, LOSSES)
     engine.after_update(engine.num_updates + 1, epoch_ended=True)
     return plan
 
 
-def with_schedule(**methods):
+def engine_with_schedule(**methods):
     register_schedule("mine")(type("Mine", (Schedule,), methods))
-    return engine(schedule="mine")
+    return make_engine(schedule="mine")
 
 
 def test_a_schedule_sees_each_sentences_difficulty_and_the_latest_losses_after_resuming_too():
     def adjust(_, plan, now):
         plan.alpha = plan.difficulty * (now.train_cl or 1) + now.competence
 
-    first = with_schedule(adjust=adjust, weights=lambda _, competence, difficulty: (difficulty <= competence).float())
-    assert epoch(first).alpha.tolist() == [0.5] * 4
-    second = engine(saved=copy.deepcopy(first.state_dict()))
+    first = engine_with_schedule(
+        adjust=adjust, weights=lambda _, competence, difficulty: (difficulty <= competence).float()
+    )
+    assert run_one_batch_epoch(first).alpha.tolist() == [0.5] * 4
+    second = make_engine(saved=copy.deepcopy(first.state_dict()))
     for plan in (first.plan(IDS), second.plan(IDS)):
         assert plan.alpha.tolist() == [0.75 * 2.5 + 1 / 8, 1 / 8, 0.5 * 2.5 + 1 / 8, 0.25 * 2.5 + 1 / 8]
         assert plan.weights.tolist() == [0, 1, 0, 0]
@@ -65,8 +67,8 @@ def test_a_schedule_sees_each_sentences_difficulty_and_the_latest_losses_after_r
 
 @pytest.mark.parametrize(("change", "scored"), [({"views": 1}, 0), ({"noise": torch.tensor([0, 0.5, 0, 2])}, 2)])
 def test_a_sentence_with_no_second_view_gets_no_difficulty(change, scored):
-    run = with_schedule(adjust=lambda _, plan, now: setattr(plan, *next(iter(change.items()))))
-    epoch(run)
+    run = engine_with_schedule(adjust=lambda _, plan, now: setattr(plan, *next(iter(change.items()))))
+    run_one_batch_epoch(run)
     assert run.state_dict()["history"][-1]["scored"] == scored
 
 
@@ -88,23 +90,23 @@ def test_a_sentence_with_no_second_view_gets_no_difficulty(change, scored):
 )
 def test_invalid_values_from_a_schedule_are_refused(methods, cause):
     with pytest.raises(CCLError, match=cause):
-        epoch(with_schedule(**methods))
+        run_one_batch_epoch(engine_with_schedule(**methods))
 
 
 def test_a_mask_serves_as_weights_and_a_misspelt_field_is_an_error():
-    masking = with_schedule(adjust=lambda _, plan, now: setattr(plan, "weights", plan.ids > 1))
-    torch.testing.assert_close(epoch(masking).weights, torch.tensor([0.0, 0, 1, 1]))
+    masking = engine_with_schedule(adjust=lambda _, plan, now: setattr(plan, "weights", plan.ids > 1))
+    torch.testing.assert_close(run_one_batch_epoch(masking).weights, torch.tensor([0.0, 0, 1, 1]))
     with pytest.raises(AttributeError, match="weight"):
-        epoch(with_schedule(adjust=lambda _, plan, now: setattr(plan, "weight", 1)))
+        run_one_batch_epoch(engine_with_schedule(adjust=lambda _, plan, now: setattr(plan, "weight", 1)))
 
 
 def test_another_measure_gives_a_curriculum_under_one_view():
-    with_schedule(adjust=lambda _, plan, now: setattr(plan, "views", 1))
-    epoch(run := engine(schedule="mine", difficulty="nll"))
+    engine_with_schedule(adjust=lambda _, plan, now: setattr(plan, "views", 1))
+    run_one_batch_epoch(run := make_engine(schedule="mine", difficulty="nll"))
     assert run.plan(IDS).difficulty.tolist() == [0, 0.25, 0.5, 0.75]
 
 
-class Pairs(Host):
+class HostWithFourPairs(Host):
     def sentence_pairs(self):
         return [(torch.ones(length), torch.ones(1)) for length in (1, 2, 3, 4)]
 
@@ -112,10 +114,10 @@ class Pairs(Host):
 def test_registered_measures_set_the_weights():
     register_measure("nll_again")(type("Again", (Measure,), {"score": lambda _, losses: losses.nll}))
     register_measure("long")(type("Long", (FixedMeasure,), {"score": lambda _, source, target: len(source)}))
-    runs = [engine(Pairs(), difficulty=name) for name in ("nll", "nll_again", "long", "cl")]
+    runs = [make_engine(HostWithFourPairs(), difficulty=name) for name in ("nll", "nll_again", "long", "cl")]
     for run in runs:
-        epoch(run)
-    *same, other = (engine(saved=run.state_dict(), difficulty=run.curriculum.plan.difficulty) for run in runs)
+        run_one_batch_epoch(run)
+    *same, other = (make_engine(saved=run.state_dict(), difficulty=run.curriculum.plan.difficulty) for run in runs)
     assert all(torch.equal(run.plan(IDS).weights, same[0].plan(IDS).weights) for run in same)
     assert not torch.equal(other.plan(IDS).weights, same[0].plan(IDS).weights)
 
@@ -124,7 +126,7 @@ def test_registered_measures_set_the_weights():
 def test_a_negative_score_is_refused(base, score):
     register_measure("mine")(type("Mine", (base,), {"score": score}))
     with pytest.raises(CCLError, match=r"Mine\.score .* at least 0"):
-        epoch(engine(Pairs(), difficulty="mine"))
+        run_one_batch_epoch(make_engine(HostWithFourPairs(), difficulty="mine"))
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,7 @@ def test_a_negative_score_is_refused(base, score):
 )
 def test_settings_that_need_a_host_name_its_method(settings, method):
     with pytest.raises(CCLError, match=method):
-        engine(**settings)
+        make_engine(**settings)
 
 
 @pytest.mark.parametrize(

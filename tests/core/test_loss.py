@@ -17,11 +17,11 @@ from ccl_fairseq.kernels.consistency_loss import FusedConsistencyLoss
 from ccl_fairseq.kernels.fused_loss import fused_loss
 
 
-def through_identity_head(logits, target, weights, objective):
+def fused_loss_of_logits(logits, target, weights, objective):
     return fused_loss(logits, torch.eye(logits.size(-1), dtype=logits.dtype), None, target, weights, objective)
 
 
-both_losses = pytest.mark.parametrize("loss", [plain_loss, through_identity_head], ids=["plain", "fused"])
+both_losses = pytest.mark.parametrize("loss", [plain_loss, fused_loss_of_logits], ids=["plain", "fused"])
 
 
 @both_losses

@@ -11,16 +11,16 @@ from ccl_fairseq.errors import CCLError
 TEN_EPOCHS = RunLength(100, by_max_epoch=1000)
 
 
-def settings(**values):
+def make_settings(**values):
     return CCLSettings(**{f"ccl_{name}": value for name, value in values.items()})
 
 
-def plan(length=TEN_EPOCHS, pretrained=False, **values):
-    settings(**values).check()
-    return make_plan(settings(**values), length, pretrained)
+def checked_plan(length=TEN_EPOCHS, pretrained=False, **values):
+    make_settings(**values).check()
+    return make_plan(make_settings(**values), length, pretrained)
 
 
-def write_pilot(folder, gaps=(0.1, 0.2, 0.3, 0.4, 0.5, 0.6), **changes):
+def write_pilot_history(folder, gaps=(0.1, 0.2, 0.3, 0.4, 0.5, 0.6), **changes):
     common = {"format": 1, "train_cl": 2, "competence": None, "finished": True, "settings": {"reduction": "sum"}}
     rows = [
         {**common, "epoch": epoch, "num_updates": 10 * epoch, "valid_cl": 2 + gap, **changes}
@@ -48,7 +48,7 @@ def write_pilot(folder, gaps=(0.1, 0.2, 0.3, 0.4, 0.5, 0.6), **changes):
     ],
 )
 def test_the_plan_resolves_each_default(arguments, expected):
-    assert vars(plan(**arguments)).items() >= expected.items()
+    assert vars(checked_plan(**arguments)).items() >= expected.items()
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_the_plan_resolves_each_default(arguments, expected):
     [({}, []), ({"interval": 40}, [40, 80, 120]), ({"duration": 80}, list(range(8, 81, 8)))],
 )
 def test_the_curriculum_updates_at_its_interval_within_an_epoch(arguments, due):
-    assert list(filter(plan(**arguments).is_due, range(1, 121))) == due
+    assert list(filter(checked_plan(**arguments).is_due, range(1, 121))) == due
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_the_curriculum_updates_at_its_interval_within_an_epoch(arguments, due):
 )
 def test_invalid_settings_are_refused_with_their_cause(arguments, cause):
     with pytest.raises(CCLError, match=cause):
-        plan(**arguments)
+        checked_plan(**arguments)
 
 
 @pytest.mark.parametrize(
@@ -95,24 +95,28 @@ def test_invalid_settings_are_refused_with_their_cause(arguments, cause):
     ],
 )
 def test_settings_that_cannot_take_effect_get_a_warning(caplog, values, length, warning):
-    warn_of_idle_settings(plan(length, **values), settings(**values), length)
+    warn_of_idle_settings(checked_plan(length, **values), make_settings(**values), length)
     assert warning in caplog.text
 
 
 def test_yaml_booleans_are_the_words_that_were_typed():
-    read = read_settings(SimpleNamespace(**vars(settings(schedule="False", prescore="True"))))
+    read = read_settings(SimpleNamespace(**vars(make_settings(schedule="False", prescore="True"))))
     assert (read.ccl_schedule, read.ccl_prescore) == ("off", "yes")
 
 
 @pytest.mark.parametrize(("rows", "t_max"), [(6, 0.5), (5, 0.4), (1, 0.1)])
 def test_t_max_is_the_first_gap_at_or_after_80_percent(tmp_path, caplog, rows, t_max):
-    pilot = write_pilot(tmp_path, [0.1 * row for row in range(1, rows + 1)])
-    assert plan(t_max=pilot).t_max == plan(t_max=f"{pilot}/ccl_history.jsonl").t_max == pytest.approx(t_max)
+    pilot = write_pilot_history(tmp_path, [0.1 * row for row in range(1, rows + 1)])
+    assert (
+        checked_plan(t_max=pilot).t_max
+        == checked_plan(t_max=f"{pilot}/ccl_history.jsonl").t_max
+        == pytest.approx(t_max)
+    )
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 def test_an_unfinished_pilot_warns(tmp_path, caplog):
-    assert plan(t_max=write_pilot(tmp_path, finished=False)).t_max == pytest.approx(0.5)
+    assert checked_plan(t_max=write_pilot_history(tmp_path, finished=False)).t_max == pytest.approx(0.5)
     assert "has not finished" in caplog.text
 
 
@@ -131,15 +135,15 @@ def test_an_unfinished_pilot_warns(tmp_path, caplog):
 )
 def test_an_unusable_pilot_is_refused_with_its_cause(tmp_path, changes, cause):
     with pytest.raises(CCLError, match=cause):
-        plan(t_max=write_pilot(tmp_path, **changes))
+        checked_plan(t_max=write_pilot_history(tmp_path, **changes))
 
 
 def test_a_pilot_with_a_missing_or_damaged_history_is_refused(tmp_path):
     with pytest.raises(CCLError, match=r"ccl_history\.jsonl: No such file"):
-        plan(t_max=str(tmp_path))
+        checked_plan(t_max=str(tmp_path))
     (tmp_path / "checkpoint_last.pt").touch()
     with pytest.raises(CCLError, match="save folder and not a checkpoint"):
-        plan(t_max=str(tmp_path / "checkpoint_last.pt"))
+        checked_plan(t_max=str(tmp_path / "checkpoint_last.pt"))
     (tmp_path / "ccl_history.jsonl").write_text('{"format": 1, "ep')
     with pytest.raises(CCLError, match="line 1"):
-        plan(t_max=str(tmp_path))
+        checked_plan(t_max=str(tmp_path))

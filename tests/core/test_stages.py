@@ -17,12 +17,12 @@ from ccl_fairseq.errors import CCLError
 IDS = torch.arange(8)
 
 
-def engine_of(updates=100, obstacle=None, host=None, saved=None, **settings):
+def make_engine(updates=100, obstacle=None, host=None, saved=None, **settings):
     setup = Setup(len(IDS), RunLength(2, updates), default_alpha=2.0, obstacle_to=lambda part: obstacle)
     return Engine(CCLSettings(**{f"ccl_{name}": value for name, value in settings.items()}), setup, host, saved)
 
 
-def plan_at(engine, num_updates):
+def batch_plan_at_update(engine, num_updates):
     engine.num_updates = num_updates
     return engine.plan(IDS)
 
@@ -64,13 +64,13 @@ def test_a_curve_is_written_as_it_is_read(points):
 )
 def test_invalid_settings_are_refused_with_their_cause(settings, cause):
     with pytest.raises(CCLError, match=cause):
-        engine_of(**settings)
+        make_engine(**settings)
 
 
 def test_the_plan_follows_the_curves():
     curves = {"views": "1,2@0.5", "alpha_scale": "0,1@1", "noise_scale": "2", "reversed": "0.5@0.3,0@0.3"}
-    engine = engine_of(schedule="off", subword_dropout="0.2,0@0.8", **curves)
-    plans = [plan_at(engine, updates) for updates in (0, 40, 50, 100)]
+    engine = make_engine(schedule="off", subword_dropout="0.2,0@0.8", **curves)
+    plans = [batch_plan_at_update(engine, updates) for updates in (0, 40, 50, 100)]
     assert [(plan.views, plan.alpha, plan.reversed) for plan in plans] == [
         (1, 0, 0.5),
         (1, 0.8, 0),
@@ -81,12 +81,12 @@ def test_the_plan_follows_the_curves():
 
 
 def test_a_recipe_ends_on_the_clean_task_and_yields_to_flags_and_to_the_host():
-    engine = engine_of(10_000, recipe="staged", cutoff="0.2")
-    first, last = plan_at(engine, 0), plan_at(engine, 9_999)
+    engine = make_engine(10_000, recipe="staged", cutoff="0.2")
+    first, last = batch_plan_at_update(engine, 0), batch_plan_at_update(engine, 9_999)
     assert first.reversed > 0 < first.swapped and last.reversed == 0 == last.swapped
     assert (first.views, last.views) == (1, 2)
     assert first.cutoff == last.cutoff == 0.2 and engine.curriculum.plan.schedule == "off"
-    speech = plan_at(engine_of(recipe="staged", obstacle="speech"), 0)
+    speech = batch_plan_at_update(make_engine(recipe="staged", obstacle="speech"), 0)
     assert (speech.swapped, speech.subword_dropout, speech.views) == (0, 0, 2)
 
 
@@ -108,19 +108,21 @@ def test_the_second_view_comes_earlier_in_a_longer_run(epochs, views, swapped):
 
 
 def test_a_short_run_has_a_second_view_if_it_weighs_sentences():
-    assert [plan_at(engine_of(20, recipe="staged", schedule=name), 19).views for name in ("off", "linear")] == [1, 2]
+    assert [
+        batch_plan_at_update(make_engine(20, recipe="staged", schedule=name), 19).views for name in ("off", "linear")
+    ] == [1, 2]
 
 
 def test_resuming_keeps_the_stages_and_refuses_others():
-    saved = engine_of(recipe="staged", cutoff="0.2,0@1").state_dict()
-    assert plan_at(engine_of(1_000, saved=saved, recipe="staged"), 50).cutoff == pytest.approx(0.1)
+    saved = make_engine(recipe="staged", cutoff="0.2,0@1").state_dict()
+    assert batch_plan_at_update(make_engine(1_000, saved=saved, recipe="staged"), 50).cutoff == pytest.approx(0.1)
     for other in ({"schedule": "off"}, {"recipe": "staged", "cutoff": "0.1"}, {"recipe": "staged", "views": "2,1@0.5"}):
         with pytest.raises(CCLError, match="resume with the run's own flags"):
-            engine_of(saved=saved, **other)
+            make_engine(saved=saved, **other)
     with pytest.raises(CCLError, match="--ccl-drop-implausible True"):  # the batches would be others
-        engine_of(saved=engine_of(recipe="staged", drop_implausible=True).state_dict(), recipe="staged")
+        make_engine(saved=make_engine(recipe="staged", drop_implausible=True).state_dict(), recipe="staged")
     with pytest.raises(CCLError, match="--ccl-average unset"):
-        engine_of(saved=engine_of().state_dict(), average=0.1)
+        make_engine(saved=make_engine().state_dict(), average=0.1)
 
 
 @pytest.mark.usefixtures("registries_as_they_were")
@@ -130,9 +132,9 @@ def test_a_schedule_may_set_a_noise_that_the_host_has():
         def adjust(self, plan, now):
             plan.cutoff = 2 * plan.cutoff + 0.1
 
-    assert engine_of(schedule="doubling", cutoff="0.2").plan(IDS).cutoff == 0.5
+    assert make_engine(schedule="doubling", cutoff="0.2").plan(IDS).cutoff == 0.5
     with pytest.raises(CCLError, match="cutoff, which cannot be done here"):
-        engine_of(schedule="doubling", obstacle="why").plan(IDS)
+        make_engine(schedule="doubling", obstacle="why").plan(IDS)
 
 
 def test_cutoff_zeroes_each_row_at_its_rate_and_spares_special_tokens():
@@ -167,7 +169,7 @@ def test_the_average_reaches_back_its_share_and_leaves_the_trained_weights():
 
 
 def test_set_length_refits_the_stages_and_a_resumed_run_keeps_them():
-    engine = engine_of(100, schedule="off", cutoff="0.2,0@1")
+    engine = make_engine(100, schedule="off", cutoff="0.2,0@1")
     engine.set_length(200)
-    resumed = engine_of(200, saved=engine.state_dict(), schedule="off", cutoff="0.2,0@1")
-    assert plan_at(engine, 100).cutoff == plan_at(resumed, 100).cutoff == pytest.approx(0.1)
+    resumed = make_engine(200, saved=engine.state_dict(), schedule="off", cutoff="0.2,0@1")
+    assert batch_plan_at_update(engine, 100).cutoff == batch_plan_at_update(resumed, 100).cutoff == pytest.approx(0.1)

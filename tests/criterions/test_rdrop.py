@@ -125,20 +125,20 @@ def test_schedule_off_trains_under_a_task_without_the_hook():
     assert_same_step(hooked, step(make_criterion(ccl_schedule="off"), model, batch))
 
 
-class ScaledLogits(TransformerModel):
+class ScaledLogitsModel(TransformerModel):
     def forward(self, **net_input):
         logits, extra = super().forward(**net_input)
         return logits.mul_(2), extra
 
 
-class Tempered(TransformerModel):
+class TemperedSoftmaxModel(TransformerModel):
     def get_normalized_probs(self, net_output, log_probs, sample=None):
         return (net_output[0] / 2).log_softmax(-1)
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"kind": ScaledLogits}, {"kind": Tempered}, {"adaptive_softmax_cutoff": "10,20"}],
+    [{"kind": ScaledLogitsModel}, {"kind": TemperedSoftmaxModel}, {"adaptive_softmax_cutoff": "10,20"}],
     ids=["scaled", "tempered", "adaptive"],
 )
 def test_a_head_that_cannot_be_fused_takes_the_plain_loss_and_says_so(options, caplog):

@@ -20,17 +20,17 @@ from ccl_fairseq.core import View, register_view
 pytestmark = pytest.mark.usefixtures("registries_as_they_were")
 
 
-def planned(**changes):
+def batch_with_plan(**changes):
     return with_plan(make_batch(), **changes)
 
 
-def criterion_with(acts_on, change, **options):
+def criterion_with_own_view(acts_on, change, **options):
     register_view("mine")(type("Mine", (View,), {"acts_on": acts_on, "strength": 0.5, "change": change}))
     return make_criterion(ccl_view="mine", **options)
 
 
 def test_substitution_changes_words_only_and_follows_each_sentences_noise():
-    batch = planned(noise=torch.tensor([0, 2.0] * 4))
+    batch = batch_with_plan(noise=torch.tensor([0, 2.0] * 4))
     torch.manual_seed(0)
     first, second = make_criterion(ccl_view="substitution", ccl_strength=0.5).two_views(batch)
     is_word, differs = first["src_tokens"] >= DICTIONARY.nspecial, first["src_tokens"] != second["src_tokens"]
@@ -43,7 +43,7 @@ def test_substitution_changes_words_only_and_follows_each_sentences_noise():
 def test_a_view_of_embeddings_equals_the_same_change_of_tokens(plain, options):
     if options:
         options = {**options, "decoder_hidden_size": 16, "decoder_out_embed_dim": 16, "criterion": ""}
-    model, batch = make_model(dropout=0, **options), planned()
+    model, batch = make_model(dropout=0, **options), batch_with_plan()
     shifted = ShiftedSource.two_views(None, batch)[1]["src_tokens"]
     if options:  # its encoder moves the padding to the right
         shifted = convert_padding_direction(shifted, DICTIONARY.pad(), left_to_right=True)
@@ -52,12 +52,12 @@ def test_a_view_of_embeddings_equals_the_same_change_of_tokens(plain, options):
         assert torch.equal(source.changeable, shifted >= DICTIONARY.nspecial)
         return model.encoder.embed_tokens(shifted)
 
-    ours = step(criterion_with("embeddings", change, ccl_plain_loss=plain), model, batch)
+    ours = step(criterion_with_own_view("embeddings", change, ccl_plain_loss=plain), model, batch)
     assert_same_step(ours, step(make_criterion(ShiftedSource, ccl_plain_loss=plain), model, batch))
 
 
 def test_one_view_runs_the_model_once_and_is_twice_the_stock_loss():
-    model, batch, rows = make_model(dropout=0), planned(views=1), []
+    model, batch, rows = make_model(dropout=0), batch_with_plan(views=1), []
     model.encoder.embed_tokens.register_forward_hook(lambda _, inputs, __: rows.append(len(inputs[0])))
     loss = step(make_criterion(), model, batch).loss
     assert max(rows) == 8 and loss.item() == pytest.approx(2 * make_criterion()(model.eval(), batch)[0].item())
@@ -65,7 +65,7 @@ def test_one_view_runs_the_model_once_and_is_twice_the_stock_loss():
 
 def test_the_log_has_each_sentences_alpha():
     model, alpha = make_model(), torch.arange(8.0)
-    log = step(make_criterion(), model, planned(alpha=alpha)).log
+    log = step(make_criterion(), model, batch_with_plan(alpha=alpha)).log
     assert log["loss"].item() == pytest.approx(log["weighted_loss"].item())
 
 
@@ -78,11 +78,15 @@ def test_the_log_has_each_sentences_alpha():
         (lambda: make_criterion(ccl_view="framemask"), {}, "source is text"),
         (lambda: make_criterion(ccl_view="cipher"), {}, "does not load enciphered"),
         (make_criterion, {"noise": 0.5}, "no strength to scale"),
-        (lambda: criterion_with("words", None), {}, "acts_on must be"),
-        (lambda: criterion_with("tokens", lambda _, source: source.values.zero_()), {}, "change a copy"),
-        (lambda: criterion_with("embeddings", lambda _, source: source.values[:, 1:]), {}, "the source's shape"),
+        (lambda: criterion_with_own_view("words", None), {}, "acts_on must be"),
+        (lambda: criterion_with_own_view("tokens", lambda _, source: source.values.zero_()), {}, "change a copy"),
+        (
+            lambda: criterion_with_own_view("embeddings", lambda _, source: source.values[:, 1:]),
+            {},
+            "the source's shape",
+        ),
     ],
 )
 def test_invalid_settings_are_refused_with_their_cause(criterion, plan, cause):
     with pytest.raises((SystemExit, ValueError), match=cause):
-        step(criterion(), make_model(), planned(**plan))
+        step(criterion(), make_model(), batch_with_plan(**plan))

@@ -9,12 +9,12 @@ from fairseq_runs import ccl, ccl_refusal
 from ccl_fairseq.data.prepared_folder import read_manifest
 
 
-def preparation(corpus, out, *flags):
+def prepare_argv(corpus, out, *flags):
     splits = ["--train", corpus / "train", "--valid", corpus / "valid"]
     return ["prepare", "text", *splits, "-s", "en", "-t", "xx", "--out", out, *flags]
 
 
-def subword_files(folder, split):
+def read_binarized_files(folder, split):
     return {path.name: path.read_bytes() for path in folder.rglob(f"{split}.*.bin")}
 
 
@@ -25,14 +25,17 @@ def test_another_corpus_gets_the_same_ids_and_ring_and_its_new_characters_are_re
     flags = {"sentencepiece": ["--vocab-size", 150], "bpe": ["--bpe-merges", 50]}.get(kind)
     flags = flags or ["--tokenizer", request.getfixturevalue("t5")[0]]
     first, second, other = tmp_path / "first", tmp_path / "second", shutil.copytree(corpus, tmp_path / "other")
-    ccl(*preparation(corpus, first, *flags, "--cipher-keys", 1, 2))
+    ccl(*prepare_argv(corpus, first, *flags, "--cipher-keys", 1, 2))
     (other / "train.en").write_text("the dog sees a cat\nthe ж sees a cat\n")
     (other / "train.xx").write_text("la hundo un gato vidas\nla жя un gato vidas\n")
     capsys.readouterr()
-    ccl(*preparation(other, second, "--vocabulary-from", first, "--cipher-keys", 1, 2))
+    ccl(*prepare_argv(other, second, "--vocabulary-from", first, "--cipher-keys", 1, 2))
 
     assert Dictionary.load(str(second / "dict.xx.txt")).symbols == Dictionary.load(str(first / "dict.xx.txt")).symbols
-    assert subword_files(second, "valid") == subword_files(first, "valid") and len(subword_files(first, "valid")) == 4
+    assert (
+        read_binarized_files(second, "valid") == read_binarized_files(first, "valid")
+        and len(read_binarized_files(first, "valid")) == 4
+    )
     assert read_manifest(second).get("private_subwords", False) == (kind == "sentencepiece")
     assert read_manifest(second)["splits"]["train"]["lacking"] == {"ж": 4, "я": 1}  # the two views keep it
     assert "lacks 2 characters, which occur 5 times; the commonest are ж я" in capsys.readouterr().out
@@ -49,11 +52,11 @@ def test_a_folder_without_a_usable_vocabulary_is_refused(corpus, data, filterban
         ([edited], "no longer those of its sentencepiece.bpe.model"),
         ([data, "--source-prefix", "translate:"], "has no --tokenizer"),
     ]:
-        assert cause in ccl_refusal(*preparation(corpus, tmp_path / "out", "--vocabulary-from", *flags))
+        assert cause in ccl_refusal(*prepare_argv(corpus, tmp_path / "out", "--vocabulary-from", *flags))
 
 
 def test_a_prefix_is_not_carried_over_to_other_languages(corpus, t5, tmp_path):
-    command = preparation(corpus, tmp_path / "out", "--vocabulary-from", t5[1], "-s", "xx", "-t", "en")
+    command = prepare_argv(corpus, tmp_path / "out", "--vocabulary-from", t5[1], "-s", "xx", "-t", "en")
     assert "--source-prefix" in ccl_refusal(*command)
     ccl(*command, "--source-prefix", "back:")
     assert read_manifest(tmp_path / "out")["source_prefix"] == "back:"

@@ -12,11 +12,11 @@ TEST = {"de": ["R&D, usw.", *"bcde"], "en": ["It’s in the U.S.", *"BCDE"]}
 
 
 @pytest.fixture
-def archive(tmp_path):
+def release_archive(tmp_path):
     return write_release(tmp_path, {"de": GERMAN, "en": ENGLISH}, TEST)
 
 
-def lines(path):
+def read_file_lines(path):
     return path.read_text().splitlines()
 
 
@@ -30,34 +30,34 @@ def test_the_real_test_set_is_the_standard_one(tmp_path, capsys):
 
 
 @needs_shared("iwslt14")
-def test_real_training_lines_lose_their_tags(archive, tmp_path):
+def test_real_training_lines_lose_their_tags(release_archive, tmp_path):
     for lang in ("de", "en"):
         shutil.copy(REAL / "iwslt16_tags" / f"train.tags.en-de.{lang}", tmp_path / "de-en" / f"train.tags.de-en.{lang}")
     ccl("prepare", "iwslt14", tmp_path / "de-en", "--out", tmp_path / "text")
     train, valid, filtered = (
-        lines(tmp_path / "text" / name) for name in ("train.en", "valid.en", "filtered_lines.tsv")
+        read_file_lines(tmp_path / "text" / name) for name in ("train.en", "valid.en", "filtered_lines.tsv")
     )
     assert len(train) + len(valid) + len(filtered) - 1 == 198 - 4
     assert train[0] == "david gallo : life in the deep oceans" and "&lt;" not in "".join(train + valid)
 
 
 @pytest.mark.parametrize("release", ["de-en.tgz", "de-en", "."])
-def test_the_standard_split_and_filters(archive, tmp_path, release):
+def test_the_standard_split_and_filters(release_archive, tmp_path, release):
     out = tmp_path / "text"
     ccl("prepare", "iwslt14", tmp_path / release, "--out", out)
-    assert lines(out / "valid.de") == ["satz 23", "satz 46"]
-    assert lines(out / "train.en") == ["a title", *(f"line {n}" for n in range(2, 48) if n % 23)]
-    assert [line.split("\t")[0] for line in lines(out / "filtered_lines.tsv")] == ["line", "5", "6", "7"]
-    assert lines(out / "test.de") == ["r &amp; d , usw .", *"bcde"]
-    assert lines(out / "test.en") == ["it &apos;s in the u.s .", *"bcde"]
+    assert read_file_lines(out / "valid.de") == ["satz 23", "satz 46"]
+    assert read_file_lines(out / "train.en") == ["a title", *(f"line {n}" for n in range(2, 48) if n % 23)]
+    assert [line.split("\t")[0] for line in read_file_lines(out / "filtered_lines.tsv")] == ["line", "5", "6", "7"]
+    assert read_file_lines(out / "test.de") == ["r &amp; d , usw .", *"bcde"]
+    assert read_file_lines(out / "test.en") == ["it &apos;s in the u.s .", *"bcde"]
 
 
-def test_preparing_the_text_cannot_replace_it(archive, tmp_path):
+def test_preparing_the_text_cannot_replace_it(release_archive, tmp_path):
     text = tmp_path / "text"
-    ccl("prepare", "iwslt14", archive, "--out", text)
+    ccl("prepare", "iwslt14", release_archive, "--out", text)
     command = ["prepare", "text", "--train", text / "train", "--valid", text / "valid", "-s", "de", "-t", "en"]
     assert "contains the input" in ccl_refusal(*command, "--bpe-merges", 5, "--out", text, "--overwrite")
-    assert lines(text / "valid.de") == ["satz 23", "satz 46"]
+    assert read_file_lines(text / "valid.de") == ["satz 23", "satz 46"]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_preparing_the_text_cannot_replace_it(archive, tmp_path):
         ("de-en/IWSLT14.TED.tst2011.de-en.en.xml", None, "lacks IWSLT14.TED.tst2011.de-en.en.xml"),
     ],
 )
-def test_a_damaged_release_is_named(archive, tmp_path, name, damage, cause):
+def test_a_damaged_release_is_named(release_archive, tmp_path, name, damage, cause):
     path = tmp_path / name
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     assert cause in ccl_refusal("prepare", "iwslt14", tmp_path / name.split("/")[0], "--out", tmp_path / "text")

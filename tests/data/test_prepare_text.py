@@ -21,24 +21,24 @@ ENGLISH = ["a small dog runs", "two men at the café", "she is 1² … tall", "t
 GERMAN = ["ein Hündchen läuft", "zwei Männer im Café", "sie ist 1² … groß", "das <s> und </s>", "ein Hund，zwei Männer"]
 
 
-def write(prefix, english=ENGLISH, german=GERMAN, save=str.encode, ending=""):
+def write_corpus(prefix, english=ENGLISH, german=GERMAN, save=str.encode, ending=""):
     prefix.parent.mkdir(exist_ok=True)
     for lang, lines in (("en", english), ("de", german)):
         prefix.with_name(f"{prefix.name}.{lang}{ending}").write_bytes(save("".join(f"{line}\n" for line in lines)))
     return prefix
 
 
-def prepare(train, out, *flags, valid=None):
+def run_prepare(train, out, *flags, valid=None):
     splits = ["--train", train, "--valid", valid or train]
     ccl("prepare", "text", *splits, "-s", "en", "-t", "de", "--vocab-size", 60, "--out", out, *flags)
     return out
 
 
-def contents(folder):
+def bytes_by_file(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def decoded(folder, split, lang):
+def decode_split(folder, split, lang):
     dictionary = Dictionary.load(str(folder / f"dict.{lang}.txt"))
     rows = load_indexed_dataset(str(folder / f"{split}.en-de.{lang}"))
     assert all(rows[index][-1] == dictionary.eos() for index in range(len(rows)))
@@ -46,19 +46,19 @@ def decoded(folder, split, lang):
 
 
 @pytest.fixture(scope="module")
-def clean(tmp_path_factory):
+def clean_data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
-    return prepare(write(folder / "train"), folder / "out", "--test", folder / "train")
+    return run_prepare(write_corpus(folder / "train"), folder / "out", "--test", folder / "train")
 
 
-def test_fairseq_reads_back_the_very_text(clean):
+def test_fairseq_reads_back_the_very_text(clean_data):
     for split in ("train", "valid", "test"):
-        assert (decoded(clean, split, "en"), decoded(clean, split, "de")) == (ENGLISH, GERMAN)
+        assert (decode_split(clean_data, split, "en"), decode_split(clean_data, split, "de")) == (ENGLISH, GERMAN)
 
 
-def test_the_dictionary_lists_the_subword_models_pieces(clean):
-    dictionary = Dictionary.load(str(clean / "dict.de.txt"))
-    model = SentencePieceProcessor(model_file=str(clean / "sentencepiece.bpe.model"))
+def test_the_dictionary_lists_the_subword_models_pieces(clean_data):
+    dictionary = Dictionary.load(str(clean_data / "dict.de.txt"))
+    model = SentencePieceProcessor(model_file=str(clean_data / "sentencepiece.bpe.model"))
     assert dictionary.symbols == [model.id_to_piece(piece) for piece in range(len(model))]
 
 
@@ -75,17 +75,19 @@ def test_the_dictionary_lists_the_subword_models_pieces(clean):
         pytest.param(lambda text: text.replace(" ", " \t\r\x0c\x85\xa0\u2028", 1).encode(), "", id="other spaces"),
     ],
 )
-def test_other_ways_of_saving_a_file_give_the_same_folder(clean, tmp_path, save, ending):
-    prefix = write(tmp_path / "my corpus" / "v1.2", save=save, ending=ending)
-    assert contents(prepare(prefix, tmp_path / "my bin", "--test", prefix)) == contents(clean)
+def test_other_ways_of_saving_a_file_give_the_same_folder(clean_data, tmp_path, save, ending):
+    prefix = write_corpus(tmp_path / "my corpus" / "v1.2", save=save, ending=ending)
+    assert bytes_by_file(run_prepare(prefix, tmp_path / "my bin", "--test", prefix)) == bytes_by_file(clean_data)
 
 
 def test_only_training_is_filtered_and_every_line_is_accounted_for(tmp_path, capsys):
     english = ["", *ENGLISH, "dog " * 100, "a", "dog"]
     german = ["leer", *GERMAN, "Hund " * 100, "Hund " * 7, " "]
-    out = prepare(write(tmp_path / "t", english, german), tmp_path / "out", "--max-length", 40, "--max-ratio", 3)
-    assert decoded(out, "train", "de") == GERMAN
-    assert decoded(out, "valid", "de") == [line.strip() for line in german]
+    out = run_prepare(
+        write_corpus(tmp_path / "t", english, german), tmp_path / "out", "--max-length", 40, "--max-ratio", 3
+    )
+    assert decode_split(out, "train", "de") == GERMAN
+    assert decode_split(out, "valid", "de") == [line.strip() for line in german]
     assert (out / "kept_lines.txt").read_text().split() == ["2", "3", "4", "5", "6"]
     assert [line.split("\t")[0] for line in (out / "filtered_lines.tsv").read_text().splitlines()] == ["line", *"1789"]
     printed = capsys.readouterr().out
@@ -115,16 +117,18 @@ def test_a_bad_difficulty_is_named(tmp_path, line):
 
 
 def test_unknown_characters_and_overlong_validation_lines_are_reported(tmp_path, capsys):
-    valid = write(tmp_path / "valid", ["a ☃", "a " * 2000], ["ein", "ein"])
-    prepare(write(tmp_path / "train"), tmp_path / "out", valid=valid)
+    valid = write_corpus(tmp_path / "valid", ["a ☃", "a " * 2000], ["ein", "ein"])
+    run_prepare(write_corpus(tmp_path / "train"), tmp_path / "out", valid=valid)
     printed = capsys.readouterr().out
     assert "1 subwords are <unk>" in printed and "--max-source-positions" in printed
 
 
 def test_sampling_for_subwords_loses_no_character(tmp_path, monkeypatch):
     monkeypatch.setattr(sentence_pieces, "SAMPLE_CHARACTERS", 500)
-    out = prepare(write(tmp_path / "t", ENGLISH * 200 + ["rare ☃"], GERMAN * 200 + ["selten"]), tmp_path / "out")
-    assert decoded(out, "train", "en")[-1] == "rare ☃"
+    out = run_prepare(
+        write_corpus(tmp_path / "t", ENGLISH * 200 + ["rare ☃"], GERMAN * 200 + ["selten"]), tmp_path / "out"
+    )
+    assert decode_split(out, "train", "en")[-1] == "rare ☃"
 
 
 @pytest.mark.parametrize(
@@ -149,33 +153,33 @@ def test_sampling_for_subwords_loses_no_character(tmp_path, monkeypatch):
 )
 def test_bad_input_is_named_and_nothing_is_written(tmp_path, files, flags, cause):
     with pytest.raises(SystemExit, match=cause):
-        prepare(write(tmp_path / "corpus" / "train", **files), tmp_path / "out", *flags)
+        run_prepare(write_corpus(tmp_path / "corpus" / "train", **files), tmp_path / "out", *flags)
     assert [path.name for path in tmp_path.iterdir()] == ["corpus"]
 
 
 def test_a_plain_and_a_gzipped_copy_are_ambiguous(tmp_path):
-    write(tmp_path / "train", ending=".gz")
+    write_corpus(tmp_path / "train", ending=".gz")
     with pytest.raises(SystemExit, match="Both"):
-        prepare(write(tmp_path / "train"), tmp_path / "out")
+        run_prepare(write_corpus(tmp_path / "train"), tmp_path / "out")
 
 
 def test_a_folder_is_replaced_only_if_it_is_ours_on_request_and_on_success(tmp_path):
-    prefix = write(tmp_path / "corpus" / "train")
-    out = prepare(prefix, tmp_path / "out")
-    before = contents(out)
+    prefix = write_corpus(tmp_path / "corpus" / "train")
+    out = run_prepare(prefix, tmp_path / "out")
+    before = bytes_by_file(out)
     for folder, flags, cause in [
         (out, [], "--overwrite"),
         (out, ["--overwrite", "--vocab-size", 9999], "too small"),
         (prefix.parent, ["--overwrite"], "not made by ccl prepare"),
     ]:
         with pytest.raises(SystemExit, match=cause):
-            prepare(prefix, folder, *flags)
-    assert contents(out) == before
-    prepare(prefix, out, "--overwrite", "--vocab-size", 61)
+            run_prepare(prefix, folder, *flags)
+    assert bytes_by_file(out) == before
+    run_prepare(prefix, out, "--overwrite", "--vocab-size", 61)
     assert json.loads((out / "ccl_data.json").read_text()).items() >= {"format": 1, "vocab_size": 61}.items()
     (out / "notes.txt").write_text("mine")
     with pytest.raises(SystemExit, match=r"would delete notes\.txt"):
-        prepare(prefix, out, "--overwrite")
+        run_prepare(prefix, out, "--overwrite")
 
 
 def test_help_imports_nothing_heavy():
@@ -206,4 +210,4 @@ def test_only_a_line_feed_ends_a_line(tmp_path_factory, lines, end):
 )
 def test_a_flag_that_would_be_ignored_is_refused(tmp_path, flags, cause):
     with pytest.raises(SystemExit, match=cause):
-        prepare(write(tmp_path / "train"), tmp_path / "out", *flags)
+        run_prepare(write_corpus(tmp_path / "train"), tmp_path / "out", *flags)

@@ -14,7 +14,7 @@ LANGUAGES = [f"Wxyzzyq {text}" for text in ("owes us for it", "suldas al ni", "n
 LANGUAGES += ["deve molto a noi Wxyzzyq", "on meille velkaa Wxyzzyq"]
 
 
-def learned(rows, size=140, model_type="bpe"):
+def learn_subwords(rows, size=140, model_type="bpe"):
     return learn_sentence_pieces([*rows, *PAIRS], 1, size, 1, model_type, may_shrink=True)
 
 
@@ -30,14 +30,14 @@ def learned(rows, size=140, model_type="bpe"):
     ],
 )
 def test_a_name_from_one_row_is_in_no_subword(rows, model_type):
-    subwords = learned(rows, model_type=model_type)
+    subwords = learn_subwords(rows, model_type=model_type)
     assert [piece for piece in subwords.pieces if len(piece) > 1 and ("W" in piece or "zz" in piece)] == []
     assert "".join(subwords.pieces[index - 4] for index in subwords.encode(["Wxyzzyq"])[0]) == "▁Wxyzzyq"
 
 
 def test_a_common_name_is_a_subword_and_a_common_long_number_is_not():
     rows = [(f"{source} Wxyzzyq 73915528", target) for source, target in PAIRS]
-    pieces = learned(rows).pieces
+    pieces = learn_subwords(rows).pieces
     assert "▁Wxyzzyq" in pieces and len(pieces) == 140 - 4
     assert 2 <= max(sum(map(str.isdigit, piece)) for piece in pieces) <= 3
 

@@ -37,7 +37,7 @@ with atomic_folder(out) as folder, atomic_file(out.with_name("file")) as draft:
 
 
 @pytest.fixture
-def out(tmp_path):
+def existing_folder(tmp_path):
     (tmp_path / "my [bin]").mkdir()
     (tmp_path / "my [bin]" / "data").write_text("old")
     return tmp_path / "my [bin]"
@@ -61,62 +61,66 @@ def beside(out):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize(("step", "kept"), [(0, "old"), (1, "new"), (2, "new"), (3, "new")])
-def test_a_signal_leaves_one_whole_folder_and_nothing_else(out, number, step, kept):
-    assert signalled(out, number, step) in (-number, 128 + number)
-    assert (out / "data").read_text() == kept and not beside(out)
+def test_a_signal_leaves_one_whole_folder_and_nothing_else(existing_folder, number, step, kept):
+    assert signalled(existing_folder, number, step) in (-number, 128 + number)
+    assert (existing_folder / "data").read_text() == kept and not beside(existing_folder)
 
 
 @pytest.mark.parametrize(("step", "kept"), [(1, "old"), (2, "old"), (3, "new")])
-def test_after_a_kill_the_next_command_finds_a_whole_folder(out, step, kept, capsys):
-    signalled(out, signal.SIGKILL, step)
-    assert recover_folder(out) == (step == 2) == ("back in its place" in capsys.readouterr().err)
-    assert (out / "data").read_text() == kept and not beside(out)
+def test_after_a_kill_the_next_command_finds_a_whole_folder(existing_folder, step, kept, capsys):
+    signalled(existing_folder, signal.SIGKILL, step)
+    assert recover_folder(existing_folder) == (step == 2) == ("back in its place" in capsys.readouterr().err)
+    assert (existing_folder / "data").read_text() == kept and not beside(existing_folder)
 
 
-def test_a_folder_that_comes_back_is_not_replaced_unasked(out):
-    signalled(out, signal.SIGKILL, 2)
-    with pytest.raises(CCLError, match="exists again"), atomic_folder(out):
+def test_a_folder_that_comes_back_is_not_replaced_unasked(existing_folder):
+    signalled(existing_folder, signal.SIGKILL, 2)
+    with pytest.raises(CCLError, match="exists again"), atomic_folder(existing_folder):
         pass
-    assert (out / "data").read_text() == "old"
+    assert (existing_folder / "data").read_text() == "old"
 
 
-def test_the_old_folder_is_kept_and_named_if_another_has_taken_its_place(out, capsys):
-    signalled(out, signal.SIGKILL, 2)
-    out.mkdir()
-    recover_folder(out)
-    (name,) = beside(out)
-    assert (out.parent / name / "data").read_text() == "old" and name in capsys.readouterr().err
+def test_the_old_folder_is_kept_and_named_if_another_has_taken_its_place(existing_folder, capsys):
+    signalled(existing_folder, signal.SIGKILL, 2)
+    existing_folder.mkdir()
+    recover_folder(existing_folder)
+    (name,) = beside(existing_folder)
+    assert (existing_folder.parent / name / "data").read_text() == "old" and name in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, OSError])
-def test_a_failed_second_rename_puts_the_old_folder_back(out, monkeypatch, fault):
+def test_a_failed_second_rename_puts_the_old_folder_back(existing_folder, monkeypatch, fault):
     def rename(path, target):
         if path.name == "new":
             raise fault
         return path.replace(target)
 
     monkeypatch.setattr(Path, "rename", rename)
-    with pytest.raises(fault), atomic_folder(out):
+    with pytest.raises(fault), atomic_folder(existing_folder):
         pass
-    assert (out / "data").read_text() == "old" and not beside(out)
+    assert (existing_folder / "data").read_text() == "old" and not beside(existing_folder)
 
 
-def test_a_second_writer_is_refused_and_spoils_nothing(out):
-    with atomic_folder(out) as folder:
+def test_a_second_writer_is_refused_and_spoils_nothing(existing_folder):
+    with atomic_folder(existing_folder) as folder:
         (folder / "data").write_text("new")
-        with pytest.raises(CCLError, match="Another command is writing"), atomic_folder(out):
+        with pytest.raises(CCLError, match="Another command is writing"), atomic_folder(existing_folder):
             pass
-    assert (out / "data").read_text() == "new" and not beside(out)
+    assert (existing_folder / "data").read_text() == "new" and not beside(existing_folder)
 
 
-def test_a_forked_worker_does_not_keep_a_dead_runs_lock(out):
+def test_a_forked_worker_does_not_keep_a_dead_runs_lock(existing_folder):
     script = (
         "import os, sys, pathlib; from ccl_fairseq.files.lock import hold_folder; "
         "hold_folder(pathlib.Path(sys.argv[1])); os.fork() or sys.stdin.read()"
     )
-    with subprocess.Popen([sys.executable, "-c", script, out], stdin=subprocess.PIPE) as run:
+    with subprocess.Popen([sys.executable, "-c", script, existing_folder], stdin=subprocess.PIPE) as run:
         assert run.wait() == 0  # its child lives on until the pipe closes
-        with locked_folder(out), pytest.raises(CCLError, match="Another run"), locked_folder(out):
+        with (
+            locked_folder(existing_folder),
+            pytest.raises(CCLError, match="Another run"),
+            locked_folder(existing_folder),
+        ):
             pass
 
 
@@ -144,37 +148,37 @@ def test_contents_reach_the_disk_before_their_name_does(tmp_path, monkeypatch):
     assert synced == [((tmp_path / name).stat().st_ino, outputs) for name, outputs in expected]
 
 
-def test_an_output_may_not_be_hold_or_lie_in_an_input(out, tmp_path):
-    data, soft, hard = out / "data", tmp_path / "soft", tmp_path / "hard"
-    soft.symlink_to(out)
+def test_an_output_may_not_be_hold_or_lie_in_an_input(existing_folder, tmp_path):
+    data, soft, hard = existing_folder / "data", tmp_path / "soft", tmp_path / "hard"
+    soft.symlink_to(existing_folder)
     os.link(data, hard)
     for output, given, relation in [
         (data, data, "is"),
         (soft / "data", data, "is"),
         (hard, data, "is"),
-        (out, soft / "data", "contains"),
+        (existing_folder, soft / "data", "contains"),
         (soft, hard, "contains"),
-        (out / "new" / "file", soft, "lies inside"),
-        (hard, out, "lies inside"),
+        (existing_folder / "new" / "file", soft, "lies inside"),
+        (hard, existing_folder, "lies inside"),
     ]:
         with pytest.raises(CCLError, match=f"{relation} the input"):
             protect_inputs(output, [tmp_path / "missing", given])
-    protect_inputs(out / "other", [data, tmp_path / "missing", Path("-")])
+    protect_inputs(existing_folder / "other", [data, tmp_path / "missing", Path("-")])
     protect_inputs(Path(os.devnull), [Path(os.devnull)])
 
 
-def test_an_output_may_not_be_the_redirected_standard_input(out):
+def test_an_output_may_not_be_the_redirected_standard_input(existing_folder):
     saved = os.dup(0)
     try:
-        with (out / "data").open() as file, pytest.raises(CCLError, match="is the input on standard input"):
+        with (existing_folder / "data").open() as file, pytest.raises(CCLError, match="is the input on standard input"):
             os.dup2(file.fileno(), 0)
-            protect_inputs(out / "data", [Path("-")])
+            protect_inputs(existing_folder / "data", [Path("-")])
     finally:
         os.dup2(saved, 0)
         os.close(saved)
 
 
-def write_with(library, path):
+def write_array_with(library, path):
     import numpy as np
 
     numbers = np.zeros(100_000)
@@ -189,24 +193,28 @@ def write_with(library, path):
 
 
 @pytest.mark.parametrize("library", ["python", "numpy", "torch", "safetensors"])
-def test_a_full_disk_is_reported_with_the_destination(out, library):
-    write_with(library, out / "warm")  # importing may write files too
+def test_a_full_disk_is_reported_with_the_destination(existing_folder, library):
+    write_array_with(library, existing_folder / "warm")  # importing may write files too
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     try:
-        with pytest.raises(CCLError) as of_file, atomic_file(out / "data") as draft:
-            write_with(library, draft)
-        with pytest.raises(CCLError) as of_folder, atomic_folder(out) as folder, atomic_file(folder / "a") as draft:
-            write_with(library, draft)
+        with pytest.raises(CCLError) as of_file, atomic_file(existing_folder / "data") as draft:
+            write_array_with(library, draft)
+        with (
+            pytest.raises(CCLError) as of_folder,
+            atomic_folder(existing_folder) as folder,
+            atomic_file(folder / "a") as draft,
+        ):
+            write_array_with(library, draft)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert str(of_file.value).startswith(f"Cannot write {out / 'data'}: ")
-    assert str(of_folder.value).startswith(f"Cannot write {out}: ")
-    assert (out / "data").read_text() == "old" and not beside(out)
+    assert str(of_file.value).startswith(f"Cannot write {existing_folder / 'data'}: ")
+    assert str(of_folder.value).startswith(f"Cannot write {existing_folder}: ")
+    assert (existing_folder / "data").read_text() == "old" and not beside(existing_folder)
 
 
-def test_only_errors_of_the_output_are_blamed_on_it(out):
+def test_only_errors_of_the_output_are_blamed_on_it(existing_folder):
     with pytest.raises(OSError, match=r"Cannot write .*nowhere/file: No such file"):
-        write_text_atomically(out / "nowhere" / "file", "")
-    with pytest.raises(FileNotFoundError), atomic_folder(out):
-        (out / "input").read_text()
+        write_text_atomically(existing_folder / "nowhere" / "file", "")
+    with pytest.raises(FileNotFoundError), atomic_folder(existing_folder):
+        (existing_folder / "input").read_text()

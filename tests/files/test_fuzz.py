@@ -28,27 +28,30 @@ QUESTION = {"id": "english-1", "question": "a", "answers": [{"text": "b"}]}
 PASSAGES = [{"context": text, "qas": [{**QUESTION, "id": f"english-{text}"}]} for text in "ab"]
 
 
-def records(path):
+def read_as_examples(path):
     return read_examples(path, None, for_training=True)
 
 
-def segments(path):
+def read_as_mustc_segments(path):
     path.with_suffix(".de").write_text("Ja\nNein\n")
     return list(mustc_splits(path.parents[2], "en", "de")["dev"]())
 
 
-def table(path):
+def read_as_score_table(path):
     return [read_table(path).numbers(name).tolist() for name in ("line", "cl")]
 
 
-def pairs(path):
+def read_as_pairs(path):
     return list(read_pairs(path, [("en", "de")]))
 
 
 JSON_FILES = {
-    "pairs.json": (pairs, [{"src_lang": "en", "tgt_lang": "de", "source": "a", "target": "b"}]),
-    "alpaca.json": (records, [{"instruction": "a", "input": "b", "output": 4, "system": "c", "history": [["d", "e"]]}]),
-    "chat.json": (records, [{"messages": CHAT, "system": "c", "output": "b"}]),
+    "pairs.json": (read_as_pairs, [{"src_lang": "en", "tgt_lang": "de", "source": "a", "target": "b"}]),
+    "alpaca.json": (
+        read_as_examples,
+        [{"instruction": "a", "input": "b", "output": 4, "system": "c", "history": [["d", "e"]]}],
+    ),
+    "chat.json": (read_as_examples, [{"messages": CHAT, "system": "c", "output": "b"}]),
     "ccl_history.jsonl": (lambda path: [read_history(path), warnings(read_run(path, ""))], ROW),
     "trainer_state.json": (lambda path: read_run(path.parent, ""), {"log_history": [{"step": 1, "eval_loss": 2.5}]}),
     "json.log": (lambda path: read_run(path, ""), {"epoch": 1, "valid_loss": "2.5", "valid_num_updates": "7"}),
@@ -64,22 +67,25 @@ FILES = {
         lambda path: list(table_clips(path, TableLayout())),
         'sep=;\naudio;start;end_ms;tgt_text;note\na.wav;1,5;2000; "Ja; gut";\nb.wav;0:01;;Nein;x\n',
     ),
-    "dev/txt/dev.yaml": (segments, "- {duration: 2, offset: 1.5, wav: &a a.wav}\n- wav: *a\n  start: 1\n  end: '2'\n"),
-    "pairs.tsv": (pairs, 'en\tde\n"a\nb"\t"c ""d"""\n"e\tf"\n'),
+    "dev/txt/dev.yaml": (
+        read_as_mustc_segments,
+        "- {duration: 2, offset: 1.5, wav: &a a.wav}\n- wav: *a\n  start: 1\n  end: '2'\n",
+    ),
+    "pairs.tsv": (read_as_pairs, 'en\tde\n"a\nb"\t"c ""d"""\n"e\tf"\n'),
     "pairs.tmx": (
-        pairs,
+        read_as_pairs,
         '<?xml version="1.0" encoding="latin1"?><tmx><tu><tuv lang="en"><seg>a<ph>&#x1E;</ph></seg></tuv>'
         '<tuv lang="de"><seg>b</seg></tuv></tu></tmx>',
     ),
     "pairs.xlf": (
-        pairs,
+        read_as_pairs,
         "<xliff><file><trans-unit><source>a<x/></source><target>b</target></trans-unit></file></xliff>",
     ),
     "pairs.po": (
-        pairs,
+        read_as_pairs,
         'msgid ""\nmsgstr "Plural-Forms: plural=n%2;\\n"\n\n#: a.c:1\nmsgid "a"\nmsgid_plural "b"\nmsgstr[1] "c"\n',
     ),
-    "table.tsv": (table, "line\tcl\tformat\n1\t2,5\t1\n2\t1.234,5\t1\n"),
+    "table.tsv": (read_as_score_table, "line\tcl\tformat\n1\t2,5\t1\n2\t1.234,5\t1\n"),
     "numbers.txt": (lambda path: read_difficulties(path, 3, None).tolist(), "score\n0,5\n1,234\n7\n"),
     "t.images": (lambda path: list(read_image_names(path, 2)), '"a.jpg"\nb/c.png#1\n'),
     "generated.txt": (lambda path: read_hypotheses(path, 2), "S-1\ta\nH-1\t-0.5\tb\nS-0\tc\nH-0\t-0.5\td\n"),
@@ -103,7 +109,7 @@ VALUES = st.sampled_from(
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def scratch_folder(tmp_path_factory):
     return tmp_path_factory.mktemp("fuzz")
 
 
@@ -121,33 +127,33 @@ def is_read(folder, name, content):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_each_undamaged_sample_is_read(folder, name):
-    assert is_read(folder, name, FILES[name][1].encode())
+def test_each_undamaged_sample_is_read(scratch_folder, name):
+    assert is_read(scratch_folder, name, FILES[name][1].encode())
 
 
 @pytest.mark.parametrize("name", FILES)
 @settings(max_examples=30)
 @given(st.data())
-def test_damaged_bytes_cause_no_crash(folder, name, data):
+def test_damaged_bytes_cause_no_crash(scratch_folder, name, data):
     content = FILES[name][1].encode()
     edits = st.tuples(st.sampled_from(range(len(content))), st.integers(0, 3), st.sampled_from(INSERTIONS))
     for start, length, insertion in data.draw(st.lists(edits, min_size=1, max_size=3)):
         content = content[:start] + insertion + content[start + length :]
-    is_read(folder, name, content)
+    is_read(scratch_folder, name, content)
 
 
-def places_in(value):
+def walk_json_slots(value):
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):
             yield value, key
-            yield from places_in(value[key])
+            yield from walk_json_slots(value[key])
 
 
 @pytest.mark.parametrize("name", JSON_FILES)
 @given(st.data())
-def test_json_values_of_the_wrong_type_cause_no_crash(folder, name, data):
+def test_json_values_of_the_wrong_type_cause_no_crash(scratch_folder, name, data):
     value = copy.deepcopy(JSON_FILES[name][1])
-    places = list(places_in(value))
+    places = list(walk_json_slots(value))
     owner, key = places[data.draw(st.integers(0, len(places) - 1))]
     owner[key] = data.draw(VALUES)
-    is_read(folder, name, json.dumps(value).encode())
+    is_read(scratch_folder, name, json.dumps(value).encode())

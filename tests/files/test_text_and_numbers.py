@@ -10,7 +10,7 @@ from ccl_fairseq.files.lines import read_lines
 from ccl_fairseq.files.numerals import Numerals
 
 
-def saved(path, text):
+def write_utf8(path, text):
     path.write_bytes(text.encode())
     return path
 
@@ -18,24 +18,24 @@ def saved(path, text):
 @pytest.mark.parametrize("text", ["a\rb\rc", "a\rb\rc\n"])
 def test_sentences_that_end_in_carriage_returns_are_refused(tmp_path, text):
     with pytest.raises(CCLError, match="carriage returns alone"):
-        list(read_lines(saved(tmp_path / "text", text)))
+        list(read_lines(write_utf8(tmp_path / "text", text)))
 
 
 def test_a_stray_carriage_return_is_named_and_ends_no_line(tmp_path, capsys):
-    assert list(read_lines(saved(tmp_path / "text", "a\r\r\nb\rc\nd\n"))) == ["a", "b\rc", "d"]
+    assert list(read_lines(write_utf8(tmp_path / "text", "a\r\r\nb\rc\nd\n"))) == ["a", "b\rc", "d"]
     assert "carriage returns inside lines" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("english", "german"), [("a\n\nb\n\n \n", "A\nB\nC"), ("a\n\nb\n\n", "A\nB\nC\n\n\n")])
 def test_blank_lines_after_the_end_of_one_side_are_no_sentences(tmp_path, english, german):
-    saved(tmp_path / "t.en", english), saved(tmp_path / "t.de", german)
+    write_utf8(tmp_path / "t.en", english), write_utf8(tmp_path / "t.de", german)
     corpus = Corpus([tmp_path / "t"], ("en", "de"))
     assert (corpus.lines, list(corpus.pairs(""))) == (3, [("a", "A"), ("", "B"), ("b", "C")])
 
 
 @pytest.mark.parametrize("text", ['"a.jpg"\n"b, c.jpg"\n\n', "a.jpg\rb, c.jpg\r", "a.jpg\r\r\nb, c.jpg\r\r\n"])
 def test_image_names_are_read_as_a_spreadsheet_saves_them(tmp_path, text):
-    assert list(read_image_names(saved(tmp_path / "t.images", text), 2)) == ["a.jpg", "b, c.jpg"]
+    assert list(read_image_names(write_utf8(tmp_path / "t.images", text), 2)) == ["a.jpg", "b, c.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_image_names_are_read_as_a_spreadsheet_saves_them(tmp_path, text):
     ["0,5\n1,125\n1200\n", '"0,5"\n"1,125"\n"1.200,0"\n', "Score\n0.5\n1.125\n1,200.0\n", "5e-1;\r1.125;\r1 200;\r"],
 )
 def test_difficulties_are_read_as_a_spreadsheet_saves_them(tmp_path, text):
-    assert read_difficulties(saved(tmp_path / "scores", text), 3, None).tolist() == [0.5, 1.125, 1200]
+    assert read_difficulties(write_utf8(tmp_path / "scores", text), 3, None).tolist() == [0.5, 1.125, 1200]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_difficulties_are_read_as_a_spreadsheet_saves_them(tmp_path, text):
 )
 def test_difficulties_with_two_readings_are_refused(tmp_path, text, named):
     with pytest.raises(CCLError, match=named):
-        read_difficulties(saved(tmp_path / "scores", text), 3, None)
+        read_difficulties(write_utf8(tmp_path / "scores", text), 3, None)
 
 
 @given(

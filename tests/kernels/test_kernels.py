@@ -163,12 +163,12 @@ def test_an_overflow_reaches_the_loss_and_the_gradient(kernel, bad):
 
 
 @pytest.fixture
-def c_kernel():
+def needs_c_compiler():
     if native.library() is None:
         pytest.skip("needs a C compiler")
 
 
-def test_the_c_kernel_gives_the_same_bits_on_any_number_of_threads(c_kernel):
+def test_the_c_kernel_gives_the_same_bits_on_any_number_of_threads(needs_c_compiler):
     logits, target, results = torch.randn(7, 2, 999), torch.arange(7), []
     for threads in (3, 1):
         torch.set_num_threads(threads)

@@ -75,11 +75,11 @@ def test_on_a_gpu_the_fused_loss_multiplies_no_more_and_moves_fewer_bytes(shape,
 
 
 @pytest.fixture
-def with_bf16(monkeypatch):
+def pretend_cpu_has_bf16(monkeypatch):
     monkeypatch.setattr(products.cpu, "multiplies_bf16", lambda: True)
 
 
-@pytest.mark.usefixtures("with_bf16")
+@pytest.mark.usefixtures("pretend_cpu_has_bf16")
 def test_a_processor_with_bf16_gets_bf16_products_under_autocast_too():
     narrow = {(torch.bfloat16,) * 3: 3 * 2 * 9 * 64 * 999}
     assert work_of("fused", SHAPES["few"], torch.bfloat16, "cpu").products == narrow
@@ -109,7 +109,7 @@ def test_a_processor_without_bf16_gets_fp32_products(monkeypatch):
     assert work_of("fused", SHAPES["few"], torch.bfloat16, "cpu").products.keys() == {(torch.float32,) * 3}
 
 
-@pytest.mark.usefixtures("with_bf16")
+@pytest.mark.usefixtures("pretend_cpu_has_bf16")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("kernel", ["auto", "torch"])
 @pytest.mark.parametrize("difference", [0.5, 0.004], ids=["strong view", "faint view"])
@@ -128,7 +128,7 @@ def test_rounding_leaves_the_cl_loss_its_gradient_and_the_order_of_sentences(dev
         assert plain_loss(linear(hidden, weight, bias), *rest, OBJECTIVE).cl.sum() > 2 * exact.cl.sum()
 
 
-@pytest.mark.usefixtures("with_bf16")
+@pytest.mark.usefixtures("pretend_cpu_has_bf16")
 @pytest.mark.parametrize(("views", "divergence"), [(1, "kl"), (2, "kl"), (2, "simcut")])
 def test_the_c_kernel_gives_the_same_on_bf16_logits_and_their_fp32_copy(views, divergence):
     hidden, weight, bias, *rest = inputs(300, 32, 501, dtype=torch.bfloat16)
@@ -139,7 +139,7 @@ def test_the_c_kernel_gives_the_same_on_bf16_logits_and_their_fp32_copy(views, d
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.usefixtures("with_bf16")
+@pytest.mark.usefixtures("pretend_cpu_has_bf16")
 def test_the_same_view_twice_has_no_cl_loss_and_the_inputs_stay_as_they_are():
     hidden, *rest = inputs(1, 32, 500, dtype=torch.bfloat16)
     same = hidden[[0, 0]].detach()

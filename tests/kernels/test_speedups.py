@@ -11,7 +11,7 @@ from ccl_fairseq.compat.checkpoints import allow_stock_checkpoints
 from ccl_fairseq.kernels.fairseq_layers import sped_up
 
 
-def fast_step(criterion, model):
+def step_with_fast_layers(criterion, model):
     with sped_up(model, True):
         return step(criterion, model, make_batch())
 
@@ -27,7 +27,7 @@ def fast_step(criterion, model):
 def test_without_dropout_the_step_is_the_stock_one(options):
     criterion, model = make_criterion(ShiftedSource), make_model(dropout=0, **options)
     before = [dict(vars(module)) for module in model.modules()]
-    fast = fast_step(criterion, model)
+    fast = step_with_fast_layers(criterion, model)
     for module, attributes in zip(model.modules(), before, strict=True):
         assert vars(module).keys() == attributes.keys() and not getattr(module, "skip_embed_dim_check", False)
     assert_same_step(fast, step(criterion, model, make_batch()))
@@ -45,7 +45,9 @@ def test_each_dropout_gives_the_cl_loss_that_the_stock_one_does(where):
 
 def test_checkpointed_activations_draw_the_same_masks_again():
     plain, checkpointed = (make_model(attention_dropout=0.2, checkpoint_activations=flag) for flag in (False, True))
-    assert_same_step(fast_step(make_criterion(), plain), fast_step(make_criterion(), checkpointed))
+    assert_same_step(
+        step_with_fast_layers(make_criterion(), plain), step_with_fast_layers(make_criterion(), checkpointed)
+    )
 
 
 @pytest.mark.parametrize("case", ["boolean mask", "mask for each head", "another value", "quantisation noise"])

@@ -29,7 +29,7 @@ def marker(tmp_path, monkeypatch):
     return tmp_path / "ran"
 
 
-def build(t5, **flags):
+def build_speechut_or_vl_t5(t5, **flags):
     args = argparse.Namespace(dropout=0.1, **flags)
     if flags.keys() & {"w2v_path", "speech_encoder"}:
         return SpeechUTModel.build_model(args, SPEECH_TASK), args
@@ -37,7 +37,7 @@ def build(t5, **flags):
     return VLT5Model.build_model(args, TranslationTask.setup_task(config(t5[1], TranslationConfig))), args
 
 
-def copy_with(t5, folder, file, **changes):
+def copy_t5_with_edited_json(t5, folder, file, **changes):
     path = shutil.copytree(t5[0], folder) / file
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     return folder
@@ -51,23 +51,25 @@ def test_a_pickle_that_would_call_a_function_is_refused(flag, t5, marker, tmp_pa
 
     torch.save({"model": Touches()}, tmp_path / "theirs.pt")
     with pytest.raises(SystemExit, match="holds objects"):
-        build(t5, **{flag: str(tmp_path / "theirs.pt")})
+        build_speechut_or_vl_t5(t5, **{flag: str(tmp_path / "theirs.pt")})
     assert not marker.exists()
 
 
 @pytest.mark.parametrize("flag", ["speech_encoder", "t5_model"])
 def test_a_model_folder_with_its_own_code_is_refused(flag, t5, marker, tmp_path):
-    folder = copy_with(t5, tmp_path / "model", "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
+    folder = copy_t5_with_edited_json(
+        t5, tmp_path / "model", "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"}
+    )
     (folder / "own.py").write_text(f"open({str(marker)!r}, 'w').close()")
     with pytest.raises(SystemExit, match="code of its own"):
-        build(t5, **{flag: str(folder)})
+        build_speechut_or_vl_t5(t5, **{flag: str(folder)})
     assert not marker.exists()
 
 
 def test_the_attention_that_a_folder_or_a_checkpoint_names_is_ignored(t5, tmp_path):
-    folder = copy_with(t5, tmp_path / "model", "config.json", attn_implementation=UNKNOWN_ATTENTION)
-    started, args = build(t5, t5_model=str(folder))
+    folder = copy_t5_with_edited_json(t5, tmp_path / "model", "config.json", attn_implementation=UNKNOWN_ATTENTION)
+    started, args = build_speechut_or_vl_t5(t5, t5_model=str(folder))
     shape = json.loads(args.t5_shape)
     shape["sizes"]["attn_implementation"] = UNKNOWN_ATTENTION
-    for model in (started, build(t5, t5_shape=json.dumps(shape))[0]):
+    for model in (started, build_speechut_or_vl_t5(t5, t5_shape=json.dumps(shape))[0]):
         assert model.encoder.stack.config._attn_implementation in ("eager", "sdpa")

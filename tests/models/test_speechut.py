@@ -42,21 +42,21 @@ def dictionary_of(words):
     return dictionary
 
 
-def build(dictionary=None, **flags):
+def build_speechut(dictionary=None, **flags):
     data = SimpleNamespace(use_audio_input=True)
     task = SimpleNamespace(data_cfg=data, target_dictionary=dictionary or dictionary_of("abcdefgh"))
     return SpeechUTModel.build_model(argparse.Namespace(**flags), task).eval()
 
 
-def random_model(dictionary=None):
+def random_speechut(dictionary=None):
     torch.manual_seed(0)
-    model = build(dictionary, **SPEECH_SIDE, **TEXT_SIDE)
+    model = build_speechut(dictionary, **SPEECH_SIDE, **TEXT_SIDE)
     for parameter in model.parameters():  # the relative positions start at zero
         parameter.data.normal_(std=0.3)
     return model
 
 
-def batch():
+def random_speech_batch():
     torch.manual_seed(1)
     return torch.randn(2, 9_000), torch.tensor([9_000, 5_000]), torch.randint(4, 12, (2, 30))
 
@@ -74,7 +74,7 @@ def save_as_the_authors_do(model, path, prefix=""):
 
 @torch.no_grad()
 def test_decoding_step_by_step_equals_the_whole_pass():
-    model, (speech, lengths, tokens) = random_model(), batch()
+    model, (speech, lengths, tokens) = random_speechut(), random_speech_batch()
     heard, state = model.encoder(speech, lengths), {}
     steps = [model.decoder(tokens[:, :end], heard, state)[0] for end in range(1, 31)]  # past the table's reach
     torch.testing.assert_close(torch.cat(steps, 1), model(speech, lengths, tokens)[0], atol=1e-4, rtol=0)
@@ -83,24 +83,24 @@ def test_decoding_step_by_step_equals_the_whole_pass():
 @torch.no_grad()
 @pytest.mark.parametrize("prefix", ["", "encoder.w2v_model."], ids=["pre-trained", "fine-tuned"])
 def test_a_file_in_the_authors_layout_brings_its_sizes_and_weights(tmp_path, prefix):
-    model = random_model()
-    loaded = build(w2v_path=save_as_the_authors_do(model, tmp_path / "theirs.pt", prefix))
-    assert loaded.is_pretrained and torch.equal(loaded(*batch())[0], model(*batch())[0])
+    model = random_speechut()
+    loaded = build_speechut(w2v_path=save_as_the_authors_do(model, tmp_path / "theirs.pt", prefix))
+    assert loaded.is_pretrained and torch.equal(loaded(*random_speech_batch())[0], model(*random_speech_batch())[0])
 
 
 def test_a_file_that_does_not_fit_is_refused(tmp_path):
-    path = save_as_the_authors_do(random_model(), tmp_path / "theirs.pt")
+    path = save_as_the_authors_do(random_speechut(), tmp_path / "theirs.pt")
     with pytest.raises(SystemExit, match="another dictionary"):
-        build(dictionary_of("hgfedcba"), w2v_path=path)
+        build_speechut(dictionary_of("hgfedcba"), w2v_path=path)
     with pytest.raises(SystemExit, match="--embed-dim 16"):
-        build(w2v_path=path, embed_dim=32)
+        build_speechut(w2v_path=path, embed_dim=32)
     torch.save({"model": {}, "code": SimpleNamespace()}, path)
     with pytest.raises(SystemExit, match="holds objects"):
-        build(w2v_path=path)
+        build_speechut(w2v_path=path)
 
 
 def test_a_fine_tuned_checkpoint_needs_no_other_file(waveforms, tmp_path):
-    model = random_model(Dictionary.load(str(waveforms / "spm_st.txt")))
+    model = random_speechut(Dictionary.load(str(waveforms / "spm_st.txt")))
     flags = ["--w2v-path", save_as_the_authors_do(model, tmp_path / "theirs.pt"), "--ccl-duration", 99]
     result = train(waveforms, tmp_path, *flags, "--max-update", 2, method=FRAMEMASK, model=SPEECHUT).ok()
     assert "rescor" in result.log
@@ -121,7 +121,7 @@ def test_spans_fall_on_real_frames(lengths, seed):
 @torch.no_grad()
 def assert_outputs_are_kept(name, speech):
     theirs = pytest.importorskip("transformers").AutoModel.from_pretrained(name).eval()
-    ours, _ = build(speech_encoder=name, **TEXT_SIDE).encoder.speech(speech, torch.tensor([speech.shape[1]]))
+    ours, _ = build_speechut(speech_encoder=name, **TEXT_SIDE).encoder.speech(speech, torch.tensor([speech.shape[1]]))
     torch.testing.assert_close(ours, theirs(speech).last_hidden_state, atol=1e-4, rtol=0)
 
 

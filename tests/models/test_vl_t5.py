@@ -14,18 +14,18 @@ from ccl_fairseq.models.vl_t5 import VLT5Model
 transformers = pytest.importorskip("transformers")
 
 
-class WithImages(TranslationTask):
+class TaskWithImageWidth(TranslationTask):
     feature_files = SimpleNamespace(width=WIDTH)
 
 
-def build(data, kind=TranslationTask, args=None, **flags):
+def build_vl_t5_and_batch(data, kind=TranslationTask, args=None, **flags):
     task, args = kind.setup_task(config(data, TranslationConfig)), args or argparse.Namespace(dropout=0.1, **flags)
     model = VLT5Model.build_model(args, task).eval()
     task.load_dataset("test")
     return model, task, task.dataset("test").collater(list(task.dataset("test"))[:6]), args
 
 
-def images(sentences, regions=3):
+def random_image_inputs(sentences, regions=3):
     torch.manual_seed(0)
     features, boxes = torch.randn(sentences, regions, WIDTH), torch.rand(sentences, regions, 4)
     return {"regions": features, "boxes": boxes, "region_padding": torch.zeros(sentences, regions, dtype=torch.bool)}
@@ -34,10 +34,10 @@ def images(sentences, regions=3):
 @torch.no_grad()
 def assert_equal_to_transformers(name, data, sources, targets, prefix):
     """Compare the subwords, the logits and the greedy output with those of transformers' T5."""
-    model, task, batch, args = build(data, t5_model=str(name))
+    model, task, batch, args = build_vl_t5_and_batch(data, t5_model=str(name))
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     theirs = transformers.T5ForConditionalGeneration.from_pretrained(name).eval()
-    rebuilt = build(data, args=args)[0]
+    rebuilt = build_vl_t5_and_batch(data, args=args)[0]
     rebuilt.load_state_dict(model.state_dict())
     logits = rebuilt(**batch["net_input"])[0].roll(-1, -1)
     search = SimpleNamespace(beam=1, max_len_b=20, min_len=0)
@@ -86,7 +86,7 @@ def test_without_regions_vl_t5_equals_the_real_t5_small(tmp_path):
 def test_the_prefix_is_not_enciphered(t5):
     from fairseq.data.data_utils import load_indexed_dataset
 
-    _, task, _, _ = build(t5[1], t5_model=str(t5[0]))
+    _, task, _, _ = build_vl_t5_and_batch(t5[1], t5_model=str(t5[0]))
     (view,) = find_views(t5[1], "test", "en", "xx")
     sources = (task.dataset("test").src[0], load_indexed_dataset(str(view))[0])
     plain, enciphered = (task.source_dictionary.string(source, "sentencepiece") for source in sources)
@@ -95,9 +95,9 @@ def test_the_prefix_is_not_enciphered(t5):
 
 @torch.no_grad()
 def test_cached_decoding_follows_a_reordered_beam(t5):
-    model, _, batch, _ = build(t5[1], WithImages, t5_model=str(t5[0]))
+    model, _, batch, _ = build_vl_t5_and_batch(t5[1], TaskWithImageWidth, t5_model=str(t5[0]))
     source, tokens = batch["net_input"]["src_tokens"], batch["net_input"]["prev_output_tokens"]
-    seen, state, order = model.encoder(source, **images(6)), {}, torch.tensor([4, 4, 0])
+    seen, state, order = model.encoder(source, **random_image_inputs(6)), {}, torch.tensor([4, 4, 0])
     whole = model.decoder(tokens, seen)[0]
     for end in (1, 2, 3):
         model.decoder(tokens[:, :end], seen, state)
@@ -108,8 +108,8 @@ def test_cached_decoding_follows_a_reordered_beam(t5):
 
 @torch.no_grad()
 def test_regions_have_no_relative_position_and_padded_ones_no_effect(t5):
-    model, task, batch, _ = build(t5[1], WithImages, t5_model=str(t5[0]))
-    net_input, image = batch["net_input"], images(6)
+    model, task, batch, _ = build_vl_t5_and_batch(t5[1], TaskWithImageWidth, t5_model=str(t5[0]))
+    net_input, image = batch["net_input"], random_image_inputs(6)
     expected = model(**net_input, **image)[0]
     further = torch.nn.functional.pad(net_input["src_tokens"], (0, 9), value=task.source_dictionary.pad())
     padded = {name: torch.cat([value, torch.ones_like(value)], 1) for name, value in image.items()}
@@ -118,7 +118,9 @@ def test_regions_have_no_relative_position_and_padded_ones_no_effect(t5):
 
 
 def test_a_checkpoint_in_the_authors_layout_loads_its_weights(t5, tmp_path):
-    visual = build(t5[1], WithImages, t5_model=str(t5[0]))[0].encoder.visual_embedding.state_dict()
+    visual = build_vl_t5_and_batch(t5[1], TaskWithImageWidth, t5_model=str(t5[0]))[
+        0
+    ].encoder.visual_embedding.state_dict()
     theirs = transformers.T5ForConditionalGeneration.from_pretrained(t5[0])
     theirs.resize_token_embeddings(theirs.config.vocab_size + 72, mean_resizing=False)
     visual["obj_order_embedding.weight"] = theirs.shared.weight
@@ -127,7 +129,9 @@ def test_a_checkpoint_in_the_authors_layout_loads_its_weights(t5, tmp_path):
         **{f"vis_encoder.visual_embedding.{name}": value for name, value in visual.items()},
     }
     torch.save({f"module.{name}": value for name, value in weights.items()}, tmp_path / "BEST.pth")
-    model, task, _, _ = build(t5[1], WithImages, t5_model=str(t5[0]), vl_t5_checkpoint=str(tmp_path / "BEST.pth"))
+    model, task, _, _ = build_vl_t5_and_batch(
+        t5[1], TaskWithImageWidth, t5_model=str(t5[0]), vl_t5_checkpoint=str(tmp_path / "BEST.pth")
+    )
     loaded = model.encoder.visual_embedding.state_dict()
     assert len(task.target_dictionary) == theirs.config.vocab_size
     assert torch.equal(loaded["feat_embedding.0.weight"], visual["feat_embedding.0.weight"])
@@ -137,7 +141,7 @@ def test_a_checkpoint_in_the_authors_layout_loads_its_weights(t5, tmp_path):
 
 def test_data_in_other_subwords_is_refused(data, t5):
     with pytest.raises(SystemExit, match="prepare it with --tokenizer"):
-        build(data, t5_model=str(t5[0]))
+        build_vl_t5_and_batch(data, t5_model=str(t5[0]))
 
 
 def test_a_checkpoint_needs_no_other_file_and_joins_an_ensemble(t5, tmp_path):

@@ -28,7 +28,7 @@ BASELINE = ["--task", "translation", "--criterion", "label_smoothed_cross_entrop
 SWAPPED = ["-s", "xx", "-t", "en"]
 
 
-def prepared(corpus, out, *flags, split="train", change=list):
+def prepare_edited(corpus, out, *flags, split="train", change=list):
     text = shutil.copytree(corpus, out.with_name(f"{out.name} text"))
     for path in text.glob(f"{split}.*"):
         path.write_text("".join(change(path.read_text().splitlines(keepends=True))))
@@ -41,79 +41,92 @@ def prepared(corpus, out, *flags, split="train", change=list):
 def relearned(corpus, tmp_path_factory):
     """Prepare a vocabulary of the same size from fewer lines."""
     out = tmp_path_factory.mktemp("relearned") / "bin"
-    return prepared(corpus, out, "--vocab-size", 120, change=lambda lines: lines[20:])
+    return prepare_edited(corpus, out, "--vocab-size", 120, change=lambda lines: lines[20:])
 
 
 @pytest.fixture(scope="module")
-def reordered(corpus, data, tmp_path_factory):
-    return prepared(corpus, tmp_path_factory.mktemp("reordered") / "bin", "--vocabulary-from", data, change=reversed)
+def reordered_data(corpus, data, tmp_path_factory):
+    return prepare_edited(
+        corpus, tmp_path_factory.mktemp("reordered") / "bin", "--vocabulary-from", data, change=reversed
+    )
 
 
 @pytest.fixture
-def last(default_run):
+def last_pt(default_run):
     return default_run[0] / "checkpoint_last.pt"
 
 
-def decode(data, model, *flags, command="generate"):
+def run_model(data, model, *flags, command="generate"):
     limits = ["--task", "translation", "--batch-size", 64] if command == "validate" else ["--max-len-b", 2, "--beam", 1]
     return run(command, data, "--user-dir", PLUGIN, "--path", model, "--cpu", "--num-workers", 0, *limits, *flags)
 
 
-def test_fine_tuning_needs_the_vocabulary_and_not_the_corpus(relearned, reordered, last, tmp_path):
-    flags = ["--finetune-from-model", last, "--max-update", 2]
+def test_fine_tuning_needs_the_vocabulary_and_not_the_corpus(relearned, reordered_data, last_pt, tmp_path):
+    flags = ["--finetune-from-model", last_pt, "--max-update", 2]
     assert "--vocabulary-from" in train(relearned, tmp_path, *flags).refusal()
-    assert "en-xx against xx-en" in train(reordered, tmp_path, *flags, *SWAPPED).ok().log
+    assert "en-xx against xx-en" in train(reordered_data, tmp_path, *flags, *SWAPPED).ok().log
     assert checkpoint(tmp_path)[KEY]["languages"]["direction"] == "xx-en"
 
 
 @pytest.mark.parametrize("way", [["--continue-once"], ["--reset-optimizer", "--restore-file"]], ids=" ".join)
-def test_resuming_needs_the_same_sentences_in_the_same_order(reordered, last, tmp_path, way):
-    assert "another training set" in train(reordered, tmp_path, "--max-epoch", 6, *way, last).refusal()
+def test_resuming_needs_the_same_sentences_in_the_same_order(reordered_data, last_pt, tmp_path, way):
+    assert "another training set" in train(reordered_data, tmp_path, "--max-epoch", 6, *way, last_pt).refusal()
 
 
-def test_resuming_needs_the_validation_set_and_the_direction(corpus, data, last, tmp_path):
-    shutil.copy(last, tmp_path)
-    other = prepared(corpus, tmp_path / "bin", "--vocab-size", 120, split="valid", change=lambda lines: lines[1:])
+def test_resuming_needs_the_validation_set_and_the_direction(corpus, data, last_pt, tmp_path):
+    shutil.copy(last_pt, tmp_path)
+    other = prepare_edited(corpus, tmp_path / "bin", "--vocab-size", 120, split="valid", change=lambda lines: lines[1:])
     assert "another validation set" in train(other, tmp_path, "--max-epoch", 6).refusal()
     assert "had another validation set" in train(other, tmp_path, "--max-epoch", 5, "--reset-meters").ok().log
     for result in train_on_two_ranks(data, tmp_path, "--max-epoch", 6, *SWAPPED):
         assert "en-xx against xx-en" in result.refusal()
 
 
-def test_a_folder_prepared_again_elsewhere_resumes(corpus, last, tmp_path):
-    again = prepared(corpus, tmp_path / "bin", "--vocab-size", 120)
-    train(again, tmp_path, "--max-epoch", 6, "--restore-file", last).ok()
-    assert len(history(tmp_path)) == 6 and checkpoint(tmp_path)[KEY] == checkpoint(last.parent)[KEY]
+def test_a_folder_prepared_again_elsewhere_resumes(corpus, last_pt, tmp_path):
+    again = prepare_edited(corpus, tmp_path / "bin", "--vocab-size", 120)
+    train(again, tmp_path, "--max-epoch", 6, "--restore-file", last_pt).ok()
+    assert len(history(tmp_path)) == 6 and checkpoint(tmp_path)[KEY] == checkpoint(last_pt.parent)[KEY]
 
 
-def test_a_baseline_is_guarded_and_is_not_averaged_with_another_vocabulary(data, relearned, last, tmp_path):
+def test_a_baseline_is_guarded_and_is_not_averaged_with_another_vocabulary(data, relearned, last_pt, tmp_path):
     train(relearned, tmp_path, "--max-update", 1, method=BASELINE).ok()
     assert "another dictionary" in train(data, tmp_path, "--max-update", 2, method=BASELINE).refusal()
     other = tmp_path / "checkpoint_last.pt"
-    assert "another dictionary" in ccl_refusal("average", last, other, "--out", tmp_path / "mean.pt")
-    assert f"{other} was trained with another dictionary" in decode(data, f"{last}:{other}").refusal()
+    assert "another dictionary" in ccl_refusal("average", last_pt, other, "--out", tmp_path / "mean.pt")
+    assert f"{other} was trained with another dictionary" in run_model(data, f"{last_pt}:{other}").refusal()
 
 
-def test_an_average_keeps_the_record_even_if_its_last_input_has_none(baseline_run, last, tmp_path):
-    ccl("average", last, baseline_run / "checkpoint_last.pt", "--out", tmp_path / "mean.pt")
-    assert checkpoint(tmp_path, "mean.pt")[KEY] == checkpoint(last.parent)[KEY]
+def test_an_average_keeps_the_record_even_if_its_last_input_has_none(baseline_run, last_pt, tmp_path):
+    ccl("average", last_pt, baseline_run / "checkpoint_last.pt", "--out", tmp_path / "mean.pt")
+    assert checkpoint(tmp_path, "mean.pt")[KEY] == checkpoint(last_pt.parent)[KEY]
 
 
 @pytest.mark.parametrize("command", ["generate", "interactive", "validate"])
-def test_decoding_needs_the_vocabulary(relearned, last, command):
-    assert "--vocabulary-from" in decode(relearned, last, command=command).refusal()
+def test_decoding_needs_the_vocabulary(relearned, last_pt, command):
+    assert "--vocabulary-from" in run_model(relearned, last_pt, command=command).refusal()
 
 
-def test_decoding_needs_the_direction_the_size_and_the_subword_model(corpus, data, relearned, last, tmp_path):
-    assert "CCL_ACCEPT_OTHER=languages" in decode(data, last, *SWAPPED).refusal()
-    smaller = prepared(corpus, tmp_path / "bin", "--vocab-size", 100)
-    assert "another dictionary" in decode(smaller, last, command="validate").refusal()
+def test_decoding_needs_the_direction_the_size_and_the_subword_model(corpus, data, relearned, last_pt, tmp_path):
+    assert "CCL_ACCEPT_OTHER=languages" in run_model(data, last_pt, *SWAPPED).refusal()
+    smaller = prepare_edited(corpus, tmp_path / "bin", "--vocab-size", 100)
+    assert "another dictionary" in run_model(smaller, last_pt, command="validate").refusal()
     splitting = ["--bpe", "sentencepiece", "--sentencepiece-model", relearned / "sentencepiece.bpe.model"]
-    assert "not the data's subword model" in decode(data, last, *splitting, command="interactive").refusal()
+    assert "not the data's subword model" in run_model(data, last_pt, *splitting, command="interactive").refusal()
 
 
-def test_another_corpus_is_scored_without_the_runs_own_columns(reordered, last, tmp_path, capsys):
-    command = ["difficulty", last, "--split", "train", "--data", reordered, "--draws", 1, "--out", tmp_path / "a.tsv"]
+def test_another_corpus_is_scored_without_the_runs_own_columns(reordered_data, last_pt, tmp_path, capsys):
+    command = [
+        "difficulty",
+        last_pt,
+        "--split",
+        "train",
+        "--data",
+        reordered_data,
+        "--draws",
+        1,
+        "--out",
+        tmp_path / "a.tsv",
+    ]
     ccl(*command)
     assert "run_mean_cl" not in read_tsv(tmp_path / "a.tsv")[0] and "not the run's" in capsys.readouterr().err
     assert "--split is given twice" in ccl_refusal(*command, "--split", "test")
@@ -136,12 +149,12 @@ def test_other_images_ciphers_or_image_features_are_refused(illustrated, tmp_pat
 
     train_on(data, "--max-update", 1).ok()
     assert "training images or their features" in train_on(data, "--shuffle-images").refusal()
-    other_key = prepared(illustrated, tmp_path / "other" / "bin", "--vocabulary-from", data, "--cipher-keys", 2)
+    other_key = prepare_edited(illustrated, tmp_path / "other" / "bin", "--vocabulary-from", data, "--cipher-keys", 2)
     assert "another cipher" in train_on(other_key).refusal()
     with h5py.File(features, "a") as file:
         file.attrs.update(model="models/resnet-50", regions=4)
     task = with_images(features)[:-2]
-    assert "against 4 regions from resnet-50" in decode(data, tmp_path / "checkpoint_last.pt", *task).refusal()
+    assert "against 4 regions from resnet-50" in run_model(data, tmp_path / "checkpoint_last.pt", *task).refusal()
 
 
 def test_other_recordings_or_speech_features_are_refused(filterbanks, tmp_path):
@@ -154,7 +167,7 @@ def test_other_recordings_or_speech_features_are_refused(filterbanks, tmp_path):
 
     config = data / "config_st.yaml"
     config.write_text(config.read_text().replace("- utterance_cmvn", "- specaugment"))
-    assert "utterance_cmvn against 80 filterbanks with no normalisation" in decode(data, model, *DECODE).refusal()
+    assert "utterance_cmvn against 80 filterbanks with no normalisation" in run_model(data, model, *DECODE).refusal()
     flags = ["--max-update", 1, "--load-pretrained-encoder-from", model]
     assert "kind of speech input" in train(data, tmp_path / "new", *flags, method=FRAMEMASK, model=S2T).refusal()
 

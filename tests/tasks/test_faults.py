@@ -59,7 +59,7 @@ KINDS = ["step", "validation", "history", "save", "saved", "copy"]
 FLAGS = ["--max-update", 33, "--save-interval-updates", 3, "--ccl-interval", 4, "--ccl-t-max", 0.5]
 
 
-def updates_in(folder, name):
+def updates_in_checkpoint(folder, name):
     return checkpoint(folder, name)["optimizer_history"][-1]["num_updates"]
 
 
@@ -72,11 +72,11 @@ def test_a_run_killed_at_each_kind_of_moment_ends_as_the_unbroken_one(data, tmp_
         result = train(data, broken, *FLAGS, user_dir=killer)
         assert result.code == -signal.SIGKILL, result.log[-2000:]
         assert all("model" in checkpoint(broken, path.name) for path in broken.glob("*.pt"))
-    assert updates_in(broken, "checkpoint_last.pt") > 20
+    assert updates_in_checkpoint(broken, "checkpoint_last.pt") > 20
     train(data, broken, *FLAGS).ok()
     assert not train(data, broken, *FLAGS).ok().stats("train_inner")  # as if killed after its last save
     assert_same_run(broken, whole)
-    assert updates_in(broken, "checkpoint_best.pt") == updates_in(whole, "checkpoint_best.pt")
+    assert updates_in_checkpoint(broken, "checkpoint_best.pt") == updates_in_checkpoint(whole, "checkpoint_best.pt")
     assert {path.name for path in broken.glob("checkpoint*")} == {path.name for path in whole.glob("checkpoint*")}
 
 
@@ -88,13 +88,13 @@ def test_a_full_disk_names_the_checkpoint_and_leaves_no_draft(data, tmp_path):
     assert not list(tmp_path.glob("run/checkpoint*"))
 
 
-def tear(path, size):
+def truncate_file(path, size):
     path.write_bytes(path.read_bytes()[:size])
 
 
 def test_a_torn_folder_resumes_from_its_whole_checkpoint(data, default_run, tmp_path):
     copy = shutil.copytree(default_run[0], tmp_path / "copy")
-    tear(copy / "checkpoint_last.pt", 5_000)
+    truncate_file(copy / "checkpoint_last.pt", 5_000)
     decoding = run("generate", data, "--user-dir", PLUGIN, "--path", copy / "checkpoint_last.pt", "--cpu")
     assert "checkpoint_last.pt is damaged" in decoding.refusal()
     result = train(data, copy, "--max-update", 36).ok()
@@ -106,7 +106,7 @@ def test_the_last_and_the_best_are_copied_again(default_run, tmp_path, size):
     folder = default_run[0]
     copy = shutil.copytree(folder, tmp_path / "copy")
     for name in ("checkpoint_last.pt", "checkpoint_best.pt"):
-        tear(copy / name, size)
+        truncate_file(copy / name, size)
     mend_last_and_best(copy, "")
     assert all((copy / path.name).read_bytes() == path.read_bytes() for path in folder.glob("*.pt"))
 

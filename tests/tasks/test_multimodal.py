@@ -30,7 +30,7 @@ TWO_EPOCHS = ["--max-epoch", 2, "--save-interval-updates", 9]
 
 
 @pytest.fixture(scope="module", params=["tiny", "vl_t5"])
-def setup(request, illustrated):
+def data_and_options(request, illustrated):
     if request.param == "tiny":
         data, model = illustrated / "bin", TINY_WITH_IMAGES
     else:
@@ -40,45 +40,51 @@ def setup(request, illustrated):
 
 
 @pytest.fixture(scope="module")
-def unbroken(setup, tmp_path_factory):
+def unbroken_run(data_and_options, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    return folder, train(setup[0], folder, *TWO_EPOCHS, **setup[1]).ok().log
+    return folder, train(data_and_options[0], folder, *TWO_EPOCHS, **data_and_options[1]).ok().log
 
 
-def generate(data, folder, *flags):
+def run_generate(data, folder, *flags):
     model = ["--user-dir", PLUGIN, "--path", folder / "checkpoint_last.pt"]
     return run("generate", data, *model, "--max-len-b", 4, "--beam", 2, "--num-workers", 0, *flags)
 
 
-def test_the_log_gives_the_loss_the_second_view_and_the_inferred_alpha(setup, unbroken):
-    folder, log = unbroken
+def test_the_log_gives_the_loss_the_second_view_and_the_inferred_alpha(data_and_options, unbroken_run):
+    folder, log = unbroken_run
     assert "Using the fused loss" in log and "with mirrored boxes" in log and "That is an inference" in log
-    assert ("Prescoring" in log) == ("vl_t5" in setup[1]["model"])
-    task = TranslationTask.setup_task(config(setup[0], TranslationConfig))
+    assert ("Prescoring" in log) == ("vl_t5" in data_and_options[1]["model"])
+    task = TranslationTask.setup_task(config(data_and_options[0], TranslationConfig))
     task.load_dataset("train")
     assert history(folder)[0]["settings"]["alpha"] == pytest.approx(0.03 * task.dataset("train").tgt_sizes.mean())
 
 
-def test_resume_is_exact_with_loader_workers(setup, unbroken, tmp_path):
-    start = unbroken[0] / "checkpoint_2_9.pt"
-    train(setup[0], tmp_path, *TWO_EPOCHS, "--restore-file", start, "--num-workers", 2, **setup[1]).ok()
-    assert_same_run(tmp_path, unbroken[0])
+def test_resume_is_exact_with_loader_workers(data_and_options, unbroken_run, tmp_path):
+    start = unbroken_run[0] / "checkpoint_2_9.pt"
+    train(
+        data_and_options[0], tmp_path, *TWO_EPOCHS, "--restore-file", start, "--num-workers", 2, **data_and_options[1]
+    ).ok()
+    assert_same_run(tmp_path, unbroken_run[0])
 
 
-@pytest.mark.parametrize("setup", ["vl_t5"], indirect=True)  # test_cipherdaug.py has fairseq's Transformer
-def test_two_ranks_resume_exactly(setup, tmp_path):
-    assert_resumes_exactly(partial(train_both, setup[0], **setup[1]), tmp_path, "--max-update", 6, at=5)
+@pytest.mark.parametrize("data_and_options", ["vl_t5"], indirect=True)  # test_cipherdaug.py has fairseq's Transformer
+def test_two_ranks_resume_exactly(data_and_options, tmp_path):
+    assert_resumes_exactly(
+        partial(train_both, data_and_options[0], **data_and_options[1]), tmp_path, "--max-update", 6, at=5
+    )
     assert history(tmp_path / "whole")[-1]["scored"] == TRAIN_PAIRS
 
 
-def test_decoding_needs_the_images_and_depends_on_them(setup, unbroken, illustrated, tmp_path):
+def test_decoding_needs_the_images_and_depends_on_them(data_and_options, unbroken_run, illustrated, tmp_path):
     task = with_images(illustrated / "features.h5")[:-2]
-    logs = [generate(setup[0], unbroken[0], *task, *more).ok().log for more in ([], ["--shuffle-images"])]
+    logs = [
+        run_generate(data_and_options[0], unbroken_run[0], *task, *more).ok().log for more in ([], ["--shuffle-images"])
+    ]
     own, shuffled = ({line for line in log.splitlines() if line.startswith("H-")} for log in logs)
     assert len(own) == TEST_PAIRS and len(own & shuffled) < TEST_PAIRS / 10
-    assert "trained with images" in generate(setup[0], unbroken[0]).refusal()
+    assert "trained with images" in run_generate(data_and_options[0], unbroken_run[0]).refusal()
     wider = write_detections(tmp_path / "wider.h5", [f"test{line}" for line in range(TEST_PAIRS)], WIDTH + 1)
-    assert "width 6 and these have 7" in generate(setup[0], unbroken[0], *task[:-1], wider).refusal()
+    assert "width 6 and these have 7" in run_generate(data_and_options[0], unbroken_run[0], *task[:-1], wider).refusal()
 
 
 def test_each_row_of_both_views_has_its_sentences_image(illustrated):

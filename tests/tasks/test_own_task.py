@@ -21,7 +21,7 @@ class Custom(CurriculumHook, TranslationTask):
 """
 
 
-def train_custom(data, tmp_path, methods, *flags):
+def train_custom_task(data, tmp_path, methods, *flags):
     user_dir = write_user_dir(tmp_path / "mine", CUSTOM_TASK + methods)
     return train(data, tmp_path / "run", "--task", "custom", *flags, user_dir=user_dir)
 
@@ -59,7 +59,7 @@ def test_a_dataset_whose_ids_collide_is_refused(data, tmp_path):
         super().load_dataset(split, **kwargs)
         self.datasets[split] = ConcatDataset([self.datasets[split]] * 2)
 """
-    assert 'sample["id"]' in train_custom(data, tmp_path, methods, "--max-epoch", 2).refusal()
+    assert 'sample["id"]' in train_custom_task(data, tmp_path, methods, "--max-epoch", 2).refusal()
 
 
 def test_steps_that_overflow_leave_the_curriculum_finite(data, tmp_path):
@@ -74,7 +74,7 @@ def test_steps_that_overflow_leave_the_curriculum_finite(data, tmp_path):
             return super().train_step(sample, model, **kwargs)
 """
     flags = ["--max-epoch", 2, "--ccl-t-max", 1, "--ccl-duration", 99, "--validate-interval", 2]
-    result = train_custom(data, tmp_path, methods, *flags, "--memory-efficient-fp16", "--fp16-init-scale", 4).ok()
+    result = train_custom_task(data, tmp_path, methods, *flags, "--memory-efficient-fp16", "--fp16-init-scale", 4).ok()
     first, second = history(tmp_path / "run")
     assert result.log.count("overflow detected") == 2
     assert (first["epoch"], first["num_updates"], second["num_updates"]) == (1, EPOCH - 2, 2 * EPOCH - 2)

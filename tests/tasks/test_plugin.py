@@ -12,30 +12,30 @@ BLOCKS = code_blocks("extending.md", 'python title="ideas.py"')
 
 
 @pytest.fixture(scope="module")
-def ideas(tmp_path_factory):
+def manuals_plugin_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("plugin") / "ideas.py"
     path.write_text("\n".join(BLOCKS))
     return path
 
 
-def test_the_manuals_command_trains_with_its_view_and_its_schedule(data, ideas):
+def test_the_manuals_command_trains_with_its_view_and_its_schedule(data, manuals_plugin_file):
     assert all(len(block.splitlines()) <= 20 for block in BLOCKS)
-    shutil.copytree(data, ideas.with_name("bin"))
+    shutil.copytree(data, manuals_plugin_file.with_name("bin"))
     (command,) = code_blocks("extending.md", "sh")
     flags = [PLUGIN if word == "ccl_fairseq" else word for word in shlex.split(command.replace("\\\n", ""))[1:]]
     quick = shlex.split(
         "--cpu --distributed-world-size 1 --num-workers 0 --log-format json --log-interval 1 --dropout 0"
     )
-    cl = run("train", *flags, *quick, cwd=ideas.parent).ok().column("train_inner", "cl_loss")
+    cl = run("train", *flags, *quick, cwd=manuals_plugin_file.parent).ok().column("train_inner", "cl_loss")
     assert cl[0] == 0 and min(cl[len(cl) // 4 :]) > 0  # with no dropout, only the view can have done that
-    first = history(ideas.with_name("run"))[0]
+    first = history(manuals_plugin_file.with_name("run"))[0]
     assert first["competence"] == pytest.approx((first["num_updates"] / first["settings"]["duration"]) ** 2)
     assert (first["settings"]["view"], first["settings"]["schedule"]) == ("blank_words", "ease_in")
 
 
 @pytest.mark.usefixtures("registries_as_they_were")
-def test_such_a_run_resumes_exactly_and_its_checkpoint_runs_no_file(data, ideas, tmp_path):
-    plugin = shutil.copy(ideas, tmp_path)
+def test_such_a_run_resumes_exactly_and_its_checkpoint_runs_no_file(data, manuals_plugin_file, tmp_path):
+    plugin = shutil.copy(manuals_plugin_file, tmp_path)
     flags = ["--ccl-plugin", plugin, *shlex.split("--ccl-schedule ease_in --ccl-difficulty cl_share --ccl-duration 14")]
     view, whole, broken = ["--ccl-view", "blank_words"], tmp_path / "whole", tmp_path / "broken"
     flags += ["--save-interval-updates", 9]
@@ -55,9 +55,9 @@ def test_such_a_run_resumes_exactly_and_its_checkpoint_runs_no_file(data, ideas,
     assert all(float(row["cl"]) > 0 for row in read_tsv(whole / "difficulty.valid.tsv"))
 
 
-def test_a_fixed_measure_reads_each_pair(data, ideas, tmp_path):
+def test_a_fixed_measure_reads_each_pair(data, manuals_plugin_file, tmp_path):
     from fairseq.data.data_utils import load_indexed_dataset
 
-    train(data, tmp_path, "--ccl-plugin", ideas, "--ccl-difficulty", "expansion", "--max-update", 1).ok()
+    train(data, tmp_path, "--ccl-plugin", manuals_plugin_file, "--ccl-difficulty", "expansion", "--max-update", 1).ok()
     source, target = (load_indexed_dataset(str(data / f"train.en-xx.{side}")) for side in ("en", "xx"))
     assert curriculum_state(tmp_path)["fixed"].tolist() == pytest.approx(target.sizes / source.sizes)

@@ -29,7 +29,7 @@ TRANSFORMER = SETUPS["transformer"][2]
 
 
 @pytest.fixture(scope="module", params=SETUPS)
-def unbroken(request, tmp_path_factory):
+def unbroken_run(request, tmp_path_factory):
     data, flags, options = SETUPS[request.param]
     data, folder = request.getfixturevalue(data), tmp_path_factory.mktemp("unbroken")
 
@@ -41,8 +41,8 @@ def unbroken(request, tmp_path_factory):
     return data, folder, train_into, train_into(folder, "--max-epoch", 3)
 
 
-def test_it_trains_with_a_curriculum_on_the_fused_loss(unbroken, tmp_path):
-    _, folder, train_into, fused = unbroken
+def test_it_trains_with_a_curriculum_on_the_fused_loss(unbroken_run, tmp_path):
+    _, folder, train_into, fused = unbroken_run
     assert "Using the fused loss" in fused.log
     rows = history(folder)
     assert [(row["num_updates"], row["scored"]) for row in rows] == [(n * EPOCH, CLIPS["train"]) for n in (1, 2, 3)]
@@ -51,15 +51,15 @@ def test_it_trains_with_a_curriculum_on_the_fused_loss(unbroken, tmp_path):
     assert plain == pytest.approx(fused.column("train_inner", "weighted_loss")[: EPOCH + 2], rel=2e-3)
 
 
-def test_resume_is_exact(unbroken, tmp_path):
-    _, folder, train_into, _ = unbroken
+def test_resume_is_exact(unbroken_run, tmp_path):
+    _, folder, train_into, _ = unbroken_run
     train_into(tmp_path, "--max-epoch", 2, "--restore-file", folder / f"checkpoint_2_{EPOCH + 2}.pt")
     train_into(tmp_path, "--max-epoch", 3)
     assert_same_run(tmp_path, folder)
 
 
-def test_a_moved_folder_decodes(unbroken, tmp_path):
-    data, folder, _, _ = unbroken
+def test_a_moved_folder_decodes(unbroken_run, tmp_path):
+    data, folder, _, _ = unbroken_run
     flags = [*DECODE, "--max-source-positions", 50_000, "--batch-size", 8, "--path", folder / "checkpoint_best.pt"]
     moved = data.rename(tmp_path / "moved")
     try:

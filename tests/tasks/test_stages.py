@@ -32,7 +32,7 @@ EVERY_PART = [
 ]
 
 
-def rows(batch):
+def unpadded_rows(batch):
     return [tuple(row[row != 1].tolist()) for row in batch]
 
 
@@ -47,13 +47,13 @@ def test_a_staged_batch_is_what_fairseq_would_collate(data, left_pad):
     staged = task.staged_sample(sample, BatchPlan(sample["id"], torch.ones(40), reversed=0.5, subword_dropout=0.3))
 
     def texts(batch):
-        sides = (rows(batch["net_input"]["src_tokens"]), rows(batch["target"]))
+        sides = (unpadded_rows(batch["net_input"]["src_tokens"]), unpadded_rows(batch["target"]))
         return list(zip(*(["".join(task.src_dict[id] for id in row) for row in side] for side in sides), strict=True))
 
     kept = [new == old for new, old in zip(texts(staged), texts(sample), strict=True) if new in (old, old[::-1])]
     assert len(kept) == 40 and 10 < sum(kept) < 30 and staged["ntokens"] > sample["ntokens"]
 
-    sides = zip(rows(staged["net_input"]["src_tokens"]), rows(staged["target"]), strict=True)
+    sides = zip(unpadded_rows(staged["net_input"]["src_tokens"]), unpadded_rows(staged["target"]), strict=True)
     items = [{"id": id, "source": torch.tensor(a), "target": torch.tensor(b)} for id, (a, b) in enumerate(sides)]
     theirs = pairs.collater(items)
     assert theirs["ntokens"] == staged["ntokens"] and torch.equal(theirs["target"], staged["target"][theirs["id"]])

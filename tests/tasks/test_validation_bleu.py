@@ -18,11 +18,11 @@ LEARN = EVAL_BLEU + shlex.split("--max-epoch 14 --validate-interval 14 --save-in
 BASELINE = ["--task", "translation", "--criterion", "label_smoothed_cross_entropy"]
 
 
-def in_chinese(line):
+def to_fake_chinese(line):
     return "".join(chr(0x4E00 + sum(map(ord, word))) for word in line.split()[:3]) + "是一个句子。"
 
 
-def tokenised(line):
+def to_fake_moses_tokens(line):
     return f"{line.split()[0]} &quot; la &quot; , {line.split()[1]} ."
 
 
@@ -38,7 +38,7 @@ def prepared(corpus, folder, lang, write, *flags):
     return folder
 
 
-def users_bleu(folder, lang, capsys, *flags):
+def bleu_from_ccl_score(folder, lang, capsys, *flags):
     decoding = ["--gen-subset", "valid", "--beam", 1, "--max-len-b", 20, "--cpu", "--user-dir", PLUGIN]
     result = run("generate", folder / "bin", "--path", folder / "checkpoint_last.pt", *decoding, *flags)
     (folder / "output.txt").write_text(result.ok().log)
@@ -49,7 +49,7 @@ def users_bleu(folder, lang, capsys, *flags):
     return round(bleu, 2)
 
 
-def validated(folder, data, *flags):
+def run_validate(folder, data, *flags):
     model = ["--task", "translation", "--path", folder / "checkpoint_last.pt", "--log-format", "json"]
     return run("validate", data, "--user-dir", PLUGIN, *model, "--batch-size", 8, "--cpu", *flags).ok()
 
@@ -57,28 +57,28 @@ def validated(folder, data, *flags):
 @pytest.fixture(scope="module")
 def chinese(corpus, tmp_path_factory):
     """Train on two ranks. The validation set has three batches, so one of them runs a dummy."""
-    folder = prepared(corpus, tmp_path_factory.mktemp("chinese") / "all", "zh", in_chinese, "--vocab-size", 120)
+    folder = prepared(corpus, tmp_path_factory.mktemp("chinese") / "all", "zh", to_fake_chinese, "--vocab-size", 120)
     first, _ = train_both(folder / "bin", folder, *LEARN, "--batch-size-valid", 8)
     return folder, first.column("valid", "bleu")
 
 
 def test_bleu_in_chinese_on_two_ranks_equals_ccl_scores(chinese, capsys):
     folder, logged = chinese
-    assert logged == [users_bleu(folder, "zh", capsys, "--post-process", "sentencepiece")]
-    joined = validated(folder, folder / "bin", "--model-overrides", "{'eval_bleu_remove_bpe': 'sentencepiece'}")
+    assert logged == [bleu_from_ccl_score(folder, "zh", capsys, "--post-process", "sentencepiece")]
+    joined = run_validate(folder, folder / "bin", "--model-overrides", "{'eval_bleu_remove_bpe': 'sentencepiece'}")
     assert joined.column("valid", "bleu") == logged
 
 
 def test_bleu_of_tokenised_bpe_under_the_stock_task_equals_ccl_scores(corpus, tmp_path, capsys):
-    folder = prepared(corpus, tmp_path / "all", "de", tokenised, "--bpe-merges", 60)
+    folder = prepared(corpus, tmp_path / "all", "de", to_fake_moses_tokens, "--bpe-merges", 60)
     logged = train(folder / "bin", folder, *LEARN, method=BASELINE).ok().column("valid", "bleu")
-    assert logged == [users_bleu(folder, "de", capsys, "--post-process")]
+    assert logged == [bleu_from_ccl_score(folder, "de", capsys, "--post-process")]
 
 
 def test_missing_references_are_rebuilt_from_subwords_with_a_warning(chinese, tmp_path):
     folder, (logged,) = chinese
     earlier = shutil.copytree(folder / "bin", tmp_path / "bin", ignore=shutil.ignore_patterns("*.ref.*"))
-    result = validated(folder, earlier)
+    result = run_validate(folder, earlier)
     assert "holds no references for valid" in result.log and "1 of its sentences have <unk>" in result.log
     assert 0 < abs(result.column("valid", "bleu")[0] - logged) < 1
 
@@ -105,7 +105,7 @@ def test_a_task_that_reorders_its_split_is_not_scored_against_other_references(c
 
 def test_a_flag_for_another_score_gives_fairseqs_own(chinese):
     folder, logged = chinese
-    result = validated(folder, folder / "bin", "--model-overrides", "{'eval_tokenized_bleu': True}")
+    result = run_validate(folder, folder / "bin", "--model-overrides", "{'eval_tokenized_bleu': True}")
     assert "With --eval-tokenized-bleu" in result.log and result.column("valid", "bleu") != logged
 
 

@@ -46,14 +46,14 @@ def find_phrases(sides: Sequence[Sentences], starts: Sequence[Array]) -> Phrases
     for pairs in split_pairs(sides[0][1], sides[1][1], CELLS_AT_ONCE):
         places = [token_places(lengths, pairs) for _, lengths in sides]
         own = [(tokens[place], lengths[pairs]) for (tokens, lengths), place in zip(sides, places, strict=True)]
-        phrases = _phrases_of_part(own, [each[place] for each, place in zip(starts, places, strict=True)])
+        phrases = _find_phrases_in_corpus_part(own, [each[place] for each, place in zip(starts, places, strict=True)])
         found.append(phrases._replace(pairs=pairs[phrases.pairs]))
     joined = [np.concatenate(field, axis=-1) for field in zip(*found, strict=True)]
     order = joined[0].argsort(kind="stable")
     return Phrases(*(field[..., order] for field in joined))
 
 
-def _phrases_of_part(sides: Sequence[Sentences], starts: Sequence[Array]) -> Phrases:
+def _find_phrases_in_corpus_part(sides: Sequence[Sentences], starts: Sequence[Array]) -> Phrases:
     linked = [(each.cumsum() - 1)[places] for each, places in zip(starts, align_tokens(*sides), strict=True)]
     edges = [np.flatnonzero(np.append(each, True)) for each in starts]  # each word's first token, and then the end
     spans = _closed_spans(linked, [len(each) - 1 for each in edges])

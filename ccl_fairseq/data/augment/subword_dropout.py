@@ -45,12 +45,12 @@ class SubwordDropout:
         self._pairs, self._ranks, self._joined = np.array([*rows, (self._symbols**2, _NO_MERGE, 0)]).T.copy()
 
         spellings = [[ids[letter] for letter in each.letters] if each else [index] for index, each in enumerate(pieces)]
-        self._keep_spellings(spellings)
+        self._store_token_letters(spellings)
         letters, word = self._spell(np.arange(self._types))
         # What the merges do not make, such as a language's tag, stays whole.
         is_whole = ~np.isin(np.arange(self._types), self._merge(letters, word, 0, None))
         is_whole |= [piece is None for piece in pieces]
-        self._keep_spellings([[index] if is_whole[index] else each for index, each in enumerate(spellings)])
+        self._store_token_letters([[index] if is_whole[index] else each for index, each in enumerate(spellings)])
         self._opens = is_whole | [bool(piece and piece.opens_word) for piece in pieces]
         self._closes = is_whole | [bool(piece and piece.closes_word) for piece in pieces]
 
@@ -73,7 +73,7 @@ class SubwordDropout:
             sampled = np.where(np.bincount(sentence, sampled >= 0)[sentence] > longest, given, sampled)
         return sampled[sampled >= 0], np.bincount(sentence[sampled >= 0])
 
-    def _keep_spellings(self, spellings: list[list[int]]) -> None:
+    def _store_token_letters(self, spellings: list[list[int]]) -> None:
         self._letters, self._sizes = np.concatenate(spellings), np.array([len(each) for each in spellings])
         self._ends = self._sizes.cumsum()
 
@@ -116,11 +116,11 @@ class SubwordDropout:
 def read_subword_dropout(folder: Path, symbols: Sequence[str | None]) -> SubwordDropout | None:
     """Return the sampler for a folder's BPE model, or None if it has none. Special `symbols` are None."""
     if (folder / BPE_CODES).is_file():
-        return _read_subword_nmt(folder / BPE_CODES, symbols)
+        return _read_subword_nmt_sampler(folder / BPE_CODES, symbols)
     return _read_sentencepiece(folder / SUBWORD_MODEL, symbols) if (folder / SUBWORD_MODEL).is_file() else None
 
 
-def _read_subword_nmt(path: Path, symbols: Sequence[str | None]) -> SubwordDropout | None:
+def _read_subword_nmt_sampler(path: Path, symbols: Sequence[str | None]) -> SubwordDropout | None:
     version, *lines = read_lines(path)
     if version.strip() != "#version: 0.2":  # the earlier kind has the word's end as a letter of its own
         return None

@@ -121,13 +121,13 @@ def _chance_of_alignment(gains: Array, features: Array) -> Array:
         shifted = (next_source + previous_source + np.roll(next_source, 1) + np.roll(previous_source, -1)) / 4
         evidence = np.stack([own, shifted, alone, in_run], 1)
         for _ in range(_STEPS):  # forward-backward on all lines at once, so each step looks one line further
-            before = _normalised(np.roll(before * evidence, 1, 0) @ transitions)
-            after = _normalised(np.roll(after * evidence, -1, 0) @ transitions.T)
-        aligned = _normalised(before * evidence * after)[:, 0]
+            before = _scale_rows_to_sum_1(np.roll(before * evidence, 1, 0) @ transitions)
+            after = _scale_rows_to_sum_1(np.roll(after * evidence, -1, 0) @ transitions.T)
+        aligned = _scale_rows_to_sum_1(before * evidence * after)[:, 0]
         left, right = (before * evidence)[:-1], (after * evidence)[1:]
         counts = transitions * (left.T / (left @ transitions * right).sum(1) @ right) + 0.1
         counts[[0, 2]] = counts[0] + counts[2]  # a line that is wrong alone says nothing about the next
-        transitions = _normalised(np.maximum(_normalised(counts), [0, 0, _LEAST_WRONG_SHARE, 0]))
+        transitions = _scale_rows_to_sum_1(np.maximum(_scale_rows_to_sum_1(counts), [0, 0, _LEAST_WRONG_SHARE, 0]))
     return aligned
 
 
@@ -141,5 +141,5 @@ def _fit_logistic(examples: Array, labels: Array, weights: Array) -> Array:
     return coefficients
 
 
-def _normalised(rows: Array) -> Array:
+def _scale_rows_to_sum_1(rows: Array) -> Array:
     return rows / rows.sum(1, keepdims=True)

@@ -65,22 +65,22 @@ class WordTable:
 
 
 def pair_gains(source: Sentences, target: Sentences) -> Array:
-    """Return each pair's gain, or NaN if it has an empty side."""
+    """Return each pair's gain: the nats by which one side makes the other's tokens likelier. NaN if one is empty."""
     gains = np.empty(len(source[1]))
     for pairs in split_pairs(source[1], target[1], CELLS_AT_ONCE):
-        gains[pairs] = _own_gains(select(source, pairs), select(target, pairs))
+        gains[pairs] = _fit_table_and_get_gains(select(source, pairs), select(target, pairs))
     return gains
 
 
 def decoy_gains(source: Sentences, target: Sentences) -> Array:
-    """Return the gains of decoys. They teach the table too, as the corpus's own wrong pairs do."""
+    """Return the gains of pairs that are misaligned on purpose. They train the table too, as real wrong pairs do."""
     pairs = split_pairs(source[1], target[1], CELLS_AT_ONCE)[0]
     donors, spoiled = pairs.copy(), slice(None, None, _PAIRS_TO_A_DECOY)
     donors[spoiled] = np.roll(pairs[spoiled], len(pairs[spoiled]) // 2)
-    return _own_gains(select(source, pairs), select(target, donors))[spoiled]
+    return _fit_table_and_get_gains(select(source, pairs), select(target, donors))[spoiled]
 
 
-def _own_gains(source: Sentences, target: Sentences) -> Array:
+def _fit_table_and_get_gains(source: Sentences, target: Sentences) -> Array:
     types = 1 + int(max(source[0].max(initial=0), target[0].max(initial=0)))
     return WordTable(source, target, types).gains
 

@@ -109,7 +109,7 @@ def read_photograph(path: Path) -> Image.Image:
         raise CCLError(f"{path} cannot be read as an image: {str(error).rstrip('.')}.") from None
 
 
-class _FittedImage(NamedTuple):
+class _ResizedImage(NamedTuple):
     name: str
     stamp: str
     size: tuple[int, int]
@@ -126,7 +126,7 @@ def extract_features(
         raise CCLError("--batch-size must be at least 1.")
     if out.suffix not in HDF5_ENDINGS or out.is_dir():
         raise CCLError(f"--out must name a file that ends in .h5, not {out}.")
-    if out.exists() and not _is_ours(out):
+    if out.exists() and not _is_from_ccl_features(out):
         raise CCLError(f"{out} exists and was not made by ccl features; move it away, or choose another --out.")
     if out.exists() and not overwrite:
         raise CCLError(f"{out} exists; pass --overwrite to replace it, or choose another --out.")
@@ -142,10 +142,10 @@ def extract_features(
     faults: list[BaseException] = []
     with ThreadPoolExecutor() as pool, tqdm(None, "Features", len(images), initial=len(done), unit=" images") as bar:
         for start in range(0, len(remaining), batch_size):
-            batch = [pool.submit(_load, encoder, *item) for item in remaining[start : start + batch_size]]
+            batch = [pool.submit(_load_resized, encoder, *item) for item in remaining[start : start + batch_size]]
             faults += filter(None, (each.exception() for each in batch))
             if loaded := [each.result() for each in batch if not each.exception()]:
-                _write_part(parts / f"{uuid.uuid4().hex}.h5", loaded, encoder, flip)
+                _encode_batch_to_hdf5(parts / f"{uuid.uuid4().hex}.h5", loaded, encoder, flip)
             bar.update(len(batch))
     if faults:
         print(*faults[1:], sep="\n", file=sys.stderr)
@@ -177,8 +177,7 @@ def _new_hdf5(path: Path) -> Iterator[h5py.File]:
         yield file
 
 
-def _is_ours(path: Path) -> bool:
-    """Return whether `ccl features` wrote this file."""
+def _is_from_ccl_features(path: Path) -> bool:
     with suppress(OSError), h5py.File(path, locking=False) as file:
         return FORMAT_KEY in file.attrs
     return False
@@ -210,13 +209,12 @@ def _finished_images(parts: Path, images: dict[str, Path]) -> dict[Path, list[st
     return finished
 
 
-def _load(encoder: GridEncoder, name: str, path: Path) -> _FittedImage:
+def _load_resized(encoder: GridEncoder, name: str, path: Path) -> _ResizedImage:
     image = read_photograph(path)
-    return _FittedImage(name, _stamp(path), image.size, encoder.fit(image))
+    return _ResizedImage(name, _stamp(path), image.size, encoder.fit(image))
 
 
-def _write_part(path: Path, batch: list[_FittedImage], encoder: GridEncoder, flip: bool) -> None:
-    """Encode a batch of images, and write their features to one HDF5 file."""
+def _encode_batch_to_hdf5(path: Path, batch: list[_ResizedImage], encoder: GridEncoder, flip: bool) -> None:
     views = {"features": encoder.encode([image.pixels for image in batch])}
     if flip:
         views[FLIPPED] = encoder.encode([image.pixels[:, ::-1] for image in batch])

@@ -119,7 +119,7 @@ class HDF5Images(SplitImages):
                 f"the first is line {missing[0] + 1}, {self._ids[missing[0]]}. Run ccl features on those images too."
             )
         self.most_regions, kinds = 0, set()
-        for group in map(self._group, self._files):
+        for group in map(self._hdf5_group_of_image, self._files):
             regions, width = _feature_shape(group)
             self.most_regions = max(self.most_regions, regions)
             kinds.add((width, "boxes" in group, FLIPPED in group))
@@ -131,35 +131,34 @@ class HDF5Images(SplitImages):
         elif self._has_boxes:
             self.second_view = "the same features with mirrored boxes; ccl features --flip gives a true flip"
 
-    def _group(self, name: str) -> Any:
+    def _hdf5_group_of_image(self, name: str) -> Any:
         return self._files[name].get()[name]
 
-    def _read(self, sentence: int, key: str) -> NDArray[np.float32]:
+    def _read_image_array(self, sentence: int, key: str) -> NDArray[np.float32]:
         name = self._ids[sentence]
-        return _as_finite(self._group(name)[key][()], f"{name}/{key} in {self._files[name].path}")
+        return _as_finite(self._hdf5_group_of_image(name)[key][()], f"{name}/{key} in {self._files[name].path}")
 
     def regions(self, sentence: int) -> Regions:
-        group = self._group(self._ids[sentence])
-        features = self._read(sentence, "features")
+        group = self._hdf5_group_of_image(self._ids[sentence])
+        features = self._read_image_array(sentence, "features")
         if not self._has_boxes:
             return Regions(features, np.zeros((len(features), 4), np.float32))
         size = np.ravel([group["img_w"][()], group["img_h"][()]] * 2)
-        return Regions(features, (self._read(sentence, "boxes") / size).clip(0, 1).astype(np.float32))
+        return Regions(features, (self._read_image_array(sentence, "boxes") / size).clip(0, 1).astype(np.float32))
 
     def flipped(self, sentence: int, plain: Regions) -> Regions:
         if self._has_flipped:  # the mirrored image has the same grid
-            return plain._replace(features=self._read(sentence, FLIPPED))
+            return plain._replace(features=self._read_image_array(sentence, FLIPPED))
         x1, y1, x2, y2 = plain.boxes.T
         return plain._replace(boxes=np.stack([1 - x2, y1, 1 - x1, y2], 1)) if self._has_boxes else plain
 
     def count_objects(self) -> list[int] | None:
-        if not all("obj_conf" in self._group(name) for name in self._files):
+        if not all("obj_conf" in self._hdf5_group_of_image(name) for name in self._files):
             return None
-        return [int((self._group(name)["obj_conf"][()] >= _CONFIDENT).sum()) for name in self._ids]
+        return [int((self._hdf5_group_of_image(name)["obj_conf"][()] >= _CONFIDENT).sum()) for name in self._ids]
 
 
-def _open_array(path: Path) -> Any:
-    """Return a file's array memory-mapped, loading no pickled objects."""
+def _memory_map_array(path: Path) -> Any:
     try:
         if path.suffix == ".npy":
             return np.lib.format.open_memmap(path, "r")
@@ -176,7 +175,7 @@ def _open_array(path: Path) -> Any:
 
 def _open_regions(path: Path) -> Any:
     """Return a file's array with the shape [sentences, ..., width]."""
-    array = _open_array(path)
+    array = _memory_map_array(path)
     if array.ndim == 4 and array.shape[2] == array.shape[3]:  # a CNN's square maps, channels first
         return array.swapaxes(1, 2).swapaxes(2, 3)
     if array.ndim in (2, 3) or (array.ndim == 4 and array.shape[1] == array.shape[2]):
@@ -198,7 +197,7 @@ class ArrayImages(SplitImages):
                 "each split needs an array of its own, with a row for each line."
             )
         masks = (path.with_name(f"{path.stem}_mask{ending}") for ending in (path.suffix, *_ARRAY_ENDINGS))
-        self._padding = next((_LazyFile(mask, _open_array) for mask in masks if mask.exists()), None)
+        self._padding = next((_LazyFile(mask, _memory_map_array) for mask in masks if mask.exists()), None)
         if self._padding and list(self._padding.get().shape) not in ([rows, *grid], [rows, self.most_regions]):
             raise CCLError(f"{self._padding.path} must have a value for each region in {path}.")
 
@@ -218,7 +217,7 @@ class FeatureFiles:
     def __init__(self, paths: Sequence[Path]) -> None:
         if missing := [path for path in paths if not path.exists()]:
             raise CCLError(f"--image-features {missing[0]} does not exist; join several paths with a colon.")
-        files = _files_in(paths)
+        files = _expand_folders_to_files(paths)
         self._by_image = [file for file in files if file.suffix in HDF5_ENDINGS]
         self._arrays = [file for file in files if file.suffix in _ARRAY_ENDINGS and not file.stem.endswith("_mask")]
         strangers = [path for path in paths if path.is_file() and path not in self._by_image + self._arrays]
@@ -238,14 +237,14 @@ class FeatureFiles:
         if self._by_image:
             images: SplitImages = HDF5Images(self._by_image, image_list(data, split), sentences)
         else:
-            images = ArrayImages(self._array_for(split), data, split, sentences)
+            images = ArrayImages(self._find_array_file(split), data, split, sentences)
         if images.width != self.width:
             raise CCLError(f"The features of {split} are {images.width} wide and others {self.width}; use one kind.")
         if images.most_regions > MAX_REGIONS:
             raise CCLError(f"An image in {split} has {images.most_regions:,} regions; the limit is {MAX_REGIONS:,}.")
         return images
 
-    def _array_for(self, split: str) -> Path:
+    def _find_array_file(self, split: str) -> Path:
         if self._is_one_file and self._served in (None, split):  # as in decoding: its name does not matter
             self._served = split
             return self._arrays[0]
@@ -258,20 +257,20 @@ class FeatureFiles:
         return named[0]
 
 
-def _files_in(paths: Iterable[Path]) -> list[Path]:
+def _expand_folders_to_files(paths: Iterable[Path]) -> list[Path]:
     return [file for path in paths for file in (sorted(path.glob("[!.]*")) if path.is_dir() else [path])]
 
 
 def kind_of_features(paths: Iterable[Path]) -> str:
     """Describe what made these features. A model cannot read those of another maker, even at the same width."""
-    kinds = {_kind_of_file(file) for file in _files_in(paths) if file.suffix in HDF5_ENDINGS}
+    kinds = {_describe_hdf5_features(file) for file in _expand_folders_to_files(paths) if file.suffix in HDF5_ENDINGS}
     named = " and ".join(sorted(kinds)) or "features without boxes"
     if len(kinds) > 1:
         refuse("features", f"--image-features mixes {named}", "give one kind")
     return named
 
 
-def _kind_of_file(path: Path) -> str:
+def _describe_hdf5_features(path: Path) -> str:
     with _open_hdf5(path) as file:
         if "model" in file.attrs and "regions" in file.attrs:  # ccl features wrote it
             # By its last name, so that a model is the same from the hub and from a folder.

@@ -22,6 +22,7 @@ class SplitImages:
     second_view = "the same features, since they have no boxes to mirror; ccl features --flip gives a true flip"
 
     def regions(self, sentence: int) -> Regions:
+        """Return the features and boxes of a sentence's image."""
         raise NotImplementedError
 
     def flipped(self, sentence: int, plain: Regions) -> Regions:

@@ -65,10 +65,10 @@ def read_pairs(
     """Yield a corpus's pairs in each of the directions that it holds, passed through `tidy` unless `as_written`."""
     sides, form = Sides(tuple(directions), layout or Layout()), str if as_written else tidy
     if not _is_prefix(name, directions):
-        return _pairs_of_file(Path(name), sides, form)
+        return _read_pairs_by_file_type(Path(name), sides, form)
     if Path(name).is_file() and Path(name).suffix.lower() in _READERS:
         note(f"{name} is taken for the prefix of the parallel files beside it, and is not read; else rename those.")
-    return _pairs_of_parallel_files(str(name), directions, form)
+    return _read_parallel_files(str(name), directions, form)
 
 
 def files_of(names: Iterable[str | Path], endings: Iterable[str]) -> Iterator[Path]:
@@ -85,7 +85,7 @@ def find_file(prefix: str | Path, ending: str) -> Path | None:
     return next(filter(Path.exists, (plain, zipped)), None)
 
 
-def _pairs_of_parallel_files(prefix: str, directions: Sequence[Direction], form: _Form) -> Iterator[Pair]:
+def _read_parallel_files(prefix: str, directions: Sequence[Direction], form: _Form) -> Iterator[Pair]:
     held = [direction for direction in directions if all(find_file(prefix, lang) for lang in direction)]
     if not held and Path(prefix).suffix.lower() in _READERS and not Path(prefix).is_file():
         raise CCLError(f"{prefix} is not a file; check its name. A corpus is read several times, so no pipe will do.")
@@ -124,7 +124,7 @@ def _aligned_lines(paths: list[Path]) -> Iterator[tuple[str, str]]:
     yield from blanks if counts[0] == counts[1] else ()
 
 
-def _pairs_of_file(path: Path, sides: Sides, form: _Form) -> Iterator[Pair]:
+def _read_pairs_by_file_type(path: Path, sides: Sides, form: _Form) -> Iterator[Pair]:
     ending, name = Path(path.name.lower().removesuffix(".gz")).suffix, str(path)
     if ending in _UNREAD_ENDINGS:
         raise CCLError(f"{path} is a {ending} file; unpack it, or save it as CSV or xlsx.")

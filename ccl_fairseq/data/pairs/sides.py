@@ -57,13 +57,13 @@ class Sides:
 
     def positions(self, names: Sequence[str], owner: object) -> dict[str, int]:
         """Return the index of the name that stands for each language, for those languages that one stands for."""
-        found = self._best_fits(names, owner, in_any_language=False)
+        found = self._match_fields(names, owner, in_any_language=False)
         if not self.suffice(found) and may_be_header(names):  # the names in every language take a moment to load
-            return self._best_fits(names, owner, in_any_language=True)
+            return self._match_fields(names, owner, in_any_language=True)
         return found
 
     def is_header(self, names: Sequence[str], owner: object) -> bool:
-        """Return whether these names can give a pair, by themselves or through each row's language fields."""
+        """Return whether these column names locate both sides of a pair, directly or through language columns."""
         if self._language_fields(tuple(names)) and self._text_fields(names, owner):
             return True
         return self.suffice(self.positions(names, owner))
@@ -106,7 +106,7 @@ class Sides:
 
     def _text_fields(self, names: Sequence[str], owner: object) -> dict[str, int]:
         """Return the indices of the fields that are named as "source" and "target", and not by a language."""
-        found = replace(self, directions=(("source", "target"),))._best_fits(names, owner, in_any_language=False)
+        found = replace(self, directions=(("source", "target"),))._match_fields(names, owner, in_any_language=False)
         return {role: index for role, index in found.items() if not language_named(names[index])}
 
     def _positions_in_row(self, names: tuple[str, ...], tags: tuple[str, ...], owner: str) -> dict[str, int]:
@@ -129,7 +129,7 @@ class Sides:
         labels = [renamed.get(index, name) for index, name in enumerate(names)]
         return Sides(self.directions, Layout()).positions(labels, owner)
 
-    def _best_fits(self, names: Sequence[str], owner: object, in_any_language: bool) -> dict[str, int]:
+    def _match_fields(self, names: Sequence[str], owner: object, in_any_language: bool) -> dict[str, int]:
         found = {}
         for lang in dict.fromkeys(lang for direction in self.directions for lang in direction):
             fits = [self._fit(name, lang, in_any_language) for name in names]

@@ -32,7 +32,7 @@ def table_units(path: Path, sides: Sides) -> Iterator[Unit]:
     first_line = table.header_line + (not any(table.header))  # a header is read too, since it may have several lines
     width, quotes = len(table.header), sides.layout.literal_quotes
     rows = read_rows(path, table.delimiter, first_line, width=width, compose=False, literal_quotes=quotes)
-    return _units(table, rows, columns, sides)
+    return _texts_by_row(table, rows, columns, sides)
 
 
 def workbook_units(path: Path, sides: Sides) -> Iterator[Unit]:
@@ -48,10 +48,10 @@ def workbook_units(path: Path, sides: Sides) -> Iterator[Unit]:
         if any(len(cells) > len(table.header) for cells in sheets[title][table.header_line :]):
             note(f"{path}: the cells to the right of column {len(table.header)} are not used.")
         rows = ((line, cells[: len(table.header)]) for line, cells in enumerate(sheets[title], 1) if cells)
-        yield from _units(table, rows, columns, sides)
+        yield from _texts_by_row(table, rows, columns, sides)
 
 
-def _units(table: TableFile, rows: Iterable[Row], columns: _Languages | None, sides: Sides) -> Iterator[Unit]:
+def _texts_by_row(table: TableFile, rows: Iterable[Row], columns: _Languages | None, sides: Sides) -> Iterator[Unit]:
     """Yield each row's texts by language. `columns` gives their languages, where the header does not."""
     names = tuple(table.header)
     if columns:
@@ -72,7 +72,7 @@ def _find_header(path: Path, tops: TopRows, sides: Sides) -> TableFile | None:
                 return False
             raise
 
-    if _numbered_columns(sides.layout) or not (table := find_header(path, tops, is_header)):
+    if _indices_in_columns_flag(sides.layout) or not (table := find_header(path, tops, is_header)):
         return None
     above = [cells for cells in tops[table.delimiter][: table.header_line - 1] if cells]
     is_title = len(above) <= (table.delimiter != "\t")  # one line may well hold a comma
@@ -94,7 +94,7 @@ def _guess_table(path: Path, tops: TopRows, delimiter: str, width: int, sides: S
         raise CCLError(f"{path} has one column; give each row a source and a target.")
     number, first = next(iter(rows.items()))
     shown = f"{path} starts with {', '.join(map(quoted, first[:6]))}"
-    numbered = _numbered_columns(sides.layout)
+    numbered = _indices_in_columns_flag(sides.layout)
     if len(sides.directions) > 1:
         raise CCLError(f"{shown}; for several language pairs, give it a header that names {sides}.")
     if sides.layout.columns and not numbered:
@@ -124,8 +124,7 @@ def _guess_table(path: Path, tops: TopRows, delimiter: str, width: int, sides: S
     return TableFile(path, delimiter, [""] * width, number - 1), columns
 
 
-def _numbered_columns(layout: Layout) -> list[int]:
-    """Return the indices that --columns gives, or none if it gives names."""
+def _indices_in_columns_flag(layout: Layout) -> list[int]:
     given = layout.columns or ()
     return [int(name) - 1 for name in given] if all(re.fullmatch("[1-9][0-9]{0,3}", name) for name in given) else []
 

@@ -94,7 +94,7 @@ def xliff_units(path: Path, sides: Sides) -> Iterator[Unit]:
                     texts = ["" if each is None else _segment_text(each, path, codes) for each in pair]
                     yield segment.sourceline, (source_lang, target_lang or "target"), texts
 
-    return sides.units(_only_translated(records(), path), path, "language")
+    return sides.units(_skip_untranslated(records(), path), path, "language")
 
 
 def _marked_segments(source: Any, target: Any) -> list[tuple[Any, Any]]:
@@ -130,11 +130,10 @@ def gettext_units(path: Path, sides: Sides) -> Iterator[Unit]:
             for source, target in pairs if entry.msgid_plural else [(entry.msgid, entry.msgstr)]:
                 yield max(1, entry.linenum - 1), names, [source, "" if entry.fuzzy else target]
 
-    return sides.units(_only_translated(records(), path), path, "language")
+    return sides.units(_skip_untranslated(records(), path), path, "language")
 
 
-def _only_translated(records: Iterable[Record], path: Path) -> Iterator[Record]:
-    """Yield the records that have a target, and count the others in a note."""
+def _skip_untranslated(records: Iterable[Record], path: Path) -> Iterator[Record]:
     skipped = 0
     for record in records:
         if record[2][1].strip():

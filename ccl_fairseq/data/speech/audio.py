@@ -21,7 +21,7 @@ _UNKNOWN_SIZE = 0x7FFF0000  # and above: what a program writes in the header whe
 def clip_seconds(clip: Clip) -> float:
     """Return a clip's length, reading only its file's header. Raise CCLError if the file cannot hold the clip."""
     try:
-        length, rate = _seconds_and_rate(clip.audio, clip.audio.stat().st_mtime_ns)
+        length, rate = _read_duration_and_sample_rate(clip.audio, clip.audio.stat().st_mtime_ns)
     except OSError as error:
         raise CCLError(f"{clip.place} names {clip.audio}: {error.strerror}.") from None
     except (soundfile.LibsndfileError, EOFError, TypeError) as error:  # the last for a .raw file
@@ -38,7 +38,7 @@ def clip_seconds(clip: Clip) -> float:
 
 
 @functools.lru_cache(256)
-def _seconds_and_rate(path: Path, _modified: int) -> tuple[float, int]:
+def _read_duration_and_sample_rate(path: Path, _modified: int) -> tuple[float, int]:
     info = soundfile.info(path)
     if (cut := _CUT_WAV.search(info.extra_info)) and int(cut[1]) < _UNKNOWN_SIZE:
         raise EOFError("it is shorter than its header says")

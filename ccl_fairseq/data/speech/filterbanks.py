@@ -102,11 +102,11 @@ def extract(clips: Iterator[Clip], waveforms: bool, workers: int | None) -> Gene
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()  # macOS has none
     workers, running = workers or cores or 1, deque[Future[list[Extracted]]]()
     # Spawned, since torch's threads do not survive a fork.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _tie_worker_to_parent)
     try:
         while (job := list(itertools.islice(clips, _CLIPS_A_JOB))) or running:
             if job:
-                running.append(pool.submit(_extract_job, job, waveforms, has_torchaudio()))
+                running.append(pool.submit(_extract_clips_in_worker, job, waveforms, has_torchaudio()))
             if not job or len(running) > 2 * workers:
                 yield from running.popleft().result()
     except BrokenProcessPool:
@@ -115,7 +115,7 @@ def extract(clips: Iterator[Clip], waveforms: bool, workers: int | None) -> Gene
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker() -> None:
+def _tie_worker_to_parent() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to act on
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
@@ -127,16 +127,15 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _extract_job(clips: list[Clip], waveforms: bool, by_torchaudio: bool) -> list[Extracted]:
+def _extract_clips_in_worker(clips: list[Clip], waveforms: bool, by_torchaudio: bool) -> list[Extracted]:
     if by_torchaudio:
         import torch
 
         torch.set_num_threads(1)
-    return [_extract(clip, waveforms, by_torchaudio) for clip in clips]
+    return [_clip_features_as_npy(clip, waveforms, by_torchaudio) for clip in clips]
 
 
-def _extract(clip: Clip, waveforms: bool, by_torchaudio: bool) -> Extracted:
-    """Return a clip's waveform or filterbanks as a .npy file."""
+def _clip_features_as_npy(clip: Clip, waveforms: bool, by_torchaudio: bool) -> Extracted:
     samples = resample(*read_clip(clip), SAMPLE_RATE, by_torchaudio) * INT16_SCALE
     # Evaluation rows are never dropped, and a model needs a few frames.
     lacking = max(0, samples_for(MIN_FRAMES) - len(samples))

@@ -24,12 +24,13 @@ def mustc_splits(root: Path, source_lang: str, target_lang: str) -> dict[str, Sp
         if folders := sorted(path.parent for path in data.glob("*/txt") if not path.parent.name.startswith(".")):
             for other in sorted({path.parent for path in data.glob("[!.]*/wav")} - {*folders}):
                 note(f"{other} has no folder txt, so it is not prepared.")
-            return {each.name: functools.partial(_split_clips, each, source_lang, target_lang) for each in folders}
+            return {
+                each.name: functools.partial(_read_clips_of_split, each, source_lang, target_lang) for each in folders
+            }
     raise CCLError(f"{root} has no {source_lang}-{target_lang}/data/SPLIT/txt; check the folder, -s and -t.")
 
 
-def _split_clips(folder: Path, source_lang: str, target_lang: str) -> Iterator[Clip]:
-    """Yield a clip for each segment in a split's folder."""
+def _read_clips_of_split(folder: Path, source_lang: str, target_lang: str) -> Iterator[Clip]:
     prefix = folder / "txt" / folder.name
     segments, target = (find_file(prefix, end) or Path(f"{prefix}.{end}") for end in ("yaml", target_lang))
     texts = {"tgt_text": target}

@@ -99,7 +99,7 @@ def _check_and_count(
             except CCLError as fault:
                 faults.append(str(fault))
                 continue
-            if name.startswith("train") and (reason := _reason_to_filter(clip, seconds, options.max_frames)):
+            if name.startswith("train") and (reason := _reason_to_drop_clip(clip, seconds, options.max_frames)):
                 left_out[name][report.lines] = reason
             elif seconds > MAX_CLIP_SECONDS:
                 faults.append(f"{clip.place} lasts over {MAX_CLIP_SECONDS:,} s, the limit; give it in segments.")
@@ -121,8 +121,7 @@ def _check_and_count(
     return reports, left_out
 
 
-def _reason_to_filter(clip: Clip, seconds: float, max_frames: int) -> str | None:
-    """Return why a training clip is left out, or None if it is kept."""
+def _reason_to_drop_clip(clip: Clip, seconds: float, max_frames: int) -> str | None:
     if not clip.translation:
         return "the translation is empty"
     if (frames := frames_in(round(seconds * SAMPLE_RATE))) < MIN_FRAMES:
@@ -169,7 +168,6 @@ def _write_vocabulary(folder: Path, training: list[Split], characters: int, opti
 
 
 def _read_subword_model(path: Path) -> tuple[bytes, list[str]]:
-    """Return a SentencePiece model and its pieces other than the special ones."""
     model, processor = path.read_bytes(), SentencePieceProcessor()
     try:
         processor.LoadFromSerializedProto(model)

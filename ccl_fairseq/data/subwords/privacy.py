@@ -52,7 +52,7 @@ def _substrings(piece: str) -> list[str]:
 
 
 def _add_witness(row: Sequence[str], witnesses_by_piece: list[list[_Witness]]) -> None:
-    """Add the row to each piece's witnesses, unless it repeats one of them."""
+    """Add the row to the list of different rows that contain each piece, unless it repeats one of them."""
     texts = (re.sub(r"\d", "0", sentence.casefold()) for sentence in row)
     own = [{text[start : start + 4] for start in range(max(len(text) - 3, 1))} for text in texts if text]
     repeats: dict[int, bool] = {}

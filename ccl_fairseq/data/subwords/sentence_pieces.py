@@ -86,7 +86,7 @@ def _train(sentences: Iterator[str], vocab_size: int, spare: int, **settings: An
         if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
             raise CCLError(_TOO_FEW.format(vocab_size, least[1])) from None
         raise CCLError(f"SentencePiece could not learn {vocab_size} subwords from the text: {error}") from None
-    return _subwords(model.getvalue())
+    return _wrap_sentencepiece_model(model.getvalue())
 
 
 def _without_pieces(subwords: Subwords, unwanted: set[str]) -> Subwords:
@@ -98,17 +98,17 @@ def _without_pieces(subwords: Subwords, unwanted: set[str]) -> Subwords:
     model.ClearField("pieces")
     model.pieces.extend(kept)
     model.trainer_spec.vocab_size = len(kept)
-    return _subwords(model.SerializeToString())
+    return _wrap_sentencepiece_model(model.SerializeToString())
 
 
 def read_sentence_pieces(path: Path) -> Subwords:
     try:
-        return _subwords(path.read_bytes())
+        return _wrap_sentencepiece_model(path.read_bytes())
     except RuntimeError:
         raise CCLError(f"{path} is damaged, or is not a SentencePiece model; restore it.") from None
 
 
-def _subwords(model: bytes) -> Subwords:
+def _wrap_sentencepiece_model(model: bytes) -> Subwords:
     processor = sentencepiece.SentencePieceProcessor()
     processor.LoadFromSerializedProto(model)
     pieces = [processor.id_to_piece(index) for index in range(FIRST_ID, len(processor))]

@@ -19,7 +19,7 @@ def read_t5_subwords(name: str, flag: str = "--tokenizer") -> Subwords:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if (tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id) != (0, 1, 2):
         raise CCLError(f"{name} does not have a T5 tokeniser; give {flag} a model such as google-t5/t5-small.")
-    return _subwords(tokenizer, set(tokenizer.all_special_ids))
+    return _wrap_t5_tokenizer(tokenizer, set(tokenizer.all_special_ids))
 
 
 def read_stored_t5_subwords(path: Path) -> Subwords:
@@ -27,10 +27,10 @@ def read_stored_t5_subwords(path: Path) -> Subwords:
     with loading("--vocabulary-from", str(path)) as transformers:
         tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(path))
     special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
-    return _subwords(tokenizer, special)._replace(model=path.read_bytes())
+    return _wrap_t5_tokenizer(tokenizer, special)._replace(model=path.read_bytes())
 
 
-def _subwords(tokenizer: Any, special: set[int]) -> Subwords:
+def _wrap_t5_tokenizer(tokenizer: Any, special: set[int]) -> Subwords:
     def encode(sentences: Sequence[str]) -> list[list[int]]:
         rows = tokenizer(list(sentences), add_special_tokens=False, verbose=False)["input_ids"]
         # "</s>" in a user's text must not end the sentence.

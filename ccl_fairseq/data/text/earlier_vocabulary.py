@@ -24,7 +24,7 @@ class EarlierVocabulary:
         model = subword_model_in(folder)
         if "source_lang" not in self._manifest or model is None:
             raise CCLError(f"--vocabulary-from takes a folder that ccl prepare text wrote, and {folder} is none.")
-        source, target = (self._pieces(self._manifest[side]) for side in ("source_lang", "target_lang"))
+        source, target = (self._read_dictionary_pieces(self._manifest[side]) for side in ("source_lang", "target_lang"))
         readers = {
             SUBWORD_MODEL: read_sentence_pieces,
             BPE_CODES: lambda path: bpe_subwords(path.read_text(encoding="utf-8"), source),
@@ -70,5 +70,5 @@ class EarlierVocabulary:
         # A T5 tokeniser rewrites some characters into ones that it has.
         lacking.update({each: n for each, n in counts.most_common() if UNKNOWN_ID in self.subwords.encode([each])[0]})
 
-    def _pieces(self, lang: str) -> list[str]:
+    def _read_dictionary_pieces(self, lang: str) -> list[str]:
         return [line.rpartition(" ")[0] for line in read_lines(self._folder / f"dict.{lang}.txt", compose=False)]

@@ -44,12 +44,12 @@ def prepare_iwslt14(release: Path, out: Path, overwrite: bool = False) -> tuple[
     check_destination(out, overwrite)
     reasons: Counter[str] = Counter()
     with _unpacked(release) as source, atomic_folder(out) as folder:
-        splits = {"test": [pair for names in _TEST_FILES for pair in _test_pairs(source, names)]}
+        splits = {"test": [pair for names in _TEST_FILES for pair in _read_test_pairs(source, names)]}
         if any((source / name).exists() for name in _TRAIN_FILES):
             splits = {"train": [], "valid": [], **splits}
             filtered = ["line\treason\n"]
-            for number, pair in _training_pairs(source):
-                if reason := _reason_to_filter(pair):
+            for number, pair in _read_numbered_train_pairs(source):
+                if reason := _reason_to_drop_pair(pair):
                     reasons[reason] += 1
                     filtered.append(f"{number}\t{reason}\n")
                 else:
@@ -96,9 +96,8 @@ def _extract(archive: Path, folder: Path) -> None:
         raise CCLError(f"{archive} is not a whole tar archive; download de-en.tgz again.") from None
 
 
-def _test_pairs(folder: Path, names: list[str]) -> Iterator[_Sides]:
-    """Yield the tokenised pairs of one test set's two files."""
-    german, english = (list(_segments(folder / name)) for name in names)
+def _read_test_pairs(folder: Path, names: list[str]) -> Iterator[_Sides]:
+    german, english = (list(_read_seg_texts(folder / name)) for name in names)
     if len(german) != len(english) or not german:
         counts = f"{names[0]} has {len(german):,} segments and {names[1]} has {len(english):,}"
         raise CCLError(f"{counts}; unpack the release again.")
@@ -107,8 +106,7 @@ def _test_pairs(folder: Path, names: list[str]) -> Iterator[_Sides]:
         yield tuple(map(tokenize, (sentence.replace("\u2019", "'") for sentence in pair), _LANGS))
 
 
-def _segments(path: Path) -> Iterator[str]:
-    """Yield the text of each <seg> element in one of the release's XML files."""
+def _read_seg_texts(path: Path) -> Iterator[str]:
     for number, line in enumerate(read_lines(path), 1):
         if (start := line.find("<seg ")) < 0:
             continue
@@ -117,8 +115,7 @@ def _segments(path: Path) -> Iterator[str]:
         yield found[1]
 
 
-def _training_pairs(folder: Path) -> Iterator[tuple[int, _Sides]]:
-    """Yield each tokenised training pair with its line number."""
+def _read_numbered_train_pairs(folder: Path) -> Iterator[tuple[int, _Sides]]:
     for number, pair in enumerate(Corpus([folder / _TRAIN], _LANGS).pairs("Tokenising"), 1):
         is_metadata = {bool(_METADATA.match(line)) for line in pair}
         if len(is_metadata) > 1:
@@ -127,7 +124,7 @@ def _training_pairs(folder: Path) -> Iterator[tuple[int, _Sides]]:
             yield number, tuple(map(tokenize, (_SENTENCE_TAG.sub("", line) for line in pair), _LANGS))
 
 
-def _reason_to_filter(pair: _Sides) -> str | None:
+def _reason_to_drop_pair(pair: _Sides) -> str | None:
     shorter, longer = sorted(len(sentence.split()) for sentence in pair)
     if shorter == 0:
         return "a side is empty"

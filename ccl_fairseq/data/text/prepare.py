@@ -90,14 +90,14 @@ def prepare_text(
     ciphers = [Cipher(alphabet, key) for key in options.cipher_keys]
 
     with atomic_folder(out) as folder:
-        subwords = earlier.subwords if earlier else _new_subwords(train, ciphers, options, tags, may_shrink)
+        subwords = earlier.subwords if earlier else _learn_or_load_subwords(train, ciphers, options, tags, may_shrink)
         (folder / subwords.file_name).write_bytes(subwords.model)
         reports = {split: SplitReport(each.lines, has_images=split in image_lists) for split, each in corpora.items()}
         for split, corpus in corpora.items():
             report, left_out = reports[split], dict[int, tuple[str, str]]()
             pairs, ahead = itertools.tee(corpus.read(f"Writing {split}"))  # encoding reads a batch ahead
-            texts = _with_ciphertexts(ahead, ciphers)
-            rows = _encode(earlier.counting_lacks(texts, report.lacking) if earlier else texts, subwords)
+            texts = _append_ciphertexts(ahead, ciphers)
+            rows = _encode_rows_to_ids(earlier.counting_lacks(texts, report.lacking) if earlier else texts, subwords)
             if split == "train":
                 rows = _filter(pairs, rows, options, left_out)
             else:
@@ -127,7 +127,6 @@ def prepare_text(
 
 
 def _find_image_lists(names: Mapping[str, Sequence[str | Path]]) -> dict[str, Path]:
-    """Return the PREFIX.images file of each split that has one."""
     found = {}
     for split, prefixes in names.items():
         for path in (path for prefix in prefixes if (path := find_file(prefix, "images")) and not path.is_dir()):
@@ -137,17 +136,16 @@ def _find_image_lists(names: Mapping[str, Sequence[str | Path]]) -> dict[str, Pa
     return found
 
 
-def _with_ciphertexts(pairs: Iterable[Pair], ciphers: Sequence[Cipher]) -> Iterator[tuple[str, ...]]:
-    """Yield each source and target, followed by the source under each cipher."""
+def _append_ciphertexts(pairs: Iterable[Pair], ciphers: Sequence[Cipher]) -> Iterator[tuple[str, ...]]:
     return ((*pair[:2], *[cipher(pair.source) for cipher in ciphers]) if ciphers else pair[:2] for pair in pairs)
 
 
-def _new_subwords(
+def _learn_or_load_subwords(
     train: Corpus, ciphers: Sequence[Cipher], options: TextOptions, tags: Sequence[str], may_shrink: bool
 ) -> Subwords:
     if options.tokenizer:
         return read_t5_subwords(options.tokenizer)
-    rows = _with_ciphertexts(train.read("Learning subwords"), ciphers)
+    rows = _append_ciphertexts(train.read("Learning subwords"), ciphers)
     if options.bpe_merges:
         return learn_bpe_subwords(itertools.chain.from_iterable(rows), options.bpe_merges)
     characters = train.characters * (2 + len(ciphers)) // 2  # a view is about as long as a side
@@ -156,7 +154,7 @@ def _new_subwords(
     )
 
 
-def _encode(texts: Iterator[tuple[str, ...]], subwords: Subwords) -> Iterator[Row]:
+def _encode_rows_to_ids(texts: Iterator[tuple[str, ...]], subwords: Subwords) -> Iterator[Row]:
     while batch := list(_next_batch(texts)):
         yield from zip(*map(subwords.encode, zip(*batch, strict=True)), strict=True)
 

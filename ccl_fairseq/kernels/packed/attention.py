@@ -41,18 +41,18 @@ class _Layout(NamedTuple):
 def attend(
     own: Tensor, other: Tensor | None, queries: Packing, keys: Packing, heads: int, causal: bool, dropout: float
 ) -> Tensor:
-    """Return each query's mix of its own sentence's values.
+    """Run multi-head attention on unpadded rows, each query attending within its own sentence.
 
     `own` holds queries, keys and values side by side; or it holds the queries alone, and `other` the rest.
     """
     noise = fast_dropout(torch.ones(queries.sentences * heads, queries.width, keys.width), dropout) if dropout else None
-    starts = _probability_offsets(queries, keys)
+    starts = _sentence_offsets_in_probabilities(queries, keys)
     probabilities = torch.empty(heads * int(starts[-1]), dtype=torch.float32)
     return _Attention.apply(own, other, _Layout(queries, keys, heads, causal, noise, probabilities, starts))
 
 
 @functools.lru_cache(3)  # an update has three pairs
-def _probability_offsets(queries: Packing, keys: Packing) -> Tensor:
+def _sentence_offsets_in_probabilities(queries: Packing, keys: Packing) -> Tensor:
     rows, columns = keys.starts.diff(), queries.starts.diff()
     return pad(((rows + -rows % _TILE_ROWS) * (columns + -columns % _TILE)).cumsum(0), (1, 0))
 

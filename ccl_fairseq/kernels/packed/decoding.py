@@ -32,7 +32,7 @@ def sharing_the_source(model: Any) -> Iterator[None]:
 
 
 def _follow_beams(encoder_out: dict[str, Any], order: Tensor) -> dict[str, Any]:
-    """Note each beam's sentence, without copying. The search keeps a sentence's beams together, and in order."""
+    """Record each beam's sentence, instead of reordering the encoder output. A sentence's beams stay together."""
     return {**encoder_out, _SENTENCES: encoder_out[_SENTENCES][order] if _SENTENCES in encoder_out else order}
 
 

@@ -12,7 +12,7 @@ from ..cpu import DTYPES, load_library
 
 
 class Packing:
-    """The row of each true place of `is_real` [sentences, width]. Filler rows round their number up to a `multiple`."""
+    """Maps a padded batch, `is_real` [sentences, width], to a row for each token, filled up to a `multiple`."""
 
     def __init__(self, is_real: Tensor, multiple: int = 1) -> None:
         self.sentences, self.width = is_real.shape
@@ -27,6 +27,7 @@ class Packing:
         self.places_by_time = self.positions * self.sentences + sentence
 
     def pack(self, padded: Tensor) -> Tensor:
+        """Return [sentences, width, features] as a matrix with a row for each real token, and the filler rows."""
         return padded.flatten(0, 1).index_select(0, self._places)
 
     def unpack(self, rows: Tensor) -> Tensor:
@@ -44,6 +45,7 @@ class Packing:
 
 @functools.cache
 def library(dtype: torch.dtype) -> ctypes.CDLL | None:
+    """Return layers.c compiled for this dtype, or None without a compiler."""
     return load_library(Path(__file__).with_name("layers.c"), "the Transformer's layers", *DTYPES[dtype])
 
 

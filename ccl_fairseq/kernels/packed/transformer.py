@@ -43,7 +43,7 @@ def can_pack(model: Any) -> bool:
     parameters = dict(model.named_parameters())
     dtypes = {parameter.dtype for parameter in parameters.values()}
     return (
-        all(map(_is_unmodified, (model, *stacks, *layers)))
+        all(map(_is_stock_module, (model, *stacks, *layers)))
         and all(layer.encoder_attn is not None for layer in model.decoder.layers)
         and all(map(_PARAMETER.fullmatch, parameters))
         and len(dtypes) == 1
@@ -53,7 +53,7 @@ def can_pack(model: Any) -> bool:
 
 
 def forward(model: Any, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor) -> tuple[Tensor, None]:
-    """Return the model's own logits, but for zeros at the target's padding, and no attention weights."""
+    """Run the Transformer without padding. Return its logits, zero at the target's padding, and no attention."""
     encoder, decoder = model.encoder, model.decoder
     multiple = 64 if prefers_few_shapes(decoder.embed_tokens.weight) else 1
     source = Packing(src_tokens != encoder.padding_idx, multiple)
@@ -75,7 +75,7 @@ def forward(model: Any, src_tokens: Tensor, src_lengths: Tensor, prev_output_tok
     return decoder.output_layer(target.unpack(apply_if_any(decoder.layer_norm, rows))), None
 
 
-def _is_unmodified(module: Any) -> bool:
+def _is_stock_module(module: Any) -> bool:
     own = vars(module) | module._modules | module._parameters
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or "forward" in own
     has_extras = any(isinstance(own[name], Tensor) or own[name] for name in own.keys() & _EXTRAS)

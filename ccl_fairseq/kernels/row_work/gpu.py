@@ -12,6 +12,7 @@ MAX_BLOCK, WARPS = 4096, 16
 
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
+    """Compute each token's loss sums, and the logits' gradient if `grad` is given, in Triton."""
     tokens, views, types = logits.shape
     sums = logits.new_empty(3, tokens, dtype=torch.float32)
     alpha = objective.alpha.float().contiguous() if isinstance(objective.alpha, Tensor) else float(objective.alpha)
@@ -70,7 +71,7 @@ def one_token(
     views: tl.constexpr,
     alpha_by_token: tl.constexpr,
 ) -> None:
-    """Do the row work of the token that this program's id names."""
+    """Compute the loss sums and the gradient of one token: the one that this Triton program's id names."""
     token = tl.program_id(0).to(tl.int64)
     rows, target = logits + views * token * types, tl.load(targets + token)
     half_alpha = (tl.load(alpha + token) if alpha_by_token else alpha) / 2

@@ -22,7 +22,7 @@ def library(dtype: torch.dtype = torch.float32) -> ctypes.CDLL | None:
 
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
-    """Compute a chunk's sums and gradient in C. It works in place, so `grad` must be the logits, and `scale` 1.
+    """Compute each token's loss sums and gradient in C, in place: `grad` must be the logits, and `scale` 1.
 
     It also takes logits in bf16, with the second view as its difference from the first, and still sums in fp32.
     """

@@ -15,9 +15,9 @@ GPU_BLOCK_LOGITS = 2**25
 
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
-    """Compute a chunk's sums and gradient in torch. It works in place, so `grad` must be the logits, and `scale` 1."""
+    """Compute each token's loss sums and gradient in torch, in place: `grad` must be the logits, and `scale` 1."""
     _, views, types = logits.shape
-    work = _one_view if views == 1 else _simcut if objective.divergence == "simcut" else _two_views
+    work = _one_view_sums if views == 1 else _simcut_sums if objective.divergence == "simcut" else _two_view_sums
     most_logits = CPU_BLOCK_LOGITS * torch.get_num_threads() if logits.is_cpu else GPU_BLOCK_LOGITS
     block = max(1, most_logits // (views * types))
     on_target, spread = objective.target_shares(types)
@@ -31,7 +31,7 @@ def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor 
     return sums.sum(1).T
 
 
-def _one_view(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
+def _one_view_sums(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
     log_probs = logits.log_softmax(-1)
     target_log_prob, all_log_probs = log_probs.gather(2, index), log_probs.sum(2, keepdim=True)
     if differentiate:
@@ -39,7 +39,7 @@ def _one_view(logits: Tensor, index: Tensor, objective: Objective, spread: float
     return torch.cat([target_log_prob, all_log_probs, torch.zeros_like(all_log_probs)], 2)
 
 
-def _simcut(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
+def _simcut_sums(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
     log_p, log_q = logits.log_softmax(-1).split(1, 1)
     target_log_prob, all_log_probs = log_p.gather(2, index), log_p.sum(2, keepdim=True)
     rounding = excess_mass(log_p, log_q)[..., None]
@@ -52,7 +52,7 @@ def _simcut(logits: Tensor, index: Tensor, objective: Objective, spread: float, 
     return torch.cat([target_log_prob, all_log_probs, divergence + rounding], 2)
 
 
-def _two_views(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
+def _two_view_sums(logits: Tensor, index: Tensor, objective: Objective, spread: float, differentiate: bool) -> Tensor:
     log_probs = logits.log_softmax(-1)
     target_log_prob, all_log_probs = log_probs.gather(2, index), log_probs.sum(2, keepdim=True)
     ratio = logits

@@ -48,15 +48,15 @@ class SpeechUTModel(FairseqEncoderDecoderModel):
     def build_model(cls, args: Any, task: Any) -> "SpeechUTModel":
         if not task.data_cfg.use_audio_input:
             raise CCLError("SpeechUT reads waveforms and the data holds filterbanks; prepare it with --waveforms.")
-        pretrained = _read_pretrained(args, task.target_dictionary)
-        cfg = _resolve_settings(SpeechUTSettings.values_given_in(args), pretrained)
+        pretrained = _read_pretrained_weights(args, task.target_dictionary)
+        cfg = _merge_flags_with_pretrained_sizes(SpeechUTSettings.values_given_in(args), pretrained)
         model = cls(SpeechUTEncoder(cfg), _build_decoder(cfg, task.target_dictionary))
         if pretrained:
-            model._start_from(pretrained)
+            model._load_pretrained_weights(pretrained)
         remember(args, **asdict(cfg), w2v_path=None, speech_encoder=None)
         return model
 
-    def _start_from(self, pretrained: StartingWeights) -> None:
+    def _load_pretrained_weights(self, pretrained: StartingWeights) -> None:
         own = {name: value for name, value in self.state_dict().items() if name.startswith(pretrained.covers)}
         weights = {**{name: value for name, value in own.items() if name.endswith(_OPTIONAL)}, **pretrained.weights}
         if differing := first_mismatch(own, weights):
@@ -66,6 +66,7 @@ class SpeechUTModel(FairseqEncoderDecoderModel):
         logger.info("Loaded %s from %s.", "the speech encoder" if pretrained.covers else "SpeechUT", pretrained.source)
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
+        """Rename the weights in place, if they come from one of the authors' fine-tuned checkpoints."""
         if any(key.startswith(FINE_TUNED_PREFIX) for key in state_dict):
             weights = rename_authors_weights(state_dict)
             state_dict.clear()
@@ -74,7 +75,7 @@ class SpeechUTModel(FairseqEncoderDecoderModel):
         super().upgrade_state_dict_named(state_dict, name)
 
 
-def _read_pretrained(args: Any, dictionary: Dictionary) -> StartingWeights | None:
+def _read_pretrained_weights(args: Any, dictionary: Dictionary) -> StartingWeights | None:
     path, name = getattr(args, "w2v_path", None), getattr(args, "speech_encoder", None)
     if OmegaConf.is_config(args) and "w2v_args" in args:
         return None  # one of the authors' fine-tuned checkpoints is being opened, and brings its own weights
@@ -85,7 +86,7 @@ def _read_pretrained(args: Any, dictionary: Dictionary) -> StartingWeights | Non
     return read_speech_encoder(name) if name else None
 
 
-def _resolve_settings(given: dict[str, Any], pretrained: StartingWeights | None) -> SpeechUTSettings:
+def _merge_flags_with_pretrained_sizes(given: dict[str, Any], pretrained: StartingWeights | None) -> SpeechUTSettings:
     if pretrained:
         for name, value in pretrained.shape.items():
             if given.setdefault(name, value) != value:

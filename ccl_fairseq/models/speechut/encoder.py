@@ -66,7 +66,7 @@ def add_relative_positions(layers: Iterable[Any], head_width: int, reach: int) -
     return table
 
 
-class _Stack(nn.Module):
+class _TransformerLayerStack(nn.Module):
     def __init__(
         self, cfg: SpeechUTSettings, count: int, ffn: int, heads: int, pre_norm: bool, layerdrop: float
     ) -> None:
@@ -91,7 +91,7 @@ class _Stack(nn.Module):
         return (self.layer_norm(x) if self._pre_norm else x).transpose(0, 1)
 
 
-class SpeechEncoder(_Stack):
+class SpeechEncoder(_TransformerLayerStack):
     def __init__(self, cfg: SpeechUTSettings) -> None:
         shape = (cfg.encoder_layers, cfg.encoder_ffn_embed_dim, cfg.encoder_attention_heads)
         super().__init__(cfg, *shape, cfg.encoder_normalize_before, cfg.layerdrop)
@@ -134,7 +134,7 @@ def draw_spans(is_real: Tensor, share: float, length: int) -> Tensor:
     return max_pool1d(pad(starts.float(), (length - 1, 0)), length, 1).bool()
 
 
-class UnitEncoder(_Stack):
+class UnitEncoder(_TransformerLayerStack):
     def __init__(self, cfg: SpeechUTSettings) -> None:
         super().__init__(cfg, cfg.unit_layers, cfg.unit_ffn_embed_dim, cfg.unit_attention_heads, False, 0)
         self.embed_positions = nn.Embedding(2 + _UNIT_POSITIONS, cfg.embed_dim)  # fairseq's positions start at 2

@@ -67,7 +67,7 @@ def read_authors_checkpoint(path: Path, dictionary: Dictionary) -> StartingWeigh
         raise CCLError(f"{path} has pre-norm layers, as SpeechUT Large for recognition does; give a Base model.")
     weights = rename_authors_weights(state["model"])
     try:
-        shape = _infer_settings(weights)
+        shape = _infer_sizes_from_weights(weights)
     except KeyError as missing:
         raise CCLError(f"{path} is not one of the SpeechUT authors' checkpoints: it has no {missing}.") from None
     theirs = (state.get("task_state") or {}).get("text_dictionary")
@@ -80,7 +80,7 @@ def read_authors_checkpoint(path: Path, dictionary: Dictionary) -> StartingWeigh
     return StartingWeights(str(path), weights, shape, covers="")
 
 
-def _infer_settings(weights: dict[str, Tensor]) -> dict[str, Any]:
+def _infer_sizes_from_weights(weights: dict[str, Tensor]) -> dict[str, Any]:
     width, conv_dim = weights["encoder.speech.feature_projection.weight"].shape
     _, group_width, conv_pos = weights["encoder.speech.pos_conv.0.weight_v"].shape
     convolution = "encoder.speech.feature_extractor.conv_layers.1"

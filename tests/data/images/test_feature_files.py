@@ -19,7 +19,7 @@ from ccl_fairseq.errors import CCLError
 KEPT = [line for line in range(TRAIN_PAIRS) if line not in (0, 5)]
 
 
-def preparation(folder):
+def prepare_argv(folder):
     splits = ["--train", folder / "train", "--valid", folder / "valid"]
     return ["prepare", "text", *splits, "-s", "en", "-t", "xx", "--vocab-size", 120, "--out", folder / "new"]
 
@@ -32,21 +32,23 @@ def filtered(illustrated, tmp_path_factory):
     (folder / "train.xx").write_text("".join(f"{line * (number in KEPT)}\n" for number, line in enumerate(lines)))
     names = (folder / "train.images").read_text().replace("train", "photos\\train").replace("\n", " \r\n")
     (folder / "train.images").write_bytes(f"\ufeff{names}\r\n".encode())
-    ccl(*preparation(folder))
+    ccl(*prepare_argv(folder))
     return folder / "new"
 
 
-def open_train(data, *paths):
+def open_training_images(data, *paths):
     return FeatureFiles(paths).open_split(data, "train", len(KEPT))
 
 
-def first_values(images):
+def first_feature_of_each_image(images):
     return [images.regions(sentence).features[0, 0] for sentence in range(len(KEPT))]
 
 
 def test_images_stay_with_their_sentences_through_filtering(illustrated, filtered):
-    images = open_train(filtered, illustrated / "features.h5")
-    assert first_values(images) == first_values(pickle.loads(pickle.dumps(images))) == KEPT
+    images = open_training_images(filtered, illustrated / "features.h5")
+    assert (
+        first_feature_of_each_image(images) == first_feature_of_each_image(pickle.loads(pickle.dumps(images))) == KEPT
+    )
     assert images.count_objects() == [1 + line % 3 for line in KEPT]
 
 
@@ -61,7 +63,7 @@ def test_boxes_under_another_name_are_refused_and_other_keys_are_named(tmp_path,
 
 
 def test_boxes_are_shares_of_the_image_and_are_mirrored(illustrated, filtered):
-    images = open_train(filtered, illustrated / "features.h5")
+    images = open_training_images(filtered, illustrated / "features.h5")
     plain = images.regions(3)
     mirrored = images.flipped(3, plain)
     np.testing.assert_allclose(plain.boxes[:, 2:] - plain.boxes[:, :2], [[0.2, 0.4]] * len(plain.boxes), atol=1e-6)
@@ -81,20 +83,24 @@ def test_boxes_are_shares_of_the_image_and_are_mirrored(illustrated, filtered):
 def test_an_array_has_a_row_for_each_line_of_the_corpus(filtered, tmp_path, name, shape, regions):
     array = torch.arange(TRAIN_PAIRS, dtype=torch.half).view(-1, *[1] * len(shape)).repeat(1, *shape)
     np.save(tmp_path / name, array.numpy()) if name.endswith("npy") else torch.save(array, tmp_path / name)
-    images = open_train(filtered, tmp_path)
-    assert first_values(images) == KEPT and images.regions(0).features.shape == (regions, WIDTH)
+    images = open_training_images(filtered, tmp_path)
+    assert first_feature_of_each_image(images) == KEPT and images.regions(0).features.shape == (regions, WIDTH)
     assert images.count_objects() is None
 
 
 def test_a_mask_beside_an_array_marks_its_padding(filtered, tmp_path):
     np.save(tmp_path / "train.npy", np.ones((TRAIN_PAIRS, 5, WIDTH)))
     torch.save(torch.arange(5) > torch.arange(TRAIN_PAIRS)[:, None], tmp_path / "train_mask.pth")
-    assert [len(open_train(filtered, tmp_path).regions(sentence).features) for sentence in (0, 1, 9)] == [2, 3, 5]
+    assert [len(open_training_images(filtered, tmp_path).regions(sentence).features) for sentence in (0, 1, 9)] == [
+        2,
+        3,
+        5,
+    ]
 
 
 def test_a_50_gigabyte_array_is_not_loaded(filtered, tmp_path):
     np.lib.format.open_memmap(tmp_path / "train.npy", "w+", "f", (TRAIN_PAIRS, 1_000, 125_000))  # a sparse file
-    assert open_train(filtered, tmp_path).width == 125_000
+    assert open_training_images(filtered, tmp_path).width == 125_000
 
 
 def test_features_that_do_not_fit_are_refused(filtered, tmp_path):
@@ -110,23 +116,26 @@ def test_features_that_do_not_fit_are_refused(filtered, tmp_path):
         ("absent.h5", "does not exist"),
     ]:
         with pytest.raises(CCLError, match=named):
-            open_train(filtered, tmp_path / name)
-    assert open_train(filtered, tmp_path / "some.h5", write_detections(tmp_path / "rest.h5", ["train7"])).width == WIDTH
+            open_training_images(filtered, tmp_path / name)
+    assert (
+        open_training_images(filtered, tmp_path / "some.h5", write_detections(tmp_path / "rest.h5", ["train7"])).width
+        == WIDTH
+    )
 
 
 def test_one_name_cannot_stand_for_two_images(illustrated, filtered, tmp_path):
     with pytest.raises(CCLError, match="different features for train7"):
-        open_train(filtered, illustrated / "features.h5", write_detections(tmp_path / "other.h5", ["train7"]))
+        open_training_images(filtered, illustrated / "features.h5", write_detections(tmp_path / "other.h5", ["train7"]))
     data = shutil.copytree(filtered, tmp_path / "bin")
     (data / "test.images").write_text("elsewhere/train7.jpg\n")
     with pytest.raises(CCLError, match=r"elsewhere/train7.jpg and photos.train7.jpg are one"):
-        open_train(data, illustrated / "features.h5")
+        open_training_images(data, illustrated / "features.h5")
 
 
 def test_a_feature_that_is_no_number_is_named(filtered, tmp_path):
     np.save(tmp_path / "train.npy", np.full((TRAIN_PAIRS, WIDTH), np.nan))
     with pytest.raises(CCLError, match=r"Row 2 of .*train.npy holds NaN"):
-        open_train(filtered, tmp_path).regions(0)
+        open_training_images(filtered, tmp_path).regions(0)
 
 
 def test_one_array_cannot_serve_two_splits(filtered, tmp_path):
@@ -141,7 +150,7 @@ def test_one_array_cannot_serve_two_splits(filtered, tmp_path):
 def test_an_image_list_that_does_not_line_up_is_refused(illustrated, tmp_path, names, named):
     folder = shutil.copytree(illustrated, tmp_path / "copy")
     (folder / "valid.images").write_text(names)
-    assert named in ccl_refusal(*preparation(folder))
+    assert named in ccl_refusal(*prepare_argv(folder))
 
 
 @needs_shared("multi30k")

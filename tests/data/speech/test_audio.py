@@ -25,11 +25,11 @@ FORMATS = [
 ]
 
 
-def clip(path, offset=0.0, duration=None):
+def make_clip(path, offset=0.0, duration=None):
     return Clip("Here", "id", path, offset, duration, "text", "", "")
 
 
-def noise(samples, seed=0):
+def white_noise(samples, seed=0):
     return np.random.default_rng(seed).normal(0, 0.1, samples).astype(np.float32)
 
 
@@ -38,7 +38,7 @@ def noise(samples, seed=0):
 def test_a_segment_is_the_same_sound_in_any_format(tmp_path, name, subtype, rate, tolerance, channels):
     gains = [1.0] if channels == 1 else [1.5, 0.5]
     soundfile.write(tmp_path / name, sound(6, rate)[:, None] * gains, rate, subtype)
-    samples = resample(*read_clip(clip(tmp_path / name, 3.5, 1.5)), RATE, has_torchaudio())
+    samples = resample(*read_clip(make_clip(tmp_path / name, 3.5, 1.5)), RATE, has_torchaudio())
     assert len(samples) == 1.5 * RATE
     assert (samples - sound(5)[int(3.5 * RATE) :])[50:-50].std() < tolerance
 
@@ -46,7 +46,7 @@ def test_a_segment_is_the_same_sound_in_any_format(tmp_path, name, subtype, rate
 def test_a_segment_is_read_without_its_talk(tmp_path):
     soundfile.write(tmp_path / "talk.wav", np.zeros(600 * RATE, np.int16), RATE)
     tracemalloc.start()
-    samples, _ = read_clip(clip(tmp_path / "talk.wav", 590, 1))
+    samples, _ = read_clip(make_clip(tmp_path / "talk.wav", 590, 1))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(samples) == RATE and peak < 10 * samples.nbytes
@@ -55,34 +55,34 @@ def test_a_segment_is_read_without_its_talk(tmp_path):
 @pytest.mark.parametrize(("name", "subtype"), [("a.wav", None), ("a.flac", None), ("a.mp3", None), ("a.ogg", "OPUS")])
 def test_a_file_cut_short_is_named(tmp_path, name, subtype):
     path = tmp_path / name
-    soundfile.write(path, noise(5 * RATE), RATE, subtype)
+    soundfile.write(path, white_noise(5 * RATE), RATE, subtype)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(CCLError, match=f"{name}, which is broken"):
-        clip_seconds(clip(path))
-        read_clip(clip(path))
+        clip_seconds(make_clip(path))
+        read_clip(make_clip(path))
 
 
 @given(st.integers(0, 3_000))
 def test_the_frame_count_is_known_beforehand(samples):
-    assert filterbanks(noise(samples), RATE, by_torchaudio=False).shape == (frames_in(samples), 80)
+    assert filterbanks(white_noise(samples), RATE, by_torchaudio=False).shape == (frames_in(samples), 80)
 
 
 @needs_torchaudio
 @pytest.mark.parametrize("rate", [8_000, 11_025, 22_050, 44_100, 48_000])
 def test_scipy_resamples_as_torchaudio_does(rate):
-    np.testing.assert_allclose(*(resample(noise(rate + 7), rate, RATE, by) for by in (True, False)), atol=2e-4)
+    np.testing.assert_allclose(*(resample(white_noise(rate + 7), rate, RATE, by) for by in (True, False)), atol=2e-4)
 
 
 @needs_torchaudio
 def test_kaldi_native_fbank_agrees_with_torchaudio():
-    signal = (sound(2) + noise(2 * RATE)) * 2**15
+    signal = (sound(2) + white_noise(2 * RATE)) * 2**15
     np.testing.assert_allclose(*(filterbanks(signal, RATE, by) for by in (True, False)), atol=1e-3)
 
 
 @needs_shared("speech")
 def test_a_real_clip_gives_the_same_filterbanks_in_three_formats():
     paths = (SHARED_DATA / "speech" / "formats" / f"LJ001-0002.{ending}" for ending in ("wav", "flac", "mp3"))
-    signals = (resample(*read_clip(clip(path)), RATE, has_torchaudio()) * 2**15 for path in paths)
+    signals = (resample(*read_clip(make_clip(path)), RATE, has_torchaudio()) * 2**15 for path in paths)
     wav, flac, mp3 = (filterbanks(signal, RATE, has_torchaudio()) for signal in signals)
     np.testing.assert_array_equal(wav, flac)
     assert np.corrcoef(wav[:, :60].ravel(), mp3[:, :60].ravel())[0, 1] > 0.95  # the encoder cut the highest bands

@@ -13,16 +13,16 @@ from ccl_fairseq.data.speech.mustc import mustc_splits
 from ccl_fairseq.errors import CCLError
 
 
-def preparation(root, out, *flags):
+def prepare_argv(root, out, *flags):
     return ["prepare", "mustc", root, "-t", "de", "--workers", 1, "--out", out, *(flags or ["--vocab-size", 40])]
 
 
 @pytest.fixture
-def copy(mustc, tmp_path):
+def mustc_copy(mustc, tmp_path):
     return shutil.copytree(mustc, tmp_path / "copy") / "en-de" / "data"
 
 
-def edit(path, change):
+def edit_lines(path, change):
     path.write_text("".join(change(path.read_text().splitlines(keepends=True))))
 
 
@@ -46,13 +46,13 @@ def test_each_row_holds_its_own_segment_and_text(mustc, filterbanks, waveforms):
             assert (data / f"{split}_st.ref").read_text() == text
 
 
-def test_training_rows_are_filtered_and_counted_but_dev_rows_stay(copy, tmp_path, capsys):
+def test_training_rows_are_filtered_and_counted_but_dev_rows_stay(mustc_copy, tmp_path, capsys):
     for split in ("train", "dev"):
         odd = [f"- {{duration: {seconds}, offset: 0, wav: ted_1.wav}}\n" for seconds in (0.01, 3, 0.5)]
-        edit(copy / split / "txt" / f"{split}.yaml", lambda lines, odd=odd: odd + lines[3:])
-        edit(copy / split / "txt" / f"{split}.de", lambda lines: [*lines[:2], "\n", *lines[3:]])
+        edit_lines(mustc_copy / split / "txt" / f"{split}.yaml", lambda lines, odd=odd: odd + lines[3:])
+        edit_lines(mustc_copy / split / "txt" / f"{split}.de", lambda lines: [*lines[:2], "\n", *lines[3:]])
     out = tmp_path / "st"
-    ccl(*preparation(copy, out, "--vocab-size", 40, "--max-frames", 200))
+    ccl(*prepare_argv(mustc_copy, out, "--vocab-size", 40, "--max-frames", 200))
     printed = capsys.readouterr()
     assert "train_st: kept 33 of 36" in printed.out and "dev_st: kept 5 of 5" in printed.out
     assert ("kaldi-native-fbank" in printed.err) != features.has_torchaudio()
@@ -71,15 +71,15 @@ def test_training_rows_are_filtered_and_counted_but_dev_rows_stay(copy, tmp_path
         ("txt/dev.yaml", lambda lines: [lines[0].replace("}", ""), *lines[1:]], "dev.yaml"),
     ],
 )
-def test_a_fault_is_named_and_nothing_is_written(copy, tmp_path, name, change, named):
-    edit(copy / "dev" / name, change)
-    assert named in ccl_refusal(*preparation(copy, tmp_path / "st"))
+def test_a_fault_is_named_and_nothing_is_written(mustc_copy, tmp_path, name, change, named):
+    edit_lines(mustc_copy / "dev" / name, change)
+    assert named in ccl_refusal(*prepare_argv(mustc_copy, tmp_path / "st"))
     assert [path.name for path in tmp_path.iterdir()] == ["copy"]
 
 
-def test_a_broken_talk_is_named_and_its_clips_counted(copy, tmp_path):
-    (copy / "dev" / "wav" / "ted_1.wav").write_text("<html>Not found</html>")
-    refusal = ccl_refusal(*preparation(copy, tmp_path / "st"))
+def test_a_broken_talk_is_named_and_its_clips_counted(mustc_copy, tmp_path):
+    (mustc_copy / "dev" / "wav" / "ted_1.wav").write_text("<html>Not found</html>")
+    refusal = ccl_refusal(*prepare_argv(mustc_copy, tmp_path / "st"))
     assert "ted_1.wav, which is broken" in refusal and "5 clips cannot be read" in refusal
 
 
@@ -88,7 +88,7 @@ SEGMENTS = (
 )
 
 
-def segments_of(root, segments, translations="Ja\nNein\n"):
+def write_and_read_segments(root, segments, translations="Ja\nNein\n"):
     (root / "dev" / "txt").mkdir(parents=True, exist_ok=True)
     (root / "dev" / "txt" / "dev.yaml").write_text(segments)
     (root / "dev" / "txt" / "dev.de").write_text(translations)
@@ -111,7 +111,11 @@ def segments_of(root, segments, translations="Ja\nNein\n"):
 )
 def test_every_yaml_style_gives_the_same_segments(tmp_path, segments):
     expected = [("a_0", 1.5, 2, "Ja", "", "no"), ("a_1", 4, 1, "Nein", "", "no")]
-    assert segments_of(tmp_path, segments) == segments_of(tmp_path, segments, "Ja\nNein\n\n \n") == expected
+    assert (
+        write_and_read_segments(tmp_path, segments)
+        == write_and_read_segments(tmp_path, segments, "Ja\nNein\n\n \n")
+        == expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -125,25 +129,25 @@ def test_every_yaml_style_gives_the_same_segments(tmp_path, segments):
 )
 def test_a_segment_with_two_readings_is_refused(tmp_path, old, new, named):
     with pytest.raises(CCLError, match=named):
-        segments_of(tmp_path, SEGMENTS.replace(old, new))
+        write_and_read_segments(tmp_path, SEGMENTS.replace(old, new))
 
 
 def test_unused_keys_and_splits_are_named_in_notes(tmp_path, capsys):
     (tmp_path / "test" / "wav").mkdir(parents=True)
-    segments_of(tmp_path, SEGMENTS.replace("wav:", "rW: 3, uW: 0, wav:"))
+    write_and_read_segments(tmp_path, SEGMENTS.replace("wav:", "rW: 3, uW: 0, wav:"))
     printed = capsys.readouterr().err
     assert "keys 'rW', 'uW' are not used" in printed and "no transcripts" in printed and "test has no folder" in printed
 
 
 @needs_shared("speech")
-def test_an_existing_subword_model_keeps_its_dictionary(copy, tmp_path):
+def test_an_existing_subword_model_keeps_its_dictionary(mustc_copy, tmp_path):
     for split in ("train", "train_more", "dev"):
-        shutil.rmtree(copy / split)
-    assert "--subword-model" in ccl_refusal(*preparation(copy, tmp_path / "st"))
+        shutil.rmtree(mustc_copy / split)
+    assert "--subword-model" in ccl_refusal(*prepare_argv(mustc_copy, tmp_path / "st"))
     model, dictionary = (
         SHARED_DATA / "speech" / "speechut_config" / name for name in ("spm_unigram10000.model", "dict.spm.txt")
     )
-    ccl(*preparation(copy, tmp_path / "st", "--subword-model", model, "--dictionary", dictionary))
+    ccl(*prepare_argv(mustc_copy, tmp_path / "st", "--subword-model", model, "--dictionary", dictionary))
     assert (tmp_path / "st" / "spm_st.model").read_bytes() == model.read_bytes()
     assert (tmp_path / "st" / "spm_st.txt").read_bytes() == dictionary.read_bytes()
 
@@ -151,4 +155,4 @@ def test_an_existing_subword_model_keeps_its_dictionary(copy, tmp_path):
 def test_overwriting_never_removes_the_subword_model_that_was_given(mustc, filterbanks, tmp_path):
     out = shutil.copytree(filterbanks, tmp_path / "st")
     flags = ["--subword-model", out / "spm_st.model", "--overwrite"]
-    assert "contains the input" in ccl_refusal(*preparation(mustc, out, *flags))
+    assert "contains the input" in ccl_refusal(*prepare_argv(mustc, out, *flags))

@@ -14,7 +14,7 @@ from ccl_fairseq.errors import CCLError
 from ccl_fairseq.files.lines import other_encoding
 
 
-def read(folder, content, **layout):
+def write_and_read_clips(folder, content, **layout):
     (folder / "table.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
     return [(clip.audio.name, clip.translation) for clip in table_clips(folder / "table.txt", TableLayout(**layout))]
 
@@ -70,11 +70,11 @@ def test_other_names_for_our_columns_are_read_and_the_rest_are_named(tmp_path, c
 def test_a_table_may_have_another_encoding_and_error_values(tmp_path):
     content = "audio;tgt_text\na.wav;Grüß\nb.wav;#NV\n".encode("cp1252")
     with other_encoding("cp1252"):
-        assert read(tmp_path, content) == [("a.wav", "Grüß"), ("b.wav", "")]
+        assert write_and_read_clips(tmp_path, content) == [("a.wav", "Grüß"), ("b.wav", "")]
 
 
 def test_a_recording_that_is_read_whole_in_several_rows_is_named(tmp_path, capsys):
-    read(tmp_path, "audio,tgt_text\na.wav,Ja\na.wav,Nein\n")
+    write_and_read_clips(tmp_path, "audio,tgt_text\na.wav,Ja\na.wav,Nein\n")
     assert "each is the whole of it" in capsys.readouterr().err
 
 
@@ -98,17 +98,19 @@ def test_a_table_reads_back_however_a_spreadsheet_saves_it(tmp_path_factory, tex
     saved = io.StringIO()
     writer = csv.writer(saved, delimiter=delimiter, lineterminator=ending)
     writer.writerows([["Audio", "tgt_text "], *(["a.wav", text] for text in texts), ["", ""]])
-    clips = read(tmp_path_factory.mktemp("table"), mark + saved.getvalue().encode())
+    clips = write_and_read_clips(tmp_path_factory.mktemp("table"), mark + saved.getvalue().encode())
     assert clips == [("a.wav", " ".join(text.split())) for text in texts]
 
 
 @pytest.mark.parametrize("texts", [['"Ja', 'nein"'], ['"Ja," sagte er', "nein"]])
 def test_bare_quotation_marks_never_swallow_a_row(tmp_path, texts):
     content = "audio\ttgt_text\n" + "".join(f"a.wav\t{text}\n" for text in texts)
-    assert read(tmp_path, content) == [("a.wav", text) for text in texts]
+    assert write_and_read_clips(tmp_path, content) == [("a.wav", text) for text in texts]
     with pytest.raises(CCLError, match=r"line 2.*--literal-quotes"):
-        read(tmp_path, content.replace("\t", ";"))
-    assert read(tmp_path, content.replace("\t", ";"), literal_quotes=True) == [("a.wav", text) for text in texts]
+        write_and_read_clips(tmp_path, content.replace("\t", ";"))
+    assert write_and_read_clips(tmp_path, content.replace("\t", ";"), literal_quotes=True) == [
+        ("a.wav", text) for text in texts
+    ]
 
 
 @pytest.mark.parametrize(
@@ -136,4 +138,4 @@ def test_bare_quotation_marks_never_swallow_a_row(tmp_path, texts):
 )
 def test_an_ambiguous_table_is_refused(tmp_path, content, named):
     with pytest.raises(CCLError, match=named):
-        read(tmp_path, content)
+        write_and_read_clips(tmp_path, content)
