@@ -30,6 +30,7 @@ def declared_flags():
 
 
 def _commands(name, parser):
+    """Yield the name and parser of a command and of all its subcommands."""
     yield name, parser
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
@@ -38,10 +39,12 @@ def _commands(name, parser):
 
 
 def _flags_of(name, kind):
+    """Return "NAME FLAG" for each flag that a class's `add_args` declares."""
     kind.add_args(parser := argparse.ArgumentParser())
     return _named(name, parser)
 
 
 def _named(owner, parser):
+    """Return "OWNER FLAG" for each of the parser's flags but --help."""
     actions = (action for action in parser._actions if not isinstance(action, argparse._HelpAction))
     return {f"{owner} {word}" for action in actions for word in action.option_strings}

@@ -46,10 +46,12 @@ on_the_fork = pytest.mark.skipif(
 
 
 def needs_shared(name):
+    """Return a mark that skips a test if this shared data set is missing."""
     return pytest.mark.skipif(not (SHARED_DATA / name).exists(), reason=f"needs ../shared/data/{name}")
 
 
 def ccl(*args):
+    """Run a ccl command in this process."""
     from ccl_fairseq.cli import main  # not at the top: the forked commands import this module
 
     main([str(arg) for arg in args])
@@ -69,6 +71,7 @@ class Result(NamedTuple):
     log: str
 
     def ok(self):
+        """Assert that the command succeeded, and return this result."""
         assert self.code == 0, self.log[-4000:]
         return self
 
@@ -85,6 +88,7 @@ class Result(NamedTuple):
         return [{key.removeprefix(f"{tag}_"): value for key, value in row.items()} for row in rows]
 
     def column(self, tag, key):
+        """Return one key's numbers from the JSON lines logged under a tag."""
         return [float(row[key]) for row in self.stats(tag)]
 
 
@@ -102,6 +106,7 @@ def become(argv, cwd, stdout, stderr):
 
 
 def _main(command, args, log, cwd):
+    """Run a fairseq command in this forked process, with its output in the file `log`."""
     with Path(log).open("w") as file:
         become([command, *args], cwd, file.fileno(), file.fileno())
     importlib.import_module(f"fairseq_cli.{command}").cli_main()
@@ -126,15 +131,18 @@ def run_together(command, *arg_lists, cwd=None):
 
 
 def run(command, *args, cwd=None):
+    """Run one fairseq command, and return its `Result`."""
     return run_together(command, args, cwd=cwd)[0]
 
 
 def train_args(data, save_dir, *flags, method=CCL, model=TINY, user_dir=PLUGIN):
+    """Return fairseq-train's arguments for a toy model."""
     plugin = ["--user-dir", user_dir] if user_dir else []
     return [data, *plugin, *method, *model, "--save-dir", save_dir, *flags]
 
 
 def train(data, save_dir, *flags, **options):
+    """Train a toy model with fairseq-train, and return the `Result`."""
     return run("train", *train_args(data, save_dir, *flags, **options))
 
 
@@ -154,21 +162,25 @@ def train_both(*args, **options):
 
 
 def history(save_dir, *, without=("elapsed_seconds",)):
+    """Return the rows of a run's ccl_history.jsonl, less the keys in `without`."""
     rows = map(json.loads, Path(save_dir, "ccl_history.jsonl").read_text().splitlines())
     return [{key: value for key, value in row.items() if key not in without} for row in rows]
 
 
 def checkpoint(save_dir, name="checkpoint_last.pt"):
+    """Load one of a save folder's checkpoints."""
     return torch.load(Path(save_dir, name), weights_only=True)
 
 
 def model_weights(save_dir):
+    """Return the weights in a run's last checkpoint, without unused buffers."""
     # Some builds save an uninitialised placeholder, and spare copies (fc1_weight) that loading overwrites.
     unused = ("_float_tensor", "_weight", "_bias")
     return {name: value for name, value in checkpoint(save_dir)["model"].items() if not name.endswith(unused)}
 
 
 def curriculum_state(save_dir, name="checkpoint_last.pt"):
+    """Return the curriculum that a run's checkpoint holds."""
     return checkpoint(save_dir, name)["task_state"]["ccl"]["curriculum"]
 
 

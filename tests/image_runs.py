@@ -19,6 +19,7 @@ PREFIX = "translate this:"
 
 
 def with_images(features, criterion="ccl_cipherdaug"):
+    """Return fairseq-train's flags for translating with these image features."""
     return ["--task", "ccl_multimodal_translation", "--image-features", features, "--criterion", criterion]
 
 

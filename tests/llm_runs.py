@@ -46,6 +46,7 @@ def tiny_tokenizer(kind="llama"):
 
 
 def tiny_model(kind="llama", **settings):
+    """Return a tiny transformers model of this architecture, with random weights."""
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
     tokens = {"vocab_size": 261, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -55,6 +56,7 @@ def tiny_model(kind="llama", **settings):
 
 
 def no_dropout(kind="llama"):
+    """Return a `tiny_model` without dropout."""
     return tiny_model(kind, **NO_DROPOUT.get(kind, {}))
 
 
@@ -65,6 +67,7 @@ def write_tiny_model(folder, kind="llama", **settings):
 
 
 def alpaca_records(count, seed=0):
+    """Return Alpaca records whose task is to reverse a few random words."""
     draw = random.Random(seed)
     sentences = (draw.choices(WORDS, k=draw.randint(1, 4)) for _ in range(count))
     return [
@@ -73,6 +76,7 @@ def alpaca_records(count, seed=0):
 
 
 def write_records(path, records):
+    """Write the records as JSON lines, and return the path."""
     path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
     return path
 
@@ -128,6 +132,7 @@ def substituted(model, tokenizer, example, probability, updates, seed=42, index=
 
 
 def with_lora(model, **settings):
+    """Return the model with LoRA adapters, by default of rank 2 on every linear layer."""
     from peft import LoraConfig, get_peft_model
 
     return get_peft_model(model, LoraConfig(**{"r": 2, "target_modules": "all-linear", **settings}))
@@ -139,4 +144,5 @@ def assert_same_weights(first, second, tolerance=1e-5):
 
 
 def logged(trainer, key):
+    """Return the values that the trainer logged under a key."""
     return [entry[key] for entry in trainer.state.log_history if key in entry]

@@ -12,6 +12,7 @@ def read_tsv(path):
 
 
 def numbers(rows, name):
+    """Return one column of the rows as floats."""
     return [float(row[name]) for row in rows]
 
 
@@ -57,4 +58,5 @@ class Page(HTMLParser):
             self.paragraphs.append(self._text)
 
     def table(self, start):
+        """Return the rows of the first table whose caption begins with `start`."""
         return next(rows for caption, rows in self.tables.items() if caption.startswith(start))

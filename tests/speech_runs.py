@@ -55,6 +55,7 @@ def write_mustc(root):
 
 
 def manifest(folder, split):
+    """Return the rows of a split's table in a prepared speech folder."""
     with (folder / f"{split}_st.tsv").open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
 

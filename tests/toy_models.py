@@ -30,6 +30,7 @@ class ShiftedSource(ConsistencyCriterion):
 
 
 def make_model(dropout=0.3, kind=TransformerModel, **options):
+    """Return a tiny seeded fairseq model in training mode."""
     torch.manual_seed(0)
     stack = {"layers": 1, "embed_dim": 16, "ffn_embed_dim": 16, "attention_heads": 2}
     sizes = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in stack.items()}
@@ -38,10 +39,13 @@ def make_model(dropout=0.3, kind=TransformerModel, **options):
 
 
 def make_criterion(kind=CCLRDropCriterion, **options):
+    """Return a criterion of this class for the toy task, by default with label smoothing of 0.1."""
     return kind(ConsistencyCriterionConfig(**{"label_smoothing": 0.1, "sentence_avg": False, **options}), TASK)
 
 
 def make_batch(ids=range(8)):
+    """Return a batch of the toy sentence pairs with these ids, with its plan."""
+
     def sentence(seed, length):
         words = torch.randint(4, len(DICTIONARY), (length,), generator=torch.Generator().manual_seed(seed))
         return pad(words, (0, 1), value=DICTIONARY.eos())

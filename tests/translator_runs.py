@@ -24,10 +24,12 @@ _BART |= {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "decoder_star
 
 
 def numbered(tokens):
+    """Return a vocabulary that maps each different token to its id."""
     return {token: index for index, token in enumerate(dict.fromkeys(tokens))}
 
 
 def scored(tokens):
+    """Return the tokens as a unigram vocabulary with equal scores."""
     return [(token, -1.0) for token in tokens]
 
 
@@ -43,6 +45,7 @@ def write_pieces(path, side):
 
 
 def marian(folder, targets=()):
+    """Return the tokeniser and configuration of a tiny Marian model."""
     pieces = [piece for side in (0, 1) for piece in write_pieces(folder / f"{side}.spm", side)]
     vocabulary = numbered(["</s>", "<unk>", *pieces, *targets, "<pad>"])
     (folder / "pieces.json").write_text(json.dumps(vocabulary))
@@ -53,10 +56,12 @@ def marian(folder, targets=()):
 
 
 def marian_multi(folder):
+    """Return the tokeniser and configuration of a tiny Marian model with two target languages."""
     return marian(folder, [">>nld<<", ">>deu<<"])
 
 
 def m2m100(folder):
+    """Return the tokeniser and configuration of a tiny M2M100 model."""
     vocabulary = numbered([*SPECIAL, *write_pieces(folder / "0.spm", 0)])
     (folder / "pieces.json").write_text(json.dumps(vocabulary))
     tokenizer = transformers.M2M100Tokenizer(str(folder / "pieces.json"), str(folder / "0.spm"))
@@ -66,6 +71,7 @@ def m2m100(folder):
 
 
 def nllb(_):
+    """Return the tokeniser and configuration of a tiny NLLB model."""
     tokenizer = transformers.NllbTokenizer(numbered([*SPECIAL, *LETTERS]), [])
     return tokenizer, transformers.M2M100Config(
         vocab_size=len(tokenizer), encoder_layerdrop=0.0, decoder_layerdrop=0.0, **_BART
@@ -73,15 +79,18 @@ def nllb(_):
 
 
 def mbart(_, kind="MBartTokenizer"):
+    """Return the tokeniser and configuration of a tiny mBART model."""
     tokenizer = getattr(transformers, kind)(vocab=scored([*SPECIAL, *LETTERS]))
     return tokenizer, transformers.MBartConfig(vocab_size=len(tokenizer), **_BART)
 
 
 def mbart50(folder):
+    """Return the tokeniser and configuration of a tiny mBART-50 model."""
     return mbart(folder, "MBart50Tokenizer")
 
 
 def t5(_):
+    """Return the tokeniser and configuration of a tiny T5 model."""
     tokenizer = transformers.T5Tokenizer(vocab=scored(["<pad>", "</s>", "<unk>", *LETTERS, "▁translate"]), extra_ids=0)
     sizes = {"d_model": 32, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
     return tokenizer, transformers.T5Config(vocab_size=len(tokenizer), decoder_start_token_id=0, **sizes)
@@ -104,6 +113,7 @@ FAMILIES = {each.__name__: each for each in (marian, marian_multi, m2m100, nllb,
 
 
 def write_translator(folder, name):
+    """Write a tiny model of the named family with random weights, and return its folder."""
     tokenizer, config = FAMILIES[name](folder)
     torch.manual_seed(0)
     kind = transformers.AutoModelForSpeechSeq2Seq if name == "whisper" else transformers.AutoModelForSeq2SeqLM
@@ -119,6 +129,7 @@ def write_translator(folder, name):
 
 
 def tone(pitch, seconds, rate=16_000):
+    """Return the samples of a sine wave."""
     return (0.3 * np.sin(2 * np.pi * pitch * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
 
 

@@ -19,6 +19,7 @@ SCORES = {"en-xx": {"valid": {"bleu": 12.345, "chrf": 45.678, "bleu_signature": 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
+    """Move the cache of converted models to a temporary folder, and return it."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache" / "ccl-fairseq" / "models"
 
@@ -67,6 +68,7 @@ def write_tagged_model(path, corpus, data):
 
 
 def sentences(corpus, lang="en", count=6):
+    """Return the first sentences of the toy test set in one language."""
     return (corpus / f"test.{lang}").read_text().splitlines()[:count]
 
 

@@ -25,6 +25,7 @@ with socket.socket(socket.AF_UNIX) as server:
 
 
 def _run_for(launcher):
+    """Run the command that a launcher sends over its socket, with that launcher's output streams."""
     _, streams, _, _ = socket.recv_fds(launcher, 1, 2)
     command, args, cwd, environment = json.loads(launcher.makefile().readline())
     os.environ.update(environment)
@@ -34,6 +35,7 @@ def _run_for(launcher):
 
 class _Handler(socketserver.BaseRequestHandler):
     def handle(self):
+        """Run the requested command in a new process, and send back its exit status."""
         process = PROCESSES.Process(target=_run_for, args=(self.request,))
         process.start()
         process.join()
@@ -42,7 +44,7 @@ class _Handler(socketserver.BaseRequestHandler):
 
 @contextmanager
 def warm_commands(folder):
-    """While this lasts, the folder can go first on the PATH."""
+    """Write launchers that fork the commands from a warm process, and yield their folder for the PATH."""
     with tempfile.TemporaryDirectory() as scratch:  # pytest's folders can be too long for a socket's name
         address = f"{scratch}/socket"
         for command in ("ccl", "fairseq-train", "fairseq-generate"):

@@ -15,6 +15,7 @@ _hydra_compose, _parser = utils.compose, OverridesParser.create()
 
 @functools.cache
 def _defaults():
+    """Return fairseq's default configuration, as Hydra composes it."""
     GlobalHydra.instance().clear()
     with initialize_config_module("fairseq.config", version_base="1.1"):
         return _hydra_compose("config", strict=False)
@@ -22,6 +23,7 @@ def _defaults():
 
 @functools.cache
 def _parsed(override):
+    """Return the key and the parsed value of a Hydra override."""
     return override.partition("=")[0], _parser.parse_override(override).value()
 
 

@@ -18,10 +18,10 @@ def add_parser(commands: Any) -> None:
     add("--last", type=int, metavar="N", help="average the folder's last N checkpoints")
     add("--by", choices=("epoch", "update"), default="epoch", help="--last counts by this (default: %(default)s)")
     add("--out", required=True, type=Path, metavar="FILE", help="the checkpoint to write")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_average)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_average(args: argparse.Namespace) -> None:
     from ..workflows.average_checkpoints import average_checkpoints, last_checkpoints
 
     paths = args.inputs

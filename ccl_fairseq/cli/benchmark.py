@@ -1,4 +1,4 @@
-"""`ccl benchmark`."""
+"""`ccl benchmark`, which scores a language model on the benchmarks of the paper's Table 1."""
 
 import argparse
 import json
@@ -30,10 +30,10 @@ def add_parser(commands: Any) -> None:
     add("--dtype", choices=DTYPES, help=DTYPE_HELP)
     add("--judged", type=Path, metavar="FILE", help="run nothing, and add AE from alpaca_eval's annotations.json")
     add("--json", action="store_true", help="print the results file in place of the table")
-    parser.set_defaults(run=_run, **vars(BenchmarkOptions()))
+    parser.set_defaults(run=_run_benchmark, **vars(BenchmarkOptions()))
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_benchmark(args: argparse.Namespace) -> None:
     from ..llm.benchmarks.job import add_judgement, run_benchmarks
 
     out = args.out or Path("benchmarks", Path(args.model).resolve().name)

@@ -1,4 +1,4 @@
-"""`ccl clean`."""
+"""`ccl clean`, which removes misaligned and untranslated pairs from a corpus."""
 
 import argparse
 import math
@@ -29,10 +29,10 @@ def add_parser(commands: Any) -> None:
     add("--keep-copies", action="store_true", help="keep untranslated pairs, as for two very close languages")
     parser.join_repeats("train", "source_lang", "target_lang")
     parser.refuse_repeats("out")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_clean)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_clean(args: argparse.Namespace) -> None:
     if not (names := list(dict.fromkeys([*args.corpora, *values_given(args, "train")]))):
         raise CCLError("There is nothing to clean; name a file of pairs, as in: ccl clean pairs.tsv -s en -t de ...")
     if args.threshold is not None and not math.isfinite(args.threshold):

@@ -1,4 +1,4 @@
-"""`ccl compare`."""
+"""`ccl compare`, which trains several methods at equal cost and tests the differences between their scores."""
 
 import argparse
 from pathlib import Path
@@ -10,7 +10,7 @@ from ..limits import MAX_SEEDS
 from ..workflows.compare.arms import BUILT_IN, DEFAULT_ARMS, parse_definitions, parse_flags, parse_tries
 from .corpora import CORPUS_HELP, add_start, read_input
 from .parser import values_given
-from .train import add_choices, add_corpora, corpora_of, overrides_of
+from .train import add_corpus_flags, add_training_choice_flags, corpora_of, overrides_of
 
 _FOR_A_CORPUS = ("valid", "test", "start", "monolingual", "columns", "keep_all", "literal_quotes")
 
@@ -24,7 +24,7 @@ def add_parser(commands: Any) -> None:
         f"resume. {CORPUS_HELP} It may also be a folder that ccl prepare text or fairseq-preprocess wrote.",
         allow_abbrev=False,
     )
-    add_corpora(parser)
+    add_corpus_flags(parser)
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="FOLDER", help="for the runs, their results and the report")
     add("--overwrite", action="store_true", help="start anew in a folder that holds another comparison")
@@ -38,13 +38,13 @@ def add_parser(commands: Any) -> None:
     add("--base-flags", default="", metavar="FLAGS", help="fairseq-train's flags for the model, optimiser and batches")
     add("--cipher-data", type=Path, metavar="FOLDER", help="the data folder, prepared again with --cipher-keys")
     add_start(parser)
-    add_choices(parser, without=("method", "seed"))
+    add_training_choice_flags(parser, without=("method", "seed"))
     parser.join_repeats("tries", "arms", "arm")
     parser.refuse_repeats("out", "cipher_data")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_compare)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_compare(args: argparse.Namespace) -> None:
     overrides, tries = overrides_of(args), parse_tries(values_given(args, "tries"))
     parse_flags(overrides.get("fairseq_flags", ""), "--fairseq-flags")
     base_flags = parse_flags(args.base_flags, "--base-flags", ["--max-update", "--max-epoch"])
@@ -54,7 +54,7 @@ def _run(args: argparse.Namespace) -> None:
         check_choice("arms", arm, [*BUILT_IN, *definitions])
     if not (1 <= args.seeds <= MAX_SEEDS and 1 <= args.jobs <= MAX_SEEDS):
         raise CCLError(f"--seeds and --jobs must be from 1 to {MAX_SEEDS}.")
-    data = _read_data(args)
+    data = _read_backend_and_splits(args)
     from ..workflows.compare.comparison import Comparison
 
     parsed: dict[str, Any] = {
@@ -67,7 +67,7 @@ def _run(args: argparse.Namespace) -> None:
     from_mapping(Comparison, vars(args) | parsed | data).run()
 
 
-def _read_data(args: argparse.Namespace) -> dict[str, Any]:
+def _read_backend_and_splits(args: argparse.Namespace) -> dict[str, Any]:
     """Return the backend and the splits, and for prepared data its folder and that of --cipher-data."""
     files = corpora_of(args)
     path, *others = map(Path, files.names["train"])

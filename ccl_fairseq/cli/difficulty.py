@@ -38,10 +38,10 @@ def add_parser(commands: Any) -> None:
     add("max_length", type=int, metavar="N", help="for a language model, truncate an example to N tokens")
     add("dtype", choices=DTYPES, help=f"for a language model, the {DTYPE_HELP}")
     parser.refuse_repeats(*_GIVEN_ONCE)
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_difficulty)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_difficulty(args: argparse.Namespace) -> None:
     from ..evaluation.difficulty_table import check_replaceable, write_difficulties
     from ..evaluation.scores.text import listed
 
@@ -51,7 +51,8 @@ def _run(args: argparse.Namespace) -> None:
         raise CCLError(f"--draws must be at least 1, not {args.draws}.")
     if Path(args.split).name != args.split:
         raise CCLError(f"--split takes a name, such as test, not {args.split}; the data's place is --data.")
-    options, own_columns, given = from_mapping(SplitOptions, vars(args)), _parse_columns(args.column), Path(args.model)
+    options, given = from_mapping(SplitOptions, vars(args)), Path(args.model)
+    own_columns = _parse_column_flags(args.column)
     checkpoint = given / "checkpoint_last.pt" if given.is_dir() else given
     if not checkpoint.is_file() and not any(given.glob("*config.json")):
         if given.exists() or args.data is None or args.data.is_dir():
@@ -63,12 +64,12 @@ def _run(args: argparse.Namespace) -> None:
     check_replaceable(out, own_columns)
 
     if checkpoint.is_file():
-        _refuse_flags(args, "a fairseq checkpoint", "language_pair", "max_length", "dtype")
+        _refuse_ignored_flags(args, "a fairseq checkpoint", "language_pair", "max_length", "dtype")
         from ..workflows.difficulty_of_split import load_split
 
         scorer, split = checkpoint, load_split(checkpoint, options)
     else:
-        _refuse_flags(args, "a language model", "image_features", "user_dir")
+        _refuse_ignored_flags(args, "a language model", "image_features", "user_dir")
         require_extra("ccl difficulty", "llm")
         from ..workflows.difficulty_of_records import load_records
 
@@ -78,7 +79,7 @@ def _run(args: argparse.Namespace) -> None:
     print(f"Wrote {out}: {len(split.lines):,} sentences, scored by {scorer}.")
 
 
-def _parse_columns(given: list[str]) -> dict[str, Path]:
+def _parse_column_flags(given: list[str]) -> dict[str, Path]:
     from ..evaluation.difficulty_table import OWN_COLUMNS
 
     columns: dict[str, Path] = {}
@@ -92,7 +93,7 @@ def _parse_columns(given: list[str]) -> dict[str, Path]:
     return columns
 
 
-def _refuse_flags(args: argparse.Namespace, kind: str, *names: str) -> None:
+def _refuse_ignored_flags(args: argparse.Namespace, kind: str, *names: str) -> None:
     for name in names:
         if getattr(args, name) is not None:
             raise CCLError(f"{args.model} is {kind}, which would ignore {flag(name)}; drop it.")

@@ -1,4 +1,4 @@
-"""`ccl encipher`."""
+"""`ccl encipher`, which enciphers standard input as the criterion ccl_cipherdaug needs it."""
 
 import argparse
 import itertools
@@ -29,10 +29,10 @@ def add_parser(commands: Any) -> None:
     ring = parser.add_mutually_exclusive_group()
     ring.add_argument("--data", type=Path, metavar="FOLDER", help="use the ring that ccl prepare stored there")
     ring.add_argument("--train", type=Path, metavar="FILE", help="make the corpus ring from this text")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_encipher)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_encipher(args: argparse.Namespace) -> None:
     protect_inputs(Path("/dev/stdout"), filter(None, (STANDARD_INPUT, args.train)))  # as under `< text >> text`
     lines: Iterable[str] = read_lines(STANDARD_INPUT)
     if args.data:

@@ -1,4 +1,4 @@
-"""`ccl export`."""
+"""`ccl export`, which writes a trained model for transformers or CTranslate2."""
 
 import argparse
 from pathlib import Path
@@ -20,10 +20,10 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--to", required=True, choices=_FORMS, help="the library that is to run it")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the folder to write")
     parser.add_argument("--overwrite", action="store_true", help="replace a folder that ccl export wrote")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_export)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_export(args: argparse.Namespace) -> None:
     from ..workflows.export.job import export_model
 
     export_model(args.model, args.to, args.out, args.data, args.user_dir, args.overwrite)

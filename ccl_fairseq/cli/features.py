@@ -1,4 +1,4 @@
-"""`ccl features`."""
+"""`ccl features`, which extracts region features from photographs."""
 
 import argparse
 from pathlib import Path
@@ -20,10 +20,10 @@ def add_parser(commands: Any) -> None:
     add("--batch-size", type=int, metavar="N", help="images at a time (default: %(default)s)")
     add("--cpu", action="store_true", help="use no GPU")
     add("--overwrite", action="store_true", help="replace an existing --out")
-    parser.set_defaults(run=_run, model="facebook/dinov2-small", regions=36, batch_size=32)
+    parser.set_defaults(run=_run_features, model="facebook/dinov2-small", regions=36, batch_size=32)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_features(args: argparse.Namespace) -> None:
     from ..data.images.extraction import extract_features
 
     choices = {name: getattr(args, name) for name in ("flip", "batch_size", "cpu", "overwrite")}

@@ -1,4 +1,4 @@
-"""`ccl finetune`."""
+"""`ccl finetune`, which tunes a language model or a pretrained translator with CCL."""
 
 import argparse
 from collections.abc import Callable
@@ -52,7 +52,7 @@ def add_parser(commands: Any) -> None:
     )
     add("dropout", type=float, metavar="P", help="a translator's dropout (default: the model's own)")
     add_table_flags(add)
-    parser.set_defaults(run=_run, trainer_flags=[])
+    parser.set_defaults(run=_run_finetune, trainer_flags=[])
 
 
 def add_table_flags(add: Callable[..., Any]) -> None:
@@ -73,7 +73,7 @@ def either_spelling(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     return add
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_finetune(args: argparse.Namespace) -> None:
     options = from_mapping(FinetuneOptions, {**vars(args), "layout": from_mapping(TableLayout, vars(args))})
     require_extra("ccl finetune", "llm")
     from ..llm.tuning.finetune import finetune

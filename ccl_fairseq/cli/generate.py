@@ -1,4 +1,4 @@
-"""`ccl generate`."""
+"""`ccl generate`, which answers prompts or translates with a language model or a pretrained translator."""
 
 import argparse
 import json
@@ -45,10 +45,10 @@ def add_parser(commands: Any) -> None:
     add("seed", type=int, default=defaults.seed, help="the seed of sampling (default: %(default)s)")
     add("dtype", choices=DTYPES, help=DTYPE_HELP)
     add_table_flags(add)
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_generate)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_generate(args: argparse.Namespace) -> None:
     options = from_mapping(DecodingOptions, vars(args))
     require_extra("ccl generate", "llm")
     from ..llm.records.record_files import Speech
@@ -70,10 +70,10 @@ def _run(args: argparse.Namespace) -> None:
 
     answers = generate(model.name, inputs, args.data or "--prompt", args.language_pair, options)
     if args.references:
-        write_lines(args.references, (_on_one_line(each.response or "") for each in inputs))
+        write_lines(args.references, (_join_into_one_line(each.response or "") for each in inputs))
     as_json = (json.dumps({"output": answer}, ensure_ascii=False) for answer in answers)
-    write_lines(args.out, as_json if args.json else map(_on_one_line, answers))
+    write_lines(args.out, as_json if args.json else map(_join_into_one_line, answers))
 
 
-def _on_one_line(text: str) -> str:
+def _join_into_one_line(text: str) -> str:
     return " ".join(filter(None, text.splitlines()))

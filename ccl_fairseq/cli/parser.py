@@ -42,13 +42,13 @@ class Parser(argparse.ArgumentParser):
 
     def refuse_repeats(self, *names: str) -> None:
         """Refuse a second, different value of these flags, which name inputs and outputs."""
-        self._on_repeat("refuse", names)
+        self._set_repeat_policy("refuse", names)
 
     def join_repeats(self, *names: str) -> None:
         """Let these flags be repeated without a note, because the command uses all the `values_given`."""
-        self._on_repeat("join", names)
+        self._set_repeat_policy("join", names)
 
-    def _on_repeat(self, policy: str, names: tuple[str, ...]) -> None:
+    def _set_repeat_policy(self, policy: str, names: tuple[str, ...]) -> None:
         for action in self._actions:
             if isinstance(action, _StoreAction) and action.dest in names:
                 action.on_repeat = policy

@@ -22,12 +22,12 @@ _SPLITS = ("train", "valid", "test")
 _SUBWORD_FLAGS = ("vocabulary_from", "tokenizer", "bpe_merges", "vocab_size", "character_coverage")
 
 
-def _add_output(parser: argparse.ArgumentParser) -> None:
+def _add_output_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="FOLDER", help="the folder to write")
     parser.add_argument("--overwrite", action="store_true", help="replace a folder that ccl prepare made before")
 
 
-def _print_filtered(reasons: dict[str, int], out: Path) -> None:
+def _print_filter_counts(reasons: dict[str, int], out: Path) -> None:
     for reason, count in reasons.items():
         print(f"  filtered {count:,}: {reason}; see {out / FILTERED_LINES}")
 
@@ -50,7 +50,7 @@ def add_text_parsers(kinds: Any) -> None:
     add_layout(text)
     _add_text_options(text)
     text.join_repeats(*_SPLITS)
-    text.set_defaults(run=_run_text)
+    text.set_defaults(run=_run_prepare_text)
 
     multi30k = kinds.add_parser(
         "multi30k",
@@ -64,7 +64,7 @@ def add_text_parsers(kinds: Any) -> None:
     add("-t", "--target-lang", metavar="TARGET", help="the language to translate into (default: %(default)s)")
     add("--tokenised", action="store_true", help="read the lower-cased, tokenised text, which suits --bpe-merges")
     _add_text_options(multi30k)
-    multi30k.set_defaults(run=_run_multi30k, source_lang="en", target_lang="de")
+    multi30k.set_defaults(run=_run_prepare_multi30k, source_lang="en", target_lang="de")
 
     iwslt14 = kinds.add_parser(
         "iwslt14",
@@ -72,13 +72,13 @@ def add_text_parsers(kinds: Any) -> None:
         description="Write the standard splits as lower-cased Moses text, ready for ccl prepare text.",
     )
     iwslt14.add_argument("release", type=Path, metavar="RELEASE", help="de-en.tgz, or the folder it unpacks to")
-    _add_output(iwslt14)
-    iwslt14.set_defaults(run=_run_iwslt14)
+    _add_output_flags(iwslt14)
+    iwslt14.set_defaults(run=_run_prepare_iwslt14)
 
 
 def _add_text_options(parser: Parser) -> None:
     add = parser.add_argument
-    _add_output(parser)
+    _add_output_flags(parser)
     add("--vocab-size", type=int, metavar="N", help="subwords for both languages together (default: %(default)s)")
     add(
         "--character-coverage",
@@ -108,11 +108,11 @@ def _add_text_options(parser: Parser) -> None:
     parser.set_defaults(**vars(TextOptions("", "")))
 
 
-def _run_text(args: argparse.Namespace) -> None:
+def _run_prepare_text(args: argparse.Namespace) -> None:
     _prepare_text(args, {split: names for split in _SPLITS if (names := values_given(args, split))}, layout_of(args))
 
 
-def _run_multi30k(args: argparse.Namespace) -> None:
+def _run_prepare_multi30k(args: argparse.Namespace) -> None:
     from ..data.text.multi30k import find_multi30k
 
     found = find_multi30k(args.root, (args.source_lang, args.target_lang), args.tokenised)
@@ -133,7 +133,7 @@ def _prepare_text(args: argparse.Namespace, prefixes: dict[str, Any], layout: La
     for split, report in prepare_text(prefixes, args.out, options, image_lists, layout=layout).items():
         images = " with their images" * report.has_images
         print(f"{split}: kept {report.kept:,} of {report.lines:,} pairs{images}, {report.subwords:,} subwords")
-        _print_filtered(report.filtered, args.out)
+        _print_filter_counts(report.filtered, args.out)
         if report.with_empty_side:
             print(f"  {report.with_empty_side:,} with an empty side, kept in place")
         if report.unknown:
@@ -157,14 +157,14 @@ def _prepare_text(args: argparse.Namespace, prefixes: dict[str, Any], layout: La
         print(f"fairseq cannot infer these language codes: pass it -s {options.source_lang} -t {options.target_lang}.")
 
 
-def _run_iwslt14(args: argparse.Namespace) -> None:
+def _run_prepare_iwslt14(args: argparse.Namespace) -> None:
     from ..data.text.iwslt14 import prepare_iwslt14
 
     sizes, filtered = prepare_iwslt14(args.release, args.out, args.overwrite)
     for split, count in sizes.items():
         print(f"{split}: {count:,} pairs")
         if split == "train":
-            _print_filtered(filtered, args.out)
+            _print_filter_counts(filtered, args.out)
     if "train" not in sizes:
         print(f"{args.release} has no train.tags.de-en files, so there is no training or validation text.")
     print(f"Wrote {args.out}.")
@@ -178,7 +178,7 @@ def add_speech_parsers(kinds: Any) -> None:
     add("-s", "--source-lang", default="en", metavar="SOURCE", help="the spoken language (default: %(default)s)")
     add("-t", "--target-lang", required=True, metavar="TARGET", help="the translations' ending, such as de")
     _add_speech_options(mustc)
-    mustc.set_defaults(run=_run_mustc)
+    mustc.set_defaults(run=_run_prepare_mustc)
 
     speech = kinds.add_parser(
         "speech",
@@ -196,12 +196,12 @@ def add_speech_parsers(kinds: Any) -> None:
     add("--audio-root", type=Path, metavar="FOLDER", help="where its file names start (default: the table's folder)")
     add("--literal-quotes", action="store_true", help="quotation marks are text, as in CoVoST's and fairseq's tables")
     _add_speech_options(speech)
-    speech.set_defaults(run=functools.partial(_run_tables, speech), **vars(TableLayout()))
+    speech.set_defaults(run=functools.partial(_run_prepare_speech, speech), **vars(TableLayout()))
 
 
 def _add_speech_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    _add_output(parser)
+    _add_output_flags(parser)
     add("--vocab-size", type=int, metavar="N", help="subwords to learn from the translations (default: %(default)s)")
     add("--subword-model", type=Path, metavar="FILE", help="use this SentencePiece model, and learn none")
     add("--dictionary", type=Path, metavar="FILE", help="a pretrained checkpoint's dictionary for --subword-model")
@@ -212,13 +212,13 @@ def _add_speech_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(**vars(SpeechOptions()))
 
 
-def _run_mustc(args: argparse.Namespace) -> None:
+def _run_prepare_mustc(args: argparse.Namespace) -> None:
     from ..data.speech.mustc import mustc_splits
 
     _prepare_speech(mustc_splits(args.root, args.source_lang, args.target_lang), args)
 
 
-def _run_tables(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+def _run_prepare_speech(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
     tables = {name: path for name, path in (("train", args.train), ("dev", args.valid), ("test", args.test)) if path}
     if not tables:
         parser.error("give --train, --valid or --test")
@@ -238,7 +238,7 @@ def _prepare_speech(splits: dict[str, Split], args: argparse.Namespace) -> None:
         print("No torchaudio imports beside this torch, so kaldi-native-fbank and SciPy did its work.", file=sys.stderr)
     for name, report in reports.items():
         print(f"{name}_st: kept {report.kept:,} of {report.lines:,} clips, {report.seconds / 3600:.2f} hours")
-        _print_filtered(report.filtered, args.out)
+        _print_filter_counts(report.filtered, args.out)
         if report.padded:
             print(f"  {report.padded:,} too short for a model, kept and padded with silence")
         if report.untranslated:

@@ -9,7 +9,7 @@ from ..core.history import VALIDATION_SCORES
 from ..core.settings import flag, from_mapping
 from ..errors import CCLError, note
 from ..evaluation.options import ReportOptions
-from .score import add_scoring_options, scoring_options
+from .score import add_scoring_options, score_options_from_flags
 
 
 def add_parser(commands: Any) -> None:
@@ -34,10 +34,10 @@ def add_parser(commands: Any) -> None:
     add("--hyp", action="extend", metavar="FILE", help="systems' translations, compared with the first", **files)
     add("--stages", action="append", metavar="FILE", help="a run's translations, early to late; repeatable", **files)
     add_scoring_options(parser, required=False)
-    parser.set_defaults(run=_run, sentences=ReportOptions.sentences)
+    parser.set_defaults(run=_run_report, sentences=ReportOptions.sentences)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_report(args: argparse.Namespace) -> None:
     if args.out.suffix.lower() not in (".html", ".htm") or args.out.is_dir():
         raise CCLError(f"--out names the page, such as report.html, not {args.out}; for PDF figures add --pdf FOLDER.")
     if args.pdf is not None and (args.pdf.is_file() or args.pdf.suffix.lower() == ".pdf"):
@@ -59,7 +59,7 @@ def _run(args: argparse.Namespace) -> None:
     models = {path: folder for path in (*args.runs, args.vanilla) if path and (folder := ModelFolder(path)).exists()}
     opening = [model_section(folder) for folder in models.values() if "scores" in folder.read_record()]
     *args.runs, args.vanilla = (models[path].run if path in models else path for path in (*args.runs, args.vanilla))
-    scoring = scoring_options(args) if args.ref else None
+    scoring = score_options_from_flags(args) if args.ref else None
     sections = build_report(from_mapping(ReportOptions, vars(args)), scoring, opening)
     if args.sentences != ReportOptions.sentences and not any(section.lists for section in sections):
         note("--sentences is not used, since there is no table from ccl difficulty to list them from.")

@@ -22,7 +22,7 @@ def add_parser(commands: Any) -> None:
     add_scoring_options(parser, required=True)
     add("--difficulty", type=Path, metavar="TABLE", help="ccl difficulty's table, to score easy and hard lines apart")
     add("--json", action="store_true", help="print a list with an object for each system, unrounded")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_score)
 
     install = commands.add_parser(
         "install-comet",
@@ -50,13 +50,13 @@ def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None
     parser.set_defaults(buckets=ReportOptions.buckets, by=ReportOptions.by)
 
 
-def scoring_options(args: argparse.Namespace) -> ScoreOptions:
+def score_options_from_flags(args: argparse.Namespace) -> ScoreOptions:
     if args.src is not None and args.comet is None:
         note("Only COMET reads --src; without --comet, its lines are counted and no more.")
     return from_mapping(ScoreOptions, vars(args))
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_score(args: argparse.Namespace) -> None:
     from ..evaluation.difficulty_table import read_table
     from ..evaluation.scores.buckets import score_by_bucket
     from ..evaluation.scores.printing import as_records, as_table
@@ -64,7 +64,7 @@ def _run(args: argparse.Namespace) -> None:
 
     if args.difficulty is None and (args.buckets, args.by) != (ReportOptions.buckets, ReportOptions.by):
         raise CCLError("--buckets and --by need a table from ccl difficulty; give it as --difficulty.")
-    translations = Translations(args.hypotheses, scoring_options(args))
+    translations = Translations(args.hypotheses, score_options_from_flags(args))
     if args.difficulty is None:
         scores = translations.scores()
     else:

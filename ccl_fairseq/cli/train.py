@@ -1,4 +1,4 @@
-"""`ccl train`."""
+"""`ccl train`, which prepares sentence pairs, trains a translator on them, and scores it."""
 
 import argparse
 import shlex
@@ -22,17 +22,17 @@ def add_parser(commands: Any) -> None:
         description=f"Prepare, train, score and report. Run the same command again to resume. {CORPUS_HELP}",
         allow_abbrev=False,
     )
-    add_corpora(parser)
+    add_corpus_flags(parser)
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="FOLDER", help="the model's folder")
     add("--overwrite", action="store_true", help="start anew in a folder that holds another run")
     add_start(parser)
-    add_choices(parser)
+    add_training_choice_flags(parser)
     parser.refuse_repeats("out")
-    parser.set_defaults(run=_run)
+    parser.set_defaults(run=_run_train)
 
 
-def add_corpora(parser: Parser) -> None:
+def add_corpus_flags(parser: Parser) -> None:
     """Add the flags that name the files of pairs and their languages."""
     add = parser.add_argument
     add("corpora", nargs="*", default=[], metavar="CORPUS", help="the training pairs")
@@ -48,7 +48,7 @@ def add_corpora(parser: Parser) -> None:
 
 
 def corpora_of(args: argparse.Namespace) -> Any:
-    """Return the `CorpusFiles` that the flags of `add_corpora` name."""
+    """Return the `CorpusFiles` that the flags of `add_corpus_flags` name."""
     names = {split: values_given(args, split) for split in ("train", "valid", "test")}
     names["train"] = list(dict.fromkeys([*args.corpora, *names["train"]]))
     if not names["train"]:
@@ -64,7 +64,7 @@ def corpora_of(args: argparse.Namespace) -> Any:
     return CorpusFiles(given, sources, targets, layout, args.keep_all)
 
 
-def add_choices(parser: Parser, without: Collection[str] = ()) -> None:
+def add_training_choice_flags(parser: Parser, without: Collection[str] = ()) -> None:
     group = parser.add_argument_group("choices", "Each is chosen from the corpus and the hardware, unless you give it.")
     group.add_argument("--config", type=Path, metavar="FILE", help="a YAML file of choices, which the flags override")
     for choice in (choice for choice in fields(Choices) if choice.name not in without):
@@ -83,7 +83,7 @@ def overrides_of(args: argparse.Namespace) -> Overrides:
     return gather_overrides(flags, args.config, CHOICE_METADATA if "start" in args else FAIRSEQ_CHOICES)
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_train(args: argparse.Namespace) -> None:
     started, overrides = time.time(), overrides_of(args)
     backend, splits = read_input(args, corpora_of(args))
     from ..workflows.model.folder import ModelFolder

@@ -1,4 +1,4 @@
-"""`ccl translate`."""
+"""`ccl translate`, which translates text or recordings with a trained model."""
 
 import argparse
 import re
@@ -55,7 +55,7 @@ def add_parser(commands: Any) -> None:
     )
     add("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     # argparse leaves over the files that follow a flag, as in MODEL -t de FILE.
-    parser.set_defaults(run=_run, later_inputs=[])
+    parser.set_defaults(run=_run_translate, later_inputs=[])
 
 
 def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
@@ -66,14 +66,14 @@ def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
     add("--user-dir", type=Path, metavar="DIR", help="your own fairseq plugin, if the model needs one")
 
 
-def _run(args: argparse.Namespace) -> None:
+def _run_translate(args: argparse.Namespace) -> None:
     from ..workflows.translate.translator import Translator
 
     inputs = [*args.inputs, *map(Path, args.later_inputs)] or [STANDARD_INPUT]
     check_output(args.out, [args.model, *inputs])
     flags = {key: getattr(args, key) for key in ("data", "user_dir", "beam", "length_penalty", "no_repeat", "device")}
     translator = Translator(args.model, source=args.source_lang, target=args.target_lang, **flags)
-    lines = (line for path in inputs for line in _read_inputs(path, translator.takes_audio))
+    lines = (line for path in inputs for line in _read_lines_or_clips(path, translator.takes_audio))
     if inputs == [STANDARD_INPUT] and not args.out and sys.stdin.isatty():
         for line in lines:
             print(*translator.translate([line]), flush=True)
@@ -84,7 +84,7 @@ def _run(args: argparse.Namespace) -> None:
     write_lines(args.out, translator.translate(given, progress=True))
 
 
-def _read_inputs(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
+def _read_lines_or_clips(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
     if takes_audio and path.suffix.lower() in (".tsv", ".csv"):
         from ..data.speech.clip_lists import TableLayout, clips_to_translate
 

@@ -54,11 +54,12 @@ class DifficultyTable:
         return cell.removeprefix("'") if FORMULA.match(cell) else cell
 
     def number(self, name: str, row: int) -> float:
+        """Return one cell as a number, or NaN if it is empty."""
         cell = self.cells[name][row].strip()
         if cell.lower() in _MISSING:
             return math.nan
         place = f"{self.path}, in the {name} of sentence {self.cells['line'][row]},"
-        number = self._numerals.read(cell, place, is_count=name in _COUNTS)
+        number = self._number_parser.read(cell, place, is_count=name in _COUNTS)
         if number is None or math.isinf(number):
             raise CCLError(
                 f"{self.path} has {cell[:40]!r} for {name} of sentence {self.cells['line'][row]}; "
@@ -67,12 +68,12 @@ class DifficultyTable:
         return number
 
     @cached_property
-    def _numerals(self) -> Numerals:
+    def _number_parser(self) -> Numerals:
         return Numerals(cell for name, cells in self.cells.items() if name not in TEXTS for cell in cells)
 
 
 def check_replaceable(path: Path, added: Collection[str]) -> None:
-    """Refuse to replace anything but an earlier table, or one with a column of the user's not in `added`."""
+    """Refuse to replace a file that is no difficulty table, or a table with a user's column that `added` lacks."""
     if path.is_dir() or not path.parent.is_dir():
         raise CCLError(f"Cannot write {path}; name a file in a folder that exists.")
     if not path.exists() or not path.stat().st_size:
@@ -83,7 +84,7 @@ def check_replaceable(path: Path, added: Collection[str]) -> None:
         raise CCLError(f"{path} has columns of your own ({', '.join(lost)}) that would be lost; choose another --out.")
 
 
-def write_table(path: Path, columns: Mapping[str, Sequence[Any]]) -> None:
+def write_difficulty_table(path: Path, columns: Mapping[str, Sequence[Any]]) -> None:
     with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow([*columns, "format"])
@@ -99,6 +100,7 @@ def _format_cell(value: Any) -> str:
 
 
 def read_table(path: Path) -> DifficultyTable:
+    """Read a table that `ccl difficulty` wrote, which the user may have sorted or extended."""
     found = find_table(path, _NEEDED)
     if found is None:
         raise CCLError(f"The first line of {path} does not name the columns line and cl; give ccl difficulty's table.")
@@ -152,7 +154,7 @@ def write_difficulties(split: ScorableSplit, draws: int, own_columns: Mapping[st
     if (state := split.curriculum) is not None:
         losses["run_mean_cl"] = mean_cl_of_run(state).numpy() * (tokens if state["plan"]["reduction"] == "mean" else 1)
     losses |= {"nll_per_token": nll / tokens, "tokens": tokens}
-    write_table(out, {"line": split.lines, **losses, **own, **split.columns})
+    write_difficulty_table(out, {"line": split.lines, **losses, **own, **split.columns})
     return [split.lines[row] for row in np.flatnonzero(~np.isfinite(cl)).tolist()]
 
 

@@ -41,6 +41,7 @@ class RecordedRun:
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The curriculum's settings in the history's last row, or {} for a baseline."""
         return self.history[-1].get("settings", {}) if self.history else {}
 
     @property

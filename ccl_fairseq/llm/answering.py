@@ -49,10 +49,10 @@ class Answerer:
         found, size, search = dict[int, list[int]](), self.options.batch_size, start_search(self.options)
         for start in tqdm(range(0, len(order), size), "Generating", leave=False, disable=None):
             batch = order[start : start + size]
-            found.update(zip(batch, self._generate([prompts[index] for index in batch], search), strict=True))
-        return [self._decode(found[index], example) for index, example in enumerate(examples)]
+            found.update(zip(batch, self._generate_token_ids([prompts[index] for index in batch], search), strict=True))
+        return [self._decode_answer(found[index], example) for index, example in enumerate(examples)]
 
-    def _generate(self, prompts: list[list[int]], search: dict[str, Any]) -> list[list[int]]:
+    def _generate_token_ids(self, prompts: list[list[int]], search: dict[str, Any]) -> list[list[int]]:
         rows, side = [torch.tensor(prompt) for prompt in prompts], "left" if self._causal else "right"
         tokens = pad_sequence(rows, batch_first=True, padding_value=self._stops[0], padding_side=side)
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side=side)
@@ -66,7 +66,7 @@ class Answerer:
         )
         return output[:, tokens.shape[1] if self._causal else 1 :].tolist()
 
-    def _decode(self, tokens: list[int], example: Example) -> tuple[str, bool]:
+    def _decode_answer(self, tokens: list[int], example: Example) -> tuple[str, bool]:
         end = next((place for place, token in enumerate(tokens) if token in self._stops), None)
         text = self.tokenizer.decode(tokens[:end], skip_special_tokens=True).strip()
         if isinstance(example, Translation) and "\n" in text:

@@ -10,7 +10,7 @@ import torch
 from ..errors import CCLError
 from ..huggingface import ADAPTER_CONFIG, holds_model, loading
 from .options import DEFAULT_MAX_LENGTH, DecodingOptions, choose_device
-from .tuning_record import check_base, check_tokenizer, warn_of_other_template
+from .tuning_record import check_base, check_tokenizer, warn_of_changed_chat_template
 
 _FLAG = "the model"
 
@@ -88,7 +88,7 @@ def load_for_inference(
     """Return a model in evaluation mode, and its tokeniser, which is loaded unless it is given."""
     device, config, tokenizer = choose_device(device), load_config(name), tokenizer or load_tokenizer(name)
     check_token_ids(tokenizer.vocab_size - 1, config, name)  # an added token that no text uses may lie beyond
-    warn_of_other_template(name, tokenizer)
+    warn_of_changed_chat_template(name, tokenizer)
     model = load_model(name, getattr(torch, dtype) if dtype else torch.float32 if device == "cpu" else "auto")
     model.config.use_cache = True  # the Trainer turns it off, and its checkpoints say so
     forget_decoding_defaults(model)
@@ -105,7 +105,7 @@ def check_token_ids(highest: int, config: Any, name: str) -> None:
         )
 
 
-def highest_token(dataset: Any) -> int:
+def max_token_id(dataset: Any) -> int:
     rows = (dataset[index] for index in range(len(dataset)))
     return max(int(row[key].max(initial=0)) for row in rows for key in ("input_ids", "labels") if key in row)
 

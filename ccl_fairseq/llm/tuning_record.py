@@ -37,45 +37,45 @@ def describe_tuning(tokenizer: Any, examples: Iterable[Example | Speech], lora_b
     """Return the record's `tuned_with` entry, which the checks below read."""
     return {
         "vocabulary": vocabulary_digest(tokenizer),
-        "template": _template_digest(tokenizer),
-        "tasks": sorted(_task_names(examples)),
+        "template": _chat_template_digest(tokenizer),
+        "tasks": sorted(_directions_or_instructions(examples)),
         "base_weights": None if lora_base is None else weights_digest(Path(lora_base)),
     }
 
 
 def check_tokenizer(model: str | Path, tokenizer: Any) -> None:
     """Refuse a tokeniser other than the one that the model was tuned with."""
-    if not has_vocabulary(tokenizer, _tuned_with(model).get("vocabulary")):
+    if not has_vocabulary(tokenizer, _read_tuned_with(model).get("vocabulary")):
         raise CCLError(f"{model} was tuned with another tokeniser than {tokenizer.name_or_path} holds; put it back.")
 
 
 def check_base(adapters: str | Path, base: str) -> None:
     """Refuse a base model whose weights have changed since the adapters were tuned on it."""
-    recorded = _tuned_with(adapters).get("base_weights")
+    recorded = _read_tuned_with(adapters).get("base_weights")
     if recorded and weights_digest(Path(base)) not in (recorded, None):
         raise CCLError(f"The adapters in {adapters} were tuned on other weights than {base} now holds; put those back.")
 
 
-def warn_of_other_template(model: str, tokenizer: Any) -> None:
-    if _tuned_with(model).get("template") not in (None, _template_digest(tokenizer)):
+def warn_of_changed_chat_template(model: str, tokenizer: Any) -> None:
+    if _read_tuned_with(model).get("template") not in (None, _chat_template_digest(tokenizer)):
         logger.warning("%s was tuned with another chat template than it now holds, so its prompts differ.", model)
 
 
 def warn_of_other_tasks(model: str, examples: Iterable[Example | Speech]) -> None:
     """Warn of instructions, or a direction of translation, that the model was not tuned on."""
-    tuned = _tuned_with(model).get("tasks")
-    if tuned and (untrained := sorted(_task_names(examples) - set(tuned))):
+    tuned = _read_tuned_with(model).get("tasks")
+    if tuned and (untrained := sorted(_directions_or_instructions(examples) - set(tuned))):
         logger.warning("%s was tuned on %s, and not on %s; check -l.", model, ", ".join(tuned), ", ".join(untrained))
 
 
 def was_tuned_on_prompts(model: str | Path) -> bool:
     """Tell whether `ccl finetune` gave the model prompts, and not a pretrained translator's own form of input."""
-    return description_file(model) is not None and "translator" not in _tuned_with(model)
+    return description_file(model) is not None and "translator" not in _read_tuned_with(model)
 
 
 def translator_directions(model: str | Path) -> list[Direction]:
     """Return the directions that a pretrained translator was tuned in, in its own language codes."""
-    return [(source, target) for source, target in _tuned_with(model).get("translator", {}).get("directions", ())]
+    return [(source, target) for source, target in _read_tuned_with(model).get("translator", {}).get("directions", ())]
 
 
 def held_out_records(checkpoint: str | Path | None) -> list[int]:
@@ -103,18 +103,18 @@ def weights_digest(folder: Path) -> str | None:
     return digest_of_blocks(files, 1 << 14, 256) if files else None
 
 
-def _template_digest(tokenizer: Any) -> str:
+def _chat_template_digest(tokenizer: Any) -> str:
     template = tokenizer.chat_template
     text = template.get("default", "") if isinstance(template, dict) else template or ""
     return hashlib.sha256("\n".join(text.splitlines()).encode()).hexdigest()  # saving may change the line ends
 
 
-def _tuned_with(model: str | Path) -> dict[str, Any]:
+def _read_tuned_with(model: str | Path) -> dict[str, Any]:
     path = description_file(model)
     return read_description(path).get(TUNED_WITH, {}) if path else {}
 
 
-def _task_names(examples: Iterable[Example | Speech]) -> set[str]:
+def _directions_or_instructions(examples: Iterable[Example | Speech]) -> set[str]:
     return {
         "instructions" if isinstance(each, Conversation) else f"{each.source_language} to {each.target_language}"
         for each in examples

@@ -156,7 +156,7 @@ class _Outputs:
                 table.writerow(_COLUMNS)
                 for pair, verdict in judged:
                     if verdict.reason:
-                        table.writerow(_removed_row(pair, verdict))
+                        table.writerow(_removed_pair_tsv_row(pair, verdict))
                     else:
                         for path, text in zip(self._sides[pair.direction], pair[:2], strict=True):
                             files[path].write(text.replace("\r\n", "\n").replace("\n", " ") + "\n")
@@ -168,6 +168,6 @@ class _Outputs:
                 renames.close()
 
 
-def _removed_row(pair: Pair, verdict: _Verdict) -> list[object]:
+def _removed_pair_tsv_row(pair: Pair, verdict: _Verdict) -> list[object]:
     score = "" if verdict.score is None else f"{verdict.score:.3f}"
     return [text_cell(pair.file), pair.line, "-".join(pair.direction), verdict.reason, score, *map(text_cell, pair[:2])]

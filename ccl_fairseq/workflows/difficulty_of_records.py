@@ -16,7 +16,7 @@ from ..evaluation.difficulty_table import ScorableSplit
 from ..evaluation.options import SplitOptions
 from ..llm.families.examples import read_pairs
 from ..llm.families.published import family_for, load_family, unless_prompted
-from ..llm.models import check_token_ids, choose_max_length, highest_token, load_for_inference
+from ..llm.models import check_token_ids, choose_max_length, load_for_inference, max_token_id
 from ..llm.records.record_files import Example, parse_direction, read_examples
 from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
 from ..llm.trainer.ccl_trainer import read_curriculum_state
@@ -60,7 +60,7 @@ def load_records(name: str, options: SplitOptions) -> ScorableSplit:
     form = TranslatorForm(family) if family else PromptForm(model.config, tokenizer, "auto")
     max_length = choose_max_length(options.max_length, model.config, name)
     dataset = form.dataset(options.data, examples, max_length, options.split)
-    check_token_ids(highest_token(dataset), model.config, name)
+    check_token_ids(max_token_id(dataset), model.config, name)
     key = {"train": "set of training data", "valid": "set of validation data"}.get(options.split)
     if key in run and run[key] != dataset.digest():
         raise CCLError(

@@ -52,7 +52,7 @@ def load_split(checkpoint: Path, options: SplitOptions) -> ScorableSplit:
     # Loading has checked a checkpoint that has a record. For the others, the run's own folder is all there is.
     if not record and not task_folder(as_trained).is_dir():
         note(f"The run's data is no longer at {task_folder(as_trained)}, so only its dictionary's size is checked.")
-    elif not record and options.data is not None and _symbols(setup_task(as_trained)) != _symbols(task):
+    elif not record and options.data is not None and _vocabularies(setup_task(as_trained)) != _vocabularies(task):
         raise CCLError(f"{folder} has another dictionary than {checkpoint}; give the run's own as --data.")
     model.to("cuda" if torch.cuda.is_available() else "cpu")
     criterion = task.build_criterion(cfg.criterion)
@@ -84,7 +84,7 @@ def load_split(checkpoint: Path, options: SplitOptions) -> ScorableSplit:
     return ScorableSplit([row + 1 for row in rows], lines, columns, score, saved if trained_on else None)
 
 
-def _symbols(task: Any) -> list[list[str]]:
+def _vocabularies(task: Any) -> list[list[str]]:
     return [each.symbols for each in (task.source_dictionary, task.target_dictionary) if each is not None]
 
 

@@ -29,7 +29,7 @@ def read_inputs(name: str, source: Path | list[str], pair: str | None, layout: T
     direction = choose_direction(family, pair, for_training=False) if family else parse_direction(pair)
     reads_speech = family is not None and family.reads_speech
     inputs: Inputs
-    if isinstance(source, Path) and (reads_speech or _holds_records(source)):
+    if isinstance(source, Path) and (reads_speech or _has_json_suffix(source)):
         if family is None:
             return read_examples(source, direction, for_training=False)
         inputs = read_pairs(family, source, pair, for_training=False, layout=layout)
@@ -39,7 +39,7 @@ def read_inputs(name: str, source: Path | list[str], pair: str | None, layout: T
         raise CCLError(f"{name} reads speech; give it a table of clips or an audio file.")
     if family and direction is None and (family.tuned or not family.takes_prompts):
         raise CCLError(f"{name} translates in several directions; choose one with -l, such as -l de-en.")
-    texts = enumerate(_read_texts(source) if isinstance(source, Path) else source, 1)
+    texts = enumerate(_read_plain_text_lines(source) if isinstance(source, Path) else source, 1)
     if direction:
         return [Translation(number, *direction, text) for number, text in texts]
     return [Conversation(number, [{"role": "user", "content": text}]) for number, text in texts]
@@ -54,7 +54,7 @@ def generate(name: str, inputs: Inputs, origin: Path | str, pair: str | None, op
         source, target = split_pair(pair) if pair else (None, None)
         sources = ("" if isinstance(each, Conversation) else each.source for each in inputs)
         outputs = Translator(name, source=source, target=target, options=options).translate(sources, progress=True)
-    prompts = {index: each for index, each in enumerate(inputs) if isinstance(each, Conversation) and _asks(each)}
+    prompts = {index: each for index, each in enumerate(inputs) if isinstance(each, Conversation) and _has_prompt(each)}
     if prompts:
         warn_of_other_tasks(name, prompts.values())
         answers, cut_off = Answerer(name, options).answer(list(prompts.values()), origin), []
@@ -67,7 +67,7 @@ def generate(name: str, inputs: Inputs, origin: Path | str, pair: str | None, op
     return outputs
 
 
-def _read_texts(path: Path) -> list[str]:
+def _read_plain_text_lines(path: Path) -> list[str]:
     lines = list(read_lines(path))
     if not lines:
         raise CCLError(f"{path} is empty.")
@@ -76,10 +76,10 @@ def _read_texts(path: Path) -> list[str]:
     return lines
 
 
-def _holds_records(path: Path) -> bool:
+def _has_json_suffix(path: Path) -> bool:
     return Path(path.name.lower().removesuffix(".gz")).suffix in (".json", ".jsonl")
 
 
-def _asks(conversation: Conversation) -> bool:
+def _has_prompt(conversation: Conversation) -> bool:
     """Return whether a conversation has any text to answer."""
-    return any(message["content"].strip() or "input" in message for message in conversation.unanswered().messages)
+    return any(message["content"].strip() or "input" in message for message in conversation.without_response().messages)

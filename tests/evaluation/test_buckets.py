@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from report_files import read_tsv, write_tsv
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
-from ccl_fairseq.evaluation.difficulty_table import read_table, write_table
+from ccl_fairseq.evaluation.difficulty_table import read_table, write_difficulty_table
 from ccl_fairseq.evaluation.scores.buckets import split_into_buckets
 
 REFERENCE = [target for _, target in synthetic_pairs(120)]
@@ -23,25 +23,26 @@ SYSTEM = [line if cl < 40 else " ".join(line.split()[cl // 40 :]) for line, cl i
 
 @pytest.fixture
 def files(tmp_path):
+    """A folder with a reference, a system's translations and a difficulty table."""
     for name, lines in (("ref", REFERENCE), ("hyp", SYSTEM)):
         (tmp_path / name).write_text("\n".join(lines) + "\n")
     columns = {"line": range(1, 121), "cl": [cl / 4 for cl in CL], "objects": [cl % 2 for cl in CL]}
-    write_table(tmp_path / "table.tsv", {**columns, "target": REFERENCE})
+    write_difficulty_table(tmp_path / "table.tsv", {**columns, "target": REFERENCE})
     return tmp_path
 
 
-def command(files, table="table.tsv"):
+def score_command(files, table="table.tsv"):
     return "score", files / "hyp", "--ref", files / "ref", "-l", "en-de", "--difficulty", files / table
 
 
-def buckets(capsys, *arguments):
+def score_buckets(capsys, *arguments):
     capsys.readouterr()
     ccl(*arguments, "--json")
     return json.loads(capsys.readouterr().out)[0]["buckets"]
 
 
 def test_each_bucket_is_sacrebleu_on_its_sentences(files, capsys):
-    found = buckets(capsys, *command(files))
+    found = score_buckets(capsys, *score_command(files))
     assert [(each["bucket"], each["sentences"]) for each in found] == [("easy", 40), ("medium", 40), ("hard", 40)]
     for level, bucket in enumerate(found):
         ours, theirs = zip(
@@ -49,7 +50,7 @@ def test_each_bucket_is_sacrebleu_on_its_sentences(files, capsys):
         )
         assert bucket["bleu"] == sacrebleu.corpus_bleu(ours, [theirs]).score
         assert bucket["means"] == {"cl": (40 * level + 19.5) / 4, "objects": 0.5}
-    ccl(*command(files), "--by", "Objects", "--buckets", 4)
+    ccl(*score_command(files), "--by", "Objects", "--buckets", 4)
     assert "objects 1 to 1" in capsys.readouterr().out
 
 
@@ -57,7 +58,7 @@ def test_each_bucket_is_sacrebleu_on_its_sentences(files, capsys):
 def test_a_table_sorted_extended_and_saved_by_a_spreadsheet(files, capsys, dialect):
     rows = sorted(read_tsv(files / "table.tsv"), key=lambda row: float(row["cl"]))
     write_tsv(files / "saved.csv", [{**row, "Comment": 'a "bad"; pair,\nno?'} for row in rows], **dialect)
-    clean, saved = (buckets(capsys, *command(files, name)) for name in ("table.tsv", "saved.csv"))
+    clean, saved = (score_buckets(capsys, *score_command(files, name)) for name in ("table.tsv", "saved.csv"))
     assert [each["bleu"] for each in saved] == [each["bleu"] for each in clean]
     assert any("comment is left out" in note for note in saved[0]["notes"])
 
@@ -74,7 +75,7 @@ def test_a_table_sorted_extended_and_saved_by_a_spreadsheet(files, capsys, diale
 )
 def test_a_table_that_does_not_fit_is_refused(files, change, cause):
     write_tsv(files / "other.tsv", change(read_tsv(files / "table.tsv")))
-    assert cause in ccl_refusal(*command(files, "other.tsv"))
+    assert cause in ccl_refusal(*score_command(files, "other.tsv"))
 
 
 def test_a_table_saved_by_a_german_spreadsheet(tmp_path):
@@ -95,7 +96,7 @@ def test_a_short_table_of_another_split_is_refused(files):
     for name in ("ref", "hyp"):
         (files / name).write_text("Zwei Hunde laufen über eine Wiese.\n" * 9)
     write_tsv(files / "short.tsv", read_tsv(files / "table.tsv")[:9])
-    assert "not those of" in ccl_refusal(*command(files, "short.tsv"))
+    assert "not those of" in ccl_refusal(*score_command(files, "short.tsv"))
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0, 2.5, 3.0, 7.0, math.nan]), max_size=30), st.integers(2, 5))
@@ -112,7 +113,7 @@ def test_buckets_hold_each_sentence_once_in_order_and_keep_ties_together(values,
 @given(st.lists(st.text("=+-@'\", ;\t\na<é", max_size=6), min_size=1, max_size=5))
 def test_text_comes_back_as_it_was_and_is_never_a_formula(tmp_path_factory, texts):
     path = tmp_path_factory.mktemp("table") / "table.tsv"
-    write_table(path, {"line": range(1, len(texts) + 1), "cl": [1] * len(texts), "source": texts})
+    write_difficulty_table(path, {"line": range(1, len(texts) + 1), "cl": [1] * len(texts), "source": texts})
     table = read_table(path)
     assert [table.text("source", row) for row in range(len(texts))] == [" ".join(text.split()) for text in texts]
     assert not any(row["source"].startswith(tuple("=+-@")) for row in read_tsv(path))

@@ -16,11 +16,13 @@ needs_comet = pytest.mark.skipif(not PYTHON.exists(), reason="needs COMET's envi
 
 @pytest.fixture(scope="module")
 def flags(corpus):
+    """The flags of `ccl score` that name the toy test set."""
     return ["--ref", corpus / "test.xx", "--src", corpus / "test.en", "-l", "en-xx"]
 
 
 @pytest.fixture(scope="module")
 def system(corpus, tmp_path_factory):
+    """A file of poor translations of the toy test set."""
     path = tmp_path_factory.mktemp("system") / "hyp"
     path.write_text("".join(f"{line[:12]}ü\n" for line in (corpus / "test.xx").read_text().splitlines()))
     return path

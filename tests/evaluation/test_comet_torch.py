@@ -12,7 +12,7 @@ PYTHON = '#!/bin/sh\necho "$4" >> "$CCL_COMET_ENV/asked"\ncase "$4" in *+*) test
 
 @pytest.fixture
 def asked(tmp_path, monkeypatch):
-    """Fake an environment whose pip finds a tagged build only when it is given an index."""
+    """Fake COMET's environment, whose pip finds a tagged build of torch only when it is given an index."""
     (tmp_path / "bin").mkdir()
     for name in ("python", "pip"):
         (tmp_path / "bin" / name).write_text(PYTHON)

@@ -13,6 +13,8 @@ from speech_runs import FRAMEMASK, S2T, manifest
 
 @pytest.fixture
 def difficulty(tmp_path):
+    """A function that runs `ccl difficulty` and returns its table's rows."""
+
     def rows(run, split, *flags):
         ccl("difficulty", run, "--split", split, "--out", tmp_path / "table.tsv", *flags)
         return read_tsv(tmp_path / "table.tsv")

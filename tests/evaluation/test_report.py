@@ -8,7 +8,7 @@ import sacrebleu
 from fairseq_runs import EPOCH, ccl, ccl_refusal, history, train
 from report_files import Page
 
-from ccl_fairseq.evaluation.difficulty_table import write_table
+from ccl_fairseq.evaluation.difficulty_table import write_difficulty_table
 from ccl_fairseq.evaluation.report.diagnosis import warnings
 from ccl_fairseq.evaluation.runs import RecordedRun, read_run
 from ccl_fairseq.workflows.model.folder import ModelFolder
@@ -16,7 +16,7 @@ from ccl_fairseq.workflows.model.folder import ModelFolder
 MARKUP = "<script>alert(1)</script> & $x_{$ </dd>"
 
 
-def rows_of(gaps, levels=None, **more):
+def make_history_rows(gaps, levels=None, **more):
     return [
         {"format": 1, "epoch": epoch, "num_updates": 100 * epoch, "train_cl": 2.0, "valid_cl": 2.0 + gap}
         | {"competence": levels and levels[epoch - 1], "elapsed_seconds": 10 * epoch, **more}
@@ -25,9 +25,9 @@ def rows_of(gaps, levels=None, **more):
 
 
 def write_run(folder, bleu, curriculum=False, **settings):
-    """A history with little more than the keys that it must have."""
+    """Write a run's history with little more than the keys that it must have."""
     steps = [0.1 * epoch for epoch in range(1, len(bleu) + 1)]
-    rows = rows_of(steps, steps if curriculum else None, settings=settings)
+    rows = make_history_rows(steps, steps if curriculum else None, settings=settings)
     folder.mkdir(parents=True)
     lines = (json.dumps({**row, "valid_bleu": score}) + "\n" for row, score in zip(rows, bleu, strict=True))
     (folder / "ccl_history.jsonl").write_text("".join(lines))
@@ -36,6 +36,8 @@ def write_run(folder, bleu, curriculum=False, **settings):
 
 @pytest.fixture
 def report(tmp_path):
+    """A function that runs `ccl report` and returns the parsed page."""
+
     def page(*arguments):
         ccl("report", *arguments, "--out", tmp_path / "report.html")
         return Page(tmp_path / "report.html")
@@ -134,18 +136,18 @@ GROWING = [0.1 * epoch for epoch in range(1, 11)]
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [
-        (rows_of([-0.5, *GROWING[1:]], GROWING), None),
-        (rows_of([-0.1] * 5), "gap is negative"),
-        (rows_of([-0.1]), None),
-        (rows_of([-0.1], finished=True), "gap is negative"),
-        (rows_of([0.01, 0.09] * 5), "lost in noise"),
-        (rows_of(GROWING, [0.01] * 10), "never moves"),
-        (rows_of(GROWING, [0.001] * 10, settings={"schedule": "linear"}), None),  # a long run's beginning
-        (rows_of(GROWING, [1] * 10, curriculum_ended=True), "ended before"),
-        (rows_of(GROWING, [0.1, *[1] * 9]), "jumps from 0.10 to 1 at update 200"),
-        (rows_of(GROWING, GROWING, weight_of_heaviest=0.4), "heaviest 5% have 40%"),
-        (rows_of(GROWING, GROWING, mean_weight=0.2), "mean weight falls to 0.20"),
-        (rows_of(GROWING, GROWING, difficulty_quantiles=[0, 0, 0, 0, 0, 0.1, 1]), "barely differ"),
+        (make_history_rows([-0.5, *GROWING[1:]], GROWING), None),
+        (make_history_rows([-0.1] * 5), "gap is negative"),
+        (make_history_rows([-0.1]), None),
+        (make_history_rows([-0.1], finished=True), "gap is negative"),
+        (make_history_rows([0.01, 0.09] * 5), "lost in noise"),
+        (make_history_rows(GROWING, [0.01] * 10), "never moves"),
+        (make_history_rows(GROWING, [0.001] * 10, settings={"schedule": "linear"}), None),  # a long run's beginning
+        (make_history_rows(GROWING, [1] * 10, curriculum_ended=True), "ended before"),
+        (make_history_rows(GROWING, [0.1, *[1] * 9]), "jumps from 0.10 to 1 at update 200"),
+        (make_history_rows(GROWING, GROWING, weight_of_heaviest=0.4), "heaviest 5% have 40%"),
+        (make_history_rows(GROWING, GROWING, mean_weight=0.2), "mean weight falls to 0.20"),
+        (make_history_rows(GROWING, GROWING, difficulty_quantiles=[0, 0, 0, 0, 0, 0.1, 1]), "barely differ"),
     ],
 )
 def test_each_fault_of_a_curriculum_gets_its_warning(rows, expected):
@@ -159,7 +161,7 @@ def test_sentences_and_translations_by_difficulty_stay_text(tmp_path, report):
     draw = random.Random(0)
     references = [" ".join(draw.choices("abcdef", k=5 + line)) for line in range(14)] + [MARKUP]
     columns = {"line": range(1, 16), "cl": range(1, 16), "run_mean_cl": range(15, 0, -1), "depth": range(0, 30, 2)}
-    write_table(run / "difficulty.test.tsv", {**columns, "source": ["=1+1"] * 15, "target": references})
+    write_difficulty_table(run / "difficulty.test.tsv", {**columns, "source": ["=1+1"] * 15, "target": references})
     early = [line[2:] for line in references]
     for name, lines in (("ref", references), ("early", early)):
         (tmp_path / name).write_text("\n".join(lines) + "\n")

@@ -26,12 +26,12 @@ TOKENISED = [
 BLEU = sacrebleu.corpus_bleu(SYSTEM, [REFERENCE]).score
 
 
-def write(path, lines, save=str.encode):
+def write_lines(path, lines, save=str.encode):
     path.write_bytes(save("".join(f"{line}\n" for line in lines)))
     return path
 
 
-def generated(lines, order=None):
+def as_fairseq_generate_output(lines, order=None):
     blocks = [[f"S-{i}\tQuelle", f"H-{i}\t-0.5\tpie@@ ces", f"D-{i}\t-0.5\t{line}"] for i, line in enumerate(lines)]
     body = [row for index in order or reversed(range(len(lines))) for row in blocks[index]]
     return ["2026-01-01 00:00:00 | INFO | fairseq_cli.generate | loading model(s)", *body, "Generate test with beam=5"]
@@ -39,6 +39,8 @@ def generated(lines, order=None):
 
 @pytest.fixture
 def score(capsys):
+    """A function that runs `ccl score --json` and returns what it prints, parsed."""
+
     def records(*args):
         capsys.readouterr()
         ccl("score", *args, "--json")
@@ -49,8 +51,10 @@ def score(capsys):
 
 @pytest.fixture
 def arguments(tmp_path):
+    """A function that writes translations and references, and returns the arguments that score them."""
+
     def of(system, reference=REFERENCE, pair="de-en"):
-        return [write(tmp_path / "hyp", system), "--ref", write(tmp_path / "ref", reference), "-l", pair]
+        return [write_lines(tmp_path / "hyp", system), "--ref", write_lines(tmp_path / "ref", reference), "-l", pair]
 
     return of
 
@@ -76,7 +80,7 @@ def test_both_metrics_are_sacrebleus(score, arguments):
 
 
 def test_bleu_counts_several_references(score, arguments, tmp_path):
-    (record,) = score(*arguments(SYSTEM), "--ref", write(tmp_path / "second", SYSTEM))
+    (record,) = score(*arguments(SYSTEM), "--ref", write_lines(tmp_path / "second", SYSTEM))
     assert record["bleu"] == pytest.approx(100) and record["bleu_signature"].startswith("nrefs:2")
 
 
@@ -101,9 +105,10 @@ def test_the_language_chooses_the_tokeniser(score, arguments, pair, tokenizer):
 )
 def test_encodings_and_line_ends_do_not_change_the_score(score, tmp_path, name, save):
     files = [
-        write(tmp_path / f"{kind} {name}", lines, save) for kind, lines in (("a", SYSTEM), ("b", generated(SYSTEM)))
+        write_lines(tmp_path / f"{kind} {name}", lines, save)
+        for kind, lines in (("a", SYSTEM), ("b", as_fairseq_generate_output(SYSTEM)))
     ]
-    records = score(*files, "--ref", write(tmp_path / name, REFERENCE, save), "-l", "de-en")
+    records = score(*files, "--ref", write_lines(tmp_path / name, REFERENCE, save), "-l", "de-en")
     assert [record["bleu"] for record in records] == [BLEU, BLEU]
 
 
@@ -114,7 +119,10 @@ def test_encodings_and_line_ends_do_not_change_the_score(score, tmp_path, name, 
         ([line.replace("talk", "ta@@ lk") for line in SYSTEM], "BPE pieces"),
         ([line.replace("talk", "ta@@ lk") for line in TOKENISED], "BPE pieces"),
         ([" ".join("▁" + line.replace(" ", "▁")) for line in SYSTEM], "SentencePiece pieces"),
-        (generated([line.replace("one-on", "one ##AT##-##AT## on") for line in TOKENISED]), "split compounds"),
+        (
+            as_fairseq_generate_output([line.replace("one-on", "one ##AT##-##AT## on") for line in TOKENISED]),
+            "split compounds",
+        ),
     ],
 )
 def test_segmented_or_tokenised_text_is_converted_and_named(score, arguments, lines, note):
@@ -130,7 +138,7 @@ LONG = [" ".join(["Word"] * (1 + number % 17)) for number in range(200)]
     ("system", "reference", "note"),
     [
         ([SYSTEM[0], "", SYSTEM[2]], REFERENCE, "no translation in line 2"),
-        (generated([SYSTEM[0], "", ""]), REFERENCE, "no translation in 2 lines (2, 3)"),
+        (as_fairseq_generate_output([SYSTEM[0], "", ""]), REFERENCE, "no translation in 2 lines (2, 3)"),
         (SYSTEM, [*REFERENCE[:2], ""], "no reference in line 3"),
         ([line.lower() for line in SYSTEM], REFERENCE, "--lowercase"),
         (["A <unk> here.", *SYSTEM[1:]], REFERENCE, "<unk> in line 1"),
@@ -156,11 +164,11 @@ def test_what_cannot_be_converted_is_named(arguments, capsys, system, reference,
         ([SYSTEM, [f'<seg id="1">{line}</seg>' for line in REFERENCE]], "holds XML"),
         ([[]], "has 0 lines"),
         ([SYSTEM, []], "holds no text"),
-        ([generated(SYSTEM, [2, 0])], "lacks 1 of the reference's 3 sentences (ids 1)"),
-        ([generated(SYSTEM, [0, 1])], "(ids 2)"),
-        ([generated([*SYSTEM, "More."])], "ids up to 3"),
-        ([generated(SYSTEM) * 2], "twice"),
-        ([generated([])], "holds no translation"),
+        ([as_fairseq_generate_output(SYSTEM, [2, 0])], "lacks 1 of the reference's 3 sentences (ids 1)"),
+        ([as_fairseq_generate_output(SYSTEM, [0, 1])], "(ids 2)"),
+        ([as_fairseq_generate_output([*SYSTEM, "More."])], "ids up to 3"),
+        ([as_fairseq_generate_output(SYSTEM) * 2], "twice"),
+        ([as_fairseq_generate_output([])], "holds no translation"),
         ([[f"-0.25\t{line}" for line in SYSTEM]], "starts with a model's score"),
         ([["天气很好"], ["天气真好"], "zh-en"], "script without spaces"),
         ([SYSTEM, REFERENCE, "en"], "such as en-de"),
@@ -172,7 +180,11 @@ def test_files_that_cannot_be_scored_are_refused(arguments, case, cause):
 
 @pytest.mark.parametrize(
     ("system", "reference"),
-    [([*SYSTEM, "", " "], REFERENCE), (SYSTEM, [*REFERENCE, ""]), (generated(SYSTEM), [*REFERENCE, "", ""])],
+    [
+        ([*SYSTEM, "", " "], REFERENCE),
+        (SYSTEM, [*REFERENCE, ""]),
+        (as_fairseq_generate_output(SYSTEM), [*REFERENCE, "", ""]),
+    ],
 )
 def test_blank_lines_after_the_end_of_one_file_are_no_sentences(score, arguments, system, reference):
     (record,) = score(*arguments(system, reference))
@@ -192,8 +204,9 @@ def test_of_an_n_best_list_the_first_counts(score, arguments):
 
 @given(st.lists(st.text("aD-0 \t\u2028.", max_size=9), min_size=1, max_size=12), st.randoms())
 def test_hypotheses_in_any_order_are_sorted_by_id(tmp_path_factory, lines, rng):
-    path = write(
-        tmp_path_factory.getbasetemp() / "shuffled", generated(lines, rng.sample(range(len(lines)), len(lines)))
+    path = write_lines(
+        tmp_path_factory.getbasetemp() / "shuffled",
+        as_fairseq_generate_output(lines, rng.sample(range(len(lines)), len(lines))),
     )
     assert read_hypotheses(path, len(lines)) == lines
 
@@ -214,7 +227,7 @@ def test_compound_split_bleu_is_that_of_the_published_pipeline(score, tmp_path):
     )
     rng = random.Random(0)
     system = [" ".join(word for word in line.split() if rng.random() < 0.8) for line in reference]
-    files = [write(tmp_path / name, lines) for name, lines in (("hyp", system), ("ref", reference))]
+    files = [write_lines(tmp_path / name, lines) for name, lines in (("hyp", system), ("ref", reference))]
     (record,) = score(files[0], "--ref", files[1], "-l", "de-en", "--compound-split")
     assert "compound-split" in record["bleu_compound_split_label"]
 

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def recipe(script, *args, code=0, **variables):
+def run_recipe(script, *args, code=0, **variables):
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     command = [REPOSITORY / "examples" / script, *map(str, args)]
     result = subprocess.run(command, env={**os.environ, "PATH": path, **variables}, capture_output=True, text=True)
@@ -31,13 +31,13 @@ def recipe(script, *args, code=0, **variables):
 
 
 def test_the_demo_learns_its_task(tmp_path):
-    printed = recipe("demo/run.sh", tmp_path / "my demo")
+    printed = run_recipe("demo/run.sh", tmp_path / "my demo")
     assert float(re.search(r"en-xx: BLEU ([\d.]+)", printed)[1]) > 90
     ours, theirs = ((tmp_path / "my demo" / name).read_text().splitlines() for name in ("test.xx", "corpus/test.xx"))
     assert sum(line == reference for line, reference in zip(ours, theirs, strict=True)) > 80
 
 
-def table_rows(path):
+def read_markdown_table(path):
     return [
         [cell.strip() for cell in line.split("|")[1:-1]] for line in path.read_text().split("\n\n")[0].split("\n")[2:]
     ]
@@ -58,11 +58,11 @@ def test_the_multi30k_recipe_from_the_repository_to_the_table(illustrated, reque
     flags += ["--cpu", "--distributed-world-size", 1]
     if model != "vl_t5":
         flags += ["--encoder-layers", 1, "--decoder-layers", 1]
-    recipe("multi30k/run.sh", tmp_path, work, *flags, **variables)
+    run_recipe("multi30k/run.sh", tmp_path, work, *flags, **variables)
     (score,) = json.loads((work / model / arm / "mscoco.best.json").read_text())
-    assert [row[:2] for row in table_rows(work / model / "mscoco.md")] == [[arm, f"{score['bleu']:.2f}"]]
+    assert [row[:2] for row in read_markdown_table(work / model / "mscoco.md")] == [[arm, f"{score['bleu']:.2f}"]]
     assert (work / model / arm / "ccl_history.jsonl").exists() == (arm != "baseline")
-    assert "was made by" in recipe("multi30k/prepare.sh", tmp_path / "other", work, code=2, **variables)
+    assert "was made by" in run_recipe("multi30k/prepare.sh", tmp_path / "other", work, code=2, **variables)
 
 
 @pytest.mark.usefixtures("warm")
@@ -73,9 +73,9 @@ def test_the_wmt14_recipe_scores_its_staged_arm_though_fairseq_refuses_another(c
     (pilot := tmp_path / "my work/rdrop").mkdir(parents=True)
     (pilot / "trained").touch()  # with no gap to give
     flags = [*TINY, "--max-epoch", 1]
-    errors = recipe("wmt14/run.sh", tmp_path, pilot.parent, *flags, code=1, ARMS="rdrop-ccl staged", **variables)
+    errors = run_recipe("wmt14/run.sh", tmp_path, pilot.parent, *flags, code=1, ARMS="rdrop-ccl staged", **variables)
     assert "ccl: error: " in errors and "These arms failed, as told above: rdrop-ccl." in errors
-    assert [row[0] for row in table_rows(tmp_path / "my work" / "test.md")] == ["staged"]
+    assert [row[0] for row in read_markdown_table(tmp_path / "my work" / "test.md")] == ["staged"]
     assert history(tmp_path / "my work" / "staged")[0]["settings"]["stages"]["recipe"] == "staged"
 
 
@@ -86,12 +86,12 @@ def test_the_iwslt14_recipe_from_the_archive_to_the_table(corpus, tmp_path):
     variables = {"MERGES": "60", "AVERAGE": "2", "ALPHA_WARMUP": "3", "GENERATE_FLAGS": "--max-len-b 9 --beam 1 --cpu"}
 
     arms = ["baseline", "cipherdaug", "cipherdaug-ccl"]
-    recipe("iwslt14/prepare.sh", archive, work, **variables)
-    assert "train rdrop first" in recipe("iwslt14/train.sh", work, "rdrop-ccl", code=2)
-    recipe("iwslt14/train.sh", work, "cipherdaug", *flags, "--max-update", 9, **variables)  # stopped early
-    recipe("iwslt14/run.sh", archive, work, *flags, ARMS=" ".join(arms), **variables)
+    run_recipe("iwslt14/prepare.sh", archive, work, **variables)
+    assert "train rdrop first" in run_recipe("iwslt14/train.sh", work, "rdrop-ccl", code=2)
+    run_recipe("iwslt14/train.sh", work, "cipherdaug", *flags, "--max-update", 9, **variables)  # stopped early
+    run_recipe("iwslt14/run.sh", archive, work, *flags, ARMS=" ".join(arms), **variables)
 
-    table = table_rows(work / "test.md")
+    table = read_markdown_table(work / "test.md")
     assert [(row[0], row[3]) for row in table] == list(zip(arms, ["", "baseline", "cipherdaug"], strict=True))
     for arm, row in zip(arms, table, strict=True):
         scores = [json.loads((work / arm / f"test.{name}.json").read_text())[-1] for name in ("best", "average")]
@@ -104,10 +104,10 @@ def test_the_iwslt14_recipe_from_the_archive_to_the_table(corpus, tmp_path):
 
     before = written()
     for step, own in (("train", flags), ("average", []), ("generate", variables["GENERATE_FLAGS"].split())):
-        recipe(f"iwslt14/{step}.sh", work, "cipherdaug", *own, **variables)
+        run_recipe(f"iwslt14/{step}.sh", work, "cipherdaug", *own, **variables)
     assert written() == before
 
-    recipe("iwslt14/train.sh", work, "cipherdaug-length", *flags, **variables)
+    run_recipe("iwslt14/train.sh", work, "cipherdaug-length", *flags, **variables)
     ccl, rival = (history(work / arm)[-1]["settings"] for arm in ("cipherdaug-ccl", "cipherdaug-length"))
     assert rival == {**ccl, "difficulty": "length"}
 
@@ -117,13 +117,15 @@ def test_the_iwslt14_recipe_from_the_archive_to_the_table(corpus, tmp_path):
 def test_the_mustc_recipe_from_the_corpus_to_the_table(mustc, tmp_path, model, flags, arm):
     flags = [*flags, "--max-epoch", 2, "--update-freq", 1, "--warmup-updates", 2]
     variables = {"MODEL": model, "VOCAB_SIZE": "40", "AVERAGE": "2", "GENERATE_FLAGS": "--max-len-b 5 --cpu"}
-    errors = recipe("mustc/run.sh", mustc, tmp_path / "my work", *flags, code=1, ARMS=f"{arm}-ccl {arm}", **variables)
+    errors = run_recipe(
+        "mustc/run.sh", mustc, tmp_path / "my work", *flags, code=1, ARMS=f"{arm}-ccl {arm}", **variables
+    )
     assert f"These arms failed, as told above: {arm}-ccl." in errors  # it has no pilot yet
     work = tmp_path / "my work" / model
     assert history(work / arm)[-1]["settings"]["criterion"] == f"ccl_{arm}"
     assert (work / arm / "tst-COMMON.average.txt").read_text().count("\nD-") == CLIPS["tst-COMMON"]
     (score,) = json.loads((work / arm / "tst-COMMON.best.json").read_text())
-    assert [row[:2] for row in table_rows(work / "tst-COMMON.md")] == [[arm, f"{score['bleu']:.2f}"]]
+    assert [row[:2] for row in read_markdown_table(work / "tst-COMMON.md")] == [[arm, f"{score['bleu']:.2f}"]]
 
 
 @pytest.mark.usefixtures("warm")
@@ -137,12 +139,12 @@ def test_every_alma_arm_from_the_release_to_the_tables(tmp_path):
         write_records(tmp_path / name, [{"translation": {"en": f"{line} " * 9, "zh": "猫" * 50}} for line in english])
     variables = {"MODEL": str(write_tiny_model(tmp_path / "model")), "SIZES": "8 2 3", "STEPS": "4", "BATCH": "4"}
     work = tmp_path / "my work"
-    recipe("alma/run.sh", tmp_path, work, "--use_cpu", GENERATE_FLAGS="--max_new_tokens 4", **variables)
+    run_recipe("alma/run.sh", tmp_path, work, "--use_cpu", GENERATE_FLAGS="--max_new_tokens 4", **variables)
     pilot, ours = (history(work / arm)[-1] for arm in ("cl", "ccl"))
     assert (ours["settings"]["schedule"], ours["settings"]["t_max"], ours["scored"]) == ("gap", pilot["gap"], 16)
     assert [row[0] for row in Page(work / "report.html").table("Updates")[1:]] == ["plain", "cl", "ccl"]
     assert all(f"{arm}.zh" in (work / "test.md").read_text() for arm in ("plain", "cl", "ccl"))
-    assert "multiple of MICRO_BATCH" in recipe("alma/train.sh", work, "cl", code=2, MICRO_BATCH="3", **variables)
+    assert "multiple of MICRO_BATCH" in run_recipe("alma/train.sh", work, "cl", code=2, MICRO_BATCH="3", **variables)
 
 
 @pytest.mark.usefixtures("warm")
@@ -153,8 +155,8 @@ def test_the_alpaca_recipe_from_the_records_to_a_benchmark(tmp_path):
     write_records(tmp_path / "alpaca_eval/outputs.json", [{"instruction": "Greet."}])
     variables = {"MODEL": str(write_tiny_model(tmp_path / "tiny-13B")), "STEPS": "2", "BATCH": "4"}
     variables["BENCHMARK_FLAGS"] = f"--tasks alpaca_eval --data {tmp_path} --max-new-tokens 4"
-    assert "train cl first" in recipe("alpaca/train.sh", data, work, "ccl", code=2, **variables)
-    printed = recipe("alpaca/run.sh", data, work, "--use_cpu", ARMS="ccl-linear", **variables)
+    assert "train cl first" in run_recipe("alpaca/train.sh", data, work, "ccl", code=2, **variables)
+    printed = run_recipe("alpaca/run.sh", data, work, "--use_cpu", ARMS="ccl-linear", **variables)
     assert "the paper's 0.00015 x its batch of 128" in printed and history(work / "ccl-linear")[-1]["finished"]
     (answer,) = json.loads((work / "ccl-linear.benchmark/alpaca_eval_outputs.json").read_text())
     assert answer["instruction"] == "Greet."

@@ -41,6 +41,7 @@ def write_adapters(folder, base):
 
 @pytest.fixture
 def marian(published, tmp_path):
+    """A copy of the tiny Marian model's folder, which the test may change."""
     return shutil.copytree(published("marian"), tmp_path / "marian")
 
 

@@ -19,14 +19,14 @@ PAIR = Translation(1, "German", "English", "Hallo", "Hello")
 ALMA = "Translate this from German to English:\nGerman: Hallo\nEnglish:"
 
 
-def encoder(template=None, kind="llama"):
+def make_encoder(template=None, kind="llama"):
     tokenizer = tiny_tokenizer(kind)
     tokenizer.chat_template = template
     choose_template(tokenizer, "auto")
     return Encoder(tokenizer, causal=kind == "llama")
 
 
-def chat(*texts, **first):
+def make_chat(*texts, **first):
     messages = [{"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(texts)]
     return Conversation(1, [messages[0] | first, *messages[1:]])
 
@@ -42,13 +42,13 @@ def decoded(encoded):
     [
         (
             None,
-            chat("Greet.", "Hi"),
+            make_chat("Greet.", "Hi"),
             f"<s>Below is an instruction that describes a task.{ASK}Greet.\n\n### Response:",
             ("Hi</s>", "Hi</s>", "Greet."),
         ),
         (
             None,
-            chat("Add.", "3", input="1 2"),
+            make_chat("Add.", "3", input="1 2"),
             "<s>Below is an instruction that describes a task, paired with an input that provides further context."
             f"{ASK}Add.\n\n### Input:\n1 2\n\n### Response:",
             ("3</s>", "3</s>", "Add.1 2"),
@@ -57,7 +57,7 @@ def decoded(encoded):
         (CHAT_TEMPLATE, PAIR, f"<s>{ALMA}", ("Hello</s>", "Hello</s>", "Hallo")),
         (
             CHAT_TEMPLATE,
-            chat(" user ", "a\n", "c", "assistant", input="b"),
+            make_chat(" user ", "a\n", "c", "assistant", input="b"),
             "<|turn|>user\nuser \n\nb<|end|>\n<|turn|>assistant\na<|end|>\n<|turn|>user\nc<|end|>\n<|turn|>assistant\n",
             ("assistant<|end|>", "a<|end|>assistant<|end|>", "user \n\nbc"),
         ),
@@ -66,28 +66,28 @@ def decoded(encoded):
 )
 def test_the_prompt_is_out_of_the_loss_and_is_the_one_for_generating(template, example, prompt, expected):
     ending, in_loss, text = expected
-    assert decoded(encoder(template).for_training(example, 512)) == (prompt + ending, in_loss, text)
-    assert TOKENIZER.decode(encoder(template).prompt(example)) == prompt
+    assert decoded(make_encoder(template).for_training(example, 512)) == (prompt + ending, in_loss, text)
+    assert TOKENIZER.decode(make_encoder(template).prompt(example)) == prompt
 
 
 def test_an_encoder_takes_the_prompt_and_its_decoder_the_response():
-    assert decoded(encoder(kind="t5").for_training(PAIR, 512)) == (f"{ALMA}</s>", "Hello</s>", "Hallo")
+    assert decoded(make_encoder(kind="t5").for_training(PAIR, 512)) == (f"{ALMA}</s>", "Hello</s>", "Hallo")
 
 
-CHAT_ENCODER = encoder(CHAT_TEMPLATE)
+CHAT_ENCODER = make_encoder(CHAT_TEMPLATE)
 texts = st.lists(st.sampled_from(["a", "é", "你", " x", "</s>", "<|end|>", "{{ 1 }}", "\ue0000\ue001"])).map("".join)
 
 
 @given(texts, texts)
 def test_users_text_stays_text(question, answer):
-    encoded = CHAT_ENCODER.for_training(chat(question, answer), 4096)
+    encoded = CHAT_ENCODER.for_training(make_chat(question, answer), 4096)
     assert decoded(encoded)[1:] == (answer.strip() + "<|end|>", question.strip())
     assert [token for token in encoded.columns["input_ids"] if token < 5] == [3, 4, 3, 4]
 
 
 @given(st.integers(1, 60), st.integers(0, 60), st.integers(40, 100))
 def test_truncation_keeps_the_template_and_counts_what_it_cuts(prompt, response, max_length):
-    example = chat("q" * prompt, "a" * response)
+    example = make_chat("q" * prompt, "a" * response)
     whole, cut = (CHAT_ENCODER.for_training(example, length) for length in (512, max_length))
     length, kept = len(whole.columns["input_ids"]), len(cut.columns["input_ids"])
     assert kept == min(length, max_length) == length - cut.prompt_tokens_cut - cut.response_tokens_cut
@@ -106,7 +106,7 @@ def test_truncation_keeps_the_template_and_counts_what_it_cuts(prompt, response,
 )
 def test_a_template_that_cannot_hold_the_example_is_refused(template, length, message):
     with pytest.raises(CCLError, match=message):
-        encoder(template).for_training(chat("a", "b"), length)
+        make_encoder(template).for_training(make_chat("a", "b"), length)
 
 
 def test_a_chat_templates_end_of_turn_stops_generation():

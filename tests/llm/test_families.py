@@ -30,7 +30,7 @@ DOCUMENTED = {
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
 
 
-def our_batch(family, pairs, max_length=40):
+def collate_training_batch(family, pairs, max_length=40):
     form = TranslatorForm(family)
     dataset = form.dataset("pairs", pairs, max_length, "Training")
     return form.collate([dataset[index] for index in range(len(pairs))])
@@ -43,7 +43,7 @@ def test_inputs_labels_loss_and_search_equal_the_documented_usage(name, publishe
     theirs = tokenizer([prefix + text for text in SOURCES], text_target=TARGETS, padding=True, return_tensors="pt")
     theirs["labels"] = theirs.labels.masked_fill(theirs.labels == tokenizer.pad_token_id, -100)
     family = load_family(str(folder))
-    ours = our_batch(family, [Translation(1, *family.direction("en", "de"), *pair) for pair in PAIRS], 64)
+    ours = collate_training_batch(family, [Translation(1, *family.direction("en", "de"), *pair) for pair in PAIRS], 64)
     assert {key: ours[key].tolist() for key in theirs} == {key: value.tolist() for key, value in theirs.items()}
     model = AutoModelForSeq2SeqLM.from_pretrained(folder)
     assert model(**ours).loss.item() == pytest.approx(model(**theirs).loss.item())
@@ -71,7 +71,7 @@ def test_whisper_equals_its_documented_usage(pair, language, task, published, tm
     features = processor(signal, sampling_rate=16_000, return_tensors="pt").input_features
     labels = processor.tokenizer(TARGETS[0], return_tensors="pt").input_ids[:, 1:]  # the model adds the start
     family, clip = load_family(str(folder)), Clip("", "a", tmp_path / "a.wav", 0.0, None, "", "", "")
-    ours = our_batch(family, [Speech(1, *family.direction(*split_pair(pair)), clip, TARGETS[0])])
+    ours = collate_training_batch(family, [Speech(1, *family.direction(*split_pair(pair)), clip, TARGETS[0])])
     assert torch.equal(ours["input_features"], features) and torch.equal(ours["labels"], labels)
     assert ours["attention_mask"].tolist() == [[1] * 50 + [0] * 50]
     model = AutoModelForSpeechSeq2Seq.from_pretrained(folder)

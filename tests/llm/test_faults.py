@@ -31,12 +31,13 @@ SAVING = {"optim": "adamw_torch", "learning_rate": 0.01, "save_strategy": "steps
 
 @pytest.fixture
 def command(tmp_path):
+    """The arguments of a short `ccl finetune` run on a tiny T5, without its --output_dir."""
     model, data = write_tiny_model(tmp_path / "base", "t5"), write_records(tmp_path / "data", alpaca_records(5))
     flags = ["--per_device_train_batch_size", 2, "--learning_rate", 0.01, "--max_steps", 5, "--save_total_limit", 2]
     return [str(arg) for arg in ("finetune", "--model", model, "--data", data, *flags)]
 
 
-def contents(folder):
+def bytes_by_file(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
@@ -86,11 +87,11 @@ def test_a_live_run_keeps_others_out_and_a_dead_one_does_not(flags, command, tmp
     process.start()
     try:
         assert ours.poll(120) and ours.recv() == "saving the model"
-        before = contents(folder)
+        before = bytes_by_file(folder)
         assert f"Another run is training in {folder};" in ccl_refusal(*command)
         with pytest.raises(CCLError, match="Another run is training"):
             trained(folder, tiny_model())
-        assert contents(folder) == before
+        assert bytes_by_file(folder) == before
     finally:
         process.kill()
         process.join()
@@ -110,9 +111,9 @@ def test_a_second_trainer_of_one_process_is_refused_too(tmp_path):
 
 def test_a_new_run_keeps_the_checkpoints_of_an_earlier_one(tmp_path):
     trained(tmp_path, tiny_model(), **SAVING)
-    earlier = {name: contents(tmp_path / name) for name in ("checkpoint-2", "checkpoint-4")}
+    earlier = {name: bytes_by_file(tmp_path / name) for name in ("checkpoint-2", "checkpoint-4")}
     trained(tmp_path, tiny_model("gpt2"), **SAVING | {"max_steps": 2, "save_steps": 1, "save_total_limit": 1})
-    assert {path.name: contents(path) for path in (tmp_path / "_earlier-run-1").iterdir()} == earlier
+    assert {path.name: bytes_by_file(path) for path in (tmp_path / "_earlier-run-1").iterdir()} == earlier
     assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-2"]
 
 

@@ -17,37 +17,43 @@ PAIRS = [{"translation": {"de": de, "en": en}} for de, en in [("rot", "red"), ("
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
+    """The folder of a tiny, untuned language model."""
     return write_tiny_model(tmp_path_factory.mktemp("base"), hidden_size=32, initializer_range=0.05)
 
 
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
+    """A file of 20 Alpaca records."""
     return write_records(tmp_path_factory.mktemp("records") / "my data.jsonl", alpaca_records(20))
 
 
 @pytest.fixture(scope="module")
 def tuned(base, records, tmp_path_factory):
-    """With no further flag. Tests must not change its folder."""
+    """A model that `ccl finetune` tuned with its defaults. Tests must not change its folder."""
     folder = tmp_path_factory.mktemp("tuned") / "my run"
-    ccl(*finetune(base, records, folder))
+    ccl(*finetune_args(base, records, folder))
     return folder
 
 
 @pytest.fixture(scope="module")
 def translator(base, tmp_path_factory):
-    """It knows three pairs by heart."""
+    """A language model that is tuned until it knows three sentence pairs by heart."""
     folder = tmp_path_factory.mktemp("translator")
     pairs = write_records(folder / "pairs.jsonl", PAIRS)
     flags = ["--valid", pairs, "--per_device_train_batch_size", 6, "--max_steps", 250, "--learning_rate", 0.01]
-    ccl(*finetune(base, pairs, folder / "run", *flags, "--eval_strategy", "no", "--save_steps", 250, "--single_view"))
+    ccl(
+        *finetune_args(
+            base, pairs, folder / "run", *flags, "--eval_strategy", "no", "--save_steps", 250, "--single_view"
+        )
+    )
     return folder
 
 
-def finetune(model, data, folder, *flags):
+def finetune_args(model, data, folder, *flags):
     return "finetune", "--model", model, "--data", data, "--output_dir", folder, *flags
 
 
-def load(folder):
+def load_causal_model(folder):
     return AutoModelForCausalLM.from_pretrained(folder)
 
 
@@ -57,8 +63,8 @@ def validation_losses(folder):
 
 
 def loss_by_hand(folder, records):
-    """With nothing of ours: the saved model and its saved prompt, on the responses alone."""
-    model, tokenizer, losses = load(folder), AutoTokenizer.from_pretrained(folder), []
+    """Compute the saved model's loss on the responses alone, with its saved prompt and none of our code."""
+    model, tokenizer, losses = load_causal_model(folder), AutoTokenizer.from_pretrained(folder), []
     for record in records:
         message = {"role": "user", "content": record["instruction"], "input": record["input"]}
         prompt = tokenizer.apply_chat_template([message], add_generation_prompt=True).input_ids
@@ -69,42 +75,42 @@ def loss_by_hand(folder, records):
     return torch.stack(losses).mean().item()
 
 
-def held_out(folder):
+def read_held_out_records(folder):
     numbers = json.loads((folder / "ccl_finetune.json").read_text())["held_out_records"]
     return [alpaca_records(20)[number - 1] for number in numbers]
 
 
 def test_the_defaults_tune_a_model_that_loads_as_any_other(tuned):
     losses = validation_losses(tuned)
-    assert len(held_out(tuned)) == 2 and losses == sorted(losses, reverse=True) and len(losses) == 4
-    assert losses[-1] == pytest.approx(loss_by_hand(tuned, held_out(tuned)), rel=1e-5)
+    assert len(read_held_out_records(tuned)) == 2 and losses == sorted(losses, reverse=True) and len(losses) == 4
+    assert losses[-1] == pytest.approx(loss_by_hand(tuned, read_held_out_records(tuned)), rel=1e-5)
     assert [(row["num_updates"], row["scored"]) for row in history(tuned)] == [(3, 18), (6, 18), (9, 18)]
-    assert load(tuned).config.use_cache and not list(tuned.glob(".*"))
+    assert load_causal_model(tuned).config.use_cache and not list(tuned.glob(".*"))
 
 
 def test_the_same_command_resumes_past_a_torn_checkpoint(base, records, tuned, tmp_path, caplog):
     copy = shutil.copytree(tuned, tmp_path / "copy")
     (copy / "config.json").unlink()
     (copy / "checkpoint-9/trainer_state.json").write_text('{"global_st')
-    ccl(*finetune(base, records, copy))
+    ccl(*finetune_args(base, records, copy))
     assert "checkpoint-6" in caplog.text and history(copy) == history(tuned)
-    assert_same_weights(load(copy), load(tuned), 0)
+    assert_same_weights(load_causal_model(copy), load_causal_model(tuned), 0)
     written = (copy / "model.safetensors").stat().st_mtime_ns
-    ccl(*finetune(base, records, copy))
+    ccl(*finetune_args(base, records, copy))
     assert (copy / "model.safetensors").stat().st_mtime_ns == written and history(copy) == history(tuned)
 
 
 def test_another_run_is_not_written_over(base, records, tuned, tmp_path):
     other = write_records(tmp_path / "other.jsonl", alpaca_records(20, seed=1))
-    assert "another set of training data" in ccl_refusal(*finetune(base, other, tuned))
+    assert "another set of training data" in ccl_refusal(*finetune_args(base, other, tuned))
     assert "learning_rate: 5e-05, and this command has 0.1" in ccl_refusal(
-        *finetune(base, records, tuned, "--learning_rate", 0.1)
+        *finetune_args(base, records, tuned, "--learning_rate", 0.1)
     )
-    assert "ccl_schedule: None" in ccl_refusal(*finetune(base, records, tuned, "--ccl_schedule", "off"))
-    with_lora(load(base)).save_pretrained(tmp_path / "adapter")
+    assert "ccl_schedule: None" in ccl_refusal(*finetune_args(base, records, tuned, "--ccl_schedule", "off"))
+    with_lora(load_causal_model(base)).save_pretrained(tmp_path / "adapter")
     for folder in (base, tmp_path / "adapter"):
         chosen = ["--resume_from_checkpoint", tuned / "checkpoint-6"]
-        assert "did not write" in ccl_refusal(*finetune(base, records, folder, *chosen))
+        assert "did not write" in ccl_refusal(*finetune_args(base, records, folder, *chosen))
 
 
 @pytest.mark.parametrize("name", ["vocab.json", "model.safetensors", "checkpoint-1/notes"])
@@ -112,15 +118,16 @@ def test_a_users_file_that_the_run_would_replace_is_refused(name, base, records,
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("mine")
     assert (
-        "did not write" in ccl_refusal(*finetune(base, records, tmp_path)) and (tmp_path / name).read_text() == "mine"
+        "did not write" in ccl_refusal(*finetune_args(base, records, tmp_path))
+        and (tmp_path / name).read_text() == "mine"
     )
 
 
 def test_training_again_from_a_chosen_checkpoint_replaces_the_model(base, records, tuned, tmp_path):
     copy = shutil.copytree(tuned, tmp_path / "copy")
-    ccl(*finetune(base, records, copy, "--resume_from_checkpoint", copy / "checkpoint-6", "--max_grad_norm", 0.01))
-    assert_same_weights(load(copy), load(copy / "checkpoint-9"), 0)
-    assert not torch.equal(load(copy).lm_head.weight, load(tuned).lm_head.weight)
+    ccl(*finetune_args(base, records, copy, "--resume_from_checkpoint", copy / "checkpoint-6", "--max_grad_norm", 0.01))
+    assert_same_weights(load_causal_model(copy), load_causal_model(copy / "checkpoint-9"), 0)
+    assert not torch.equal(load_causal_model(copy).lm_head.weight, load_causal_model(tuned).lm_head.weight)
 
 
 def test_a_models_own_decoding_defaults_neither_apply_nor_stop_its_saving(base, records, tmp_path, capsys):
@@ -130,36 +137,36 @@ def test_a_models_own_decoding_defaults_neither_apply_nor_stop_its_saving(base, 
     for model in (base, copy):
         ccl("generate", "--model", model, "--prompt", "a", "--max_new_tokens", 30, "--json")
     first, second, _ = capsys.readouterr().out.split("\n")
-    ccl(*finetune(copy, records, tmp_path / "run", "--max_steps", 1))
-    assert first == second and load(tmp_path / "run").generation_config.eos_token_id == [2]
+    ccl(*finetune_args(copy, records, tmp_path / "run", "--max_steps", 1))
+    assert first == second and load_causal_model(tmp_path / "run").generation_config.eos_token_id == [2]
 
 
 def test_what_is_no_language_model_is_refused(base, records, tmp_path):
     BertConfig().save_pretrained(tmp_path / "bert")
-    assert "an encoder alone" in ccl_refusal(*finetune(tmp_path / "bert", records, tmp_path / "run"))
+    assert "an encoder alone" in ccl_refusal(*finetune_args(tmp_path / "bert", records, tmp_path / "run"))
     tiny_model("gpt2").save_pretrained(tmp_path / "gpt2")
-    assert "holds no tokeniser" in ccl_refusal(*finetune(tmp_path / "gpt2", records, tmp_path / "run"))
+    assert "holds no tokeniser" in ccl_refusal(*finetune_args(tmp_path / "gpt2", records, tmp_path / "run"))
     (shutil.copytree(base, tmp_path / "torn") / "model.safetensors").write_bytes(b"torn")
-    assert "Cannot load the model" in ccl_refusal(*finetune(tmp_path / "torn", records, tmp_path / "run"))
+    assert "Cannot load the model" in ccl_refusal(*finetune_args(tmp_path / "torn", records, tmp_path / "run"))
 
 
 def test_lora_is_merged_and_its_checkpoints_generate(base, records, tmp_path, capsys):
     flags = ["--lora-rank", 2, "--ccl-view", "dropout", "--learning_rate", 0.01, "--gradient_checkpointing"]
-    ccl(*finetune(base, records, tmp_path, *flags, "--num_train_epochs", 2))
+    ccl(*finetune_args(base, records, tmp_path, *flags, "--num_train_epochs", 2))
     before, *_, after = validation_losses(tmp_path)
-    assert before > after == pytest.approx(loss_by_hand(tmp_path, held_out(tmp_path)), rel=1e-4)
+    assert before > after == pytest.approx(loss_by_hand(tmp_path, read_held_out_records(tmp_path)), rel=1e-4)
     assert not list(tmp_path.glob("adapter*"))
     capsys.readouterr()
     for model in (tmp_path, tmp_path / "checkpoint-6"):
         ccl("generate", "--model", model, "--prompt", "Reverse.", "--max_new_tokens", 9, "--json")
     merged, adapter = capsys.readouterr().out.split("\n")[:2]
     assert merged == adapter
-    ccl(*finetune(tmp_path / "checkpoint-6", records, tmp_path / "again", "--lora_rank", 2, "--max_steps", 1))
+    ccl(*finetune_args(tmp_path / "checkpoint-6", records, tmp_path / "again", "--lora_rank", 2, "--max_steps", 1))
     assert validation_losses(tmp_path / "again")[0] == pytest.approx(after, rel=1e-4)
 
 
 def test_an_encoder_decoder_model(records, tmp_path):
-    ccl(*finetune(write_tiny_model(tmp_path / "t5", "t5"), records, tmp_path / "run", "--max_steps", 2))
+    ccl(*finetune_args(write_tiny_model(tmp_path / "t5", "t5"), records, tmp_path / "run", "--max_steps", 2))
     assert AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "run").config.is_encoder_decoder
     ccl("generate", "--model", tmp_path / "run", "--data", records, "--max-new-tokens", 3, "--out", tmp_path / "out")
     assert (tmp_path / "out").read_bytes().count(b"\n") == 20 and history(tmp_path / "run")[-1]["valid_cl"] > 0
@@ -169,19 +176,21 @@ def test_a_difficulty_file_has_a_number_for_each_record(base, tmp_path):
     (tmp_path / "scores").write_text("".join(f"{number}\n" for number in range(1, 21)))
     pairs = write_records(tmp_path / "pairs.jsonl", (PAIRS * 7)[:20])
     flags = ["--ccl-difficulty-file", tmp_path / "scores", "--max_steps", 1]
-    ccl(*finetune(base, pairs, tmp_path / "run", *flags))
+    ccl(*finetune_args(base, pairs, tmp_path / "run", *flags))
     held = json.loads((tmp_path / "run/ccl_finetune.json").read_text())["held_out_records"]
     kept = [number for number in range(1, 21) if number not in held for _ in range(2)]
     curriculum = torch.load(tmp_path / "run/checkpoint-1/curriculum.pt", weights_only=True)["curriculum"]
     assert (curriculum["fixed"] * 20).round().tolist() == kept
     (tmp_path / "scores").write_text("1\n2\n")
-    assert "has 2 numbers and the training set has 20" in ccl_refusal(*finetune(base, pairs, tmp_path / "new", *flags))
+    assert "has 2 numbers and the training set has 20" in ccl_refusal(
+        *finetune_args(base, pairs, tmp_path / "new", *flags)
+    )
 
 
 def test_truncation_and_empty_texts_are_reported(base, records, tmp_path, caplog):
     data = [*alpaca_records(1), {"instruction": "Go on.", "output": "a" * 200}, {"instruction": "Hush.", "output": ""}]
     flags = ["--valid", records, "--max_length", 300, "--max_steps", 1, "--single_view"]
-    ccl(*finetune(base, write_records(tmp_path / "data", data), tmp_path / "run", *flags))
+    ccl(*finetune_args(base, write_records(tmp_path / "data", data), tmp_path / "run", *flags))
     assert "1 of 3 examples were truncated to --max_length 300 (record 2), and lost 0 prompt" in caplog.text
     assert "an empty text is kept as it is in record 3" in caplog.text
     assert not (tmp_path / "run/ccl_history.jsonl").exists()
@@ -210,7 +219,7 @@ def test_truncation_and_empty_texts_are_reported(base, records, tmp_path, caplog
     ],
 )
 def test_refusals(flags, message, base, records, tmp_path):
-    assert message in ccl_refusal(*finetune(base, records, tmp_path / "run", *flags))
+    assert message in ccl_refusal(*finetune_args(base, records, tmp_path / "run", *flags))
     assert not list(tmp_path.glob("run/*.safetensors"))
 
 

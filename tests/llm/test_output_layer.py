@@ -27,6 +27,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*tie_word_embeddings")
 
 @pytest.fixture
 def build(monkeypatch):
+    """A function that builds a tiny model of one of the `KINDS`."""
+
     def model_of(kind):
         sizes, settings = KINDS[kind]
         monkeypatch.setitem(CONFIGS, kind, CONFIGS[sizes])
@@ -38,14 +40,14 @@ def build(monkeypatch):
     return model_of
 
 
-def inputs_of(model, views=2):
+def random_model_inputs(model, views=2):
     ids = torch.randint(5, 261, (3, 4), generator=torch.Generator().manual_seed(0)).repeat(views, 1)
     ids[3:, 1] = 7
     return {"input_ids": ids} | ({"decoder_input_ids": ids} if model.config.is_encoder_decoder else {})
 
 
 def assert_fused_equals_plain(model, views=2, wrap=lambda model: model, tolerance=1e-5):
-    inputs, options = inputs_of(model, views), {"label_smoothing": 0.1}
+    inputs, options = random_model_inputs(model, views), {"label_smoothing": 0.1}
     target = torch.tensor([[5, 6, 7, 8], [9, 10, -100, -100], [-100, 11, 12, 13]])
     plan, results = BatchPlan(torch.arange(3), torch.tensor([0.5, 1, 2]), alpha=3, views=views), []
     fused, wrapped = fused_loss_of(model, inputs, False, "auto", **options), wrap(model.train())
@@ -95,7 +97,7 @@ def test_fused_loss_equals_plain_under_ddp_with_find_unused_parameters(build):
 @pytest.mark.filterwarnings("ignore:.*lora_bias")
 def test_other_adapters_get_the_plain_loss(build, settings, caplog):
     model = with_lora(build("t5"), target_modules=["lm_head"], **settings)
-    assert fused_loss_of(model, inputs_of(model), False, "auto") is None
+    assert fused_loss_of(model, random_model_inputs(model), False, "auto") is None
     assert "head is not a bare nn.Linear" in caplog.text
 
 
@@ -112,5 +114,5 @@ def test_other_adapters_get_the_plain_loss(build, settings, caplog):
 def test_an_undeclared_step_gets_the_plain_loss(build, kind, change, caplog):
     model = build(kind)
     model.lm_head.register_forward_hook(lambda _, __, logits: change(logits))
-    assert fused_loss_of(model, inputs_of(model), False, "auto") is None
+    assert fused_loss_of(model, random_model_inputs(model), False, "auto") is None
     assert "logits are not what its head returns" in caplog.text and torch.is_grad_enabled()

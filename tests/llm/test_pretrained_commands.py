@@ -40,17 +40,18 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_report(monkeypatch):
+    """Skip writing the HTML report."""
     monkeypatch.setattr(pipeline, "write_report", lambda folder: None)
 
 
 def corpus_of(rows, name="pairs.tsv"):
-    """The same rows for all three sets."""
+    """Write a corpus with the same rows in all three sets, and return the arguments that name it."""
     Path(name).write_text("".join("\t".join(row) + "\n" for row in rows))
     return [name, "--valid", name, "--test", name]
 
 
 def cards_function(folder, monkeypatch):
-    """With greedy search."""
+    """Return the `translate` function that an export's model card shows, set to greedy search."""
     with monkeypatch.context() as patch:
         patch.chdir(folder)
         exec(
@@ -60,7 +61,7 @@ def cards_function(folder, monkeypatch):
     return names["translate"]
 
 
-def weights(folder):
+def read_tuned_weights(folder):
     return load_file(Path(folder, "model", "model.safetensors"))
 
 
@@ -176,7 +177,7 @@ def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, mo
     shutil.move("stopped", "moved")
     ccl(*command, "--out", "moved")
     assert "Resuming with" in capsys.readouterr().out
-    torch.testing.assert_close(weights("moved"), weights("whole"), rtol=0, atol=0)
+    torch.testing.assert_close(read_tuned_weights("moved"), read_tuned_weights("whole"), rtol=0, atol=0)
 
     corpus_of([*rows, *((f"a {a}", f"ein {a}", f"een {a}") for a in letters)])
     ccl("train", *corpus, "--from", "whole", "--minutes", 60, "--epochs", 2, "--replay", 1, "--out", "later")
@@ -212,7 +213,7 @@ def test_a_paced_run_that_makes_a_model_worse_gives_that_model_back(published):
         ccl("train", wrong, *corpus_of(PAIRS)[1:], *flags, "m", *paced, "--out", "worse")
     record = ModelFolder(Path("worse")).read_record()
     assert record["kept_start"] and 1 < record["choices"]["updates"] < 100
-    torch.testing.assert_close(weights("worse"), weights("m"), rtol=0, atol=0)
+    torch.testing.assert_close(read_tuned_weights("worse"), read_tuned_weights("m"), rtol=0, atol=0)
     assert Translator("worse", beam=1).translate(SOURCES) == TARGETS
     assert not [path for path in Path("m/model").iterdir() if bytes(published("t5")) in path.read_bytes()]
 

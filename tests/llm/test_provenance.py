@@ -70,12 +70,13 @@ def swap_two_tokens(folder):
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
 
 
-def resume(folder, **settings):
+def resume_training(folder, **settings):
     return trained(folder, tiny_model(), resume=folder / "checkpoint-1", **SAVING | {"train": ROWS} | settings)
 
 
 @pytest.fixture(scope="module")
 def first_run(tmp_path_factory):
+    """The folder of a short Trainer run with checkpoints."""
     folder = tmp_path_factory.mktemp("first")
     trained(folder, tiny_model(), train=ROWS, **SAVING)
     return folder
@@ -83,6 +84,7 @@ def first_run(tmp_path_factory):
 
 @pytest.fixture
 def run(first_run, tmp_path):
+    """A copy of `first_run`, which the test may change."""
     return shutil.copytree(first_run, tmp_path / "run")
 
 
@@ -99,7 +101,7 @@ def run(first_run, tmp_path):
 def test_another_training_set_is_refused(train, message, run):
     history = (run / "ccl_history.jsonl").read_bytes()
     with pytest.raises(CCLError, match=message):
-        resume(run, train=train)
+        resume_training(run, train=train)
     assert (run / "ccl_history.jsonl").read_bytes() == history
 
 
@@ -114,29 +116,29 @@ def test_the_same_set_resumes_however_it_is_held_and_padded(run, caplog):
         {"keywords": {"processing_class": grown}},
         {"keywords": {"processing_class": None}},
     ):
-        assert resume(run, **settings).state.global_step == 2
+        assert resume_training(run, **settings).state.global_step == 2
     assert "steady parts" not in caplog.text
 
 
 @pytest.mark.parametrize("chance", [0.02, 1])
 def test_a_set_that_augments_resumes(chance, tmp_path, caplog):
     trained(tmp_path, tiny_model(), train=Augmented(ROWS, ["input_ids", "labels"], chance, 0), **SAVING)
-    assert resume(tmp_path, train=Augmented(ROWS, ["input_ids", "labels"], chance, 1)).state.global_step == 2
+    assert resume_training(tmp_path, train=Augmented(ROWS, ["input_ids", "labels"], chance, 1)).state.global_step == 2
     assert "only its steady parts were compared" in caplog.text
 
 
 def test_a_random_collator_does_not_hide_a_reordered_training_set(tmp_path):
     trained(tmp_path, tiny_model(), train=ROWS, **SAVING, **corrupting_collator())
-    assert resume(tmp_path, **corrupting_collator(pad_to_multiple_of=32)).state.global_step == 2
+    assert resume_training(tmp_path, **corrupting_collator(pad_to_multiple_of=32)).state.global_step == 2
     with pytest.raises(CCLError, match="examples have other tokens"):
-        resume(tmp_path, train=ROWS[::-1], **corrupting_collator())
+        resume_training(tmp_path, train=ROWS[::-1], **corrupting_collator())
 
 
 def test_another_tokeniser_is_refused(run):
     swap_two_tokens(run / "checkpoint-2")
     other = type(tiny_tokenizer()).from_pretrained(run / "checkpoint-2")
     with pytest.raises(CCLError, match="another tokeniser"):
-        resume(run, keywords={"processing_class": other})
+        resume_training(run, keywords={"processing_class": other})
 
 
 def test_the_record_has_a_version_and_may_be_absent_or_waived(run):
@@ -147,10 +149,10 @@ def test_the_record_has_a_version_and_may_be_absent_or_waived(run):
     state = torch.load(path, weights_only=True)
     torch.save({**state, "data": {"format": 2}}, path)
     with pytest.raises(CCLError, match="record of its data has format 2"):
-        resume(run)
+        resume_training(run)
     del state["data"]
     torch.save(state, path)
-    assert resume(run, train=ROWS[::-1]).state.global_step == 2
+    assert resume_training(run, train=ROWS[::-1]).state.global_step == 2
 
 
 def test_another_difficulty_file_is_refused_and_a_lost_one_is_not_needed(tmp_path, caplog):
@@ -160,11 +162,11 @@ def test_another_difficulty_file_is_refused_and_a_lost_one_is_not_needed(tmp_pat
     trained(tmp_path, tiny_model(), **SAVING, **settings)
     file.write_text("1\n3\n2\n")
     with pytest.raises(CCLError, match="other difficulties than"):
-        resume(tmp_path, **settings)
+        resume_training(tmp_path, **settings)
     file.write_text("10.0\r\n20\r\n30")
-    resume(tmp_path, **settings)
+    resume_training(tmp_path, **settings)
     file.unlink()
-    resume(tmp_path, **settings)
+    resume_training(tmp_path, **settings)
     assert "goes on with the difficulties in its checkpoint" in caplog.text
 
 
@@ -176,9 +178,9 @@ def test_the_trainers_adapters_resume_on_their_own_base_only(tmp_path):
 
 
 def test_a_learning_rate_that_the_checkpoint_overrules_is_named(run, caplog):
-    resume(run)
+    resume_training(run)
     assert "no effect" not in caplog.text
-    resume(run, learning_rate=0.5)
+    resume_training(run, learning_rate=0.5)
     assert "its checkpoint's learning_rate" in caplog.text
 
 
@@ -192,7 +194,7 @@ def tune(tmp_path):
     return [*command, "--lora_rank", 2, "--single_view"]
 
 
-def generate(model, *flags):
+def generate_args(model, *flags):
     return "generate", "--model", model, "--prompt", "rot", "--max_new_tokens", 1, *flags
 
 
@@ -200,33 +202,36 @@ def test_a_tuned_model_with_another_tokeniser_is_refused(tune, tmp_path):
     scoring = ["--split", "test", "--data", tmp_path / "pairs.jsonl"]
     for model in (tmp_path / "run", tmp_path / "run/checkpoint-1"):
         swap_two_tokens(model)
-        for command in (generate(model), ["difficulty", model, *scoring]):
+        for command in (generate_args(model), ["difficulty", model, *scoring]):
             assert "was tuned with another tokeniser" in ccl_refusal(*command)
 
 
 def test_a_tokeniser_with_more_tokens_than_its_model_is_refused(tmp_path):
     model = write_tiny_model(tmp_path / "model", vocab_size=100)
     data = write_records(tmp_path / "data", alpaca_records(3))
-    for command in (generate(model), ["finetune", "--model", model, "--data", data, "--output_dir", tmp_path / "run"]):
+    for command in (
+        generate_args(model),
+        ["finetune", "--model", model, "--data", data, "--output_dir", tmp_path / "run"],
+    ):
         assert "its model has 100 tokens" in ccl_refusal(*command)
 
 
 def test_another_direction_or_template_is_named(tune, tmp_path, caplog):
     run = tmp_path / "run"
-    ccl(*generate(run, "-l", "de-en"))
+    ccl(*generate_args(run, "-l", "de-en"))
     assert "was tuned" not in caplog.text
-    ccl(*generate(run))
+    ccl(*generate_args(run))
     ccl("difficulty", run, "--split", "test", "--data", tmp_path / "pairs.jsonl", "-l", "en-de", "--draws", 1)
     for task in ("instructions", "English to German"):
         assert f"was tuned on German to English, and not on {task}" in caplog.text
     (run / "chat_template.jinja").write_text(CHAT_TEMPLATE)
-    ccl(*generate(run))
+    ccl(*generate_args(run))
     assert "was tuned with another chat template" in caplog.text
 
 
 def test_adapters_on_another_base_are_refused(tune, tmp_path):
     write_tiny_model(tmp_path / "base", initializer_range=0.1)
-    for command in (tune, generate(tmp_path / "run/checkpoint-1")):
+    for command in (tune, generate_args(tmp_path / "run/checkpoint-1")):
         assert "were tuned on other weights" in ccl_refusal(*command)
 
 

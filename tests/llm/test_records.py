@@ -26,7 +26,7 @@ LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECO
 COLUMNS = dict.fromkeys(["instruction", "input", "output", "messages", "translation"])
 
 
-def read(path, pair=None, for_training=True):
+def read_record_file(path, pair=None, for_training=True):
     return read_examples(path, parse_direction(pair), for_training=for_training)
 
 
@@ -47,12 +47,12 @@ def read(path, pair=None, for_training=True):
 def test_encodings_and_layouts_of_one_file_give_the_same_examples(text, tmp_path):
     (tmp_path / "my data.json").write_bytes(text.encode())
     (tmp_path / "data.jsonl.gz").write_bytes(gzip.compress(text.encode()))
-    assert read(tmp_path / "my data.json") == read(tmp_path / "data.jsonl.gz") == EXAMPLES
+    assert read_record_file(tmp_path / "my data.json") == read_record_file(tmp_path / "data.jsonl.gz") == EXAMPLES
 
 
 def test_an_alpaca_record_keeps_its_input_system_and_history(tmp_path):
     record = {"system": "S", "history": [["a", "b"]], "instruction": "c", "input": "d", "output": "e"}
-    (example,) = read(write_records(tmp_path / "data", [record]))
+    (example,) = read_record_file(write_records(tmp_path / "data", [record]))
     assert [tuple(message.values()) for message in example.messages] == [
         *[("system", "S"), ("user", "a"), ("assistant", "b"), ("user", "c", "d"), ("assistant", "e")]
     ]
@@ -68,7 +68,7 @@ def test_an_alpaca_record_keeps_its_input_system_and_history(tmp_path):
     ],
 )
 def test_an_alpaca_record_is_read_under_other_key_names(record, tmp_path, capsys):
-    (example,) = read(write_records(tmp_path / "data", [record]))
+    (example,) = read_record_file(write_records(tmp_path / "data", [record]))
     assert [tuple(each.values()) for each in example.messages] == [
         ("user", "Translate", "Hallo"),
         ("assistant", "Hello"),
@@ -96,28 +96,28 @@ def test_an_alpaca_record_is_read_under_other_key_names(record, tmp_path, capsys
     ],
 )
 def test_a_chat_is_read_under_other_key_names(record, tmp_path):
-    (example,) = read(write_records(tmp_path / "data", [record]))
+    (example,) = read_record_file(write_records(tmp_path / "data", [record]))
     assert [tuple(each.values()) for each in example.messages] == [("system", "S"), ("user", "ab"), ("assistant", "4")]
 
 
 @pytest.mark.parametrize("typed", ["4", "4.50", "-1e3", "true"])
 def test_a_response_without_quotes_is_read_as_it_was_typed(typed, tmp_path):
     (tmp_path / "data").write_text(f'{{"instruction": "a", "input": 0, "output": {typed}}}')
-    (example,) = read(tmp_path / "data")
+    (example,) = read_record_file(tmp_path / "data")
     assert (example.messages[0]["input"], example.response) == ("0", typed)
 
 
 def test_keys_that_are_not_used_are_named_once(tmp_path, capsys):
     records = [{**RECORDS[0], "input_lang": "fr"}, {"messages": [{**USER, "name": "Ann"}, ASSISTANT], "id": 7}]
-    read(write_records(tmp_path / "data", records * 2))
+    read_record_file(write_records(tmp_path / "data", records * 2))
     assert capsys.readouterr().err.endswith("data: the keys 'input_lang', 'name', 'id' are not used.\n")
 
 
 @pytest.mark.parametrize("codes", [("de", "zh", "is"), ("deu_Latn", "zho_Hans", "isl"), ("DE", "zh-CN", "is")])
 def test_a_direction_is_chosen_however_languages_are_spelled(codes, tmp_path):
     path = write_records(tmp_path / "data", [{"translation": dict(zip(codes, "abc", strict=True))}])
-    assert read(path, "zh_CN-de") == [Translation(1, "Chinese", "German", "b", "a")]
-    assert read(path, "is-en", for_training=False) == [Translation(1, "Icelandic", "English", "c", None)]
+    assert read_record_file(path, "zh_CN-de") == [Translation(1, "Chinese", "German", "b", "a")]
+    assert read_record_file(path, "is-en", for_training=False) == [Translation(1, "Icelandic", "English", "c", None)]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_a_bad_record_is_named_by_its_number(bad, message, layout, tmp_path):
     good = json.dumps(RECORDS[0])
     (tmp_path / "data").write_text(layout.format(good, bad, good))
     with pytest.raises(CCLError, match=f"data, record 2: .*{message}"):
-        read(tmp_path / "data")
+        read_record_file(tmp_path / "data")
 
 
 @pytest.mark.parametrize(
@@ -173,20 +173,20 @@ def test_a_bad_record_is_named_by_its_number(bad, message, layout, tmp_path):
 def test_a_bad_file_is_refused_with_its_cause(content, pair, message, tmp_path):
     (tmp_path / "data").write_bytes(content)
     with pytest.raises(CCLError, match=message):
-        read(tmp_path / "data", pair)
+        read_record_file(tmp_path / "data", pair)
 
 
-def split(folder, records, pair=None, **earlier):
-    return hold_out(folder, read(write_records(folder / "data", records), pair), **earlier)
+def write_and_hold_out(folder, records, pair=None, **earlier):
+    return hold_out(folder, read_record_file(write_records(folder / "data", records), pair), **earlier)
 
 
 def test_a_tenth_is_held_out_with_both_directions_of_its_pairs(tmp_path):
     records = [{"translation": {"de": f"Satz {n}", "en": f"Sentence {n}"}} for n in range(50)]
-    train, valid = split(tmp_path, records)
+    train, valid = write_and_hold_out(tmp_path, records)
     assert (len(train), len(valid)) == (90, 10)
     assert not {example.record for example in train} & {example.record for example in valid}
-    assert [len(part) for part in split(tmp_path, records[:2])] == [2, 2]
-    assert {example.record for example in split(tmp_path, records, earlier=[3, 4])[1]} == {3, 4}
+    assert [len(part) for part in write_and_hold_out(tmp_path, records[:2])] == [2, 2]
+    assert {example.record for example in write_and_hold_out(tmp_path, records, earlier=[3, 4])[1]} == {3, 4}
 
 
 @pytest.mark.parametrize(
@@ -202,29 +202,31 @@ def test_a_tenth_is_held_out_with_both_directions_of_its_pairs(tmp_path):
 def test_held_out_records_share_no_text_with_training(record, tmp_path):
     spellings = ("Text {}", "text {}.", "TEXT  {}!")
     records = [record(spellings[n % 3].format(n // 3), f"Own {n}") for n in range(300)]
-    train, valid = split(tmp_path, records, "en-de" if "translation" in records[0] else None)
+    train, valid = write_and_hold_out(tmp_path, records, "en-de" if "translation" in records[0] else None)
     assert len(valid) == 30
     assert not {(each.record - 1) // 3 for each in train} & {(each.record - 1) // 3 for each in valid}
 
 
 def test_a_labelling_task_keeps_its_classes_in_training_and_its_prompts_apart(tmp_path, caplog):
     records = [{"instruction": f"Text {n % 150}", "output": f"Class {n % 10}"} for n in range(300)]
-    train, valid = split(tmp_path, records)
+    train, valid = write_and_hold_out(tmp_path, records)
     assert len(valid) == 30 and len({each.response for each in train}) == 10 and "shares answers" in caplog.text
     assert not {each.messages[0]["content"] for each in train} & {each.messages[0]["content"] for each in valid}
     with pytest.raises(CCLError, match="give --valid"):
-        split(tmp_path, RECORDS[:1] * 30)
+        write_and_hold_out(tmp_path, RECORDS[:1] * 30)
 
 
 @needs_shared("alma")
 @needs_shared("alpaca")
 def test_published_alpaca_and_alma_files_are_read_whole():
-    assert len(read(SHARED_DATA / "alpaca/alpaca_en_demo.json")) == 999
-    assert len(read(SHARED_DATA / "alma/valid.zh-en.json")) == 2 * 1002
-    assert len(read(SHARED_DATA / "alma/test.en-zh.json", "en-zh", for_training=False)) == 2037
+    assert len(read_record_file(SHARED_DATA / "alpaca/alpaca_en_demo.json")) == 999
+    assert len(read_record_file(SHARED_DATA / "alma/valid.zh-en.json")) == 2 * 1002
+    assert len(read_record_file(SHARED_DATA / "alma/test.en-zh.json", "en-zh", for_training=False)) == 2037
 
 
 @pytest.mark.parametrize("more", [{"input": "", "context": "A letter."}, {"context": {"from": "a letter"}}])
 def test_a_context_that_is_not_the_input_is_named(more, tmp_path, capsys):
-    (example,) = read(write_records(tmp_path / "data", [{"instruction": "Greet.", "output": "Hello", **more}]))
+    (example,) = read_record_file(
+        write_records(tmp_path / "data", [{"instruction": "Greet.", "output": "Hello", **more}])
+    )
     assert "input" not in example.messages[0] and "context" in capsys.readouterr().err

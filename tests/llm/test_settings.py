@@ -15,12 +15,14 @@ from ccl_fairseq.llm import models
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
+    """The paths of a tiny model and of three Alpaca records."""
     folder = tmp_path_factory.mktemp("inputs")
     return write_tiny_model(folder / "base"), write_records(folder / "data.jsonl", alpaca_records(3))
 
 
 @pytest.fixture
 def finetune(inputs, tmp_path):
+    """The arguments of `ccl finetune` for one update."""
     return "finetune", "--model", inputs[0], "--data", inputs[1], "--output_dir", tmp_path, "--max_steps", 1
 
 

@@ -32,7 +32,7 @@ assert "fairseq" not in sys.modules
 """
 
 
-def column(folder, key):
+def history_column(folder, key):
     return [row[key] for row in history(folder)]
 
 
@@ -43,7 +43,7 @@ def test_one_changed_line_trains_and_logs_without_fairseq(tmp_path):
     tokens = sum(label != -100 for row in examples(20) for label in row["labels"]) / 20
     assert history(tmp_path)[0]["settings"]["alpha"] == pytest.approx(1.2e-4 * 128 * tokens)
     assert "That is an inference" in log and "Using the fused loss" in log and "no eval_dataset" in log
-    assert column(tmp_path, "competence") == pytest.approx([3 / 7, 6 / 7, 1])
+    assert history_column(tmp_path, "competence") == pytest.approx([3 / 7, 6 / 7, 1])
 
 
 def test_the_history_has_the_same_columns_as_under_fairseq(tmp_path, default_run):
@@ -56,7 +56,7 @@ def test_the_history_has_the_same_columns_as_under_fairseq(tmp_path, default_run
         (2, 6, False),
         (3, 8, True),
     ]
-    assert column(tmp_path, "valid_loss") == logged(trainer, "eval_loss")
+    assert history_column(tmp_path, "valid_loss") == logged(trainer, "eval_loss")
     assert logged(trainer, "competence") == [0, 0, 0.5, 0.5, 0.5, 1, 1, 1]
     assert logged(trainer, "mean_weight")[-3:] == [1, 1, 1] != logged(trainer, "mean_weight")[2:5]
 
@@ -65,15 +65,19 @@ def test_the_papers_schedule_reads_a_pilot(tmp_path):
     # Longer prompts and responses make a gap.
     valid = [{key: value + value[1:] * 3 for key, value in row.items()} for row in examples(4, seed=1)]
     trained(tmp_path / "pilot", tiny_model(), valid=valid, ccl_schedule="off", num_train_epochs=5)
-    assert set(column(tmp_path / "pilot", "competence")) == {None}
+    assert set(history_column(tmp_path / "pilot", "competence")) == {None}
     trained(tmp_path / "ccl", tiny_model(), valid=valid, ccl_t_max=tmp_path / "pilot", num_train_epochs=5)
-    t_max = column(tmp_path / "pilot", "gap")[3]
-    assert column(tmp_path / "ccl", "competence") == [min(1, gap / t_max) for gap in column(tmp_path / "ccl", "gap")]
+    t_max = history_column(tmp_path / "pilot", "gap")[3]
+    assert history_column(tmp_path / "ccl", "competence") == [
+        min(1, gap / t_max) for gap in history_column(tmp_path / "ccl", "gap")
+    ]
 
 
 def test_a_brief_run_is_prescored_and_updated_within_its_epoch(tmp_path):
     trainer = trained(tmp_path, tiny_model(), train=20, num_train_epochs=1)
-    assert column(tmp_path, "num_updates") == [1, 2, 3, 4, 5] and set(column(tmp_path, "scored")) == {20}
+    assert history_column(tmp_path, "num_updates") == [1, 2, 3, 4, 5] and set(history_column(tmp_path, "scored")) == {
+        20
+    }
     assert logged(trainer, "mean_weight")[0] != 1
 
 
@@ -85,8 +89,8 @@ def test_probing_leaves_training_as_it_was(tmp_path):
 
 def test_a_model_that_does_not_learn_has_the_same_valid_cl_each_time(tmp_path):
     trained(tmp_path, tiny_model("t5"), ccl_view="dropout", learning_rate=0)
-    (valid_cl,) = set(column(tmp_path, "valid_cl"))
-    assert valid_cl > 0 and len(set(column(tmp_path, "train_cl"))) == 3
+    (valid_cl,) = set(history_column(tmp_path, "valid_cl"))
+    assert valid_cl > 0 and len(set(history_column(tmp_path, "train_cl"))) == 3
 
 
 def test_loras_dropout_is_a_view_once_the_adapter_has_moved(tmp_path, caplog):
@@ -94,14 +98,14 @@ def test_loras_dropout_is_a_view_once_the_adapter_has_moved(tmp_path, caplog):
     trained(
         tmp_path, model, train=24, num_train_epochs=1, ccl_view="dropout", warmup_steps=1, lr_scheduler_type="linear"
     )
-    assert column(tmp_path, "scored") == [0, 24, 24, 24, 24]  # the first update has a learning rate of 0
-    assert column(tmp_path, "mean_weight")[1] != 1 and "prescoring waits" in caplog.text
+    assert history_column(tmp_path, "scored") == [0, 24, 24, 24, 24]  # the first update has a learning rate of 0
+    assert history_column(tmp_path, "mean_weight")[1] != 1 and "prescoring waits" in caplog.text
 
 
 def test_difficulty_by_length_counts_the_prompts_tokens(tmp_path):
     trained(tmp_path, tiny_model(), ccl_difficulty="length", ccl_normalize="max", num_train_epochs=2)
     lengths = [row["labels"].count(-100) for row in examples(10)]
-    assert column(tmp_path, "difficulty_quantiles")[0][-1] == pytest.approx(1 - min(lengths) / max(lengths))
+    assert history_column(tmp_path, "difficulty_quantiles")[0][-1] == pytest.approx(1 - min(lengths) / max(lengths))
 
 
 def test_a_run_stopped_early_ends_its_history_and_warns(tmp_path, caplog):
@@ -123,7 +127,7 @@ def test_extra_columns_and_several_validation_sets_leave_training_the_same(tmp_p
     settings = {"train_sampling_strategy": "group_by_length", "eval_strategy": "epoch"}
     ours = trained(tmp_path / "a", tiny_model(), train=train, valid={"dev": train, "other": examples(2)}, **settings)
     assert_same_weights(ours, trained(tmp_path / "b", tiny_model(), dataloader_num_workers=1, **settings), 0)
-    assert column(tmp_path / "a", "valid_loss") == logged(ours, "eval_dev_loss")
+    assert history_column(tmp_path / "a", "valid_loss") == logged(ours, "eval_dev_loss")
 
 
 def test_the_text_mask_reaches_no_collator(tmp_path):
@@ -157,8 +161,8 @@ def test_the_seq2seq_trainer_generates_when_it_evaluates(tmp_path):
         ccl_view="dropout",
     )
     trainer.train()
-    assert logged(trainer, "eval_dimensions") == [2, 2, 2] and min(column(tmp_path, "valid_cl")) > 0
-    assert column(tmp_path, "valid_bleu") == [7.5] * 3 and column(tmp_path, "valid_chrf") == [30] * 3
+    assert logged(trainer, "eval_dimensions") == [2, 2, 2] and min(history_column(tmp_path, "valid_cl")) > 0
+    assert history_column(tmp_path, "valid_bleu") == [7.5] * 3 and history_column(tmp_path, "valid_chrf") == [30] * 3
 
 
 @pytest.mark.parametrize("for_flash_attention", [False, True])
@@ -168,10 +172,13 @@ def test_packed_examples_keep_their_own_weights(for_flash_attention, tmp_path):
     )
     settings = {"train": 9, "max_steps": 4, "ccl_prescore": "yes"}  # the last batch has one example
     padded = trained(tmp_path / "padded", tiny_model(), **settings)
-    packed = trained(tmp_path / "packed", tiny_model(), **settings, **collator(pack))
+    packed = trained(tmp_path / "packed", tiny_model(), **settings, **with_collator(pack))
     assert_same_weights(packed, padded)
-    weights = column(tmp_path / "packed", "weight_quantiles")[0]
-    assert weights == pytest.approx(column(tmp_path / "padded", "weight_quantiles")[0]) and weights[0] < weights[-1]
+    weights = history_column(tmp_path / "packed", "weight_quantiles")[0]
+    assert (
+        weights == pytest.approx(history_column(tmp_path / "padded", "weight_quantiles")[0])
+        and weights[0] < weights[-1]
+    )
 
 
 class Stream(torch.utils.data.IterableDataset):
@@ -179,7 +186,7 @@ class Stream(torch.utils.data.IterableDataset):
         return iter(examples(10))
 
 
-def collator(collate):
+def with_collator(collate):
     return {"keywords": {"data_collator": collate}}
 
 
@@ -196,9 +203,10 @@ def collator(collate):
         ({"train": 3, "dataloader_drop_last": True, "max_steps": 2}, "gives no batch"),
         ({"valid": Stream()}, "Iterable data"),
         ({"keywords": {"compute_loss_func": print}}, "compute_loss_func"),
-        (collator(lambda rows: DataCollatorWithFlattening()(rows[::-1])), "in a way that cannot be undone"),
+        (with_collator(lambda rows: DataCollatorWithFlattening()(rows[::-1])), "in a way that cannot be undone"),
         (
-            {"train": [{"input_ids": [1, 8, 9]}]} | collator(DataCollatorForLanguageModeling(tiny_tokenizer(), False)),
+            {"train": [{"input_ids": [1, 8, 9]}]}
+            | with_collator(DataCollatorForLanguageModeling(tiny_tokenizer(), False)),
             "No example has a prompt token",
         ),
         ({"train": [{"input_ids": [1, 8], "labels": [-100, -100]}]}, "nothing to learn"),

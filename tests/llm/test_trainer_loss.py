@@ -61,6 +61,7 @@ REFERENCE = {"num_train_epochs": 2, "ccl_prescore": "yes", "ccl_substitution_pro
 
 @pytest.fixture(scope="module", params=["llama", "t5"])
 def reference_run(request, tmp_path_factory):
+    """A trainer that has trained without dropout, for other runs to be compared with."""
     return trained(tmp_path_factory.mktemp("reference"), no_dropout(request.param), **REFERENCE)
 
 

@@ -29,7 +29,7 @@ SETTINGS |= {"save_strategy": "steps", "save_steps": 1, "ccl_interval": 4, "ccl_
 EXACT = {"rtol": 0, "atol": 0, "equal_nan": True}
 
 
-def curriculum_in(checkpoint):
+def read_scores_and_weights(checkpoint):
     curriculum = torch.load(checkpoint / "curriculum.pt", weights_only=True)["curriculum"]
     return curriculum["scores"], curriculum["weights"]
 
@@ -51,7 +51,9 @@ def test_a_resumed_run_equals_an_unbroken_one(model, settings, tmp_path):
         resumed = trained(folder, model(), resume=tmp_path / f"whole/checkpoint-{step}", **SETTINGS, **settings)
         assert_same_weights(whole, resumed, 0)
         torch.testing.assert_close(
-            curriculum_in(tmp_path / "whole/checkpoint-8"), curriculum_in(folder / "checkpoint-8"), **EXACT
+            read_scores_and_weights(tmp_path / "whole/checkpoint-8"),
+            read_scores_and_weights(folder / "checkpoint-8"),
+            **EXACT,
         )
         # An evaluation that follows its update's checkpoint is not in it.
         without = ("elapsed_seconds", "valid_loss")
@@ -84,7 +86,7 @@ def test_what_cannot_be_resumed_is_refused(tmp_path):
             trained(tmp_path / "new", tiny_model(), resume=tmp_path / checkpoint, **SETTINGS | change)
 
 
-def under_torchrun(script, folder, *args):
+def run_under_torchrun(script, folder, *args):
     (folder / "script.py").write_text(f"import sys; sys.path.insert(0, {str(REPOSITORY / 'tests')!r})\n{script}")
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = [*launch, "--nproc-per-node", "2", folder / "script.py", folder, *args]
@@ -156,7 +158,7 @@ def test_finetune_sharded_over_two_ranks_equals_one_process(tmp_path, monkeypatc
     lora = ["--lora_rank", "2", "--lora_dropout", "0", "--output_dir"]
     further = [in_shards, [*in_shards, "--save_dtype", "bfloat16"], [*lora, str(tmp_path / "lora")]]
     monkeypatch.setenv("FURTHER_COMMANDS", json.dumps(further))
-    log = under_torchrun(SHARDED, tmp_path, recipe, *command, "2", "--output_dir", tmp_path / "sharded")
+    log = run_under_torchrun(SHARDED, tmp_path, recipe, *command, "2", "--output_dir", tmp_path / "sharded")
     ccl(*command, 4, "--output_dir", tmp_path / "one")
     assert (tmp_path / "sharded/checkpoint-3/pytorch_model_fsdp.bin").exists() and "Using the fused loss" in log
     ccl(*command, 4, *lora, tmp_path / "one lora")

@@ -29,28 +29,28 @@ EN_DE = {"source": "en", "target": "de"}
 
 @pytest.fixture(autouse=True)
 def short_searches(monkeypatch):
-    """An untrained model never ends a sentence."""
+    """Cap the length of translations, since an untrained model never ends a sentence."""
     monkeypatch.setattr("ccl_fairseq.llm.families.search._MAX_NEW_TOKENS", 2)
 
 
-def records(path, source="en", target="de"):
+def write_pairs(path, source="en", target="de"):
     return write_records(path, [{"translation": {source: one, target: other}} for one, other in PAIRS])
 
 
-def finetune(model, data, folder, *flags):
+def finetune_args(model, data, folder, *flags):
     return "finetune", "--model", model, "--data", data, "--valid", data, "--output_dir", folder, *flags
 
 
-def described(folder):
+def read_tuning_record(folder):
     return json.loads((folder / "ccl_finetune.json").read_text())
 
 
 @pytest.fixture(scope="module")
 def tuned(published, tmp_path_factory):
-    """Marian, on its way to knowing three pairs by heart."""
+    """A Marian model, tuned part of the way to knowing three pairs by heart."""
     folder = tmp_path_factory.mktemp("marian")
     flags = ["--max_steps", 45, "--eval_steps", 15, "--learning_rate", 0.02]
-    ccl(*finetune(published("marian"), records(folder / "pairs.jsonl"), folder / "run", *flags))
+    ccl(*finetune_args(published("marian"), write_pairs(folder / "pairs.jsonl"), folder / "run", *flags))
     return folder
 
 
@@ -120,7 +120,7 @@ def test_a_run_from_python_resumes_to_the_same_model(published, tmp_path):
     ],
 )
 def test_a_language_is_added_on_request(name, token, like, lora, published, tmp_path):
-    base, run, data = published(name), tmp_path / "run", records(tmp_path / "pairs.jsonl", target="hch")
+    base, run, data = published(name), tmp_path / "run", write_pairs(tmp_path / "pairs.jsonl", target="hch")
     flags = [
         "-l",
         "en-hch",
@@ -132,9 +132,9 @@ def test_a_language_is_added_on_request(name, token, like, lora, published, tmp_
         "false",
         *["--lora_rank", 2] * lora,
     ]
-    assert "--add_language" in ccl_refusal(*finetune(base, data, run, *flags))
+    assert "--add_language" in ccl_refusal(*finetune_args(base, data, run, *flags))
     request = f"{'hch_Latn' if name == 'nllb' else 'hch'}={like.strip('_<>')}"
-    ccl(*finetune(base, data, run, *flags, "--add_language", request))
+    ccl(*finetune_args(base, data, run, *flags, "--add_language", request))
 
     old, new = (AutoTokenizer.from_pretrained(folder) for folder in (base, run))
     (index,), origin = new(token, add_special_tokens=False).input_ids, old.convert_tokens_to_ids(like)
@@ -162,15 +162,15 @@ def test_a_model_without_tokens_for_languages_is_taught_one_too(published, tmp_p
 
 
 def test_a_folder_that_was_tuned_on_prompts_keeps_them(published, tmp_path, monkeypatch):
-    base, data, seen = published("t5"), records(tmp_path / "pairs.jsonl"), []
+    base, data, seen = published("t5"), write_pairs(tmp_path / "pairs.jsonl"), []
     flags = ["-l", "en-de", "--max_steps", 1, "--eval_on_start", "false"]
-    ccl(*finetune(base, data, tmp_path / "own", *flags))
+    ccl(*finetune_args(base, data, tmp_path / "own", *flags))
     assert history(tmp_path / "own")[-1]["settings"]["criterion"] == "ccl_substitution"
     assert history(tmp_path / "own")[-1]["settings"]["alpha"] == pytest.approx(1.2e-4 * 128 * (20 + 32 + 16 + 3) / 3)
-    ccl(*finetune(base, data, tmp_path / "old", *flags, "--template", "alpaca"))
-    first_release = {key: value for key, value in described(tmp_path / "old").items() if key != "tuned_with"}
+    ccl(*finetune_args(base, data, tmp_path / "old", *flags, "--template", "alpaca"))
+    first_release = {key: value for key, value in read_tuning_record(tmp_path / "old").items() if key != "tuned_with"}
     (tmp_path / "old/ccl_finetune.json").write_text(json.dumps(first_release))
-    ccl(*finetune(base, data, tmp_path / "old", *flags, "--max_steps", 2))  # on other tokens it would be refused
+    ccl(*finetune_args(base, data, tmp_path / "old", *flags, "--max_steps", 2))  # on other tokens it would be refused
     shutil.copytree(tmp_path / "old", tmp_path / "shared", ignore=shutil.ignore_patterns("ccl_*"))
 
     def generate(_, input_ids, **__):
@@ -186,9 +186,9 @@ def test_a_folder_that_was_tuned_on_prompts_keeps_them(published, tmp_path, monk
 
 
 def test_both_directions_are_tagged_and_scored(published, tmp_path):
-    data = records(tmp_path / "pairs.jsonl", "eng", "de_DE")
-    ccl(*finetune(published("nllb"), data, tmp_path / "run", "--max_steps", 1, "--eval_on_start", "false"))
-    directions = described(tmp_path / "run")["tuned_with"]["translator"]["directions"]
+    data = write_pairs(tmp_path / "pairs.jsonl", "eng", "de_DE")
+    ccl(*finetune_args(published("nllb"), data, tmp_path / "run", "--max_steps", 1, "--eval_on_start", "false"))
+    directions = read_tuning_record(tmp_path / "run")["tuned_with"]["translator"]["directions"]
     assert (
         directions == [["deu_Latn", "eng_Latn"], ["eng_Latn", "deu_Latn"]]
         and history(tmp_path / "run")[-1]["scored"] == 6
@@ -200,7 +200,7 @@ def test_whisper_is_tuned_from_a_table_and_no_clip_is_cut_silently(published, tm
     monkeypatch.setattr("ccl_fairseq.llm.families.search._MAX_NEW_TOKENS", 35)
     table, run = write_clips(tmp_path, (0.5, 0.8, 0.3, 2.5)), tmp_path / "run"
     flags = ["-l", "qu-de", "--max_steps", 50, "--eval_steps", 50, "--learning_rate", 0.02, "--eval_on_start", "false"]
-    ccl(*finetune(published("whisper"), table, run, *flags, "--per_device_train_batch_size", 3))
+    ccl(*finetune_args(published("whisper"), table, run, *flags, "--per_device_train_batch_size", 3))
     assert "1 of 4 clips are over the model's 1 seconds, and are left out (record 4)" in caplog.text
     last = history(run)[-1]
     assert last["settings"]["criterion"] == "ccl_framemask" and last["train_cl"] > 0 and last["valid_chrf"] > 30
@@ -242,12 +242,12 @@ def test_whisper_learns_a_spoken_language_under_lora(published, tmp_path):
 )
 def test_finetune_refuses_flags_that_do_not_suit_the_family(name, flags, message, published, tmp_path):
     assert message in ccl_refusal(
-        *finetune(published(name), records(tmp_path / "pairs.jsonl"), tmp_path / "run", *flags)
+        *finetune_args(published(name), write_pairs(tmp_path / "pairs.jsonl"), tmp_path / "run", *flags)
     )
 
 
 def test_a_translator_takes_no_instructions(published, tmp_path):
     data = write_records(tmp_path / "mixed.jsonl", [*alpaca_records(1), {"translation": {"en": "a", "de": "b"}}])
-    assert '"translation" records only' in ccl_refusal(*finetune(published("nllb"), data, tmp_path / "run"))
+    assert '"translation" records only' in ccl_refusal(*finetune_args(published("nllb"), data, tmp_path / "run"))
     with pytest.raises(CCLError, match="needs --ccl-t-max"):
         tune_translator(published("t5"), tmp_path / "run", PAIRS, PAIRS, **EN_DE, updates=2, method="ccl")

@@ -20,6 +20,7 @@ def trace(tmp_path):
 
 @pytest.fixture
 def model(tmp_path, trace):
+    """The folder of a tiny model with Python files that create `trace` if they are run."""
     folder = write_tiny_model(tmp_path / "model")
     (folder / "custom_generate").mkdir()
     for name in ("own.py", "custom_generate/generate.py"):
@@ -31,7 +32,7 @@ def update_json(path, **values):
     path.write_text(json.dumps(json.loads(path.read_text()) | values))
 
 
-def generate(model):
+def generate_args(model):
     return "generate", "--model", model, "--prompt", "a", "--max_new_tokens", 1
 
 
@@ -39,7 +40,10 @@ def test_a_model_that_needs_its_own_code_is_refused_whatever_the_input_says(mode
     update_json(model / "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
     monkeypatch.setattr("sys.stdin", io.StringIO("yes\n" * 9))
     data = write_records(tmp_path / "data", alpaca_records(3))
-    for command in (generate(model), ["finetune", "--model", model, "--data", data, "--output_dir", tmp_path / "run"]):
+    for command in (
+        generate_args(model),
+        ["finetune", "--model", model, "--data", data, "--output_dir", tmp_path / "run"],
+    ):
         assert "needs Python code of its own" in ccl_refusal(*command)
     assert not trace.exists()
 
@@ -48,13 +52,13 @@ def test_a_known_model_loads_without_the_code_that_it_offers(model, trace):
     update_json(model / "config.json", auto_map={"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"})
     update_json(model / "tokenizer_config.json", auto_map={"AutoTokenizer": [None, "own.Tokenizer"]})
     update_json(model / "generation_config.json", custom_generate=str(model), trust_remote_code=True)
-    ccl(*generate(model))
+    ccl(*generate_args(model))
     assert not trace.exists()
 
 
 def test_a_chat_template_cannot_reach_python(model, trace):
     (model / "chat_template.jinja").write_text(f"{{{{ cycler.__init__.__globals__.os.mkdir({str(trace)!r}) }}}}")
-    assert "chat template refuses it" in ccl_refusal(*generate(model))
+    assert "chat template refuses it" in ccl_refusal(*generate_args(model))
     assert not trace.exists()
 
 

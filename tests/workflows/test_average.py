@@ -5,7 +5,7 @@ import torch
 from fairseq_runs import TEST_PAIRS, ccl, ccl_refusal, checkpoint, run, train
 
 
-def save(path, **weights):
+def save_weights(path, **weights):
     torch.save({"model": weights}, path)
     return path
 
@@ -31,14 +31,16 @@ def test_stock_checkpoints_average_and_can_be_fine_tuned(data, baseline_run, tmp
 @pytest.mark.parametrize(("by", "pattern"), [("epoch", "checkpoint{}.pt"), ("update", "checkpoint_1_{}.pt")])
 def test_numbers_sort_as_numbers_and_halves_do_not_overflow(tmp_path, by, pattern):
     for number in (2, 9, 10):
-        save(tmp_path / pattern.format(number), w=torch.tensor([number * 6400.0]).half(), steps=torch.tensor(number))
+        save_weights(
+            tmp_path / pattern.format(number), w=torch.tensor([number * 6400.0]).half(), steps=torch.tensor(number)
+        )
     ccl("average", tmp_path, "--last", 2, "--by", by, "--out", tmp_path / "new" / "mean.pt")
     expected = {"w": torch.tensor([60800.0]).half(), "steps": torch.tensor(10)}
     torch.testing.assert_close(checkpoint(tmp_path / "new", "mean.pt")["model"], expected, rtol=0, atol=0)
 
 
 def test_unfit_inputs_are_refused(tmp_path):
-    good, out = save(tmp_path / "checkpoint1.pt", w=torch.ones(2)), tmp_path / "mean.pt"
+    good, out = save_weights(tmp_path / "checkpoint1.pt", w=torch.ones(2)), tmp_path / "mean.pt"
     (tmp_path / "cut.pt").write_bytes(good.read_bytes()[:-99])
     (tmp_path / "empty.pt").touch()
     (tmp_path / "notes.txt").write_text("hello")
@@ -47,7 +49,7 @@ def test_unfit_inputs_are_refused(tmp_path):
         ([tmp_path], "--last N"),
         ([tmp_path, "--last", 2], "last 2 of 1 epoch checkpoints"),
         ([good, good], "named twice"),
-        ([good, save(tmp_path / "wider.pt", w=torch.ones(3))], "differ in w"),
+        ([good, save_weights(tmp_path / "wider.pt", w=torch.ones(3))], "differ in w"),
         ([good, tmp_path / "cut.pt"], "cut.pt is damaged"),
         ([good, tmp_path / "empty.pt"], "empty.pt is damaged"),
         ([good, tmp_path / "notes.txt"], "notes.txt is"),
@@ -63,7 +65,7 @@ def test_only_an_earlier_average_is_replaced(default_run, tmp_path):
     for _ in range(2):
         ccl(*command, tmp_path / "mean.pt")
     (tmp_path / "notes.txt").write_text("hello")
-    model = save(tmp_path / "model.pt", w=torch.ones(2))
+    model = save_weights(tmp_path / "model.pt", w=torch.ones(2))
     for path in (model, default_run[0] / "checkpoint1.pt", tmp_path / "notes.txt"):
         before = path.read_bytes()
         assert "not marked as an earlier average" in ccl_refusal(*command, path) and path.read_bytes() == before

@@ -41,11 +41,11 @@ def write_corpus(prefix, pairs, langs=("en", "xx")):
         Path(f"{prefix}.{lang}").write_text("".join(f"{text}\n" for text in side))
 
 
-def kept(prefix="out", langs=("en", "xx")):
+def read_kept_pairs(prefix="out", langs=("en", "xx")):
     return list(zip(*(Path(f"{prefix}.{lang}").read_text().split("\n")[:-1] for lang in langs), strict=True))
 
 
-def removed():
+def read_removed_rows():
     with Path("out.removed.tsv").open(newline="") as file:
         return list(csv.DictReader(file, dialect="excel-tab"))
 
@@ -55,14 +55,14 @@ def test_misaligned_pairs_are_removed_with_their_repeats_and_a_threshold_overrid
     write_corpus("in", pairs)
     command = ["clean", "in", "-s", "en", "-t", "xx", "--out", "out"]
     ccl(*command)
-    found = {int(row["line"]) - 1 for row in removed()}
+    found = {int(row["line"]) - 1 for row in read_removed_rows()}
     assert len(found & set(SPOILED)) >= 50 and len(found - {*SPOILED, 600}) <= 3
-    assert (0 in found) == (600 in found) and {row["reason"] for row in removed()} == {"misaligned"}
-    assert kept() == [pair for row, pair in enumerate(pairs) if row not in found]
+    assert (0 in found) == (600 in found) and {row["reason"] for row in read_removed_rows()} == {"misaligned"}
+    assert read_kept_pairs() == [pair for row, pair in enumerate(pairs) if row not in found]
     assert f"Removed {len(found)} misaligned" in capsys.readouterr().out
 
     ccl(*command, "--threshold", 100)
-    assert len(removed()) == len(pairs) and all(float(row["score"]) < 100 for row in removed())
+    assert len(read_removed_rows()) == len(pairs) and all(float(row["score"]) < 100 for row in read_removed_rows())
 
 
 def zipf_pairs(count):
@@ -91,7 +91,7 @@ def test_a_misaligned_pair_does_not_vouch_for_its_repeats_or_near_repeats():
         pairs.insert(70 * number + 7, pair)
     write_corpus("in", pairs)
     ccl("clean", "in", "-s", "en", "-t", "xx", "--out", "out")
-    assert not set(kept()) & set(wrong) and len(kept()) >= 997
+    assert not set(read_kept_pairs()) & set(wrong) and len(read_kept_pairs()) >= 997
 
 
 @pytest.mark.parametrize("side", [0, 1])
@@ -108,7 +108,7 @@ def test_nothing_is_removed_if_no_pair_is_aligned(capsys):
     sources, targets = zip(*zipf_pairs(400), strict=True)
     write_corpus("in", zip(sources, targets[200:] + targets[:200], strict=True))
     ccl("clean", "in", "-s", "en", "-t", "xx", "--out", "out")
-    assert kept() == kept("in") and "cannot be told from a mismatch" in capsys.readouterr().err
+    assert read_kept_pairs() == read_kept_pairs("in") and "cannot be told from a mismatch" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("form", ["in", "in.tsv", "in.jsonl"])
@@ -118,22 +118,25 @@ def test_the_text_stays_as_it_was_and_each_pair_is_kept_or_listed(form, capsys):
         csv.writer(file, "excel-tab").writerows([("en", "xx"), *ODD])
     Path("in.jsonl").write_text("".join(json.dumps({"en": source, "xx": target}) + "\n" for source, target in ODD))
     ccl("clean", "--train", form, "-s", "en", "-t", "xx", "--out", "out")
-    assert kept() == [ODD[0], ODD[3]] and "No pair in en-xx is judged" in capsys.readouterr().err
+    assert read_kept_pairs() == [ODD[0], ODD[3]] and "No pair in en-xx is judged" in capsys.readouterr().err
     first = 2 + form.endswith("tsv")
-    assert [list(row.values()) for row in removed()] == [
+    assert [list(row.values()) for row in read_removed_rows()] == [
         [form, str(first), "en-xx", "untranslated", "1.000", "'=1+1 is two", "'=1+1 is two"],
         [form, str(first + 1), "en-xx", "empty", "", "", "sola"],
     ]
     ccl("clean", form, "-s", "en", "-t", "xx", "--out", "out", "--keep-copies")
-    assert kept() == [ODD[0], ODD[1], ODD[3]]
+    assert read_kept_pairs() == [ODD[0], ODD[1], ODD[3]]
 
 
 def test_each_pair_of_languages_gets_its_own_files_and_a_line_break_becomes_a_space():
     Path("in.csv").write_text('en,de,fr\n"two\nlines",zwei Zeilen,deux lignes\nthe end,the end,la fin\n')
     ccl("clean", "in.csv", "-s", "en,de", "-t", "de,fr,en", "--out", "out")
-    assert kept("out.en-de", ("en", "de")) == [("two lines", "zwei Zeilen")] and not Path("out.de-en.de").exists()
-    assert kept("out.en-fr", ("en", "fr")) == [("two lines", "deux lignes"), ("the end", "la fin")]
-    assert [(row["line"], row["languages"]) for row in removed()] == [("4", "en-de")]
+    assert (
+        read_kept_pairs("out.en-de", ("en", "de")) == [("two lines", "zwei Zeilen")]
+        and not Path("out.de-en.de").exists()
+    )
+    assert read_kept_pairs("out.en-fr", ("en", "fr")) == [("two lines", "deux lignes"), ("the end", "la fin")]
+    assert [(row["line"], row["languages"]) for row in read_removed_rows()] == [("4", "en-de")]
 
 
 def test_no_file_of_the_users_is_replaced():
@@ -149,7 +152,7 @@ def test_no_file_of_the_users_is_replaced():
     assert "other.xx exists" in ccl_refusal("clean", "in", *langs, "--out", "other", "--overwrite")
     assert "not made by ccl clean" in ccl_refusal("clean", "in", *langs, "--out", "theirs", "--overwrite")
     assert "start of the files' names" in ccl_refusal("clean", "in", *langs, "--out", "folder/")
-    assert kept("in") == PAIRS[:5] and Path("other.xx").read_text() == "mine"
+    assert read_kept_pairs("in") == PAIRS[:5] and Path("other.xx").read_text() == "mine"
     ccl("clean", "in", *langs, "--out", "out")
     ccl("clean", "in", *langs, "--out", "out")
     write_corpus("second", PAIRS[5:9])
@@ -157,7 +160,7 @@ def test_no_file_of_the_users_is_replaced():
     Path("out.xx").write_text("edited")
     assert "out.xx is not as ccl clean wrote it" in ccl_refusal("clean", "in", *langs, "--out", "out")
     ccl("clean", "in", *langs, "--out", "out", "--overwrite")
-    assert kept() == PAIRS[:5]
+    assert read_kept_pairs() == PAIRS[:5]
 
 
 def test_a_failure_while_writing_leaves_the_earlier_outputs(monkeypatch):
@@ -165,7 +168,7 @@ def test_a_failure_while_writing_leaves_the_earlier_outputs(monkeypatch):
     command = ["clean", "in", "-s", "en", "-t", "xx", "--out", "out"]
     ccl(*command)
     before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
-    monkeypatch.setattr(clean, "_removed_row", lambda *_: Path("no/room").open())  # noqa: SIM115
+    monkeypatch.setattr(clean, "_removed_pair_tsv_row", lambda *_: Path("no/room").open())  # noqa: SIM115
     assert "no/room" in ccl_refusal(*command, "--keep-copies")
     assert before == {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
 

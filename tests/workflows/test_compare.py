@@ -41,20 +41,22 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def table():
+    """The name of a TSV file of the toy pairs."""
     Path("pairs.tsv").write_text("".join("\t".join(pair) + "\n" for pair in PAIRS))
     return "pairs.tsv"
 
 
 @pytest.fixture
 def no_report(monkeypatch):
+    """Skip writing the HTML report."""
     monkeypatch.setattr(Outcome, "write_report", lambda *_: None)
 
 
-def planner_for(tries, seeds, definitions=None):
+def make_planner(tries, seeds, definitions=None):
     return RunPlanner(define_arms(definitions or {}), parse_tries(tries), seeds, {})
 
 
-def result_of(planned, valid_bleu=0, views="2"):
+def fake_result(planned, valid_bleu=0, views="2"):
     history = [{"settings": {"stages": {"curves": {"views": views}}}}]
     return {"seed": planned.seed, "valid_bleu": valid_bleu, "history": history} | (
         {"test": {}} if planned.is_final else {}
@@ -81,7 +83,7 @@ def test_each_arm_gets_the_updates_that_fill_the_same_time(one_view, rdrop, stag
     updates |= measured
     assert found == pytest.approx(budget, abs=1e-3) and len(set(trials.values())) == 1
     assert all(abs(updates[arm] * each - found) <= each for arm, each in costs.items())
-    assert runner.updates_of("ccl") == updates["rdrop"]
+    assert runner.planned_updates_of_arm("ccl") == updates["rdrop"]
     load = 3  # an arm that is added later, on a busier machine
     assert runner.fill_equal_time(["slow"], found)[1]["slow"] == pytest.approx(updates["rdrop"] / 2, abs=1)
 
@@ -111,7 +113,7 @@ def test_the_stopwatch_leaves_out_starts_and_validations_and_goes_on_after_a_res
 
 
 def test_each_arm_chooses_before_it_is_tested_and_a_lost_run_holds_up_no_other(tmp_path):
-    planner, order = planner_for(["lr=0.1,0.2", "alpha=1,2"], 3), []
+    planner, order = make_planner(["lr=0.1,0.2", "alpha=1,2"], 3), []
     best = {"baseline": {"lr": 0.2}, "rdrop": {"alpha": 2, "lr": 0.1}, "staged": {"alpha": 1, "lr": 0.2}}
 
     def do(each, pilot):
@@ -122,7 +124,7 @@ def test_each_arm_chooses_before_it_is_tested_and_a_lost_run_holds_up_no_other(t
         if (each.arm, each.seed) == ("ccl", 1):
             return {"skipped": "no gap"}
         # The winner comes out lower when it is trained again, as on another machine.
-        return result_of(each, -1 if each.is_final else each.settings == best.get(each.arm))
+        return fake_result(each, -1 if each.is_final else each.settings == best.get(each.arm))
 
     run_all(planner, DEFAULT_ARMS, do, 1, tmp_path)
     assert planner.failed == ["rdrop_alpha-2.0_lr-0.1_seed-3"]
@@ -136,9 +138,9 @@ def test_an_arm_chooses_without_a_setting_that_fails(tmp_path):
     def do(each, _):
         if each.settings["lr"] == 1:
             raise CCLError("It diverged.")
-        return result_of(each, each.settings["lr"])
+        return fake_result(each, each.settings["lr"])
 
-    planner = planner_for(["lr=0.1,0.2,1"], 2)
+    planner = make_planner(["lr=0.1,0.2,1"], 2)
     run_all(planner, ["rdrop"], do, 1, tmp_path)
     assert planner.failed == ["rdrop_lr-1.0_seed-1"] and not planner.missing()
     assert planner.chosen("rdrop") == {"lr": 0.2} and sorted(planner.tested("rdrop")) == [1, 2]
@@ -150,9 +152,9 @@ def test_an_arm_chooses_without_a_setting_that_fails(tmp_path):
     ("arm", "views", "alphas"), [("staged", "1", {1}), ("staged", "1,2@0.6", {1, 2, 3}), ("fixed", "2", {None})]
 )
 def test_no_run_tries_an_alpha_that_cannot_matter(arm, views, alphas, tmp_path):
-    planner, order = planner_for(["alpha=1,2,3"], 1, {"fixed": "--ccl-alpha 4"}), []
+    planner, order = make_planner(["alpha=1,2,3"], 1, {"fixed": "--ccl-alpha 4"}), []
     assert len(list(planner.due([arm]))) == 1  # also with several jobs
-    run_all(planner, [arm], lambda each, _: order.append(each) or result_of(each, views=views), 1, tmp_path)
+    run_all(planner, [arm], lambda each, _: order.append(each) or fake_result(each, views=views), 1, tmp_path)
     assert {each.settings.get("alpha") for each in order} == alphas and planner.tested(arm)
 
 

@@ -47,12 +47,13 @@ MODELS = {
 
 @pytest.fixture(scope="module")
 def bpe_data(corpus, tmp_path_factory):
+    """The toy corpus, prepared with subword-nmt's BPE."""
     folder = tmp_path_factory.mktemp("bpe") / "bin"
     prepare_text({"train": corpus / "train"}, folder, TextOptions("en", "xx", bpe_merges=60))
     return folder
 
 
-def exported(tmp_path, form, data, **flags):
+def export_random_model(tmp_path, form, data, **flags):
     model, task = write_checkpoint(tmp_path / "model.pt", data, **flags)
     ccl("export", tmp_path / "model.pt", "--to", form, "--out", tmp_path / form)
     return model, task, EarlierVocabulary(data).subwords.encode
@@ -75,7 +76,9 @@ def program_in_card(folder):
 @pytest.mark.parametrize("name", MODELS)
 def test_transformers_gives_fairseqs_logits(name, corpus, data, bpe_data, tmp_path):
     transformers = pytest.importorskip("transformers")
-    model, task, encode = exported(tmp_path, "transformers", bpe_data if "nmt" in name else data, **MODELS[name])
+    model, task, encode = export_random_model(
+        tmp_path, "transformers", bpe_data if "nmt" in name else data, **MODELS[name]
+    )
     folder = tmp_path / "transformers"
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
@@ -99,7 +102,7 @@ def test_transformers_gives_fairseqs_logits(name, corpus, data, bpe_data, tmp_pa
 @pytest.mark.parametrize("name", [*MODELS, "embedding norm"])
 def test_ctranslate2_gives_fairseqs_probabilities(name, corpus, data, bpe_data, tmp_path, monkeypatch):
     flags = MODELS.get(name, {"layernorm_embedding": True})
-    model, task, encode = exported(tmp_path, "ctranslate2", bpe_data if "nmt" in name else data, **flags)
+    model, task, encode = export_random_model(tmp_path, "ctranslate2", bpe_data if "nmt" in name else data, **flags)
     assert_same_probabilities(tmp_path / "ctranslate2", model, task, encode, corpus)
     text = sentences(corpus)[0]
     ours = Translator(tmp_path / "ctranslate2").translate([text])[0]
@@ -211,7 +214,7 @@ def test_no_exported_file_holds_a_rare_name_or_a_long_number(kind, form, corpus,
     if "Windows" in kind:
         (folder / "bpecodes").write_bytes((folder / "bpecodes").read_bytes().replace(b"\n", b"\r\n"))
     assert "Zwyrt" in (folder / "dict.en.txt").read_text()
-    exported(tmp_path, form, folder)
+    export_random_model(tmp_path, form, folder)
     for path in (tmp_path / form).iterdir():
         assert not re.search(rb"Zwy|kowsk|4417|1234", path.read_bytes().replace(b" ", b"")), path.name
     vocabulary = Vocabulary(
@@ -243,7 +246,7 @@ def test_a_models_record_puts_no_code_in_its_card(data, tmp_path):
 @pytest.mark.parametrize("form", ["transformers", "ctranslate2"])
 def test_a_full_disk_is_named_and_the_old_export_stays(form, data, tmp_path):
     pytest.importorskip(form)
-    exported(tmp_path, form, data)
+    export_random_model(tmp_path, form, data)
     before, limits = (
         {path: path.read_bytes() for path in (tmp_path / form).iterdir()},
         resource.getrlimit(resource.RLIMIT_FSIZE),
@@ -262,7 +265,7 @@ def test_a_full_disk_is_named_and_the_old_export_stays(form, data, tmp_path):
 
 def test_a_marian_model_is_saved_again_as_its_card_says(data, tmp_path):
     load = pytest.importorskip("transformers").AutoModelForSeq2SeqLM.from_pretrained
-    exported(tmp_path, "transformers", data)
+    export_random_model(tmp_path, "transformers", data)
     model = load(tmp_path / "transformers")
     exec(re.search(r"set `(model\..*?)`", (tmp_path / "transformers" / "README.md").read_text())[1], {"model": model})
     model.save_pretrained(tmp_path / "again")
@@ -270,7 +273,7 @@ def test_a_marian_model_is_saved_again_as_its_card_says(data, tmp_path):
 
 
 def test_only_an_exported_folder_is_replaced(data, tmp_path):
-    exported(tmp_path, "ctranslate2", data)
+    export_random_model(tmp_path, "ctranslate2", data)
     export = ["export", tmp_path / "model.pt", "--to", "ctranslate2", "--out"]
     assert "was not made by ccl export" in ccl_refusal(*export, tmp_path, "--overwrite")
     assert "pass --overwrite" in ccl_refusal(*export, tmp_path / "ctranslate2")

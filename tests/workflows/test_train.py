@@ -55,18 +55,19 @@ def write_table(path, rows):
     return path
 
 
-def stop_early(flags, *others):
+def run_fairseq_and_interrupt(flags, *others):
     fairseq_command.run_fairseq([*flags, "--stop-time-hours", "1e-9"], *others)
     raise KeyboardInterrupt
 
 
-def weights(folder):
+def read_weights(folder):
     model = checkpoint(folder, "model.pt")["model"]
     return {name: value for name, value in model.items() if not name.endswith(("_float_tensor", "_weight", "_bias"))}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def warm_fairseq(tmp_path_factory):
+    """Make fairseq's commands fork from a process that has already imported it, which is faster."""
     with warm_commands(tmp_path_factory.mktemp("commands")) as folder, pytest.MonkeyPatch.context() as patch:
         paths = {**sysconfig.get_paths(), "scripts": str(folder)}
         patch.setattr(sysconfig, "get_path", lambda name, *_, **__: paths[name])
@@ -76,12 +77,13 @@ def warm_fairseq(tmp_path_factory):
 
 @pytest.fixture
 def no_report(monkeypatch):
+    """Skip writing the HTML report."""
     monkeypatch.setattr(pipeline, "write_report", lambda folder: None)
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """The folder, the command without its --out, and what that printed."""
+    """A finished run of `ccl train`: its folder, its command without --out, and what that printed."""
     work = tmp_path_factory.mktemp("trained")
     faults = [PAIRS[0], (MARKUP, MARKUP), ("long " * 300, "longa")]
     table = write_table(work / "pairs.tsv", [("en", "xx"), *PAIRS[:80], *faults])
@@ -150,13 +152,13 @@ def test_a_stopped_run_resumes_exactly_and_a_changed_command_is_refused(trained,
     folder, command, _ = trained
     command = [*command, "--out", tmp_path / "model"]
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(fairseq_backend, "run_fairseq", stop_early)
+        patch.setattr(fairseq_backend, "run_fairseq", run_fairseq_and_interrupt)
         ccl(*command)
     assert history(tmp_path / "model" / "run")[-1]["num_updates"] < 12 and not (tmp_path / "model/model.pt").exists()
     assert "differs in --seed" in ccl_refusal(*command, "--seed", 2)
     assert "differs in the pairs" in ccl_refusal(*command, "--keep-all")
     ccl(*command)
-    torch.testing.assert_close(weights(tmp_path / "model"), weights(folder.path), rtol=0, atol=0)
+    torch.testing.assert_close(read_weights(tmp_path / "model"), read_weights(folder.path), rtol=0, atol=0)
     ccl(*command)
     assert capsys.readouterr().out.count("is trained already") == 1
 
@@ -166,14 +168,14 @@ def test_a_paced_run_resumes_with_its_stages_and_its_saved_command_repeats_it(tr
     assert str(trained[0].run / "fairseq-command.sh") in trained[2] and "--user-dir" not in trained[2]
     command = [*trained[1][:-2], "--minutes", 1, "--epochs", 1_000, "--out", tmp_path / "model"]
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(fairseq_backend, "run_fairseq", stop_early)
+        patch.setattr(fairseq_backend, "run_fairseq", run_fairseq_and_interrupt)
         ccl(*command)
     monkeypatch.setattr(pipeline.TrainingJob, "_time_at", lambda _, share: time.time() + 1.5 if share < 1 else None)
     ccl(*command)
     moved = ModelFolder((tmp_path / "model").rename(tmp_path / "it's moved"))
     subprocess.run(["sh", moved.run / "fairseq-command.sh", "--save-dir", tmp_path], check=True, capture_output=True)
     shutil.copy(tmp_path / "checkpoint_last.pt", tmp_path / "model.pt")
-    torch.testing.assert_close(weights(tmp_path), weights(moved.path), rtol=0, atol=0)
+    torch.testing.assert_close(read_weights(tmp_path), read_weights(moved.path), rtol=0, atol=0)
     assert history(tmp_path)[-1]["num_updates"] == moved.read_record()["choices"]["updates"] < 5_000
     assert "swapped" in history(moved.run)[-1]["settings"]["stages"]["curves"]
 
@@ -203,7 +205,7 @@ def test_a_model_goes_on_with_replay_and_no_model_in_a_chain_is_tested_on_what_o
         "--out",
         later.path,
     )
-    torch.testing.assert_close(weights(later.path), weights(earlier.path), rtol=0, atol=1e-4)
+    torch.testing.assert_close(read_weights(later.path), read_weights(earlier.path), rtol=0, atol=1e-4)
     assert later.read_record()["replayed"] == 24 and "earlier validation sentences." in capsys.readouterr().out
     seen, trained_on = (keys_of(read_set(each, "train")) for each in (earlier, later))
     held_out = keys_of(read_set(later, "valid") + read_set(later, "test") + read_set(later, "earlier"))
@@ -234,7 +236,7 @@ def test_a_model_that_training_made_worse_is_not_the_result(trained, tmp_path, c
     ]
     ccl("train", wrong, "--valid", right, "--test", right, "-s", "en", "-t", "xx", *flags, "--out", later.path)
     assert "the result is the model of --from, unchanged" in capsys.readouterr().out
-    torch.testing.assert_close(weights(later.path), weights(earlier.path), rtol=0, atol=0)
+    torch.testing.assert_close(read_weights(later.path), read_weights(earlier.path), rtol=0, atol=0)
     sources, _, translations = (path.read_text().splitlines() for path in later.translated("test", "en-xx"))
     assert Translator(later.path, beam=1).translate(sources) == translations
     record = later.read_record()
@@ -313,7 +315,7 @@ def test_the_model_holds_no_path_of_this_machine(trained):
     assert not [path for path in (PLUGIN.parent, trained[0].path.parent) if bytes(path) in stored]
 
 
-def contents(folder):
+def bytes_by_file(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "new-run" not in path.parts}
 
 
@@ -324,7 +326,7 @@ def test_overwriting_keeps_the_old_model_until_the_new_one_is_whole_and_keeps_th
     mine = [out / name for name in ("data/pairs.tsv", "corpus/train.fr", "translations/a", "run/checkpoint_mine.pt")]
     for path in mine:
         write_table(path, PAIRS[:40])
-    before, flags = contents(out), ["-s", "en", "-t", "yy", *TOY, "--updates", 4, "--out", out, "--overwrite"]
+    before, flags = bytes_by_file(out), ["-s", "en", "-t", "yy", *TOY, "--updates", 4, "--out", out, "--overwrite"]
     assert "--no-such" in ccl_refusal("train", mine[0], *flags, "--fairseq-flags", "--no-such 1")
     assert "is the input" in ccl_refusal(
         "train", out / "corpus/train", *["xx" if word == "yy" else word for word in flags]
@@ -332,7 +334,7 @@ def test_overwriting_keeps_the_old_model_until_the_new_one_is_whole_and_keeps_th
     with monkeypatch.context() as patch:
         patch.setattr(pipeline, "score_models", Mock(side_effect=CCLError("Stopped.")))
         assert "Stopped" in ccl_refusal("train", mine[0], *flags)
-    assert contents(out) == before
+    assert bytes_by_file(out) == before
 
     monkeypatch.setattr(fairseq_backend, "run_fairseq", Mock(side_effect=AssertionError("It trains again.")))
     ccl("train", mine[0], *flags)

@@ -32,18 +32,18 @@ from ccl_fairseq.workflows.train.splits import Splits, keys_of, make_splits, sen
 CPU, SMALL = Hardware(2), TextSize(1.3, 90)
 
 
-def pairs_of(rows, direction=("en", "de")):
+def rows_as_pairs(rows, direction=("en", "de")):
     return [Pair(*row, direction, "file", line) for line, row in enumerate(rows, 1)]
 
 
-def numbered(count):
+def numbered_rows(count):
     return [(f"source {number}", f"target {number}") for number in range(count)]
 
 
 @given(extra=st.lists(st.tuples(st.integers(0, 59), st.sampled_from(["source {}", "SOURCE, {}!"]), st.integers(0, 70))))
 def test_held_out_sentences_are_nowhere_in_training_and_no_pair_is_lost(extra):
-    rows = numbered(60) + [(form.format(source), f"target {target}") for source, form, target in extra[:12]]
-    pairs = pairs_of(rows) + pairs_of([row[::-1] for row in rows], ("de", "en"))
+    rows = numbered_rows(60) + [(form.format(source), f"target {target}") for source, form, target in extra[:12]]
+    pairs = rows_as_pairs(rows) + rows_as_pairs([row[::-1] for row in rows], ("de", "en"))
     splits = make_splits({"train": pairs})
     texts = [{sentence_key(text) for pair in part for text in pair[:2]} for part in splits.pairs.values()]
     assert all(texts) and sum(map(len, texts)) == len(set().union(*texts))
@@ -52,11 +52,11 @@ def test_held_out_sentences_are_nowhere_in_training_and_no_pair_is_lost(extra):
 
 
 def test_the_held_out_pairs_do_not_depend_on_the_order_and_avoid_what_a_model_has_seen():
-    forward, backward = (make_splits({"train": pairs_of(numbered(200)[::step])}).pairs for step in (1, -1))
+    forward, backward = (make_splits({"train": rows_as_pairs(numbered_rows(200)[::step])}).pairs for step in (1, -1))
     assert [len(part) for part in forward.values()] == [160, 20, 20]
     assert {pair[:2] for pair in forward["test"]} == {pair[:2] for pair in backward["test"]}
     seen = {sentence_digest(sentence_key(pair.target)) for pair in forward["train"]}
-    more = make_splits({"train": pairs_of(numbered(300))}, seen=seen).pairs
+    more = make_splits({"train": rows_as_pairs(numbered_rows(300))}, seen=seen).pairs
     assert len(more["test"]) == 30 and not keys_of(forward["train"]) & keys_of(more["test"] + more["valid"])
 
 
@@ -64,12 +64,13 @@ def test_the_held_out_pairs_do_not_depend_on_the_order_and_avoid_what_a_model_ha
     ("pairs", "left_out"),
     [
         (
-            pairs_of(numbered(200)) + pairs_of([(f"fr {target}", target) for _, target in numbered(200)], ("fr", "de")),
+            rows_as_pairs(numbered_rows(200))
+            + rows_as_pairs([(f"fr {target}", target) for _, target in numbered_rows(200)], ("fr", "de")),
             0,
         ),
-        (pairs_of(numbered(200) + [(f"yes {number}", "Ja.") for number in range(200)]), 0),
-        (pairs_of([(f"clip {number}", f"text {number % 40}") for number in range(400)]), 0),
-        (pairs_of(numbered(200) + [(source, "Ja.") for source, _ in numbered(200)]), 80),
+        (rows_as_pairs(numbered_rows(200) + [(f"yes {number}", "Ja.") for number in range(200)]), 0),
+        (rows_as_pairs([(f"clip {number}", f"text {number % 40}") for number in range(400)]), 0),
+        (rows_as_pairs(numbered_rows(200) + [(source, "Ja.") for source, _ in numbered_rows(200)]), 80),
     ],
     ids=["three languages", "a giant group", "only large groups", "one group"],
 )
@@ -82,7 +83,7 @@ def test_the_sets_share_no_sentence_on_either_side(pairs, left_out):
 
 def test_a_folder_that_grouped_its_pairs_by_source_alone_keeps_its_sets(tmp_path):
     pairs, folder = (
-        pairs_of([(f"source {number}", f"target {number // 2}") for number in range(40)]),
+        rows_as_pairs([(f"source {number}", f"target {number // 2}") for number in range(40)]),
         ModelFolder(tmp_path),
     )
     then = Splits({"train": pairs[1:-1], "valid": pairs[:1], "test": pairs[-1:]})
@@ -97,9 +98,9 @@ def test_a_folder_that_grouped_its_pairs_by_source_alone_keeps_its_sets(tmp_path
 def test_faults_are_listed_by_line_and_given_sets_stay_whole(keep_all):
     rows = [("a b", "c"), ("a b", "c"), ("Same", "same"), ("lone", ""), ("a b", "d")]
     sets = {
-        "train": pairs_of(rows),
-        "valid": pairs_of([("new", "")]),
-        "test": pairs_of([("x", "y"), ("A b.", "z"), ("w", "d")]),
+        "train": rows_as_pairs(rows),
+        "valid": rows_as_pairs([("new", "")]),
+        "test": rows_as_pairs([("x", "y"), ("A b.", "z"), ("w", "d")]),
     }
     splits = make_splits(sets, keep_all=keep_all)
     assert [pair.line for pair in splits.pairs["train"]] == ([1, 2, 3, 5] if keep_all else [1, 5])
@@ -114,7 +115,7 @@ def test_faults_are_listed_by_line_and_given_sets_stay_whole(keep_all):
 
 
 def test_monolingual_text_gives_away_no_held_out_sentence(tmp_path):
-    splits = make_splits({"train": pairs_of(numbered(20))})
+    splits = make_splits({"train": rows_as_pairs(numbered_rows(20))})
     (tmp_path / "text").write_text(f"new\n\n{splits.pairs['test'][0].target.upper()}\nnew\nother\n")
     pairs, findings = read_monolingual([tmp_path / "text"], splits)
     assert [pair.line for pair in pairs] == [1, 5] and [each.pair.line for each in findings] == [3, 4]
@@ -190,7 +191,7 @@ def test_a_run_with_no_time_left_still_validates_and_saves(tmp_path):
 
 
 def test_a_large_validation_set_is_sampled_in_each_direction():
-    pairs = pairs_of(numbered(1_000)) + pairs_of(numbered(20), ("en", "fr"))
+    pairs = rows_as_pairs(numbered_rows(1_000)) + rows_as_pairs(numbered_rows(20), ("en", "fr"))
     splits = make_splits({"train": pairs, "valid": pairs, "test": pairs})
     assert Counter(pair.direction[1] for pair in splits.with_sample(1_000).scored("valid")) == {"de": 99, "fr": 16}
     assert splits.with_sample(1e6).scored("valid") == pairs
@@ -208,15 +209,15 @@ def test_a_tuned_model_is_judged_on_both_validation_sets_and_never_on_the_test(v
 
 def test_a_language_that_cannot_be_scored_is_refused_before_anything_is_written(tmp_path, monkeypatch):
     monkeypatch.setattr(final_scores, "guess_tokenizer", Mock(side_effect=CCLError("It needs MeCab.")))
-    (tmp_path / "a.tsv").write_text("".join("\t".join(row) + "\n" for row in numbered(20)))
+    (tmp_path / "a.tsv").write_text("".join("\t".join(row) + "\n" for row in numbered_rows(20)))
     assert "MeCab" in ccl_refusal("train", tmp_path / "a.tsv", "-s", "en", "-t", "ja", "--out", tmp_path / "model")
     assert not (tmp_path / "model").exists()
 
 
 def test_text_in_the_source_language_is_not_back_translated():
     pairs = synthetic_pairs(260)
-    splits = make_splits({"train": pairs_of(pairs[:200])})
-    sources, targets = (pairs_of(("", pair[side]) for pair in pairs[200:]) for side in (0, 1))
+    splits = make_splits({"train": rows_as_pairs(pairs[:200])})
+    sources, targets = (rows_as_pairs(("", pair[side]) for pair in pairs[200:]) for side in (0, 1))
     assert screen_monolingual(targets, splits) == (targets, [])
     kept, findings = screen_monolingual(targets + sources[:5], splits)
     assert kept == targets and len(findings) == 5
@@ -252,7 +253,7 @@ def test_flags_override_the_file_and_saved_choices_repeat_a_run(tmp_path):
 )
 def test_a_wrong_command_is_refused_before_anything_is_written(tmp_path, monkeypatch, flags, config, cause):
     monkeypatch.chdir(tmp_path)
-    Path("a.tsv").write_text("".join("\t".join(row) + "\n" for row in numbered(20)))
+    Path("a.tsv").write_text("".join("\t".join(row) + "\n" for row in numbered_rows(20)))
     Path("a.yaml").write_text(config)
     Path("model/mine").mkdir(parents=True)
     command = f"train a.tsv -s en -t de --out model --config a.yaml {flags}"

@@ -37,12 +37,13 @@ from ccl_fairseq.workflows.translate import ctranslate2_search
 from ccl_fairseq.workflows.translate.fairseq_search import FairseqSearch
 
 
-def encoder_of(data):
+def subword_encoder(data):
     return read_sentence_pieces(data / "sentencepiece.bpe.model").encode
 
 
 @pytest.fixture
 def run(data, tmp_path):
+    """A save folder with a checkpoint of random weights."""
     write_checkpoint(tmp_path / "run" / "checkpoint_last.pt", data, **PRE_NORM)
     return tmp_path / "run"
 
@@ -53,7 +54,9 @@ def test_each_line_gets_the_models_own_translation(flags, corpus, data, tmp_path
     lines = sentences(corpus)
     ccl("translate", tmp_path / "model.pt", "--beam", 1, corpus / "test.en")
     printed = capsys.readouterr()
-    assert printed.out.splitlines()[: len(lines)] == [greedily(model, task, line, encoder_of(data)) for line in lines]
+    assert printed.out.splitlines()[: len(lines)] == [
+        greedily(model, task, line, subword_encoder(data)) for line in lines
+    ]
     assert ("so fairseq translates" in printed.err) == (flags is not PRE_NORM)
 
 
@@ -96,7 +99,7 @@ def test_the_target_language_chooses_the_sources_tag(corpus, data, tmp_path):
     model, task = write_tagged_model(tmp_path / "first", corpus, data)
     (tmp_path / "first").rename(folder)
     for target, path in (("xx", folder), ("yy", folder / "model.pt")):
-        expected = greedily(model, task, f"<2{target}> {text}", encoder_of(folder / "data"))
+        expected = greedily(model, task, f"<2{target}> {text}", subword_encoder(folder / "data"))
         assert Translator(path, target=target, beam=1).translate([text]) == [expected]
     assert "en to xx, en to yy; choose the target with -t" in ccl_refusal("translate", folder)
     assert "translates only en to xx, en to yy" in ccl_refusal("translate", folder, "-s", "xx", "-t", "yy")
@@ -109,7 +112,7 @@ def test_a_released_checkpoint_and_a_stock_one_translate(corpus, data, baseline_
         given = RELEASED / "bin" if RELEASED in model.parents else None
         loaded, text = load_checkpoint(find_model(model, given)), sentences(corpus)[0]
         with torch.no_grad():
-            expected = greedily(loaded.model, loaded.task, text, encoder_of(given or data))
+            expected = greedily(loaded.model, loaded.task, text, subword_encoder(given or data))
         assert Translator(model, data=given, beam=1).translate([text]) == [expected]
 
 
@@ -156,7 +159,7 @@ def test_a_damaged_or_stale_conversion_is_made_again(corpus, data, tmp_path, cac
         entry.write_bytes(damaged)
         assert translated() == first and entry.read_bytes() != damaged
 
-    second = greedily(*write_checkpoint(path, data, seed=1), text, encoder_of(data))
+    second = greedily(*write_checkpoint(path, data, seed=1), text, subword_encoder(data))
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert translated() == second != first
     shutil.rmtree(cache)

@@ -18,14 +18,14 @@ def warnings(run: RecordedRun) -> list[str]:
     """Return a sentence for each fault that the run's history shows in its gap, competence or weights."""
     if run.stages and not run.has_curriculum:  # it has no use for a gap, and its noise is in the training loss alone
         return []
-    active = _rows_in_force(run)
-    found = list(_gap_warnings(run, active or run.history))
+    active = _rows_with_applied_weights(run)
+    found = list(_warn_of_flat_or_noisy_gap(run, active or run.history))
     if run.has_curriculum:
         found += [*_competence_warnings(run, active), *_weight_warnings(active)]
     return found
 
 
-def _rows_in_force(run: RecordedRun) -> list[Row]:
+def _rows_with_applied_weights(run: RecordedRun) -> list[Row]:
     """Return the history's rows whose weights were trained with."""
     return [
         row
@@ -34,7 +34,7 @@ def _rows_in_force(run: RecordedRun) -> list[Row]:
     ]
 
 
-def _gap_warnings(run: RecordedRun, rows: list[Row]) -> Iterator[str]:
+def _warn_of_flat_or_noisy_gap(run: RecordedRun, rows: list[Row]) -> Iterator[str]:
     gaps = np.array([value for row in rows if (value := gap_of(row)) is not None])
     if not len(gaps):
         return

@@ -40,12 +40,12 @@ _WIDTH, _HEIGHT, _LEGEND_ROW = 3.6, 2.3, 0.17  # inches
 _LEGEND_CHARACTERS = 52  # that fit into a row
 
 
-def lines(
+def plot_lines(
     series: Mapping[str, Series], x: str, y: str, level: tuple[str, float] | None = None, from_zero: bool = False
 ) -> Figure:
     """Plot a line for each series. `level` adds a named horizontal line."""
     with _new_plot(x, y) as (figure, axes, legend):
-        for (name, values), (dash, colour) in zip(series.items(), _dashes_and_colours(), strict=False):
+        for (name, values), (dash, colour) in zip(series.items(), _line_styles(), strict=False):
             if values[0]:  # one with no points still uses up its look, so that plots agree on colours
                 legend[name] = _draw_line(axes, values, colour, dash)
         if level is not None:
@@ -56,7 +56,7 @@ def lines(
     return figure
 
 
-def spread(
+def plot_quantile_bands(
     steps: Sequence[float], quantiles: Sequence[Sequence[float]], x: str, y: str, line: Mapping[str, Series]
 ) -> Figure:
     """Plot the history's seven quantiles at each step as shaded bands, with `line` on top."""
@@ -74,11 +74,11 @@ def spread(
     return figure
 
 
-def bars(groups: Sequence[str], series: Mapping[str, Sequence[float]], x: str, y: str) -> Figure:
+def plot_bars(groups: Sequence[str], series: Mapping[str, Sequence[float]], x: str, y: str) -> Figure:
     """Plot a group of bars for each name in `groups`, with a bar for each series."""
     width = 0.8 / len(series)
     with _new_plot(x, y) as (figure, axes, legend):
-        for index, ((name, values), (_, colour)) in enumerate(zip(series.items(), _dashes_and_colours(), strict=False)):
+        for index, ((name, values), (_, colour)) in enumerate(zip(series.items(), _line_styles(), strict=False)):
             places = np.arange(len(groups)) + (index + 0.5) * width - 0.4
             hatch = "//" * (index // len(_COLOURS))
             legend[name] = axes.bar(places, values, width, color=colour, hatch=hatch)
@@ -107,7 +107,7 @@ def _new_plot(x: str, y: str) -> Iterator[tuple[Figure, Axes, dict[str, Any]]]:
         axes = figure.add_subplot(xlabel=printable(x), ylabel=printable(y))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         yield figure, axes, legend
-        names = [_shortened(printable(name)) for name in legend]
+        names = [_shorten_legend_name(printable(name)) for name in legend]
         if names not in ([], [y.lower()]):
             columns = max(1, min(len(names), _LEGEND_CHARACTERS // (max(map(len, names)) + 6)))
             figure.set_figheight(_HEIGHT + _LEGEND_ROW * -(-len(names) // columns))
@@ -120,10 +120,10 @@ def _draw_line(axes: Axes, values: Series, colour: str, dash: str = "-") -> Any:
     return axes.plot(x, np.array(y, dtype=float), color=colour, linestyle=dash, marker=marker, markersize=3)[0]
 
 
-def _dashes_and_colours() -> Iterator[tuple[str, str]]:
+def _line_styles() -> Iterator[tuple[str, str]]:
     return itertools.cycle(itertools.product(_DASHES, _COLOURS))
 
 
-def _shortened(name: str) -> str:
+def _shorten_legend_name(name: str) -> str:
     half = _LEGEND_CHARACTERS // 2 - 2
     return name if len(name) <= 2 * half else f"{name[:half]}…{name[-half:]}"

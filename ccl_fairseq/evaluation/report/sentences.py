@@ -31,19 +31,19 @@ def sentence_section(name: str, table: DifficultyTable, count: int) -> Section:
     ]
     for caption, column, highest in lists:
         if column in table.cells:
-            cases = [_sentence_case(table, row) for row in _extreme_rows(table, column, count, highest)]
+            cases = [_quote_sentence(table, row) for row in _top_rows_by(table, column, count, highest)]
             section.lists.append(Cases(caption, cases, folded=bool(section.lists)))
     if unscored := int(np.isnan(table.numbers("cl")).sum()):
         section.notes.append(f"{unscored:,} sentences have no CL loss, as when they are too long for the model.")
     return section
 
 
-def _extreme_rows(table: DifficultyTable, column: str, count: int, highest: bool = True) -> list[int]:
+def _top_rows_by(table: DifficultyTable, column: str, count: int, highest: bool = True) -> list[int]:
     values = table.numbers(column) * (-1 if highest else 1)
     return [row for row in values.argsort(kind="stable")[:count].tolist() if not np.isnan(values[row])]
 
 
-def _sentence_case(table: DifficultyTable, row: int) -> Case:
+def _quote_sentence(table: DifficultyTable, row: int) -> Case:
     figures = [f"Line {table.cells['line'][row]}", table.text("name", row)]
     figures += [
         f"{label} {format_number(table.number(key, row))}" for key, label in _NAMES.items() if table.text(key, row)
@@ -63,15 +63,17 @@ def _add_features(section: Section, name: str, table: DifficultyTable) -> None:
     means = {key: np.array([mean_of(values[rows]) for rows in groups], float) for key, values in features.items()}
     places = list(range(1, len(groups) + 1))
     scaled = {key: (places, (values / (np.nanmax(abs(values)) or 1)).tolist()) for key, values in means.items()}
-    figure = plots.lines(scaled, f"Fifths by {_NAMES[by]}, easiest first", "Share of the highest mean")
+    figure = plots.plot_lines(scaled, f"Fifths by {_NAMES[by]}, easiest first", "Share of the highest mean")
     section.plots.append(Plot(f"{name}-features", "What makes a sentence hard (the paper's Figure 5)", figure))
 
     rows = [[by, *(format_number(mean_of(losses[group])) for group in groups), ""]]
-    rows += [[key, *map(format_number, means[key]), _correlation(losses, values)] for key, values in features.items()]
+    rows += [
+        [key, *map(format_number, means[key]), _format_spearman(losses, values)] for key, values in features.items()
+    ]
     section.tables.append(ReportTable("Means in each fifth", ["Column", *map(str, places), "Spearman's rho"], rows))
 
 
-def _correlation(losses: np.ndarray, values: np.ndarray) -> str:
+def _format_spearman(losses: np.ndarray, values: np.ndarray) -> str:
     both = np.isfinite(losses) & np.isfinite(values)
     varies = min(len(np.unique(each[both])) for each in (losses, values)) > 1
     return f"{spearmanr(losses[both], values[both]).statistic:.2f}" if varies else ""
@@ -85,13 +87,13 @@ def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, sc
     section.tables.append(ReportTable("The buckets", *means_grid(scores)))
     for index, (key, label, *_) in enumerate(scores.columns):
         series = dict(zip(scores.systems, zip(*_bucket_scores(scores, index), strict=True), strict=True))
-        figure = plots.bars([bucket.name for bucket in scores.buckets], series, "Difficulty", label)
+        figure = plots.plot_bars([bucket.name for bucket in scores.buckets], series, "Difficulty", label)
         section.plots.append(Plot(f"buckets-{key}", f"{label} by bucket (the paper's Figure 3)", figure))
 
     texts = [("Reference", translations.references[0]), *zip(scores.systems, translations.systems, strict=True)]
     cases = []
-    for row in _extreme_rows(table, options.by, options.sentences):
-        figures, own = _sentence_case(table, row)
+    for row in _top_rows_by(table, options.by, options.sentences):
+        figures, own = _quote_sentence(table, row)
         sources = [each for each in own if each[0] == "Source"]
         cases.append(Case(figures, sources + [(name, text.natural[row]) for name, text in texts]))
     section.lists.append(Cases("The hardest sentences' translations (Table 9)", cases))
@@ -109,7 +111,7 @@ def stage_section(
     section, _, scores = _bucket_section(f"Stages of {name}", translations, tables, options)
     for index, (key, label, *_) in enumerate(scores.columns):
         rows = zip(scores.buckets, _bucket_scores(scores, index), strict=True)
-        figure = plots.lines({bucket.name: (places, row) for bucket, row in rows}, "Stage of training", label)
+        figure = plots.plot_lines({bucket.name: (places, row) for bucket, row in rows}, "Stage of training", label)
         section.plots.append(Plot(f"{name}-stages-{key}", f"{label} by stage (the paper's Figure 4)", figure))
     return section
 

@@ -41,7 +41,7 @@ def validation_section(runs: Sequence[RecordedRun], metric: str | None, vanilla:
     section.notes += [f"{run.name} has no {label.lower()} yet." for run in runs if not run.scored(metric)]
     scored = {run.name: rows for run in runs if (rows := run.scored(metric))}
     by_update = {name: _series(rows, "num_updates", key) for name, rows in scored.items()}
-    section.plots.append(Plot("validation-by-update", "By update", plots.lines(by_update, "Updates", label)))
+    section.plots.append(Plot("validation-by-update", "By update", plots.plot_lines(by_update, "Updates", label)))
 
     timed = {name: _series(rows, "elapsed_seconds", key) for name, rows in scored.items()}
     section.notes += [f"{name} kept no clock, so it has no curve by time." for name in timed if not timed[name][0]]
@@ -49,7 +49,7 @@ def validation_section(runs: Sequence[RecordedRun], metric: str | None, vanilla:
     unit, seconds = next((each for each in _UNITS if longest >= 3 * each[1]), _UNITS[-1])
     if longest:
         by_time = {name: ([time / seconds for time in times], values) for name, (times, values) in timed.items()}
-        section.plots.append(Plot("validation-by-time", "By wall-clock time", plots.lines(by_time, unit, label)))
+        section.plots.append(Plot("validation-by-time", "By wall-clock time", plots.plot_lines(by_time, unit, label)))
 
     runs_scored = (run for run in runs if run.name in scored)
     cells = [_speed_row(run, vanilla or _matching_vanilla_run(run, runs), metric, seconds) for run in runs_scored]
@@ -93,35 +93,35 @@ def _matching_vanilla_run(run: RecordedRun, runs: Sequence[RecordedRun]) -> Reco
 def _speed_row(run: RecordedRun, vanilla: RecordedRun | None, metric: str, seconds: int) -> list[str]:
     """Return a run's best score, and how soon it reached the vanilla run's best (the paper's Table 4)."""
     best = run.best(metric)
-    row = [_marked_name(run), format_number(best[f"valid_{metric}"]), f"{best['num_updates']:,}"]
+    row = [_name_noting_unfinished(run), format_number(best[f"valid_{metric}"]), f"{best['num_updates']:,}"]
     if vanilla is None or not vanilla.scored(metric):
         return [*row, "", "", "", ""]
     target = vanilla.best(metric)
     reached = next((each for each in run.scored(metric) if merit(each, metric) >= merit(target, metric)), None)
     if reached is None:
-        return [*row, _marked_name(vanilla), "not reached", "", ""]
+        return [*row, _name_noting_unfinished(vanilla), "not reached", "", ""]
     time = f"{reached['elapsed_seconds'] / seconds:.1f}" if "elapsed_seconds" in reached else ""
     speed_up = f"{target['num_updates'] / reached['num_updates']:.2f}" if reached["num_updates"] else ""
-    return [*row, _marked_name(vanilla), f"{reached['num_updates']:,}", time, speed_up]
+    return [*row, _name_noting_unfinished(vanilla), f"{reached['num_updates']:,}", time, speed_up]
 
 
-def _marked_name(run: RecordedRun) -> str:
+def _name_noting_unfinished(run: RecordedRun) -> str:
     return f"{run.name} (unfinished)" if run.history and run.history[-1].get("finished") is False else run.name
 
 
 def curriculum_sections(runs: Sequence[RecordedRun]) -> list[Section]:
     """Return a section for each run but the baselines, which have no curriculum to show."""
     shown = (run for run in runs if not run.stages or run.stages.has_two_views or len(run.stages.curves) > 1)
-    return [_curriculum_section(run) for run in shown if run.history]
+    return [_build_curriculum_section(run) for run in shown if run.history]
 
 
-def _curriculum_section(run: RecordedRun) -> Section:
+def _build_curriculum_section(run: RecordedRun) -> Section:
     only_stages = run.stages is not None and not run.has_curriculum  # such a run has no weights and needs no gap
     keys = _SETTINGS + (() if only_stages else _SETTINGS_OF_WEIGHTS)
     settings = {key: value for key in keys if (value := run.settings.get(key)) is not None}
     summary = [f"{key} {format_number(each) if isinstance(each, float) else each}" for key, each in settings.items()]
     summary += ["shuffled weights"] * bool(run.settings.get("shuffle_weights"))
-    section = Section(f"Curriculum of {_marked_name(run)}", ", ".join(summary), warnings(run))
+    section = Section(f"Curriculum of {_name_noting_unfinished(run)}", ", ".join(summary), warnings(run))
     if run.stages:
         _add_stages(section, run.name, run.stages, int(run.stages.updates or run.history[-1]["num_updates"]))
 
@@ -151,7 +151,7 @@ def _add_stages(section: Section, name: str, stages: Any, length: int) -> None:
     for file, what, y in (("stages", "noise", "Share"), ("strengths", "strengths", "Strength")):
         series = {part[1]: (updates, [row[key] for row in values]) for key, part in parts.items() if part[0] == y}
         if series:
-            figure = plots.lines(series, "Updates", y, from_zero=True)
+            figure = plots.plot_lines(series, "Updates", y, from_zero=True)
             section.plots.append(Plot(f"{name}-{file}", f"The stages: {what} in the course of the run", figure))
     quarters = [round(quarter * length / 4) for quarter in range(5)]
     rows = [[part[1], *(format_number(stages.values_at(at)[key]) for at in quarters)] for key, part in parts.items()]
@@ -164,21 +164,21 @@ def _history_plots(run: RecordedRun, rows: list[Row], only_stages: bool) -> Iter
     x, step = ("Epoch", "epoch") if len({row["epoch"] for row in rows}) == len(rows) else ("Updates", "num_updates")
     losses = {name: _series(rows, step, f"{name}_cl") for name in ("train", "valid")}
     if any(values for _, values in losses.values()):
-        yield Plot(f"{run.name}-cl-loss", "Mean CL loss of a sentence", plots.lines(losses, x, "CL loss"))
+        yield Plot(f"{run.name}-cl-loss", "Mean CL loss of a sentence", plots.plot_lines(losses, x, "CL loss"))
     if only_stages:
         return
     if (gaps := _series(rows, step, "gap"))[0]:
         t_max = ("T_max", run.settings["t_max"]) if run.settings.get("t_max") else None
-        yield Plot(f"{run.name}-gap", "The gap, valid minus train", plots.lines({"gap": gaps}, x, "Gap", t_max))
+        yield Plot(f"{run.name}-gap", "The gap, valid minus train", plots.plot_lines({"gap": gaps}, x, "Gap", t_max))
     competence = {"competence": _series(rows, step, "competence")} if run.has_curriculum else {}
     if (spread := _series(rows, step, "difficulty_quantiles"))[0]:
         caption = "Difficulty and competence" if run.has_curriculum else "Spread of difficulty"
-        yield Plot(f"{run.name}-difficulty", caption, plots.spread(*spread, x, "Difficulty", competence))
+        yield Plot(f"{run.name}-difficulty", caption, plots.plot_quantile_bands(*spread, x, "Difficulty", competence))
     elif competence:
-        yield Plot(f"{run.name}-competence", "Competence", plots.lines(competence, x, "Competence"))
+        yield Plot(f"{run.name}-competence", "Competence", plots.plot_lines(competence, x, "Competence"))
     if run.has_curriculum and (spread := _series(rows, step, "weight_quantiles"))[0]:
         mean = {"mean": _series(rows, step, "mean_weight")}
-        yield Plot(f"{run.name}-weight", "Spread of weight", plots.spread(*spread, x, "Weight", mean))
+        yield Plot(f"{run.name}-weight", "Spread of weight", plots.plot_quantile_bands(*spread, x, "Weight", mean))
 
 
 def _series(rows: list[Row], x: str, y: str) -> tuple[list[Any], list[Any]]:

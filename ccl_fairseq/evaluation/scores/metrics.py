@@ -61,7 +61,7 @@ def sacrebleu_column(
             own += metric._extract_corpus_statistics(system[part], None)
     signature = metric.get_signature()
     if len(systems) > 1:
-        signature.update("seed", _seed())
+        signature.update("seed", _sacrebleu_seed())
         signature.update("bs", RESAMPLES)
     scores = [metric._aggregate_and_compute(system).score for system in statistics]
     tables = np.array(statistics, np.float32)
@@ -72,7 +72,7 @@ def sacrebleu_column(
 def mean_column(key: str, label: str, signature: str, systems: Sequence[Sequence[float]]) -> Column:
     """Average each system's sentence scores, and test the means on the resamples that sacreBLEU draws."""
     scores = np.array(systems, dtype=np.float64)
-    signature += f"|bs:{RESAMPLES}|seed:{_seed()}" if len(systems) > 1 else ""
+    signature += f"|bs:{RESAMPLES}|seed:{_sacrebleu_seed()}" if len(systems) > 1 else ""
     return Column(key, label, signature, _bootstrap(scores.mean(1).tolist(), scores, np.mean))
 
 
@@ -80,7 +80,7 @@ def _bootstrap(scores: list[float], tables: NDArray[Any], score_of: Callable[[An
     """Test each system against the first, as sacreBLEU does. A system's table has a row for each sentence."""
     if len(scores) == 1:
         return [Estimate(scores[0])]
-    by_resample = ([score_of(table[rows]) for table in tables] for rows in _resamples(len(tables[0])))
+    by_resample = ([score_of(table[rows]) for table in tables] for rows in _iter_bootstrap_resamples(len(tables[0])))
     first, *others = map(np.array, zip(*by_resample, strict=True))
     estimates = [Estimate(scores[0], float(estimate_ci(first)[1]))]
     for score, system in zip(scores[1:], others, strict=True):
@@ -93,15 +93,15 @@ def _bootstrap(scores: list[float], tables: NDArray[Any], score_of: Callable[[An
 
 def draw_resamples(sentences: int) -> tuple[NDArray[np.int64], str]:
     """Return the resamples that sacreBLEU draws, and their seed."""
-    return np.array(list(_resamples(sentences))), _seed()
+    return np.array(list(_iter_bootstrap_resamples(sentences))), _sacrebleu_seed()
 
 
-def _resamples(sentences: int) -> Iterator[NDArray[np.int64]]:
-    generator = np.random.default_rng(None if _seed() == "none" else int(_seed()))
+def _iter_bootstrap_resamples(sentences: int) -> Iterator[NDArray[np.int64]]:
+    generator = np.random.default_rng(None if _sacrebleu_seed() == "none" else int(_sacrebleu_seed()))
     return (generator.choice(sentences, sentences) for _ in range(RESAMPLES))
 
 
-def _seed() -> str:
+def _sacrebleu_seed() -> str:
     return os.environ.get("SACREBLEU_SEED", "12345").lower()
 
 
@@ -113,7 +113,7 @@ def parse_pair(pair: str) -> tuple[str, str]:
 
 def choose_tokenizer(target_lang: str, reference_name: str, reference: list[str]) -> str:
     """Return BLEU's tokeniser for a language, and refuse one that is missing or cannot split the reference."""
-    if target_lang not in _TOKENIZERS and _is_unspaced(reference):
+    if target_lang not in _TOKENIZERS and _is_unspaced_script(reference):
         raise CCLError(
             f"{reference_name} is in a script without spaces, which the tokeniser for {target_lang} cannot split; "
             "check that -l ends with the reference's language, or give --tokenize."
@@ -128,7 +128,7 @@ def require_tokenizer(name: str) -> None:
         raise CCLError(f"BLEU in this language needs the tokeniser {name}; run: pip install 'sacrebleu[{name[:2]}]'")
 
 
-def _is_unspaced(lines: list[str]) -> bool:
+def _is_unspaced_script(lines: list[str]) -> bool:
     text = "".join(lines)
     return 2 * len(_UNSPACED.findall(text)) > sum(map(str.isalpha, text))
 
@@ -143,7 +143,7 @@ def scoring_language(code: str) -> str:
 
 def guess_tokenizer(lang: str, split: str, references: list[str]) -> str:
     """Return BLEU's tokeniser for a language, or for the references' script if that has no spaces."""
-    if lang not in _TOKENIZERS and _is_unspaced(references):
+    if lang not in _TOKENIZERS and _is_unspaced_script(references):
         text = "".join(references)
         guess = "ja" if 20 * len(_KANA.findall(text)) > len(text) else "zh" if _HAN.search(text) else "th"
         logger.warning("%s has a script without spaces, so it is scored as %s and not as %s.", split, guess, lang)

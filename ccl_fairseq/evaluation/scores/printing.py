@@ -21,14 +21,14 @@ def as_table(scores: Scores) -> str:
 
 def system_grid(scores: Scores) -> Grid:
     """Return a row for each system and a column for each metric."""
-    return ["System", *(column.label for column in scores.columns)], _rows(scores.systems, scores.columns)
+    return ["System", *(column.label for column in scores.columns)], _format_system_rows(scores.systems, scores.columns)
 
 
 def bucket_grids(scores: Scores) -> list[Grid]:
     """Return a grid for each metric, with a row for each system and a column for each bucket."""
     names = [printable(bucket.name) for bucket in scores.buckets]
     by_metric = zip(*(bucket.columns for bucket in scores.buckets), strict=True)
-    return [([columns[0].label, *names], _rows(scores.systems, columns)) for columns in by_metric]
+    return [([columns[0].label, *names], _format_system_rows(scores.systems, columns)) for columns in by_metric]
 
 
 def means_grid(scores: Scores) -> Grid:
@@ -57,14 +57,14 @@ def format_number(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def _rows(systems: list[str], columns: Sequence[Column]) -> list[list[str]]:
+def _format_system_rows(systems: list[str], columns: Sequence[Column]) -> list[list[str]]:
     return [
-        [printable(name), *(_cell(column.measures[index], column.measures[0]) for column in columns)]
+        [printable(name), *(_format_score_cell(column.measures[index], column.measures[0]) for column in columns)]
         for index, name in enumerate(systems)
     ]
 
 
-def _cell(measure: Estimate, first: Estimate) -> str:
+def _format_score_cell(measure: Estimate, first: Estimate) -> str:
     cell = f"{measure.score:.2f}{measure.mark}"
     if measure.ci is not None:
         cell += f" ± {measure.ci:.2f}"
@@ -76,10 +76,10 @@ def _cell(measure: Estimate, first: Estimate) -> str:
 
 def as_records(scores: Scores) -> list[dict[str, Any]]:
     """Return the objects that `ccl score --json` prints, one for each system."""
-    return [{"system": name, **_figures(scores, index)} for index, name in enumerate(scores.systems)]
+    return [{"system": name, **_scores_as_json(scores, index)} for index, name in enumerate(scores.systems)]
 
 
-def _figures(scores: Scores, index: int) -> dict[str, Any]:
+def _scores_as_json(scores: Scores, index: int) -> dict[str, Any]:
     figures: dict[str, Any] = {"sentences": scores.sentences}
     for key, label, signature, measures in scores.columns:
         measure = measures[index]
@@ -87,5 +87,5 @@ def _figures(scores: Scores, index: int) -> dict[str, Any]:
         if len(scores.systems) > 1:
             figures |= {f"{key}_ci": measure.ci, f"{key}_p": measure.p, f"{key}_mark": measure.mark}
     figures["notes"] = scores.notes[index]
-    buckets = [{"bucket": each.name, "means": each.means, **_figures(each, index)} for each in scores.buckets]
+    buckets = [{"bucket": each.name, "means": each.means, **_scores_as_json(each, index)} for each in scores.buckets]
     return figures | {"buckets": buckets} if buckets else figures

@@ -126,21 +126,21 @@ class Translations:
             column = sacrebleu_column("bleu_compound_split", label, bleu, *split)
             columns.append(column._replace(signature=f"input:moses+compound-split|{column.signature}"))
         if self._options.comet is not None:
-            signature, scores = self._comet
+            signature, scores = self._comet_sentence_scores
             columns.append(mean_column("comet", "COMET", signature, [[each[row] for row in rows] for each in scores]))
-        notes = self._notes
+        notes = self._notes_by_system
         if len(self.systems) > 1 and len(rows) < _FEW_SENTENCES:
             few = f"With fewer than {_FEW_SENTENCES} sentences, a bootstrap overstates significance."
             notes = [[*each, few] for each in notes]
         return Scores(self._names, len(rows), columns, notes)
 
     @cached_property
-    def _comet(self) -> tuple[str, list[list[float]]]:
+    def _comet_sentence_scores(self) -> tuple[str, list[list[float]]]:
         texts = (self._sources[0].natural, self.references[0].natural, [each.natural for each in self.systems])
         return comet_scores(str(self._options.comet), *texts)
 
     @cached_property
-    def _notes(self) -> list[list[str]]:
+    def _notes_by_system(self) -> list[list[str]]:
         refs, systems = self.references, self.systems
         shared = [note for ref in refs for note in ref.notes]
         if any(ref.is_tokenized for ref in refs):

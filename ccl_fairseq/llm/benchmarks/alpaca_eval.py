@@ -25,7 +25,7 @@ def outputs_for_judge(model: str, records: list[dict[str, Any]]) -> str:
     return json.dumps(outputs, indent=2) + "\n"
 
 
-def judging_commands(model: str, out: Path) -> str:
+def judge_shell_lines(model: str, out: Path) -> str:
     verdicts = out / JUDGE / "annotations.json"
     judge = ["alpaca_eval", "--model_outputs", str(out / OUTPUTS), "--annotators_config", JUDGE]
     read_back = ["ccl", "benchmark", model, "--out", str(out), "--judged", str(verdicts)]

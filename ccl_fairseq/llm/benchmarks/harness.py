@@ -45,7 +45,7 @@ class PromptedTask(ConfigurableTask):
 
 def load_tasks(benchmark: Benchmark, data: LocalData | None) -> dict[str, PromptedTask]:
     """Return a task for each subject, BBH task or language: all from the hub, or those that `data` has."""
-    files = _task_files(benchmark.name)
+    files = _task_yaml_files(benchmark.name)
 
     def task(part: str, **config: Any) -> PromptedTask:
         return PromptedTask(config=load_yaml(files[part]) | {"num_fewshot": benchmark.shots, **config})
@@ -58,10 +58,10 @@ def load_tasks(benchmark: Benchmark, data: LocalData | None) -> dict[str, Prompt
             raise CCLError(f"Cannot get {benchmark.name} from the hub ({cause}); give --data FOLDER.") from None
     if unknown := sorted(data.parts.keys() - files.keys()):
         raise CCLError(f"{data.folder} has {unknown[0]}, which is not one of {benchmark.column}'s {benchmark.parts}.")
-    return {part: task(part, custom_dataset=_dataset_loader(splits)) for part, splits in data.parts.items()}
+    return {part: task(part, custom_dataset=_make_dataset_loader(splits)) for part, splits in data.parts.items()}
 
 
-def _task_files(name: str) -> dict[str, Path]:
+def _task_yaml_files(name: str) -> dict[str, Path]:
     if name == "mmlu":
         return {path.stem.removeprefix("mmlu_"): path for path in sorted(_HARNESS.glob("mmlu/default/mmlu_*.yaml"))}
     if name == "bbh":
@@ -73,7 +73,7 @@ def _task_files(name: str) -> dict[str, Path]:
     return {name: Path(__file__).with_name(f"{name}.yaml")}
 
 
-def _dataset_loader(splits: Splits) -> Callable[..., Any]:
+def _make_dataset_loader(splits: Splits) -> Callable[..., Any]:
     return lambda **_: datasets.DatasetDict({name: datasets.Dataset.from_list(rows) for name, rows in splits.items()})
 
 
@@ -130,7 +130,7 @@ def run_benchmark(
         model, {"tasks": tasks}, limit=options.limit, bootstrap_iters=0, confirm_run_unsafe_code=options.run_code
     )["samples"]
     answered = {part: [each for each in samples[part] if each["filter"] == benchmark.answer_filter] for part in tasks}
-    by_part = {part: [_item_record(part, each, benchmark) for each in items] for part, items in answered.items()}
+    by_part = {part: [_as_item_record(part, each, benchmark) for each in items] for part, items in answered.items()}
     records = [record for part in by_part.values() for record in part]
     parts = {part: {"score": _mean_score(items), "items": len(items)} for part, items in by_part.items()}
     room = model.max_length - (new_tokens if model.backend == "causal" else 0)
@@ -152,7 +152,7 @@ def run_benchmark(
     return result, records
 
 
-def _item_record(part: str, sample: dict[str, Any], benchmark: Benchmark) -> dict[str, Any]:
+def _as_item_record(part: str, sample: dict[str, Any], benchmark: Benchmark) -> dict[str, Any]:
     score = sample.get(benchmark.metric)
     return {
         "part": part,

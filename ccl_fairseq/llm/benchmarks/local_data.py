@@ -62,12 +62,12 @@ def read_questions(path: Path, at_least: int) -> list[Item]:
     """Read one of MMLU's CSV files, whose rows hold a question, four choices and the answer's letter."""
     questions = []
     for index, (line, cells) in enumerate(read_rows(path, delimiter := _mmlu_delimiter(path), compose=False)):
-        if _is_question(cells):
+        if _is_mmlu_question_row(cells):
             if cells[5].startswith(" "):  # typed with a space after each delimiter; the release's own spaces stay
                 cells = [cell.removeprefix(" ") for cell in cells]
             answer = _LETTERS.index(cells[5].strip().upper())
             questions.append({"question": cells[0], "choices": cells[1:5], "answer": answer})
-        elif index or not _is_header(cells):
+        elif index or not _is_mmlu_header_row(cells):
             expected = f"a question, four choices and a letter from A to D, separated by {delimiter!r}"
             raise CCLError(f"{path}, line {line}, is not {expected}.")
     if len(questions) < at_least:
@@ -80,22 +80,22 @@ def _mmlu_delimiter(path: Path) -> str:
     for delimiter in DELIMITERS:
         with suppress(CCLError):
             _, cells = next(read_rows(path, delimiter), (1, []))
-            if _is_question(cells) or _is_header(cells):
+            if _is_mmlu_question_row(cells) or _is_mmlu_header_row(cells):
                 return delimiter
     return ","
 
 
-def _is_question(cells: list[str]) -> bool:
+def _is_mmlu_question_row(cells: list[str]) -> bool:
     return len(cells) >= 6 and cells[5].strip().upper() in _LETTERS and not "".join(cells[6:]).strip()
 
 
-def _is_header(cells: list[str]) -> bool:
+def _is_mmlu_header_row(cells: list[str]) -> bool:
     return len(cells) >= 6 and bool({"answer", "target", "label"} & {*words_of(cells[5])})
 
 
 def _read_undivided(folder: Path, name: str) -> list[Item]:
     """Read the one file of GSM8K, HumanEval or AlpacaEval."""
-    path, *others = _find_files(folder, {"gsm8k": "test.json*", "humaneval": "HumanEval.json*"}.get(name, "*.json*"))
+    path, *others = _glob_files(folder, {"gsm8k": "test.json*", "humaneval": "HumanEval.json*"}.get(name, "*.json*"))
     if others:
         raise CCLError(f"{folder} has both {path.name} and {others[0].name}; keep one.")
     if name == "gsm8k":
@@ -132,8 +132,8 @@ def _read_items(
 
 def _read_tydiqa(folder: Path) -> LocalData:
     """Read TyDiQA. A language with no training questions gives up its first dev passage as the shot."""
-    dev = _questions_by_language(_find_files(folder, "*dev*.json*"))
-    train = _questions_by_language(_find_files(folder, "*train*.json*", required=False))
+    dev = _questions_by_language(_glob_files(folder, "*dev*.json*"))
+    train = _questions_by_language(_glob_files(folder, "*train*.json*", required=False))
     parts = {}
     for language, questions in sorted(dev.items()):
         scored = [each for each in questions if language in train or each["context"] != questions[0]["context"]]
@@ -175,7 +175,7 @@ def _read_squad(path: Path) -> list[Item]:
     raise CCLError(f"{path} is not in SQuAD's format, as the gold-passage release of TyDiQA is, or has no questions.")
 
 
-def _find_files(folder: Path, pattern: str, required: bool = True) -> list[Path]:
+def _glob_files(folder: Path, pattern: str, required: bool = True) -> list[Path]:
     paths = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
     if required and not paths:
         raise CCLError(f"{folder} has no file like {pattern}.")
@@ -184,8 +184,8 @@ def _find_files(folder: Path, pattern: str, required: bool = True) -> list[Path]
 
 def _file_for_each_part(folder: Path, pattern: str) -> list[Path]:
     """Find the files of a benchmark's subjects or tasks, and note any neighbour that the pattern leaves out."""
-    paths = _find_files(folder, pattern)
-    for other in _find_files(paths[0].parent, "*"):
+    paths = _glob_files(folder, pattern)
+    for other in _glob_files(paths[0].parent, "*"):
         if other not in paths and other.suffix != ".md":
             note(f"{other} is not named like {pattern}, so it is not used.")
     return paths

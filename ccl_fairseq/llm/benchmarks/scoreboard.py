@@ -10,7 +10,7 @@ from tabulate import tabulate
 from ...core.settings import flag
 from ...errors import CCLError
 from ...files.records import read_record, write_record
-from .alpaca_eval import describe_judgement, judging_commands
+from .alpaca_eval import describe_judgement, judge_shell_lines
 from .catalogue import BENCHMARKS, Benchmark
 
 FORMAT = 1
@@ -70,7 +70,7 @@ class Scoreboard:
             lines.append("* Not a full score: items were left out, or prompts or answers were cut short.")
         lines += [f"{each.column}: {_describe(each, self.tasks.get(name))}" for name, each in BENCHMARKS.items()]
         if "alpaca_eval" in self.tasks.keys() - scores.keys():
-            lines += ["", "AE needs the official judge, on OpenAI's paid API:", judging_commands(self.model, self.out)]
+            lines += ["", "AE needs the official judge, on OpenAI's paid API:", judge_shell_lines(self.model, self.out)]
         return "\n".join(lines)
 
 

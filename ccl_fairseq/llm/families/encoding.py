@@ -39,7 +39,7 @@ class PairEncoder:
         ids = self._ids(frame.prefix + sentence, SOURCE)
         words = len(self._ids(frame.prefix.rstrip(), SOURCE)) if frame.prefix else 0
         before, after = [*frame.before_source, *ids[:words]], frame.after_source
-        text = _truncate(ids[words:], len(before) + len(after), max_length)
+        text = _truncate_token_ids(ids[words:], len(before) + len(after), max_length)
         is_text = np.repeat([False, True, False], [len(before), len(text), len(after)])
         columns = {"input_ids": np.array([*before, *text, *after], np.int32), TEXT_MASK: is_text}
         return columns, len(ids) - words - len(text)
@@ -48,7 +48,7 @@ class PairEncoder:
         """Return a pair's columns. A clip's features are not among them, since each takes a megabyte."""
         frame = self._family.frame(pair.source_language, pair.target_language)
         ids = self._ids(pair.response or "", TARGET)
-        text = _truncate(ids, len(frame.before_target) + len(frame.after_target), max_length)
+        text = _truncate_token_ids(ids, len(frame.before_target) + len(frame.after_target), max_length)
         shifted = np.array([frame.decoder_start, *frame.before_target, *text, *frame.after_target], np.int32)
         columns, cut = self.source(pair.source, frame, max_length) if isinstance(pair, Translation) else ({}, 0)
         return Encoded({**columns, "labels": shifted[1:], "decoder_input_ids": shifted[:-1]}, cut, len(ids) - len(text))
@@ -71,7 +71,7 @@ def pad_pairs(examples: Sequence[dict[str, Any]], padding: int) -> dict[str, Ten
     return batch
 
 
-def _truncate(text: list[int], frame_length: int, max_length: int | None) -> list[int]:
+def _truncate_token_ids(text: list[int], frame_length: int, max_length: int | None) -> list[int]:
     if max_length is None:
         return text
     if max_length <= frame_length:
@@ -87,7 +87,7 @@ class WhisperDataset(EncodedDataset):
         self._clips, self._family = [example.source for example in examples], family
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return whisper_features(read_signal(self._clips[index]), self._family) | super().__getitem__(index)
+        return whisper_features(read_resampled_clip(self._clips[index]), self._family) | super().__getitem__(index)
 
     def digest(self) -> str:
         """Return the data's digest, in which a clip counts by its length, since decoders differ in their last bits."""
@@ -114,7 +114,7 @@ def trainable_clips(path: Path, examples: Sequence[Speech], extractor: Any) -> l
     return [example for example in examples if example.record not in left_out]
 
 
-def read_signal(clip: Clip) -> Signal:
+def read_resampled_clip(clip: Clip) -> Signal:
     return resample(*read_clip(clip), SAMPLE_RATE, by_torchaudio=False)
 
 

@@ -21,7 +21,7 @@ from ..models import check_token_ids, context_length, forget_decoding_defaults, 
 from ..options import DecodingOptions
 from ..records.record_files import Direction, Speech
 from ..records.tokenizing import Array, padding_token
-from .encoding import Pair, PairEncoder, pad_pairs, read_signal, whisper_features
+from .encoding import Pair, PairEncoder, pad_pairs, read_resampled_clip, whisper_features
 from .family import Family, Frame
 
 logger = logging.getLogger(__name__)
@@ -52,16 +52,16 @@ class Search:
         Sentences must fit the model, or be cut to `max_length` as in training. Signals are at 16 kHz, and must fit.
         """
         if self.family.reads_speech:
-            return list(self._search(whisper_features(signal, self.family) for signal in inputs))
+            return list(self._translate_in_batches(whisper_features(signal, self.family) for signal in inputs))
         sentences = list(inputs)
         sources = [self._encoder.source(text, self._frame, max_length)[0] for text in sentences]
         order = [index for index, text in enumerate(sentences) if text.strip()]
         order.sort(key=lambda index: -len(sources[index]["input_ids"]))  # little padding
         bar = tqdm(order, "Translating", leave=False, disable=None)
-        found = dict(zip(order, self._search(sources[index] for index in bar), strict=True))
+        found = dict(zip(order, self._translate_in_batches(sources[index] for index in bar), strict=True))
         return [found.get(index, ("", True)) for index in range(len(sentences))]
 
-    def _search(self, sources: Iterator[dict[str, Array]]) -> Iterator[tuple[str, bool]]:
+    def _translate_in_batches(self, sources: Iterator[dict[str, Array]]) -> Iterator[tuple[str, bool]]:
         self._arguments, frame = start_search(self.options), self._frame
         positions = context_length(self.family.config)
         while batch := list(itertools.islice(sources, self.options.batch_size)):
@@ -69,7 +69,7 @@ class Search:
             if self._most_growth and not self.family.reads_speech:
                 room = min(room, self._most_growth * max(len(each["input_ids"]) for each in batch) + _SPARE_TOKENS)
             room += 1 + len(frame.before_target)
-            yield from map(self._decode, self._generate(batch, frame, min(room, positions or room)))
+            yield from map(self._decode_translation, self._generate(batch, frame, min(room, positions or room)))
 
     def _generate(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[list[int]]:
         """Return the tokens after the forced ones. `longest` counts the decoder's start and the forced ones too."""
@@ -100,7 +100,7 @@ class Search:
             )
         return output[:, len(start) :].tolist()
 
-    def _decode(self, tokens: list[int]) -> tuple[str, bool]:
+    def _decode_translation(self, tokens: list[int]) -> tuple[str, bool]:
         tokenizer, languages = self.family.tokenizer, {*self.family.language_ids.values()}
         words = list(itertools.takewhile(tokenizer.eos_token_id.__ne__, tokens))
         quiet = {"clean_up_tokenization_spaces": False} if self.family.reads_speech else {}  # or it warns of that
@@ -138,7 +138,7 @@ class Validation:
         rank, ranks, scores = trainer.args.process_index, trainer.args.world_size, []
         for direction, pairs in self._pairs.items():
             share = pairs[rank * len(pairs) // ranks : (rank + 1) * len(pairs) // ranks]
-            inputs = (read_signal(pair.source) if isinstance(pair, Speech) else pair.source for pair in share)
+            inputs = (read_resampled_clip(pair.source) if isinstance(pair, Speech) else pair.source for pair in share)
             found = Search(model, self._family, direction, options).translate(inputs, self._max_length)
             scores.append(self._scorers[direction](gather_object([text for text, _ in found])))
         return dict(zip(METRICS, map(fmean, zip(*scores, strict=True)), strict=True))

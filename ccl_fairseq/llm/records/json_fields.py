@@ -27,7 +27,7 @@ class Keys:
     @property
     def unused(self) -> dict[str, Any]:
         """The keys that were not taken and are not empty, with their values."""
-        return {key: value for key, value in self._left.items() if not is_empty(value)}
+        return {key: value for key, value in self._left.items() if not is_blank_json_value(value)}
 
     def peek(self, *names: str) -> Any:
         """Return the first value under these names that is not empty, or else an empty one, or else None."""
@@ -53,14 +53,14 @@ class Keys:
     def _find_key(self, names: Sequence[str]) -> str | None:
         present = [self._spellings[bare(name)] for name in names if bare(name) in self._spellings]
         for spellings in present:
-            if filled := [key for key in spellings if not is_empty(self._left[key])]:
+            if filled := [key for key in spellings if not is_blank_json_value(self._left[key])]:
                 if other := [key for key in filled[1:] if self._left[key] != self._left[filled[0]]]:
                     raise CCLError(f"it has both {quoted(filled[0])} and {quoted(other[0])}; keep one")
                 return filled[0]
         return present[0][0] if present else None
 
 
-def is_empty(value: Any) -> bool:
+def is_blank_json_value(value: Any) -> bool:
     if isinstance(value, dict):
         return all(each is None for each in value.values())
     return value is None or value == [] or (isinstance(value, str) and not value.strip())
@@ -75,7 +75,7 @@ def exact_text(value: Any, key: str) -> str:
     """Return a JSON string, or a number as it was typed. Refuse any other value, and broken or overlong text."""
     text = as_text(value)
     if text is None:
-        raise CCLError(f'"{key}" is {short_json(value)}, where text in quotes is expected')
+        raise CCLError(f'"{key}" is {abridged_json(value)}, where text in quotes is expected')
     if len(text) > MAX_TEXT_CHARACTERS:
         raise CCLError(f'"{key}" has over {MAX_TEXT_CHARACTERS:,} characters, the limit; shorten or remove it')
     if re.search("[\ud800-\udfff]", text):
@@ -83,6 +83,6 @@ def exact_text(value: Any, key: str) -> str:
     return text
 
 
-def short_json(value: Any) -> str:
+def abridged_json(value: Any) -> str:
     text = json.dumps(value)
     return text if len(text) <= 60 else f"{text[:60]}..."

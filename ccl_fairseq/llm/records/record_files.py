@@ -13,7 +13,7 @@ from ...data.speech.clip import Clip
 from ...errors import CCLError, note_unused, quoted
 from ...files.json_values import as_text, read_json_values
 from ...limits import MAX_TEXT_CHARACTERS
-from .json_fields import Keys, checked_text, is_empty, short_json
+from .json_fields import Keys, abridged_json, checked_text, is_blank_json_value
 
 Direction = tuple[str, str]  # the source and target languages: their English names, or a translator's own codes
 Naming = Callable[[str], str | None]  # from a record's key to one of those
@@ -46,9 +46,9 @@ class Conversation(NamedTuple):
     @property
     def source(self) -> str:
         """All the text before the response."""
-        return " ".join(map(text_of, self.unanswered().messages))
+        return " ".join(map(text_of, self.without_response().messages))
 
-    def unanswered(self) -> "Conversation":
+    def without_response(self) -> "Conversation":
         return self if self.response is None else self._replace(messages=self.messages[:-1])
 
 
@@ -59,7 +59,7 @@ class Translation(NamedTuple):
     source: str
     response: str | None = None
 
-    def unanswered(self) -> "Translation":
+    def without_response(self) -> "Translation":
         return self._replace(response=None)
 
 
@@ -104,7 +104,7 @@ def read_records(path: Path, direction: Direction | None, for_training: bool, na
         with naming_record(path, number):
             keys, kind = _keys_and_kind(record)
             if kind == "translation":
-                examples += _translation_examples(number, keys.take(kind), direction, for_training, name_of)
+                examples += _parse_translation_record(number, keys.take(kind), direction, for_training, name_of)
             else:
                 messages = _chat_messages(keys, unused) if kind in _MESSAGES else _alpaca_messages(keys)
                 examples.append(Conversation(number, messages))
@@ -144,12 +144,12 @@ def naming_record(path: Path | str, number: int) -> Iterator[None]:
 def _keys_and_kind(record: Any) -> tuple[Keys, str]:
     """Return a record's keys, and the one that tells its kind."""
     if not isinstance(record, dict):
-        raise CCLError(f"it is {short_json(record)}, where an object in braces is expected")
+        raise CCLError(f"it is {abridged_json(record)}, where an object in braces is expected")
     keys = Keys(record)
     kinds = [name for name in _KINDS if keys.peek(name) is not None]
     if not kinds:
-        raise CCLError(f'it needs "instruction", "messages" or "translation", and has {short_json([*keys.unused])}')
-    return keys, next((name for name in kinds if not is_empty(keys.peek(name))), kinds[-1])
+        raise CCLError(f'it needs "instruction", "messages" or "translation", and has {abridged_json([*keys.unused])}')
+    return keys, next((name for name in kinds if not is_blank_json_value(keys.peek(name))), kinds[-1])
 
 
 def _check_example(example: Example, keys: Keys, kind: str, for_training: bool) -> None:
@@ -161,7 +161,7 @@ def _check_example(example: Example, keys: Keys, kind: str, for_training: bool) 
         raise CCLError(f"its texts have over {MAX_TEXT_CHARACTERS:,} characters, the limit; shorten or remove it")
     for name in () if kind in _INSTRUCTION else ("messages", "instruction", "input", "output", "system", "history"):
         value = keys.peek(name)  # a converted file may repeat there what was read
-        if not is_empty(value) and (as_text(value) is None or checked_text(value, name).strip() not in text):
+        if not is_blank_json_value(value) and (as_text(value) is None or checked_text(value, name).strip() not in text):
             raise CCLError(f'it has "{kind}", so its {quoted(name)} would be lost; move that text there, or remove it')
 
 
@@ -170,17 +170,17 @@ def _alpaca_messages(keys: Keys) -> list[Message]:
     # Beside an input, even an empty one, a context is something else: or it would count in some records only.
     inputs = _INPUT if keys.peek(*_INPUT[:-1]) is None and isinstance(keys.peek(_INPUT[-1]), str) else _INPUT[:-1]
     values = {names[0]: keys.take(*names) for names in (_SYSTEM, ("history",), _INSTRUCTION, inputs, _OUTPUT)}
-    keys.refuse_lookalikes([name for name, value in values.items() if is_empty(value)])
+    keys.refuse_lookalikes([name for name, value in values.items() if is_blank_json_value(value)])
     history = values["history"] or []
     if not isinstance(history, list) or not all(isinstance(turn, list) and len(turn) == 2 for turn in history):
         raise CCLError('"history" must be a list of [instruction, output] pairs')
-    messages = [_checked_message("system", values["system"], "system")] if values["system"] else []
+    messages = [_valid_message("system", values["system"], "system")] if values["system"] else []
     for asked, answer in history:
-        messages += [_checked_message("user", asked, "history"), _checked_message("assistant", answer, "history")]
-    messages.append(_checked_message("user", values["instruction"], "instruction"))
-    if not is_empty(values["input"]):
+        messages += [_valid_message("user", asked, "history"), _valid_message("assistant", answer, "history")]
+    messages.append(_valid_message("user", values["instruction"], "instruction"))
+    if not is_blank_json_value(values["input"]):
         messages[-1]["input"] = checked_text(values["input"], "input")
-    return messages + ([] if values["output"] is None else [_checked_message("assistant", values["output"], "output")])
+    return messages + ([] if values["output"] is None else [_valid_message("assistant", values["output"], "output")])
 
 
 def _chat_messages(keys: Keys, unused: dict[str, None]) -> list[Message]:
@@ -188,10 +188,10 @@ def _chat_messages(keys: Keys, unused: dict[str, None]) -> list[Message]:
     turns = keys.take(*_MESSAGES)
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         raise CCLError('"messages" must be a list of objects, each with a "role" and a "content"')
-    messages = [_chat_message(Keys(turn), unused) for turn in turns]
+    messages = [_parse_chat_message(Keys(turn), unused) for turn in turns]
     if messages and messages[0]["role"] != "system":
         if system := keys.take(*_SYSTEM):
-            messages.insert(0, _checked_message("system", system, "system"))
+            messages.insert(0, _valid_message("system", system, "system"))
         else:
             keys.refuse_lookalikes(["system"])
     roles = [message["role"] for message in messages]
@@ -200,39 +200,39 @@ def _chat_messages(keys: Keys, unused: dict[str, None]) -> list[Message]:
     return messages
 
 
-def _chat_message(keys: Keys, unused: dict[str, None]) -> Message:
+def _parse_chat_message(keys: Keys, unused: dict[str, None]) -> Message:
     given = keys.take("role", "from")
     role = _ROLES.get(given.strip().lower()) if isinstance(given, str) else None
     if role is None:
-        raise CCLError(f'a message has the "role" {short_json(given)}; the roles are system, user and assistant')
+        raise CCLError(f'a message has the "role" {abridged_json(given)}; the roles are system, user and assistant')
     if keys.take("tool_calls", "function_call"):
         raise CCLError('it has "tool_calls", which are not supported')
     if keys.take("weight") not in (None, 1) and role == "assistant":
         raise CCLError('a response has a "weight" other than 1, and every response is learned from alike')
     content = keys.take("content", "value", "text", "parts")
     if isinstance(content, list):
-        content = "".join(map(_text_of_part, content))
+        content = "".join(map(_text_of_content_part, content))
     unused |= dict.fromkeys(keys.unused)
-    return _checked_message(role, content, "content")
+    return _valid_message(role, content, "content")
 
 
-def _text_of_part(part: Any) -> str:
+def _text_of_content_part(part: Any) -> str:
     if not isinstance(part, dict):
         return checked_text(part, "content")
     keys = Keys(part)
     kind, text = keys.take("type"), keys.take("text")
     if text is None or (kind.lower() if isinstance(kind, str) else kind) not in _TEXT_PARTS:
-        raise CCLError(f'a "content" has the part {short_json(part)}, and only parts of text are supported')
+        raise CCLError(f'a "content" has the part {abridged_json(part)}, and only parts of text are supported')
     return checked_text(text, "text")
 
 
-def _checked_message(role: str, text: Any, key: str) -> Message:
+def _valid_message(role: str, text: Any, key: str) -> Message:
     if role == "assistant" and isinstance(text, bool):
         text = json.dumps(text)
     return {"role": role, "content": checked_text(text, key)}
 
 
-def _translation_examples(
+def _parse_translation_record(
     number: int, texts: Any, direction: Direction | None, for_training: bool, name_of: Naming
 ) -> Iterator[Translation]:
     if not isinstance(texts, dict):
@@ -241,7 +241,7 @@ def _translation_examples(
     for code, text in texts.items():
         name = name_of(code)
         if name is None or name in sentences:
-            raise CCLError(f"{short_json(code)} is not the ISO code of one more language, such as en or zh")
+            raise CCLError(f"{abridged_json(code)} is not the ISO code of one more language, such as en or zh")
         if text is not None:
             sentences[name] = checked_text(text, code)
     if direction is None and (len(sentences) > 2 or not for_training):

@@ -55,7 +55,7 @@ class Encoder:
 
     def prompt(self, example: Example) -> list[int]:
         """Return the ids that the model generates the example's response from."""
-        return self._tokenize_example(example.unanswered()).ids.tolist()
+        return self._tokenize_example(example.without_response()).ids.tolist()
 
     def for_training(self, example: Example, max_length: int) -> Encoded:
         """Encode an example. A long one loses its response's end, and its prompt's if that is over half the length."""
@@ -67,7 +67,7 @@ class Encoder:
             short_response = response.keep(slice(max(0, max_length - len(short_prompt.ids))))
             inputs = targets = Tokens(*map(np.concatenate, zip(short_prompt, short_response, strict=True)))
         else:
-            prompt = self._tokenize_example(example.unanswered())
+            prompt = self._tokenize_example(example.without_response())
             response = self._tokenize([Span(example.response or "", Part.RESPONSE)], wrap=True)
             response.parts[:] = Part.RESPONSE
             inputs = short_prompt = _cut_text(prompt, max_length)

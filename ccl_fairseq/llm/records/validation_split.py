@@ -32,8 +32,8 @@ def hold_out(
         held = _choose_groups(examples, turns_of, wanted, largest=max(2, min(20, wanted // 2)))
         if 2 * len(held) < wanted:
             logger.warning("Most texts of %s recur, so validation shares answers with training, but no prompt.", path)
-            held = _choose_groups(examples, _whole_prompt, wanted, largest=2 * wanted)
-            held = held or _choose_groups(examples, _whole_prompt, 1, largest=len(records) // 2)  # all prompts recur
+            held = _choose_groups(examples, _joined_prompt, wanted, largest=2 * wanted)
+            held = held or _choose_groups(examples, _joined_prompt, 1, largest=len(records) // 2)  # all prompts recur
     if not held or held == records:
         raise CCLError(f"{path} has too few different prompts, so none can be held out for validation; give --valid.")
     return [each for each in examples if each.record not in held], [each for each in examples if each.record in held]
@@ -54,5 +54,5 @@ def _choose_groups(
     return held
 
 
-def _whole_prompt(example: Example | Speech) -> list[str]:
+def _joined_prompt(example: Example | Speech) -> list[str]:
     return [" ".join(turns_of(example)[:-1])]

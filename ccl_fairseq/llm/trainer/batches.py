@@ -69,14 +69,14 @@ def target_mask(batch: Batch, causal: bool) -> Tensor:
 
 def prompt_mask(batch: Batch, causal: bool) -> Tensor:
     """Mark the input tokens that the targets are conditioned on, and that are no targets themselves."""
-    present = _unpadded_mask(batch)
+    present = _non_padding_mask(batch)
     if not causal:
         return present
     targets_to_come = target_mask(batch, causal).flip(1).cumsum(1).flip(1)
     return present & (batch["labels"] == IGNORED) & (targets_to_come > 0)
 
 
-def _unpadded_mask(batch: Batch) -> Tensor:
+def _non_padding_mask(batch: Batch) -> Tensor:
     mask = batch.get("attention_mask")
     if mask is not None and mask.dim() != 2:
         raise CCLError(
@@ -92,7 +92,7 @@ def _unpacked(batch: Batch, examples: Sequence[Any]) -> Batch:
     shape, end = batch["labels"].shape, len(joined)
     is_joined = (
         isinstance(row, Tensor)
-        and row.shape == _unpadded_mask(batch).shape == shape
+        and row.shape == _non_padding_mask(batch).shape == shape
         and row[:, :end].tolist() == [joined.tolist()]
     )
     # A row of the dataset may itself be packed, and its parts must not come to see each other.
@@ -119,7 +119,7 @@ def _without_text_mask(example: Any) -> Any:
 
 def _padded_like_input(masks: list[Any], batch: Batch) -> Tensor:
     """Pad the text masks on whichever side the collator padded input_ids."""
-    present = _unpadded_mask(batch)
+    present = _non_padding_mask(batch)
     padded = torch.zeros_like(present)
     for row, places, mask in zip(padded, present, masks, strict=True):
         if len(mask) not in (len(row), places.sum()):

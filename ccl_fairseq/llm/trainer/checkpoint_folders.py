@@ -82,12 +82,12 @@ def check_shards(checkpoint: Path) -> None:
         try:
             for entry, place in _IndexUnpickler(io.BytesIO(index.read_bytes())).load().storage_data.items():
                 if entry.offset is None:  # not a tensor
-                    _load_value(index.parent, **vars(place))
+                    _unpickle_shard_value_safely(index.parent, **vars(place))
         except Exception:
             raise CCLError(f"{index.parent} is damaged, or holds more than tensors and plain values.") from None
 
 
-def _load_value(folder: Path, relative_path: str, offset: int, length: int) -> None:
+def _unpickle_shard_value_safely(folder: Path, relative_path: str, offset: int, length: int) -> None:
     with (folder / relative_path).open("rb") as file:
         file.seek(offset)
         torch.load(io.BytesIO(file.read(length)), map_location="cpu", weights_only=True)

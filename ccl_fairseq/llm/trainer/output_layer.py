@@ -28,7 +28,7 @@ class _LogitSteps(NamedTuple):
 
     @classmethod
     def declared_by(cls, model: Any) -> "_LogitSteps":
-        """Guess the steps from the names in the model's configuration. `_explains` must confirm the guess."""
+        """Guess the steps from the names in the model's configuration. `_reproduces_logits` must confirm the guess."""
         config = vars(model.config.get_text_config(decoder=True))
         numbers = {name: value for name, value in config.items() if isinstance(value, int | float) and value}
         has_bias = "final_logits_bias" in dict(model.named_buffers(recurse=False))
@@ -52,6 +52,7 @@ class _WholeHeadLoss(FusedConsistencyLoss):
     def of_model(
         self, logits: Callable[[], Tensor], target: Tensor, plan: BatchPlan | None = None, rows: Tensor | None = None
     ) -> Losses:
+        """Call `logits`, which runs the model, and return the losses, computed inside its output layer."""
         totals, forward = [], self._model.forward
 
         def loss(features: Tensor) -> Losses:
@@ -108,7 +109,7 @@ def fused_loss_of(
         obstacle = "the model's logits are not what its head returns, but for a known bias, scale or cap"
         trials = {marker: _logits_of_marker(model, head, inputs, marker) for marker in _MARKERS}
         guesses = (_LogitSteps(), _LogitSteps.declared_by(inner))  # a model may not use what it declares
-        steps = next((guess for guess in guesses if _explains(guess, trials)), None)
+        steps = next((guess for guess in guesses if _reproduces_logits(guess, trials)), None)
     fuses_unless(None if steps else obstacle)
     if steps == _LogitSteps() and _is_bare(head):
         return FusedConsistencyLoss(head, kernel, **options)
@@ -142,7 +143,7 @@ def _adapter_of(head: Any) -> str | None:
 
 
 def _logits_of_marker(model: Any, head: nn.Module, inputs: dict[str, Any], marker: float) -> Tensor | None:
-    """Return the model's logits when its head gives one number, as the fused loss will. None if that fails."""
+    """Return the model's logits when its head outputs one known number, the marker. None if that fails."""
     seen: list[Tensor] = []
 
     def marker_for_output(features: Tensor) -> Tensor:
@@ -160,7 +161,7 @@ def _logits_of_marker(model: Any, head: nn.Module, inputs: dict[str, Any], marke
     return logits if len(seen) == 1 and seen[0].dim() == 3 and not logits.requires_grad else None
 
 
-def _explains(steps: _LogitSteps, trials: dict[float, Tensor | None]) -> bool:
+def _reproduces_logits(steps: _LogitSteps, trials: dict[float, Tensor | None]) -> bool:
     """Tell whether the steps turn each marker into the logits that the model made of it."""
     return all(
         logits is not None

@@ -102,7 +102,7 @@ class TrainerHost(Host):
         return None if self._valid is None else self._score_dataset(self._valid, "Measuring valid_cl")
 
     def mean_target_lengths(self) -> tuple[float, float]:
-        counts = (int(target_mask(batch, self._causal).sum()) for _, batch in self._read_in_batches(self._valid))
+        counts = (int(target_mask(batch, self._causal).sum()) for _, batch in self._iter_batches(self._valid))
         return self._fixed_state["target_tokens"], sum(counts) / len(self._valid)
 
     def fixed_difficulty(self) -> Tensor:
@@ -110,7 +110,7 @@ class TrainerHost(Host):
         return self._trainer.read_difficulty_file(Path(file)) if file else self._prompt_lengths
 
     def sentence_pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
-        for _, batch in self._read_in_batches(self._train, size=1):
+        for _, batch in self._iter_batches(self._train, size=1):
             source = batch[self._model.main_input_name][0]
             if "input_ids" in batch:
                 source = batch["input_ids"][prompt_mask(batch, self._causal)]
@@ -128,7 +128,7 @@ class TrainerHost(Host):
             examples = [dataset[index] for index in indices]
             return examples, self._collate(list(map(Numbered, indices, examples)))
 
-    def _read_in_batches(self, dataset: Any, size: int = _READ_TOGETHER) -> Iterator[tuple[list[Any], Batch]]:
+    def _iter_batches(self, dataset: Any, size: int = _READ_TOGETHER) -> Iterator[tuple[list[Any], Batch]]:
         for start in range(0, len(dataset), size):
             yield self._read(dataset, range(len(dataset))[start : start + size], start)
 
@@ -161,7 +161,7 @@ class TrainerHost(Host):
             check_format("The checkpoint's record of its data", earlier.get("format"), data_record.FORMAT)
         padding = earlier["padding"] if earlier else data_record.padding_ids(self._model.config, self._tokenizer)
         counts, checksums = [], []
-        for examples, batch in self._read_in_batches(self._train):
+        for examples, batch in self._iter_batches(self._train):
             counts.append(self._count_tokens(batch))
             checksums.append(data_record.checksums_of(examples, batch, padding))
         targets, self._prompt_lengths, replaceable = torch.cat(counts, 1)

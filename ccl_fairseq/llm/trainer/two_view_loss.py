@@ -65,16 +65,16 @@ class TwoViewLoss:
     def changed_inputs(self, batch: Batch, plan: BatchPlan) -> dict[str, Tensor]:
         """Return the second view's tokens or speech. A view that acts inside the model changes no input."""
         if self.view.acts_on == "tokens":
-            return {"input_ids": self._changed_text(batch["input_ids"], batch, plan)}
-        return self._changed_speech(batch, plan) if self.view.acts_on == "frames" else {}
+            return {"input_ids": self._apply_view_to_text(batch["input_ids"], batch, plan)}
+        return self._apply_view_to_speech(batch, plan) if self.view.acts_on == "frames" else {}
 
-    def _changed_text(self, values: Tensor, batch: Batch, plan: BatchPlan) -> Tensor:
+    def _apply_view_to_text(self, values: Tensor, batch: Batch, plan: BatchPlan) -> Tensor:
         """Apply the view to tokens or embeddings. The draws depend only on the seed, the update and the ids."""
         update = plan.num_updates - (plan.num_updates < 0)  # Python gives -1 the hash of -2
         mask, strengths = self.replaceable_mask(batch).to(values.device), self.view.strengths(plan)
-        return self.view.changed(Source(values, mask, strengths, plan.ids, self._ordinary_ids, (self._seed, update)))
+        return self.view.changed(Source(values, mask, strengths, plan.ids, self._plain_token_ids, (self._seed, update)))
 
-    def _changed_speech(self, batch: Batch, plan: BatchPlan) -> dict[str, Tensor]:
+    def _apply_view_to_speech(self, batch: Batch, plan: BatchPlan) -> dict[str, Tensor]:
         name = next((name for name in _SPEECH_INPUTS if name in batch), None)
         if name is None:
             raise CCLError(
@@ -92,7 +92,7 @@ class TwoViewLoss:
             return nullcontext()
         layer = (self._model if self._causal else self._model.get_encoder()).get_input_embeddings()
         rows = len(plan.ids) + torch.arange(len(plan.ids), device=plan.ids.device)
-        return changing_embeddings(layer, rows, lambda values, _: self._changed_text(values, batch, plan))
+        return changing_embeddings(layer, rows, lambda values, _: self._apply_view_to_text(values, batch, plan))
 
     def _cutting_off(self, plan: BatchPlan) -> AbstractContextManager[None]:
         """Return a context in which token embeddings are zeroed at the rates of the plan and the view."""
@@ -123,7 +123,7 @@ class TwoViewLoss:
         return ordinary
 
     @functools.cached_property
-    def _ordinary_ids(self) -> Tensor:
+    def _plain_token_ids(self) -> Tensor:
         return self._is_ordinary.nonzero()[:, 0]
 
     def _model_inputs(self, batch: Batch) -> dict[str, Any]:

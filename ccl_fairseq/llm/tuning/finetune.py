@@ -25,10 +25,10 @@ from ..models import (
     check_token_ids,
     choose_max_length,
     forget_decoding_defaults,
-    highest_token,
     load_config,
     load_model,
     load_tokenizer,
+    max_token_id,
 )
 from ..options import FinetuneOptions
 from ..records.record_files import parse_direction, read_examples
@@ -85,14 +85,14 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> dict[str, float]
     given, config, tokenizer = parse_trainer_flags(flags), load_config(options.model), load_tokenizer(options.model)
     family = unless_prompted(find_family(options.model, config, tokenizer))
     earlier = (Path(given[name]) for name in ("output_dir", "resume_from_checkpoint") if given.get(name))
-    if any(map(_began_on_prompts, earlier)) and not (family and family.reads_speech):
+    if any(map(_run_began_with_prompts, earlier)) and not (family and family.reads_speech):
         family = None  # such a run goes on with prompts
     check_layout_is_used(family, options.layout)
     if family is not None:
         for language in options.add_language or ():
             family.add_language(language)
-    examples = _read(options.data, options, family)
-    valid = _read(options.valid, options, family) if options.valid else None
+    examples = _read_training_examples(options.data, options, family)
+    valid = _read_training_examples(options.valid, options, family) if options.valid else None
     family = family_for([*examples, *(valid or ())], family)
     if family and options.template == "auto":
         defaults = {} if family.takes_prompts else translator_defaults(family)  # T5 keeps a language model's
@@ -106,13 +106,13 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> dict[str, float]
     return TuningRun(options, args, PromptForm(config, tokenizer, options.template), examples, valid).run()
 
 
-def _read(path: Path, options: FinetuneOptions, family: Family | None) -> Sequence[Any]:
+def _read_training_examples(path: Path, options: FinetuneOptions, family: Family | None) -> Sequence[Any]:
     if family is None:
         return read_examples(path, parse_direction(options.language_pair), for_training=True)
     return read_pairs(family, path, options.language_pair, for_training=True, layout=options.layout)
 
 
-def _began_on_prompts(run: Path) -> bool:
+def _run_began_with_prompts(run: Path) -> bool:
     return was_tuned_on_prompts(run) and (holds_model(run) or last_checkpoint(run) is not None)
 
 
@@ -171,14 +171,14 @@ class TuningRun:
                 )
         # A translator is yet to be given its new tokens.
         highest = (
-            max(map(highest_token, sets)) if isinstance(self.form, PromptForm) else self.form.tokenizer.vocab_size - 1
+            max(map(max_token_id, sets)) if isinstance(self.form, PromptForm) else self.form.tokenizer.vocab_size - 1
         )
         check_token_ids(highest, self.form.config, self.options.model)
 
     def _fixed_settings(self) -> dict[str, Any]:
         """Return the settings and digests that a resuming command must repeat."""
         return {
-            "model": _stable_name(self.options.model),
+            "model": _absolute_path_or_hub_name(self.options.model),
             **{name: getattr(self.options, name) for name in _FIXED_OPTIONS},
             **{name: getattr(self.args, name) for name in _FIXED_FLAGS},
             "batch size": self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size,
@@ -195,7 +195,7 @@ class TuningRun:
             logger.info("Resuming from %s.", checkpoint)
             args.eval_on_start = False
         try:
-            model = _build_model(options, args, form)
+            model = _load_model_for_tuning(options, args, form)
             kind = _BaselineTrainer if options.single_view else functools.partial(_RecordTrainer, self.records_in_file)
             trainer = kind(
                 model,
@@ -231,7 +231,7 @@ def _can_validate_by_translating(trainer: Any) -> bool:
     return False
 
 
-def _build_model(options: FinetuneOptions, args: Any, form: ExampleForm) -> Any:
+def _load_model_for_tuning(options: FinetuneOptions, args: Any, form: ExampleForm) -> Any:
     set_seed(args.seed)  # LoRA's weights are drawn here
     name = "dropout_rate" if hasattr(form.config, "dropout_rate") else "dropout"
     settings = {} if options.dropout is None else {name: options.dropout}
@@ -255,11 +255,11 @@ def _build_model(options: FinetuneOptions, args: Any, form: ExampleForm) -> Any:
         lora_alpha=options.lora_alpha or 2 * options.lora_rank,
         lora_dropout=0.05 if options.lora_dropout is None else options.lora_dropout,
     )
-    model.name_or_path = _stable_name(options.model)  # where a checkpoint's adapter finds its base
+    model.name_or_path = _absolute_path_or_hub_name(options.model)  # where a checkpoint's adapter finds its base
     return get_peft_model(model, lora)
 
 
-def _stable_name(model: str) -> str:
+def _absolute_path_or_hub_name(model: str) -> str:
     return str(Path(model).resolve()) if Path(model).exists() else model
 
 

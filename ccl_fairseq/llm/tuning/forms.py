@@ -25,6 +25,7 @@ class PromptForm:
         self._encoder = Encoder(tokenizer, not config.is_encoder_decoder)
 
     def usable(self, path: Path, examples: Sequence[Any]) -> Sequence[Any]:
+        """Return the examples that can be trained on, which for prompts is all of them."""
         return examples
 
     def dataset(self, path: Path, examples: Sequence[Any], max_length: int, name: str) -> EncodedDataset:

@@ -57,8 +57,8 @@ def save_model(trainer: Any, dtype: torch.dtype, saved_dtype: torch.dtype) -> No
         _merge_and_convert(draft, trainer.model.generation_config, dtype, saved_dtype)
     with uninterrupted():
         (folder / "config.json").unlink(missing_ok=True)
-        _remove_weights(folder)  # an earlier save may have had other shards
-        _move_files(draft, folder)
+        _delete_weight_files(folder)  # an earlier save may have had other shards
+        _move_files_config_last(draft, folder)
 
 
 def _merge_and_convert(draft: Path, generation_config: Any, dtype: torch.dtype, saved_dtype: torch.dtype) -> None:
@@ -70,17 +70,17 @@ def _merge_and_convert(draft: Path, generation_config: Any, dtype: torch.dtype, 
             raise CCLError("Some weights are too large for --save_dtype; run the command again with another.")
     model.generation_config = generation_config
     model.save_pretrained(draft / "converted")  # the weights may still be mapped from the draft's own files
-    _remove_weights(draft)
+    _delete_weight_files(draft)
     (draft / "README.md").unlink(missing_ok=True)
-    _move_files(draft / "converted", draft)
+    _move_files_config_last(draft / "converted", draft)
 
 
-def _remove_weights(folder: Path) -> None:
+def _delete_weight_files(folder: Path) -> None:
     for path in [path for path in folder.iterdir() if re.fullmatch(_WEIGHTS, path.name)]:
         path.unlink()
 
 
-def _move_files(source: Path, target: Path) -> None:
+def _move_files_config_last(source: Path, target: Path) -> None:
     for path in sorted(source.iterdir(), key=lambda path: path.name == "config.json"):
         if path.is_dir():
             shutil.rmtree(target / path.name, ignore_errors=True)

@@ -146,7 +146,7 @@ class RunPlanner:
         names = [name for name in names if (name, about.method) != ("alpha", "baseline")]
         combinations = itertools.product(*(self.tries[name] for name in names))
         runs = [] if about.pilot else [PlannedRun(arm, dict(zip(names, each, strict=True)), 1) for each in combinations]
-        if runs and _had_one_view(self.results.get(runs[0].name)):  # then alpha changes nothing
+        if runs and _run_had_one_view(self.results.get(runs[0].name)):  # then alpha changes nothing
             alpha = runs[0].settings.get("alpha")
             return [run for run in runs if run.settings.get("alpha") == alpha or run.name in self.results]
         return runs
@@ -157,7 +157,7 @@ class RunPlanner:
             return self.chosen(pilot)
         runs = self.candidates(arm)
         # Once tested it stays chosen, even if it was trained again for that and came out a little lower.
-        if settled := [run for run in runs if len(runs) == 1 or self._is_tested(run.name)]:
+        if settled := [run for run in runs if len(runs) == 1 or self._has_test_scores(run.name)]:
             return settled[0].settings
         runs = [run for run in runs if run.name in self.results or run.name not in self.failed]
         if not runs or any(run.name not in self.results for run in runs):
@@ -173,7 +173,7 @@ class RunPlanner:
 
     def tested(self, arm: str) -> dict[int, Result]:
         """Return the results of the arm's runs that have test scores, by seed."""
-        return {run.seed: self.results[run.name] for run in self.finals(arm) if self._is_tested(run.name)}
+        return {run.seed: self.results[run.name] for run in self.finals(arm) if self._has_test_scores(run.name)}
 
     def missing(self) -> list[str]:
         """Return the failed runs that the results lack, as opposed to settings that an arm could choose without."""
@@ -186,7 +186,7 @@ class RunPlanner:
         for run in sorted(runs, key=lambda run: (run.arm == UNTUNED, run.seed, run.arm == "baseline")):
             result = self.results.get(run.name, {})
             is_done = "skipped" in result or ("test" in result if run.is_final else result)
-            if not is_done and run.name not in self.failed and (run.pilot is None or self._is_tested(run.pilot)):
+            if not is_done and run.name not in self.failed and (run.pilot is None or self._has_test_scores(run.pilot)):
                 yield run
 
     def _open_candidates(self, arm: str) -> list[PlannedRun]:
@@ -196,11 +196,11 @@ class RunPlanner:
             return runs
         return [run for run in runs if run.settings.get("alpha") == runs[0].settings.get("alpha")]
 
-    def _is_tested(self, name: str) -> bool:
+    def _has_test_scores(self, name: str) -> bool:
         return "test" in self.results.get(name, ())
 
 
-def _had_one_view(result: Result | None) -> bool:
+def _run_had_one_view(result: Result | None) -> bool:
     if result is None or not result.get("history"):  # a stock criterion keeps no history
         return result is not None
     return (result["history"][-1]["settings"].get("stages") or {}).get("curves", {}).get("views") == "1"

@@ -74,7 +74,7 @@ class Comparison:
         """Do the runs that have no result yet, and write the tables and the report."""
         defined, names = define_arms(self.definitions), {*self.arms, *self.definitions}
         wanted = {name: arm for name, arm in defined.items() if name in names | {defined[each].pilot for each in names}}
-        overrides = self._shared_overrides()
+        overrides = self._choices_shared_by_all_arms()
         self._check(wanted, overrides)
         backend, given = self.backend, [*overrides, *self.tries]
         if not backend.is_pretrained:  # under --base-flags the rate need not fall to 0, so the last may not be the best
@@ -101,7 +101,7 @@ class Comparison:
             runner = self._prepare(job, new, record, wanted)
             self._set_lengths(out, runner, record, wanted)
             planner = RunPlanner(runner.arms, self.tries, self.seeds, read_results(out / "results"))
-            arms = [*wanted, *[UNTUNED] * self._can_score_untuned()]
+            arms = [*wanted, *[UNTUNED] * self._can_score_model_before_tuning()]
             run_all(planner, arms, runner, self.jobs, out / "results")
             outcome = Outcome(planner, record.get("seconds"), job.folder)
             write_text_atomically(out / TABLES, text := outcome.as_markdown())
@@ -111,7 +111,7 @@ class Comparison:
                 raise CCLError(f"These runs failed, as told above: {failed}. The same command tries them again.")
         print(f"This is also in {self.out / TABLES}, and the report is {self.out / REPORT}.")
 
-    def _shared_overrides(self) -> Overrides:
+    def _choices_shared_by_all_arms(self) -> Overrides:
         if both := self.tries.keys() & self.overrides.keys():
             note(f"--try has values for {flag(min(both))}, so the single one that is given is not used.")
         if own := self.overrides.keys() & {"method", "seed"}:
@@ -186,11 +186,11 @@ class Comparison:
                 record["seconds"], measured = runner.fill_equal_time(new, record.get("seconds"))
                 updates |= measured
         write_record(out / RECORD, record, FORMAT)
-        lengths = ", ".join(f"{runner.updates_of(name):,} for {name}" for name in wanted)
+        lengths = ", ".join(f"{runner.planned_updates_of_arm(name):,} for {name}" for name in wanted)
         time = f"Each run trains for about {record['seconds'] / 60:.3g} minutes. " if "seconds" in record else ""
         print(f"{time}The updates are {lengths}.")
 
-    def _can_score_untuned(self) -> bool:
+    def _can_score_model_before_tuning(self) -> bool:
         if not self.backend.is_pretrained:
             return False
         if not (has_all := all(map(self.backend.start_knows, self.splits.directions))):

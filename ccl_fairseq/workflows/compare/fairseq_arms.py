@@ -50,7 +50,7 @@ class DataFolder:
         self.sizes: dict[str, dict[str, int]] = {}
         self.splits = Splits({"train": []})
         for split in ("train", "valid", "test"):
-            sides = [self._load(split, *each) for each in zip(direction, dictionaries, strict=True)]
+            sides = [self._load_binarised_side(split, *each) for each in zip(direction, dictionaries, strict=True)]
             subwords, longest = sum(int(side.sizes.sum()) for side in sides), max(side.sizes.max() for side in sides)
             kept = len(sides[0])
             self.sizes[split] = {"kept": kept, "subwords": subwords - 2 * kept, "longest": int(longest) - 1}
@@ -77,7 +77,7 @@ class DataFolder:
         found = search_in_batches(search, self.test_sources, limits, penalty, choices.no_repeat or 0)
         return [post_process(" ".join(subwords), self.joining) for subwords in found]
 
-    def _load(self, split: str, lang: str, dictionary: Any) -> Any:
+    def _load_binarised_side(self, split: str, lang: str, dictionary: Any) -> Any:
         from fairseq.data.data_utils import load_indexed_dataset
 
         for pair in (self.direction, self.direction[::-1]):

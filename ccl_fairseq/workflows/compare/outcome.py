@@ -38,8 +38,8 @@ class Outcome:
             {"Score": _METRICS[metric], "Arm": self._labels[arm], "Against": self._labels[control], **each.cells()}
             for (metric, arm, control), each in self._differences.items()
         ]
-        tables = {"Test scores": list(self._score_rows()), "Differences": tests}
-        tables["Settings tried on validation"] = list(self._settings_rows())
+        tables = {"Test scores": list(self._score_table_rows()), "Differences": tests}
+        tables["Settings tried on validation"] = list(self._tried_settings_table_rows())
         self._tables = {title: rows for title, rows in tables.items() if rows}
 
     def as_markdown(self) -> str:
@@ -47,19 +47,19 @@ class Outcome:
             f"## {title}\n\n{tabulate(rows, 'keys', 'github', disable_numparse=True)}"
             for title, rows in self._tables.items()
         )
-        words = [*self._answers(), *(f"Warning: {each}" for each in self._warnings()), *self._notes()]
+        words = [*self._conclusions(), *(f"Warning: {each}" for each in self._caveats()), *self._method_notes()]
         # A user's flags stay text. An underscore inside a word marks nothing.
         return "\n\n".join([*tables, *(re.sub(r"[\\`*\[<&~$]|\b_|_\b", r"\\\g<0>", each) for each in words)]) + "\n"
 
     def write_report(self, path: Path) -> None:
-        section = Section("The comparison", answers=list(self._answers()), warnings=list(self._warnings()))
-        section.notes += [*self._notes(), " ".join(describe_corpus(self._prepared.read_record()))]
+        section = Section("The comparison", answers=list(self._conclusions()), warnings=list(self._caveats()))
+        section.notes += [*self._method_notes(), " ".join(describe_corpus(self._prepared.read_record()))]
         for title, rows in self._tables.items():
             section.tables.append(ReportTable(title, list(rows[0]), [list(row.values()) for row in rows]))
         if curves := {self._labels[arm]: self._mean_validation_bleu(arm) for arm in self._trained}:
             by_share = {name: ([100 * each / x[-1] for each in x], y) for name, (x, y) in curves.items()}
             for name, x, series in (("time", "Percent of the run", by_share), ("update", "Updates", curves)):
-                figure = plots.lines(series, x, "Validation BLEU")
+                figure = plots.plot_lines(series, x, "Validation BLEU")
                 section.plots.append(Plot(f"validation-by-{name}", f"The seeds' mean, by {name}", figure))
         firsts = ((arm, *min(self._runs[arm].items())) for arm in self._trained)
         runs = [as_run(f"{self._labels[arm]}, seed {seed}", result) for arm, seed, result in firsts]
@@ -77,10 +77,10 @@ class Outcome:
                 if seeds and (metric == "bleu" or all("chrf_counts" in each for each in ours + theirs)):
                     yield (metric, *pair), compare_systems(ours, theirs, metric)
 
-    def _scores(self, arm: str, metric: str) -> list[float]:
+    def _test_scores(self, arm: str, metric: str) -> list[float]:
         return [run["test"][MODEL][metric] for run in self._runs.get(arm, {}).values()]
 
-    def _minutes(self, arm: str) -> list[float]:
+    def _run_minutes(self, arm: str) -> list[float]:
         return [run["seconds"] / 60 for run in self._runs[arm].values() if run.get("seconds")]
 
     def _mean_validation_bleu(self, arm: str) -> tuple[list[int], list[float]]:
@@ -89,18 +89,18 @@ class Outcome:
             readings[row["num_updates"]].append(row["valid_bleu"])
         return sorted(readings), [statistics.mean(readings[update]) for update in sorted(readings)]
 
-    def _score_rows(self) -> Iterator[Cells]:
+    def _score_table_rows(self) -> Iterator[Cells]:
         for arm, runs in self._runs.items():
             by_seed = (runs.get(run.seed) for run in self._planner.finals(arm))
             yield {
                 "Arm": self._labels[arm],
                 "Updates": "0" if arm == UNTUNED else f"{runs[min(runs)]['choices']['updates']:,}",
-                "Minutes": with_spread(minutes) if (minutes := self._minutes(arm)) else "",
-                **{label: with_spread(self._scores(arm, metric)) for metric, label in _METRICS.items()},
+                "Minutes": with_spread(minutes) if (minutes := self._run_minutes(arm)) else "",
+                **{label: with_spread(self._test_scores(arm, metric)) for metric, label in _METRICS.items()},
                 "BLEU by seed": ", ".join(f"{run['test'][MODEL]['bleu']:.2f}" if run else "none" for run in by_seed),
             }
 
-    def _settings_rows(self) -> Iterator[Cells]:
+    def _tried_settings_table_rows(self) -> Iterator[Cells]:
         for arm, label in self._labels.items():
             runs, results = self._planner.candidates(arm), self._planner.results
             for run in (run for run in runs if len(runs) > 1 and run.name in results):
@@ -111,18 +111,18 @@ class Outcome:
                     "Chosen": "yes" * (run.settings == self._planner.chosen(arm)),
                 }
 
-    def _answers(self) -> Iterator[str]:
+    def _conclusions(self) -> Iterator[str]:
         if not self._trained:
             yield "No run has been tested yet."
         for arm in self._trained:
             own = {key: each for key, each in self._differences.items() if key[1] == arm}
             if control := next((key[2] for key in own), None):
-                verdicts = (_verdict(each, _METRICS[key[0]]) for key, each in own.items() if key[2] == control)
+                verdicts = (_describe_gain(each, _METRICS[key[0]]) for key, each in own.items() if key[2] == control)
                 yield f"{self._labels[arm]} against {self._labels[control]}: {' and '.join(verdicts)}."
-            if any(max(self._scores(arm, "chrf")) <= before for before in self._scores(UNTUNED, "chrf")):
+            if any(max(self._test_scores(arm, "chrf")) <= before for before in self._test_scores(UNTUNED, "chrf")):
                 yield f"{self._labels[arm]} did not raise chrF above the model's before tuning."
 
-    def _warnings(self) -> Iterator[str]:
+    def _caveats(self) -> Iterator[str]:
         record = self._prepared.read_record()
         for name in self._planner.failed:
             effect = (
@@ -132,7 +132,7 @@ class Outcome:
         for name, result in self._planner.results.items():
             if "skipped" in result:
                 yield f"{name} was not run: {result['skipped']}. A longer pilot may have one."
-        means = {arm: statistics.mean(minutes) for arm in self._trained if (minutes := self._minutes(arm))}
+        means = {arm: statistics.mean(minutes) for arm in self._trained if (minutes := self._run_minutes(arm))}
         for arm in list(means)[1:] if self._seconds else ():
             if abs((ratio := means[arm] / means[first := next(iter(means))]) - 1) > _UNEQUAL:
                 longer = f"{self._labels[arm]} trained {ratio:.2f} times as long as {self._labels[first]}"
@@ -141,7 +141,7 @@ class Outcome:
             yield f"With {sentences} test sentences, the test over sentences overstates significance."
         yield from leak_warnings(self._prepared, record)
 
-    def _notes(self) -> Iterator[str]:
+    def _method_notes(self) -> Iterator[str]:
         plan = f"train for {self._seconds / 60:.3g} minutes" if self._seconds else "make a set number of updates"
         yield (
             f"Each run was planned to {plan}. The table has the measured time, without starting, validating and "
@@ -159,7 +159,7 @@ class Outcome:
             )
 
 
-def _verdict(difference: Difference, label: str) -> str:
+def _describe_gain(difference: Difference, label: str) -> str:
     is_clear = difference.p_seeds is not None and max(difference.p_seeds, difference.p_sentences) < _SIGNIFICANT
     judgement = "a clear difference" if is_clear else "may be chance"
     judgement = judgement if difference.gains[1:] else "one seed, so unconfirmed"

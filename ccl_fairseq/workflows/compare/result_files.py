@@ -55,6 +55,7 @@ def read_curves(save_folder: Path) -> Result:
 
 
 def as_run(name: str, result: Result) -> RecordedRun:
+    """Return a stored result as the `RecordedRun` that the report plots."""
     return RecordedRun(name, result["validations"], result["history"])
 
 

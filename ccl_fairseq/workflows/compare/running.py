@@ -64,7 +64,7 @@ class Runner:
         """Return the folder of the arm's prepared data. The ciphertexts have a vocabulary of their own."""
         return ModelFolder(self.prepared.path / "cipher") if arm.uses_cipher else self.prepared
 
-    def updates_of(self, name: str) -> int:
+    def planned_updates_of_arm(self, name: str) -> int:
         return self.arms[name].own_updates or self.updates[self.arms[name].pilot or name]
 
     def fill_equal_time(self, names: Collection[str], seconds: float | None) -> tuple[float, dict[str, int]]:
@@ -90,7 +90,7 @@ class Runner:
     def time_trial(self, arm: Arm, updates: int, epochs: float = 0, seconds: float = math.inf) -> tuple[float, int]:
         """Train an arm for so many updates or seconds. Return the seconds of one update, and how many it made."""
         # The run is planned one update longer, since a run's last update also measures the validation set.
-        folder, choices = self.data_for(arm), replace(self._choices_of(arm), updates=updates + 1, validations=1)
+        folder, choices = (self.data_for(arm), replace(self._arm_choices(arm), updates=updates + 1, validations=1))
         if isinstance(self.backend, ArmBackend):
             choices = self.backend.for_trial(folder, choices, epochs)
         save_dir = Path(tempfile.mkdtemp(prefix="ccl-trial-"))  # a failure leaves it, for its log
@@ -129,13 +129,13 @@ class Runner:
                 found = self._train_and_test(run, pilot, folder, test)
         return {"arm": run.arm, "seed": run.seed, "text": test.digest(), **found}
 
-    def _choices_of(self, arm: Arm) -> Any:
+    def _arm_choices(self, arm: Arm) -> Any:
         own = {"fairseq_flags": f"{self.choices.fairseq_flags} {arm.flags}".strip()} if arm.flags else {}
         return replace(self.choices, method=arm.method, **own)
 
     def _train_and_test(self, run: PlannedRun, pilot: Result | None, folder: ModelFolder, test: Splits) -> Result:
-        arm, updates = self.arms[run.arm], self.updates_of(run.arm)
-        choices = replace(self._choices_of(arm), **run.settings, seed=run.seed, updates=updates)
+        arm, updates = self.arms[run.arm], self.planned_updates_of_arm(run.arm)
+        choices = replace(self._arm_choices(arm), **run.settings, seed=run.seed, updates=updates)
         history = folder.path / "pilot.jsonl" if pilot else None
         if pilot and history:  # from the result file, which outlives the pilot's own folder
             write_text_atomically(history, "".join(json.dumps(row) + "\n" for row in pilot["history"]))

@@ -89,7 +89,7 @@ def _write_marian_tokenizer(transformers: Any, info: TextModelInfo, subword_mode
     vocabulary = folder / "vocab.json"
     vocabulary.write_text(json.dumps({symbol: index for index, symbol in enumerate(info.source_symbols)}))
     files = map(str, (subword_model, subword_model, vocabulary))
-    transformers.MarianTokenizer(*files, **_tokenizer_settings(info)).save_pretrained(folder)
+    transformers.MarianTokenizer(*files, **_common_tokenizer_config(info)).save_pretrained(folder)
     return len(info.source_symbols)
 
 
@@ -109,11 +109,11 @@ def _write_bpe_tokenizer(transformers: Any, info: TextModelInfo, codes: Path, fo
     tokenizer = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", end_of_word_suffix=_WORD_END))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.WhitespaceSplit(), decoders.BPEDecoder(_WORD_END)
     tokenizer.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", END_ID)])
-    settings = _tokenizer_settings(info) | {"model_input_names": ["input_ids", "attention_mask"]}
+    settings = _common_tokenizer_config(info) | {"model_input_names": ["input_ids", "attention_mask"]}
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **settings).save_pretrained(folder)
     return len(tokens)
 
 
-def _tokenizer_settings(info: TextModelInfo) -> dict[str, Any]:
+def _common_tokenizer_config(info: TextModelInfo) -> dict[str, Any]:
     # "</s>" in a user's text must not end the sentence.
     return {**_SPECIAL_TOKENS, "model_max_length": info.positions, "split_special_tokens": True}

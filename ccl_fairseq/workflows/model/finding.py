@@ -46,7 +46,7 @@ class Pretrained(NamedTuple):
 
 def find_model(model: Path, data: Path | None = None, user_dir: Path | None = None) -> Checkpoint | Pretrained:
     """Return the model that a user's MODEL, --data and --user-dir stand for."""
-    found = _find_export(model) if is_exported(model) else find_pretrained(model)
+    found = _model_of_export_folder(model) if is_exported(model) else find_pretrained(model)
     if found and (data or user_dir):
         note(f"{model} is an exported or a pretrained model, which uses neither --data nor --user-dir.")
     if isinstance(found, Pretrained):
@@ -113,7 +113,7 @@ def read_export_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def _find_export(folder: Path) -> Checkpoint | Pretrained:
+def _model_of_export_folder(folder: Path) -> Checkpoint | Pretrained:
     record = read_export_record(folder)
     if lost := next((file for file in record["files"] if file != CARD and not (folder / file).exists()), None):
         raise CCLError(f"{folder} lacks {lost}; copy the whole folder, or export the model again.")

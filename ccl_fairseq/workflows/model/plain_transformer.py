@@ -102,9 +102,9 @@ class PlainTransformer:
             layernorm_embedding=self.has_module("encoder.layernorm_embedding"),
         )
         for side, embeddings in (("encoder", spec.encoder.embeddings[0]), ("decoder", spec.decoder.embeddings)):
-            self._set_linear(embeddings, f"{side}.embed_tokens")
-            self._set_stack(getattr(spec, side), side)
-        self._set_linear(spec.decoder.projection, "decoder.output_projection")
+            self._copy_linear_to_spec(embeddings, f"{side}.embed_tokens")
+            self._copy_layers_to_spec(getattr(spec, side), side)
+        self._copy_linear_to_spec(spec.decoder.projection, "decoder.output_projection")
         spec.register_source_vocabulary(info.source_symbols)
         spec.register_target_vocabulary(info.target_symbols)
         spec.config.decoder_start_token, spec.config.add_source_eos = spec.config.eos_token, True
@@ -112,12 +112,12 @@ class PlainTransformer:
         spec.optimize()  # stores a shared weight once
         spec.save(str(folder))
 
-    def _set_stack(self, stack: Any, side: str) -> None:
+    def _copy_layers_to_spec(self, stack: Any, side: str) -> None:
         stack.scale_embeddings = float(self.embedding_scale)
         stack.position_encodings.encodings = self.weights[f"{side}.embed_positions.weight"].numpy()
         for name in ("layer_norm", "layernorm_embedding"):
             if self.has_module(f"{side}.{name}"):
-                self._set_norm(getattr(stack, name), f"{side}.{name}")
+                self._copy_norm_to_spec(getattr(stack, name), f"{side}.{name}")
         for index, layer in enumerate(stack.layer):
             at = f"{side}.layers.{index}"
             # Projections that read the same input are one matrix there.
@@ -125,17 +125,17 @@ class PlainTransformer:
             if side == "decoder":
                 attentions.append((layer.attention, f"{at}.encoder_attn", ["q", "k v", "out"]))
             for attention, name, groups in attentions:
-                self._set_norm(attention.layer_norm, f"{name}_layer_norm")
+                self._copy_norm_to_spec(attention.layer_norm, f"{name}_layer_norm")
                 for linear, group in zip(attention.linear, groups, strict=True):
-                    self._set_linear(linear, *(f"{name}.{part}_proj" for part in group.split()))
-            self._set_norm(layer.ffn.layer_norm, f"{at}.final_layer_norm")
-            self._set_linear(layer.ffn.linear_0, f"{at}.fc1")
-            self._set_linear(layer.ffn.linear_1, f"{at}.fc2")
+                    self._copy_linear_to_spec(linear, *(f"{name}.{part}_proj" for part in group.split()))
+            self._copy_norm_to_spec(layer.ffn.layer_norm, f"{at}.final_layer_norm")
+            self._copy_linear_to_spec(layer.ffn.linear_0, f"{at}.fc1")
+            self._copy_linear_to_spec(layer.ffn.linear_1, f"{at}.fc2")
 
-    def _set_linear(self, linear: Any, *modules: str) -> None:
+    def _copy_linear_to_spec(self, linear: Any, *modules: str) -> None:
         for part in ("weight", "bias"):
             if f"{modules[0]}.{part}" in self.weights:
                 setattr(linear, part, torch.cat([self.weights[f"{module}.{part}"] for module in modules]).numpy())
 
-    def _set_norm(self, norm: Any, module: str) -> None:
+    def _copy_norm_to_spec(self, norm: Any, module: str) -> None:
         norm.gamma, norm.beta = (self.weights[f"{module}.{part}"].numpy() for part in ("weight", "bias"))

@@ -75,7 +75,7 @@ class Vocabulary:
             except RuntimeError:
                 raise CCLError(f"{subword_model} is damaged, or is not a SentencePiece model; restore it.") from None
             self._split = processor.encode_as_pieces
-        self.knows = functools.lru_cache(_REMEMBERED_WORDS)(self._knows)
+        self.knows = functools.lru_cache(_REMEMBERED_WORDS)(self._can_encode)
 
     def encode(self, text: str) -> list[str]:
         return [piece if piece in self._symbols else self._unknown for piece in self._split(text)]
@@ -85,7 +85,7 @@ class Vocabulary:
             return "".join(piece[:-2] if piece.endswith(_GOES_ON) else f"{piece} " for piece in pieces)
         return "".join(pieces).replace(_WORD_START, " ")
 
-    def _knows(self, text: str) -> bool:
+    def _can_encode(self, text: str) -> bool:
         return _WORD_START not in text and self._unknown not in self.encode(text)
 
     def _in_a_known_form(self, piece: str) -> str:

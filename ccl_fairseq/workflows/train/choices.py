@@ -145,7 +145,7 @@ def gather_overrides(
 ) -> Overrides:
     """Return the user's choices. Flags win over the file, and any length among them replaces the file's."""
     given = {name: parse_choice(name, value) for name, value in flags.items()}
-    in_file = _read_choices(config, known) if config else {}
+    in_file = _read_config_file(config, known) if config else {}
     if given.keys() & set(LENGTHS):
         in_file = {name: value for name, value in in_file.items() if name not in LENGTHS}
     overrides = in_file | given
@@ -175,7 +175,7 @@ def write_choices(path: Path, choices: Choices | TuningChoices) -> None:
     write_text_atomically(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
 
-def _read_choices(path: Path, known: Collection[str]) -> Overrides:
+def _read_config_file(path: Path, known: Collection[str]) -> Overrides:
     names, overrides = {bare(name): name for name in known}, Overrides()
     for key, text in read_yaml_mapping(path).items():
         if (name := names.get(bare(key))) is None:

@@ -56,7 +56,7 @@ def training_flags(choices: Choices, manifest: dict[str, Any]) -> dict[str, str]
         "method": f"--task ccl_translation --criterion ccl_rdrop {_METHODS[choices.method]}",
         "alpha": f"--ccl-alpha {choices.alpha}" * (choices.method != "baseline"),
         "average": f"--ccl-average {choices.average}",
-        "model": f"""{_architecture_flags(choices)} {_batch_flags(choices, manifest["splits"]["train"]["longest"])}
+        "model": f"""{_architecture_flags(choices)} {_batch_size_flags(choices, manifest["splits"]["train"]["longest"])}
             --optimizer {_OPTIMIZERS[choices.optimizer]} --adam-betas (0.9,0.98) --lr-scheduler polynomial_decay""",
         **{
             name: f"{flag(name)} {getattr(choices, name)}"
@@ -81,7 +81,7 @@ def _architecture_flags(choices: Choices) -> str:
     return f"--arch transformer --share-all-embeddings {' '.join(sides)}"
 
 
-def _batch_flags(choices: Choices, longest: int) -> str:
+def _batch_size_flags(choices: Choices, longest: int) -> str:
     steps = math.ceil(choices.batch_tokens / choices.processes / MOST_TOKENS_OF_A_STEP)
     tokens = choices.batch_tokens // (choices.processes * steps)
     if tokens <= longest:  # fairseq would skip that sentence
@@ -146,7 +146,7 @@ def run_fairseq(
     if any(codes) and refusal:
         raise CCLError(f"fairseq-train stopped: {refusal}")
     if any(codes):
-        raise CCLError(_explain_failure(codes, last_lines, save_dir / LOG))
+        raise CCLError(_explain_fairseq_failure(codes, last_lines, save_dir / LOG))
 
 
 def _flags_of_processes(choices: Choices, rendezvous: str) -> list[list[str]]:
@@ -163,7 +163,7 @@ def end_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _explain_failure(codes: Sequence[int], lines: Sequence[str], log: Path) -> str:
+def _explain_fairseq_failure(codes: Sequence[int], lines: Sequence[str], log: Path) -> str:
     text = "\n".join(lines)
     if "out of memory" in text or -signal.SIGKILL in codes:
         cause = "was killed or ran out of memory; run the command again, or start anew with a lower --batch-tokens"

@@ -53,7 +53,7 @@ def run_folder(
     was_replacing = (draft / kind.record).is_file() and not (out / kind.record).exists()
     if not was_replacing:
         kind.read(out)  # before the lock leaves a file there
-    with locked_folder(out), _noting_interruption():
+    with locked_folder(out), _print_resume_hint_on_interrupt():
         if was_replacing:
             _finish_replacing(out, kind)
         old, new = kind.read(out), kind.read(draft)
@@ -81,7 +81,7 @@ def run_folder(
 
 
 @contextmanager
-def _noting_interruption() -> Iterator[None]:
+def _print_resume_hint_on_interrupt() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:

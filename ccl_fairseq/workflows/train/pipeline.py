@@ -55,12 +55,14 @@ def _own_files(folder: Path, record: Record) -> list[Path]:
     return [path for path in files_in(folder) if ours.fullmatch(path.relative_to(folder).as_posix())]
 
 
-def _has_saved(folder: Path) -> bool:
+def _has_checkpoint(folder: Path) -> bool:
     saved = (any(folder.glob(f"{part}/**/{name}")) for part in ("run", "pilot", "reverse") for name in _SAVED)
     return ModelFolder(folder).is_trained or any(saved)
 
 
-MODEL_FOLDER = FolderKind("ccl train", RECORD, FORMAT, _own_files, _has_saved, lambda _, record: "scores" in record)
+MODEL_FOLDER = FolderKind(
+    "ccl train", RECORD, FORMAT, _own_files, _has_checkpoint, lambda _, record: "scores" in record
+)
 
 
 def has_positive_gap(pilot: Path) -> bool:
@@ -100,7 +102,7 @@ class TrainingJob:
             self.folder = ModelFolder(path)
             self.prepare(saved or record, may_sample=True)
             if not self.folder.is_trained:
-                self._train()
+                self._train_and_write_model()
             elif "scores" in self._record:
                 print(f"{path} is trained already.")
             if "scores" not in self._record:
@@ -153,7 +155,7 @@ class TrainingJob:
             if earlier and not self.backend.is_pretrained:  # so that a damaged model is refused before the training
                 open_translator(earlier.path, earlier.read_record()["pairs"][0], choices)
             self.folder.path.mkdir(exist_ok=True)
-            self._save()
+            self._update_record()
             synthetic, leaks = without_leaks(self._back_translate(), self._sets)
             pairs = self._sets.pairs | {"train": self._sets.pairs["train"] + synthetic}
             splits = replace(self._sets, pairs=pairs, findings=self.splits.findings + self._findings + leaks)
@@ -162,7 +164,7 @@ class TrainingJob:
             if (size := getattr(choices, "vocab_size", 0)) < (wanted := self.overrides.get("vocab_size", 0)):
                 note(f"The text is too small for --vocab-size {wanted}, so it has {size:,} subwords.")
             replayed = len(self._sets.pairs["train"]) - len(self.splits.pairs["train"])
-            self._save(**entries, back_translated=len(synthetic), replayed=replayed, choices=asdict(choices))
+            self._update_record(**entries, back_translated=len(synthetic), replayed=replayed, choices=asdict(choices))
         print(*describe_corpus(self._record), sep="\n")
         if self._record["findings"]:
             print(f"{self.folder.findings} lists those lines.")
@@ -172,7 +174,7 @@ class TrainingJob:
     def _choices(self) -> Any:
         return self.backend.choices_class(**self._record["choices"])
 
-    def _save(self, **entries: Any) -> None:
+    def _update_record(self, **entries: Any) -> None:
         self._record |= entries
         self.folder.write_record(self._record)
 
@@ -201,7 +203,7 @@ class TrainingJob:
         print(f"Now the model for {'-'.join(self.splits.directions[0])} is trained.")
         return pairs
 
-    def _train(self) -> None:
+    def _train_and_write_model(self) -> None:
         folder, choices = self.folder, self._choices
         in_epoch = self.backend.updates_per_epoch(folder, choices)
         deadline = None if choices.updates else self._time_at(defaults.TIME_PLANNED)
@@ -221,7 +223,7 @@ class TrainingJob:
                     "The pilot has no positive gap to take T_max from; train longer, or use --method staged."
                 )
         choices = replace(choices, updates=self._train_until(deadline, folder.run, choices, "Training", pilot))
-        self._save(choices=asdict(choices))
+        self._update_record(choices=asdict(choices))
         if self.backend.is_pretrained:
             self._refuse_users_files_in(folder.tuned)
         self.backend.finish(folder)
@@ -256,4 +258,4 @@ class TrainingJob:
                     rejected.write_bytes(path.read_bytes())
             entries |= {"scores": before, "scores_rejected": scores, "kept_start": True}
         write_choices(folder.choices, choices)
-        self._save(choices=asdict(choices), **entries)
+        self._update_record(choices=asdict(choices), **entries)

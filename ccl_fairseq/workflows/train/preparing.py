@@ -29,7 +29,7 @@ def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[
             tagged = (f"{language_tag(pair.direction[1])} {pair.source}" for pair in pairs)
             _write_lines(draft / f"{split}.{langs[0]}", tagged if with_tags else (pair.source for pair in pairs))
             _write_lines(draft / f"{split}.{langs[1]}", (pair.target for pair in pairs))
-            _write_table(draft / f"{split}-origins.tsv", ["file", "line"], ((each.file, each.line) for each in pairs))
+            _write_tsv(draft / f"{split}-origins.tsv", ["file", "line"], ((each.file, each.line) for each in pairs))
         if splits.seen:
             _write_lines(draft / SEEN, sorted(splits.seen))
     return langs, parts
@@ -68,13 +68,13 @@ def write_findings(folder: ModelFolder, kept: dict[str, int], findings: Sequence
         for pair, split, what, is_out, other in findings
     )
     with atomic_file(folder.findings) as draft:
-        _write_table(draft, header, rows)
+        _write_tsv(draft, header, rows)
     counts = Counter((each.split, each.what, each.is_left_out) for each in findings)
     keys = ("split", "what", "left_out", "count")
     return {"counts": kept, "findings": [dict(zip(keys, (*key, n), strict=True)) for key, n in counts.items()]}
 
 
-def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def _write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow(header)

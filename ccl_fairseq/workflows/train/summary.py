@@ -44,7 +44,7 @@ def describe_scores(record: dict[str, Any]) -> Iterator[str]:
     if record.get("kept_start"):
         yield "Training made the model worse on validation data, so the result is the model of --from, unchanged."
     for name, by_split in record["scores"].items():
-        for split in [_main_split(by_split), *[EARLIER] * (EARLIER in by_split)]:
+        for split in [_test_or_else_valid(by_split), *[EARLIER] * (EARLIER in by_split)]:
             scores = by_split[split]
             count, in_set = scores["sentences"], scores.get("in_set", 0)
             sentences = f"{count:,} of the {in_set:,}" if in_set > count else f"{count:,}"
@@ -102,7 +102,7 @@ def model_section(folder: ModelFolder) -> Section:
                     figures = [f"{each['sentences']:,}", f"{each['bleu']:.1f}", f"{each['chrf']:.1f}"]
                     rows.append([name, _SETS[split] + _MODELS[key], *figures])
             signatures |= {scores["bleu_signature"]: "BLEU", scores["chrf_signature"]: "chrF"}
-        section.lists.append(_samples(folder, name, _main_split(by_split), folded=bool(section.lists)))
+        section.lists.append(_samples(folder, name, _test_or_else_valid(by_split), folded=bool(section.lists)))
     header = ["Languages", "Set", "Sentences", "BLEU", "chrF"]
     section.tables.append(ReportTable("All the scores", header, rows, folded=True))
     chosen = [[name, str(value)] for name, value in choices.items() if value not in (None, "")]
@@ -129,7 +129,7 @@ def write_report(folder: ModelFolder) -> None:
     write_page(sections, folder.report)
 
 
-def _main_split(by_split: dict[str, Any]) -> str:
+def _test_or_else_valid(by_split: dict[str, Any]) -> str:
     return "test" if "test" in by_split else "valid"
 
 
@@ -145,7 +145,7 @@ def _samples(folder: ModelFolder, name: str, split: str, folded: bool) -> Cases:
 def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
     """Yield the report's suggestions of what to try next."""
     for name, by_split in record["scores"].items():
-        scores = by_split[split := _main_split(by_split)]
+        scores = by_split[split := _test_or_else_valid(by_split)]
         if (before := _scores_under("scores_before", record, name, split)) and scores["chrf"] <= before["chrf"]:
             yield f"For {name} tuning did not raise chrF. Try a lower --lr, or more pairs."
         elif scores["chrf"] <= scores.get("chrf_of_copying", -1):

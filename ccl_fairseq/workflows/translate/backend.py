@@ -44,7 +44,7 @@ class SearchSettings:
         if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", self.device):
             raise CCLError(f"--device takes auto, cpu, cuda or cuda:N, and not {quoted(self.device)}.")
 
-    def refuse_penalties(self) -> None:
+    def refuse_length_and_repeat_penalties(self) -> None:
         if (self.length_penalty, self.no_repeat) != (None, None):
             raise CCLError("--length-penalty and --no-repeat are not for a pretrained or a speech model; drop them.")
 

@@ -27,7 +27,7 @@ from .backend import Backend, Batch, Decoded, Pieces, SearchSettings, SpeechBack
 _MOST_SUBWORDS_A_SECOND = 20  # fast speech has about that many letters
 
 
-def open_with_fairseq(loaded: LoadedCheckpoint, settings: SearchSettings) -> Backend:
+def open_fairseq_backend(loaded: LoadedCheckpoint, settings: SearchSettings) -> Backend:
     search = FairseqSearch(loaded, settings.beam, settings.device)
     if loaded.is_speech:
         return _speech_backend(loaded, search, settings)
@@ -74,7 +74,7 @@ def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int,
 def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: SearchSettings) -> SpeechBackend:
     """Return the backend of a speech model, which gets the input that `ccl prepare` would have made."""
     config, subwords = loaded.task.data_cfg, loaded.task.build_bpe(None)
-    settings.refuse_penalties()
+    settings.refuse_length_and_repeat_penalties()
     if settings.source or settings.target:
         note("The model does not record its languages, so -s and -t are not checked.")
     if config.prepend_tgt_lang_tag or (config.use_audio_input and config.use_sample_rate != SAMPLE_RATE):
@@ -86,7 +86,7 @@ def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: S
 
     def search_signals(batches: Sequence[Batch]) -> Iterator[list[Pieces]]:
         for signals, limit in batches:
-            inputs = [_encoder_input(signal, config, transforms) for signal in signals]
+            inputs = [_signal_to_encoder_input(signal, config, transforms) for signal in signals]
             lengths = torch.tensor(list(map(len, inputs)))
             yield search.search({"src_tokens": pad_sequence(inputs, True), "src_lengths": lengths}, limit)
 
@@ -99,7 +99,7 @@ def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: S
     return SpeechBackend((settings.source, settings.target), translate, longest / SAMPLE_RATE)
 
 
-def _encoder_input(signal: Signal, config: Any, transforms: Any) -> Tensor:
+def _signal_to_encoder_input(signal: Signal, config: Any, transforms: Any) -> Tensor:
     signal = np.pad(signal, (0, max(0, samples_for(MIN_FRAMES) - len(signal))))
     if not config.use_audio_input:
         frames = filterbanks(signal * INT16_SCALE, SAMPLE_RATE, has_torchaudio(), config.input_feat_per_channel)

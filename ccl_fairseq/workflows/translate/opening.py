@@ -37,7 +37,7 @@ def open_backend(model: Checkpoint | Pretrained, settings: SearchSettings) -> tu
 
         return open_pretrained(model, settings), model.folders()
     if model.is_export and read_export_record(model.path)["form"] == "ctranslate2":
-        return _open_converted(model.path, model.path, settings), []
+        return _open_ctranslate2_backend(model.path, model.path, settings), []
     with tempfile.TemporaryDirectory() as scratch:
         backend, data = _convert_and_open(model, Path(scratch), settings)
     return backend, [data.parent if training_record(data) else data]
@@ -46,7 +46,7 @@ def open_backend(model: Checkpoint | Pretrained, settings: SearchSettings) -> tu
 def _convert_and_open(model: Checkpoint, folder: Path, settings: SearchSettings) -> tuple[Backend, Path]:
     """Return the backend and the prepared folder of a checkpoint, or of its export for transformers."""
     if data := _unpack(entry := _cache_entry(model), folder):
-        return _open_converted(folder, data, settings), data
+        return _open_ctranslate2_backend(folder, data, settings), data
     from ..model.plain_transformer import NotConvertible, PlainTransformer
 
     if model.is_export:
@@ -57,19 +57,19 @@ def _convert_and_open(model: Checkpoint, folder: Path, settings: SearchSettings)
         try:
             data, plain, info = loaded.data, PlainTransformer.from_fairseq(loaded), loaded.text_info()
         except NotConvertible as obstacle:
-            from .fairseq_search import open_with_fairseq
+            from .fairseq_search import open_fairseq_backend
 
             note(f"CTranslate2 cannot run a model with {obstacle}, so fairseq translates, which is slower.")
-            return open_with_fairseq(loaded, settings), loaded.data
+            return open_fairseq_backend(loaded, settings), loaded.data
     with naming_write_errors(folder):
         plain.save_for_ctranslate2(info, folder)
         finding.write_export_record(folder, "ctranslate2", vars(info))
     if entry == _cache_entry(model):  # a live run may have replaced it
         _store(entry, folder, data)
-    return _open_converted(folder, data, settings), data
+    return _open_ctranslate2_backend(folder, data, settings), data
 
 
-def _open_converted(folder: Path, data: Path, settings: SearchSettings) -> Backend:
+def _open_ctranslate2_backend(folder: Path, data: Path, settings: SearchSettings) -> Backend:
     info = TextModelInfo.from_record(read_export_record(folder)).with_choices(training_record(data))
     return subword_backend(info, data, CTranslate2Search(folder, info, settings), settings)
 
@@ -78,7 +78,7 @@ def _cache_entry(model: Checkpoint) -> Path:
     """Return the cache's path for the conversion of a model with its prepared folder."""
     files = sorted([*model.path.glob("*.safetensors"), *model.path.glob("*.json")]) if model.is_export else [model.path]
     versions = (__version__, str(finding.EXPORT_FORMAT), ctranslate2.__version__, os.environ.get(ACCEPT_VARIABLE, ""))
-    name = digest_of_texts([*versions, _digest(files), str(model.data and model.data.resolve())])
+    name = digest_of_texts([*versions, _digest_of_model_files(files), str(model.data and model.data.resolve())])
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ccl-fairseq/models" / f"{name}.zip"
 
 
@@ -111,8 +111,8 @@ def _store(entry: Path, folder: Path, data: Path) -> None:
 
 def _digest_of_vocabulary(data: Path) -> str:
     files = (data / MANIFEST, subword_model_in(data), *sorted(data.glob("dict.*.txt")))
-    return _digest(path for path in files if path and path.is_file())
+    return _digest_of_model_files(path for path in files if path and path.is_file())
 
 
-def _digest(files: Iterable[Path]) -> str:
+def _digest_of_model_files(files: Iterable[Path]) -> str:
     return digest_of_blocks(files, 1 << 20, 1 << 30)  # of every byte

@@ -41,7 +41,7 @@ class ReadableSentence:
         self._kept = ""
         self.lacking: list[str] = []
         for word in sentence.split():
-            self._add_word(word)
+            self._keep_or_set_aside_word(word)
         self.text = " ".join(self._kept.split()) if _letters(self._kept) else ""
 
     def restore(self, translation: str) -> str:
@@ -66,7 +66,7 @@ class ReadableSentence:
                 inserted[words[max(before, 1) - 1] + 1] += " " * (not held.joins_left) + held.text
         return "".join(text + unit for text, unit in zip(inserted, [*units, ""], strict=True))
 
-    def _add_word(self, word: str) -> None:
+    def _keep_or_set_aside_word(self, word: str) -> None:
         space = " " if self._kept else ""
         if self._knows(word):
             self._kept += space + word
@@ -101,10 +101,10 @@ class ReadableSentence:
         plain: str | None = ""
         for unit in _units(word):
             if plain is not None or unicodedata.category(unit[0]) not in _ACCENT_OR_INVISIBLE:  # or part of an emoji
-                plain = self._respell(unit)
+                plain = self._respell_in_known_characters(unit)
             yield unit, plain
 
-    def _respell(self, unit: str) -> str | None:
+    def _respell_in_known_characters(self, unit: str) -> str | None:
         if self._knows(unit):  # subword-nmt may know a letter only inside longer pieces
             return unit
         letters = [next(filter(self._knows, _plainer_forms(character)), None) for character in unit]
