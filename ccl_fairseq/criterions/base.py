@@ -122,6 +122,11 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         """Return each sentence's losses under two views, with the model in whatever mode it is in."""
         return self._compute_losses_under_plan(model, sample, plan_of({**sample, CCL_KEY: None})).sentences
 
+    def likelihoods(self, model: nn.Module, sample: dict[str, Any]) -> SentenceLosses:
+        """Return each sentence's losses under one view, and so with no CL loss."""
+        plan = replace(plan_of({**sample, CCL_KEY: None}), views=1)
+        return self._compute_losses_under_plan(model, sample, plan).sentences
+
     def _build_configured_view(self) -> View:
         has_own = self.own_view or type(self).two_views is not ConsistencyCriterion.two_views
         if has_own and self.ccl_chosen_view not in (None, self.own_view):

@@ -187,3 +187,10 @@ def test_the_fused_loss_works_under_ddp_with_find_unused_parameters(tmp_path):
             torch.testing.assert_close(actual.grads[-2:], expected.grads[-2:])
     finally:
         torch.distributed.destroy_process_group()
+
+
+def test_likelihoods_are_the_sentence_losses_of_one_view():
+    model, criterion, batch = make_model().eval(), make_criterion(), make_batch()
+    one, two = criterion.likelihoods(model, batch), criterion.sentence_losses(model, batch)
+    torch.testing.assert_close(one.nll, two.nll)
+    assert not one.cl.any()
