@@ -146,6 +146,8 @@ os.environ["FSDP_STATE_DICT_TYPE"] = "SHARDED_STATE_DICT"  # accelerate's defaul
 for flags in json.loads(os.environ["FURTHER_COMMANDS"]):
     state.AcceleratorState._reset_state(reset_partial_state=True)
     main([*sys.argv[3:], *flags])
+torch.distributed.barrier()
+os._exit(0)  # the shared group's threads are still alive, and can abort Python's own exit
 """
 
 
