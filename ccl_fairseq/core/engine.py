@@ -143,6 +143,8 @@ class Engine:
         """Change the length of a run in progress, and fit its stages to that. The weights keep their duration."""
         self._setup = replace(self._setup, length=self._setup.length._replace(by_max_update=updates))
         self.stages = make_stages(self._settings, self._setup)
+        if self._has_reached_max_update() and self._history_has_this_update():
+            self._history.amend_last(finished=True)  # this update's row was written while the run was still to go on
 
     def logged_values(self) -> dict[str, float]:
         """Return the latest mean CL losses, and the competence and mean weight that are in force."""

@@ -194,3 +194,11 @@ def test_consistency_loss_is_eq_6_with_an_alpha_for_each_sentence(views, fused):
 def test_outputs_of_one_view_are_not_taken_for_two():
     with pytest.raises(CCLError, match=r"need outputs \[8, 3, \.\.\.\]"):
         ConsistencyLoss()(torch.ones(4, 3, 9), torch.ones(4, 3))
+
+
+def test_a_run_that_is_cut_short_at_the_end_of_an_epoch_counts_as_finished():
+    engine = make_engine(schedule="off")
+    run_one_batch_epoch(engine)
+    for length, is_finished in ((2, False), (1, True)):
+        engine.set_length(length)
+        assert engine.state_dict()["history"][-1]["finished"] is is_finished
