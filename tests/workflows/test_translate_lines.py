@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ccl_fairseq.workflows.translate import translator
-from ccl_fairseq.workflows.translate.splitting import cut_at_pauses, join_parts, split_line
+from ccl_fairseq.workflows.translate.recordings import cut_at_pauses
+from ccl_fairseq.workflows.translate.splitting import join_parts, split_line
 from ccl_fairseq.workflows.translate.unknown_characters import ReadableSentence
 
 KNOWN = set(string.ascii_letters.replace("Q", "") + string.digits + " .,!'\"()-我在住。")

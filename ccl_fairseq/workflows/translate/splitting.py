@@ -1,16 +1,7 @@
-"""Cutting a line or a recording that is too long for the model, and joining the translations of its parts."""
+"""Cutting a line that is too long for the model, and joining the translations of its parts."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-
-import numpy as np
-
-from ...data.speech.audio import clip_seconds, read_clip
-from ...data.speech.clip import Clip, make_clip
-from ...data.speech.filterbanks import SAMPLE_RATE, Signal, has_torchaudio, resample
-from ...errors import CCLError
-from ...limits import MAX_CLIP_SECONDS
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, Chinese and Japanese put no spaces between words.
 UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
@@ -22,7 +13,6 @@ _SENTENCE_END = re.compile(
 _ABBREVIATION = re.compile(r"(?:^|[ .])(\w|\d\d|[A-Z][a-z]|Mrs|Prof)\.$")  # J., 24., Dr.
 _PLACES_TO_CUT = [re.compile(r"[,;:.!?\u060c] |[\u3001\uff0c\uff1b]"), re.compile(" "), re.compile(".")]
 _GAP_IN_UNSPACED = re.compile(f"(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[{UNSPACED}])")
-_PAUSE_SAMPLES = SAMPLE_RATE // 5
 
 
 def split_line(line: str, fits: Callable[[str], bool], by_sentence: bool = False) -> list[str]:
@@ -61,33 +51,3 @@ def _halve(text: str, fits: Callable[[str], bool]) -> list[str]:
     places = ([found.end() for found in kind.finditer(text, margin - 1, len(text) - margin)] for kind in _PLACES_TO_CUT)
     cut = min(next(filter(None, places)), key=lambda place: abs(2 * place - len(text)))
     return [*_halve(text[:cut].strip(), fits), *_halve(text[cut:].strip(), fits)]
-
-
-def find_recording(name: str | Clip, number: int) -> Clip | None:
-    """Return the clip that an input names, after checking its file's header, or None for a blank line."""
-    if isinstance(name, str) and not name.strip():
-        return None
-    clip = name if isinstance(name, Clip) else make_clip(f"Input {number}", name, Path(), {"audio": name}, (0.0, None))
-    if clip_seconds(clip) > MAX_CLIP_SECONDS:
-        raise CCLError(f"{clip.audio} lasts over {MAX_CLIP_SECONDS:,} seconds, the limit; cut it into several files.")
-    return clip
-
-
-def read_parts(clip: Clip, longest_seconds: float) -> list[Signal]:
-    """Read a clip at 16 kHz in parts that fit. Silent ones are left out, since a model would invent a sentence."""
-    signal = resample(*read_clip(clip), SAMPLE_RATE, has_torchaudio())
-    return [part for part in cut_at_pauses(signal, round(longest_seconds * SAMPLE_RATE)) if part.any()]
-
-
-def cut_at_pauses(signal: Signal, longest: int) -> Iterator[Signal]:
-    """Yield parts of at most `longest` samples, each cut at the quietest moment that leaves half that on both sides."""
-    half = longest // 2
-    while len(signal) > longest:
-        window = signal[half : min(longest, len(signal) - half)]
-        width = min(_PAUSE_SAMPLES, len(window))
-        energy = np.cumsum(np.square(window, dtype=np.float64))
-        energy = energy[width - 1 :] - np.concatenate([[0], energy[:-width]])
-        cut = half + int(energy.argmin()) + width // 2
-        yield signal[:cut]
-        signal = signal[cut:]
-    yield signal

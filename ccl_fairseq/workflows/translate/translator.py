@@ -21,12 +21,13 @@ from ...llm.options import DecodingOptions
 from ..model.finding import as_pretrained, find_model
 from .backend import Decoded, SearchSettings, SpeechBackend, TextBackend
 from .opening import open_backend
-from .splitting import find_recording, join_parts, read_parts, split_line
+from .recordings import translate_recordings
+from .splitting import join_parts, split_line
 from .unknown_characters import ReadableSentence
 
 PathLike = str | os.PathLike[str]
 
-_LINES_AT_ONCE, _RECORDINGS_AT_ONCE = 5_000, 32
+_LINES_AT_ONCE = 5_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -93,7 +94,7 @@ class Translator:
             raise CCLError("translate takes a list of lines; for one, call translate([line]).")
         inputs, backend = [line if isinstance(line, Clip) else os.fspath(line) for line in lines], self._backend
         if isinstance(backend, SpeechBackend):
-            rows = _translate_recordings(backend, inputs)
+            rows = translate_recordings(backend, inputs)
         else:
             rows = _translate_text(backend, list(map(_clean, inputs, itertools.count(1))))
         found = list(tqdm(rows, "Translating", len(inputs), unit=" lines", delay=1, disable=None if progress else True))
@@ -135,19 +136,6 @@ def _search(backend: TextBackend, sentences: list[str]) -> Iterator[Decoded]:
     asked = list(dict.fromkeys(key for key in keys if key[0]))
     found = dict(zip(asked, backend.translate([text for text, _ in asked]), strict=True))
     return (found.get(key, ("", True)) for key in keys)
-
-
-def _translate_recordings(backend: SpeechBackend, names: list[str | Clip]) -> Iterator[list[Decoded]]:
-    """Yield the translated parts of each recording."""
-    clips = [find_recording(name, number) for number, name in enumerate(names, 1)]
-    for start in range(0, len(clips), _RECORDINGS_AT_ONCE):
-        some = clips[start : start + _RECORDINGS_AT_ONCE]
-        rows = [read_parts(clip, backend.longest_seconds) if clip else [] for clip in some]
-        found = iter(backend.translate([part for parts in rows for part in parts]))
-        for clip, parts in zip(some, rows, strict=True):
-            if clip and not parts:
-                note(f"{clip.audio} holds no sound, so its line is empty.")
-            yield list(itertools.islice(found, len(parts)))
 
 
 def _clean(line: str | Clip, number: int) -> str:
