@@ -22,10 +22,12 @@ LIBRARIES = [
     # For SentencePiece's models. transformers needs it too, for the tokenizers of mBART-50 and mT5.
     "protobuf",
     "PyYAML",
+    "regex",
     "sacrebleu>=2.3",
     "sacremoses>=0.1",
     "scipy",
     "sentencepiece>=0.2",
+    "sentencex>=1",
     "soundfile>=0.12",
     "subword-nmt>=0.3.8",
     "tabulate",
