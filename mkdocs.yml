@@ -78,6 +78,7 @@ nav:
       - MuST-C: examples/mustc/README.md
       - Alpaca: examples/alpaca/README.md
       - ALMA: examples/alma/README.md
+      - Small corpora: examples/suite/README.md
   - Explanation:
       - The method: method.md
       - Results: results.md

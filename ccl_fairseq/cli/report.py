@@ -8,8 +8,8 @@ from typing import Any
 from ..core.history import VALIDATION_SCORES
 from ..core.settings import flag, from_mapping
 from ..errors import CCLError, note
-from ..evaluation.options import ReportOptions
-from .score import add_scoring_options, score_options_from_flags
+from ..evaluation.options import ReportOptions, ScoreOptions
+from .score import add_scoring_options
 
 
 def add_parser(commands: Any) -> None:
@@ -59,7 +59,7 @@ def _run_report(args: argparse.Namespace) -> None:
     models = {path: folder for path in (*args.runs, args.vanilla) if path and (folder := ModelFolder(path)).exists()}
     opening = [model_section(folder) for folder in models.values() if "scores" in folder.read_record()]
     *args.runs, args.vanilla = (models[path].run if path in models else path for path in (*args.runs, args.vanilla))
-    scoring = score_options_from_flags(args) if args.ref else None
+    scoring = from_mapping(ScoreOptions, vars(args)) if args.ref else None
     sections = build_report(from_mapping(ReportOptions, vars(args)), scoring, opening)
     if args.sentences != ReportOptions.sentences and not any(section.lists for section in sections):
         note("--sentences is not used, since there is no table from ccl difficulty to list them from.")

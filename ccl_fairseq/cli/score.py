@@ -40,7 +40,7 @@ def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None
     add = parser.add_argument
     add("--ref", required=required, type=Path, action="append", help="the reference; repeat it for several")
     add("-l", "--language-pair", required=required, metavar="SRC-TGT", help="such as en-de; chooses BLEU's tokeniser")
-    add("--src", type=Path, help="the source text, which COMET needs")
+    add("--src", type=Path, help="the source text, to count the numbers and names kept, and for COMET")
     add("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
     add("--compound-split", action="store_true", help="add the tokenised, compound-split BLEU of IWSLT14 papers")
     add("--tokenize", metavar="NAME", help="the sacreBLEU tokeniser for BLEU (default: chosen by the target language)")
@@ -48,12 +48,6 @@ def add_scoring_options(parser: argparse.ArgumentParser, required: bool) -> None
     add("--buckets", type=int, metavar="N", help="how many groups of difficulty to score (default: %(default)s)")
     add("--by", type=str.lower, metavar="COLUMN", help="the table's column to group by (default: %(default)s)")
     parser.set_defaults(buckets=ReportOptions.buckets, by=ReportOptions.by)
-
-
-def score_options_from_flags(args: argparse.Namespace) -> ScoreOptions:
-    if args.src is not None and args.comet is None:
-        note("Only COMET reads --src; without --comet, its lines are counted and no more.")
-    return from_mapping(ScoreOptions, vars(args))
 
 
 def _run_score(args: argparse.Namespace) -> None:
@@ -64,7 +58,7 @@ def _run_score(args: argparse.Namespace) -> None:
 
     if args.difficulty is None and (args.buckets, args.by) != (ReportOptions.buckets, ReportOptions.by):
         raise CCLError("--buckets and --by need a table from ccl difficulty; give it as --difficulty.")
-    translations = Translations(args.hypotheses, score_options_from_flags(args))
+    translations = Translations(args.hypotheses, from_mapping(ScoreOptions, vars(args)))
     if args.difficulty is None:
         scores = translations.scores()
     else:

@@ -21,7 +21,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from machine.corpora import MemoryText, DictionaryTextCorpus, TextRow
+from machine.corpora import DictionaryTextCorpus, MemoryText, TextRow
 from machine.tokenization import LatinWordDetokenizer, LatinWordTokenizer
 from machine.tokenization.string_detokenizer import DetokenizeOperation
 from machine.translation import UnigramTruecaser
@@ -36,7 +36,7 @@ class Detokenizer(LatinWordDetokenizer):
     """The library's detokenizer, which also leaves the spaces around a dash and before a word such as 'ena."""
 
     def _get_operation(self, ctxt: Any, token: str) -> DetokenizeOperation:
-        if token in ("-", "--", "–", "&") or any(character.isalnum() for character in token):
+        if token in ("-", "--", "\u2013", "&") or any(character.isalnum() for character in token):
             return DetokenizeOperation.NO_OPERATION
         return super()._get_operation(ctxt, token)
 
@@ -98,7 +98,7 @@ def as_corpus(rows: Sequence[Sequence[str]]) -> DictionaryTextCorpus:
 def train(source: Path, target: Path, model: Path) -> None:
     sides = [path.read_text(encoding="utf-8").removesuffix("\n").split("\n") for path in (source, target)]
     conventions = [Conventions.of(lines) for lines in sides]
-    sources, targets = ([side.split(line) for line in lines] for side, lines in zip(conventions, sides))
+    sources, targets = ([side.split(line) for line in lines] for side, lines in zip(conventions, sides, strict=True))
     model.mkdir(parents=True, exist_ok=True)
     (model / "smt.cfg").write_text(DECODER_SETTINGS)
     pairs = as_corpus(sources).align_rows(as_corpus(targets))

@@ -161,7 +161,7 @@ class SuiteRun:
                 self.call(["translate", self.model], stdin=lines, stdout=out)
         options = ScoreOptions([self.folder / f"{split}.{self.target}"], self.pair, src=source)
         (record,) = as_records(Translations([output], options).scores())
-        keys = ("sentences", "bleu", "chrf", "kept", "repeating", "bleu_signature", "chrf_signature")
+        keys = ("sentences", "bleu", "chrf", "shares", "bleu_signature", "chrf_signature")
         return {key: record[key] for key in keys}
 
     def cost(self) -> dict[str, Any]:

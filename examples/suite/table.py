@@ -25,7 +25,7 @@ def cell(scores: Sequence[dict[str, Any]]) -> str:
     """Return the mean BLEU and chrF of some test sets, and the shares of all their names and numbers that were kept."""
     figures = [f"{statistics.mean(each[metric] for each in scores):.1f}" for metric in ("bleu", "chrf")]
     for kind in ("names", "numbers"):
-        kept, total = (sum(each["kept"][kind][key] for each in scores) for key in ("count", "of"))
+        kept, total = (sum(each["shares"][f"{kind}_kept"][key] for each in scores) for key in ("count", "of"))
         figures.append(f"{kept / total:.0%}" if total else "-")
     return " / ".join(figures)
 

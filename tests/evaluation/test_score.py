@@ -191,10 +191,9 @@ def test_blank_lines_after_the_end_of_one_file_are_no_sentences(score, arguments
     assert (record["bleu"], record["sentences"], record["notes"]) == (BLEU, 3, [])
 
 
-def test_flags_that_have_no_effect_are_named(arguments, capsys, tmp_path):
-    ccl("score", *arguments(SYSTEM), "--src", tmp_path / "ref", "-l", "fr-en")
-    printed = capsys.readouterr().err
-    assert "Only COMET reads --src" in printed and "-l is given more than once; fr-en is used, and de-en is" in printed
+def test_flags_that_have_no_effect_are_named(arguments, capsys):
+    ccl("score", *arguments(SYSTEM), "-l", "fr-en")
+    assert "-l is given more than once; fr-en is used, and de-en is" in capsys.readouterr().err
 
 
 def test_of_an_n_best_list_the_first_counts(score, arguments):

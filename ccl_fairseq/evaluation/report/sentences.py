@@ -11,7 +11,7 @@ from ..difficulty_table import DifficultyTable
 from ..options import ReportOptions, ScoreOptions
 from ..runs import short_names
 from ..scores.buckets import mean_of, numeric_features, score_by_bucket, split_into_buckets, why_unfit
-from ..scores.printing import bucket_grids, format_number, legend, means_grid, system_grid
+from ..scores.printing import bucket_grids, format_number, legend, means_grid, shares_grid, system_grid
 from ..scores.score import Scores, Translations
 from . import plots
 from .page import Case, Cases, Plot, ReportTable, Section
@@ -84,6 +84,7 @@ def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, sc
     translations = Translations(options.hyp, scoring, short_names(options.hyp))
     section, table, scores = _bucket_section("Scores by difficulty", translations, tables, options)
     section.tables.insert(0, ReportTable("All sentences", *system_grid(scores)))
+    section.tables.insert(1, ReportTable("Faithfulness", *shares_grid(scores)))
     section.tables.append(ReportTable("The buckets", *means_grid(scores)))
     for index, (key, label, *_) in enumerate(scores.columns):
         series = dict(zip(scores.systems, zip(*_bucket_scores(scores, index), strict=True), strict=True))

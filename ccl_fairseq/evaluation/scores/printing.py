@@ -6,6 +6,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from .faithfulness import format_shares
 from .metrics import Column, Estimate
 from .score import Scores
 
@@ -14,7 +15,8 @@ Grid = tuple[list[str], list[list[str]]]  # headers and rows
 
 def as_table(scores: Scores) -> str:
     """Return the scores, and those of any buckets, as plain-text tables with their legend."""
-    grids = [system_grid(scores), *bucket_grids(scores), *([means_grid(scores)] if scores.buckets else [])]
+    grids = [system_grid(scores), shares_grid(scores)]
+    grids += [*bucket_grids(scores), means_grid(scores)] if scores.buckets else []
     tables = [tabulate(rows, headers, disable_numparse=True) for headers, rows in grids]
     return "\n\n".join([*tables, "\n".join([f"{scores.sentences:,} sentences.", *legend(scores)])])
 
@@ -22,6 +24,14 @@ def as_table(scores: Scores) -> str:
 def system_grid(scores: Scores) -> Grid:
     """Return a row for each system and a column for each metric."""
     return ["System", *(column.label for column in scores.columns)], _format_system_rows(scores.systems, scores.columns)
+
+
+def shares_grid(scores: Scores) -> Grid:
+    """Return a row for each system, with what it kept of the source and how often it repeats itself."""
+    cells = list(map(format_shares, scores.shares))
+    return ["System", *cells[0]], [
+        [printable(name), *own.values()] for name, own in zip(scores.systems, cells, strict=True)
+    ]
 
 
 def bucket_grids(scores: Scores) -> list[Grid]:
@@ -86,6 +96,6 @@ def _scores_as_json(scores: Scores, index: int) -> dict[str, Any]:
         figures |= {key: measure.score, f"{key}_label": label, f"{key}_signature": signature}
         if len(scores.systems) > 1:
             figures |= {f"{key}_ci": measure.ci, f"{key}_p": measure.p, f"{key}_mark": measure.mark}
-    figures["notes"] = scores.notes[index]
+    figures |= {"shares": scores.shares[index], "notes": scores.notes[index]}
     buckets = [{"bucket": each.name, "means": each.means, **_scores_as_json(each, index)} for each in scores.buckets]
     return figures | {"buckets": buckets} if buckets else figures

@@ -11,6 +11,7 @@ from sacrebleu import BLEU, CHRF
 from ...errors import CCLError
 from ..options import ScoreOptions
 from .comet import comet_scores
+from .faithfulness import Shares, count_shares
 from .metrics import Column, choose_tokenizer, mean_column, parse_pair, require_tokenizer, sacrebleu_column
 from .text import SentenceFile, line_numbers, read_hypotheses, read_sentences
 
@@ -73,6 +74,7 @@ class Scores:
     sentences: int
     columns: list[Column]
     notes: list[list[str]]  # for each system, what a reader of its figures should know
+    shares: list[Shares]  # for each system
     buckets: list["Scores"] = field(default_factory=list)
     name: str = ""  # a bucket's
     means: dict[str, float | None] = field(default_factory=dict)  # a bucket's CL loss, and each of its features
@@ -132,7 +134,9 @@ class Translations:
         if len(self.systems) > 1 and len(rows) < _FEW_SENTENCES:
             few = f"With fewer than {_FEW_SENTENCES} sentences, a bootstrap overstates significance."
             notes = [[*each, few] for each in notes]
-        return Scores(self._names, len(rows), columns, notes)
+        sources = [text.natural[row] for text in self._sources for row in rows]
+        shares = [count_shares(system, natural[1][0], sources) for system in natural[0]]
+        return Scores(self._names, len(rows), columns, notes, shares)
 
     @cached_property
     def _comet_sentence_scores(self) -> tuple[str, list[list[float]]]:

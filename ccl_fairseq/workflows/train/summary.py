@@ -10,6 +10,7 @@ from ...evaluation.options import ReportOptions
 from ...evaluation.report.build import build_report, next_steps
 from ...evaluation.report.page import Case, Cases, ReportTable, Section, write_page
 from ...evaluation.runs import read_run
+from ...evaluation.scores.faithfulness import format_shares
 from ...files.lines import read_lines
 from ..model.folder import ModelFolder
 from .splits import EARLIER, HELD_OUT, IN_TRAINING, SAMPLE
@@ -40,7 +41,8 @@ def describe_corpus(record: dict[str, Any]) -> Iterator[str]:
 
 
 def describe_scores(record: dict[str, Any]) -> Iterator[str]:
-    """Yield sentences on the scores of each direction, before and after tuning."""
+    """Yield sentences on the scores of each direction, before and after tuning. The worst news comes first."""
+    yield from _losses_to_copying(record)
     if record.get("kept_start"):
         yield "Training made the model worse on validation data, so the result is the model of --from, unchanged."
     for name, by_split in record["scores"].items():
@@ -57,6 +59,21 @@ def describe_scores(record: dict[str, Any]) -> Iterator[str]:
             elif "chrf_of_copying" in scores:
                 words += f" Copying the source would score chrF {scores['chrf_of_copying']:.1f}."
             yield words + " There was no time for the others." * (split == "test" and in_set > count)
+            if shares := format_shares(scores.get("shares", {})):
+                yield " ".join(f"{label}: {share}." for label, share in shares.items())
+
+
+def _losses_to_copying(record: dict[str, Any]) -> Iterator[str]:
+    """Yield a warning for each direction in which the source, left as it is, scores higher than the model."""
+    for name, by_split in record["scores"].items():
+        scores = by_split[_test_or_else_valid(by_split)]
+        losses = [
+            f"{label} {scores[key]:.1f} against {scores[f'{key}_of_copying']:.1f}"
+            for key, label in (("bleu", "BLEU"), ("chrf", "chrF"))
+            if scores[key] < scores.get(f"{key}_of_copying", 0)
+        ]
+        if losses:
+            yield f"Warning: for {name} the model scores under a plain copy of the source, with {' and '.join(losses)}."
 
 
 def beam_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
@@ -87,7 +104,8 @@ def model_section(folder: ModelFolder) -> Section:
     section = Section(f"The model {folder.path.resolve().name}", answers=list(describe_scores(record)))
     section.answers.append(
         "Both scores run from 0 to 100, and say how closely the translations match yours: BLEU by whole words, and "
-        "chrF by letters, which is fairer to languages with long words. Expect lower scores on text of another kind."
+        "chrF by letters, which is fairer to languages with long words. Expect lower scores on text of another kind. "
+        "A number, name or placeholder counts as kept or lost only if both the source and your translation have it."
     )
     section.warnings += leak_warnings(folder, record) + beam_warnings(folder, record)
     if base := record.get("pretrained"):
