@@ -13,6 +13,7 @@ LIBRARIES = [
     "kaldi-native-fbank",
     "langcodes>=3.4",
     "lazy-loader>=0.4",
+    "loky>=3.5",
     "lxml>=5",
     "matplotlib>=3.10",
     "numpy",

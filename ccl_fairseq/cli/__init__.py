@@ -13,6 +13,7 @@ from .. import __version__
 from ..errors import CCLError, exit_on_error, note, require_fairseq
 from ..files.lines import other_encoding
 from ..files.signals import exit_on_termination
+from ..machine import RANK_VARIABLES, forget_variables, limit_threads_to_cores
 from . import (
     average,
     benchmark,
@@ -88,6 +89,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and (sys.stdout.encoding, sys.stdout.errors) != wanted:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     logging.basicConfig(level=logging.WARNING)  # or importing fairseq would turn on every library's debug log
+    limit_threads_to_cores()
+    if "trainer_flags" not in args:  # only ccl finetune can be one rank of a launcher's job
+        forget_variables(*RANK_VARIABLES)
     try:
         # A rank that waits for the others runs no handler, and must stay easy to stop.
         stopping = nullcontext() if "trainer_flags" in args else exit_on_termination()

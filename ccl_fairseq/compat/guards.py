@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.data import BaseWrapperDataset, ConcatDataset
 from fairseq.data.audio.speech_to_text_dataset import SpeechToTextDataset, get_features_or_waveform
@@ -149,6 +150,11 @@ class _TrainingGuard:
         self._lock_and_repair_save_folder(trainer.checkpoint_suffix or "")
 
     def load_checkpoint(self, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any) -> Any:
+        sees_it = [PathManager.isfile(filename)] * distributed_utils.get_global_world_size()
+        if len(sees_it) > 1:
+            torch.distributed.all_gather_object(sees_it, sees_it[0], distributed_utils.get_global_group())
+        if any(sees_it) and not all(sees_it):  # each rank decides for itself whether to resume, so they would hang
+            raise CCLError(f"Only some nodes see {filename}; keep it on a file system that they all share.")
         self._check_model(Path(filename), reset_optimizer)
         return self._load(filename, reset_optimizer, *args, **kwargs)
 

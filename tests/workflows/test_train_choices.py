@@ -124,15 +124,32 @@ def test_monolingual_text_gives_away_no_held_out_sentence(tmp_path):
 @pytest.mark.parametrize(("device", "row"), [(device, row) for device, rows in defaults.ROWS.items() for row in rows])
 def test_each_row_can_be_reached_and_shares_its_batch_among_the_processes(device, row, data):
     hardware = Hardware(32) if device == "cpu" else Hardware(8, 2, True)
-    choices = choose(TextSize(row.megabytes, 50), hardware, {"minutes": max(1, row.work)})
+    choices = choose(TextSize(row.megabytes, 50), hardware, {"minutes": max(1, row.work), "processes": 2})
     assert (choices.device, choices.width, choices.vocab_size) == (device, row.width, row.vocab_size)
     flags = training_flags(replace(choices, updates=100), read_manifest(data))["model"].split()
     value = {name: int(flags[flags.index(f"--{name}") + 1]) for name in ("max-tokens", "update-freq")}
     assert choices.processes == 2 and 2 * value["max-tokens"] * value["update-freq"] == row.batch_tokens
 
 
+@pytest.mark.parametrize(
+    ("megabytes", "hardware", "given", "processes"),
+    [
+        (0.2, Hardware(64, 8), {}, 1),
+        (20, Hardware(64, 8), {}, 2),
+        (500, Hardware(64, 8), {}, 8),
+        (0.2, Hardware(64, 8), {"batch_tokens": 16_384}, 4),
+        (0.2, Hardware(64, 8), {"processes": 8}, 8),
+        (0.2, Hardware(128), {}, 2),
+    ],
+)
+def test_a_run_takes_only_the_processes_that_its_batches_keep_busy(megabytes, hardware, given, processes):
+    choices = choose(TextSize(megabytes, 50), hardware, given)
+    assert choices.processes == processes and choices.threads <= defaults.MOST_THREADS_OF_A_PROCESS
+
+
 def test_fairseq_takes_the_command_for_several_gpus(data, tmp_path, monkeypatch):
-    choices = replace(choose(TextSize(20, 5_000), Hardware(8, 4, False), {"fairseq_flags": "--lr 0.5"}), updates=1_000)
+    given = {"fairseq_flags": "--lr 0.5", "processes": 4}
+    choices = replace(choose(TextSize(20, 5_000), Hardware(8, 4, False), given), updates=1_000)
     (tmp_path / "data").symlink_to(data)
     with monkeypatch.context() as patch:
         patch.setattr(Hardware, "detect", lambda: Hardware(8, 4))

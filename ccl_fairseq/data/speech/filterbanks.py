@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import CCLError
+from ...machine import count_cores
 from ..options import MIN_FRAMES
 from .audio import read_clip
 from .clip import Clip
@@ -99,8 +100,7 @@ class Extracted(NamedTuple):
 
 def extract(clips: Iterator[Clip], waveforms: bool, workers: int | None) -> Generator[Extracted, None, None]:
     """Yield each clip's filterbanks or waveform, in order. A pool of workers makes them, a few clips ahead."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()  # macOS has none
-    workers, running = workers or cores or 1, deque[Future[list[Extracted]]]()
+    workers, running = workers or count_cores(for_threads=False), deque[Future[list[Extracted]]]()
     # Spawned, since torch's threads do not survive a fork.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _tie_worker_to_parent)
     try:

@@ -10,6 +10,8 @@ from contextlib import suppress
 from math import comb
 from pathlib import Path
 
+from ...machine import count_cores
+
 TIMEOUT_SECONDS = 5.0
 # Not 0, which a sample that calls exit() before its tests would also give.
 _PASSED = 73
@@ -31,7 +33,7 @@ def score_samples(problem: dict[str, str], results: list[list[str]]) -> dict[str
     """Run the samples of one problem against its tests, and return their pass@10."""
     (samples,) = results
     tests = f"\n{problem['test']}\ncheck({problem['entry_point']})\n"
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(8, count_cores(for_threads=False))) as pool:
         correct = sum(pool.map(passes, (problem["prompt"].rstrip() + sample + tests for sample in samples)))
     return {"pass_at_10": pass_at_k(len(samples), correct, 10)}
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 
 from ...core.settings import flag
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ...kernels import cpu
 from ...llm.trainer.trainer_settings import TRANSLATOR_ALPHA
+from ...machine import count_cores
 from .choices import ARCHITECTURE, LENGTHS, TUNING_CHOICES, Choices, Overrides, TuningChoices
 
 # A new model's defaults. The last row applies whose `megabytes` of training text and whose `work` the run has.
@@ -50,6 +51,7 @@ PENALTY_AT_FIRST = 2.0  # while it tries the former
 LEAST_GAIN_OF_NO_REPEAT = 0.5  # in BLEU plus chrF, since it also forbids the rare repeat that is right
 # Processes each repeat the optimiser's step and wait for the slowest batch, and threads share only the products.
 MOST_THREADS_OF_A_PROCESS = 16
+FEWEST_TOKENS_OF_A_PROCESS = {"cpu": 512, "cuda": 4_096}  # with fewer, another process saves less than it costs
 MOST_TOKENS_OF_A_STEP = 8_192  # a process sums the gradients of several steps for a larger batch
 LETTERS_IN_VOCABULARY = 150  # a script with more gets a subword more for each
 
@@ -95,10 +97,10 @@ class Hardware(NamedTuple):
 
     @classmethod
     def detect(cls) -> "Hardware":
-        """Return this machine's hardware, as limited by OMP_NUM_THREADS and CUDA_VISIBLE_DEVICES."""
+        """Return this machine's hardware, as limited by a CPU quota, OMP_NUM_THREADS and CUDA_VISIBLE_DEVICES."""
         gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
         has_bf16 = all(torch.cuda.get_device_capability(gpu)[0] >= 8 for gpu in gpus)
-        return cls(torch.get_num_threads(), len(gpus), has_bf16, cpu.multiplies_bf16())
+        return cls(min(torch.get_num_threads(), count_cores()), len(gpus), has_bf16, cpu.multiplies_bf16())
 
     def check(self, choices: Choices | TuningChoices) -> None:
         """Refuse a run that needs more GPUs than there are, since fairseq would silently use the CPU."""
@@ -120,15 +122,21 @@ class TextSize(NamedTuple):
 def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Choices | None = None) -> Choices:
     """Return a fairseq model's choices: the user's, and the table's for the rest. `earlier` are those of --from."""
     device = overrides.get("device", "cuda" if hardware.gpus else "cpu")
-    processes = hardware.gpus if device == "cuda" else max(1, hardware.cores // MOST_THREADS_OF_A_PROCESS)
-    processes = overrides.get("processes", processes or 1)
+    available = hardware.gpus if device == "cuda" else hardware.cores // MOST_THREADS_OF_A_PROCESS
+    available = overrides.get("processes", available or 1)
     minutes = overrides.get("minutes") or next(MINUTES[size] for size in reversed(MINUTES) if text.megabytes >= size)
-    work = minutes * (processes if device == "cuda" else hardware.cores)
-    row = [row for row in ROWS[device] if text.megabytes >= row.megabytes and work >= row.work][-1]
+    for row in reversed(ROWS[device]):
+        helpful = overrides.get("batch_tokens", row.batch_tokens) // FEWEST_TOKENS_OF_A_PROCESS[device] or 1
+        processes = overrides.get("processes", min(available, helpful))
+        work = minutes * (processes if device == "cuda" else hardware.cores)
+        if text.megabytes >= row.megabytes and work >= row.work:
+            break
+    if device == "cuda" and processes < available:
+        note(f"The batches are too small for {available} GPUs, so a run takes {processes}; --processes changes that.")
 
     values = {name: value for name, value in row._asdict().items() if name not in ("megabytes", "work")}
     values |= EVERY_ROW | {"minutes": minutes, "updates": None, "seed": 1, "fairseq_flags": "", "replay": REPLAY}
-    values |= {"device": device, "processes": processes, "threads": max(1, hardware.cores // processes)}
+    values |= {"device": device, "processes": processes, "threads": max(1, hardware.cores // available)}
     values["vocab_size"] += max(0, text.letters - LETTERS_IN_VOCABULARY)
     has_bf16, slower = (hardware.has_bf16, "fp16") if device == "cuda" else (hardware.cores_have_bf16, "fp32")
     values["precision"] = "bf16" if has_bf16 else slower

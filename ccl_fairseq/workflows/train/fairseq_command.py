@@ -94,8 +94,7 @@ def _hardware_flags(choices: Choices) -> str:
     flags = "--cpu --num-workers 0" if choices.device == "cpu" else "--num-workers 1"
     flags += f" --distributed-world-size {choices.processes}"
     if choices.processes > 1:
-        flags += " --ddp-backend legacy_ddp"
-        flags += " --distributed-backend gloo --distributed-no-spawn" * (choices.device == "cpu")
+        flags += " --ddp-backend legacy_ddp" + " --distributed-no-spawn" * (choices.device == "cpu")
     return flags
 
 
@@ -151,10 +150,11 @@ def run_fairseq(
 
 def _flags_of_processes(choices: Choices, rendezvous: str) -> list[list[str]]:
     """Return the further flags of each process to start. On GPUs there is one, and fairseq starts the others."""
-    if choices.device == "cuda" or choices.processes == 1:
+    if choices.processes == 1:
         return [[]]
-    meeting = ["--distributed-init-method", f"file://{rendezvous}"]
-    return [[*meeting, "--distributed-rank", str(rank)] for rank in range(choices.processes)]
+    meeting = ["--distributed-init-method", f"file://{rendezvous}"]  # all runs of a Slurm job would take one port
+    ranks = range(1 if choices.device == "cuda" else choices.processes)
+    return [[*meeting, "--distributed-rank", str(rank)] for rank in ranks]
 
 
 def end_with_parent() -> None:

@@ -1,7 +1,6 @@
 """Beam search by CTranslate2."""
 
 import ctypes
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import ctranslate2
 
 from ...errors import CCLError, note
+from ...machine import count_cores
 from ..model.vocabulary import TextModelInfo
 from .backend import Batch, Pieces, SearchSettings
 
@@ -42,7 +42,7 @@ def load_converted(runner: Any, folder: Path, device: str, batch_for_each_core: 
     kind, _, index = device.partition(":")
     if kind == "auto":
         kind = "cuda" if _can_use_a_gpu() else "cpu"
-    cores = _count_cores() if kind == "cpu" else 1
+    cores = count_cores() if kind == "cpu" else 1
     workers, threads = (cores, 1) if batch_for_each_core else (1, cores)
     with explaining_faults(f"load the model on {kind}", kind):
         return runner(str(folder), kind, device_index=int(index or 0), inter_threads=workers, intra_threads=threads)
@@ -67,9 +67,3 @@ def _can_use_a_gpu() -> bool:
         note(f"CTranslate2 needs CUDA 12's {_CUBLAS} for a GPU and does not find it, so it translates on the CPU.")
         return False
     return True
-
-
-def _count_cores() -> int:
-    allowed = os.environ.get("OMP_NUM_THREADS", "")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()  # macOS lacks it
-    return (int(allowed) if allowed.isdecimal() else 0) or cores or 1
