@@ -7,8 +7,8 @@ from typing import Any
 
 from ..core.settings import flag, from_mapping
 from ..errors import note
-from ..llm.benchmarks.catalogue import BENCHMARKS, BenchmarkOptions
-from ..llm.options import DTYPE_HELP, DTYPES
+from ..llm.benchmarks.catalogue import BenchmarkOptions
+from .parser import add_options
 
 
 def add_parser(commands: Any) -> None:
@@ -19,18 +19,11 @@ def add_parser(commands: Any) -> None:
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a Hugging Face model, its folder, or a LoRA checkpoint")
-    add("--tasks", nargs="+", choices=BENCHMARKS, metavar="TASK", help="some of %(choices)s (default: all)")
-    add("--data", type=Path, metavar="FOLDER", help="read the benchmarks from here, not from the Hugging Face hub")
     add("--out", type=Path, metavar="FOLDER", help="where results are kept (default: benchmarks/ and MODEL's name)")
-    add("--run-code", action="store_true", help="run the model's Python for HumanEval, with your rights and no sandbox")
-    add("--limit", type=int, metavar="N", help="score only the first N items of each subject, task or language")
-    add("--max-new-tokens", type=int, metavar="N", help="cut every answer at N tokens")
-    add("--no-chat-template", action="store_true", help="give few-shot prompts as plain text to a chat model too")
-    add("--batch-size", type=int, metavar="N", help="prompts at a time (default: %(default)s)")
-    add("--dtype", choices=DTYPES, help=DTYPE_HELP)
+    add_options(parser, BenchmarkOptions)
     add("--judged", type=Path, metavar="FILE", help="run nothing, and add AE from alpaca_eval's annotations.json")
     add("--json", action="store_true", help="print the results file in place of the table")
-    parser.set_defaults(run=_run_benchmark, **vars(BenchmarkOptions()))
+    parser.set_defaults(run=_run_benchmark)
 
 
 def _run_benchmark(args: argparse.Namespace) -> None:

@@ -11,7 +11,7 @@ from ..data.options import Layout
 from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 from ..workflows.train.choices import CHOICE_METADATA
-from .parser import Parser
+from .parser import Parser, add_options
 
 CORPUS_HELP = (
     "A CORPUS is a TSV, CSV, xlsx, JSON, TMX, XLIFF or gettext (.po) file, or the PREFIX of two files PREFIX.SOURCE "
@@ -65,16 +65,12 @@ def add_start(parser: Parser) -> None:
     parser.add_argument(
         "--monolingual", type=Path, metavar="FILE", help="target-language text to back-translate; repeatable"
     )
-    add = parser.add_argument_group(
-        "for a pretrained model", "Whisper takes tables of clips as its corpora."
-    ).add_argument
+    pretrained = parser.add_argument_group("for a pretrained model", "Whisper takes tables of clips as its corpora.")
+    add = pretrained.add_argument
     add("--batch-size", metavar="N", help=f"{CHOICE_METADATA['batch_size']['help']} (default: chosen)")
     for name, metavar in (("lora_rank", "N"), ("add_language", "CODE")):  # also as ccl finetune spells them
         add(flag(name), f"--{name}", metavar=metavar, help=CHOICE_METADATA[name]["help"])
-    for name, content in (("audio_column", "file names"), ("text_column", "translations")):
-        description = f"a speech table's column of {content} (default: %(default)s)"
-        add(flag(name), default=getattr(TableLayout, name), metavar="NAME", help=description)
-    add("--audio-root", type=Path, metavar="FOLDER", help="where its file names start (default: the table's folder)")
+    add_options(pretrained, TableLayout, without=("transcript_column", "literal_quotes"))
     parser.join_repeats("monolingual", "add_language")
     parser.refuse_repeats("start")
 

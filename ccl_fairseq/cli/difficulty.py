@@ -12,7 +12,7 @@ from ..evaluation.options import SplitOptions
 from ..files.atomic import protect_inputs
 from ..huggingface import require_extra
 from ..llm.options import DTYPE_HELP, DTYPES
-from .finetune import either_spelling
+from .parser import add_options
 
 _GIVEN_ONCE = ("split", "data", "out", "criterion", "image_features", "user_dir", "ccl_plugin", "language_pair")
 
@@ -22,21 +22,16 @@ def add_parser(commands: Any) -> None:
         "difficulty",
         help="a table of a split's sentences and their CL losses",
         description="Score each sentence of a split with a trained model, for ccl score and ccl report.",
+        underscores=True,
     )
-    parser.add_argument("model", metavar="RUN", help="a save folder, a checkpoint, or a language model")
-    add = either_spelling(parser)
-    add("split", required=True, help="train, valid, test or any other of the data's splits")
-    add("data", type=Path, help="the prepared folder (default: the run's), or a language model's records")
-    add("out", type=Path, metavar="FILE", help="the table to write (default: difficulty.SPLIT.tsv in the run's folder)")
-    add("draws", type=int, default=4, metavar="N", help="random draws of the views to average (default: %(default)s)")
-    add("criterion", metavar="NAME", help="whose views to use (default: the run's; for a baseline, ccl_rdrop)")
-    add("column", action="append", default=[], metavar="NAME=FILE", help="add your own number for each line")
-    add("image_features", metavar="PATHS", help="where the features are now (default: the run's)")
-    add("user_dir", metavar="FOLDER", help="the plugin of a task or model of your own")
-    add("ccl_plugin", metavar="FILE", help="the Python file that registers the run's view, if that is your own")
-    add("language_pair", "-l", metavar="SRC-TGT", help="for a language model, as in ccl finetune")
-    add("max_length", type=int, metavar="N", help="for a language model, truncate an example to N tokens")
-    add("dtype", choices=DTYPES, help=f"for a language model, the {DTYPE_HELP}")
+    add = parser.add_argument
+    add("model", metavar="RUN", help="a save folder, a checkpoint, or a language model")
+    add_options(parser, SplitOptions)
+    add("--dtype", choices=DTYPES, help=f"for a language model, the {DTYPE_HELP}")
+    add("--out", type=Path, metavar="FILE", help="the table to write (default: difficulty.SPLIT.tsv beside the model)")
+    add("--draws", type=int, default=4, metavar="N", help="random draws of the views to average (default: %(default)s)")
+    add("--column", action="append", default=[], metavar="NAME=FILE", help="add your own number for each line")
+    add("--ccl-plugin", metavar="FILE", help="the Python file that registers the run's view, if that is your own")
     parser.refuse_repeats(*_GIVEN_ONCE)
     parser.set_defaults(run=_run_difficulty)
 

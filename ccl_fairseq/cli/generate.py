@@ -10,8 +10,8 @@ from ..core.settings import from_mapping
 from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 from ..huggingface import require_extra
-from ..llm.options import DTYPE_HELP, DTYPES, DecodingOptions
-from .finetune import add_table_flags, either_spelling
+from ..llm.options import DecodingOptions
+from .parser import add_options
 from .translate import check_output, write_lines
 
 
@@ -20,31 +20,20 @@ def add_parser(commands: Any) -> None:
         "generate",
         help="answer prompts or translate with a language model or a pretrained translator",
         description="Give a line for each input, in order, which ccl score reads. The prompts are ccl finetune's.",
+        underscores=True,
     )
-    add, defaults = either_spelling(parser), DecodingOptions()
-    add("model", required=True, help="a model's name on the Hugging Face hub, its folder, or a checkpoint")
+    add = parser.add_argument
+    add("--model", required=True, help="a model's name on the Hugging Face hub, its folder, or a checkpoint")
     inputs = parser.add_mutually_exclusive_group(required=True)
-    inputs.add_argument(
-        "--data",
-        type=Path,
-        help="records (.json, .jsonl), or an input a line; - is standard input. For Whisper, a table of "
-        "clips or an audio file",
-    )
+    kinds = "records (.json, .jsonl), or an input a line; - is standard input. For Whisper, a table of clips or audio"
+    inputs.add_argument("--data", type=Path, help=kinds)
     inputs.add_argument("--prompt", action="append", metavar="TEXT", help="an input; repeat it for several")
-    add("language_pair", "-l", metavar="SRC-TGT", help="translate, such as en-zh")
-    add("out", type=Path, metavar="FILE", help="write the answers here (default: standard output)")
-    add("references", type=Path, metavar="FILE", help="also write the records' own responses, for ccl score --ref")
-    add("json", action="store_true", help='write {"output": ...} lines, which keep the line breaks in an answer')
-    for name, effect in (
-        ("beam", "search with N beams; 1 is greedy"),
-        ("max_new_tokens", "cut every answer at N tokens"),
-        ("batch_size", "inputs to answer at a time"),
-    ):
-        add(name, type=int, default=getattr(defaults, name), metavar="N", help=f"{effect} (default: %(default)s)")
-    add("temperature", type=float, metavar="T", help="sample at this temperature (default: no sampling)")
-    add("seed", type=int, default=defaults.seed, help="the seed of sampling (default: %(default)s)")
-    add("dtype", choices=DTYPES, help=DTYPE_HELP)
-    add_table_flags(add)
+    add("-l", "--language-pair", metavar="SRC-TGT", help="translate, such as en-zh")
+    add("--out", type=Path, metavar="FILE", help="write the answers here (default: standard output)")
+    add("--references", type=Path, metavar="FILE", help="also write the records' own responses, for ccl score --ref")
+    add("--json", action="store_true", help='write {"output": ...} lines, which keep the line breaks in an answer')
+    add_options(parser, DecodingOptions)
+    add_options(parser, TableLayout, without=["transcript_column"])
     parser.set_defaults(run=_run_generate)
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import flag, from_mapping
-from ..data.options import ALPHABETS, Layout, SpeechOptions, TextOptions
+from ..data.options import Layout, SpeechOptions, TextOptions
 from ..data.prepared_folder import FILTERED_LINES, TOKENIZER_FILE, read_manifest, subword_model_in
 from ..data.speech.clip import Split
 from ..data.speech.clip_lists import TableLayout, table_clips
 from ..errors import CCLError, note, require_fairseq
 from .corpora import CORPUS_HELP, add_encoding, add_layout, layout_of
-from .parser import Parser, values_given
+from .parser import Parser, add_options, values_given
 
 _FAIRSEQ_MAX_POSITIONS, _FAIRSEQ_MAX_SOURCE_POSITIONS = 1024, 6_000  # its defaults, for text and for speech
 _CHARACTERS_SHOWN = 10
@@ -77,35 +77,9 @@ def add_text_parsers(kinds: Any) -> None:
 
 
 def _add_text_options(parser: Parser) -> None:
-    add = parser.add_argument
     _add_output_flags(parser)
-    add("--vocab-size", type=int, metavar="N", help="subwords for both languages together (default: %(default)s)")
-    add(
-        "--character-coverage",
-        type=float,
-        metavar="SHARE",
-        help="the share of the text's characters that get a subword; rarer ones become <unk> (default: %(default)s)",
-    )
-    add("--max-length", type=int, metavar="N", help="a training side's most subwords (default: %(default)s)")
-    add("--max-ratio", type=float, metavar="R", help="leave out training pairs with one side over R times the other")
-    add("--bpe-merges", type=int, metavar="N", help="for tokenised text: learn N merges of subword-nmt's BPE instead")
-    add("--tokenizer", metavar="NAME", help="for vl_t5: use this Hugging Face T5's subwords, and learn none")
-    add("--source-prefix", metavar="TEXT", help="for a T5: text before each source (default: that model's own)")
-    add("--vocabulary-from", metavar="FOLDER", help="reuse this prepared folder's subwords, to suit its models")
-    add(
-        "--cipher-keys",
-        type=int,
-        nargs="+",
-        metavar="K",
-        help="for ccl_cipherdaug: add a copy of the source with its letters shifted by each K",
-    )
-    add(
-        "--cipher-alphabet",
-        choices=ALPHABETS,
-        help="the letters to shift: latin is a to z, and corpus is the training source's (default: corpus)",
-    )
+    add_options(parser, TextOptions)
     parser.refuse_repeats("out", "tokenizer", "vocabulary_from", "cipher_keys")
-    parser.set_defaults(**vars(TextOptions("", "")))
 
 
 def _run_prepare_text(args: argparse.Namespace) -> None:
@@ -190,26 +164,15 @@ def add_speech_parsers(kinds: Any) -> None:
     add("--train", type=Path, metavar="TABLE", help="the training table; becomes train_st, and is filtered")
     add("--valid", "--dev", type=Path, metavar="TABLE", help="the validation table; becomes dev_st, never filtered")
     add("--test", type=Path, metavar="TABLE", help="the test table; becomes test_st, never filtered")
-    add("--audio-column", metavar="NAME", help="the column of file names (default: %(default)s)")
-    add("--text-column", metavar="NAME", help="the column of translations (default: %(default)s)")
-    add("--transcript-column", metavar="NAME", help="the column of transcripts (default: src_text, if it is there)")
-    add("--audio-root", type=Path, metavar="FOLDER", help="where its file names start (default: the table's folder)")
-    add("--literal-quotes", action="store_true", help="quotation marks are text, as in CoVoST's and fairseq's tables")
+    add_options(speech, TableLayout)
     _add_speech_options(speech)
-    speech.set_defaults(run=functools.partial(_run_prepare_speech, speech), **vars(TableLayout()))
+    speech.set_defaults(run=functools.partial(_run_prepare_speech, speech))
 
 
-def _add_speech_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def _add_speech_options(parser: Parser) -> None:
     _add_output_flags(parser)
-    add("--vocab-size", type=int, metavar="N", help="subwords to learn from the translations (default: %(default)s)")
-    add("--subword-model", type=Path, metavar="FILE", help="use this SentencePiece model, and learn none")
-    add("--dictionary", type=Path, metavar="FILE", help="a pretrained checkpoint's dictionary for --subword-model")
+    add_options(parser, SpeechOptions)
     add_encoding(parser)
-    add("--waveforms", action="store_true", help="store 16 kHz waveforms in place of filterbanks")
-    add("--max-frames", type=int, metavar="N", help="leave out training clips over N x 10 ms (default: %(default)s)")
-    add("--workers", type=int, metavar="N", help="processes that decode audio (default: one for each core)")
-    parser.set_defaults(**vars(SpeechOptions()))
 
 
 def _run_prepare_mustc(args: argparse.Namespace) -> None:

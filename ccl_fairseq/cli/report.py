@@ -2,14 +2,14 @@
 
 import argparse
 import sys
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ..core.history import VALIDATION_SCORES
 from ..core.settings import flag, from_mapping
 from ..errors import CCLError, note
 from ..evaluation.options import ReportOptions, ScoreOptions
-from .score import add_scoring_options
+from .parser import add_options
 
 
 def add_parser(commands: Any) -> None:
@@ -18,23 +18,13 @@ def add_parser(commands: Any) -> None:
         help="one page of plots and tables about your runs",
         description="Show how runs train and what their curriculum does. They may still be running.",
     )
-    add, files = parser.add_argument, {"type": Path, "nargs": "+", "default": []}
+    add = parser.add_argument
     add("runs", type=Path, nargs="+", metavar="RUN", help="a model's or a save folder, or what fairseq-train printed")
     add("--out", required=True, type=Path, metavar="FILE.html", help="the web page to write, which needs no network")
     add("--pdf", type=Path, metavar="FOLDER", help="also write each figure there, for a paper")
-    add("--metric", choices=VALIDATION_SCORES, help="the score to compare (default: the first that most runs have)")
-    add(
-        "--vanilla",
-        type=Path,
-        metavar="RUN",
-        help="the run whose best score the others must reach (default: the run with --ccl-schedule off)",
-    )
-    add("--difficulty", action="extend", metavar="TABLE", help="tables to show (default: difficulty.*.tsv)", **files)
-    add("--sentences", type=int, metavar="N", help="the length of each list of sentences (default: %(default)s)")
-    add("--hyp", action="extend", metavar="FILE", help="systems' translations, compared with the first", **files)
-    add("--stages", action="append", metavar="FILE", help="a run's translations, early to late; repeatable", **files)
-    add_scoring_options(parser, required=False)
-    parser.set_defaults(run=_run_report, sentences=ReportOptions.sentences)
+    add_options(parser, ReportOptions)
+    add_options(parser, ScoreOptions, required=False)
+    parser.set_defaults(run=_run_report)
 
 
 def _run_report(args: argparse.Namespace) -> None:
@@ -47,8 +37,8 @@ def _run_report(args: argparse.Namespace) -> None:
     given = [bool(args.hyp or args.stages), bool(args.ref), bool(args.language_pair)]
     if any(given) and not all(given):
         raise CCLError("Scores by difficulty need all of --hyp or --stages, --ref and -l.")
-    for name in ("src", "lowercase", "compound_split", "tokenize", "comet", "buckets", "by"):
-        if not args.ref and getattr(args, name) not in (None, False, getattr(ReportOptions, name, None)):
+    for name in (option.name for option in fields(ScoreOptions)):
+        if not args.ref and getattr(args, name) != getattr(ScoreOptions, name, None):
             raise CCLError(f"{flag(name)} is for scoring translations; give those as --hyp or --stages, or drop it.")
     from ..evaluation.report.build import build_report
     from ..evaluation.report.page import check_replaceable, write_page, write_pdfs

@@ -64,9 +64,9 @@ def refuse_changed_flag(name: str, saved: object, given: object) -> None:
         )
 
 
-def setting(default: Any, description: str) -> Any:
-    """Declare a dataclass field with the help text of its flag."""
-    return field(default=default, metadata={"help": description})
+def setting(default: Any, description: str, metavar: str | None = None, **parsing: Any) -> Any:
+    """Declare a dataclass field with the help text of its flag. `cli.parser.add_options` reads the rest."""
+    return field(default=default, metadata={"help": description} | ({"metavar": metavar} if metavar else {}) | parsing)
 
 
 def from_mapping(kind: Any, values: Mapping[str, Any]) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..core.settings import setting
 from ..errors import CCLError
 
 ALPHABETS = ("latin", "corpus")  # of the cipher
@@ -25,17 +26,21 @@ class TextOptions:
 
     source_lang: str
     target_lang: str
-    vocab_size: int = 10_000
-    character_coverage: float = 1.0
-    max_length: int = 250
-    max_ratio: float | None = None
+    vocab_size: int = setting(10_000, "subwords for both languages together", "N")
+    character_coverage: float = setting(1.0, "the share of characters that get a subword; the rest are <unk>", "SHARE")
+    max_length: int = setting(250, "a training side's most subwords", "N")
+    max_ratio: float | None = setting(None, "leave out training pairs with one side over R times the other", "R")
     overwrite: bool = False
-    bpe_merges: int | None = None
-    cipher_keys: Sequence[int] = ()
-    cipher_alphabet: str | None = None  # corpus, if there are keys
-    tokenizer: str | None = None
-    source_prefix: str | None = None  # the tokeniser's model's own
-    vocabulary_from: str | None = None  # a prepared folder
+    bpe_merges: int | None = setting(None, "for tokenised text: learn N merges of subword-nmt's BPE instead", "N")
+    cipher_keys: Sequence[int] = setting(
+        (), "for ccl_cipherdaug: add a copy of the source with its letters shifted by each K", "K", nargs="+"
+    )
+    cipher_alphabet: str | None = setting(
+        None, "the letters to shift: latin is a to z, corpus the training source's (default: corpus)", choices=ALPHABETS
+    )
+    tokenizer: str | None = setting(None, "for vl_t5: use this Hugging Face T5's subwords, and learn none", "NAME")
+    source_prefix: str | None = setting(None, "for a T5: text before each source (default: that model's own)", "TEXT")
+    vocabulary_from: str | None = setting(None, "reuse this prepared folder's subwords, to suit its models", "FOLDER")
 
     def check(self) -> None:
         """Raise CCLError if a setting is out of range or contradicts another."""
@@ -73,12 +78,12 @@ class TextOptions:
 class SpeechOptions:
     """The flags of `ccl prepare mustc` and `ccl prepare speech`."""
 
-    vocab_size: int = 8_000
-    subword_model: Path | None = None
-    dictionary: Path | None = None
-    waveforms: bool = False
-    max_frames: int = 3_000  # of 10 ms, for waveforms too
-    workers: int | None = None  # every core
+    vocab_size: int = setting(8_000, "subwords to learn from the translations", "N")
+    subword_model: Path | None = setting(None, "use this SentencePiece model, and learn none", "FILE")
+    dictionary: Path | None = setting(None, "a pretrained checkpoint's dictionary for --subword-model", "FILE")
+    waveforms: bool = setting(False, "store 16 kHz waveforms in place of filterbanks")
+    max_frames: int = setting(3_000, "leave out training clips over N x 10 ms", "N")
+    workers: int | None = setting(None, "processes that decode audio (default: one for each core)", "N")
     overwrite: bool = False
 
     def check(self) -> None:

@@ -1,8 +1,9 @@
 """The options of the commands that run a model, and their checks. Light to import, for --help."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, MISSING, dataclass, field
 from pathlib import Path
 
+from ..core.settings import setting
 from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 
@@ -15,21 +16,24 @@ MAX_SEED = 2**32 - 1  # numpy's
 
 @dataclass
 class FinetuneOptions:
-    model: str
-    data: Path
-    valid: Path | None = None
-    language_pair: str | None = None
-    template: str = "auto"
-    max_length: int | None = None
-    dtype: str = "float32"
-    single_view: bool = False
-    lora_rank: int | None = None
-    lora_alpha: float | None = None
-    lora_dropout: float | None = None
-    save_dtype: str | None = None
-    add_language: list[str] | None = field(default=None, kw_only=True)
-    dropout: float | None = field(default=None, kw_only=True)
-    layout: TableLayout = field(default=TableLayout(), kw_only=True)
+    model: str = setting(MISSING, "a model's name on the Hugging Face hub, or its folder")
+    data: Path = setting(MISSING, "Alpaca records, chats or ALMA's pairs, in JSON. For Whisper, a table of clips")
+    valid: Path | None = setting(None, "validation records (default: a tenth of --data is held out)")
+    language_pair: str | None = setting(None, "train in this direction only (default: both)", "SRC-TGT", short="-l")
+    template: str = setting("auto", "auto is the model's own, else Alpaca's", choices=("auto", "alpaca", "chat"))
+    max_length: int | None = setting(None, f"truncate an example to N tokens (default: {DEFAULT_MAX_LENGTH})", "N")
+    dtype: str = setting("float32", "precision of the weights", choices=("float32", "bfloat16"))
+    single_view: bool = setting(False, "plain tuning, for a baseline: no second view and no curriculum")
+    lora_rank: int | None = setting(None, "tune LoRA adapters on all linear layers, and merge them at the end", "R")
+    lora_alpha: float | None = setting(None, "the adapters' scale (default: twice the rank)", "A")
+    lora_dropout: float | None = setting(None, "the adapters' dropout (default: 0.05)", "P")
+    save_dtype: str | None = setting(None, "precision of the final model only (default: --dtype)", choices=DTYPES)
+    _: KW_ONLY
+    add_language: list[str] | None = setting(
+        None, "teach a translator a language, starting from a related one; repeatable", "CODE[=LIKE]", action="append"
+    )
+    dropout: float | None = setting(None, "a translator's dropout (default: the model's own)", "P")
+    layout: TableLayout = field(default_factory=TableLayout)
 
     def __post_init__(self) -> None:
         check_range("max_length", self.max_length, 1, 2**31 - 1)
@@ -44,12 +48,12 @@ class FinetuneOptions:
 
 @dataclass
 class DecodingOptions:
-    beam: int = 1
-    temperature: float | None = None
-    max_new_tokens: int = 256
-    batch_size: int = 8
-    seed: int = 42
-    dtype: str | None = None
+    beam: int = setting(1, "search with N beams; 1 is greedy", "N")
+    temperature: float | None = setting(None, "sample at this temperature (default: no sampling)", "T")
+    max_new_tokens: int = setting(256, "cut every answer at N tokens", "N")
+    batch_size: int = setting(8, "inputs to answer at a time", "N")
+    seed: int = setting(42, "the seed of sampling")
+    dtype: str | None = setting(None, DTYPE_HELP, choices=DTYPES)
 
     def __post_init__(self) -> None:
         check_range("beam", self.beam, 1, 1024)

@@ -80,7 +80,7 @@ class Code:
         if not (checkout / "ccl_fairseq").is_dir():
             return git(REPOSITORY, "rev-parse", "--short", f"{self.given}^{{commit}}").decode().strip()
         if not (checkout / ".git").exists():
-            return checkout.resolve().name
+            return checkout.resolve().name.removeprefix("ccl-")
         return git(checkout, "describe", "--always", "--dirty", "--exclude=*").decode().strip()
 
     @cached_property

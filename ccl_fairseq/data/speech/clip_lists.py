@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...core.settings import setting
 from ...errors import CCLError, note_unused
 from ...files.numerals import Numerals
 from ...files.tables import TableFile, blank_error_values, find_table, top_rows
@@ -23,11 +24,11 @@ _OPTIONAL = {
 class TableLayout:
     """How to read a table of clips."""
 
-    audio_column: str = "audio"
-    text_column: str = "tgt_text"
-    transcript_column: str | None = None  # src_text, if there is one
-    audio_root: Path | None = None  # the table's folder
-    literal_quotes: bool = False
+    audio_column: str = setting("audio", "a speech table's column of file names", "NAME")
+    text_column: str = setting("tgt_text", "its column of translations", "NAME")
+    transcript_column: str | None = setting(None, "its column of transcripts (default: src_text, if any)", "NAME")
+    audio_root: Path | None = setting(None, "where its file names start (default: the table's folder)", "FOLDER")
+    literal_quotes: bool = setting(False, "its quotation marks are text, as in CoVoST's and fairseq's tables")
 
 
 def table_clips(path: Path, layout: TableLayout, *, needs_translations: bool = True) -> Iterator[Clip]:

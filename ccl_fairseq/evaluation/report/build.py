@@ -70,5 +70,5 @@ def build_report(
     names, tables = short_names(files), [read_table(path) for path in files]
     if scoring is not None:
         sections += [system_section(tables, options, scoring)] if options.hyp else []
-        sections += [stage_section(stages, tables, options, scoring) for stages in options.stages]
+        sections += [stage_section(stages, tables, scoring) for stages in options.stages]
     return sections + [sentence_section(*each, options.sentences) for each in zip(names, tables, strict=True)]

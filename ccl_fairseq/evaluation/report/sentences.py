@@ -82,7 +82,7 @@ def _format_spearman(losses: np.ndarray, values: np.ndarray) -> str:
 def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, scoring: ScoreOptions) -> Section:
     """Return the section that compares the systems of --hyp in each bucket of difficulty."""
     translations = Translations(options.hyp, scoring, short_names(options.hyp))
-    section, table, scores = _bucket_section("Scores by difficulty", translations, tables, options)
+    section, table, scores = _bucket_section("Scores by difficulty", translations, tables, scoring)
     section.tables.insert(0, ReportTable("All sentences", *system_grid(scores)))
     section.tables.insert(1, ReportTable("Faithfulness", *shares_grid(scores)))
     section.tables.append(ReportTable("The buckets", *means_grid(scores)))
@@ -93,7 +93,7 @@ def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, sc
 
     texts = [("Reference", translations.references[0]), *zip(scores.systems, translations.systems, strict=True)]
     cases = []
-    for row in _top_rows_by(table, options.by, options.sentences):
+    for row in _top_rows_by(table, scoring.by, options.sentences):
         figures, own = _quote_sentence(table, row)
         sources = [each for each in own if each[0] == "Source"]
         cases.append(Case(figures, sources + [(name, text.natural[row]) for name, text in texts]))
@@ -101,15 +101,13 @@ def system_section(tables: Sequence[DifficultyTable], options: ReportOptions, sc
     return section
 
 
-def stage_section(
-    stages: list[Path], tables: Sequence[DifficultyTable], options: ReportOptions, scoring: ScoreOptions
-) -> Section:
+def stage_section(stages: list[Path], tables: Sequence[DifficultyTable], scoring: ScoreOptions) -> Section:
     """Return the section on one run's translations from several checkpoints, by bucket."""
     if len(stages) < 2:
         raise CCLError("--stages takes one run's translations from two or more checkpoints, the earliest first.")
     name, places = stages[0].absolute().parent.name, list(range(1, len(stages) + 1))
     translations = Translations(stages, scoring, short_names(stages))
-    section, _, scores = _bucket_section(f"Stages of {name}", translations, tables, options)
+    section, _, scores = _bucket_section(f"Stages of {name}", translations, tables, scoring)
     for index, (key, label, *_) in enumerate(scores.columns):
         rows = zip(scores.buckets, _bucket_scores(scores, index), strict=True)
         figure = plots.plot_lines({bucket.name: (places, row) for bucket, row in rows}, "Stage of training", label)
@@ -118,7 +116,7 @@ def stage_section(
 
 
 def _bucket_section(
-    title: str, translations: Translations, tables: Sequence[DifficultyTable], options: ReportOptions
+    title: str, translations: Translations, tables: Sequence[DifficultyTable], options: ScoreOptions
 ) -> tuple[Section, DifficultyTable, Scores]:
     """Score by the buckets of the first table that is of the reference's split, and start a section with them."""
     if not tables:

@@ -4,7 +4,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..options import check_range
+from ...core.settings import setting
+from ..options import DTYPE_HELP, DTYPES, check_range
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,14 @@ TYDIQA_LANGUAGES = {
 
 @dataclass
 class BenchmarkOptions:
-    tasks: list[str] | None = None
-    data: Path | None = None
-    limit: int | None = None
-    max_new_tokens: int | None = None
-    no_chat_template: bool = False
-    run_code: bool = False
-    batch_size: int = 4
-    dtype: str | None = None
+    tasks: list[str] | None = setting(None, "some of %(choices)s (default: all)", "TASK", nargs="+", choices=BENCHMARKS)
+    data: Path | None = setting(None, "read the benchmarks from here, not from the Hugging Face hub", "FOLDER")
+    limit: int | None = setting(None, "score only the first N items of each subject, task or language", "N")
+    max_new_tokens: int | None = setting(None, "cut every answer at N tokens", "N")
+    no_chat_template: bool = setting(False, "give few-shot prompts as plain text to a chat model too")
+    run_code: bool = setting(False, "run the model's Python for HumanEval, with your rights and no sandbox")
+    batch_size: int = setting(4, "prompts at a time", "N")
+    dtype: str | None = setting(None, DTYPE_HELP, choices=DTYPES)
 
     def __post_init__(self) -> None:
         for name in ("limit", "max_new_tokens", "batch_size"):
