@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from torch import Tensor
 
-from ..core.batch_plan import BatchPlan
 from ..core.loss import SentenceLosses
-from ..core.probe import batch_seed, probing
 from ..core.settings import check_choice, from_mapping
 from ..core.views import VIEWS
 from ..errors import CCLError
@@ -17,7 +15,7 @@ from ..evaluation.options import SplitOptions
 from ..llm.families.examples import read_pairs
 from ..llm.families.published import family_for, load_family, unless_prompted
 from ..llm.models import check_token_ids, choose_max_length, load_for_inference, max_token_id
-from ..llm.records.record_files import Example, parse_direction, read_examples
+from ..llm.records.record_files import Example
 from ..llm.trainer.batches import IDS, Batch, NumberedDataset, NumberingCollator, prompt_mask
 from ..llm.trainer.ccl_trainer import read_curriculum_state
 from ..llm.trainer.checkpoint_folders import last_checkpoint
@@ -45,12 +43,9 @@ def load_records(name: str, options: SplitOptions) -> ScorableSplit:
     if chosen_view.acts_on in ("frames", "ciphertexts"):
         raise CCLError(f"The view {settings.ccl_view} acts on {chosen_view.acts_on}, which records do not have.")
     family = unless_prompted(load_family(name))
-    if family is None:
-        records = read_examples(options.data, parse_direction(options.language_pair), for_training=True)
-    elif family.reads_speech:
+    if family and family.reads_speech:
         raise CCLError(f"{name} reads speech, and ccl difficulty scores only a transformers model's text.")
-    else:
-        records = cast(list[Example], read_pairs(family, options.data, options.language_pair, for_training=True))
+    records = read_pairs(family, options.data, options.language_pair, for_training=True)
     family = family_for(records, family)
     examples = _examples_of_split(records, options.split, set(description.get("held_out_records", ())))
 
@@ -80,11 +75,7 @@ def load_records(name: str, options: SplitOptions) -> ScorableSplit:
     loss.fuse_if_possible(next(batches()), compiled=False)
 
     def score(draw: int) -> Iterator[tuple[Tensor, SentenceLosses]]:
-        for batch in batches():
-            plan = BatchPlan.unweighted(batch[IDS], num_updates=-1 - draw)  # the first draw is the validation probe's
-            with probing(model, batch_seed(seed + draw, batch[IDS])):
-                losses = loss(model, batch, plan)[1]
-            yield batch[IDS], losses
+        return ((batch[IDS], loss.probe(batch, draw)) for batch in batches())
 
     lengths = [length for batch in batches() for length in prompt_mask(batch, causal).sum(1).tolist()]
     trained_on = options.split == "train" and key in run

@@ -13,7 +13,7 @@ from ..llm.answering import Answerer
 from ..llm.families.examples import check_layout_is_used, choose_direction, read_pairs
 from ..llm.families.published import family_for, load_family, unless_prompted
 from ..llm.options import DecodingOptions
-from ..llm.records.record_files import Conversation, Example, Speech, Translation, parse_direction, read_examples
+from ..llm.records.record_files import Conversation, Example, Speech, Translation
 from ..llm.tuning_record import warn_of_other_tasks
 from .translate.translator import Translator
 
@@ -26,12 +26,9 @@ def read_inputs(name: str, source: Path | list[str], pair: str | None, layout: T
     """Return a model's inputs: the records of a JSON file, the clips of a table, or one for each line or text."""
     family = unless_prompted(load_family(name))
     check_layout_is_used(family, layout)
-    direction = choose_direction(family, pair, for_training=False) if family else parse_direction(pair)
+    direction = choose_direction(family, pair, for_training=False)
     reads_speech = family is not None and family.reads_speech
-    inputs: Inputs
     if isinstance(source, Path) and (reads_speech or _has_json_suffix(source)):
-        if family is None:
-            return read_examples(source, direction, for_training=False)
         inputs = read_pairs(family, source, pair, for_training=False, layout=layout)
         family_for(inputs, family)  # refuses instructions that it cannot take
         return inputs

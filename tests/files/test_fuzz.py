@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ccl_fairseq.core.history import read_history
 from ccl_fairseq.data.difficulty_file import read_difficulties
 from ccl_fairseq.data.images.image_lists import read_image_names
+from ccl_fairseq.data.languages import english_name
 from ccl_fairseq.data.pairs.corpus import read_pairs
 from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.data.speech.mustc import mustc_splits
@@ -19,7 +20,7 @@ from ccl_fairseq.evaluation.report.diagnosis import warnings
 from ccl_fairseq.evaluation.runs import read_run
 from ccl_fairseq.evaluation.scores.text import read_hypotheses
 from ccl_fairseq.llm.benchmarks.local_data import read_benchmark, read_questions
-from ccl_fairseq.llm.records.record_files import read_examples
+from ccl_fairseq.llm.records.record_files import read_records
 
 ROW = {"format": 1, "epoch": 1, "num_updates": 7, "train_cl": 1.5, "valid_cl": 2, "competence": 0.5, "mean_weight": 1}
 ROW |= {"difficulty_quantiles": [0.5] * 7, "weight_of_heaviest": 0.1, "finished": True, "settings": {"t_max": 1}}
@@ -29,7 +30,7 @@ PASSAGES = [{"context": text, "qas": [{**QUESTION, "id": f"english-{text}"}]} fo
 
 
 def read_as_examples(path):
-    return read_examples(path, None, for_training=True)
+    return read_records(path, None, True, english_name)
 
 
 def read_as_mustc_segments(path):

@@ -10,6 +10,7 @@ from fairseq_runs import ccl_refusal
 from ccl_fairseq import limits
 from ccl_fairseq.core.history import read_history
 from ccl_fairseq.data.difficulty_file import read_difficulties
+from ccl_fairseq.data.languages import english_name
 from ccl_fairseq.data.speech.clip_lists import TableLayout, table_clips
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.evaluation.difficulty_table import read_table
@@ -17,7 +18,7 @@ from ccl_fairseq.evaluation.runs import read_run
 from ccl_fairseq.files.json_values import read_json_values
 from ccl_fairseq.files.lines import read_lines
 from ccl_fairseq.files.yaml_lists import read_yaml_mappings
-from ccl_fairseq.llm.records.record_files import read_examples
+from ccl_fairseq.llm.records.record_files import read_records
 
 LONGEST = "é" * limits.MAX_TEXT_CHARACTERS
 DEEP = "[" * 100_000 + "]" * 100_000
@@ -26,7 +27,7 @@ READERS = {
     "numbers": lambda path: read_difficulties(path, 2, None),
     "clips": lambda path: list(table_clips(path, TableLayout())),
     "table": read_table,
-    "records": lambda path: read_examples(path, None, for_training=True),
+    "records": lambda path: read_records(path, None, True, english_name),
     "yaml": lambda path: list(read_yaml_mappings(path)),
     "history": read_history,
 }

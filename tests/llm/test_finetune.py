@@ -201,7 +201,7 @@ def test_truncation_and_empty_texts_are_reported(base, records, tmp_path, caplog
     [
         (["--num_epochs", 2], "unrecognized arguments: --num_epochs 2"),
         (["--learning_rate", "fast"], "invalid float value"),
-        (["--per_device_train_batch_size", 0], "must be above 0"),
+        (["--per_device_train_batch_size", 0], "must lie between 1 and"),
         (["--learning_rate", -1], "cannot start: Invalid learning rate"),
         (["--report_to", "tensorbored"], "tensorbored"),
         (["--metric_for_best_model", "bleu"], "the only metric"),

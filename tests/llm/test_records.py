@@ -7,7 +7,8 @@ from fairseq_runs import SHARED_DATA, needs_shared
 from llm_runs import write_records
 
 from ccl_fairseq.errors import CCLError
-from ccl_fairseq.llm.records.record_files import Conversation, Translation, parse_direction, read_examples
+from ccl_fairseq.llm.families.examples import read_pairs
+from ccl_fairseq.llm.records.record_files import Conversation, Translation
 from ccl_fairseq.llm.records.validation_split import hold_out
 
 USER, ASSISTANT = {"role": "user", "content": "Café?"}, {"role": "assistant", "content": "Oui\tmerci\u2028!"}
@@ -27,7 +28,7 @@ COLUMNS = dict.fromkeys(["instruction", "input", "output", "messages", "translat
 
 
 def read_record_file(path, pair=None, for_training=True):
-    return read_examples(path, parse_direction(pair), for_training=for_training)
+    return read_pairs(None, path, pair, for_training=for_training)
 
 
 @pytest.mark.parametrize(

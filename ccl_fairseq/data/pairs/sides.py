@@ -9,8 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from babel.core import Locale, get_global
+from babel.localedata import locale_identifiers
+
 from ...errors import CCLError, note, note_unused, quoted
 from ...files.field_names import bare, words_of
+from ..languages import english_names
 from ..options import Layout
 
 Direction = tuple[str, str]  # the source's language and the target's
@@ -192,9 +196,7 @@ def language_named(name: str, in_any_language: bool = False) -> str | None:
 
 @functools.cache
 def _languages_by_code_or_english_name() -> dict[str, str]:
-    from babel.core import Locale, get_global
-
-    english = {code: name for code, name in Locale("en").languages.items() if "_" not in code}
+    english = english_names()
     aliases = {alias: code.partition("_")[0] for alias, code in get_global("language_aliases").items()}
     aliases.pop("src", None)  # an old code of Sardinian
     return {bare(name): code for code, name in english.items()} | aliases | {code: code for code in english}
@@ -203,9 +205,6 @@ def _languages_by_code_or_english_name() -> dict[str, str]:
 @functools.cache
 def _languages_by_any_name() -> dict[str, str]:
     """Map the `bare` name of each language, in each language that Unicode's CLDR has, to its code."""
-    from babel import Locale
-    from babel.localedata import locale_identifiers
-
     codes: dict[str, str] = {}
     for locale in sorted(each for each in locale_identifiers() if "_" not in each or each == "zh_Hant"):
         names = Locale.parse(locale).languages

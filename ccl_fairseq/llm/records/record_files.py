@@ -1,6 +1,5 @@
 """Reading users' records: Alpaca's, chat messages and ALMA's translation pairs, as a JSON array or as lines."""
 
-import functools
 import itertools
 import json
 from collections.abc import Callable, Iterator
@@ -88,14 +87,6 @@ def turns_of(example: Example | Speech) -> list[str]:
     return [str(example.source), example.response or ""]
 
 
-def read_examples(path: Path, direction: Direction | None, *, for_training: bool) -> list[Example]:
-    """Read a file for a language model, which is told languages by their English names."""
-    examples = read_records(path, direction, for_training, functools.cache(english_name))
-    if direction:
-        check_direction_is_used(path, examples)
-    return examples
-
-
 def read_records(path: Path, direction: Direction | None, for_training: bool, name_of: Naming) -> list[Example]:
     """Read a file's examples. For training each needs a response, and with no direction a pair gives both."""
     examples: list[Example] = []
@@ -114,12 +105,6 @@ def read_records(path: Path, direction: Direction | None, for_training: bool, na
         raise CCLError(f"{path} holds no record.")
     note_unused(path, "key", unused)
     return examples
-
-
-def check_direction_is_used(path: Path, examples: list[Example]) -> None:
-    """Refuse -l for a file that has no translation record."""
-    if not any(isinstance(example, Translation) for example in examples):
-        raise CCLError(f'-l chooses the direction of "translation" records, and {path} has none; drop -l.')
 
 
 def parse_direction(pair: str | None) -> Direction | None:

@@ -13,13 +13,10 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 
-from ...core.batch_plan import BatchPlan
 from ...core.engine import Engine
 from ...core.history import FILE_NAME, History
 from ...core.host import Host, Scores, Setup
-from ...core.loss import SentenceLosses
 from ...core.plan import RunLength
-from ...core.probe import batch_seed, probing
 from ...errors import CCLError
 from ...files.records import check_format
 from ...kernels.cpu import FastSorter
@@ -119,7 +116,7 @@ class TrainerHost(Host):
     def views_differ(self) -> bool:
         if self._loss.view.acts_on:
             return True
-        return bool(self._score_batch(self._device_batch(self._train, 0)).cl.isfinite().any())
+        return bool(self._loss.probe(self._device_batch(self._train, 0)).cl.isfinite().any())
 
     def _read(self, dataset: Any, indices: Sequence[int], seed: int) -> tuple[list[Any], Batch]:
         """Return some examples and their batch. A dataset or collator that draws at random does so from `seed`."""
@@ -145,14 +142,9 @@ class TrainerHost(Host):
         for step in tqdm(range(steps), title, leave=False, disable=args.disable_tqdm or args.process_index > 0):
             start = (step * args.world_size + args.process_index) * size
             batch = self._device_batch(dataset, start if start < len(dataset) else 0)
-            losses = self._score_batch(batch)
+            losses = self._loss.probe(batch)
             if start < len(dataset):
                 yield batch[IDS], losses
-
-    def _score_batch(self, batch: Batch) -> SentenceLosses:
-        """Return each example's losses without training. The model is not DDP's, so it waits for no other rank."""
-        with probing(self._model, batch_seed(self._trainer.args.seed, batch[IDS])):
-            return self._loss(self._model, batch, BatchPlan.unweighted(batch[IDS]))[1]
 
     def _check_and_describe_data(self, saved: dict[str, Any] | None) -> dict[str, Any]:
         """Read the training set once, refuse what cannot be trained or resumed, and return a checkpoint's entries."""

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...core.batch_plan import BatchPlan
+from ...core.batch_plan import PROBE_UPDATE, BatchPlan
 from ...core.consistency_loss import ConsistencyLoss
 from ...core.inputs import changed_speech, changing_embeddings, cutoff_rates, cutting_off, stacked
 from ...core.loss import ROUNDING_CL, SentenceLosses
+from ...core.probe import batch_seed, probing
 from ...core.views import CutoffView, Source
 from ...errors import CCLError
 from ..records.prompts import as_ids, special_tokens
@@ -56,6 +57,12 @@ class TwoViewLoss:
         # An example with no target has no score. Nor has one under LoRA's dropout while the adapter is still 0.
         unscored = losses.tokens == 0 if self.view.acts_on else losses.cl <= ROUNDING_CL * losses.tokens
         return total, losses._replace(cl=losses.cl.masked_fill(unscored, math.nan))
+
+    def probe(self, batch: Batch, draw: int = 0) -> SentenceLosses:
+        """Return each example's losses in one draw of the views, without training and without waiting for DDP."""
+        plan = BatchPlan.unweighted(batch[IDS], num_updates=PROBE_UPDATE - draw)
+        with probing(self._model, batch_seed(self._seed + draw, batch[IDS])):
+            return self(self._model, batch, plan)[1]
 
     def replaceable_mask(self, batch: Batch) -> Tensor:
         """Mark, on the CPU, the prompt tokens that a view may change: not special tokens, nor a marked template."""

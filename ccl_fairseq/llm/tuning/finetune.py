@@ -18,7 +18,6 @@ from ...errors import CCLError
 from ...files.atomic import naming_write_errors
 from ...huggingface import holds_model
 from ..families.examples import check_layout_is_used, read_pairs
-from ..families.family import Family
 from ..families.published import family_for, find_family, unless_prompted
 from ..families.search import METRICS, ValidatingTrainer
 from ..models import (
@@ -31,7 +30,6 @@ from ..models import (
     max_token_id,
 )
 from ..options import FinetuneOptions
-from ..records.record_files import parse_direction, read_examples
 from ..records.validation_split import hold_out
 from ..trainer.ccl_trainer import CCLTrainer
 from ..trainer.checkpoint_folders import last_checkpoint, saved_update
@@ -91,8 +89,8 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> dict[str, float]
     if family is not None:
         for language in options.add_language or ():
             family.add_language(language)
-    examples = _read_training_examples(options.data, options, family)
-    valid = _read_training_examples(options.valid, options, family) if options.valid else None
+    read = functools.partial(read_pairs, family, pair=options.language_pair, for_training=True, layout=options.layout)
+    examples, valid = read(options.data), read(options.valid) if options.valid else None
     family = family_for([*examples, *(valid or ())], family)
     if family and options.template == "auto":
         defaults = {} if family.takes_prompts else translator_defaults(family)  # T5 keeps a language model's
@@ -104,12 +102,6 @@ def finetune(options: FinetuneOptions, flags: Sequence[str]) -> dict[str, float]
         raise CCLError("--add_language and --dropout are for a translator, and this run is on prompts; drop them.")
     args = training_arguments(given, options.single_view)
     return TuningRun(options, args, PromptForm(config, tokenizer, options.template), examples, valid).run()
-
-
-def _read_training_examples(path: Path, options: FinetuneOptions, family: Family | None) -> Sequence[Any]:
-    if family is None:
-        return read_examples(path, parse_direction(options.language_pair), for_training=True)
-    return read_pairs(family, path, options.language_pair, for_training=True, layout=options.layout)
 
 
 def _run_began_with_prompts(run: Path) -> bool:

@@ -70,11 +70,8 @@ def training_arguments(given: Mapping[str, Any], single_view: bool, translator: 
         values.update(zip(_BATCH, (1, 8), strict=True))
     _choose_checkpoints(values, metric, METRICS if translator is not None else ())
     values = {name: value for name, value in values.items() if value is not None or name not in _UNDECIDED}
-    for name in (*_BATCH, "per_device_eval_batch_size", "num_train_epochs"):
-        if not values.get(name, 1) > 0:
-            raise CCLError(f"--{name} must be above 0, not {values[name]}.")
-    if values["max_steps"] == 0:
-        raise CCLError("--max_steps must be above 0.")
+    if values["num_train_epochs"] <= 0 or values["max_steps"] == 0:
+        raise CCLError("--num_train_epochs and --max_steps must be above 0.")
     check_ranges(values)
     _check_evaluation_and_saving(values)
     changed = [option.name for option in fields(TrainerSettings) if values[option.name] != option.default]
