@@ -31,13 +31,18 @@ class RunningAverage:
         starts = saved["average"] if saved else self._live
         pairs = zip(starts, self._live, strict=True)
         self._average = [start.detach().to(live.device, torch.float32, copy=True) for start, live in pairs]
+        # Room for 16-bit weights in fp32, so that one call converts them all.
+        is_narrow = any(each.dtype is not torch.float32 for each in self._live)
+        self._wide = [torch.empty_like(each) for each in self._average] if is_narrow else None
         self._trained: list[Tensor] | None = None
 
     @torch.no_grad()
     def update(self, num_updates: int) -> None:
         """Add the model's weights to the average, after the optimiser's step. Updates count from 1."""
         rate = 1 / (1 + self._reach * (num_updates - 1))
-        torch._foreach_lerp_(self._average, [parameter.float() for parameter in self._live], rate)
+        if self._wide:
+            torch._foreach_copy_(self._wide, self._live)  # type: ignore[arg-type]
+        torch._foreach_lerp_(self._average, self._wide or self._live, rate)  # type: ignore[arg-type]
 
     @torch.no_grad()
     def show(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
 
 from ..core.loss import Objective, TokenLosses, check_divergence, working_dtype
 from . import products
@@ -73,8 +74,15 @@ def fused_loss(
     is_bare = bias is None and low_rank is None and soft_cap is None and not count_correct
     reads_narrow = is_bare and narrow is torch.bfloat16 and row_work is native.row_work and native.library(narrow)
     options = _ChunkOptions(row_work, narrow, chunk, count_correct, kernel == "triton", bool(reads_narrow), soft_cap)
+    tokens = len(target)
+    if filler := -tokens % products.filler_multiple(hidden.new_empty(1, dtype=narrow)):  # tokens of weight 0
+        target, weights = pad(target, (0, filler)), pad(weights, (0, filler))
+        leaves[1::2] = [pad(each, (0, 0, 0, filler)) for each in leaves[1::2]]  # type: ignore[arg-type]
+        if isinstance(objective.alpha, Tensor):
+            objective = objective._replace(alpha=pad(objective.alpha, (0, filler)))
     with torch.autocast(kind, enabled=False):
-        total, (ce, nll, cl, correct) = _FusedLoss.apply(target, weights, objective, options, *leaves)
+        total, losses = _FusedLoss.apply(target, weights, objective, options, *leaves)
+    ce, nll, cl, correct = losses[:, :tokens]
     return TokenLosses(total, ce, nll, cl, correct.long() if count_correct else None)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
 from .products import is_faster_in
 
@@ -33,13 +32,35 @@ def hidden_matrices(model: nn.Module) -> list[nn.Parameter]:
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """Return matrices [count, rows, columns], with rows <= columns, with their singular values brought near 1."""
+    """Return matrices [count, rows, columns] with their singular values brought near 1."""
     dtype = torch.bfloat16 if is_faster_in(torch.bfloat16, matrices.device) else matrices.dtype
     result = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
+    is_tall = matrices.shape[1] > matrices.shape[2]
     for _ in range(_ROUNDS):
-        gram = result @ result.mT
-        result = torch.baddbmm(result, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), result, beta=_A)
+        gram = result.mT @ result if is_tall else result @ result.mT  # the smaller of the two
+        factor = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
+        result = torch.baddbmm(result, *((result, factor) if is_tall else (factor, result)), beta=_A)
     return result.to(matrices.dtype)
+
+
+def fused_adamw(parameters: list[Any], state: Any, group: dict[str, Any], corrects_epsilon: bool = False) -> None:
+    """Take AdamW's step, in one call for all parameters that have taken as many steps. `state` is an optimiser's.
+
+    `corrects_epsilon` adds epsilon before the bias correction, as fairseq does.
+    """
+    by_step = defaultdict(list)
+    for each in parameters:
+        own = state[each]
+        if not own:
+            own.update(step=0, exp_avg=torch.zeros_like(each), exp_avg_sq=torch.zeros_like(each))
+        own["step"] = int(own["step"]) + 1  # a checkpoint may hold it as a tensor
+        by_step[own["step"]].append((each, each.grad.contiguous(), own["exp_avg"], own["exp_avg_sq"]))
+    for step, rows in by_step.items():
+        steps = [torch.full((), step, dtype=torch.float32, device=rows[0][0].device)] * len(rows)
+        beta1, beta2 = group["betas"]
+        epsilon = group["eps"] / (1 - beta2**step) ** 0.5 if corrects_epsilon else group["eps"]
+        options = {"lr": group["lr"], "weight_decay": group["weight_decay"], "amsgrad": False, "maximize": False}
+        torch._fused_adamw_(*zip(*rows, strict=True), [], steps, beta1=beta1, beta2=beta2, eps=epsilon, **options)  # type: ignore[call-overload]
 
 
 class Muon(torch.optim.Optimizer):
@@ -72,35 +93,18 @@ class Muon(torch.optim.Optimizer):
             by_shape: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
             others: list[Tensor] = []
             for parameter in (each for each in group["params"] if each.grad is not None):
-                (by_shape[tuple(sorted(parameter.shape))] if parameter in self._matrices else others).append(parameter)
+                (by_shape[parameter.shape] if parameter in self._matrices else others).append(parameter)
             for matrices in by_shape.values():
                 self._apply_muon_update(matrices, group["lr"], group["weight_decay"])
-            self._apply_adamw_update(others, group)
+            fused_adamw(others, self.state, group)
         return loss
 
     def _apply_muon_update(self, matrices: list[Any], lr: float, weight_decay: float) -> None:
-        grads, momenta = [each.grad for each in matrices], self._get_or_create_state(matrices, "momentum")
+        for each in matrices:
+            if not self.state[each]:
+                self.state[each]["momentum"] = torch.zeros_like(each)
+        grads, momenta = [each.grad for each in matrices], [self.state[each]["momentum"] for each in matrices]
         torch._foreach_lerp_(momenta, grads, 1 - MOMENTUM)
-        ahead = torch._foreach_lerp(grads, momenta, MOMENTUM)  # Nesterov's
-        is_tall = [len(each) > len(each.T) for each in matrices]
-        wide = [each.T if tall else each for each, tall in zip(ahead, is_tall, strict=True)]
-        steps = orthogonalised(torch.stack(wide))
-        upright = [each.T if tall else each for each, tall in zip(steps, is_tall, strict=True)]
+        steps = orthogonalised(torch.stack(grads).lerp_(torch.stack(momenta), MOMENTUM))  # Nesterov's
         torch._foreach_mul_(matrices, 1 - lr * weight_decay)
-        torch._foreach_add_(matrices, upright, alpha=-lr * _AS_ADAM * steps.shape[2] ** 0.5)
-
-    def _apply_adamw_update(self, others: list[Any], group: dict[str, Any]) -> None:
-        for each in others:  # a loaded count stays where it was saved
-            self.state[each]["step"] = self.state[each].get("step", torch.zeros(())).to(each.device)
-        # The fused step walks through memory, and the fused loss may hand back a transposed gradient.
-        grads = [each.grad.contiguous() for each in others]
-        moments = (self._get_or_create_state(others, key) for key in ("exp_avg", "exp_avg_sq"))
-        options = {key: group[key] for key in ("lr", "eps", "weight_decay")} | {"amsgrad": False, "maximize": False}
-        betas = dict(zip(("beta1", "beta2"), group["betas"], strict=True))
-        adamw(others, grads, *moments, [], self._get_or_create_state(others, "step"), fused=True, **betas, **options)  # type: ignore[call-arg, misc, arg-type]
-
-    def _get_or_create_state(self, parameters: list[Tensor], key: str) -> list[Tensor]:
-        for each in parameters:
-            if key not in self.state[each]:
-                self.state[each][key] = torch.zeros_like(each)
-        return [self.state[each][key] for each in parameters]
+        torch._foreach_add_(matrices, steps.unbind(), alpha=-lr * _AS_ADAM * max(steps.shape[1:]) ** 0.5)

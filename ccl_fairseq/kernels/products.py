@@ -39,9 +39,10 @@ def rounds_its_sums(factor: Tensor) -> bool:
     return is_faster_in(factor.dtype, factor.device) and not _gives_fp32(factor)
 
 
-def prefers_few_shapes(factor: Tensor) -> bool:
-    """Return whether such factors go to oneDNN, which generates code for each shape that it meets."""
-    return _is_multiplied_by_onednn(factor) or is_faster_in(factor.dtype, factor.device)
+def filler_multiple(factor: Tensor) -> int:
+    """Return the multiple to fill such factors' rows up to, since oneDNN generates code for each new shape."""
+    is_for_onednn = _is_multiplied_by_onednn(factor) or (factor.is_cpu and is_faster_in(factor.dtype, factor.device))
+    return 32 if is_for_onednn else 1
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -19,9 +19,9 @@ from ..criterions.base import ConsistencyCriterion
 from ..criterions.net_inputs import CCL_KEY, token_embeddings
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
-from ..kernels.adam import fuse_adam
 from ..kernels.cpu import reuse_large_blocks
 from ..kernels.fairseq_layers import decoding_faster, sped_up
+from ..kernels.optimizer_step import speed_up_optimizer
 from .host import FairseqHost
 from .probe import probe_batch
 
@@ -141,7 +141,7 @@ class CurriculumHook(_Task):
         if self._ccl_host is None:
             self._ccl_host = FairseqHost(self, update_num)
             if self._ccl_criterion.speeds_up_model:
-                fuse_adam(optimizer)
+                speed_up_optimizer(optimizer)
                 if sample["id"].is_cpu:
                     reuse_large_blocks()
         self._ccl_host.before_step()

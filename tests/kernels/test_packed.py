@@ -41,9 +41,9 @@ def packed_and_padded_steps(model, monkeypatch, batch=None, **options):
     ],
     ids=lambda options: next(iter(options), "default"),
 )
-@pytest.mark.parametrize("filler", [False, True])
+@pytest.mark.parametrize("filler", [1, 32])
 def test_a_packed_step_equals_the_padded_one(options, filler, monkeypatch):
-    monkeypatch.setattr(transformer, "prefers_few_shapes", lambda _: filler)
+    monkeypatch.setattr(transformer, "filler_multiple", lambda _: filler)
     steps, was_packed = packed_and_padded_steps(make_model(**options), monkeypatch, report_accuracy=True)
     assert was_packed
     assert_same_step(*steps)

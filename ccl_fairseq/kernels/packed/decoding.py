@@ -15,7 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from ..patching import replaced_forward
 from .attention import attend
 from .packing import Packing
-from .sublayers import apply_if_any, end_sublayer, feed_forward, project
+from .sublayers import ResidualStream, project
 
 _SENTENCES, _SOURCE, _PAST = "ccl_sentences", "ccl_source", "ccl_past"
 
@@ -48,7 +48,6 @@ def _step(decoder: Any, tokens: Tensor, encoder_out: dict[str, Any], incremental
     rows, state = decoder.embed_scale * decoder.embed_tokens(tokens[:, -1]), incremental_state
     if decoder.embed_positions is not None:
         rows = rows + decoder.embed_positions(tokens, incremental_state=state)[:, -1]
-    rows = apply_if_any(decoder.layernorm_embedding, rows)
     if _SOURCE not in state:
         source = Packing(~encoder_out["encoder_padding_mask"][0])
         memory = source.pack(encoder_out["encoder_out"][0].transpose(0, 1))
@@ -59,15 +58,14 @@ def _step(decoder: Any, tokens: Tensor, encoder_out: dict[str, Any], incremental
     counts = encoder_out[_SENTENCES].bincount(minlength=source.sentences)
     beams = Packing(torch.arange(int(counts.max())) < counts[:, None])
 
+    stream = ResidualStream.of_stack(decoder, rows, beams)
     for layer, past, memory in zip(decoder.layers, state[_PAST], memories, strict=True):
-        attention, norm = layer.self_attn, layer.self_attn_layer_norm
-        mixed = _attend_to_past(attention, norm(rows) if layer.normalize_before else rows, past)
-        rows = end_sublayer(layer, attention.out_proj, mixed, rows, norm, beams)
-        attention, norm = layer.encoder_attn, layer.encoder_attn_layer_norm
-        queries = project(norm(rows) if layer.normalize_before else rows, attention.q_proj)
-        mixed = attend(queries, memory, beams, source, attention.num_heads, False, 0.0)
-        rows = feed_forward(layer, end_sublayer(layer, attention.out_proj, mixed, rows, norm, beams), beams)
-    return decoder.output_layer(apply_if_any(decoder.layer_norm, rows)[:, None]), None
+        stream.end_sublayer(layer, layer.self_attn.out_proj, _attend_to_past(layer.self_attn, stream.rows, past))
+        attention = layer.encoder_attn
+        mixed = attend(project(stream.rows, attention.q_proj), memory, beams, source, attention.num_heads, False, 0.0)
+        stream.end_sublayer(layer, attention.out_proj, mixed)
+        stream.feed_forward(layer)
+    return decoder.output_layer(stream.rows[:, None]), None
 
 
 def _attend_to_past(attention: Any, rows: Tensor, past: Tensor) -> Tensor:

@@ -6,79 +6,83 @@
 #include "exp.h"
 #include "real.h"
 
-/* Goes on from a state of numpy's SFC64 generator as numpy would, but faster. */
-void draw_bits(const uint64_t *state, uint64_t *restrict bits, int64_t count) {
-    uint64_t a = state[0], b = state[1], c = state[2], counter = state[3];
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t drawn = bits[i] = a + b + counter++;
-        a = b ^ b >> 11, b = c + (c << 3), c = (c << 24 | c >> 40) + drawn;
-    }
+/* ---- total = residual + dropout(update + bias), and normed = norm(total), a row at a time ---- */
+
+/* Multiplies a row by its part of dropout.py's mask. With no `keys` there is no dropout. */
+static inline void drop(float *restrict row, const uint32_t *restrict keys, int64_t place, uint32_t threshold,
+                        float scale, int64_t width) {
+    if (!keys) return;
+    uint32_t own = keys[width + place];
+    for (int64_t i = 0; i < width; i++) row[i] *= (own ^ keys[i]) * 0x9E3779B1u >= threshold ? scale : 0;
 }
 
-/* ---- out = norm(residual + dropout(update + bias)), a row at a time. With no `gain` there is no norm. ---- */
-
-/* A row's random bits are row places[row] of `bits`. `update` becomes the normalised sum, for the backward pass. */
-void add_norm(real *update, const float *bias, const real *residual, const uint32_t *bits, const int64_t *places,
-              const float *gain, const float *shift, real *out, uint8_t *kept, float *inverse_spread, int64_t rows,
-              int64_t width, int64_t threshold, int64_t threads, double dropout_scale, double epsilon) {
+/* The bias, the residual and the norm may each be absent. `moments` [rows, 2] gets the mean and the inverse spread. */
+void add_norm(int64_t threads, const real *update, const real *bias, const real *residual, const real *gain,
+              const real *shift, real *restrict total, real *restrict normed, float *moments, const uint32_t *keys,
+              const int64_t *places, int64_t threshold, double scale, int64_t rows, int64_t width, double epsilon) {
 #pragma omp parallel for num_threads(threads)
     for (int64_t row = 0; row < rows; row++) {
         float sum[width], mean = 0, variance = 0;
-        real *restrict own = update + row * width, *restrict result = out + row * width;
-        for (int64_t i = 0; i < width; i++) sum[i] = load(own[i]) + bias[i];
-        if (bits) {
-            const uint32_t *restrict draws = bits + places[row] * width, least = threshold;
-            uint8_t *restrict keep = kept + row * width;
-            for (int64_t i = 0; i < width; i++) keep[i] = draws[i] >= least;
-            for (int64_t i = 0; i < width; i++) sum[i] *= (draws[i] >= least) * (float)dropout_scale;
-        }
+        int64_t at = row * width;
+        for (int64_t i = 0; i < width; i++) sum[i] = load(update[at + i]);
+        if (bias)
+            for (int64_t i = 0; i < width; i++) sum[i] += load(bias[i]);
+        drop(sum, keys, places[row], threshold, scale, width);
+        if (residual)
+            for (int64_t i = 0; i < width; i++) sum[i] += load(residual[at + i]);
 #pragma omp simd reduction(+ : mean)
-        for (int64_t i = 0; i < width; i++) mean += sum[i] += load(residual[row * width + i]);
-        if (!gain) {
-            for (int64_t i = 0; i < width; i++) result[i] = store(sum[i]);
-            continue;
-        }
-        mean /= width;
+        for (int64_t i = 0; i < width; i++) mean += sum[i] = load(total[at + i] = store(sum[i]));
+        if (!gain) continue;
+        moments[2 * row] = mean /= width;
 #pragma omp simd reduction(+ : variance)
         for (int64_t i = 0; i < width; i++) variance += (sum[i] - mean) * (sum[i] - mean);
-        float inverse = inverse_spread[row] = 1 / sqrtf(variance / width + (float)epsilon);
+        float inverse = moments[2 * row + 1] = 1 / sqrtf(variance / width + (float)epsilon);
 #pragma omp simd
-        for (int64_t i = 0; i < width; i++) {
-            float normalised = (sum[i] - mean) * inverse;
-            own[i] = store(normalised), result[i] = store(normalised * gain[i] + shift[i]);
-        }
+        for (int64_t i = 0; i < width; i++)
+            normed[at + i] = store((sum[i] - mean) * inverse * load(gain[i]) + load(shift[i]));
     }
 }
 
-/* `partial` [blocks, 3, width] starts at 0, and gets each block of rows' gradients of the bias, gain and shift. */
-void add_norm_backward(const real *grad, const real *normalised, const float *inverse_spread, const float *gain,
-                       const uint8_t *kept, real *grad_update, real *grad_residual, float *partial, int64_t rows,
-                       int64_t width, int64_t block, int64_t threads, double dropout_scale) {
+/* Either given gradient may be absent. `partial` [blocks, 3, width] is room for each block of rows' own sums. */
+void add_norm_backward(int64_t threads, const real *grad_total, const real *grad_normed, const real *total,
+                       const float *moments, const real *gain, real *restrict grad_update, real *restrict grad_residual,
+                       real *grad_bias, real *grad_gain, real *grad_shift, float *partial, const uint32_t *keys,
+                       const int64_t *places, int64_t threshold, double scale, int64_t rows, int64_t width,
+                       int64_t block) {
 #pragma omp parallel for num_threads(threads)
     for (int64_t start = 0; start < rows; start += block) {
-        float *restrict of_bias = partial + start / block * 3 * width;
+        float *restrict of_bias = memset(partial + start / block * 3 * width, 0, 3 * width * sizeof *partial);
         float *restrict of_gain = of_bias + width, *restrict of_shift = of_gain + width;
         for (int64_t row = start; row < start + block && row < rows; row++) {
-            float g[width], mean = 0, along = 0;
+            float g[width], x[width], mean = 0, along = 0;
             int64_t at = row * width;
-            for (int64_t i = 0; i < width; i++) g[i] = load(grad[at + i]);
-            if (gain) {
+            if (grad_normed) {
+                float centre = moments[2 * row], inverse = moments[2 * row + 1];
 #pragma omp simd reduction(+ : mean, along)
                 for (int64_t i = 0; i < width; i++) {
-                    float x = load(normalised[at + i]);
-                    of_gain[i] += g[i] * x, of_shift[i] += g[i];
-                    g[i] *= gain[i], mean += g[i], along += g[i] * x;
+                    g[i] = load(grad_normed[at + i]), x[i] = (load(total[at + i]) - centre) * inverse;
+                    of_gain[i] += g[i] * x[i], of_shift[i] += g[i];
+                    g[i] *= load(gain[i]), mean += g[i], along += g[i] * x[i];
                 }
-                float inverse = inverse_spread[row];
                 mean /= width, along /= width;
-                for (int64_t i = 0; i < width; i++) g[i] = (g[i] - mean - load(normalised[at + i]) * along) * inverse;
-            }
+                for (int64_t i = 0; i < width; i++) g[i] = (g[i] - mean - x[i] * along) * inverse;
+            } else
+                memset(g, 0, sizeof g);
+            if (grad_total)
+                for (int64_t i = 0; i < width; i++) g[i] += load(grad_total[at + i]);
             for (int64_t i = 0; i < width; i++) grad_residual[at + i] = store(g[i]);
-            if (kept)
-                for (int64_t i = 0; i < width; i++) g[i] *= kept[at + i] * (float)dropout_scale;
+            drop(g, keys, places[row], threshold, scale, width);
 #pragma omp simd
             for (int64_t i = 0; i < width; i++) grad_update[at + i] = store(g[i]), of_bias[i] += g[i];
         }
+    }
+    float sums[3 * width];
+    memset(sums, 0, sizeof sums);
+    for (int64_t start = 0; start < rows; start += block, partial += 3 * width)
+        for (int64_t i = 0; i < 3 * width; i++) sums[i] += partial[i];
+    for (int64_t i = 0; i < width; i++) {
+        grad_bias[i] = store(sums[i]);
+        grad_gain[i] = store(sums[width + i]), grad_shift[i] = store(sums[2 * width + i]);
     }
 }
 
@@ -96,21 +100,30 @@ void add_norm_backward(const real *grad, const real *normalised, const float *in
 #define WHOLE(size, tile) (((size) + (tile) - 1) / (tile) * (tile))
 typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4)));
 
+/* TILE_ROWS rows and `vectors` vectors of a product. Inlined, so that its sums stay in registers. */
+static inline __attribute__((always_inline)) void
+multiply_tile(float *restrict out, const float *left, int64_t row_step, int64_t inner_step, const float *right,
+              int64_t inner, int64_t columns, int vectors) {
+    lanes sums[TILE_ROWS][2 * TILE / LANES] = {{{0}}};
+    for (int64_t k = 0; k < inner; k++)
+        for (int r = 0; r < TILE_ROWS; r++)
+            for (int c = 0; c < vectors; c++)
+                sums[r][c] += left[r * row_step + k * inner_step] * *(const lanes *)(right + k * columns + c * LANES);
+    for (int r = 0; r < TILE_ROWS; r++)
+        for (int c = 0; c < vectors; c++) *(lanes *)(out + r * columns + c * LANES) = sums[r][c];
+}
+
 /* out [rows, columns] = left [rows, inner] x right [inner, columns]. Left has any strides, so it may be transposed. */
 static void multiply(float *restrict out, const float *left, int64_t row_step, int64_t inner_step, const float *right,
                      int64_t rows, int64_t inner, int64_t columns) {
-    for (int64_t row = 0; row < rows; row += TILE_ROWS)
-        for (int64_t column = 0; column < columns; column += TILE) {
-            lanes sums[TILE_ROWS][TILE / LANES] = {{{0}}};
-            for (int64_t k = 0; k < inner; k++)
-                for (int r = 0; r < TILE_ROWS; r++)
-                    for (int c = 0; c < TILE / LANES; c++)
-                        sums[r][c] += left[(row + r) * row_step + k * inner_step] *
-                                      *(const lanes *)(right + k * columns + column + c * LANES);
-            for (int r = 0; r < TILE_ROWS; r++)
-                for (int c = 0; c < TILE / LANES; c++)
-                    *(lanes *)(out + (row + r) * columns + column + c * LANES) = sums[r][c];
-        }
+    for (int64_t row = 0; row < rows; row += TILE_ROWS, out += TILE_ROWS * columns, left += TILE_ROWS * row_step) {
+        int64_t at = 0;
+        /* Where a tile is one vector wide, it has too few sums to keep the processor busy. */
+        for (; LANES == TILE && at + 2 * TILE <= columns; at += 2 * TILE)
+            multiply_tile(out + at, left, row_step, inner_step, right + at, inner, columns, 2);
+        for (; at < columns; at += TILE)
+            multiply_tile(out + at, left, row_step, inner_step, right + at, inner, columns, TILE / LANES);
+    }
 }
 
 /* Loops of this fixed length become a few vector instructions, with no remainder to handle. */
@@ -119,6 +132,7 @@ static void multiply(float *restrict out, const float *left, int64_t row_step, i
 static void read_rows(float *restrict to, const real *from, int64_t step, int64_t rows, int64_t size) {
     int64_t wide = WHOLE(size, TILE), whole = size / TILE * TILE;
     for (int64_t row = 0; row < rows; row++, from += step, to += wide) {
+        __builtin_prefetch(from + size); /* the next head's */
         for (int64_t at = 0; at < whole; at += TILE) EACH_OF_TILE(i) to[at + i] = load(from[at + i]);
         for (int64_t i = whole; i < wide; i++) to[i] = i < size ? load(from[i]) : 0;
     }

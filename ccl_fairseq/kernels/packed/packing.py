@@ -3,12 +3,15 @@
 import ctypes
 import functools
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..cpu import DTYPES, load_library
+
+_C_NUMBERS = {int: ctypes.c_int64, float: ctypes.c_double}
 
 
 class Packing:
@@ -22,18 +25,18 @@ class Packing:
             pad(each, (0, -self.tokens % multiple)).contiguous() for each in (sentence, position)
         )
         self.starts = pad(is_real.sum(1).cumsum(0), (1, 0))
-        self._places = sentence * self.width + self.positions
+        self.places = sentence * self.width + self.positions
         # fairseq's layers put time first, and dropout deals its random bits out in that order.
         self.places_by_time = self.positions * self.sentences + sentence
 
     def pack(self, padded: Tensor) -> Tensor:
         """Return [sentences, width, features] as a matrix with a row for each real token, and the filler rows."""
-        return padded.flatten(0, 1).index_select(0, self._places)
+        return padded.flatten(0, 1).index_select(0, self.places)
 
     def unpack(self, rows: Tensor) -> Tensor:
         """Return the rows as [sentences, width, features], with zeros at the padding."""
         padded = rows.new_zeros(self.sentences * self.width, rows.shape[1])
-        padded.index_copy_(0, self._places[: self.tokens], rows[: self.tokens])
+        padded.index_copy_(0, self.places[: self.tokens], rows[: self.tokens])
         return padded.view(self.sentences, self.width, -1)
 
     def empty_rows(self, width: int, dtype: torch.dtype) -> Tensor:
@@ -50,11 +53,13 @@ def library(dtype: torch.dtype) -> ctypes.CDLL | None:
 
 
 def call_c(name: str, dtype: torch.dtype, *arguments: Tensor | int | float | None) -> None:
-    """Call a function of layers.c. Tensors must be contiguous; an int is passed as int64_t, and a float as a double."""
+    """Call a function of layers.c, whose first argument is the number of threads. Tensors must be contiguous."""
+    getattr(library(dtype), name)(*map(_as_c_value, (torch.get_num_threads(), *arguments)))
 
-    def converted(value: Tensor | int | float | None) -> object:
-        if isinstance(value, int | float):
-            return ctypes.c_int64(value) if isinstance(value, int) else ctypes.c_double(value)
-        return ctypes.c_void_p(None if value is None else value.view(-1).data_ptr())
 
-    getattr(library(dtype), name)(*map(converted, arguments))
+def _as_c_value(value: Any) -> object:
+    if number := _C_NUMBERS.get(type(value)):
+        return number(value)
+    if value is not None and not value.is_contiguous():
+        raise ValueError("layers.c takes only contiguous tensors.")
+    return None if value is None else ctypes.c_void_p(value.data_ptr())

@@ -1,81 +1,99 @@
 """The parts of a fairseq Transformer layer that training and decoding share, on packed rows."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import relu
 
-from ..dropout import drop_threshold, fast_dropout, seeded_generator
+from ..dropout import draw_keys, drop_threshold, fast_dropout
 from ..products import linear_rows
 from .packing import Packing, call_c
 
-_BLOCK_ROWS = 256
+_BLOCK_ROWS = 64
+_NORMS = ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm")  # in the order of a layer's sublayers
+
+
+class _Mask(NamedTuple):
+    """`fast_dropout`'s mask for a padded batch, as layers.c takes it. `places` are the packed rows' own in it."""
+
+    keys: Tensor | None
+    places: Tensor
+    threshold: int
+    scale: float
 
 
 class _AddNorm(torch.autograd.Function):
-    """Computes `norm(residual + dropout(update + bias))` in one pass over the rows. It overwrites `update`."""
+    """Computes `residual + dropout(update + bias)`, and given a gain its layer norm too, in one pass over the rows."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        update: Tensor,
-        bias: Tensor,
-        residual: Tensor,
-        gain: Tensor | None,
-        shift: Tensor | None,
-        epsilon: float,
-        dropout: float,
-        packing: Packing,
-    ) -> Tensor:
-        update, (rows, width) = update.contiguous(), update.shape
-        bias, gain, shift = bias.float(), *(None if each is None else each.float() for each in (gain, shift))
-        bits = kept = None
-        if dropout:
-            bits = torch.empty(math.ceil(packing.sentences * packing.width * width / 2), dtype=torch.int64)
-            state = torch.from_numpy(seeded_generator().state["state"]["state"].view("int64"))
-            call_c("draw_bits", update.dtype, state, bits, len(bits))
-            kept = torch.empty(rows, width, dtype=torch.uint8)
-        out, inverse_spread, ctx.scale = torch.empty_like(update), bias.new_empty(rows), 1 / (1 - dropout)
-        call_c(
-            *("add_norm", update.dtype, update, bias, residual.contiguous(), bits, packing.places_by_time, gain, shift),
-            *(out, kept, inverse_spread, rows, width, drop_threshold(dropout), torch.get_num_threads()),
-            *(ctx.scale, float(epsilon)),
-        )
-        ctx.save_for_backward(None if gain is None else update, inverse_spread, gain, kept)
-        return out
+    def forward(ctx: Any, mask: _Mask, epsilon: float, *tensors: Any) -> tuple[Tensor, Tensor | None]:
+        update, _bias, _residual, gain, _shift = tensors
+        total, normed = torch.empty_like(update), None if gain is None else torch.empty_like(update)
+        moments = torch.empty(len(update), 2, dtype=torch.float32)
+        call_c("add_norm", update.dtype, *tensors, total, normed, moments, *mask, *update.shape, epsilon)
+        ctx.save_for_backward(total, moments, gain)
+        ctx.set_materialize_grads(False)
+        ctx.mask = mask
+        return total, normed
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        normalised, inverse_spread, gain, kept = ctx.saved_tensors
-        grad, (rows, width) = grad.contiguous(), grad.shape
-        grad_update, grad_residual = torch.empty_like(grad), torch.empty_like(grad)
-        partial = inverse_spread.new_zeros(math.ceil(rows / _BLOCK_ROWS), 3, width)
-        call_c(
-            *("add_norm_backward", grad.dtype, grad, normalised, inverse_spread, gain, kept, grad_update),
-            *(grad_residual, partial, rows, width, _BLOCK_ROWS, torch.get_num_threads(), ctx.scale),
-        )
-        of_bias, *of_norm = partial.sum(0).to(grad.dtype)
-        return grad_update, of_bias, grad_residual, *((None, None) if gain is None else of_norm), None, None, None
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        total, moments, gain = ctx.saved_tensors
+        rows, width = total.shape
+        of_rows, of_vectors = [torch.empty_like(total) for _ in range(2)], [total.new_empty(width) for _ in range(3)]
+        partial = moments.new_empty(math.ceil(rows / _BLOCK_ROWS), 3, width)
+        given = (None if each is None else each.contiguous() for each in grads)
+        tensors = (*given, total, moments, gain, *of_rows, *of_vectors, partial)
+        call_c("add_norm_backward", total.dtype, *tensors, *ctx.mask, rows, width, _BLOCK_ROWS)
+        results = (None, None, of_rows[0], of_vectors[0], of_rows[1], *of_vectors[1:])
+        return tuple(each if wanted else None for each, wanted in zip(results, ctx.needs_input_grad, strict=True))
 
 
-def feed_forward(layer: Any, rows: Tensor, packing: Packing) -> Tensor:
-    inner = project(layer.final_layer_norm(rows) if layer.normalize_before else rows, layer.fc1)
-    inner = inner.relu_() if layer.activation_fn is relu else layer.activation_fn(inner)
-    if rate := dropout_rate(layer.activation_dropout_module):
-        noise = fast_dropout(inner.new_ones(packing.width * packing.sentences, inner.shape[1]), rate)
-        inner = inner * noise[packing.places_by_time]
-    return end_sublayer(layer, layer.fc2, inner, rows, layer.final_layer_norm, packing)
+class ResidualStream:
+    """Carries packed rows through the sublayers of `layers`, after any `dropout` and up to any `last_norm`.
 
+    `rows` is what the next sublayer reads, or at the end the output. Under pre-norm, a sublayer's end applies the next
+    one's layer norm, so that both kinds of model take one pass for dropout, the residual and the norm.
+    """
 
-def end_sublayer(layer: Any, last: Any, inner: Tensor, residual: Tensor, norm: Any, packing: Packing) -> Tensor:
-    """Apply a sublayer's last linear layer, dropout, the residual and any post-norm, with `fast_dropout`'s mask."""
-    update, dropout = linear_rows(inner, last.weight, None), dropout_rate(layer.dropout_module)
-    gain, shift, epsilon = (None, None, 0.0) if layer.normalize_before else (norm.weight, norm.bias, norm.eps)
-    return _AddNorm.apply(update, last.bias, residual, gain, shift, epsilon, dropout, packing)
+    def __init__(self, layers: Any, rows: Tensor, packing: Packing, dropout: float = 0, last_norm: Any = None) -> None:
+        self.packing, self._is_pre_norm = packing, all(layer.normalize_before for layer in layers)
+        norms = [layer._modules[name] for layer in layers for name in _NORMS if name in layer._modules]
+        self._norms = iter([*norms, last_norm] if self._is_pre_norm else [None, *norms])
+        self._residual: Tensor | None = None
+        self._add(rows, None, dropout, packing.places)
+
+    @classmethod
+    def of_stack(cls, stack: Any, embedded: Tensor, packing: Packing) -> "ResidualStream":
+        """Return the stream through a whole encoder or decoder, from its tokens' and positions' embeddings."""
+        embedded = embedded if stack.layernorm_embedding is None else stack.layernorm_embedding(embedded)
+        return cls(stack.layers, embedded, packing, dropout_rate(stack.dropout_module), stack.layer_norm)
+
+    def end_sublayer(self, layer: Any, last: nn.Linear, inner: Tensor) -> None:
+        """Apply a sublayer's last linear layer to `inner`, and add the result to the stream."""
+        update = linear_rows(inner, last.weight, None)
+        self._add(update, last.bias, dropout_rate(layer.dropout_module), self.packing.places_by_time)
+
+    def feed_forward(self, layer: Any) -> None:
+        inner, packing = project(self.rows, layer.fc1), self.packing
+        inner = inner.relu_() if layer.activation_fn is relu else layer.activation_fn(inner)
+        if rate := dropout_rate(layer.activation_dropout_module):
+            noise = fast_dropout(inner.new_ones(packing.width * packing.sentences, inner.shape[1]), rate)
+            inner = inner * noise[packing.places_by_time]
+        self.end_sublayer(layer, layer.fc2, inner)
+
+    def _add(self, update: Tensor, bias: Tensor | None, rate: float, places: Tensor) -> None:
+        norm = next(self._norms)
+        keys = draw_keys(self.packing.sentences * self.packing.width, update.shape[1]) if rate else None
+        mask = _Mask(keys, places, drop_threshold(rate), 1 / (1 - rate))
+        gain, shift, epsilon = (None, None, 0.0) if norm is None else (norm.weight, norm.bias, float(norm.eps))
+        total, normed = _AddNorm.apply(mask, epsilon, update.contiguous(), bias, self._residual, gain, shift)
+        self.rows: Tensor = total if normed is None else normed
+        self._residual = total if self._is_pre_norm else self.rows
 
 
 def project(rows: Tensor, *layers: Any) -> Tensor:
@@ -87,7 +105,3 @@ def project(rows: Tensor, *layers: Any) -> Tensor:
 
 def dropout_rate(dropout: Any) -> float:
     return dropout.p if dropout.training or getattr(dropout, "apply_during_inference", False) else 0.0
-
-
-def apply_if_any(module: nn.Module | None, rows: Tensor) -> Tensor:
-    return rows if module is None else module(rows)

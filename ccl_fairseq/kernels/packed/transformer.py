@@ -16,10 +16,10 @@ from fairseq.modules.transformer_layer import TransformerDecoderLayerBase, Trans
 from torch import Tensor, nn
 
 from ..cpu import DTYPES
-from ..products import prefers_few_shapes
+from ..products import filler_multiple
 from .attention import attend
 from .packing import Packing, library
-from .sublayers import apply_if_any, dropout_rate, end_sublayer, feed_forward, project
+from .sublayers import ResidualStream, dropout_rate, project
 
 _STOCK = {TransformerModel, TransformerModelBase, TransformerEncoder, TransformerEncoderBase}
 _STOCK |= {TransformerDecoder, TransformerDecoderBase, TransformerEncoderLayerBase, TransformerDecoderLayerBase}
@@ -55,24 +55,26 @@ def can_pack(model: Any) -> bool:
 def forward(model: Any, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor) -> tuple[Tensor, None]:
     """Run the Transformer without padding. Return its logits, zero at the target's padding, and no attention."""
     encoder, decoder = model.encoder, model.decoder
-    multiple = 64 if prefers_few_shapes(decoder.embed_tokens.weight) else 1
-    source = Packing(src_tokens != encoder.padding_idx, multiple)
-    rows = source.pack(encoder.forward_embedding(src_tokens)[0])
+    source = _embed(encoder, src_tokens)
     for layer in encoder.layers:
-        rows = _attention(layer, rows, source)
-        rows = feed_forward(layer, rows, source)
-    memory = apply_if_any(encoder.layer_norm, rows)
-
-    target = Packing(prev_output_tokens != decoder.padding_idx, multiple)
-    embedded = decoder.embed_scale * decoder.embed_tokens(prev_output_tokens)
-    if decoder.embed_positions is not None:
-        embedded = embedded + decoder.embed_positions(prev_output_tokens)
-    rows = target.pack(decoder.dropout_module(apply_if_any(decoder.layernorm_embedding, embedded)))
+        _attention(layer, source)
+        source.feed_forward(layer)
+    target = _embed(decoder, prev_output_tokens)
     for layer in decoder.layers:
-        rows = _attention(layer, rows, target, causal=True)
-        rows = _attention(layer, rows, target, (memory, source))
-        rows = feed_forward(layer, rows, target)
-    return decoder.output_layer(target.unpack(apply_if_any(decoder.layer_norm, rows))), None
+        _attention(layer, target, causal=True)
+        _attention(layer, target, (source.rows, source.packing))
+        target.feed_forward(layer)
+    return decoder.output_layer(target.packing.unpack(target.rows)), None
+
+
+def _embed(stack: Any, tokens: Tensor) -> ResidualStream:
+    """Start an encoder's or a decoder's stream. A view may hook the embedding layer, so that sees the padded batch."""
+    embedded = stack.embed_tokens(tokens)
+    packing = Packing(tokens != stack.padding_idx, filler_multiple(embedded))
+    rows = stack.embed_scale * packing.pack(embedded)
+    if stack.embed_positions is not None:
+        rows = rows + packing.pack(stack.embed_positions(tokens))
+    return ResidualStream.of_stack(stack, rows, packing)
 
 
 def _is_stock_module(module: Any) -> bool:
@@ -85,15 +87,14 @@ def _is_stock_module(module: Any) -> bool:
 
 
 def _attention(
-    layer: Any, rows: Tensor, packing: Packing, memory: tuple[Tensor, Packing] | None = None, causal: bool = False
-) -> Tensor:
+    layer: Any, stream: ResidualStream, memory: tuple[Tensor, Packing] | None = None, causal: bool = False
+) -> None:
     """Run a layer's self-attention sublayer or, given the encoder's `memory`, its cross-attention."""
     attention = layer.encoder_attn if memory else layer.self_attn
-    norm = layer.encoder_attn_layer_norm if memory else layer.self_attn_layer_norm
-    inputs, keys_and_values = norm(rows) if layer.normalize_before else rows, (attention.k_proj, attention.v_proj)
+    keys_and_values, dropout = (attention.k_proj, attention.v_proj), dropout_rate(attention.dropout_module)
     if memory is None:
-        own, other, keys = project(inputs, attention.q_proj, *keys_and_values), None, packing
+        own, other, keys = project(stream.rows, attention.q_proj, *keys_and_values), None, stream.packing
     else:
-        own, other, keys = project(inputs, attention.q_proj), project(memory[0], *keys_and_values), memory[1]
-    mixed = attend(own, other, packing, keys, attention.num_heads, causal, dropout_rate(attention.dropout_module))
-    return end_sublayer(layer, attention.out_proj, mixed, rows, norm, packing)
+        own, other, keys = project(stream.rows, attention.q_proj), project(memory[0], *keys_and_values), memory[1]
+    mixed = attend(own, other, stream.packing, keys, attention.num_heads, causal, dropout)
+    stream.end_sublayer(layer, attention.out_proj, mixed)
