@@ -1,6 +1,8 @@
-"""Matrix products, by the fastest routine that torch has for this machine."""
+"""Matrix products, by the fastest routine for this machine."""
 
+import ctypes
 import functools
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +16,8 @@ from . import cpu
 _SLAB_ROWS = 1024
 # oneDNN takes some 8 ms to generate the code for a new shape, which so few multiplications never repay.
 _FEW_MULTIPLICATIONS = 2**22
+# products.c reads the whole right factor for every 32 rows, so that has to stay in the cache.
+_MOST_VALUES_IN_C = 2**21
 
 
 @functools.cache
@@ -25,6 +29,16 @@ def onednn_is_faster() -> bool:
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and cpu.description().get("vendor_id") == "AuthenticAMD"
     )
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    """Return products.c compiled, or None unless the processor has AVX-512 bf16 and lacks the faster AMX."""
+    flags = cpu.description().get("flags", "")
+    is_wanted = "avx512_bf16" in flags and "amx_bf16" not in flags
+    if loaded := cpu.load_library(Path(__file__).with_suffix(".c"), "products in bf16") if is_wanted else None:
+        loaded.product.argtypes = [ctypes.c_void_p] * 5 + [ctypes.c_int64] * 8
+    return loaded
 
 
 def is_faster_in(dtype: torch.dtype, device: torch.device) -> bool:
@@ -47,6 +61,8 @@ def filler_multiple(factor: Tensor) -> int:
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `left @ right + bias` for matrices, without a gradient."""
+    if right.numel() <= _MOST_VALUES_IN_C and left.is_cpu and left.dtype is right.dtype is torch.bfloat16 and library():
+        return _product_in_c(left, right, bias)
     if _is_emulated_bf16(left):
         return product(left.float(), right.float(), None if bias is None else bias.float()).bfloat16()
     if left.numel() * right.shape[1] > _FEW_MULTIPLICATIONS and _is_multiplied_by_onednn(left):
@@ -101,6 +117,18 @@ def fast_linear(layer: Any, features: Tensor) -> Tensor:
 def linear_rows(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Return `F.linear(rows, weight, bias)` for a matrix, by the fastest routine."""
     return _FastLinear.apply(rows, weight, bias)
+
+
+def _product_in_c(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    (rows, inner), (depth, columns), threads = left.shape, right.shape, torch.get_num_threads()
+    if inner != depth or (
+        bias is not None and (bias.shape, bias.stride(), bias.dtype) != ((columns,), (1,), left.dtype)
+    ):
+        return linear(left, right.T, bias)  # which names any mistake
+    out, scratch = left.new_empty(rows, columns), left.new_empty((inner + 1) * (columns + 32 * (1 + threads)))
+    pointers = (None if each is None else each.data_ptr() for each in (out, left, right, bias, scratch))
+    library().product(*pointers, rows, inner, columns, *left.stride(), *right.stride(), threads)  # type: ignore[union-attr]
+    return out
 
 
 def _gives_fp32(factor: Tensor) -> bool:

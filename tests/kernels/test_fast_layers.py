@@ -1,5 +1,7 @@
 """Our matrix products and dropout against torch's."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given
@@ -47,6 +49,28 @@ def test_products_add_up_in_either_layout(blas_or_onednn, dtype, shape):
     for _ in range(2):
         products.add_product(total, left, right)
     torch.testing.assert_close(total, 2 * left.float() @ right.float())
+
+
+@pytest.mark.skipif(products.library() is None, reason="needs AVX-512 bf16 and a C compiler")
+@given(
+    sizes=st.tuples(*[st.sampled_from([0, 1, 2, 7, 8, 32, 33, 64, 75])] * 3),
+    layouts=st.tuples(*[st.sampled_from(["rows", "columns", "sliced", "expanded"])] * 2),
+    has_bias=st.booleans(),
+    threads=st.sampled_from([1, 3]),
+)
+def test_the_product_in_c_is_the_exact_one_rounded(sizes, layouts, has_bias, threads):
+    def factor(rows, columns, layout):
+        values = torch.randint(-4, 5, (rows + 1, columns + 1)).bfloat16()  # so that sums in fp32 are exact
+        sliced = values[1:, 1:]
+        forms = {"rows": sliced.contiguous(), "columns": sliced.T.contiguous().T, "sliced": sliced}
+        return forms.get(layout, values[:1, :1].expand(rows, columns))
+
+    torch.manual_seed(0)
+    left, right = factor(*sizes[:2], layouts[0]), factor(*sizes[1:], layouts[1])
+    bias = factor(1, sizes[2], "rows")[0] if has_bias else None
+    with patch.object(torch, "get_num_threads", lambda: threads):
+        ours = products.product(left, right, bias)
+    assert torch.equal(ours, (left.float() @ right.float() + (bias if has_bias else 0)).bfloat16())
 
 
 @pytest.mark.parametrize("probability", [0.001, 0.1, 0.3, 0.9])
