@@ -123,11 +123,13 @@ def score(
         write_text_atomically(path, "".join(f"{line}\n" for line in lines))
     lang = scoring_language(pairs[0].direction[1])
     options = ScoreOptions([files[1]], f"und-{lang}", tokenize=guess_tokenizer(lang, files[1].name, references))
-    result: dict[str, Any] = {"sentences": len(pairs)}
-    for column in Translations([files[2]], options).scores().columns:
+    scores = Translations([files[2]], options if of_speech else replace(options, src=files[0])).scores()
+    result: dict[str, Any] = {"sentences": len(pairs), "shares": scores.shares[0]}
+    for column in scores.columns:
         result |= {column.key: column.measures[0].score, f"{column.key}_signature": column.signature}
     if not of_speech:  # for scale: between related languages, leaving a sentence as it is scores well
-        result["chrf_of_copying"] = Translations([files[0]], options).scores().columns[1].measures[0].score
+        copying = Translations([files[0]], options).scores().columns
+        result |= {f"{column.key}_of_copying": column.measures[0].score for column in copying}
     return result
 
 
