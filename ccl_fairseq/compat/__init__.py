@@ -1,3 +1,3 @@
 """Repairs to fairseq, which apply when this package is imported. Nothing outside it patches fairseq."""
 
-from . import audio_loading, bf16, checkpoints, deadline, launching, runtime, saving, untrusted  # noqa: F401
+from . import audio_loading, bf16, checkpoints, deadline, launching, overhead, runtime, saving, untrusted  # noqa: F401

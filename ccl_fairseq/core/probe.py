@@ -13,6 +13,14 @@ from .loss import SentenceLosses, reduce_tokens
 logger = logging.getLogger(__name__)
 
 
+def all_modules(model: nn.Module) -> list[nn.Module]:
+    """Return the model and every module in it, far sooner than `model.modules()`, which also builds their names."""
+    found = [model]
+    for module in found:
+        found += [each for each in module._modules.values() if each is not None]
+    return found
+
+
 @contextmanager
 def probing(model: nn.Module, seed: int, *, dropout: bool = True) -> Iterator[None]:
     """Run the model without gradients, with a fixed seed and dropout on. Its modes and the seed are restored after."""

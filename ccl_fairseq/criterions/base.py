@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from ..core.batch_plan import BatchPlan
 from ..core.consistency_loss import ConsistencyLoss, Losses
 from ..core.loss import ROUNDING_CL, Objective, SentenceLosses, TokenLosses
+from ..core.probe import all_modules
 from ..core.recipes import RECIPE_ALPHA
 from ..core.settings import CCLSettings, read_settings, setting
 from ..core.views import VIEWS, View
@@ -147,7 +148,7 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         if plan.views == 2:
             self.ccl_view.check_noise(plan)
             first, second = self.two_views({**sample, CCL_KEY: plan})
-        is_recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
+        is_recurrent = any(isinstance(module, nn.RNNBase) for module in all_modules(model))
         net_input, rows = stack_views(first, second, by_length=is_recurrent)
 
         # Built for each batch: as an attribute, the fused loss's head would count among the criterion's parameters.

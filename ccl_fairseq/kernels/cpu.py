@@ -14,6 +14,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ _X86_FLAGS = ["-mprefer-vector-width=512"]
 _HEADERS = [Path(__file__).with_name(name) for name in ("exp.h", "real.h")]
 # The defines under which real.h reads each type.
 DTYPES = {torch.float32: (), torch.bfloat16: ("BF16",)}
+_C_NUMBERS: dict[type, Any] = {int: ctypes.c_int64, float: ctypes.c_double}
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # mallopt's names for its settings
 _CPUINFO = Path("/proc/cpuinfo")
 _IDENTITY = ("vendor_id", "cpu family", "model", "model name", "flags", "Features", "CPU implementer", "CPU part")
@@ -82,6 +84,17 @@ def load_library(source: Path, purpose: str, *defines: str) -> ctypes.CDLL | Non
         cause = (getattr(error, "stderr", None) or str(error)).strip().splitlines()[0]
         logger.warning("The C code for %s could not be built (%s), so slower PyTorch code runs.", purpose, cause)
         return None
+
+
+def call(function: Any, *arguments: Tensor | int | float | None) -> None:
+    """Call a C function with the number of threads, and then these as pointers, int64_t and double."""
+    function(*[_C_NUMBERS.get(type(each), _address)(each) for each in (torch.get_num_threads(), *arguments)])
+
+
+def _address(tensor: Any) -> ctypes.c_void_p:
+    if tensor is not None and not tensor.is_contiguous():
+        raise ValueError("The C code takes only contiguous tensors.")
+    return ctypes.c_void_p(None if tensor is None else tensor.data_ptr())
 
 
 def _copy_to_cache(built: Path, kept: Path) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from fairseq.modules import FairseqDropout, MultiheadAttention
 from fairseq.sequence_generator import SequenceGenerator
 from torch import Tensor, nn
 
-from ..core.probe import probing
+from ..core.probe import all_modules, probing
 from .dropout import fast_dropout
 from .packed import decoding, transformer
 from .packed.sublayers import dropout_rate
@@ -35,22 +35,21 @@ def sped_up(model: Any, enabled: bool) -> Iterator[None]:
 
     The block must hold the backward pass too: --checkpoint-activations draws the masks again there.
     """
-    with ExitStack() as stack:
-        if enabled and not next(model.parameters()).is_cpu:
-            stack.enter_context(without_cudnn_attention())
-        modules = list(model.modules()) if enabled and next(model.parameters()).is_cpu else []
-        bare = next((module for module in modules if isinstance(module, BaseFairseqModel)), None)
-        stack.callback(_packable.reset, _packable.set(bare if transformer.can_pack(bare) else None))
-        for module in modules:
-            if "forward" in vars(module):
-                continue  # someone else's replacement
-            if type(module) is nn.Linear:
-                stack.enter_context(replaced_forward(module, partial(fast_linear, module)))
-            elif type(module) in (FairseqDropout, nn.Dropout):
-                stack.enter_context(replaced_forward(module, partial(_fast_dropout_forward, module)))
-            elif type(module) is MultiheadAttention and _is_plain_attention(module):
-                stack.enter_context(replaced_forward(module, partial(_attend, module)))
-        yield
+    is_cpu = next(model.parameters()).is_cpu
+    modules = all_modules(model) if enabled and is_cpu else []
+    bare = next((module for module in modules if isinstance(module, BaseFairseqModel)), None)
+    # A module that has a forward of its own keeps it.
+    faster = {each: found for each in modules if "forward" not in vars(each) and (found := _faster_forward(each))}
+    token = _packable.set(bare if transformer.can_pack(bare) else None)
+    try:
+        for module, forward in faster.items():
+            vars(module)["forward"] = partial(forward, module)
+        with without_cudnn_attention() if enabled and not is_cpu else nullcontext():
+            yield
+    finally:
+        _packable.reset(token)
+        for module in faster:
+            vars(module).pop("forward", None)
 
 
 def without_padding(net_input: dict[str, Any], counted: Tensor) -> AbstractContextManager[None]:
@@ -88,6 +87,14 @@ def _packed_matches_own(model: Any, net_input: dict[str, Tensor]) -> bool:
     return True
 
 
+def _faster_forward(module: nn.Module) -> Any:
+    if type(module) is MultiheadAttention and _is_plain_attention(module):
+        return _attend
+    if type(module) in (FairseqDropout, nn.Dropout):
+        return _fast_dropout_forward
+    return fast_linear if type(module) is nn.Linear else None
+
+
 def _fast_dropout_forward(module: Any, features: Tensor, inplace: bool = False) -> Tensor:
     if not dropout_rate(module):
         return features
@@ -97,7 +104,7 @@ def _fast_dropout_forward(module: Any, features: Tensor, inplace: bool = False) 
 
 def _is_plain_attention(attention: Any) -> bool:
     """Return whether the layer has no xformers and no hooks, such as those of quantisation noise."""
-    hooked = any(layer._forward_pre_hooks or layer._forward_hooks for layer in attention.children())
+    hooked = any(layer._forward_pre_hooks or layer._forward_hooks for layer in attention._modules.values())
     return not (hooked or getattr(attention, "use_xformers", False) or attention.skip_embed_dim_check)
 
 

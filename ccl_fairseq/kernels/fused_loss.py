@@ -12,8 +12,8 @@ from . import products
 from .products import add_product, fastest_product, zeros_for_products
 from .row_work import Kernel, choose_kernel, native
 
-# A chunk is what one matrix product handles: on a CPU, 2 views x 128 tokens x 10,000 types = 10 MB.
-CPU_CHUNK_TOKENS = 128
+# A chunk is what one matrix product handles: on a CPU, 10 MB of logits, or at least 2 views of 128 tokens.
+CPU_CHUNK_BYTES, CPU_CHUNK_TOKENS = 10**7, 128
 # A GPU wants few, large launches: 512 MB, which is 6,700 tokens of 10,000 types, or 524 of 128,000.
 GPU_CHUNK_LOGITS = 2**27
 
@@ -91,7 +91,8 @@ def _tokens_per_chunk(weight: Tensor, narrow: torch.dtype) -> int:
     if not weight.is_cpu:
         return max(1, GPU_CHUNK_LOGITS // (2 * types))
     # Each chunk adds to the projection's whole gradient, which beside 16-bit products is no longer cheap.
-    return min(max(2 * CPU_CHUNK_TOKENS, width), 4 * CPU_CHUNK_TOKENS) if narrow.itemsize == 2 else CPU_CHUNK_TOKENS
+    least = min(max(2 * CPU_CHUNK_TOKENS, width), 4 * CPU_CHUNK_TOKENS) if narrow.itemsize == 2 else CPU_CHUNK_TOKENS
+    return max(least, CPU_CHUNK_BYTES // (2 * types * narrow.itemsize) // 32 * 32)
 
 
 def _chunk_logits(rows: Tensor, weight: Tensor, views: int, as_given: bool) -> Tensor:

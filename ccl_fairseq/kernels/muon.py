@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .products import is_faster_in
+from . import cpu, products
 
 MOMENTUM = 0.95
 # Five rounds of this polynomial bring every singular value near 1.
 _ROUNDS, (_A, _B, _C) = 5, (3.4445, -4.775, 2.0315)
 # Times the root of a matrix's longer side, it gives a step of AdamW's usual size, so both take one rate.
 _AS_ADAM = 0.2
+_MOST_VALUES_IN_C = 2**18  # of one matrix, which gets one thread there
 
 
 def hidden_matrices(model: nn.Module) -> list[nn.Parameter]:
@@ -32,14 +33,19 @@ def hidden_matrices(model: nn.Module) -> list[nn.Parameter]:
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
-    """Return matrices [count, rows, columns] with their singular values brought near 1."""
-    dtype = torch.bfloat16 if is_faster_in(torch.bfloat16, matrices.device) else matrices.dtype
+    """Return matrices [count, rows, columns] with their singular values brought near 1. It may overwrite them."""
+    _, rows, columns = matrices.shape
+    is_small = matrices.is_cpu and matrices.dtype is torch.float32 and 0 < rows * columns <= _MOST_VALUES_IN_C
+    if library := is_small and products.library():
+        scratch = torch.empty(torch.get_num_threads(), 4 * (rows + 64) * (columns + 64), dtype=torch.bfloat16)
+        cpu.call(library.orthogonalise, matrices, scratch, scratch.shape[1], *matrices.shape, _ROUNDS, _A, _B, _C)
+        return matrices
+    dtype = torch.bfloat16 if products.is_faster_in(torch.bfloat16, matrices.device) else matrices.dtype
     result = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
-    is_tall = matrices.shape[1] > matrices.shape[2]
     for _ in range(_ROUNDS):
-        gram = result.mT @ result if is_tall else result @ result.mT  # the smaller of the two
+        gram = result.mT @ result if rows > columns else result @ result.mT  # the smaller of the two
         factor = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
-        result = torch.baddbmm(result, *((result, factor) if is_tall else (factor, result)), beta=_A)
+        result = torch.baddbmm(result, *((result, factor) if rows > columns else (factor, result)), beta=_A)
     return result.to(matrices.dtype)
 
 

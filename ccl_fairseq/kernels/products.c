@@ -2,6 +2,7 @@
    longer to set each call up than such a product takes. No result depends on the number of threads. */
 
 #include <immintrin.h>
+#include <math.h>
 #include <omp.h>
 #include <stdbool.h>
 
@@ -93,5 +94,43 @@ void product(real *out, const real *left, const real *right, const real *bias, p
                     multiply_tile(to, columns, count - r, wanted, own + r, 1, PANEL, panel, pairs, its_bias);
             }
         }
+    }
+}
+
+/* Copies a matrix [rows, columns], or writes its transpose. */
+static void copy(real *restrict to, const real *from, int64_t rows, int64_t columns, bool transposes) {
+    if (!transposes) memcpy(to, from, rows * columns * sizeof *to);
+    for (int64_t column = 0; transposes && column < columns; column++)
+        for (int64_t row = 0; row < rows; row++) to[column * rows + row] = from[row * columns + column];
+}
+
+/* muon.py's `orthogonalised`, in place. A thread takes a whole matrix, which then stays in its cache for all rounds.
+   `scratch` has `room` values for each thread: four times a matrix with 64 more rows and columns is enough. */
+void orthogonalise(int64_t threads, float *matrices, real *scratch, int64_t room, int64_t count, int64_t rows,
+                   int64_t columns, int64_t rounds, double a, double b, double c) {
+    /* A wide matrix is worked on as its transpose. */
+    int64_t size = rows * columns, width = LEAST(rows, columns), height = size / width;
+#pragma omp parallel for num_threads(threads)
+    for (int64_t number = 0; number < count; number++) {
+        float *matrix = matrices + number * size, squares = 0;
+        real *x = scratch + omp_get_thread_num() * room, *next = x + size, *gram = next + size;
+        pair *panels = (pair *)(gram + size);
+#pragma omp simd reduction(+ : squares)
+        for (int64_t i = 0; i < size; i++) squares += matrix[i] * matrix[i];
+        float scale = squares < 1e-14f ? 1e7f : 1 / sqrtf(squares);
+        for (int64_t i = 0; i < size; i++) next[i] = store(matrix[i] * scale);
+        copy(x, next, rows, columns, rows < columns);
+        for (int64_t round = 0; round < rounds; round++) {
+            product(gram, x, x, 0, panels, width, height, width, 1, width, width, 1, 1);
+            product(next, gram, gram, 0, panels, width, width, width, width, 1, width, 1, 1);
+            for (int64_t i = 0; i < width * width; i++)
+                gram[i] = store((float)b * load(gram[i]) + (float)c * load(next[i]));
+            for (int64_t i = 0; i < width * width; i += width + 1) gram[i] = store(load(gram[i]) + (float)a);
+            product(next, x, gram, 0, panels, height, width, width, width, 1, width, 1, 1);
+            real *spare = x;
+            x = next, next = spare;
+        }
+        copy(next, x, height, width, rows < columns);
+        for (int64_t i = 0; i < size; i++) matrix[i] = load(next[i]);
     }
 }

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from ccl_fairseq.kernels.muon import Muon, hidden_matrices
+from ccl_fairseq.kernels import products
+from ccl_fairseq.kernels.muon import Muon, hidden_matrices, orthogonalised
 
 
 def toy_model():
@@ -41,3 +42,19 @@ def test_a_layer_that_is_tied_to_an_embedding_is_left_to_adam():
     model = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 9))
     model[1].weight = model[0].weight
     assert hidden_matrices(model) == []
+
+
+@pytest.mark.skipif(products.library() is None, reason="needs AVX-512 bf16 and a C compiler")
+@pytest.mark.parametrize("shape", [(1, 1), (1, 70), (33, 7), (32, 64), (128, 128), (130, 65)])
+def test_orthogonalising_in_c_is_as_near_to_fp64_as_torchs_bf16(shape, monkeypatch):
+    torch.manual_seed(0)
+    matrices, results = torch.randn(5, *shape) * torch.tensor([0, 1e-6, 1, 1, 1e3])[:, None, None], []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        results.append(orthogonalised(matrices.clone()))
+    monkeypatch.setattr(products, "library", lambda: None)
+    by_torch = orthogonalised(matrices)
+    monkeypatch.setattr(products, "is_faster_in", lambda *_: False)
+    exact = orthogonalised(matrices.double())
+    assert torch.equal(*results)
+    assert (results[0] - exact).norm() < max(2 * (by_torch - exact).norm(), 0.02 * exact.norm())

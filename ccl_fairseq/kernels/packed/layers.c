@@ -195,20 +195,17 @@ typedef struct {
     const int64_t *query_starts, *key_starts;     /* each sentence's first row, and then the last one's end */
     const int64_t *query_positions, *key_positions; /* each row's, in the padded batch */
     const float *noise; /* dropout's factors [sentences, heads, query_width, key_width], or none */
-    float *probabilities; /* which the forward pass leaves for the backward pass: [heads, keys, queries], padded */
-    const int64_t *probability_starts; /* each sentence's, for one head */
-    float *scratch;     /* [threads, scratch_size] */
-    int64_t query_step, key_step, query_width, key_width, sentences, heads, size, causal, threads, scratch_size;
+    int64_t query_step, key_step, query_width, key_width, heads, size, causal;
 } Attention;
 
-static void one_head(const Attention *a, int64_t sentence, int64_t head, float *scratch) {
+/* `p` [keys, queries], in whole tiles, is the probabilities, which the forward pass leaves for the backward pass. */
+static void one_head(const Attention *a, int64_t sentence, int64_t head, float *p, float *scratch) {
     int64_t first = a->query_starts[sentence], n = a->query_starts[sentence + 1] - first;
     int64_t first_key = a->key_starts[sentence], m = a->key_starts[sentence + 1] - first_key;
     int64_t size = a->size, wide = WHOLE(size, TILE), span = WHOLE(n, TILE), out_step = a->heads * size;
     int64_t at = first * a->query_step + head * size, at_key = first_key * a->key_step + head * size;
     int64_t block = WHOLE(n > m ? n : m, TILE) * wide, square = WHOLE(m, TILE_ROWS) * span;
     float *q = scratch, *k = q + block, *v = k + block, *g = v + block, *turned = g + block, *result = turned + block;
-    float *p = a->probabilities + a->probability_starts[sentence] * a->heads + head * square;
     float *dropped = result + block, *ds = dropped + square, scale = 1 / sqrtf(size);
     real *out = a->out + first * out_step + head * size;
 
@@ -247,10 +244,32 @@ static void one_head(const Attention *a, int64_t sentence, int64_t head, float *
     write_rows(a->grad_queries + at, a->query_step, result, n, size);
 }
 
-void attend(const Attention *a) {
-#pragma omp parallel for num_threads(a->threads)
-    for (int64_t thread = 0; thread < a->threads; thread++)
-        for (int64_t sentence = thread; sentence < a->sentences; sentence += a->threads)
-            for (int64_t head = 0; head < a->heads; head++)
-                one_head(a, sentence, head, a->scratch + thread * a->scratch_size);
+static void zero_filler(real *matrix, int64_t tokens, int64_t rows, int64_t width) {
+    if (matrix) memset(matrix + tokens * width, 0, (rows - tokens) * width * sizeof *matrix);
+}
+
+/* The backward pass if there is a `grad_own`. `scratch` has `room` values for each thread. */
+void attend(int64_t threads, const real *own, const real *other, real *out, real *grad_own, real *grad_other,
+            const int64_t *query_starts, const int64_t *query_positions, int64_t query_rows, int64_t query_width,
+            const int64_t *key_starts, const int64_t *key_positions, int64_t key_rows, int64_t key_width,
+            const float *noise, float *probabilities, float *scratch, int64_t room, int64_t sentences, int64_t heads,
+            int64_t size, int64_t causal) {
+    int64_t width = heads * size, query_step = other ? width : 3 * width, key_step = other ? 2 * width : 3 * width;
+    const real *keys = other ? other : own + width;
+    real *grad_keys = other || !grad_own ? grad_other : grad_own + width;
+    Attention a = {own, keys, keys + width, out, grad_own, grad_keys, grad_keys ? grad_keys + width : 0,
+                   query_starts, key_starts, query_positions, key_positions, noise,
+                   query_step, key_step, query_width, key_width, heads, size, causal};
+    zero_filler(grad_own ? grad_own : out, query_starts[sentences], query_rows, grad_own ? query_step : width);
+    zero_filler(grad_other, key_starts[sentences], key_rows, key_step);
+#pragma omp parallel for num_threads(threads)
+    for (int64_t thread = 0; thread < threads; thread++) {
+        float *p = probabilities;
+        for (int64_t sentence = 0; sentence < sentences; sentence++) {
+            int64_t square = WHOLE(key_starts[sentence + 1] - key_starts[sentence], TILE_ROWS) *
+                             WHOLE(query_starts[sentence + 1] - query_starts[sentence], TILE);
+            for (int64_t head = 0; head < heads; head++, p += square)
+                if (sentence % threads == thread) one_head(&a, sentence, head, p, scratch + thread * room);
+        }
+    }
 }

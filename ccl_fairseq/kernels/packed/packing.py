@@ -3,15 +3,12 @@
 import ctypes
 import functools
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..cpu import DTYPES, load_library
-
-_C_NUMBERS = {int: ctypes.c_int64, float: ctypes.c_double}
+from ..cpu import DTYPES, call, load_library
 
 
 class Packing:
@@ -24,6 +21,7 @@ class Packing:
         sentence, self.positions = (
             pad(each, (0, -self.tokens % multiple)).contiguous() for each in (sentence, position)
         )
+        self.rows = len(sentence)
         self.starts = pad(is_real.sum(1).cumsum(0), (1, 0))
         self.places = sentence * self.width + self.positions
         # fairseq's layers put time first, and dropout deals its random bits out in that order.
@@ -39,12 +37,6 @@ class Packing:
         padded.index_copy_(0, self.places[: self.tokens], rows[: self.tokens])
         return padded.view(self.sentences, self.width, -1)
 
-    def empty_rows(self, width: int, dtype: torch.dtype) -> Tensor:
-        """Return uninitialised rows for C to write, with the filler rows zeroed."""
-        rows = torch.empty(len(self.positions), width, dtype=dtype)
-        rows[self.tokens :] = 0
-        return rows
-
 
 @functools.cache
 def library(dtype: torch.dtype) -> ctypes.CDLL | None:
@@ -53,13 +45,4 @@ def library(dtype: torch.dtype) -> ctypes.CDLL | None:
 
 
 def call_c(name: str, dtype: torch.dtype, *arguments: Tensor | int | float | None) -> None:
-    """Call a function of layers.c, whose first argument is the number of threads. Tensors must be contiguous."""
-    getattr(library(dtype), name)(*map(_as_c_value, (torch.get_num_threads(), *arguments)))
-
-
-def _as_c_value(value: Any) -> object:
-    if number := _C_NUMBERS.get(type(value)):
-        return number(value)
-    if value is not None and not value.is_contiguous():
-        raise ValueError("layers.c takes only contiguous tensors.")
-    return None if value is None else ctypes.c_void_p(value.data_ptr())
+    call(getattr(library(dtype), name), *arguments)

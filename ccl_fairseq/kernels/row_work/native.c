@@ -89,8 +89,8 @@ two_views(float *restrict a, float *restrict b, float *restrict exp_a, float *re
 /* logits [tokens, views, types], target and alpha [tokens], sums [3, tokens], scratch [threads, 4, types].
    The logits become their gradient, whether or not it is wanted. In bf16 the second view comes as its difference
    from the first. */
-void row_work(real *logits, const int64_t *target, const float *alpha, float *sums, float *scratch, int64_t tokens,
-              int64_t views, int64_t types, int64_t threads, float on_target, float spread, bool simcut) {
+void row_work(int64_t threads, real *logits, const int64_t *target, const float *alpha, float *sums, float *scratch,
+              int64_t tokens, int64_t views, int64_t types, double on_target, double spread, int64_t simcut) {
 #pragma omp parallel for num_threads(threads)
     for (int64_t thread = 0; thread < threads; thread++) {
         float *own = scratch + 4 * thread * types;

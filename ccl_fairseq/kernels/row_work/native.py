@@ -8,17 +8,13 @@ import torch
 from torch import Tensor
 
 from ...core.loss import Objective
-from ..cpu import DTYPES, load_library
+from ..cpu import DTYPES, call, load_library
 
 
 @functools.cache
 def library(dtype: torch.dtype = torch.float32) -> ctypes.CDLL | None:
     """Return native.c compiled for logits of this dtype, or None without a compiler."""
-    if (loaded := load_library(Path(__file__).with_suffix(".c"), "the loss", *DTYPES[dtype])) is None:
-        return None
-    loaded.row_work.argtypes = [ctypes.c_void_p] * 5 + [ctypes.c_int64] * 4 + [ctypes.c_float] * 2 + [ctypes.c_bool]
-    loaded.row_work.restype = None
-    return loaded
+    return load_library(Path(__file__).with_suffix(".c"), "the loss", *DTYPES[dtype])
 
 
 def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor | None, scale: float) -> Tensor:
@@ -26,13 +22,12 @@ def row_work(logits: Tensor, target: Tensor, objective: Objective, grad: Tensor 
 
     It also takes logits in bf16, with the second view as its difference from the first, and still sums in fp32.
     """
-    tokens, views, types = logits.shape
+    tokens, _, types = logits.shape
     target, threads = target.long().contiguous(), torch.get_num_threads()
     if not 0 <= target.min() <= target.max() < types:  # C would read outside the row
         raise IndexError(f"A target lies outside the {types} types.")
     sums, scratch = (logits.new_empty(size, dtype=torch.float32) for size in ((3, tokens), (threads, 4, types)))
     alpha = torch.as_tensor(objective.alpha, dtype=torch.float32).expand(tokens).contiguous()
-    pointers = (tensor.view(-1).data_ptr() for tensor in (logits, target, alpha, sums, scratch))
-    constants = (*objective.target_shares(types), objective.divergence == "simcut")
-    library(logits.dtype).row_work(*pointers, tokens, views, types, threads, *constants)  # type: ignore[union-attr]
+    constants = (*map(float, objective.target_shares(types)), int(objective.divergence == "simcut"))
+    call(library(logits.dtype).row_work, logits, target, alpha, sums, scratch, *logits.shape, *constants)  # type: ignore[union-attr]
     return sums
