@@ -56,6 +56,7 @@ nav:
       - Does it help on your data?: compare.md
       - Text: data.md
       - Training with fairseq: training.md
+      - Clusters and containers: clusters.md
       - The staged curriculum: stages.md
       - Translating and exporting: translating.md
       - Images: images.md
@@ -73,6 +74,7 @@ nav:
       - Contributing: CONTRIBUTING.md
   - Recipes:
       - IWSLT14: examples/iwslt14/README.md
+      - Upper Sorbian: examples/sorbian/README.md
       - WMT14: examples/wmt14/README.md
       - Multi30K: examples/multi30k/README.md
       - MuST-C: examples/mustc/README.md

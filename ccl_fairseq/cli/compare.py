@@ -29,7 +29,7 @@ def add_parser(commands: Any) -> None:
     add("--out", required=True, type=Path, metavar="FOLDER", help="for the runs, their results and the report")
     add("--overwrite", action="store_true", help="start anew in a folder that holds another comparison")
     add("--seeds", type=int, default=3, metavar="N", help="runs of each arm (default: %(default)s)")
-    add("--jobs", type=int, default=1, metavar="N", help="runs at a time, which share the cores (default: %(default)s)")
+    add("--jobs", type=int, default=1, metavar="N", help="runs at a time, sharing the machine (default: %(default)s)")
     add("--equal", choices=("time", "updates"), default="time", help="what all arms get alike (default: %(default)s)")
     add("--arms", metavar="NAMES", help=f"some of {', '.join(BUILT_IN)}, with commas between (default: the first four)")
     add("--arm", metavar="NAME=FLAGS", help="add an arm: rdrop, or the arm named first, with these flags; repeatable")

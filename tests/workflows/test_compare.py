@@ -1,6 +1,8 @@
 """`ccl compare`: equal cost, choosing on validation, and toy comparisons through fairseq-train."""
 
 import json
+import multiprocessing
+import os
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -88,16 +90,41 @@ def test_each_arm_gets_the_updates_that_fill_the_same_time(one_view, rdrop, stag
     assert runner.fill_equal_time(["slow"], found)[1]["slow"] == pytest.approx(updates["rdrop"] / 2, abs=1)
 
 
-@pytest.mark.parametrize(("seconds", "made"), [(0, 8), (30, 18), (1e9, 50)])
+@pytest.mark.parametrize(("seconds", "made"), [(0, 8), (30, 19), (1e9, 50)])
 def test_a_trial_times_the_warm_updates_until_its_limit(seconds, made, monkeypatch):
     def train(_folder, _save_dir, choices, watch):
         for update in range(1, choices.updates + 1):
             now = 2 * update + 100 * (update > 1) + 100 * (update == choices.updates)
+            now += 100 * (update > 4)  # it compiles for a new shape
             monkeypatch.setattr(running, "time", SimpleNamespace(monotonic=lambda now=now: now))
             watch(False, {"num_updates": update})
 
     runner = Runner(SimpleNamespace(train=train), None, None, choose(TextSize(1, 50), Hardware(2), {}), {}, {})
     assert runner.time_trial(define_arms({})["rdrop"], 50, seconds=seconds) == (2, made)
+
+
+def test_each_arm_is_timed_under_the_load_of_all_the_jobs(monkeypatch):
+    trials, starter = [], running._run_starter
+    monkeypatch.setattr(running, "_run_starter", lambda *_: starter(1, 1))
+    monkeypatch.setattr(Runner, "time_trial", lambda _, arm, *__: trials.append(arm.method) or (len(trials), 8))
+    backend, choices = SimpleNamespace(updates_per_epoch=lambda *_: 100), choose(TextSize(1, 50), Hardware(2), {})
+    runner = Runner(backend, None, None, choices, define_arms({}), {}, jobs=3)
+    seconds, updates = runner.fill_equal_time(["baseline", "rdrop"], None)
+    assert trials == 3 * ["rdrop"] + 3 * ["baseline"]
+    assert (updates["rdrop"], updates["baseline"]) == (seconds / 2, seconds / 5)
+
+
+@pytest.mark.parametrize(
+    ("visible", "processes", "expected"),
+    [(None, 1, ["0", "1", "2"]), ("4,5,GPU-a,GPU-b", 2, ["4,5", "GPU-a,GPU-b", "4,5"])],
+)
+def test_jobs_take_the_gpus_in_turn(visible, processes, expected, monkeypatch):
+    monkeypatch.setattr(running, "end_with_parent", lambda: None)
+    taken = multiprocessing.Value("i")
+    for gpus in expected:
+        monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": visible} if visible else {})
+        running._start_worker(taken, processes, 4)
+        assert os.environ["CUDA_VISIBLE_DEVICES"].startswith(gpus)
 
 
 def test_the_stopwatch_leaves_out_starts_and_validations_and_goes_on_after_a_resume(tmp_path, monkeypatch):

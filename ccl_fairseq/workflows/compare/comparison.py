@@ -1,5 +1,6 @@
 """The whole of `ccl compare`. The same command goes on from what its folder holds."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -76,6 +77,8 @@ class Comparison:
         wanted = {name: arm for name, arm in defined.items() if name in names | {defined[each].pilot for each in names}}
         overrides = self._choices_shared_by_all_arms()
         self._check(wanted, overrides)
+        of_an_arm = max(self.seeds, math.prod(map(len, self.tries.values())))  # the most that can run at once
+        self.jobs = min(self.jobs, of_an_arm * sum(not arm.pilot for arm in wanted.values()))
         backend, given = self.backend, [*overrides, *self.tries]
         if not backend.is_pretrained:  # under --base-flags the rate need not fall to 0, so the last may not be the best
             backend = ArmBackend(backend.earlier, bool(self.base_flags), self.data, self.base_flags, given)
@@ -102,7 +105,7 @@ class Comparison:
             self._set_lengths(out, runner, record, wanted)
             planner = RunPlanner(runner.arms, self.tries, self.seeds, read_results(out / "results"))
             arms = [*wanted, *[UNTUNED] * self._can_score_model_before_tuning()]
-            run_all(planner, arms, runner, self.jobs, out / "results")
+            run_all(planner, arms, runner, self.jobs, out / "results", runner.processes)
             outcome = Outcome(planner, record.get("seconds"), job.folder)
             write_text_atomically(out / TABLES, text := outcome.as_markdown())
             outcome.write_report(out / REPORT)
@@ -161,7 +164,7 @@ class Comparison:
             choices = replace(choices, batch_tokens=parse_choice("batch_tokens", tokens) * steps)
         choices = replace(choices, threads=self.overrides.get("threads", max(1, choices.threads // self.jobs)))
         arms = define_arms(record["arms"])
-        return Runner(job.backend, folder, job.splits, choices, arms, record["updates"], self.jobs == 1)
+        return Runner(job.backend, folder, job.splits, choices, arms, record["updates"], self.jobs)
 
     def _record_definitions(self, out: Path, record: Record, wanted: Mapping[str, Arm]) -> None:
         """Store each arm's flags. They may change until the arm has saved something, so that a typo can be mended."""

@@ -6,6 +6,7 @@ import math
 import multiprocessing
 import os
 import shutil
+import statistics
 import sys
 import tempfile
 import time
@@ -28,6 +29,7 @@ from ...files.signals import exit_on_termination
 from ..model.folder import ModelFolder
 from ..train.choices import write_choices
 from ..train.corpus_files import Backend
+from ..train.defaults import Hardware
 from ..train.fairseq_command import end_with_parent
 from ..train.final_scores import choose_search_settings, score, score_models
 from ..train.pipeline import has_positive_gap
@@ -38,7 +40,8 @@ from .fairseq_arms import ArmBackend
 from .result_files import MODEL, make_system, read_curves, write_result
 
 _TRIAL_SHARE, _TRIAL_SECONDS = 0.05, (5, 60)  # of a run's time; at least and at most
-_FEWEST_IN_TRIAL, _COLD_UPDATES = 8, 2  # the first updates compile and allocate
+_FEWEST_IN_TRIAL, _COLD_UPDATES = {"cpu": 8, "cuda": 50}, 2  # the first updates compile and allocate
+_COMPILING = 20  # an update that takes so many times the median has compiled for a new shape of batch
 _YARDSTICK = "plain rdrop"  # its updates are stored too, for the arms that a later command adds
 
 RunFunction = Callable[[PlannedRun, Result | None], Result]  # gets the pilot's result too
@@ -58,7 +61,12 @@ class Runner:
     choices: Any  # that all runs share
     arms: Mapping[str, Arm]
     updates: Mapping[str, int]  # by arm
-    shows_progress: bool = True
+    jobs: int = 1  # runs at a time
+
+    @property
+    def processes(self) -> int:
+        """The processes of each run."""
+        return getattr(self.choices, "processes", 1)
 
     def data_for(self, arm: Arm) -> ModelFolder:
         """Return the folder of the arm's prepared data. The ciphertexts have a vocabulary of their own."""
@@ -76,15 +84,24 @@ class Runner:
         most = self.choices.most_updates(in_epoch := self.backend.updates_per_epoch(self.prepared, self.choices))
         limit = 60 * (self.choices.minutes or math.inf)
         trial_seconds = min(max(_TRIAL_SHARE * limit, _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
-        two_views, timed = self.time_trial(BUILT_IN["rdrop"], max(most, _FEWEST_IN_TRIAL), seconds=trial_seconds)
-        one_view, _ = self.time_trial(BUILT_IN["baseline"], timed)  # on the same batches
-        budget = min(limit, most * one_view)
-        if seconds:
-            budget = (self.updates.get(_YARDSTICK) or self.updates["rdrop"]) * two_views
-        epochs = 2 * budget / (one_view + two_views) / in_epoch  # stages have one view or two
-        arms = {_YARDSTICK: BUILT_IN["rdrop"], **{name: self.arms[name] for name in names}}
-        costs = {BUILT_IN["rdrop"]: two_views, BUILT_IN["baseline"]: one_view}
-        costs |= {arm: self.time_trial(arm, timed, epochs)[0] for arm in arms.values() if arm not in costs}
+        most_in_trial = max(most, _FEWEST_IN_TRIAL[self.choices.device])
+        with _run_starter(self.jobs, self.processes) as start:
+
+            def time_under_load(*trial: Any) -> tuple[float, int]:
+                """Time as many copies at once as there will be runs, since those slow each other down."""
+                copies = [start(self.time_trial, *trial) for _ in range(self.jobs)]
+                costs, updates = zip(*(each.result() for each in copies), strict=True)
+                return statistics.mean(costs), min(updates)
+
+            two_views, timed = time_under_load(BUILT_IN["rdrop"], most_in_trial, 0, trial_seconds)
+            one_view, _ = time_under_load(BUILT_IN["baseline"], timed)  # on the same batches
+            budget = min(limit, most * one_view)
+            if seconds:
+                budget = (self.updates.get(_YARDSTICK) or self.updates["rdrop"]) * two_views
+            epochs = 2 * budget / (one_view + two_views) / in_epoch  # stages have one view or two
+            arms = {_YARDSTICK: BUILT_IN["rdrop"], **{name: self.arms[name] for name in names}}
+            costs = {BUILT_IN["rdrop"]: two_views, BUILT_IN["baseline"]: one_view}
+            costs |= {arm: time_under_load(arm, timed, epochs)[0] for arm in arms.values() if arm not in costs}
         return seconds or round(budget, 3), {name: max(1, round(budget / costs[arm])) for name, arm in arms.items()}
 
     def time_trial(self, arm: Arm, updates: int, epochs: float = 0, seconds: float = math.inf) -> tuple[float, int]:
@@ -100,15 +117,15 @@ class Runner:
             nonlocal done
             if (done := int(values["num_updates"])) >= _COLD_UPDATES:
                 stopwatch(is_validation, values)
-            if done >= updates or (done >= _FEWEST_IN_TRIAL and stopwatch.timed["seconds"] > seconds):
+            if done >= updates or (done >= _FEWEST_IN_TRIAL[choices.device] and sum(stopwatch.usual_laps()) > seconds):
                 raise _TrialEnded
 
         with suppress(_TrialEnded), redirect_stdout(io.StringIO()):
             self.backend.train(folder, save_dir, choices, watch)
         shutil.rmtree(save_dir, ignore_errors=True)
-        if not (cost := stopwatch.seconds_for(1)):
+        if not (laps := stopwatch.usual_laps()):
             raise CCLError("fairseq-train logged no update to time; give --equal updates, or fewer flags of its.")
-        return cost, done
+        return statistics.mean(laps), done
 
     @exit_on_termination()  # so that in a worker, too, the commands which it started end with it
     def __call__(self, run: PlannedRun, pilot: Result | None) -> Result:
@@ -119,7 +136,7 @@ class Runner:
             naming_write_errors(folder.path),
             (folder.path / "output.log").open("a", 1, "utf-8") as log,
             redirect_stdout(log),
-            redirect_stderr(sys.stderr if self.shows_progress else log),
+            redirect_stderr(sys.stderr if self.jobs == 1 else log),
         ):
             test = self.splits.only("test")
             if run.arm == UNTUNED:
@@ -197,6 +214,7 @@ class Stopwatch:
         self._path = path
         self.timed = read_json_object(path) if path.exists() else {"seconds": 0.0, "updates": 0}
         self._last: tuple[float, float] | None = None  # an update, and when it ended
+        self._laps: list[float] = []  # the seconds of an update, from each entry to the next
 
     def __call__(self, is_validation: bool, values: dict[str, float]) -> None:
         update, now = values["num_updates"], time.monotonic()
@@ -207,17 +225,25 @@ class Stopwatch:
             if self._last is not None:
                 self.timed["updates"] += update - self._last[0]
                 self.timed["seconds"] += now - self._last[1]
+                self._laps.append((now - self._last[1]) / (update - self._last[0]))
             self._last = update, now
+
+    def usual_laps(self) -> list[float]:
+        """Return the seconds of each update since the start, but for those that compiled, which a long run outgrows."""
+        longest = _COMPILING * statistics.median(self._laps or [0])
+        return [lap for lap in self._laps if lap < longest]
 
     def seconds_for(self, updates: int) -> float | None:
         """Return the time of so many updates at the measured speed, or None if no update could be timed."""
         return updates * self.timed["seconds"] / self.timed["updates"] if self.timed["updates"] else None
 
 
-def run_all(planner: RunPlanner, arms: Collection[str], function: RunFunction, jobs: int, folder: Path) -> None:
+def run_all(
+    planner: RunPlanner, arms: Collection[str], function: RunFunction, jobs: int, folder: Path, processes: int = 1
+) -> None:
     """Do runs until none is due, and write each result into the folder. A failure holds up only its dependants."""
     running: dict[Future[Result], str] = {}
-    with _run_starter(jobs) as start:
+    with _run_starter(jobs, processes) as start:
         while True:
             for run in planner.due(arms):
                 if len(running) < jobs and run.name not in running.values():
@@ -236,13 +262,14 @@ def run_all(planner: RunPlanner, arms: Collection[str], function: RunFunction, j
 
 
 @contextmanager
-def _run_starter(jobs: int) -> Iterator[Callable[..., Future[Result]]]:
+def _run_starter(jobs: int, processes: int) -> Iterator[Callable[..., Future[Any]]]:
     """Yield a function that starts a run. Threads would not do, since the Trainer uses its process's random numbers."""
     if jobs == 1:
         yield _run_in_this_process
         return
-    others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), end_with_parent) as pool:
+    others, context = set(multiprocessing.active_children()), multiprocessing.get_context("spawn")
+    places = (context.Value("i"), processes, Hardware.detect().gpus)
+    with ProcessPoolExecutor(jobs, context, _start_worker, places) as pool:
         try:
             yield pool.submit
         except BrokenExecutor:
@@ -253,10 +280,20 @@ def _run_starter(jobs: int) -> Iterator[Callable[..., Future[Result]]]:
             raise
 
 
-def _run_in_this_process(function: RunFunction, run: PlannedRun, pilot: Result | None) -> Future[Result]:
-    future = Future[Result]()
+def _start_worker(taken: Any, processes: int, gpus: int) -> None:
+    """Tie a worker to its parent, and list the GPUs for it from the first that the earlier workers have not `taken`."""
+    end_with_parent()
+    with taken.get_lock():
+        first, taken.value = taken.value, taken.value + processes
+    if gpus > 1:
+        names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names[(first + n) % gpus] for n in range(gpus))
+
+
+def _run_in_this_process(function: Callable[..., Any], *args: Any) -> Future[Any]:
+    future = Future[Any]()
     try:
-        future.set_result(function(run, pilot))
+        future.set_result(function(*args))
     except CCLError as error:
         future.set_exception(error)
     return future
