@@ -23,15 +23,16 @@ _KINDS = {
     r"|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|z)?[sdiufFeEgGxXcpr@]|(?<!\d)%\d+",
     "address": rf"(?<![a-zA-Z\d])(?:(?:[a-zA-Z]{{2,10}}://|www\.|mailto:){_IN_ADDRESS}{_PATH}"
     rf"|[[\w.+-]--[{UNSPACED}]]{{1,64}}@[\w-]+(?:\.[[\w-]--[{UNSPACED}]]+)+|[@#]{LETTER}[\w--[{UNSPACED}]]+"
+    r"|(?<![\w-])--[a-z][a-z\d-]+(?:=[\w/-]+)?"  # a program's option
     rf"|[\w--[{UNSPACED}]]{{0,63}}{_HOST}(?:[a-z]{{2,12}}/{_PATH}|(?:{_ENDINGS})(?:\.[a-z]{{2}})?(?![a-zA-Z\d])))",
     "number": r"\d{1,3}(?:[ \u00a0\u202f]\d{3})+(?!\d)(?:[.,]\d+)?|\d+(?:[.,:/\u066b\u066c-]\d+)*",
 }
 _VERBATIM = regex.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), regex.V1)
-_MAY_HOLD_ANY = regex.compile(r"[\d<&{`\[\\%$@#]|[.:][\w/]")
+_MAY_HOLD_ANY = regex.compile(r"[\d<&{`\[\\%$@#]|--|[.:][\w/]")
 _THOUSANDS = regex.compile(r"(?<!^0)[.,\s\u066c](?=\d{3}(?!\d))")
 _CAPITALISED = regex.compile(rf"(?<!{LETTER}){CAPITAL}{LETTER}+", regex.V1)
 _SENTENCE_START = regex.compile(r"(?<=(?:^|[.!?:\u2026\"\u201c\u00ab])\W{0,9})")
-_RUN = 3  # words
+_RUN, _LOOPING = 3, 0.2  # words, and the share of repeated runs of so many
 
 
 def find_verbatim(text: str) -> list[regex.Match[str]]:
@@ -87,7 +88,7 @@ def repeats_itself(translation: str, source: str = "") -> bool:
         >>> repeats_itself("Monday Monday.", "Monday"), repeats_itself("No, no, no!", "Nein, nein, nein!")
         (True, False)
     """
-    return _repeated_share(translation) > _repeated_share(source) + 0.2
+    return (share := _repeated_share(translation)) > _LOOPING and share > _repeated_share(source) + _LOOPING
 
 
 def _repeated_share(text: str) -> float:

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
 from ..errors import CCLError
-from .models import check_token_ids, context_length, load_for_inference, start_search
+from .models import LogProbabilities, check_token_ids, context_length, load_for_inference, start_search
 from .options import DecodingOptions
 from .records.prompts import choose_template
 from .records.record_files import Example, Translation, naming_record
@@ -33,8 +33,11 @@ class Answerer:
         positions, new = self._positions or sys.maxsize, self.options.max_new_tokens
         return positions - len(prompt) - (new if self._causal or new > positions else 0)
 
-    def answer(self, examples: Sequence[Example], origin: Path | str) -> list[tuple[str, bool]]:
-        """Return each example's answer, and whether it ended before --max_new_tokens. `origin` is for messages."""
+    def answer(self, examples: Sequence[Example], origin: Path | str) -> list[tuple[str, bool, float]]:
+        """Return each example's answer, whether it ended before --max_new_tokens, and its mean log-probability.
+
+        `origin` is for messages.
+        """
         prompts = []
         for example in examples:
             with naming_record(origin, example.record):
@@ -46,13 +49,13 @@ class Answerer:
                     )
             check_token_ids(max(prompt, default=0), self._model.config, self._name)
         order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))  # little padding; largest first
-        found, size, search = dict[int, list[int]](), self.options.batch_size, start_search(self.options)
+        found, size, search = dict[int, tuple[list[int], float]](), self.options.batch_size, start_search(self.options)
         for start in tqdm(range(0, len(order), size), "Generating", leave=False, disable=None):
             batch = order[start : start + size]
             found.update(zip(batch, self._generate_token_ids([prompts[index] for index in batch], search), strict=True))
-        return [self._decode_answer(found[index], example) for index, example in enumerate(examples)]
+        return [(*self._decode_answer(found[at][0], example), found[at][1]) for at, example in enumerate(examples)]
 
-    def _generate_token_ids(self, prompts: list[list[int]], search: dict[str, Any]) -> list[list[int]]:
+    def _generate_token_ids(self, prompts: list[list[int]], search: dict[str, Any]) -> list[tuple[list[int], float]]:
         rows, side = [torch.tensor(prompt) for prompt in prompts], "left" if self._causal else "right"
         tokens = pad_sequence(rows, batch_first=True, padding_value=self._stops[0], padding_side=side)
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side=side)
@@ -62,9 +65,11 @@ class Answerer:
             max_new_tokens=self.options.max_new_tokens,
             eos_token_id=self._stops,
             pad_token_id=self._stops[0],
+            logits_processor=[scores := LogProbabilities(self.options.beam)],
             **search,
         )
-        return output[:, tokens.shape[1] if self._causal else 1 :].tolist()
+        written = output[:, tokens.shape[1] if self._causal else 1 :].tolist()
+        return [(row, scores.mean(number, row, self._stops)) for number, row in enumerate(written)]
 
     def _decode_answer(self, tokens: list[int], example: Example) -> tuple[str, bool]:
         end = next((place for place, token in enumerate(tokens) if token in self._stops), None)

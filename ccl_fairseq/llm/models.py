@@ -1,7 +1,8 @@
 """Loading a transformers model and its tokeniser, without running any code that their files name."""
 
 import copy
-from collections.abc import Iterable
+import itertools
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -123,6 +124,33 @@ def start_search(options: DecodingOptions) -> dict[str, Any]:
         return {"num_beams": options.beam, "do_sample": False}
     torch.manual_seed(options.seed)
     return {"num_beams": options.beam, "do_sample": True, "temperature": options.temperature, "top_k": 0}
+
+
+class LogProbabilities:
+    """A logits processor that changes nothing, and adds up each hypothesis's log-probability.
+
+    `generate` gives those only together with every step's logits, which can take gigabytes.
+    """
+
+    def __init__(self, beam: int) -> None:
+        self._beam, self._prompt = beam, 0
+        self._sums: dict[tuple[int, ...], float] = {}  # by the input's number and the tokens written
+        self._rows: dict[tuple[int, ...], int] = {}
+
+    def __call__(self, tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        self._prompt = self._prompt or tokens.shape[1]
+        keys = [(row // self._beam, *each) for row, each in enumerate(tokens[:, self._prompt :].tolist())]
+        if self._rows:
+            gains = self._last[[self._rows[key[:-1]] for key in keys], tokens[:, -1]].tolist()
+            self._sums |= {key: self._sums.get(key[:-1], 0) + gain for key, gain in zip(keys, gains, strict=True)}
+        self._rows = {key: row for row, key in enumerate(keys)}
+        self._last: torch.Tensor = scores if self._beam > 1 else scores.log_softmax(-1)  # a beam's are normalised
+        return scores
+
+    def mean(self, number: int, tokens: Sequence[int], stops: Collection[int]) -> float:
+        """Return the mean log-probability of the tokens written for an input, before a stop or the last one."""
+        words = list(itertools.takewhile(lambda token: token not in stops, tokens[:-1]))
+        return self._sums.get((number, *words), 0) / max(1, len(words))
 
 
 def context_length(config: Any) -> int | None:

@@ -55,7 +55,7 @@ def generate(name: str, inputs: Inputs, origin: Path | str, pair: str | None, op
     if prompts:
         warn_of_other_tasks(name, prompts.values())
         answers, cut_off = Answerer(name, options).answer(list(prompts.values()), origin), []
-        for index, (text, has_ended) in zip(prompts, answers, strict=True):
+        for index, (text, has_ended, _) in zip(prompts, answers, strict=True):
             outputs[index] = text
             cut_off += [] if has_ended else [inputs[index].record]
         if cut_off:

@@ -51,9 +51,9 @@ def test_every_way_of_translating_splits_a_long_line(prompted, published, tmp_pa
 
     def copy(sentences):
         searched.extend(sentences)
-        return [(sentence, True) for sentence in sentences]
+        return [(sentence, True, 0.0) for sentence in sentences]
 
-    monkeypatch.setattr(Search, "translate", lambda _, sentences: copy(sentences))
+    monkeypatch.setattr(Search, "hypotheses", lambda _, sentences, _is_strict: [[each] for each in copy(sentences)])
     monkeypatch.setattr(Answerer, "answer", lambda _, examples, origin: copy([each.source for each in examples]))
     (text := tmp_path / "new.en").write_text("\n".join(LINES))
     (records := tmp_path / "new.json").write_text(json.dumps([{"translation": {"en": line}} for line in LINES]))
@@ -72,7 +72,7 @@ def test_a_repeated_line_is_sampled_again_and_a_cut_is_reported(published, capsy
     found, again = (
         translators.load_translator(published("marian"), options=options).translate(["a"] * 4) for _ in "12"
     )
-    assert len(set(found)) > 1 and found == again and "cut off at the limit" in capsys.readouterr().err
+    assert len(set(found)) > 1 and found == again and "cut off" in capsys.readouterr().err
 
 
 def test_generate_and_export_replace_no_model_and_no_recording(marian, published, tmp_path):

@@ -17,10 +17,10 @@ from ...data.languages import language_of
 from ...errors import CCLError
 from ...evaluation.scores.metrics import choose_tokenizer
 from ...evaluation.scores.text import SentenceFile
-from ..models import check_token_ids, context_length, forget_decoding_defaults, start_search
+from ..models import LogProbabilities, check_token_ids, context_length, forget_decoding_defaults, start_search
 from ..options import DecodingOptions
 from ..records.record_files import Direction, Speech
-from ..records.tokenizing import Array, padding_token
+from ..records.tokenizing import Array, padding_token, unknown_token
 from .encoding import Pair, PairEncoder, pad_pairs, read_resampled_clip, whisper_features
 from .family import Family, Frame
 
@@ -29,6 +29,9 @@ logger = logging.getLogger(__name__)
 METRICS = ("bleu", "chrf")
 _MAX_NEW_TOKENS = DecodingOptions.max_new_tokens  # in validation
 _SPARE_TOKENS = 10
+
+Found = list[tuple[str, bool, float]]  # hypotheses: the text, whether it ended, and its mean log-probability
+Written = list[tuple[list[int], float]]
 
 
 class _BeamCache(EncoderDecoderCache):
@@ -51,6 +54,11 @@ class Search:
 
         Sentences must fit the model, or be cut to `max_length` as in training. Signals are at 16 kHz, and must fit.
         """
+        return [(text, has_ended) for (text, has_ended, _), *_ in self.hypotheses(inputs, max_length=max_length)]
+
+    def hypotheses(self, inputs: Iterable[Any], is_strict: bool = False, max_length: int | None = None) -> list[Found]:
+        """Return each input's hypotheses, best first. A strict search writes no unknown token and no bigram twice."""
+        self._is_strict = is_strict
         if self.family.reads_speech:
             return list(self._translate_in_batches(whisper_features(signal, self.family) for signal in inputs))
         sentences = list(inputs)
@@ -59,9 +67,9 @@ class Search:
         order.sort(key=lambda index: -len(sources[index]["input_ids"]))  # little padding
         bar = tqdm(order, "Translating", leave=False, disable=None)
         found = dict(zip(order, self._translate_in_batches(sources[index] for index in bar), strict=True))
-        return [found.get(index, ("", True)) for index in range(len(sentences))]
+        return [found.get(index, [("", True, 0.0)]) for index in range(len(sentences))]
 
-    def _translate_in_batches(self, sources: Iterator[dict[str, Array]]) -> Iterator[tuple[str, bool]]:
+    def _translate_in_batches(self, sources: Iterator[dict[str, Array]]) -> Iterator[Found]:
         self._arguments, frame = start_search(self.options), self._frame
         positions = context_length(self.family.config)
         while batch := list(itertools.islice(sources, self.options.batch_size)):
@@ -69,13 +77,14 @@ class Search:
             if self._most_growth and not self.family.reads_speech:
                 room = min(room, self._most_growth * max(len(each["input_ids"]) for each in batch) + _SPARE_TOKENS)
             room += 1 + len(frame.before_target)
-            yield from map(self._decode_translation, self._generate(batch, frame, min(room, positions or room)))
+            for written in self._generate(batch, frame, min(room, positions or room)):
+                yield [(*self._decode_translation(tokens), score) for tokens, score in written]
 
-    def _generate(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[list[int]]:
-        """Return the tokens after the forced ones. `longest` counts the decoder's start and the forced ones too."""
+    def _generate(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[Written]:
+        """Return each hypothesis's tokens after the forced ones. `longest` counts those and the decoder's start too."""
         model, tokenizer = self._model, self.family.tokenizer
         inputs: dict[str, Any] = pad_pairs(sources, padding_token(tokenizer))
-        start, forced = [frame.decoder_start, *frame.before_target], {}
+        start, forced = [frame.decoder_start, *frame.before_target], dict[str, Any]()
         if self.family.reads_speech:
             inputs = {"input_features": inputs["input_features"].to(model.dtype)}
             inputs["attention_mask"] = torch.ones_like(inputs["input_features"][:, 0])  # unused, but it warns of none
@@ -84,6 +93,10 @@ class Search:
             check_token_ids(int(inputs["input_ids"].max()), model.config, self.family.name)
             if frame.before_target:  # as a generated token, which counts in a beam's length
                 forced = {"forced_bos_token_id": frame.before_target[0]}
+        if self._is_strict:
+            unknown = unknown_token(tokenizer)
+            forced |= {"no_repeat_ngram_size": 2, "suppress_tokens": None if unknown is None else [unknown]}
+        scores = LogProbabilities(beam := self.options.beam)
         with _plain_decoding(model):
             # Whisper's own generate would look for timestamps and languages.
             output = GenerationMixin.generate(
@@ -95,16 +108,25 @@ class Search:
                 decoder_start_token_id=frame.decoder_start,
                 eos_token_id=tokenizer.eos_token_id,
                 pad_token_id=padding_token(tokenizer),
+                logits_processor=[scores],
+                num_return_sequences=beam,
                 **forced,
                 **self._arguments,
             )
-        return output[:, len(start) :].tolist()
+        given, ends = len(start) if self.family.reads_speech else 1, [tokenizer.eos_token_id]
+        return [
+            [(row[len(start) :], scores.mean(number, row[given:], ends)) for row in rows]
+            for number, rows in enumerate(output.view(len(sources), beam, -1).tolist())
+        ]
 
     def _decode_translation(self, tokens: list[int]) -> tuple[str, bool]:
         tokenizer, languages = self.family.tokenizer, {*self.family.language_ids.values()}
         words = list(itertools.takewhile(tokenizer.eos_token_id.__ne__, tokens))
         quiet = {"clean_up_tokenization_spaces": False} if self.family.reads_speech else {}  # or it warns of that
-        text = tokenizer.decode([token for token in words if token not in languages], skip_special_tokens=True, **quiet)
+        unknown, special = unknown_token(tokenizer), {*tokenizer.all_special_ids, *languages}
+        kept = [token for token in words if token == unknown or token not in special]
+        text = tokenizer.decode(kept, skip_special_tokens=unknown not in kept, **quiet)
+        text = text.replace(tokenizer.unk_token, "\ufffd") if unknown in kept else text
         return " ".join(text.splitlines()).strip(), len(words) < len(tokens)
 
 

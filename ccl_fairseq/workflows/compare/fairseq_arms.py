@@ -75,7 +75,7 @@ class DataFolder:
         limits = [2 * len(source) + 10 for source in self.test_sources]
         penalty = 1 if choices.length_penalty is None else choices.length_penalty
         found = search_in_batches(search, self.test_sources, limits, penalty, choices.no_repeat or 0)
-        return [post_process(" ".join(subwords), self.joining) for subwords in found]
+        return [post_process(" ".join(subwords), self.joining) for (subwords, _), *_ in found]
 
     def _load_binarised_side(self, split: str, lang: str, dictionary: Any) -> Any:
         from fairseq.data.data_utils import load_indexed_dataset

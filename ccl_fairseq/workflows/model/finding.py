@@ -1,6 +1,7 @@
 """Finding what a user's MODEL stands for, and reading the record of an exported one. No checkpoint is opened."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 from ...data.prepared_folder import BPE_CODES, SUBWORD_MODEL, subword_model_in
 from ...errors import CCLError, note
 from ...files import records
+from ...files.lines import read_lines
 from ...huggingface import holds_model, require_extra
-from .folder import ModelFolder
+from .folder import ModelFolder, language_tag
 from .vocabulary import TextModelInfo
 
 EXPORT_FORMAT = 1
@@ -92,6 +94,19 @@ def training_record(data: Path) -> dict[str, Any]:
         if (folder := ModelFolder(path.parent)).exists() and folder.data == path:
             return folder.read_record()
     return {}
+
+
+def read_training_pairs(data: Path, target: str) -> Iterator[tuple[str, str]]:
+    """Yield the training pairs into a language, if this prepared folder lies in a `ccl train` folder that has them."""
+    if record := training_record(data):
+        corpus, tag = (
+            ModelFolder(data.absolute().parent).corpus,
+            f"{language_tag(target)} " * record.get("tagged", False),
+        )
+        files = [corpus / f"train.{lang}" for lang in (("src", "tgt") if tag else record["pairs"][0])]
+        if all(map(Path.is_file, files)):
+            pairs = zip(*map(read_lines, files), strict=False)
+            yield from ((source.removeprefix(tag), written) for source, written in pairs if source.startswith(tag))
 
 
 def is_exported(model: Path) -> bool:

@@ -8,18 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...data.slots import SLOTS
 from ...data.speech.filterbanks import Signal
 from ...errors import CCLError, note, quoted
 from ...limits import MAX_BEAM, MAX_LENGTH_PENALTY, MAX_NO_REPEAT
 from ...llm.options import DecodingOptions, check_range
-from ..model.finding import find_subword_model
+from ..model.finding import find_subword_model, read_training_pairs
 from ..model.folder import language_tag
 from ..model.vocabulary import TextModelInfo, Vocabulary
+from .words import Words
 
 Decoded = tuple[str, bool]  # a translation, and whether it ended before the limit on its length
 Pieces = list[str]
 Batch = tuple[list[Any], int]  # the sources, and the most pieces in a translation
-PieceSearch = Callable[..., Iterable[list[Pieces]]]  # takes batches, and for text a length penalty and no_repeat
+Scored = list[tuple[Pieces, float]]  # a source's hypotheses, best first, with their mean log-probability per piece
+PieceSearch = Callable[..., Iterable[list[Scored]]]  # takes batches, and for text a length penalty and no_repeat
 
 _BATCH_TOKENS = 2_048
 _RESERVED_POSITIONS = 3  # for a tag, its space and the end of the sentence
@@ -59,12 +62,21 @@ class SearchSettings:
         return fitting[0] if len(fitting) == 1 else (None, fitting[0][1])
 
 
+class Hypothesis(NamedTuple):
+    text: str
+    has_ended: bool  # before the limit on its length
+    log_probability: float  # the mean of its subwords'
+
+
 class TextBackend(NamedTuple):
     direction: Any  # the source and the target language, as the model names them
-    translate: Callable[[Sequence[str]], list[Decoded]]  # takes sentences that are clean, known, short and not empty
+    # Takes sentences that are clean, known, short and not empty, and gives each one's hypotheses, best first. If the
+    # second argument is true the search is strict: it writes no unknown token and no pair of subwords twice.
+    translate: Callable[[Sequence[str], bool], list[list[Hypothesis]]]
     knows: Callable[[str], bool]  # whether the model can read a word or a character
     fits: Callable[[str], bool]  # whether a sentence is short enough to translate in one piece
-    by_sentence: bool = False  # whether the model would leave sentences out of a paragraph that fits
+    words: Words
+    slots: Sequence[str] = ()  # the characters that the model has learned to carry over
     samples: bool = False  # whether one sentence may get different translations
 
 
@@ -86,18 +98,24 @@ def subword_backend(info: TextModelInfo, data: Path, search: PieceSearch, settin
     if vocabulary.is_of_tokenised_text:
         note("This model was trained on tokenised text; tokenise its input in the same way.")
 
-    def translate(sentences: Sequence[str]) -> list[Decoded]:
+    def translate(sentences: Sequence[str], is_strict: bool) -> list[list[Hypothesis]]:
         sources = [prefix + vocabulary.encode(tag + sentence) for sentence in sentences]
         # A small model can repeat itself for ever. Lengths are rounded up, so that batches fill.
         limits = [min(2 * (length + length % 2) + 10, info.positions - 1) for length in map(len, sources)]
-        found = search_in_batches(search, sources, limits, info.length_penalty, info.no_repeat)
-        return [(vocabulary.decode(pieces), True) for pieces in found]
+        penalties = (0, 2) if is_strict else (info.length_penalty, info.no_repeat)
+        found = search_in_batches(search, sources, limits, *penalties)
+        return [[Hypothesis(vocabulary.decode(pieces), True, score) for pieces, score in each] for each in found]
 
-    return TextBackend(direction, translate, vocabulary.knows, lambda text: len(vocabulary.encode(text)) <= longest)
+    def count_pieces(text: str) -> int:
+        return len(vocabulary.encode(text))
+
+    words = Words(direction, count_pieces, read_training_pairs(data, direction[1]), info.source_symbols)
+    slots = SLOTS if set(SLOTS) <= {*info.source_symbols} & {*info.target_symbols} else ()
+    return TextBackend(direction, translate, vocabulary.knows, lambda text: count_pieces(text) <= longest, words, slots)
 
 
-def search_in_batches(search: PieceSearch, sources: Sequence[Any], limits: list[int], *settings: Any) -> list[Pieces]:
-    """Return each source's translation. A batch has one limit on their length, so no source affects another's."""
+def search_in_batches(search: PieceSearch, sources: Sequence[Any], limits: list[int], *settings: Any) -> list[Scored]:
+    """Return each source's hypotheses. A batch has one limit on their length, so no source affects another's."""
     by_limit = defaultdict(list)
     for index, limit in enumerate(limits):
         by_limit[limit].append(index)
@@ -107,4 +125,4 @@ def search_in_batches(search: PieceSearch, sources: Sequence[Any], limits: list[
         groups += [(indices[start : start + size], limit) for start in range(0, len(indices), size)]
     found = search([([sources[index] for index in indices], limit) for indices, limit in groups], *settings)
     order = (index for indices, _ in groups for index in indices)
-    return [pieces for _, pieces in sorted(zip(order, itertools.chain(*found), strict=True))]
+    return [scored for _, scored in sorted(zip(order, itertools.chain(*found), strict=True))]

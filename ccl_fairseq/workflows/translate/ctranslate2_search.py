@@ -11,7 +11,7 @@ import ctranslate2
 from ...errors import CCLError, note
 from ...machine import count_cores
 from ..model.vocabulary import TextModelInfo
-from .backend import Batch, Pieces, SearchSettings
+from .backend import Batch, Scored, SearchSettings
 
 # CTranslate2's wheels do not bring it, and torch's bring a later one.
 _CUBLAS = "libcublas.so.12"
@@ -22,10 +22,11 @@ class CTranslate2Search:
 
     def __init__(self, folder: Path, info: TextModelInfo, settings: SearchSettings) -> None:
         self._options = {"beam_size": settings.beam, "suppress_sequences": [[each] for each in info.never_written()]}
+        self._options |= {"num_hypotheses": settings.beam, "return_scores": True}
         # The matrices are small, so a batch for each core is faster than all cores on one batch.
         self._model = load_converted(ctranslate2.Translator, folder, settings.device, batch_for_each_core=True)
 
-    def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Pieces]]:
+    def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Scored]]:
         options = {**self._options, "length_penalty": length_penalty, "no_repeat_ngram_size": no_repeat}
         running = [
             self._model.translate_batch(
@@ -34,7 +35,13 @@ class CTranslate2Search:
             for sources, limit in batches
         ]
         with explaining_faults("run the model", self._model.device):  # it opens CUDA's libraries only now
-            yield from ([each.result().hypotheses[0] for each in batch] for batch in running)
+            yield from ([scored_hypotheses(each.result(), length_penalty) for each in batch] for batch in running)
+
+
+def scored_hypotheses(result: Any, length_penalty: float = 1) -> Scored:
+    """Return a result's hypotheses. CTranslate2's scores are sums that it has divided by a power of the length."""
+    found = zip(result.hypotheses, result.scores, strict=True)
+    return [(pieces, score * len(pieces) ** length_penalty / (len(pieces) + 1)) for pieces, score in found]
 
 
 def load_converted(runner: Any, folder: Path, device: str, batch_for_each_core: bool = False) -> Any:

@@ -22,7 +22,7 @@ from ...errors import CCLError, note
 from ...llm.options import choose_device
 from ..model.fairseq_model import LoadedCheckpoint
 from ..model.finding import training_record
-from .backend import Backend, Batch, Decoded, Pieces, SearchSettings, SpeechBackend, search_in_batches, subword_backend
+from .backend import Backend, Batch, Decoded, Scored, SearchSettings, SpeechBackend, search_in_batches, subword_backend
 
 _MOST_SUBWORDS_A_SECOND = 20  # fast speech has about that many letters
 
@@ -42,7 +42,7 @@ class FairseqSearch:
         self._task, self._model = loaded.task, loaded.model.to(self._device)
         self._generator = self._task.build_generator([self._model], Namespace(beam=beam, unkpen=math.inf))
 
-    def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Pieces]]:
+    def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Scored]]:
         dictionary, self._generator.len_penalty = self._task.source_dictionary, length_penalty
         self._generator.repeat_ngram_blocker = functools.partial(_forbid_repeats, no_repeat) if no_repeat else None
         for sources, limit in batches:
@@ -52,13 +52,18 @@ class FairseqSearch:
             found = self.search(batch["net_input"], limit)
             yield [found[place] for place in batch["id"].argsort()]  # the collater sorts by length
 
-    def search(self, net_input: dict[str, Tensor], limit: int) -> list[Pieces]:
-        """Return the best translation of each source in a batch, of at most `limit` pieces."""
+    def search(self, net_input: dict[str, Tensor], limit: int) -> list[Scored]:
+        """Return the hypotheses of each source in a batch, which have at most `limit` pieces."""
         self._generator.max_len_b = limit
         batch: Any = utils.apply_to_sample(lambda tensor: tensor.to(self._device), {"net_input": net_input})
         found = self._task.inference_step(self._generator, [self._model], batch)
         symbols = self._task.target_dictionary.symbols
-        return [[symbols[index] for index in best["tokens"].tolist() if index >= FIRST_ID] for best, *_ in found]
+
+        def scored(hypothesis: dict[str, Tensor]) -> tuple[list[str], float]:
+            pieces = [symbols[index] for index in hypothesis["tokens"].tolist() if index >= FIRST_ID]
+            return pieces, float(hypothesis["positional_scores"].mean())
+
+        return [list(map(scored, hypotheses)) for hypotheses in found]
 
 
 def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int, _beam: int, step: int) -> Tensor:
@@ -84,7 +89,7 @@ def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: S
     frames = (read_manifest(loaded.data) or {}).get("max_frames", SpeechOptions.max_frames)
     longest = min(samples_for(frames), positions if config.use_audio_input else samples_for(positions))
 
-    def search_signals(batches: Sequence[Batch]) -> Iterator[list[Pieces]]:
+    def search_signals(batches: Sequence[Batch]) -> Iterator[list[Scored]]:
         for signals, limit in batches:
             inputs = [_signal_to_encoder_input(signal, config, transforms) for signal in signals]
             lengths = torch.tensor(list(map(len, inputs)))
@@ -93,7 +98,7 @@ def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: S
     def translate(signals: Sequence[Signal]) -> list[Decoded]:
         seconds = (math.ceil(len(signal) / SAMPLE_RATE) for signal in signals)
         limits = [min(10 + _MOST_SUBWORDS_A_SECOND * each, target_positions - 1) for each in seconds]
-        texts = map(" ".join, search_in_batches(search_signals, signals, limits))
+        texts = (" ".join(best) for (best, _), *_ in search_in_batches(search_signals, signals, limits))
         return [(subwords.decode(text) if subwords else text, True) for text in texts]
 
     return SpeechBackend((settings.source, settings.target), translate, longest / SAMPLE_RATE)

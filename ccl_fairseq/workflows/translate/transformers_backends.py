@@ -13,15 +13,16 @@ from ...errors import CCLError
 from ...llm.answering import Answerer
 from ...llm.families.family import SOURCE, Family, Frame
 from ...llm.families.published import load_family, unless_prompted
-from ...llm.families.search import Search
+from ...llm.families.search import Search, Written
 from ...llm.models import context_length, load_for_inference
 from ...llm.options import DecodingOptions
 from ...llm.records.record_files import Direction, Translation, parse_direction
 from ...llm.records.tokenizing import Array, unknown_token
 from ...llm.tuning_record import warn_of_other_tasks
 from ..model.finding import Pretrained
-from .backend import Backend, Decoded, SearchSettings, SpeechBackend, TextBackend
-from .ctranslate2_search import explaining_faults, load_converted
+from .backend import Backend, Hypothesis, SearchSettings, SpeechBackend, TextBackend
+from .ctranslate2_search import explaining_faults, load_converted, scored_hypotheses
+from .words import Words
 
 _LONGEST = 200  # subwords in one piece: these models were trained on sentences, and leave out much of a paragraph
 _LEAST_ROOM = 16  # subwords that a prompt must have room for
@@ -49,12 +50,16 @@ def open_pretrained(model: Pretrained, settings: SearchSettings) -> Backend:
         loaded = load_converted(runner, model.converted, settings.device)
     else:
         loaded, _ = load_for_inference(model.name, options.dtype, settings.device, family.tokenizer)
-    translate = (_ConvertedSearch if model.converted else Search)(loaded, family, direction, options, growth).translate
+    search = (_ConvertedSearch if model.converted else Search)(loaded, family, direction, options, growth)
     if family.reads_speech:
-        return SpeechBackend(direction, translate, family.processor.feature_extractor.chunk_length)
+        return SpeechBackend(direction, search.translate, family.processor.feature_extractor.chunk_length)
     longest = min(_LONGEST, (context_length(family.config) or sys.maxsize) - _RESERVED_POSITIONS)
-    checks = _knows_and_fits(family.tokenizer, functools.partial(family.tokenize, side=SOURCE), longest)
-    return TextBackend(direction, translate, *checks, by_sentence=True, samples=bool(options.temperature))
+
+    def translate(sentences: Sequence[str], is_strict: bool) -> list[list[Hypothesis]]:
+        return [[Hypothesis(*each) for each in found] for found in search.hypotheses(sentences, is_strict)]
+
+    checks = _checks(direction, family.tokenizer, functools.partial(family.tokenize, side=SOURCE), longest)
+    return TextBackend(direction, translate, *checks, samples=bool(options.temperature))
 
 
 def _choose_direction(model: Pretrained, family: Family | None, settings: SearchSettings) -> Direction:
@@ -85,25 +90,26 @@ def _prompting_backend(name: str, direction: Direction, options: DecodingOptions
     if room < _LEAST_ROOM:
         raise CCLError(f"--max_new_tokens {options.max_new_tokens} leaves the model no room for a text; lower it.")
 
-    def translate(sentences: Sequence[str]) -> list[Decoded]:
+    def translate(sentences: Sequence[str], _is_strict: bool) -> list[list[Hypothesis]]:
         prompts = [Translation(number, *direction, text) for number, text in enumerate(sentences, 1)]
-        return answerer.answer(prompts, "The sentences")
+        return [[Hypothesis(*each)] for each in answerer.answer(prompts, "The sentences")]
 
     tokenize = functools.partial(answerer.tokenizer.encode, add_special_tokens=False, verbose=False)
-    checks = _knows_and_fits(answerer.tokenizer, tokenize, min(room, max(_LONGEST, options.max_new_tokens // 2)))
+    checks = _checks(direction, answerer.tokenizer, tokenize, min(room, max(_LONGEST, options.max_new_tokens // 2)))
     return TextBackend(direction, translate, *checks, samples=bool(options.temperature))
 
 
-def _knows_and_fits(tokenizer: Any, tokenize: Any, longest: int) -> tuple[Any, Any]:
-    """Return the two checks of a `TextBackend`, for a model that reads up to `longest` of the ids from `tokenize`."""
+def _checks(direction: Direction, tokenizer: Any, tokenize: Any, longest: int) -> tuple[Any, Any, Words]:
+    """Return a backend's `knows`, `fits` and `words`, for a model that reads up to `longest` ids from `tokenize`."""
     ids, unknown = functools.lru_cache(_REMEMBERED_WORDS)(tokenize), unknown_token(tokenizer)
-    return lambda text: unknown is None or unknown not in ids(text), lambda text: len(ids(text)) <= longest
+    words = Words(direction, lambda word: len(ids(word)))
+    return lambda text: unknown is None or unknown not in ids(text), lambda text: len(tokenize(text)) <= longest, words
 
 
 class _ConvertedSearch(Search):
     """The search of a model that CTranslate2 runs."""
 
-    def _generate(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[list[int]]:
+    def _generate(self, sources: Sequence[dict[str, Array]], frame: Frame, longest: int) -> list[Written]:
         tokenizer, room = self.family.tokenizer, longest - 1 - len(frame.before_target)
         start, beam = [frame.decoder_start, *frame.before_target], self.options.beam
         with explaining_faults("run the model", self._model.device):
@@ -111,16 +117,23 @@ class _ConvertedSearch(Search):
                 features = ctranslate2.StorageView.from_array(np.stack([each["input_features"] for each in sources]))
                 # It writes at most half of max_length.
                 results = self._model.generate(features, [start] * len(sources), beam_size=beam, max_length=2 * room)
-                return [[*each.sequences_ids[0], tokenizer.eos_token_id][:room] for each in results]
+                return [[([*each.sequences_ids[0], tokenizer.eos_token_id][:room], 0)] for each in results]
             results = self._model.translate_batch(
                 [tokenizer.convert_ids_to_tokens(each["input_ids"].tolist()) for each in sources],
                 [tokenizer.convert_ids_to_tokens(start[not self.family.starts_from_language :])] * len(sources),
                 beam_size=beam,
+                num_hypotheses=beam,
+                return_scores=True,
+                disable_unk=self._is_strict,
+                no_repeat_ngram_size=2 * self._is_strict,
                 max_input_length=0,
                 min_decoding_length=0,
                 max_decoding_length=longest - 1,
                 # An OPUS-MT export of an earlier release can still write its padding.
                 suppress_sequences=[[tokenizer.pad_token]] if self.family.config.model_type == "marian" else None,
             )
-        rows = (tokenizer.convert_tokens_to_ids(each.hypotheses[0][len(frame.before_target) :]) for each in results)
-        return [[*row, tokenizer.eos_token_id][:room] for row in rows]
+
+        def ids(pieces: list[str]) -> list[int]:
+            return [*tokenizer.convert_tokens_to_ids(pieces[len(frame.before_target) :]), tokenizer.eos_token_id][:room]
+
+        return [[(ids(pieces), score) for pieces, score in scored_hypotheses(each)] for each in results]

@@ -1,33 +1,34 @@
 """`Translator`: the one path from a user's lines to their translations, whatever the model.
 
-A line is cleaned and split into parts. What the model cannot read is set aside, the backend searches, and the parts
-are restored and joined.
+`lines` has the steps for text, and `recordings` those for speech.
 """
 
 import itertools
+import math
 import os
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from tqdm import tqdm
 
+from ...data.slots import SLOTS
 from ...data.speech.clip import Clip
-from ...errors import CCLError, note, quoted
-from ...limits import MAX_TEXT_CHARACTERS
+from ...errors import CCLError
+from ...limits import MAX_BEAM, MAX_TEXT_CHARACTERS
 from ...llm.options import DecodingOptions
 from ..model.finding import as_pretrained, find_model
-from .backend import Decoded, SearchSettings, SpeechBackend, TextBackend
+from .backend import SearchSettings, SpeechBackend, TextBackend
+from .doubts import Translation, note_doubts
+from .items import Finder
+from .lines import LineTranslator, join_translations
 from .opening import open_backend
 from .recordings import translate_recordings
-from .splitting import join_parts, split_line
-from .unknown_characters import ReadableSentence
 
 PathLike = str | os.PathLike[str]
 
-_LINES_AT_ONCE = 5_000
+_LEFT_OUT = re.compile(f"^\ufeff|[{''.join(SLOTS)}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -53,6 +54,7 @@ class Translator:
         direction: The source and target languages, as the model names them.
         takes_audio: Whether this is a speech model, whose lines name audio files. `reads_speech` is the same.
         model_paths: The files and folders that the model was read from.
+        finders: Functions that find, in a sentence, further spans for which a given text must stand in the translation.
 
     Raises:
         CCLError: If the model cannot be used, or does not have these languages.
@@ -87,55 +89,42 @@ class Translator:
         self.direction = self._backend.direction
         self.takes_audio = self.reads_speech = isinstance(self._backend, SpeechBackend)
         self.model_paths = [Path(model), *folders, *filter(None, [plugin])]
+        self.finders: list[Finder] = []
+        self.memory: dict[str, str] = {}
+        if isinstance(self._backend, TextBackend):
+            self._lines = LineTranslator(self._backend, self.finders, self.memory)
 
     def translate(self, lines: Iterable[PathLike | Clip], *, progress: bool = False) -> list[str]:
-        """Return one translation for each line or recording, in order. `progress` shows a bar on a terminal."""
-        if isinstance(lines, str):
-            raise CCLError("translate takes a list of lines; for one, call translate([line]).")
-        inputs, backend = [line if isinstance(line, Clip) else os.fspath(line) for line in lines], self._backend
-        if isinstance(backend, SpeechBackend):
-            rows = translate_recordings(backend, inputs)
-        else:
-            rows = _translate_text(backend, list(map(_clean, inputs, itertools.count(1))))
-        found = list(tqdm(rows, "Translating", len(inputs), unit=" lines", delay=1, disable=None if progress else True))
-        if split := [number for number, parts in enumerate(found, 1) if len(parts) > 1]:
-            note(f"{_lines_are(split)} longer than what the model was trained on, and translated in parts.")
-        if cut_off := [number for number, parts in enumerate(found, 1) if not all(ended for _, ended in parts)]:
-            note(f"{_lines_are(cut_off)} cut off at the limit on new tokens, as when a model repeats itself.")
-        return [unicodedata.normalize("NFC", join_parts(text for text, _ in parts)) for parts in found]
+        """Return one translation for each line or recording, in order, and print how many look wrong.
+
+        `progress` shows a bar on a terminal.
+        """
+        note_doubts(found := self.translate_in_detail(lines, progress=progress))
+        return [each.text for each in found]
 
     translate_clips = translate
 
+    def translate_in_detail(
+        self, lines: Iterable[PathLike | Clip], *, n_best: int = 1, progress: bool = False
+    ) -> list[Translation]:
+        """Return each line's translation with its confidence and flags, and with up to `n_best - 1` alternatives.
 
-def _translate_text(backend: TextBackend, lines: list[str]) -> Iterator[list[Decoded]]:
-    """Yield the translated parts of each line."""
-
-    def fits(text: str) -> bool:
-        return backend.fits(ReadableSentence(text, backend.knows).text)
-
-    lacking: dict[int, list[str]] = {}
-    for start in range(0, len(lines), _LINES_AT_ONCE):
-        split = (split_line(line, fits, backend.by_sentence) for line in lines[start : start + _LINES_AT_ONCE])
-        rows = [[ReadableSentence(part, backend.knows) for part in parts] for parts in split]
-        found = _search(backend, [part.text for parts in rows for part in parts])
-        for number, parts in enumerate(rows, start + 1):
-            if characters := [character for part in parts for character in part.lacking]:
-                lacking[number] = characters
-            yield [(part.restore(text), ended) for part, (text, ended) in zip(parts, found, strict=False)]
-    if lacking:
-        commonest = (each for each, _ in Counter(itertools.chain(*lacking.values())).most_common())
-        note(
-            f"{_lines_are(list(lacking))} written with characters that the model's training text lacked: "
-            f"{quoted(' '.join(commonest))}. They were read as the nearest that it has, or else copied."
-        )
-
-
-def _search(backend: TextBackend, sentences: list[str]) -> Iterator[Decoded]:
-    """Yield each sentence's translation. An empty one is not searched, nor a repeated one unless the model samples."""
-    keys = [(text, index if backend.samples else 0) for index, text in enumerate(sentences)]
-    asked = list(dict.fromkeys(key for key in keys if key[0]))
-    found = dict(zip(asked, backend.translate([text for text, _ in asked]), strict=True))
-    return (found.get(key, ("", True)) for key in keys)
+        The alternatives come from the beam, so ask for no more than it holds. A recording gets none.
+        """
+        if isinstance(lines, str):
+            raise CCLError("translate takes a list of lines; for one, call translate([line]).")
+        if not 1 <= n_best <= MAX_BEAM:
+            raise CCLError(f"n_best must lie between 1 and {MAX_BEAM}, not {n_best}.")
+        inputs = [line if isinstance(line, Clip) else os.fspath(line) for line in lines]
+        if isinstance(self._backend, SpeechBackend):
+            rows = translate_recordings(self._backend, inputs)
+            found: Iterable[Translation] = (
+                join_translations([Translation(text, math.nan, ("cut off",) * (not ended)) for text, ended in parts])
+                for parts in rows
+            )
+        else:
+            found = self._lines.translate(list(map(_clean, inputs, itertools.count(1))), n_best)
+        return list(tqdm(found, "Translating", len(inputs), unit=" lines", delay=1, disable=None if progress else True))
 
 
 def _clean(line: str | Clip, number: int) -> str:
@@ -146,9 +135,4 @@ def _clean(line: str | Clip, number: int) -> str:
         raise CCLError(f"Line {number} has over {MAX_TEXT_CHARACTERS:,} characters, the limit; split it.")
     if _SURROGATE.search(line):
         raise CCLError(f"Line {number} holds bytes that were not decoded; read the text as UTF-8.")
-    return " ".join(unicodedata.normalize("NFC", line.removeprefix("\ufeff")).split())
-
-
-def _lines_are(numbers: list[int]) -> str:
-    """Return the start of a sentence about these lines, such as "Line 3 is"."""
-    return f"{len(numbers):,} lines, from line {numbers[0]} on, are" if numbers[1:] else f"Line {numbers[0]} is"
+    return " ".join(unicodedata.normalize("NFC", _LEFT_OUT.sub("", line)).split())

@@ -1,0 +1,95 @@
+"""Items: spans of a sentence for which a given text must stand in its translation.
+
+While a sentence is translated, each of its items is one private character, its mark, on both sides.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import regex
+
+from ...data.verbatim import LETTER, WORD, find_capitalised, find_verbatim, starts_sentence
+from .spelling import capitalise, respell_readably
+from .words import Words
+
+FIRST_MARK = 0xF0000
+MARK = regex.compile("[\U000f0000-\U000fffff]")
+
+_SYMBOL = r"\p{Extended_Pictographic}(?:[\p{M}\p{Emoji_Modifier}\U000e0020-\U000e007f]|\u200d.)*"
+_UNIT = regex.compile(rf"(?!{MARK.pattern})(?:{_SYMBOL}|{LETTER}+|\S)", regex.V1)
+_CURRENCY_OR_POWER = regex.compile(r"[\p{Sc}\p{No}°%]*")
+
+
+class Item(NamedTuple):
+    """The span from `start` to `end` of a sentence, for which `text` stands in the translation."""
+
+    start: int
+    end: int
+    text: str
+    optional: bool = False  # it takes only a slot that is left over, and is not searched for again if it is lost
+    kind: str = "term"  # or address, placeholder, markup, number, name, looked up, word or symbol
+    reading: str = ""  # what the model is first given for it, and should copy. Without one, something stands in
+
+
+Finder = Callable[[str], Iterable[Item]]  # takes a sentence, in which earlier items are marks
+
+
+def find_codes(text: str) -> Iterator[Item]:
+    """Yield the addresses, placeholders and markup. Neighbours with no space between, as in %s/%s, are one item."""
+    found = [Item(*each.span(), each[0], kind=str(each.lastgroup)) for each in find_verbatim(text)]
+    for item in _joined((each for each in found if each.kind != "number"), text, r"[^\w\s]*"):
+        start, end = item.start - 1, item.end + 1  # a small model would lose one of two quotes around it
+        is_quoted = item.kind != "markup" and text[start : item.start] + text[item.end : end] in ('""', "''", "[]")
+        yield item._replace(start=start, end=end, text=text[start:end]) if is_quoted else item
+    yield from (Item(*each.span(), each[0], kind="symbol") for each in MARK.finditer(text))
+
+
+def find_numbers(text: str, knows: Callable[[str], bool]) -> Iterator[Item]:
+    """Yield the numbers, each with any sign beside it that the model cannot read, as in 10€."""
+    for found in (each for each in find_verbatim(text) if each.lastgroup == "number"):
+        start, end = found.span()
+        before, after = (_CURRENCY_OR_POWER.findall(part)[0] for part in (text[max(0, start - 1) : start], text[end:]))
+        start, end = start - len(before) * (not knows(before)), end + len(after) * (not knows(after))
+        yield Item(start, end, number := text[start:end], kind="number", reading=number if knows(number) else "")
+
+
+def find_names(text: str, words: Words, knows: Callable[[str], bool]) -> Iterator[Item]:
+    """Yield the runs of capitalised words that should keep their spelling."""
+    is_title = not any(word.islower() and len(word) > 3 for word in WORD.findall(text)) and text[-1:] not in ".?!"
+    names: list[Item] = []
+    for found in reversed(find_capitalised(text)):
+        leads_name = bool(names) and names[-1].start == found.end() + 1
+        needs_capital = is_title or starts_sentence(text, found.start())
+        if words.is_name(found[0], needs_capital, leads_name):
+            names.append(Item(*found.span(), found[0], kind="name"))
+    for name in _joined(reversed(names), text, "[ -]"):
+        yield name._replace(reading=name.text if knows(name.text) else "")
+
+
+def find_lone_word(text: str, words: Words) -> Iterator[Item]:
+    """Yield a text's only word with its translation in the training pairs, as a small model would add to it."""
+    if len(found := list(WORD.finditer(text))) == 1 and (word := words.look_up(words.usual_form(found[0][0]))):
+        yield Item(*found[0].span(), capitalise(word) if found[0][0].istitle() else word, kind="looked up")
+
+
+def find_unreadable(text: str, knows: Callable[[str], bool]) -> list[Item]:
+    """Return the words and symbols for which the model has no near characters."""
+    units = (each for each in unknown_units(text, knows) if respell_readably(each[0], knows) is None)
+    items = (Item(*each.span(), each[0], kind="word" if each[0][0].isalpha() else "symbol") for each in units)
+    return _joined(items, text, " ?")
+
+
+def unknown_units(text: str, knows: Callable[[str], bool]) -> list[regex.Match[str]]:
+    """Return the words, emoji and other characters that the model cannot read as they are."""
+    return [each for each in _UNIT.finditer(text) if not knows(each[0])]
+
+
+def _joined(items: Iterable[Item], text: str, gap: str) -> list[Item]:
+    """Join the neighbours of one kind between which there is only what the pattern `gap` matches. Tags stay apart."""
+    joined: list[Item] = []
+    for item in items:
+        last = joined[-1] if joined else None
+        if last and last.kind == item.kind != "markup" and regex.fullmatch(gap, text[last.end : item.start]):
+            item = joined.pop()._replace(end=item.end, text=text[last.start : item.end])
+        joined.append(item)
+    return joined

@@ -1,0 +1,136 @@
+"""The way of a line of text through any model.
+
+It is split into sentences, and their items are set aside. Each hypothesis is checked. If all fail, the model searches
+again with something standing in for what it lost, and what is still missing is put back by alignment.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+
+from ...data.verbatim import find_verbatim
+from .backend import Hypothesis, TextBackend
+from .checking import Draft, check, complete
+from .doubts import Translation, judge
+from .items import Finder
+from .sentence import Reading, Sentence
+from .spelling import UNWRITTEN
+from .splitting import halve, join_parts, split_sentences
+
+_LINES_AT_ONCE = 5_000
+_MOST_ITEMS, _MOST_CHARACTERS = 64, 20_000  # of a sentence; aligning more would be slow
+
+_Row = list[Sequence[Sentence | Translation]]  # a line's sentences, each as its parts or as its stored translation
+
+
+class LineTranslator:
+    """Translates clean lines. A line or a sentence that `memory` has gets the translation that is stored there."""
+
+    def __init__(self, backend: TextBackend, finders: Sequence[Finder], memory: Mapping[str, str]) -> None:
+        self._backend, self._finders, self._memory = backend, finders, memory
+        self._stand_ins = functools.cache(self._try_stand_ins)
+
+    def translate(self, lines: Sequence[str], n_best: int = 1) -> Iterator[Translation]:
+        for start in range(0, len(lines), _LINES_AT_ONCE):
+            some = lines[start : start + _LINES_AT_ONCE]
+            split = {line: self._split(line) for line in some}
+            whole = self._try_whole({line: row for line, row in split.items() if len(row) > 1}, n_best)
+            rows = [[[whole[line]]] if line in whole else split[line] for line in some]
+            asked = [part for row in rows for parts in row for part in parts if isinstance(part, Sentence)]
+            found = iter(self._translate_sentences(asked, n_best))
+            for row in rows:
+                done = [next(found) if isinstance(part, Sentence) else part for parts in row for part in parts]
+                yield join_translations(done, n_best, ("too long",) * (len(done) > len(row)))
+
+    def _split(self, line: str) -> _Row:
+        prepare = functools.cache(self._prepare)
+        row: _Row = [
+            [Translation(self._memory[text])]
+            if text in self._memory
+            else [*filter(None, map(prepare, halve(text, prepare)))]
+            for text in ([line] if line in self._memory else split_sentences(line, self._backend.words.source))
+        ]
+        for *_, last in row[:-1]:
+            if isinstance(last, Sentence):
+                last.goes_on = True
+        return row
+
+    def _prepare(self, text: str) -> Sentence | None:
+        """Return a text as a sentence, or None if it is too long for the model and can be cut."""
+        if len(text) > _MOST_CHARACTERS or len(find_verbatim(text)) > _MOST_ITEMS:
+            return None
+        sentence = Sentence(text, self._backend, self._finders)
+        return sentence if len(text) == 1 or self._backend.fits(sentence.read(self._stand_ins).text) else None
+
+    def _try_whole(self, rows: Mapping[str, _Row], n_best: int) -> dict[str, Translation]:
+        """Return translations of whole lines that have all their sentences, if the model was trained on such lines."""
+        if not self._backend.words.reads_several_sentences:
+            return {}
+        plain = (
+            line
+            for line, row in rows.items()
+            if all(isinstance(each, Sentence) and not each.in_capitals for each, *_ in row)
+        )
+        whole = {line: sentence for line in plain if (sentence := self._prepare(line))}
+        found = zip(whole, self._translate_sentences(list(whole.values()), n_best), strict=True)
+        language = self._backend.words.target
+        return {line: each for line, each in found if len(split_sentences(each.text, language)) >= len(rows[line])}
+
+    def _translate_sentences(self, sentences: Sequence[Sentence], n_best: int) -> list[Translation]:
+        drafts: list[list[Draft]] = [[] for _ in sentences]
+
+        def search(readings: Mapping[int, Reading], is_strict: bool = False) -> None:
+            found = self._search([each.text for each in readings.values()], is_strict)
+            for (index, reading), hypotheses in zip(readings.items(), found, strict=True):
+                for hypothesis in hypotheses:
+                    drafts[index].append(check(sentences[index], reading, hypothesis))
+                    if not drafts[index][-1].faults and n_best == 1:
+                        break
+                drafts[index].sort(key=lambda draft: draft.faults)
+
+        search({index: each.read(self._stand_ins) for index, each in enumerate(sentences) if each.has_words})
+        again: tuple[dict[int, Reading], dict[int, Reading]] = ({}, {})
+        for index, (sentence, found) in enumerate(zip(sentences, drafts, strict=True)):
+            if found and found[0].faults >= 1:
+                reading = sentence.read(self._stand_ins, found[0].lost)
+                if self._backend.fits(reading.text):
+                    again[sentence.is_label or UNWRITTEN in found[0].hypothesis.text][index] = reading
+        search(again[False])
+        search(again[True], is_strict=True)
+
+        inner = list({each.enclosed(pair): None for each in sentences if each.has_words for pair in each.pairs})
+        enclosed = dict(zip(inner, (each.text for each in self.translate(inner)), strict=True))
+        results = []
+        for sentence, found in zip(sentences, drafts, strict=True):
+            tried: Sequence[Draft | None] = found[: 2 * n_best - 1] or (None,)  # spare ones, as some come out alike
+            best, *others = (complete(sentence, draft, enclosed) for draft in tried)
+            results.append(judge(sentence, tried[0], best)._replace(alternatives=tuple(others)))
+        return results
+
+    def _search(self, texts: list[str], is_strict: bool = False) -> list[list[Hypothesis]]:
+        """Return each text's hypotheses, best first. A repeated text is searched once, unless the model samples."""
+        keys = [(text, index if self._backend.samples else 0) for index, text in enumerate(texts)]
+        asked = list(dict.fromkeys(keys))
+        found = self._backend.translate([text for text, _ in asked], is_strict) if asked else []
+        return list(map(dict(zip(asked, found, strict=True)).__getitem__, keys))
+
+    def _try_stand_ins(self) -> list[str]:
+        """Return numbers and names that the model copies, to stand in for items where it has learned no slots."""
+        likely = list(filter(self._backend.knows, self._backend.words.likely_copied()))
+        if self._backend.words.is_pretrained:
+            return likely
+        found = self._search(likely)
+        return [
+            each for each, (best, *_) in zip(likely, found, strict=True) if each in best.text.replace(".", " ").split()
+        ]
+
+
+def join_translations(parts: Sequence[Translation], n_best: int = 1, flags: tuple[str, ...] = ()) -> Translation:
+    """Return the translation of a line, given those of its parts. An alternative changes each part that has one."""
+    text = join_parts(each.text for each in parts)
+    flags = tuple(dict.fromkeys(itertools.chain(flags, *(each.flags for each in parts))))
+    ranks = range(max((len(each.alternatives) for each in parts), default=0))
+    others = dict.fromkeys(join_parts([*each.alternatives[rank:], each.text][0] for each in parts) for rank in ranks)
+    confidence = fmean(each.confidence for each in parts) if parts else 1.0
+    return Translation(text, confidence, flags, tuple(each for each in others if each != text)[: n_best - 1])

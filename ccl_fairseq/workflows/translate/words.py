@@ -1,0 +1,138 @@
+"""What a model knows of words: from its training text where that is at hand, and else from its vocabulary."""
+
+import functools
+import itertools
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import regex
+from babel import Locale, localedata
+
+from ...data.languages import language_of, script_of
+from ...data.verbatim import LETTER
+from .spelling import APOSTROPHES, usual_apostrophes
+from .splitting import split_sentences
+
+_MOST_PAIRS = 50_000  # reading more would delay the first translation by seconds
+_WORD_OR_DIGITS = regex.compile(rf"{LETTER}+|\d+", regex.V1)
+_NOUNS_HAVE_CAPITALS = ("de", "lb", "gsw", "nds", "bar")
+_LEAST_COPIED, _LEAST_DICE, _REMEMBERED_WORDS = 0.3, 0.3, 10_000
+_SAMPLED_PAIRS = 300
+
+
+class Words:
+    """Knowledge of the source language's words.
+
+    Args:
+        direction: The model's languages. The source is None if it has several.
+        count_pieces: Returns the number of subwords in a word.
+        pairs: The training pairs.
+        symbols: The vocabulary of a model that was trained from nothing, commonest first.
+    """
+
+    def __init__(
+        self,
+        direction: Sequence[str | None],
+        count_pieces: Callable[[str], int],
+        pairs: Iterable[tuple[str, str]] = (),
+        symbols: Sequence[str] = (),
+    ) -> None:
+        self.source, self.target = (language_of(code or "") for code in direction)
+        self.is_pretrained, self._count_pieces = not symbols, count_pieces
+        self._seen, self._copied, self._written = Counter[str](), Counter[str](), Counter[str]()
+        self._pairs = pairs = list(itertools.islice(pairs, _MOST_PAIRS))
+        for pair in pairs:
+            read, written = (set(_WORD_OR_DIGITS.findall(side)) for side in pair)
+            self._seen.update(read)
+            self._copied.update(read & written)
+            self._written.update(written)
+        self._has_all_words = 0 < len(pairs) < _MOST_PAIRS
+        text = "".join([source for source, _ in pairs] or symbols)
+        self.apostrophes = usual_apostrophes({form: text.count(form) for form in APOSTROPHES}, self.source)
+        scripts = (
+            map(_commonest_script, (self._seen, self._written))
+            if pairs
+            else (script_of(code or "") or "Latn" for code in direction)
+        )
+        self._share_script = len(set(scripts)) == 1
+        self._symbols = symbols
+        sample = [len(split_sentences(source, self.source)) for source, _ in pairs[:: len(pairs) // _SAMPLED_PAIRS + 1]]
+        self.reads_several_sentences = 20 * sum(count > 1 for count in sample) > len(sample)
+        self.look_up = functools.lru_cache(_REMEMBERED_WORDS)(self._look_up)
+
+    def likely_copied(self) -> list[str]:
+        """Return common numbers and names that the model may be expected to copy, the likeliest first."""
+        if self.is_pretrained:
+            return [text for number in range(1, 10) for text in (f"X{number}", f"{number + 2}7")]
+        copied = [word for word, count in self._copied.most_common() if count >= 0.8 * self._seen[word]]
+        words = copied or [
+            each[1:] for each in self._symbols if each[0] == "\u2581" and self._count_pieces(each[1:].lower()) > 1
+        ]
+        numbers = [
+            word
+            for word in [*copied, *map(str, range(10, 31))]
+            if word.isdecimal() and word[0] != "0" and len(word) < 4
+        ]
+        return [*[word for word in words if word.istitle() and len(word) > 3][:40], *list(dict.fromkeys(numbers))[:20]]
+
+    def is_unseen(self, word: str) -> bool:
+        """Return whether training had a word in no case. Without its text, that is a word of many subwords."""
+        forms = (word, word.lower(), word.capitalize())
+        if any(form in self._seen for form in forms):
+            return False
+        return self._has_all_words or min(map(self._count_pieces, forms)) > max(2, len(word) / 2)
+
+    def is_name(self, word: str, needs_capital: bool, leads_name: bool) -> bool:
+        """Return whether a capitalised word should keep its spelling.
+
+        It `needs_capital` in a title and at a sentence's start, and it `leads_name` if a name follows it.
+        """
+        is_ordinary = word.lower() in self._seen and self.usual_form(word).islower()
+        if not self._share_script or (needs_capital and is_ordinary):
+            return False
+        if word in self._seen:  # a model has not learned to translate a name that it met once or twice
+            benefit = not is_ordinary and self.source not in _NOUNS_HAVE_CAPITALS
+            return self._copied[word] + benefit >= _LEAST_COPIED * (self._seen[word] + benefit)
+        if self._has_all_words:
+            return True
+        if needs_capital and not leads_name:
+            return False
+        is_rare = min(map(self._count_pieces, (word, word.lower()))) > 1 + self.is_pretrained
+        return is_rare and self.source not in _NOUNS_HAVE_CAPITALS and word not in _translated_names(self.source)
+
+    def usual_form(self, word: str) -> str:
+        """Return a word in the case that training most often had, such as "police", "Lagos" or "BBC"."""
+        forms = (lower := word.lower(), word.capitalize(), word.upper())
+        if any(form in self._seen for form in forms):  # sentences' starts count for the capital, so it needs more
+            return max(forms, key=lambda form: self._seen[form] * (4 if form == lower else 1))
+        return lower if self._has_all_words else min(forms, key=self._count_pieces)
+
+    def spelled_out(self, number: str) -> str | None:
+        """Return the word for a number, if the training targets mostly have that in place of the digits."""
+        return self.look_up(number) if 2 * self._copied[number] < self._seen[number] else None
+
+    def _look_up(self, word: str) -> str | None:
+        """Return the target word that goes most closely with a word in the training pairs, if one clearly does."""
+        pairs = (pair for pair in self._pairs if word in pair[0] and word in _WORD_OR_DIGITS.findall(pair[0]))
+        counts = Counter(each for _, target in pairs for each in set(_WORD_OR_DIGITS.findall(target)))
+        merits = (
+            (2 * count / (self._seen[word] + self._written[each]), each) for each, count in counts.items() if count > 1
+        )
+        dice, best = max(merits, default=(0, None))
+        return best if dice >= _LEAST_DICE else None
+
+
+def _commonest_script(words: Counter[str]) -> str:
+    scripts = Counter(unicodedata.name(word[0], "?").split()[0] for word, _ in words.most_common(200) if word.isalpha())
+    return max(scripts, key=scripts.__getitem__, default="")
+
+
+@functools.cache
+def _translated_names(language: str) -> set[str]:
+    """Return the words in a language's names of countries, languages, months and days."""
+    if not localedata.exists(language):
+        return set()
+    locale = Locale(language)
+    tables = (locale.territories, locale.languages, locale.months["format"]["wide"], locale.days["format"]["wide"])
+    return {word for table in tables for name in table.values() for word in _WORD_OR_DIGITS.findall(name)}
