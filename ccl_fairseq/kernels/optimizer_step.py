@@ -47,11 +47,9 @@ def _clip_gradients(optimizer: Any, max_norm: float, aggregate_norm_fn: Any = No
 
 
 def _copy_gradients_to_masters(optimizer: Any) -> None:
-    """Copy the model's gradients. A parameter that has none keeps the zeros of `_zero_gradients`."""
     if optimizer._needs_sync:
-        pairs = zip(optimizer.fp32_params, optimizer.fp16_params, strict=True)
-        if found := {master.grad: grad for master, each in pairs if (grad := each.grad) is not None}:
-            torch._foreach_copy_(list(found), list(found.values()))
+        grads = [torch.zeros_like(each) if each.grad is None else each.grad for each in optimizer.fp16_params]
+        torch._foreach_copy_(_gradients(optimizer), grads)
     optimizer._needs_sync = False
 
 
@@ -63,8 +61,7 @@ def _copy_masters_to_model(optimizer: Any) -> None:
 def _zero_gradients(optimizer: Any) -> None:
     for each in optimizer.fp16_params:
         each.grad = None
-    torch._foreach_zero_(_gradients(optimizer))
-    optimizer._needs_sync = False
+    optimizer._needs_sync = True  # which overwrites the masters' gradients, so they need no zeros
     if optimizer.scaler is not None:
         optimizer._multiply_factor = 1.0 / float(optimizer.scaler.loss_scale)
 

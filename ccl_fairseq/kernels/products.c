@@ -1,16 +1,18 @@
 /* A small model's matrix products in bf16, for processors with AVX-512 bf16. oneDNN multiplies as fast, but takes
-   longer to set each call up than such a product takes. No result depends on the number of threads. */
+   longer to set each call up than such a product takes. */
 
 #include <immintrin.h>
 #include <math.h>
 #include <omp.h>
 #include <stdbool.h>
+#include <stdlib.h>
 
 #define BF16
 #include "real.h"
 
 #define PANEL 32    /* rows of the left factor, or columns of the right one, that are packed together */
 #define TILE_ROWS 8 /* times PANEL columns, these are 16 vectors of sums */
+#define FEWEST_TOKENS 160 /* of a thread that packs a right factor for itself alone */
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 
 /* The instruction multiplies two neighbours along the inner dimension at once. */
@@ -61,11 +63,10 @@ multiply_tile(real *out, int64_t out_step, int64_t rows, __mmask32 wanted, const
     }
 }
 
-/* out [rows, columns] = left [rows, inner] x right [inner, columns] + bias, where the factors have any steps.
-   `scratch` has room for a packed panel for each PANEL columns, and one more for each thread. */
-void product(real *out, const real *left, const real *right, const real *bias, pair *scratch, int64_t rows,
-             int64_t inner, int64_t columns, int64_t row_step, int64_t left_step, int64_t right_step,
-             int64_t column_step, int64_t threads) {
+/* `product`, with the threads sharing one packed right factor. `scratch` is for that, and a panel for each thread. */
+static void multiply(real *out, const real *left, const real *right, const real *bias, pair *scratch, int64_t rows,
+                     int64_t inner, int64_t columns, int64_t row_step, int64_t left_step, int64_t right_step,
+                     int64_t column_step, int64_t threads) {
     int64_t pairs = (inner + 1) / 2, panels = (columns + PANEL - 1) / PANEL, blocks = (rows + PANEL - 1) / PANEL;
     bool is_in_pairs = left_step == 1 && inner % 2 == 0 && row_step % 2 == 0;
 #pragma omp parallel num_threads(threads)
@@ -97,6 +98,71 @@ void product(real *out, const real *left, const real *right, const real *bias, p
     }
 }
 
+/* Returns this thread's own memory, which lasts from call to call and so stays in its cache, or null. */
+static void *own_memory(size_t bytes) {
+    static _Thread_local void *memory;
+    static _Thread_local size_t size;
+    if (bytes > size) {
+        free(memory);
+        memory = aligned_alloc(64, size = (bytes | 63) + 1);
+        size *= memory != 0;
+    }
+    return memory;
+}
+
+static size_t bytes_of_panels(int64_t inner, int64_t columns, int64_t threads) {
+    return (inner / 2 + 1) * ((columns + PANEL - 1) / PANEL + threads) * PANEL * sizeof(pair);
+}
+
+/* out [rows, columns] = left [rows, inner] x right [inner, columns] + bias, where the factors have any steps.
+   Returns whether there was the memory for it.
+
+   Two cores may share no cache, so each thread keeps to its own tokens where it has enough. They are the rows or, in
+   a weight's gradient, whose left factor is transposed, the inner dimension. Then the threads' results are added. */
+int product(real *out, const real *left, const real *right, const real *bias, int64_t rows, int64_t inner,
+             int64_t columns, int64_t row_step, int64_t left_step, int64_t right_step, int64_t column_step,
+             int64_t threads) {
+    bool is_summed = left_step != 1, has_memory = true;
+    int64_t tokens = is_summed ? inner : rows, size = rows * columns;
+    if (threads == 1 || tokens < FEWEST_TOKENS * threads || (is_summed && size > 1 << 20)) {
+        pair *scratch = own_memory(bytes_of_panels(inner, columns, threads));
+        if (scratch)
+            multiply(out, left, right, bias, scratch, rows, inner, columns, row_step, left_step, right_step,
+                     column_step, threads);
+        return scratch != 0;
+    }
+    real *parts[threads];
+#pragma omp parallel num_threads(threads)
+    {
+        int64_t thread = omp_get_thread_num(), team = omp_get_num_threads(), tiles = tokens / TILE_ROWS;
+        int64_t first = tiles * thread / team * TILE_ROWS;
+        int64_t count = (thread == team - 1 ? tokens : tiles * (thread + 1) / team * TILE_ROWS) - first;
+        size_t bytes = bytes_of_panels(is_summed ? count : inner, columns, 1);
+        pair *scratch = own_memory(bytes + is_summed * size * sizeof *out);
+        if (!scratch)
+            has_memory = false;
+        else if (is_summed)
+            multiply(parts[thread] = (real *)scratch + bytes / sizeof *out, left + first * left_step,
+                     right + first * right_step, thread ? 0 : bias, scratch, rows, count, columns, row_step, left_step,
+                     right_step, column_step, 1);
+        else
+            multiply(out + first * columns, left + first * row_step, right, bias, scratch, count, inner, columns,
+                     row_step, left_step, right_step, column_step, 1);
+        if (is_summed) {
+#pragma omp barrier
+#pragma omp for nowait
+            for (int64_t start = 0; start < size * has_memory; start += 1024) {
+                float sums[1024] = {0};
+                int64_t length = LEAST(1024, size - start);
+                for (int64_t part = 0; part < team; part++)
+                    for (int64_t i = 0; i < length; i++) sums[i] += load(parts[part][start + i]);
+                for (int64_t i = 0; i < length; i++) out[start + i] = store(sums[i]);
+            }
+        }
+    }
+    return has_memory;
+}
+
 /* Copies a matrix [rows, columns], or writes its transpose. */
 static void copy(real *restrict to, const real *from, int64_t rows, int64_t columns, bool transposes) {
     if (!transposes) memcpy(to, from, rows * columns * sizeof *to);
@@ -121,12 +187,12 @@ void orthogonalise(int64_t threads, float *matrices, real *scratch, int64_t room
         for (int64_t i = 0; i < size; i++) next[i] = store(matrix[i] * scale);
         copy(x, next, rows, columns, rows < columns);
         for (int64_t round = 0; round < rounds; round++) {
-            product(gram, x, x, 0, panels, width, height, width, 1, width, width, 1, 1);
-            product(next, gram, gram, 0, panels, width, width, width, width, 1, width, 1, 1);
+            multiply(gram, x, x, 0, panels, width, height, width, 1, width, width, 1, 1);
+            multiply(next, gram, gram, 0, panels, width, width, width, width, 1, width, 1, 1);
             for (int64_t i = 0; i < width * width; i++)
                 gram[i] = store((float)b * load(gram[i]) + (float)c * load(next[i]));
             for (int64_t i = 0; i < width * width; i += width + 1) gram[i] = store(load(gram[i]) + (float)a);
-            product(next, x, gram, 0, panels, height, width, width, width, 1, width, 1, 1);
+            multiply(next, x, gram, 0, panels, height, width, width, width, 1, width, 1, 1);
             real *spare = x;
             x = next, next = spare;
         }

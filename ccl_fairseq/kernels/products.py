@@ -37,7 +37,7 @@ def library() -> ctypes.CDLL | None:
     flags = cpu.description().get("flags", "")
     is_wanted = "avx512_bf16" in flags and "amx_bf16" not in flags
     if loaded := cpu.load_library(Path(__file__).with_suffix(".c"), "products in bf16") if is_wanted else None:
-        loaded.product.argtypes = [ctypes.c_void_p] * 5 + [ctypes.c_int64] * 8
+        loaded.product.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_int64] * 8
     return loaded
 
 
@@ -121,13 +121,13 @@ def linear_rows(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def _product_in_c(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     (rows, inner), (depth, columns), threads = left.shape, right.shape, torch.get_num_threads()
-    if inner != depth or (
-        bias is not None and (bias.shape, bias.stride(), bias.dtype) != ((columns,), (1,), left.dtype)
-    ):
+    bias_fits = bias is None or (bias.shape, bias.stride(), bias.dtype) == ((columns,), (1,), left.dtype)
+    if inner != depth or not bias_fits:
         return linear(left, right.T, bias)  # which names any mistake
-    out, scratch = left.new_empty(rows, columns), left.new_empty((inner + 1) * (columns + 32 * (1 + threads)))
-    pointers = (None if each is None else each.data_ptr() for each in (out, left, right, bias, scratch))
-    library().product(*pointers, rows, inner, columns, *left.stride(), *right.stride(), threads)  # type: ignore[union-attr]
+    out = left.new_empty(rows, columns)
+    pointers = (None if each is None else each.data_ptr() for each in (out, left, right, bias))
+    if not library().product(*pointers, rows, inner, columns, *left.stride(), *right.stride(), threads):  # type: ignore[union-attr]
+        raise MemoryError
     return out
 
 

@@ -38,6 +38,23 @@ def test_muon_equals_torchs_muon_and_adamw():
         ).norm()  # theirs is in bf16
 
 
+def test_a_saved_state_that_counts_its_steps_in_tensors_goes_on_alike():
+    results = []
+    for as_tensor in (False, True):
+        model = toy_model()
+        optimizer = Muon(model.parameters(), hidden_matrices(model), lr=0.01)
+        for _ in range(3):
+            for each in model.parameters():
+                each.grad = torch.randn_like(each)
+            optimizer.step()
+            saved = copy.deepcopy(optimizer.state_dict())
+            for state in saved["state"].values():
+                state.update({"step": torch.tensor(float(state["step"]))} if as_tensor and "step" in state else {})
+            optimizer.load_state_dict(saved)
+        results.append(list(model.parameters()))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 def test_a_layer_that_is_tied_to_an_embedding_is_left_to_adam():
     model = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 9))
     model[1].weight = model[0].weight

@@ -266,10 +266,12 @@ void attend(int64_t threads, const real *own, const real *other, real *out, real
     for (int64_t thread = 0; thread < threads; thread++) {
         float *p = probabilities;
         for (int64_t sentence = 0; sentence < sentences; sentence++) {
+            /* A thread takes the rows that it has in the products. */
+            bool is_own = query_starts[sentence] * threads / (query_rows + 1) == thread;
             int64_t square = WHOLE(key_starts[sentence + 1] - key_starts[sentence], TILE_ROWS) *
                              WHOLE(query_starts[sentence + 1] - query_starts[sentence], TILE);
             for (int64_t head = 0; head < heads; head++, p += square)
-                if (sentence % threads == thread) one_head(&a, sentence, head, p, scratch + thread * room);
+                if (is_own) one_head(&a, sentence, head, p, scratch + thread * room);
         }
     }
 }
