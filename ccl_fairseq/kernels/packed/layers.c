@@ -8,18 +8,32 @@
 
 /* ---- total = residual + dropout(update + bias), and normed = norm(total), a row at a time ---- */
 
-/* Multiplies a row by its part of dropout.py's mask. With no `keys` there is no dropout. */
-static inline void drop(float *restrict row, const uint32_t *restrict keys, int64_t place, uint32_t threshold,
-                        float scale, int64_t width) {
-    if (!keys) return;
-    uint32_t own = keys[width + place];
-    for (int64_t i = 0; i < width; i++) row[i] *= (own ^ keys[i]) * 0x9E3779B1u >= threshold ? scale : 0;
+#define DRAWS 256 /* at a time, so that they are compared as vectors */
+
+/* dropout.py's mask of `count` elements. It goes on from a state of numpy's SFC64 generator as numpy would. */
+void draw_mask(int64_t threads, const uint64_t *state, uint8_t *restrict kept, int64_t count, int64_t threshold) {
+    uint64_t a = state[0], b = state[1], c = state[2], counter = state[3];
+    union { uint64_t drawn[DRAWS]; uint32_t halves[2 * DRAWS]; } bits;
+    for (; count > 0; count -= 2 * DRAWS, kept += 2 * DRAWS) {
+        for (int i = 0; i < DRAWS; i++) {
+            uint64_t drawn = bits.drawn[i] = a + b + counter++;
+            a = b ^ b >> 11, b = c + (c << 3), c = (c << 24 | c >> 40) + drawn;
+        }
+        int length = count < 2 * DRAWS ? count : 2 * DRAWS;
+        for (int i = 0; i < length; i++) kept[i] = bits.halves[i] >= (uint32_t)threshold;
+    }
+}
+
+/* Multiplies a row by row `place` of the mask. With no mask there is no dropout. */
+static inline void drop(float *restrict row, const uint8_t *restrict kept, int64_t place, float scale, int64_t width) {
+    if (!kept) return;
+    for (int64_t i = 0; i < width; i++) row[i] *= kept[place * width + i] * scale;
 }
 
 /* The bias, the residual and the norm may each be absent. `moments` [rows, 2] gets the mean and the inverse spread. */
 void add_norm(int64_t threads, const real *update, const real *bias, const real *residual, const real *gain,
-              const real *shift, real *restrict total, real *restrict normed, float *moments, const uint32_t *keys,
-              const int64_t *places, int64_t threshold, double scale, int64_t rows, int64_t width, double epsilon) {
+              const real *shift, real *restrict total, real *restrict normed, float *moments, const uint8_t *kept,
+              const int64_t *places, double scale, int64_t rows, int64_t width, double epsilon) {
 #pragma omp parallel for num_threads(threads)
     for (int64_t row = 0; row < rows; row++) {
         float sum[width], mean = 0, variance = 0;
@@ -27,7 +41,7 @@ void add_norm(int64_t threads, const real *update, const real *bias, const real 
         for (int64_t i = 0; i < width; i++) sum[i] = load(update[at + i]);
         if (bias)
             for (int64_t i = 0; i < width; i++) sum[i] += load(bias[i]);
-        drop(sum, keys, places[row], threshold, scale, width);
+        drop(sum, kept, places[row], scale, width);
         if (residual)
             for (int64_t i = 0; i < width; i++) sum[i] += load(residual[at + i]);
 #pragma omp simd reduction(+ : mean)
@@ -46,9 +60,8 @@ void add_norm(int64_t threads, const real *update, const real *bias, const real 
 /* Either given gradient may be absent. `partial` [blocks, 3, width] is room for each block of rows' own sums. */
 void add_norm_backward(int64_t threads, const real *grad_total, const real *grad_normed, const real *total,
                        const float *moments, const real *gain, real *restrict grad_update, real *restrict grad_residual,
-                       real *grad_bias, real *grad_gain, real *grad_shift, float *partial, const uint32_t *keys,
-                       const int64_t *places, int64_t threshold, double scale, int64_t rows, int64_t width,
-                       int64_t block) {
+                       real *grad_bias, real *grad_gain, real *grad_shift, float *partial, const uint8_t *kept,
+                       const int64_t *places, double scale, int64_t rows, int64_t width, int64_t block) {
 #pragma omp parallel for num_threads(threads)
     for (int64_t start = 0; start < rows; start += block) {
         float *restrict of_bias = memset(partial + start / block * 3 * width, 0, 3 * width * sizeof *partial);
@@ -71,7 +84,7 @@ void add_norm_backward(int64_t threads, const real *grad_total, const real *grad
             if (grad_total)
                 for (int64_t i = 0; i < width; i++) g[i] += load(grad_total[at + i]);
             for (int64_t i = 0; i < width; i++) grad_residual[at + i] = store(g[i]);
-            drop(g, keys, places[row], threshold, scale, width);
+            drop(g, kept, places[row], scale, width);
 #pragma omp simd
             for (int64_t i = 0; i < width; i++) grad_update[at + i] = store(g[i]), of_bias[i] += g[i];
         }

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import relu
 
-from ..dropout import draw_keys, drop_threshold, fast_dropout
+from ..dropout import drop_threshold, fast_dropout, seeded_generator
 from ..products import linear_rows
 from .packing import Packing, call_c
 
@@ -19,9 +19,8 @@ _NORMS = ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm")
 class _Mask(NamedTuple):
     """`fast_dropout`'s mask for a padded batch, as layers.c takes it. `places` are the packed rows' own in it."""
 
-    keys: Tensor | None
+    kept: Tensor | None
     places: Tensor
-    threshold: int
     scale: float
 
 
@@ -87,9 +86,12 @@ class ResidualStream:
         self.end_sublayer(layer, layer.fc2, inner)
 
     def _add(self, update: Tensor, bias: Tensor | None, rate: float, places: Tensor) -> None:
-        norm = next(self._norms)
-        keys = draw_keys(self.packing.sentences * self.packing.width, update.shape[1]) if rate else None
-        mask = _Mask(keys, places, drop_threshold(rate), 1 / (1 - rate))
+        norm, kept = next(self._norms), None
+        if rate:
+            kept = torch.empty(self.packing.sentences * self.packing.width * update.shape[1], dtype=torch.uint8)
+            state = torch.from_numpy(seeded_generator().state["state"]["state"].view("int64"))
+            call_c("draw_mask", update.dtype, state, kept, kept.numel(), drop_threshold(rate))
+        mask = _Mask(kept, places, 1 / (1 - rate))
         gain, shift, epsilon = (None, None, 0.0) if norm is None else (norm.weight, norm.bias, float(norm.eps))
         total, normed = _AddNorm.apply(mask, epsilon, update.contiguous(), bias, self._residual, gain, shift)
         self.rows: Tensor = total if normed is None else normed
