@@ -59,6 +59,8 @@ nav:
       - Clusters and containers: clusters.md
       - The staged curriculum: stages.md
       - Translating and exporting: translating.md
+      - Documents, a glossary and a memory: documents.md
+      - Serving a model: server.md
       - Images: images.md
       - Speech: speech.md
       - Scoring: scoring.md

@@ -11,7 +11,7 @@ from .errors import CCLError
 
 ADAPTER_CONFIG = "adapter_config.json"
 _LLM = ("transformers", "accelerate", "peft")
-_EXTRAS = {"huggingface": ("transformers",), "llm": _LLM, "benchmark": (*_LLM, "lm_eval")}
+_EXTRAS = {"huggingface": ("transformers",), "llm": _LLM, "benchmark": (*_LLM, "lm_eval"), "server": ("aiohttp",)}
 
 
 def require_extra(needed_by: str, extra: str) -> None:

@@ -16,12 +16,19 @@ MAX_SUBWORDS_TO_ALIGN = 40_000_000  # of both sides together
 # A JSON or gettext file is parsed from memory. Alpaca's 52,000 records take 23 MB.
 MAX_WHOLE_FILE_BYTES = 2_000_000_000
 
+# A document to translate, or all the files in a Word document. A long illustrated manual has a few tens of MB.
+MAX_DOCUMENT_BYTES = 200_000_000
+
 # All the files in the IWSLT14 archive, unpacked. The release has under 100 MB.
 MAX_ARCHIVE_BYTES = 1_000_000_000
 
 # A clip is decoded whole. Training clips over --max-frames are filtered before this applies.
 MAX_CLIP_SECONDS = 3_600
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
+
+# Of ccl serve. Everyone waits while a request is translated, and these characters are about 30 pages.
+MAX_REQUEST_BYTES, MAX_REQUEST_CHARACTERS = 10_000_000, 100_000
+MAX_REQUESTS_AT_ONCE = 128
 
 # Usual beams are 4 to 10, and the search's memory grows with them.
 MAX_BEAM = 100

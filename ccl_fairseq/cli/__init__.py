@@ -28,13 +28,14 @@ from . import (
     prepare,
     report,
     score,
+    serve,
     train,
     translate,
 )
 from .parser import Parser
 
 COMMANDS_BY_JOB = {
-    "Build and use a translator": ("train", "translate", "export", "clean"),
+    "Build and use a translator": ("train", "translate", "serve", "export", "clean"),
     "Prepare for fairseq-train, and finish after it": ("prepare", "features", "encipher", "average"),
     "Measure and compare": ("compare", "score", "install-comet", "difficulty", "report"),
     "Tune a language model": ("finetune", "generate", "benchmark"),
@@ -51,7 +52,7 @@ def make_parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"ccl-fairseq {__version__}")
     commands = parser.add_subparsers(prog="ccl", required=True, metavar="COMMAND", help=argparse.SUPPRESS)
-    for command in (train, translate, export, clean):
+    for command in (train, translate, serve, export, clean):
         command.add_parser(commands)
     preparing = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")
     kinds = preparing.add_subparsers(required=True, metavar="KIND")

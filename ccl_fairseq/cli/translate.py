@@ -1,18 +1,26 @@
-"""`ccl translate`, which translates text or recordings with a trained model."""
+"""`ccl translate`, which translates text, documents or recordings with a trained model."""
 
 import argparse
+import functools
 import re
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..data.speech.clip import Clip
 from ..errors import CCLError
-from ..files.atomic import naming_write_errors, protect_inputs, write_text_atomically
+from ..files.atomic import atomic_file, naming_write_errors, protect_inputs
 from ..files.lines import STANDARD_INPUT, read_entries, read_lines
 from ..llm.options import AUDIO_SUFFIXES
+from .corpora import add_layout, layout_of
+from .parser import Parser, values_given
 
+if TYPE_CHECKING:
+    from ..workflows.translate.translator import Translator
+
+_MOST_LINES_AHEAD = 5_000  # that are read from a pipe before they are translated
 # What a model's or a prepared folder may hold. Another file at its top level is the user's, such as a translation.
 _OF_A_MODEL = re.compile(
     r".*\.(pt|bin|idx|zip|safetensors|model|spm|json|jinja|yaml|tsv|html|md|log|sh|ref(\..*)?)"
@@ -23,21 +31,31 @@ _OF_A_MODEL = re.compile(
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "translate",
-        help="translate text or recordings with a trained model",
-        description="Give one line for each line of text, or for each audio file, in order.",
+        help="translate text, documents or recordings with a trained model",
+        description="Give one line for each line of text, or for each audio file, in order. In a document (.srt, "
+        ".vtt, .po, .xliff, .html or .docx), translate the text and keep all else.",
     )
     add = parser.add_argument
-    add_model(
-        parser, "a folder of ccl train or ccl export, a fairseq checkpoint or save folder, or a pretrained translator"
-    )
+    add_translator(parser)
     add(
         "inputs",
         type=Path,
         nargs="*",
         metavar="FILE",
-        help="text; for a speech model, audio files, or a list or a table of them (default: standard input)",
+        help="text, or one document; for speech, audio files, or a list or a table of them (default: standard input)",
     )
     add("--out", type=Path, metavar="FILE", help="write the translations here (default: standard output)")
+    add("--doubts", type=Path, metavar="FILE", help="write each line's confidence and flags to this table")
+    # argparse leaves over the files that follow a flag, as in MODEL -t de FILE.
+    parser.set_defaults(run=_run_translate, later_inputs=[])
+
+
+def add_translator(parser: Parser) -> None:
+    """Add MODEL and the flags that `open_translator` reads."""
+    add = parser.add_argument
+    add_model(
+        parser, "a folder of ccl train or ccl export, a fairseq checkpoint or save folder, or a pretrained translator"
+    )
     add("-s", "--source-lang", metavar="LANG", help="the language to translate from (default: the model's)")
     add("-t", "--target-lang", metavar="LANG", help="the language to translate into (default: the model's only one)")
     add("--beam", type=int, default=5, metavar="N", help="search with N beams; 1 is greedy (default: %(default)s)")
@@ -54,8 +72,10 @@ def add_parser(commands: Any) -> None:
         help="no translation repeats a run of N subwords, or with 0 any may (default: as ccl train chose, or else 0)",
     )
     add("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
-    # argparse leaves over the files that follow a flag, as in MODEL -t de FILE.
-    parser.set_defaults(run=_run_translate, later_inputs=[])
+    add("--glossary", type=Path, metavar="FILE", help="a table of terms and their translations, to be used as written")
+    add("--memory", type=Path, metavar="CORPUS", help="pairs whose translations are used in place of the model's")
+    add_layout(parser)
+    parser.join_repeats("glossary", "memory")
 
 
 def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
@@ -66,22 +86,71 @@ def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
     add("--user-dir", type=Path, metavar="DIR", help="your own fairseq plugin, if the model needs one")
 
 
-def _run_translate(args: argparse.Namespace) -> None:
+def open_translator(args: argparse.Namespace) -> "Translator":
+    """Return the model that the flags of `add_translator` ask for, with its glossary and memory."""
     from ..workflows.translate.translator import Translator
 
-    inputs = [*args.inputs, *map(Path, args.later_inputs)] or [STANDARD_INPUT]
-    check_output(args.out, [args.model, *inputs])
     flags = {key: getattr(args, key) for key in ("data", "user_dir", "beam", "length_penalty", "no_repeat", "device")}
     translator = Translator(args.model, source=args.source_lang, target=args.target_lang, **flags)
+    translator.add_glossary(*values_given(args, "glossary"), layout=layout_of(args))
+    translator.add_memory(*values_given(args, "memory"), layout=layout_of(args))
+    return translator
+
+
+def _run_translate(args: argparse.Namespace) -> None:
+    from ..workflows.documents.formats import format_of, translate_document
+    from ..workflows.translate.doubts import note_doubts, write_doubts
+
+    inputs = [*args.inputs, *map(Path, args.later_inputs)] or [STANDARD_INPUT]
+    for out in (args.out, args.doubts):
+        check_output(out, [args.model, *inputs])
+    if args.out and args.doubts and args.out.resolve() == args.doubts.resolve():
+        raise CCLError("--out and --doubts name the same file; change one.")
+    kind = next(filter(None, map(format_of, inputs)), None)
+    if kind and (inputs[1:] or (format_of(args.out) not in (None, kind) if args.out else kind == "Word")):
+        raise CCLError(f"Give a document by itself, and with --out a file of the same format, here {kind}.")
+    translator = open_translator(args)
+    translate = functools.partial(translator.translate_in_detail, progress=True)
     lines = (line for path in inputs for line in _read_lines_or_clips(path, translator.takes_audio))
-    if inputs == [STANDARD_INPUT] and not args.out and sys.stdin.isatty():
-        for line in lines:
-            print(*translator.translate([line]), flush=True)
-        return
-    given = list(lines)
-    recordings = (line.audio if isinstance(line, Clip) else Path(line) for line in given if line)
-    check_output(args.out, [*translator.model_paths, *(recordings if translator.takes_audio else ())])
-    write_lines(args.out, translator.translate(given, progress=True))
+    is_stream = inputs == [STANDARD_INPUT] and not args.out and (sys.stdin.isatty() or not sys.stdin.seekable())
+    given: Any = [] if kind or is_stream else list(lines)
+    recordings = [
+        line.audio if isinstance(line, Clip) else Path(line) for line in given if line and translator.takes_audio
+    ]
+    for out in (args.out, args.doubts):
+        check_output(out, [*translator.model_paths, *recordings])
+    if kind and translator.takes_audio:
+        raise CCLError(f"{inputs[0]} is a document, and this model translates speech; give a text model.")
+    if kind:
+        data, given, found = translate_document(inputs[0], translate, translator.direction[1])
+        _write(args.out, data)
+    elif is_stream:
+        given, found = _answer_as_they_arrive(translator, lines)
+    else:
+        found = translate(given)
+        write_lines(args.out, (each.text for each in found))
+    note_doubts(found)
+    if args.doubts:
+        write_doubts(args.doubts, given, found)
+
+
+def _answer_as_they_arrive(translator: "Translator", lines: Iterable[Any]) -> tuple[list[Any], list[Any]]:
+    """Print each line's translation without waiting for the next line. Return the lines and their translations."""
+    from ..workflows.translate.batching import Batcher
+
+    def answer(batch: list[Any]) -> list[Any]:
+        found = translator.translate_in_detail(batch)
+        write_lines(None, (each.text for each in found))
+        return found
+
+    batcher, given, found, waiting = Batcher(answer), [], [], deque[Any]()
+    ahead = 0 if translator.takes_audio else _MOST_LINES_AHEAD  # a recording may be missing, which must show at once
+    for line in lines:
+        given.append(line)
+        waiting.append(batcher.submit([line]))
+        while waiting and (waiting[0].done() or len(waiting) > ahead):
+            found += waiting.popleft().result()
+    return given, found + [each.result()[0] for each in waiting]
 
 
 def _read_lines_or_clips(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
@@ -109,9 +178,13 @@ def check_output(out: Path | None, inputs: Iterable[Path]) -> None:
 
 def write_lines(out: Path | None, lines: Iterable[str]) -> None:
     """Write lines to a file, whole or not at all, or else to standard output."""
-    text = "".join(f"{line}\n" for line in lines)
+    _write(out, "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
+
+
+def _write(out: Path | None, data: bytes) -> None:
     if out:
-        write_text_atomically(out, text)
+        with atomic_file(out) as draft:
+            draft.write_bytes(data)
     else:
         with naming_write_errors(Path("standard output")):
-            print(text, end="", flush=True)
+            print(data.decode(errors="surrogateescape"), end="", flush=True)

@@ -34,7 +34,12 @@ _MARKUP = re.compile(r"<[^<>]*>|^\s*(?:\{?\\.*|\})\s*$")  # a tag, or an RTF cod
 _GAP = "\0"  # marks an unknown code, which is a space if it stands between two words
 _GAP_BETWEEN_WORDS = re.compile(rf"(?<=[\w.,;:!?]){_GAP}+(?=\w)")
 _MARKED_SEGMENT = ".//{*}mrk[@mtype='seg']"
-_UNTRANSLATED_STATES = {"new", "needs-translation", "initial", "fuzzy-match"}
+UNTRANSLATED_STATES = {"new", "needs-translation", "initial", "fuzzy-match"}
+# How ccl translate marks its own translations, in XLIFF 1.2 and in XLIFF 2.
+UNREVIEWED = (
+    {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"},
+    {"state": "translated", "subState": "ccl:needs-review"},
+)
 
 
 def json_units(path: Path, sides: Sides) -> Iterator[Unit]:
@@ -87,17 +92,18 @@ def xliff_units(path: Path, sides: Sides) -> Iterator[Unit]:
             for segment in unit.findall("{*}segment") or [unit]:
                 source, target = segment.find("{*}source"), segment.find("{*}target")
                 marks = {**segment.attrib, **({} if target is None else target.attrib)}
-                if not _UNTRANSLATED_STATES.isdisjoint((marks.get("state"), marks.get("state-qualifier"))):
+                is_unreviewed = any(each.items() <= marks.items() for each in UNREVIEWED)
+                if is_unreviewed or UNTRANSLATED_STATES & {marks.get("state"), marks.get("state-qualifier")}:
                     target = None
                 target_lang = marks.get(_XML_LANG) or settings.get("target-language") or settings.get("trgLang")
-                for pair in _marked_segments(segment.find("{*}seg-source"), target) or [(source, target)]:
+                for pair in marked_segments(segment.find("{*}seg-source"), target) or [(source, target)]:
                     texts = ["" if each is None else _segment_text(each, path, codes) for each in pair]
                     yield segment.sourceline, (source_lang, target_lang or "target"), texts
 
     return sides.units(_skip_untranslated(records(), path), path, "language")
 
 
-def _marked_segments(source: Any, target: Any) -> list[tuple[Any, Any]]:
+def marked_segments(source: Any, target: Any) -> list[tuple[Any, Any]]:
     """Pair the sentences that Trados or memoQ marked in a unit of XLIFF 1.2. A missing translation is None."""
     if source is None or target is None:
         return []
@@ -107,15 +113,9 @@ def _marked_segments(source: Any, target: Any) -> list[tuple[Any, Any]]:
 
 def gettext_units(path: Path, sides: Sides) -> Iterator[Unit]:
     """Yield the texts of each translated entry of a .po file. An entry with plural forms gives two pairs."""
-    import polib
-
     text = read_whole(path, _declared_encoding(path, _GETTEXT_ENCODING))
     try:
-        # The first line keeps polib from taking the text for a path. It also ends lines where str.splitlines does.
-        catalogue = polib.pofile("\n" + "\n".join(" ".join(line.splitlines()) for line in text.split("\n")))
-        rule = re.search(r"\bplural *=([^;]*\bn\b[^;]*| *0)", catalogue.metadata.get("Plural-Forms", ""))
-        form_for = gettext.c2py(rule[1] if rule else "n != 1")  # it accepts only arithmetic on n
-        singular, plural = form_for(1), form_for(5)
+        catalogue, singular, plural = parse_gettext(text)
     except (OSError, ValueError, ArithmeticError) as error:
         raise CCLError(f"{path} is not a gettext file ({error}); check it with msgfmt.") from None
     target_lang = catalogue.metadata.get("Language", "").strip() or "target"
@@ -131,6 +131,17 @@ def gettext_units(path: Path, sides: Sides) -> Iterator[Unit]:
                 yield max(1, entry.linenum - 1), names, [source, "" if entry.fuzzy else target]
 
     return sides.units(_skip_untranslated(records(), path), path, "language")
+
+
+def parse_gettext(text: str) -> tuple[Any, int, int]:
+    """Return polib's catalogue, and the numbers of the plural forms that its language uses for 1 and for 5."""
+    import polib
+
+    # The first line keeps polib from taking the text for a path. It also ends lines where str.splitlines does.
+    catalogue = polib.pofile("\n" + "\n".join(" ".join(line.splitlines()) for line in text.split("\n")))
+    rule = re.search(r"\bplural *=([^;]*\bn\b[^;]*| *0)", catalogue.metadata.get("Plural-Forms", ""))
+    form_for = gettext.c2py(rule[1] if rule else "n != 1")  # it accepts only arithmetic on n
+    return catalogue, form_for(1), form_for(5)
 
 
 def _skip_untranslated(records: Iterable[Record], path: Path) -> Iterator[Record]:

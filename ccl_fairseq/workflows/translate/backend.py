@@ -78,6 +78,7 @@ class TextBackend(NamedTuple):
     words: Words
     slots: Sequence[str] = ()  # the characters that the model has learned to carry over
     samples: bool = False  # whether one sentence may get different translations
+    is_thread_safe: bool = False
 
 
 class SpeechBackend(NamedTuple):
@@ -111,7 +112,8 @@ def subword_backend(info: TextModelInfo, data: Path, search: PieceSearch, settin
 
     words = Words(direction, count_pieces, read_training_pairs(data, direction[1]), info.source_symbols)
     slots = SLOTS if set(SLOTS) <= {*info.source_symbols} & {*info.target_symbols} else ()
-    return TextBackend(direction, translate, vocabulary.knows, lambda text: count_pieces(text) <= longest, words, slots)
+    backend = TextBackend(direction, translate, vocabulary.knows, lambda text: count_pieces(text) <= longest, words)
+    return backend._replace(slots=slots, is_thread_safe=getattr(search, "is_thread_safe", False))
 
 
 def search_in_batches(search: PieceSearch, sources: Sequence[Any], limits: list[int], *settings: Any) -> list[Scored]:

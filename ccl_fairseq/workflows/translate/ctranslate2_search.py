@@ -20,6 +20,8 @@ _CUBLAS = "libcublas.so.12"
 class CTranslate2Search:
     """A `PieceSearch` with a converted fairseq model."""
 
+    is_thread_safe = True
+
     def __init__(self, folder: Path, info: TextModelInfo, settings: SearchSettings) -> None:
         self._options = {"beam_size": settings.beam, "suppress_sequences": [[each] for each in info.never_written()]}
         self._options |= {"num_hypotheses": settings.beam, "return_scores": True}

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ...data.options import Layout
+from ...data.pairs.corpus import files_of, read_pairs
 from ...data.slots import SLOTS
 from ...data.speech.clip import Clip
 from ...errors import CCLError
@@ -21,6 +23,7 @@ from ...llm.options import DecodingOptions
 from ..model.finding import as_pretrained, find_model
 from .backend import SearchSettings, SpeechBackend, TextBackend
 from .doubts import Translation, note_doubts
+from .glossary import Glossary, by_source
 from .items import Finder
 from .lines import LineTranslator, join_translations
 from .opening import open_backend
@@ -53,6 +56,7 @@ class Translator:
     Attributes:
         direction: The source and target languages, as the model names them.
         takes_audio: Whether this is a speech model, whose lines name audio files. `reads_speech` is the same.
+        is_thread_safe: Whether several threads may translate at once, as with a text model of `ccl train`.
         model_paths: The files and folders that the model was read from.
         finders: Functions that find, in a sentence, further spans for which a given text must stand in the translation.
 
@@ -88,11 +92,28 @@ class Translator:
         self._backend, folders = open_backend(found, settings)
         self.direction = self._backend.direction
         self.takes_audio = self.reads_speech = isinstance(self._backend, SpeechBackend)
+        self.is_thread_safe = isinstance(self._backend, TextBackend) and self._backend.is_thread_safe
         self.model_paths = [Path(model), *folders, *filter(None, [plugin])]
         self.finders: list[Finder] = []
         self.memory: dict[str, str] = {}
         if isinstance(self._backend, TextBackend):
             self._lines = LineTranslator(self._backend, self.finders, self.memory)
+
+    def add_glossary(self, *corpora: PathLike, layout: Layout | None = None) -> None:
+        """Make each term of these tables come out as its translation is written there."""
+        if terms := self._read(corpora, layout):
+            self.finders.append(Glossary(terms))
+
+    def add_memory(self, *corpora: PathLike, layout: Layout | None = None) -> None:
+        """Give each line or sentence that stands in these corpora its translation from there."""
+        self.memory.update(self._read(corpora, layout))
+
+    def _read(self, corpora: Iterable[PathLike], layout: Layout | None) -> dict[str, str]:
+        names, direction = list(map(Path, corpora)), (self.direction[0] or "source", self.direction[1])
+        if names and self.takes_audio:
+            raise CCLError("A glossary or a memory needs a source text, and this model translates speech.")
+        self.model_paths += files_of(names, direction)
+        return by_source(pair for name in names for pair in read_pairs(name, [direction], layout))
 
     def translate(self, lines: Iterable[PathLike | Clip], *, progress: bool = False) -> list[str]:
         """Return one translation for each line or recording, in order, and print how many look wrong.

@@ -1,0 +1,1 @@
+"""Translating a document, and changing nothing in it but its text."""
