@@ -170,7 +170,7 @@ def test_xliff_gains_only_the_missing_translations(translated, tmp_path, source,
     found = translated("a.xlf", XLIFF.format(unit.format(source, before)))
     assert found == XLIFF.format(unit.format(source, after))
     (tmp_path / "a.xlf").write_text(found)
-    assert len(list(read_pairs(tmp_path / "a.xlf", [("en", "de")]))) == 1 + (before == after)
+    assert len(list(read_pairs(tmp_path / "a.xlf", [("en", "de")]))) == 1 + ("state" not in after)
 
 
 def test_xliff_2_marks_the_segment(translated):
