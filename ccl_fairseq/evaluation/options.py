@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..core.history import VALIDATION_SCORES
 from ..core.settings import setting
-from .scores.comet import DEFAULT_MODEL
+
+DEFAULT_COMET = "Unbabel/wmt22-comet-da"
 
 
 @dataclass
@@ -17,7 +18,7 @@ class ScoreOptions:
     lowercase: bool = setting(False, "ignore case in BLEU and chrF")
     tokenize: str | None = setting(None, "the sacreBLEU tokeniser for BLEU (default: by the target language)", "NAME")
     compound_split: bool = setting(False, "add the tokenised, compound-split BLEU of IWSLT14 papers")
-    comet: str | None = setting(None, "add COMET, by name or path (%(const)s)", "MODEL", nargs="?", const=DEFAULT_MODEL)
+    comet: str | None = setting(None, "add COMET, by name or path (%(const)s)", "MODEL", nargs="?", const=DEFAULT_COMET)
     buckets: int = setting(3, "how many groups of difficulty to score", "N")
     by: str = setting("cl", "the table's column to group by", "COLUMN", type=str.lower)
 

@@ -12,10 +12,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from ...errors import CCLError
+from ..options import DEFAULT_COMET
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_MODEL = "Unbabel/wmt22-comet-da"
 _REQUIREMENTS = ["unbabel-comet==2.2.7", "setuptools<81"]  # it imports pkg_resources, and does not say so
 _WORKER = Path(__file__).with_name("comet_worker.py")
 
@@ -103,7 +103,7 @@ def _local_checkpoint(model: str) -> str | None:
         path = path / "checkpoints" / "model.ckpt"
     if not path.is_file() or not (path.parent.parent / "hparams.yaml").is_file():
         raise CCLError(
-            f"{model} is no COMET model; give a hub name such as {DEFAULT_MODEL}, "
+            f"{model} is no COMET model; give a hub name such as {DEFAULT_COMET}, "
             "or a folder that holds hparams.yaml and checkpoints/model.ckpt."
         )
     return str(path)
