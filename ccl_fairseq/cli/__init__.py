@@ -8,37 +8,42 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from contextlib import nullcontext
+from importlib import import_module
 
 from .. import __version__
 from ..errors import CCLError, exit_on_error, note, require_fairseq
 from ..files.lines import other_encoding
 from ..files.signals import exit_on_termination
 from ..machine import RANK_VARIABLES, forget_variables, limit_threads_to_cores
-from . import (
-    average,
-    benchmark,
-    clean,
-    compare,
-    difficulty,
-    encipher,
-    export,
-    features,
-    finetune,
-    generate,
-    prepare,
-    report,
-    score,
-    serve,
-    train,
-    translate,
-)
 from .parser import Parser
 
+# Each command is a module here, with `add_flags(parser)` and, unless it has subcommands, `run(args)`.
 COMMANDS_BY_JOB = {
-    "Build and use a translator": ("train", "translate", "serve", "export", "clean"),
-    "Prepare for fairseq-train, and finish after it": ("prepare", "features", "encipher", "average"),
-    "Measure and compare": ("compare", "score", "install-comet", "difficulty", "report"),
-    "Tune a language model": ("finetune", "generate", "benchmark"),
+    "Build and use a translator": {
+        "train": "from sentence pairs to a translator",
+        "translate": "translate text, documents or recordings with a trained model",
+        "serve": "offer a text model to a browser, and to tools that speak LibreTranslate's protocol",
+        "export": "write a trained model for transformers or CTranslate2",
+        "clean": "take misaligned and untranslated pairs out of a corpus",
+    },
+    "Prepare for fairseq-train, and finish after it": {
+        "prepare": "turn a corpus into a folder that fairseq trains on",
+        "features": "turn photographs into region features",
+        "encipher": "encipher standard input, as for ccl_cipherdaug",
+        "average": "average checkpoints for decoding",
+    },
+    "Measure and compare": {
+        "compare": "does it help on your data? train each method at equal cost, and test the differences",
+        "score": "BLEU, chrF and COMET, with significance",
+        "install-comet": "build the environment that ccl score --comet runs in",
+        "difficulty": "a table of a split's sentences and their CL losses",
+        "report": "one page of plots and tables about your runs",
+    },
+    "Tune a language model": {
+        "finetune": "tune a language model or a pretrained translator with CCL",
+        "generate": "answer prompts or translate with a language model or a pretrained translator",
+        "benchmark": "MMLU, BBH, GSM8K, TyDiQA, HumanEval and AlpacaEval: a row of the paper's Table 1",
+    },
 }
 
 
@@ -52,25 +57,16 @@ def make_parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"ccl-fairseq {__version__}")
     commands = parser.add_subparsers(prog="ccl", required=True, metavar="COMMAND", help=argparse.SUPPRESS)
-    for command in (train, translate, serve, export, clean):
-        command.add_parser(commands)
-    preparing = commands.add_parser("prepare", help="turn a corpus into a folder that fairseq trains on")
-    kinds = preparing.add_subparsers(required=True, metavar="KIND")
-    prepare.add_text_parsers(kinds)
-    prepare.add_speech_parsers(kinds)
-    for command in (features, encipher, average, compare, score, difficulty, report, finetune, generate, benchmark):
-        command.add_parser(commands)
-    parser.description = _overview({entry.dest: entry.help or "" for entry in commands._choices_actions})
+    overview = ["To train a translator, run: ccl train pairs.tsv -s en -t de --out model"]
+    for job, summaries in COMMANDS_BY_JOB.items():  # argparse cannot group commands
+        overview.append(f"\n{job}:")
+        for name, summary in summaries.items():
+            overview.append(textwrap.fill(f"  {name:15}{summary}", 79, subsequent_indent=" " * 17))
+            module = import_module(f".{name.replace('-', '_')}", __name__)
+            module.add_flags(command := commands.add_parser(name, help=summary))
+            command.set_defaults(run=getattr(module, "run", None))
+    parser.description = "\n".join(overview)
     return parser
-
-
-def _overview(summaries: dict[str, str]) -> str:
-    """Return the opening of `ccl --help`, with the commands grouped by job, which argparse cannot do."""
-    lines = ["To train a translator, run: ccl train pairs.tsv -s en -t de --out model"]
-    for job, names in COMMANDS_BY_JOB.items():
-        lines.append(f"\n{job}:")
-        lines += (textwrap.fill(f"  {name:15}{summaries[name]}", 79, subsequent_indent=" " * 17) for name in names)
-    return "\n".join(lines)
 
 
 @exit_on_error()

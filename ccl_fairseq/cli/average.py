@@ -2,26 +2,21 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from ..errors import CCLError, note
+from .parser import Parser
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "average",
-        help="average checkpoints for decoding",
-        description="Average the models in the checkpoints named, or in the last N of a save folder.",
-    )
+def add_flags(parser: Parser) -> None:
+    parser.description = "Average the models in the checkpoints named, or in the last N of a save folder."
     add = parser.add_argument
     add("inputs", type=Path, nargs="+", metavar="PATH", help="checkpoints, or one save folder")
     add("--last", type=int, metavar="N", help="average the folder's last N checkpoints")
     add("--by", choices=("epoch", "update"), default="epoch", help="--last counts by this (default: %(default)s)")
     add("--out", required=True, type=Path, metavar="FILE", help="the checkpoint to write")
-    parser.set_defaults(run=_run_average)
 
 
-def _run_average(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from ..workflows.average_checkpoints import average_checkpoints, last_checkpoints
 
     paths = args.inputs

@@ -3,19 +3,16 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 from ..core.settings import flag, from_mapping
 from ..errors import note
 from ..llm.benchmarks.catalogue import BenchmarkOptions
-from .parser import add_options
+from .parser import Parser, add_options
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "benchmark",
-        help="MMLU, BBH, GSM8K, TyDiQA, HumanEval and AlpacaEval: a row of the paper's Table 1",
-        description="Score a language model with lm-evaluation-harness. After an interruption, run it again to go on.",
+def add_flags(parser: Parser) -> None:
+    parser.description = (
+        "Score a language model with lm-evaluation-harness. After an interruption, run it again to go on."
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a Hugging Face model, its folder, or a LoRA checkpoint")
@@ -23,10 +20,9 @@ def add_parser(commands: Any) -> None:
     add_options(parser, BenchmarkOptions)
     add("--judged", type=Path, metavar="FILE", help="run nothing, and add AE from alpaca_eval's annotations.json")
     add("--json", action="store_true", help="print the results file in place of the table")
-    parser.set_defaults(run=_run_benchmark)
 
 
-def _run_benchmark(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from ..llm.benchmarks.job import add_judgement, run_benchmarks
 
     out = args.out or Path("benchmarks", Path(args.model).resolve().name)

@@ -2,21 +2,18 @@
 
 import argparse
 import math
-from typing import Any
 
 from ..data.options import TextOptions
 from ..errors import CCLError
 from .corpora import CORPUS_HELP, add_layout, layout_of
-from .parser import values_given
+from .parser import Parser, values_given
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "clean",
-        help="take misaligned and untranslated pairs out of a corpus",
-        description=f"Write a corpus without its misaligned and untranslated pairs, and a list of those. {CORPUS_HELP}",
-        allow_abbrev=False,
+def add_flags(parser: Parser) -> None:
+    parser.description = (
+        f"Write a corpus without its misaligned and untranslated pairs, and a list of those. {CORPUS_HELP}"
     )
+    parser.allow_abbrev = False
     add = parser.add_argument
     add("corpora", nargs="*", default=[], metavar="CORPUS", help="the pairs to clean")
     add("--train", metavar="CORPUS", help="the same; repeatable")
@@ -29,10 +26,9 @@ def add_parser(commands: Any) -> None:
     add("--keep-copies", action="store_true", help="keep untranslated pairs, as for two very close languages")
     parser.join_repeats("train", "source_lang", "target_lang")
     parser.refuse_repeats("out")
-    parser.set_defaults(run=_run_clean)
 
 
-def _run_clean(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     if not (names := list(dict.fromkeys([*args.corpora, *values_given(args, "train")]))):
         raise CCLError("There is nothing to clean; name a file of pairs, as in: ccl clean pairs.tsv -s en -t de ...")
     if args.threshold is not None and not math.isfinite(args.threshold):

@@ -9,21 +9,19 @@ from ..errors import CCLError
 from ..limits import MAX_SEEDS
 from ..workflows.compare.arms import BUILT_IN, DEFAULT_ARMS, parse_definitions, parse_flags, parse_tries
 from .corpora import CORPUS_HELP, add_start, read_input
-from .parser import values_given
+from .parser import Parser, values_given
 from .train import add_corpus_flags, add_training_choice_flags, corpora_of, overrides_of
 
 _FOR_A_CORPUS = ("valid", "test", "start", "monolingual", "columns", "keep_all", "literal_quotes")
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "compare",
-        help="does it help on your data? train each method at equal cost, and test the differences",
-        description="Train several arms, or ways of training, at equal cost and over several seeds. --minutes is the "
+def add_flags(parser: Parser) -> None:
+    parser.description = (
+        "Train several arms, or ways of training, at equal cost and over several seeds. --minutes is the "
         "training time of each run, and --epochs and --updates are the baseline's. Run the same command again to "
-        f"resume. {CORPUS_HELP} It may also be a folder that ccl prepare text or fairseq-preprocess wrote.",
-        allow_abbrev=False,
+        f"resume. {CORPUS_HELP} It may also be a folder that ccl prepare text or fairseq-preprocess wrote."
     )
+    parser.allow_abbrev = False
     add_corpus_flags(parser)
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="FOLDER", help="for the runs, their results and the report")
@@ -41,10 +39,9 @@ def add_parser(commands: Any) -> None:
     add_training_choice_flags(parser, without=("method", "seed"))
     parser.join_repeats("tries", "arms", "arm")
     parser.refuse_repeats("out", "cipher_data")
-    parser.set_defaults(run=_run_compare)
 
 
-def _run_compare(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     overrides, tries = overrides_of(args), parse_tries(values_given(args, "tries"))
     parse_flags(overrides.get("fairseq_flags", ""), "--fairseq-flags")
     base_flags = parse_flags(args.base_flags, "--base-flags", ["--max-update", "--max-epoch"])

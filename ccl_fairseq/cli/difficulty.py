@@ -3,7 +3,6 @@
 import argparse
 import re
 from pathlib import Path
-from typing import Any
 
 from ..core.registry import load_plugin
 from ..core.settings import flag, from_mapping
@@ -12,18 +11,14 @@ from ..evaluation.options import SplitOptions
 from ..files.atomic import protect_inputs
 from ..huggingface import require_extra
 from ..llm.options import DTYPE_HELP, DTYPES
-from .parser import add_options
+from .parser import Parser, add_options
 
 _GIVEN_ONCE = ("split", "data", "out", "criterion", "image_features", "user_dir", "ccl_plugin", "language_pair")
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "difficulty",
-        help="a table of a split's sentences and their CL losses",
-        description="Score each sentence of a split with a trained model, for ccl score and ccl report.",
-        underscores=True,
-    )
+def add_flags(parser: Parser) -> None:
+    parser.description = "Score each sentence of a split with a trained model, for ccl score and ccl report."
+    parser.underscores = True
     add = parser.add_argument
     add("model", metavar="RUN", help="a save folder, a checkpoint, or a language model")
     add_options(parser, SplitOptions)
@@ -33,10 +28,9 @@ def add_parser(commands: Any) -> None:
     add("--column", action="append", default=[], metavar="NAME=FILE", help="add your own number for each line")
     add("--ccl-plugin", metavar="FILE", help="the Python file that registers the run's view, if that is your own")
     parser.refuse_repeats(*_GIVEN_ONCE)
-    parser.set_defaults(run=_run_difficulty)
 
 
-def _run_difficulty(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from ..evaluation.difficulty_table import check_replaceable, write_difficulties
     from ..evaluation.scores.text import listed
 

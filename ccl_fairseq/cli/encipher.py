@@ -5,20 +5,18 @@ import itertools
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from ..data.augment.cipher import Alphabet, Cipher, stored_alphabet
 from ..data.options import ALPHABETS
 from ..errors import CCLError, note
 from ..files.atomic import naming_write_errors, protect_inputs
 from ..files.lines import STANDARD_INPUT, read_lines
+from .parser import Parser
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "encipher",
-        help="encipher standard input, as for ccl_cipherdaug",
-        description="Move each letter of standard input K places along a ring, and write the lines to standard output.",
+def add_flags(parser: Parser) -> None:
+    parser.description = (
+        "Move each letter of standard input K places along a ring, and write the lines to standard output."
     )
     parser.add_argument("--key", required=True, type=int, metavar="K", help="the shift; -K deciphers")
     parser.add_argument(
@@ -29,10 +27,9 @@ def add_parser(commands: Any) -> None:
     ring = parser.add_mutually_exclusive_group()
     ring.add_argument("--data", type=Path, metavar="FOLDER", help="use the ring that ccl prepare stored there")
     ring.add_argument("--train", type=Path, metavar="FILE", help="make the corpus ring from this text")
-    parser.set_defaults(run=_run_encipher)
 
 
-def _run_encipher(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     protect_inputs(Path("/dev/stdout"), filter(None, (STANDARD_INPUT, args.train)))  # as under `< text >> text`
     lines: Iterable[str] = read_lines(STANDARD_INPUT)
     if args.data:

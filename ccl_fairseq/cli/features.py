@@ -2,15 +2,12 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+
+from .parser import Parser
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "features",
-        help="turn photographs into region features",
-        description="Write a grid of region features for each image. After an interruption, run it again to go on.",
-    )
+def add_flags(parser: Parser) -> None:
+    parser.description = "Write a grid of region features for each image. After an interruption, run it again to go on."
     add = parser.add_argument
     add("folders", type=Path, nargs="+", metavar="IMAGE_DIR", help="searched at any depth for JPEG, PNG and WebP files")
     add("--out", required=True, type=Path, metavar="FILE.h5", help="the file to write")
@@ -20,10 +17,10 @@ def add_parser(commands: Any) -> None:
     add("--batch-size", type=int, metavar="N", help="images at a time (default: %(default)s)")
     add("--cpu", action="store_true", help="use no GPU")
     add("--overwrite", action="store_true", help="replace an existing --out")
-    parser.set_defaults(run=_run_features, model="facebook/dinov2-small", regions=36, batch_size=32)
+    parser.set_defaults(model="facebook/dinov2-small", regions=36, batch_size=32)
 
 
-def _run_features(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from ..data.images.extraction import extract_features
 
     choices = {name: getattr(args, name) for name in ("flip", "batch_size", "cpu", "overwrite")}

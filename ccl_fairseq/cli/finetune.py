@@ -1,32 +1,31 @@
 """`ccl finetune`, which tunes a language model or a pretrained translator with CCL."""
 
 import argparse
-from typing import Any
 
 from ..core.settings import from_mapping
 from ..data.speech.clip_lists import TableLayout
 from ..huggingface import require_extra
 from ..llm.options import FinetuneOptions
-from .parser import add_options
+from .parser import Parser, add_options
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "finetune",
-        help="tune a language model or a pretrained translator with CCL",
-        description="Tune a transformers model on instructions, chats, translations or speech. Run it again to resume.",
-        epilog="Any flag of transformers' TrainingArguments may follow (--num_train_epochs, --learning_rate, --bf16, "
-        "...), and any --ccl_* flag (--ccl_schedule, --ccl_t_max, --ccl_alpha, --ccl_view, ...).",
-        allow_abbrev=False,
-        underscores=True,
+def add_flags(parser: Parser) -> None:
+    parser.description = (
+        "Tune a transformers model on instructions, chats, translations or speech. Run it again to resume."
     )
+    parser.epilog = (
+        "Any flag of transformers' TrainingArguments may follow (--num_train_epochs, --learning_rate, --bf16, "
+        "...), and any --ccl_* flag (--ccl_schedule, --ccl_t_max, --ccl_alpha, --ccl_view, ...)."
+    )
+    parser.allow_abbrev = False
+    parser.underscores = True
     parser.add_argument("--output-dir", required=True, help="for the checkpoints, the history and the tuned model")
     add_options(parser, FinetuneOptions)
     add_options(parser, TableLayout, without=["transcript_column"])
-    parser.set_defaults(run=_run_finetune, trainer_flags=[])
+    parser.set_defaults(trainer_flags=[])
 
 
-def _run_finetune(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     options = from_mapping(FinetuneOptions, {**vars(args), "layout": from_mapping(TableLayout, vars(args))})
     require_extra("ccl finetune", "llm")
     from ..llm.tuning.finetune import finetune

@@ -4,24 +4,19 @@ import argparse
 import json
 import unicodedata
 from pathlib import Path
-from typing import Any
 
 from ..core.settings import from_mapping
 from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 from ..huggingface import require_extra
 from ..llm.options import DecodingOptions
-from .parser import add_options
+from .parser import Parser, add_options
 from .translate import check_output, write_lines
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "generate",
-        help="answer prompts or translate with a language model or a pretrained translator",
-        description="Give a line for each input, in order, which ccl score reads. The prompts are ccl finetune's.",
-        underscores=True,
-    )
+def add_flags(parser: Parser) -> None:
+    parser.description = "Give a line for each input, in order, which ccl score reads. The prompts are ccl finetune's."
+    parser.underscores = True
     add = parser.add_argument
     add("--model", required=True, help="a model's name on the Hugging Face hub, its folder, or a checkpoint")
     inputs = parser.add_mutually_exclusive_group(required=True)
@@ -34,10 +29,9 @@ def add_parser(commands: Any) -> None:
     add("--json", action="store_true", help='write {"output": ...} lines, which keep the line breaks in an answer')
     add_options(parser, DecodingOptions)
     add_options(parser, TableLayout, without=["transcript_column"])
-    parser.set_defaults(run=_run_generate)
 
 
-def _run_generate(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     options = from_mapping(DecodingOptions, vars(args))
     require_extra("ccl generate", "llm")
     from ..llm.records.record_files import Speech

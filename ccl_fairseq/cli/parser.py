@@ -56,19 +56,17 @@ class _StoreAction(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    """An ArgumentParser that never silently drops a value of a repeated flag.
+    """An ArgumentParser that never silently drops a value of a repeated flag."""
 
-    With `underscores`, --max-length may also be spelled --max_length, as transformers' users expect.
-    """
+    underscores = False  # whether --max-length may also be spelled --max_length, as transformers' users expect
 
-    def __init__(self, *args: Any, underscores: bool = False, **kwargs: Any) -> None:
-        self._underscores = underscores
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.register("action", None, _StoreAction)
 
     def add_argument(self, *names: Any, **options: Any) -> Any:
         *short, last = names
-        spellings = [last[:2] + last[2:].replace("-", "_"), last] if self._underscores else [last]
+        spellings = [last[:2] + last[2:].replace("-", "_"), last] if self.underscores else [last]
         return super().add_argument(*short, *dict.fromkeys(spellings), **options)
 
     def refuse_repeats(self, *names: str) -> None:

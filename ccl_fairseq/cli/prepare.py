@@ -32,7 +32,13 @@ def _print_filter_counts(reasons: dict[str, int], out: Path) -> None:
         print(f"  filtered {count:,}: {reason}; see {out / FILTERED_LINES}")
 
 
-def add_text_parsers(kinds: Any) -> None:
+def add_flags(parser: Parser) -> None:
+    kinds = parser.add_subparsers(required=True, metavar="KIND")
+    _add_text_parsers(kinds)
+    _add_speech_parsers(kinds)
+
+
+def _add_text_parsers(kinds: Any) -> None:
     """Add `ccl prepare text`, `multi30k` and `iwslt14`."""
     text = kinds.add_parser(
         "text",
@@ -144,7 +150,7 @@ def _run_prepare_iwslt14(args: argparse.Namespace) -> None:
     print(f"Wrote {args.out}.")
 
 
-def add_speech_parsers(kinds: Any) -> None:
+def _add_speech_parsers(kinds: Any) -> None:
     """Add `ccl prepare mustc` and `speech`."""
     mustc = kinds.add_parser("mustc", help="speech in MuST-C's layout")
     add = mustc.add_argument

@@ -4,30 +4,24 @@ import argparse
 import sys
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from ..core.settings import flag, from_mapping
 from ..errors import CCLError, note
 from ..evaluation.options import ReportOptions, ScoreOptions
-from .parser import add_options
+from .parser import Parser, add_options
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "report",
-        help="one page of plots and tables about your runs",
-        description="Show how runs train and what their curriculum does. They may still be running.",
-    )
+def add_flags(parser: Parser) -> None:
+    parser.description = "Show how runs train and what their curriculum does. They may still be running."
     add = parser.add_argument
     add("runs", type=Path, nargs="+", metavar="RUN", help="a model's or a save folder, or what fairseq-train printed")
     add("--out", required=True, type=Path, metavar="FILE.html", help="the web page to write, which needs no network")
     add("--pdf", type=Path, metavar="FOLDER", help="also write each figure there, for a paper")
     add_options(parser, ReportOptions)
     add_options(parser, ScoreOptions, required=False)
-    parser.set_defaults(run=_run_report)
 
 
-def _run_report(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     if args.out.suffix.lower() not in (".html", ".htm") or args.out.is_dir():
         raise CCLError(f"--out names the page, such as report.html, not {args.out}; for PDF figures add --pdf FOLDER.")
     if args.pdf is not None and (args.pdf.is_file() or args.pdf.suffix.lower() == ".pdf"):

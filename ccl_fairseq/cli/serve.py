@@ -2,25 +2,23 @@
 
 import argparse
 import os
-from typing import Any
 
 from ..errors import CCLError
 from ..huggingface import require_extra
+from .parser import Parser
 from .translate import add_translator, open_translator
 
 
-def add_parser(commands: Any) -> None:
-    summary = "offer a text model to a browser, and to tools that speak LibreTranslate's protocol"
-    parser = commands.add_parser("serve", help=summary, description=f"O{summary[1:]}.")
+def add_flags(parser: Parser) -> None:
+    parser.description = "Offer a text model to a browser, and to tools that speak LibreTranslate's protocol."
     add = parser.add_argument
     add_translator(parser)
     add("--host", default="127.0.0.1", metavar="ADDRESS", help="listen here; any but the loopback needs an API key")
     add("--port", type=int, default=5000, metavar="N", help="0 takes a free one (default: %(default)s)")
     add("--api-key", metavar="KEY", help="the key that requests must give (default: $CCL_API_KEY, which is safer)")
-    parser.set_defaults(run=_run_serve)
 
 
-def _run_serve(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     require_extra("ccl serve", "server")
     from ..workflows.serve.server import Server, is_loopback
 

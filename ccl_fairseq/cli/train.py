@@ -15,13 +15,9 @@ from .corpora import CORPUS_HELP, add_layout, add_start, layout_of, read_input
 from .parser import Parser, values_given
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "train",
-        help="from sentence pairs to a translator",
-        description=f"Prepare, train, score and report. Run the same command again to resume. {CORPUS_HELP}",
-        allow_abbrev=False,
-    )
+def add_flags(parser: Parser) -> None:
+    parser.description = f"Prepare, train, score and report. Run the same command again to resume. {CORPUS_HELP}"
+    parser.allow_abbrev = False
     add_corpus_flags(parser)
     add = parser.add_argument
     add("--out", required=True, type=Path, metavar="FOLDER", help="the model's folder")
@@ -29,7 +25,6 @@ def add_parser(commands: Any) -> None:
     add_start(parser)
     add_training_choice_flags(parser)
     parser.refuse_repeats("out")
-    parser.set_defaults(run=_run_train)
 
 
 def add_corpus_flags(parser: Parser) -> None:
@@ -83,7 +78,7 @@ def overrides_of(args: argparse.Namespace) -> Overrides:
     return gather_overrides(flags, args.config, CHOICE_METADATA if "start" in args else FAIRSEQ_CHOICES)
 
 
-def _run_train(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     started, overrides = time.time(), overrides_of(args)
     backend, splits = read_input(args, corpora_of(args))
     from ..workflows.model.folder import ModelFolder

@@ -28,12 +28,10 @@ _OF_A_MODEL = re.compile(
 )
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser(
-        "translate",
-        help="translate text, documents or recordings with a trained model",
-        description="Give one line for each line of text, or for each audio file, in order. In a document (.srt, "
-        ".vtt, .po, .xliff, .html or .docx), translate the text and keep all else.",
+def add_flags(parser: Parser) -> None:
+    parser.description = (
+        "Give one line for each line of text, or for each audio file, in order. In a document (.srt, "
+        ".vtt, .po, .xliff, .html or .docx), translate the text and keep all else."
     )
     add = parser.add_argument
     add_translator(parser)
@@ -47,7 +45,7 @@ def add_parser(commands: Any) -> None:
     add("--out", type=Path, metavar="FILE", help="write the translations here (default: standard output)")
     add("--doubts", type=Path, metavar="FILE", help="write each line's confidence and flags to this table")
     # argparse leaves over the files that follow a flag, as in MODEL -t de FILE.
-    parser.set_defaults(run=_run_translate, later_inputs=[])
+    parser.set_defaults(later_inputs=[])
 
 
 def add_translator(parser: Parser) -> None:
@@ -97,7 +95,7 @@ def open_translator(args: argparse.Namespace) -> "Translator":
     return translator
 
 
-def _run_translate(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from ..workflows.documents.formats import format_of, translate_document
     from ..workflows.translate.doubts import note_doubts, write_doubts
 
