@@ -19,6 +19,7 @@ _SPEECH = [
     *shlex.split("--config-yaml config_st.yaml --train-subset train_st --valid-subset dev_st --batch-size 8"),
 ]
 S2T = _SPEECH + shlex.split("--arch s2t_transformer_s --encoder-embed-dim 16 --conv-channels 16")
+OWN = _SPEECH + shlex.split("--arch ccl_speech_transformer --encoder-embed-dim 16")
 CONFORMER = S2T + shlex.split("--arch s2t_conformer --attn-type espnet --pos-enc-type rel_pos")
 SPEECHUT_SIZES = shlex.split(
     "--embed-dim 16 --conv-dim 8 --conv-pos 4 --conv-pos-groups 2 "

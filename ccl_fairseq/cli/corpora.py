@@ -54,7 +54,7 @@ def layout_of(args: argparse.Namespace) -> Layout:
 
 
 def add_start(parser: Parser) -> None:
-    """Add --from, --monolingual and the flags for a pretrained model."""
+    """Add --from, --monolingual and the flags for a pretrained model and for speech."""
     parser.add_argument(
         "--from",
         dest="start",
@@ -65,12 +65,12 @@ def add_start(parser: Parser) -> None:
     parser.add_argument(
         "--monolingual", type=Path, metavar="FILE", help="target-language text to back-translate; repeatable"
     )
-    pretrained = parser.add_argument_group("for a pretrained model", "Whisper takes tables of clips as its corpora.")
-    add = pretrained.add_argument
+    add = parser.add_argument_group("for a pretrained model").add_argument
     add("--batch-size", metavar="N", help=f"{CHOICE_METADATA['batch_size']['help']} (default: chosen)")
     for name, metavar in (("lora_rank", "N"), ("add_language", "CODE")):  # also as ccl finetune spells them
         add(flag(name), f"--{name}", metavar=metavar, help=CHOICE_METADATA[name]["help"])
-    add_options(pretrained, TableLayout, without=("transcript_column", "literal_quotes"))
+    speech = parser.add_argument_group("for speech", "A corpus is then a TSV or CSV table of clips.")
+    add_options(speech, TableLayout, without=["literal_quotes"])
     parser.join_repeats("monolingual", "add_language")
     parser.refuse_repeats("start")
 
@@ -80,5 +80,5 @@ def read_input(args: argparse.Namespace, corpora: Any) -> tuple[Any, Any]:
     from ..workflows.train.corpus_files import open_start
 
     start = open_start(args.start)
-    table = TableLayout(args.audio_column, args.text_column, audio_root=args.audio_root)
+    table = TableLayout(args.audio_column, args.text_column, args.transcript_column, args.audio_root)
     return start, replace(corpora, table=table).read(start)

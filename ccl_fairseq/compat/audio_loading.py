@@ -54,6 +54,8 @@ def _uses_torchaudio() -> bool:
     return has_torchaudio()
 
 
+# The old name of the transforms is the only one that every build reads.
+logging.getLogger(S2TDataConfig.__module__).addFilter(lambda record: "Auto converting" not in record.getMessage())
 S2TDataConfig.audio_root = property(_audio_root)
 # fairseq reads every wav and flac file through torchaudio.sox_effects, which torchaudio 2.9 removed.
 audio_utils.convert_waveform, audio_utils._get_torchaudio_fbank = _convert_waveform_without_sox, _compute_filterbanks

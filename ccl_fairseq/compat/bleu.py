@@ -16,6 +16,7 @@ from fairseq.data import Dictionary, LanguagePairDataset
 from fairseq.distributed import utils as distributed_utils
 from fairseq.logging import metrics
 from fairseq.logging.meters import MetersDict
+from fairseq.tasks.speech_to_text import SpeechToTextTask
 from fairseq.tasks.translation import EVAL_BLEU_ORDER, TranslationTask
 from sacrebleu import BLEU
 from torch import Tensor
@@ -141,18 +142,31 @@ def _load_split_with_references(original: Function, task: Any, split: str, *args
 @around(TranslationTask, "_inference_with_bleu")
 def _translate_valid_batch(original: Function, task: Any, generator: Any, sample: dict[str, Any], model: Any) -> Any:
     _drop_changed_splits(task)
-    if (scorer := _bleu_scorers_by_split(task).get(sample.get(_SPLIT_KEY, ""))) is None:
+    if sample.get(_SPLIT_KEY) not in _bleu_scorers_by_split(task):
         return original(task, generator, sample, model)
-    ids, beams = sample["id"].tolist(), task.inference_step(generator, [model], sample, prefix_tokens=None)
-    translations = {index: scorer.decode(beam[0]["tokens"]) for index, beam in zip(ids, beams, strict=True)}
-    if task.cfg.eval_bleu_print_samples:
-        logger.info("example hypothesis: %s", translations[ids[0]])
-        logger.info("example reference: %s", scorer.references[ids[0]])
-    vars(task).setdefault("_ccl_translated", []).append((sample[_SPLIT_KEY], translations))
+    translate_for_bleu(task, generator, sample, model)
     return _NO_COUNTS
 
 
-@around(TranslationTask, "reduce_metrics")
+def add_scorer(task: Any, split: str, references: list[str], lang: str) -> dict[str, str]:
+    """Have a split of a speech task scored, and return the entries that its batches must carry for that."""
+    scorer = ValidationBleu(split, references, scoring_language(lang), task.target_dictionary, "sentencepiece")
+    _bleu_scorers_by_split(task)[split] = scorer
+    return {_SPLIT_KEY: split}
+
+
+def translate_for_bleu(task: Any, generator: Any, sample: dict[str, Any], model: Any) -> dict[str, int]:
+    """Translate a validation batch for its scorer, and return the entry that marks its log as such."""
+    scorer = _bleu_scorers_by_split(task)[sample[_SPLIT_KEY]]
+    ids, beams = sample["id"].tolist(), task.inference_step(generator, [model], sample, prefix_tokens=None)
+    translations = {index: scorer.decode(beam[0]["tokens"]) for index, beam in zip(ids, beams, strict=True)}
+    if isinstance(task, TranslationTask) and task.cfg.eval_bleu_print_samples:
+        logger.info("example hypothesis: %s", translations[ids[0]])
+        logger.info("example reference: %s", scorer.references[ids[0]])
+    vars(task).setdefault("_ccl_translated", []).append((sample[_SPLIT_KEY], translations))
+    return {"_bleu_sys_len": 0}
+
+
 def _log_bleu(original: Function, task: Any, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
     original(task, logging_outputs, criterion)
     # The outputs have been shared by now, so all ranks agree on this.
@@ -164,6 +178,10 @@ def _log_bleu(original: Function, task: Any, logging_outputs: list[dict[str, Any
                 meters.add_meter("bleu", MetersDict._DerivedMeter(_BleuMeter()), priority=20)
             if isinstance(meters["bleu"].fn, _BleuMeter):
                 meters["bleu"].fn.add(_bleu_scorers_by_split(task)[split], translations)
+
+
+for _task in (TranslationTask, SpeechToTextTask):
+    around(_task, "reduce_metrics")(_log_bleu)
 
 
 def _bleu_scorers_by_split(task: Any) -> dict[str, ValidationBleu]:

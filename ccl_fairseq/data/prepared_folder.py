@@ -34,6 +34,11 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     return read_record(folder / MANIFEST, _FORMAT) if (folder / MANIFEST).exists() else None
 
 
+def transcript_letters(folder: Path) -> str:
+    """Return the letters of a speech folder's training transcripts, in the order of a CTC layer's rows."""
+    return str((read_manifest(folder) or {}).get("transcript_letters", ""))
+
+
 def subword_model_in(folder: Path) -> Path | None:
     """Return the file of a text folder's subword model, of whichever kind, or None."""
     return next(filter(Path.is_file, (folder / name for name in (SUBWORD_MODEL, BPE_CODES, TOKENIZER_FILE))), None)

@@ -84,6 +84,10 @@ class TableFile(NamedTuple):
                 yield line, cells
 
 
+def is_table(path: Path) -> bool:
+    return path.is_file() and path.name.lower().removesuffix(".gz").endswith((".tsv", ".csv"))
+
+
 def find_table(path: Path, needed: Collection[str]) -> TableFile | None:
     """Return the table whose header is the first line that has the needed columns, or None if none near the top has."""
     table = find_header(path, top_rows(path), lambda cells, _: {*map(bare, needed)} <= {*map(bare, set(cells))})

@@ -1,3 +1,3 @@
 """Importing this package registers the architectures with fairseq."""
 
-from . import multimodal_transformer, speechut, vl_t5  # noqa: F401
+from . import multimodal_transformer, speech_transformer, speechut, vl_t5  # noqa: F401

@@ -11,6 +11,7 @@ import torch
 from fairseq.data import BaseWrapperDataset, LanguagePairDataset
 from fairseq.data.data_utils import collate_tokens, numpy_seed
 from torch import Tensor
+from torch.nn.functional import grid_sample
 from torch.nn.utils.rnn import pad_sequence
 
 from ..criterions.net_inputs import CIPHER_KEY, FLIPPED_KEY
@@ -91,10 +92,11 @@ def _collate_images(images: list[Regions]) -> dict[str, Tensor]:
 class SeededSpeechDataset(BaseWrapperDataset):
     """One or several joined speech splits, whose ids and random transforms are the same at every loading."""
 
-    def __init__(self, dataset: Any, seed: int) -> None:
+    def __init__(self, dataset: Any, seed: int, speed_change: float = 0) -> None:
         super().__init__(dataset)
         self.parts = getattr(dataset, "datasets", [dataset])
-        self._seed = seed
+        self._seed, self._speed_change = seed, speed_change
+        self.marks: dict[str, str] = {}  # what each batch carries besides
         self._epoch = torch.ones((), dtype=torch.long).share_memory_()  # loader workers outlive an epoch
 
     @property
@@ -109,14 +111,28 @@ class SeededSpeechDataset(BaseWrapperDataset):
         # SpecAugment draws from numpy's global stream, which no checkpoint holds.
         with numpy_seed(self._seed, int(self._epoch), int(index)):
             item = self.dataset[index]
+            if self._speed_change:
+                item.source = _at_speed(item.source, *1 + self._speed_change * np.random.uniform(-1, 1, 2))
         return dataclasses.replace(item, index=index)  # each of several splits counts from 0
+
+    def collater(self, samples: list[Any]) -> dict[str, Any]:
+        return self.dataset.collater(samples) | self.marks if samples else {}
 
     def augmented_like(self, train: "SeededSpeechDataset") -> "SeededSpeechDataset":
         """Return these clips under the training set's transforms, drawn the same way every time."""
         clips = copy.copy(self.dataset)
         for name in vars(clips).keys() & {"feature_transforms", "waveform_transforms"}:
             setattr(clips, name, getattr(train.parts[0], name))
-        return SeededSpeechDataset(clips, self._seed)
+        return SeededSpeechDataset(clips, self._seed, train._speed_change)
+
+
+def _at_speed(frames: Tensor, tempo: float, pitch: float) -> Tensor:
+    """Return filterbanks [frames, bins] as if the clip were `tempo` times as fast and `pitch` times as high."""
+    mels = np.linspace(*np.log1p(np.array([20, 8_000]) / 700), frames.shape[1] + 2)[1:-1]  # the centres, as Kaldi's
+    bins = np.interp(np.log1p(np.expm1(mels) / pitch), mels, np.linspace(-1, 1, len(mels)))
+    times = np.linspace(-1, 1, max(1, round(len(frames) / tempo)))
+    grid = torch.from_numpy(np.stack(np.meshgrid(bins.astype(np.float32), times.astype(np.float32)), -1))
+    return grid_sample(frames[None, None], grid[None], align_corners=True)[0, 0]
 
 
 def check_ids(dataset: Any) -> None:

@@ -18,11 +18,12 @@ from fairseq_runs import (
     train,
     train_both,
 )
-from speech_runs import CLIPS, CONFORMER, DECODE, EPOCH, FRAMEMASK, RDROP, S2T, SPEECHUT, manifest, sound
+from speech_runs import CLIPS, CONFORMER, DECODE, EPOCH, FRAMEMASK, OWN, RDROP, S2T, SPEECHUT, manifest, sound
 
 SETUPS = {
     "transformer": ("filterbanks", [], {"method": FRAMEMASK, "model": S2T}),
     "conformer": ("filterbanks", ["--num-workers", 2], {"method": RDROP, "model": CONFORMER}),
+    "own": ("filterbanks", ["--speed-change", 0.1], {"method": FRAMEMASK, "model": OWN}),
     "speechut": ("waveforms", ["--encoder-layers", 2, "--layerdrop", 0.3], {"method": FRAMEMASK, "model": SPEECHUT}),
 }
 TRANSFORMER = SETUPS["transformer"][2]

@@ -18,10 +18,12 @@ from unittest.mock import Mock
 
 import pytest
 import sentencepiece
+import soundfile
 import torch
 from fairseq_runs import PLUGIN, ccl, ccl_refusal, checkpoint, history
 from report_files import Page
 from sacrebleu import CHRF
+from speech_runs import RATE, sound
 from warm_commands import warm_commands
 
 from ccl_fairseq.data.synthetic import synthetic_pairs
@@ -420,3 +422,34 @@ def test_a_refusal_inside_fairseq_comes_out_as_its_sentence(trained, tmp_path, m
     script = "echo '[rank0]: ccl: error: The gap is negative.'; seq 500; exit 134"
     with pytest.raises(CCLError, match=r"^fairseq-train stopped: The gap is negative\.$"):
         run_fake_fairseq(script, tmp_path, monkeypatch, trained)
+
+
+def test_a_table_of_clips_trains_a_speech_model(tmp_path, capsys):
+    soundfile.write(tmp_path / "talk.wav", sound(30), RATE)
+    rows = [("talk.wav", str(n / 2), "0.5", de, en * (n % 5 > 0)) for n, (en, de) in enumerate(PAIRS[:60])]
+    table = write_table(tmp_path / "clips.tsv", [("audio", "offset", "duration", "de", "transcript"), *rows])
+    out = tmp_path / "model"
+    flags = [*TOY[: TOY.index("--batch-tokens")], "--beam", 1, "--no-repeat", 0, "-s", "en", "-t", "de", "--updates", 4]
+    flags += ["--batch-tokens", 400, "--validations", 1, "--threads", 1, "--precision", "fp32", "--out", out]
+    ccl("train", table, *flags)
+    assert (
+        "With the audio shuffled" in capsys.readouterr().out and "audio shuffled" in (out / "report.html").read_text()
+    )
+    assert '"valid_bleu"' in (out / "run" / "ccl_validation.jsonl").read_text()
+    # Only a CTC loss reaches the one bias that has a value for each subword.
+    states = checkpoint(out, "run/checkpoint_last.pt")["last_optimizer_state"]["state"].values()
+    size = ModelFolder(out).read_record()["choices"]["vocab_size"]
+    assert [bool(each["exp_avg"].any()) for each in states if each.get("exp_avg", torch.ones(())).shape == (size,)] == [
+        True
+    ]
+    assert len(read_set(ModelFolder(out), "train")) == ModelFolder(out).read_record()["counts"]["train"]
+    assert {path for path in out.rglob("*") if path.is_file()} - {
+        *pipeline.MODEL_FOLDER.own_files(out, {"pairs": [["en", "de"]]})
+    } <= {out / "ccl_model.json", out / ".ccl_lock"}
+    assert "cannot make speech" in ccl_refusal("train", table, *flags, "--monolingual", table)
+
+
+@pytest.mark.parametrize(("ending", "remedy"), [("WAV", "--audio-column"), ("jpg", "column of captions")])
+def test_no_text_model_is_trained_on_file_names(ending, remedy, tmp_path):
+    table = write_table(tmp_path / "clips.tsv", [(f"{n}.{ending}", de) for n, (_, de) in enumerate(PAIRS)])
+    assert remedy in ccl_refusal("train", table, "-s", "en", "-t", "de", "--out", tmp_path / "model")

@@ -4,6 +4,7 @@ import errno
 import io
 import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -229,6 +230,10 @@ def test_a_recording_reaches_the_model_as_in_training(kind, model, mustc, reques
     lengths = torch.cat([batch["src_lengths"] for batch in seen]) / (100 if kind == "filterbanks" else RATE)
     assert first == ["", "", line] and long and lengths.max() <= 30
     assert float(lengths.sum()) == pytest.approx(70 + seconds, abs=0.2)
+    ccl("translate", ".", "long.flac", "--out", "long.SRT")
+    times = re.findall(r"^(\S+) --> (\S+)$", (tmp_path / "long.SRT").read_text(), re.MULTILINE)
+    assert (times[0][0], times[-1][1]) == ("00:00:00,000", "00:01:10,000") and times[0][1] == times[1][0]
+    assert "one recording, and 3" in ccl_refusal("translate", ".", "list.txt", "--out", "all.vtt")
     assert "is the input a.wav" in ccl_refusal("translate", "checkpoint_last.pt", "list.txt", "--out", "a.wav")
     assert "Input 2 names none.wav" in ccl_refusal("translate", ".", "a.wav", "none.wav")
 

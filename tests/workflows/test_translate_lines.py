@@ -5,7 +5,6 @@ import re
 import string
 from unittest.mock import patch
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,7 +15,6 @@ from ccl_fairseq.workflows.translate import translator
 from ccl_fairseq.workflows.translate.backend import Hypothesis, TextBackend
 from ccl_fairseq.workflows.translate.doubts import write_doubts
 from ccl_fairseq.workflows.translate.items import Item
-from ccl_fairseq.workflows.translate.recordings import cut_at_pauses
 from ccl_fairseq.workflows.translate.spelling import fill_unwritten, respell_apostrophes, usual_apostrophes
 from ccl_fairseq.workflows.translate.splitting import halve, join_parts, split_sentences
 from ccl_fairseq.workflows.translate.words import Words
@@ -234,16 +232,3 @@ def test_apostrophes_take_the_corpus_form(counts, language, typed, read):
 )
 def test_a_letter_that_the_model_cannot_write_is_filled_in(language, text):
     assert fill_unwritten(re.sub("[ÄÖÀëœïȘȚ]", "\ufffd", text), language, str.isascii) == text
-
-
-@given(st.integers(1, 60_000), st.integers(1_000, 20_000))
-def test_a_recording_loses_no_sample(samples, longest):
-    parts = list(cut_at_pauses(np.arange(samples, dtype=np.float32), longest))
-    assert max(map(len, parts)) <= longest and np.array_equal(np.concatenate(parts), np.arange(samples))
-
-
-def test_a_recording_is_cut_in_a_pause():
-    signal = np.ones(160_000, np.float32)
-    signal[80_000:84_000] = 0.01
-    first, _ = cut_at_pauses(signal, 100_000)
-    assert 80_000 < len(first) < 84_000

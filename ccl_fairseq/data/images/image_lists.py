@@ -9,6 +9,7 @@ from ...errors import CCLError
 from ...files.lines import read_entries, read_lines
 
 ENDINGS = ("jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff")
+IMAGE_SUFFIXES = tuple(f".{ending}" for ending in ENDINGS)
 # Multi30K's MSCOCO list puts the caption's number after the file's name.
 _ENDING = re.compile(rf"\.({'|'.join(ENDINGS)})(#\d+)?$", re.IGNORECASE)
 

@@ -14,7 +14,8 @@ from .clip import Clip
 
 # Times are rounded, and lossy codecs shift a file's end by a few frames.
 _SLACK_SECONDS = 0.05
-_CUT_WAV = re.compile(r"^data : (\d+) \(should be", re.MULTILINE)
+_CUT_WAV = re.compile(r"^data : (\d+) \(should be (\d+)", re.MULTILINE)
+_LOST_SECONDS, _LOST_SHARE = 0.1, 0.05  # a recorder may count a last buffer that it never wrote
 _UNKNOWN_SIZE = 0x7FFF0000  # and above: what a program writes in the header when it writes to a pipe
 
 
@@ -41,7 +42,9 @@ def clip_seconds(clip: Clip) -> float:
 def _read_duration_and_sample_rate(path: Path, _modified: int) -> tuple[float, int]:
     info = soundfile.info(path)
     if (cut := _CUT_WAV.search(info.extra_info)) and int(cut[1]) < _UNKNOWN_SIZE:
-        raise EOFError("it is shorter than its header says")
+        lost = int(cut[1]) / max(1, int(cut[2])) - 1
+        if lost > _LOST_SHARE or lost * info.duration > _LOST_SECONDS:
+            raise EOFError("it is shorter than its header says")
     # A live recording may lack the bit alone.
     if "lacks an end-of-stream bit" in info.extra_info and "Junk after the last page" in info.extra_info:
         raise EOFError("it ends in the middle of an Ogg page")

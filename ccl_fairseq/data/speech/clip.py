@@ -44,6 +44,12 @@ class Clip(NamedTuple):
     speaker: str
 
 
+def as_spoken(transcript: str) -> str:
+    """Return a transcript without the case and punctuation that cannot be heard. An apostrophe may be a sound."""
+    kept = (" " if unicodedata.category(each)[0] == "P" and each not in "'\u2019" else each for each in transcript)
+    return " ".join("".join(kept).lower().split())
+
+
 # A split is read once to check it, once for subwords and once to write it, and is never held whole.
 Split = Callable[[], Iterator[Clip]]
 

@@ -5,7 +5,7 @@ import re
 import sys
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -23,7 +23,7 @@ from ..options import MIN_FRAMES, SpeechOptions
 from ..prepared_folder import FILTERED_LINES, KEPT_LINES, check_destination, write_kept_lines, write_manifest
 from ..subwords.sentence_pieces import learn_sentence_pieces
 from .audio import clip_seconds
-from .clip import Clip, Split
+from .clip import Clip, Split, as_spoken
 from .filterbanks import MEL_BINS, SAMPLE_RATE, Extracted, extract, frames_in, has_torchaudio
 
 # fairseq looks for these in the current folder first, so they are not called what a text folder's are.
@@ -52,8 +52,19 @@ class ClipCounts:
     transcribed: int = 0
 
 
-def prepare_speech(splits: dict[str, Split], out: Path, options: SpeechOptions) -> dict[str, ClipCounts]:
-    """Write the folder and return each split's counts. Only splits whose name starts with `train` are filtered."""
+def prepare_speech(
+    splits: Mapping[str, Split],
+    out: Path,
+    options: SpeechOptions,
+    *,
+    specaugment: Mapping[str, float] = _SPECAUGMENT,
+    facts: Mapping[str, str] | None = None,
+    may_shrink: bool = False,
+) -> dict[str, ClipCounts]:
+    """Write the folder and return each split's counts. Only splits whose name starts with `train` are filtered.
+
+    `facts` go into the manifest. With `may_shrink`, a text that is too small for the vocabulary gets a smaller one.
+    """
     options.check()
     check_destination(out, options.overwrite, filter(None, (options.subword_model, options.dictionary)))
     if ":" in str(out.resolve()):
@@ -64,8 +75,8 @@ def prepare_speech(splits: dict[str, Split], out: Path, options: SpeechOptions) 
 
     with atomic_folder(out) as folder, closing(extract(clips, options.waveforms, options.workers)) as extracted:
         characters = sum(reports[name].characters for name in training)
-        _write_vocabulary(folder, [splits[name] for name in training], characters, options)
-        _write_config(folder, out, options.waveforms)
+        _write_vocabulary(folder, [splits[name] for name in training], characters, options, may_shrink)
+        _write_config(folder, out, options.waveforms, specaugment)
         rows = (f"{name}\t{row}\t{reason}\n" for name in training for row, reason in left_out[name].items())
         (folder / FILTERED_LINES).write_text("split\trow\treason\n" + "".join(rows), encoding="utf-8")
         for name, report in reports.items():
@@ -76,12 +87,14 @@ def prepare_speech(splits: dict[str, Split], out: Path, options: SpeechOptions) 
             _write_split(bar, folder, f"{name}_st", report)
         summary = {name: asdict(report) for name, report in reports.items()}
         settings = {"waveforms": options.waveforms, "max_frames": options.max_frames, "torchaudio": has_torchaudio()}
-        write_manifest(folder, {**settings, "splits": summary})
+        letters = {each for name in training for clip in splits[name]() for each in as_spoken(clip.transcript)}
+        facts = {"transcript_letters": "".join(sorted(letters)), **(facts or {})}
+        write_manifest(folder, {**settings, **facts, "splits": summary})
     return reports
 
 
 def _check_and_count(
-    splits: dict[str, Split], options: SpeechOptions
+    splits: Mapping[str, Split], options: SpeechOptions
 ) -> tuple[dict[str, ClipCounts], dict[str, dict[int, str]]]:
     """Return each split's counts, and its reason for each row that is left out.
 
@@ -153,13 +166,17 @@ def _write_zips(extracted: Iterable[Extracted], folder: Path, stem: str) -> Iter
                 yield item, f"{name}:{file.tell() - len(item.npy)}:{len(item.npy)}"
 
 
-def _write_vocabulary(folder: Path, training: list[Split], characters: int, options: SpeechOptions) -> None:
+def _write_vocabulary(
+    folder: Path, training: list[Split], characters: int, options: SpeechOptions, may_shrink: bool
+) -> None:
     """Write the subword model and its dictionary. `characters` is the size of the training translations."""
     if options.subword_model:
         model, pieces = _read_subword_model(options.subword_model)
     elif characters:
         sentences = (clip.translation for split in training for clip in split())
-        _, model, pieces, _ = learn_sentence_pieces(sentences, characters, options.vocab_size, 1.0, "unigram")
+        _, model, pieces, _ = learn_sentence_pieces(
+            sentences, characters, options.vocab_size, 1.0, "unigram", may_shrink=may_shrink
+        )
     else:
         raise CCLError("There is no training text to learn subwords from; add a train split, or give --subword-model.")
     entries = _read_dictionary(options.dictionary, pieces) if options.dictionary else [f"{p} 1" for p in pieces]
@@ -188,7 +205,7 @@ def _read_dictionary(path: Path, pieces: list[str]) -> list[str]:
     return entries
 
 
-def _write_config(folder: Path, destination: Path, waveforms: bool) -> None:
+def _write_config(folder: Path, destination: Path, waveforms: bool, specaugment: Mapping[str, float]) -> None:
     """Write the file that tells fairseq how to read the folder once it is at `destination`."""
     config: dict[str, Any] = {
         # Stock fairseq knows only the first. With the plugin the second holds, so that the folder can be moved.
@@ -204,5 +221,5 @@ def _write_config(folder: Path, destination: Path, waveforms: bool) -> None:
     else:
         # Later builds prefer the name feature_transforms, but every build reads this one.
         config["transforms"] = {"_train": ["utterance_cmvn", "specaugment"], "*": ["utterance_cmvn"]}
-        config["specaugment"] = _SPECAUGMENT
+        config["specaugment"] = dict(specaugment)
     (folder / CONFIG_FILE).write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")

@@ -36,16 +36,17 @@ _PARAMETER = re.compile(
 
 def can_pack(model: Any) -> bool:
     """Return whether the model is the stock Transformer, with no added part that `forward` would leave out."""
-    if type(model) not in (TransformerModel, TransformerModelBase):
+    packs_itself = hasattr(getattr(model, "encoder", None), "encode_rows")  # as our speech encoder does
+    if type(model) not in (TransformerModel, TransformerModelBase) and not packs_itself:
         return False
     stacks = (model.encoder, model.decoder)
     layers = [module for stack in stacks for module in stack.layers.modules()]
     parameters = dict(model.named_parameters())
     dtypes = {parameter.dtype for parameter in parameters.values()}
     return (
-        all(map(_is_stock_module, (model, *stacks, *layers)))
+        all(map(_is_stock_module, (*([model.decoder] if packs_itself else [model, *stacks]), *layers)))
         and all(layer.encoder_attn is not None for layer in model.decoder.layers)
-        and all(map(_PARAMETER.fullmatch, parameters))
+        and (packs_itself or all(map(_PARAMETER.fullmatch, parameters)))
         and len(dtypes) == 1
         and dtypes <= DTYPES.keys()
         and library(*dtypes) is not None
@@ -55,14 +56,15 @@ def can_pack(model: Any) -> bool:
 def forward(model: Any, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor) -> tuple[Tensor, None]:
     """Run the Transformer without padding. Return its logits, zero at the target's padding, and no attention."""
     encoder, decoder = model.encoder, model.decoder
-    source = _embed(encoder, src_tokens)
-    for layer in encoder.layers:
-        _attention(layer, source)
-        source.feed_forward(layer)
+    if hasattr(encoder, "encode_rows"):
+        memory = encoder.encode_rows(src_tokens, src_lengths, filler_multiple(src_tokens), _encoder_layer)
+    else:
+        source = _encode(encoder.layers, _embed(encoder, src_tokens))
+        memory = source.rows, source.packing
     target = _embed(decoder, prev_output_tokens)
     for layer in decoder.layers:
         _attention(layer, target, causal=True)
-        _attention(layer, target, (source.rows, source.packing))
+        _attention(layer, target, memory)
         target.feed_forward(layer)
     return decoder.output_layer(target.packing.unpack(target.rows)), None
 
@@ -75,6 +77,17 @@ def _embed(stack: Any, tokens: Tensor) -> ResidualStream:
     if stack.embed_positions is not None:
         rows = rows + packing.pack(stack.embed_positions(tokens))
     return ResidualStream.of_stack(stack, rows, packing)
+
+
+def _encoder_layer(layer: Any, rows: Tensor, packing: Packing) -> Tensor:
+    return _encode([layer], ResidualStream([layer], rows, packing)).rows
+
+
+def _encode(layers: Any, stream: ResidualStream) -> ResidualStream:
+    for layer in layers:
+        _attention(layer, stream)
+        stream.feed_forward(layer)
+    return stream
 
 
 def _is_stock_module(module: Any) -> bool:

@@ -43,6 +43,8 @@ BUILT_IN = {
     "staged": Arm("Staged", "staged"),
     "cipherdaug": Arm("CipherDAug", "rdrop", "--criterion ccl_cipherdaug"),
     "cipherdaug-ccl": Arm("CipherDAug with the paper's curriculum", "ccl", pilot="cipherdaug"),
+    "framemask": Arm("Frame masking", "rdrop", "--criterion ccl_framemask"),
+    "framemask-ccl": Arm("Frame masking with the paper's curriculum", "ccl", pilot="framemask"),
 }
 DEFAULT_ARMS = ("baseline", "rdrop", "ccl", "staged")
 UNTUNED = "untuned"  # a pretrained model as it is

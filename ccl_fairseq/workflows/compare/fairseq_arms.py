@@ -123,9 +123,10 @@ class ArmBackend(FairseqBackend):
         parts = {}
         if choices.method == "staged":
             record, report = folder.read_record(), self.manifest(folder)["splits"]["train"]
-            can_swap = not record["tagged"] and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
+            can_swap = not record["tagged"] and "media" not in record and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
             parts = staged(Budget(epochs, record["counts"]["train"], self.earlier is not None, can_swap))
             parts |= {"subword_dropout": 0} if self.data_folder and self.data_folder.is_plain else {}
+            parts = {} if "media" in record else parts  # whose stages all cost what two views do
         flags = " ".join(f"{flag('ccl_' + name)} {parts[name]}" for name in _COSTLY_PARTS if name in parts)
         return replace(choices, fairseq_flags=f"{flags} {choices.fairseq_flags} --no-save --log-interval 1")
 

@@ -81,7 +81,7 @@ class Choices(_SharedChoices):
         "muon (with Adam for the embeddings), or adam alone, which wants a lower --lr", "muon", "adam"
     )
     average: float = _number(float, 0, 1, "the share of the updates that the average of the weights reaches back")
-    batch_tokens: int = _number(int, 16, 1e7, "subwords in an update, over all processes")
+    batch_tokens: int = _number(int, 16, 1e7, "subwords, or 10 ms frames of speech, in an update over all processes")
     length_penalty: float | None = _number(
         float, 0, MAX_LENGTH_PENALTY, "a higher one gives longer translations; it is chosen on the validation set"
     )

@@ -1,20 +1,24 @@
 """Opening the model of --from, and reading the user's files into the three sets of pairs."""
 
 import functools
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from ...data.images.image_lists import IMAGE_SUFFIXES
 from ...data.options import Layout, TextOptions
 from ...data.pairs.corpus import Pair, tidy
-from ...data.pairs.sides import Direction
+from ...data.pairs.sides import Direction, Sides
 from ...data.provenance import digest_of_blocks
 from ...data.speech.clip import Clip
 from ...data.speech.clip_lists import TableLayout, table_clips
-from ...errors import CCLError, require_fairseq
+from ...errors import CCLError, quoted, require_fairseq
+from ...files.tables import find_table, is_table
 from ...huggingface import require_extra
+from ...llm.options import AUDIO_SUFFIXES
 from ..model.finding import find_pretrained, is_exported, read_export_record
 from ..model.folder import ModelFolder
 from .earlier_model import seen_by
@@ -47,16 +51,32 @@ def read_clips(
     given, clips = {split: list[Pair]() for split in names}, dict[str, Clip]()
     for split, path in ((key, each) for key in names for each in names[key]):
         before = len(given[split])
-        for clip in table_clips(Path(path), table):
-            end = clip.offset + clip_seconds(clip)
-            name = tidy(f"{clip.audio.name}, {clip.offset:.2f} to {end:.2f} s ({digest(clip.audio)})")
-            clips[name] = clip
+        for clip in table_clips(Path(path), _with_text_column(Path(path), table, directions[0][1])):
+            seconds = clip_seconds(clip)
+            name = tidy(f"{clip.audio.name}, {clip.offset:.2f} to {clip.offset + seconds:.2f} s ({digest(clip.audio)})")
+            clips.setdefault(name, clip._replace(duration=seconds))
             given[split].append(
                 Pair(name, tidy(clip.translation), directions[0], path, int(*_LINE.findall(clip.place)))
             )
         if len(given[split]) == before:
             raise CCLError(f"{path} holds no clip.")
     return given, clips
+
+
+def _with_text_column(path: Path, table: TableLayout, target: str) -> TableLayout:
+    """Return the layout with the column of translations that a table has, if the user names none."""
+    names = [table.text_column, *([target, "translation"] if table.text_column == TableLayout.text_column else [])]
+    found = (name for name in names if find_table(path, [table.audio_column, name]))
+    return replace(table, text_column=next(found, table.text_column))
+
+
+def _refuse_file_names(pairs: Sequence[Pair]) -> None:
+    """Refuse pairs whose sources or targets are mostly the names of recordings or photographs."""
+    for side, endings in itertools.product((0, 1), (AUDIO_SUFFIXES, IMAGE_SUFFIXES)):
+        if 2 * len(names := [pair for pair in pairs if pair[side].lower().endswith(endings)]) > len(pairs):
+            remedy = "give the table a header, and name its columns with --audio-column and --text-column"
+            remedy = remedy if endings is AUDIO_SUFFIXES else "add a column of captions, and a header"
+            raise CCLError(f"{names[0].place} has the file name {quoted(names[0][side])} for a sentence; {remedy}.")
 
 
 @dataclass(frozen=True)
@@ -81,18 +101,31 @@ class CorpusFiles:
             raise CCLError("--columns names one source and one target; for several, name the columns by language.")
         return directions
 
+    def _are_speech_tables(self) -> bool:
+        """Return whether a flag says so, or a table has a column `audio` and either `tgt_text` or no source text."""
+        path = Path(self.names["train"][0])
+        if self.table != TableLayout() or self.layout.columns or not is_table(path):
+            return self.table != TableLayout()
+        if not (table := find_table(path, [self.table.audio_column])):
+            return False
+        sides = Sides(tuple(self.directions(of_speech=True)), self.layout)
+        return table.position(self.table.text_column) is not None or not sides.is_header(table.header, path)
+
     def read(self, backend: Backend) -> Splits:
         """Return the three sets. Those that are held out avoid what the model of --from was trained on."""
-        of_speech = backend.is_pretrained and backend.reads_speech
+        of_speech = backend.reads_speech if backend.is_pretrained else self._are_speech_tables()
         directions = self.directions(of_speech)
         clips: dict[str, Clip] = {}
-        if backend.is_pretrained and of_speech:
+        if of_speech:
             given, clips = read_clips(self.names, directions, self.layout, self.table)
-            backend.clips = clips
+            if backend.is_pretrained:
+                backend.clips = clips
         elif self.table != TableLayout():
-            raise CCLError("The flags for a speech table are for Whisper, and this model reads text; drop them.")
+            raise CCLError("This model reads text; drop the flags for a speech table.")
         else:
             given = {split: read_corpora(names, directions, self.layout) for split, names in self.names.items()}
+            for pairs in given.values():
+                _refuse_file_names(pairs)
         splits = make_splits(given, keep_all=self.keep_all, seen=seen_by(backend.earlier) if backend.earlier else ())
         splits.clips = clips
         for side, langs in enumerate((self.source_langs, self.target_langs)):

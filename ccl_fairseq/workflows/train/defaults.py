@@ -39,7 +39,19 @@ ROWS = {
         Row(200, 480,   "rdrop",  32_000, 6,  6,  512,  2048, 8,  32_768, 1e-3,  0.1,   1,   30),
     ],
 }
+# The same for speech. Here `megabytes` are hours of audio, and a batch counts frames of 10 ms.
+SPEECH_ROWS = [
+        #   hours work  method    vocab  enc dec width  ffn heads  batch   lr  dropout alpha epochs
+        Row(0,   0,     "staged", 300,    6,  2,  128,  512,  4,  3_000,  5e-3,  0.1,   2,   300),
+        Row(1,   0,     "staged", 1_000,  6,  2,  128,  512,  4,  8_000,  5e-3,  0.1,   2,   300),
+        Row(2,   200,   "staged", 1_000,  9,  3,  192,  768,  4,  8_000,  4e-3,  0.15,  2,   300),
+        Row(30,  2_000, "staged", 4_000,  12, 4,  256,  1024, 4,  32_000, 2e-3,  0.1,   1,   100),
+]
 # fmt: on
+CORES_IN_A_GPU = 30  # for the work of a speech model
+WORK_FOR_TWO_VIEWS = 10  # for each hour of audio. With less, a model gains more from twice the updates
+SPECAUGMENT = {"freq_mask_N": 2, "freq_mask_F": 15, "time_mask_N": 4, "time_mask_T": 20, "time_mask_p": 0.06}
+SPEED_CHANGE = 0.1
 # The time that a run takes at most if the user gives no length, from so many megabytes on.
 MINUTES = {0: 30, 15: 240, 200: 1_440}
 EVERY_ROW: Overrides = {"optimizer": "muon", "weight_decay": 0.1, "warmup": 0.1, "average": 0.05}
@@ -149,6 +161,25 @@ def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Ch
     if overrides.keys() & {"epochs", "updates"}:
         values |= dict.fromkeys(LENGTHS)
     choices = replace(Choices(**values), **overrides)
+    choices.check()
+    return choices
+
+
+def choose_for_speech(
+    hours: float, letters: int, hardware: Hardware, overrides: Overrides, earlier: Choices | None = None
+) -> Choices:
+    """Return a speech model's choices. `letters` are the different ones in its translations."""
+    if "max_length" in overrides:
+        raise CCLError("--max-length is for text, and a clip may last 30 seconds; drop that choice.")
+    plain = choose(TextSize(0, letters), hardware, overrides, earlier)
+    cores = CORES_IN_A_GPU * plain.processes if plain.device == "cuda" else hardware.cores
+    work = cores * (plain.minutes or MINUTES[0])
+    values = [row for row in SPEECH_ROWS if hours >= row.megabytes and work >= row.work][-1]._asdict()
+    values["vocab_size"] += max(0, letters - LETTERS_IN_VOCABULARY)
+    values |= {"method": "baseline"} if work < WORK_FOR_TWO_VIEWS * hours and "alpha" not in overrides else {}
+    kept = {"megabytes", "work", *overrides, *([*ARCHITECTURE, "lr", *FINE_TUNING] if earlier else [])}
+    kept |= {"epochs"} if "updates" in overrides else set()
+    choices = replace(plain, **{name: value for name, value in values.items() if name not in kept})
     choices.check()
     return choices
 

@@ -8,7 +8,7 @@ from ...errors import note
 from ...files.lines import read_lines
 from ..model.folder import ModelFolder, language_tag
 from .defaults import MOST_HELD_OUT
-from .preparing import SEEN, prepared_file, read_prepared
+from .preparing import SEEN, SEVERAL, prepared_file, read_prepared
 from .splits import EARLIER, HELD_OUT, Splits, in_random_order, keys_of, sentence_digest
 
 
@@ -18,7 +18,8 @@ def read_set(model: ModelFolder, split: str) -> list[Pair]:
         rows = [(*pair, direction) for direction, pairs in read_prepared(model, split).items() for pair in pairs]
     else:
         manifest = read_manifest(model.data) or {}
-        path, other = (model.corpus / f"{split}.{manifest.get(side)}" for side in ("source_lang", "target_lang"))
+        langs = SEVERAL if "max_frames" in manifest else map(manifest.get, ("source_lang", "target_lang"))
+        path, other = (model.corpus / f"{split}.{lang}" for lang in langs)
         if not path.is_file() or not other.is_file():
             return []
         # A tag names only the target, so several sources for one target count as the first.

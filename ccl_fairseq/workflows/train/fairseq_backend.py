@@ -15,14 +15,16 @@ from ...data.options import TextOptions
 from ...data.pairs.sides import Direction
 from ...data.prepared_folder import FILTERED_LINES, read_manifest
 from ...data.provenance import digest_of_files
+from ...data.speech.prepare import DICTIONARY_FILE
 from ...data.text.prepare import prepare_text
 from ...errors import CCLError, note
 from ...files.atomic import atomic_file
 from ...files.lines import read_lines
 from ..model.folder import ModelFolder, language_tag
 from .choices import FAIRSEQ_CHOICES, Choices, Overrides, stored_choices
-from .defaults import Hardware, TextSize, choose
+from .defaults import Hardware, TextSize, choose, choose_for_speech
 from .fairseq_command import COMMAND_FILE, LAST_CHECKPOINT, run_fairseq, training_flags, write_script
+from .media import media_of, prepare_clips
 from .preparing import write_corpus, write_findings
 from .progress import LOG, Watcher
 from .splits import EARLIER, SAMPLE, Finding, Splits
@@ -60,6 +62,12 @@ class FairseqBackend:
         if self.earlier and (new := [each for each in splits.directions if not self.start_knows(each)]):
             note(f"The model of --from was not trained on {'-'.join(new[0])}, so its subwords may suit that badly.")
         earlier = stored_choices(Choices, self.earlier.read_record()["choices"], {}) if self.earlier else None
+        if self.earlier and (own := media_of(self.manifest(self.earlier))) != splits.media:
+            raise CCLError(f"The model of --from reads {own or 'text alone'}, and this corpus is of another kind.")
+        if splits.clips:
+            hours = sum(splits.clips[pair.source].duration or 0 for pair in splits.pairs["train"]) / 3600
+            letters = len(set().union(*(pair.target for pair in splits.pairs["train"])))
+            return choose_for_speech(hours, letters, Hardware.detect(), overrides, earlier)
         return choose(self.text_size(splits), Hardware.detect(), overrides, earlier)
 
     def text_size(self, splits: Splits) -> TextSize:
@@ -71,7 +79,7 @@ class FairseqBackend:
 
     def record_fields(self, splits: Splits) -> dict[str, Any]:
         """Return this backend's fields for ccl_model.json."""
-        return {"tagged": bool(self._tags(splits.directions))}
+        return {"tagged": bool(self._tags(splits.directions))} | ({"media": splits.media} if splits.media else {})
 
     def _tags(self, directions: list[Direction]) -> list[str]:
         """Return the target-language tags: none for one direction, and under --from those of the earlier model."""
@@ -88,24 +96,30 @@ class FairseqBackend:
     def prepare(self, splits: Splits, folder: ModelFolder, choices: Choices) -> tuple[dict[str, Any], Choices]:
         """Write the folder's text and data. Return the record's `counts` and `findings`, and the settled choices."""
         langs, parts = write_corpus(splits, folder, bool(tags := self._tags(splits.directions)))
-        subwords: Any = (
-            {"vocabulary_from": str(self.earlier.data)} if self.earlier else {"vocab_size": choices.vocab_size}
-        )
-        options = TextOptions(*langs, max_length=choices.max_length, overwrite=True, **subwords)
-        prefixes = {split: folder.corpus / split for split in parts if split not in (EARLIER, SAMPLE)}
-        prefixes |= {"valid": folder.corpus / SAMPLE} if SAMPLE in parts else {}
-        report = prepare_text(prefixes, folder.data, options, tags=tags, may_shrink=True)["train"]
-        if lacking := report.lacking:
+        sets = {split: split for split in parts if split not in (EARLIER, SAMPLE)}
+        sets |= {"valid": SAMPLE} if SAMPLE in parts else {}
+        if splits.clips:
+            prepare_clips(splits, {split: parts[name] for split, name in sets.items()}, folder, choices, self.earlier)
+        else:
+            subwords: Any = (
+                {"vocabulary_from": str(self.earlier.data)} if self.earlier else {"vocab_size": choices.vocab_size}
+            )
+            options = TextOptions(*langs, max_length=choices.max_length, overwrite=True, **subwords)
+            prefixes = {split: folder.corpus / name for split, name in sets.items()}
+            prepare_text(prefixes, folder.data, options, tags=tags, may_shrink=True)
+        report = self.manifest(folder)["splits"]["train"]
+        if lacking := report.get("lacking"):
             note(
                 f"The vocabulary of --from lacks {len(lacking):,} characters of the training text, which occur "
                 f"{sum(lacking.values()):,} times. The model cannot learn them: {' '.join(list(lacking)[:10])}"
             )
         _, *filtered = (line.split("\t") for line in read_lines(folder.data / FILTERED_LINES))
         findings = splits.findings + [
-            Finding(parts["train"][int(row) - 1], "train", why, True) for row, why in filtered
+            Finding(parts["train"][int(row) - 1], "train", why, True) for *_, row, why in filtered
         ]
-        counts = {split: len(pairs) for split, pairs in parts.items()} | {"train": report.kept}
-        size = 4 + sum(1 for _ in read_lines(next(folder.data.glob("dict.*.txt"))))  # with fairseq's special symbols
+        counts = {split: len(pairs) for split, pairs in parts.items()} | {"train": report["kept"]}
+        dictionary = folder.data / (DICTIONARY_FILE if splits.clips else f"dict.{langs[1]}.txt")
+        size = 4 + sum(1 for _ in read_lines(dictionary))  # with fairseq's special symbols
         return write_findings(folder, counts, findings), replace(choices, vocab_size=size)
 
     def describe(self, choices: Choices) -> str:
@@ -121,7 +135,10 @@ class FairseqBackend:
 
     def updates_per_epoch(self, folder: ModelFolder, choices: Choices) -> int:
         report = self.manifest(folder)["splits"]["train"]
-        return math.ceil(_PADDING * (report["subwords"] / 2 + report["kept"]) / choices.batch_tokens)
+        tokens = (
+            100 * report["seconds"] if "seconds" in report else _PADDING * (report["subwords"] / 2 + report["kept"])
+        )
+        return math.ceil(tokens / choices.batch_tokens)
 
     def flags(self, folder: ModelFolder, choices: Choices) -> list[str]:
         """Return the flags that follow from the choices."""

@@ -26,6 +26,7 @@ from ...files.atomic import naming_write_errors, write_text_atomically
 from ...files.signals import uninterrupted
 from .choices import Choices
 from .defaults import MOST_TOKENS_OF_A_STEP
+from .media import adapt_flags
 from .progress import LOG, Watcher
 
 LAST_CHECKPOINT, COMMAND_FILE = "checkpoint_last.pt", "fairseq-command.sh"
@@ -48,7 +49,7 @@ def training_flags(choices: Choices, manifest: dict[str, Any]) -> dict[str, str]
     """
     updates = choices.updates or 0
     interval, log_interval = math.ceil(updates / choices.validations), min(50, max(1, updates // 200))
-    return {
+    groups = {
         "machine": f"{_hardware_flags(choices)} --skip-invalid-size-inputs-valid-test --eval-bleu-args {_GREEDY}",
         "run": f"""-s {manifest["source_lang"]} -t {manifest["target_lang"]} --seed {choices.seed}
             --max-update {updates} --log-format json --log-interval {log_interval}
@@ -69,6 +70,7 @@ def training_flags(choices: Choices, manifest: dict[str, Any]) -> dict[str, str]
             --save-interval {_NO_EPOCH_INTERVAL} --save-interval-updates {interval} --keep-interval-updates 1
             --no-epoch-checkpoints""",
     }
+    return adapt_flags(groups, manifest)
 
 
 def _architecture_flags(choices: Choices) -> str:

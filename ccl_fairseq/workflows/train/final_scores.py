@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import statistics
+import tempfile
 import time
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
@@ -79,8 +80,20 @@ def score_models(
                 translations = [done[pair][index] for pair in pairs]
                 figures = score(pairs, translations, place.translated(split, name), of_speech=bool(splits.clips))
                 figures["in_set"] = sum(pair.direction == direction for pair in whole)
+                if splits.media and not index and pairs[1:]:
+                    figures["shuffled"] = _score_shuffled(pairs, translations, splits)
                 scores.setdefault(name, {})[split] = figures
     return results
+
+
+def _score_shuffled(pairs: list[Pair], translations: list[str], splits: Splits) -> dict[str, Any]:
+    """Return the scores when each pair has another's audio, and so that pair's translation."""
+    ring = in_random_order(pairs)
+    other, by_pair = dict(zip(ring, ring[1:] + ring[:1], strict=True)), dict(zip(pairs, translations, strict=True))
+    with tempfile.TemporaryDirectory() as scratch:
+        files = ModelFolder(Path(scratch)).translated("shuffled", "pairs")
+        figures = score(pairs, [by_pair[other[pair]] for pair in pairs], files, of_speech=True)
+    return {"what": "audio", "bleu": figures["bleu"], "chrf": figures["chrf"]}
 
 
 def _translate(

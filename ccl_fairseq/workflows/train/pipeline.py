@@ -40,6 +40,7 @@ def _own_files(folder: Path, record: Record) -> list[Path]:
     split, is_pretrained = "(train|valid|test|sample|earlier)", "pretrained" in record
     of_fairseq = rf"ccl_data\.json|dict\.{lang}\.txt|{split}\.({lang}-{lang}\.{lang}\.(bin|idx)|ref\.{lang})"
     of_fairseq += r"|kept_lines\.txt|filtered_lines\.tsv|sentencepiece\.bpe\.model"
+    of_fairseq += rf"|config_st\.yaml|spm_st\.(model|txt)|{split}_st\.(tsv|ref|src|\d+\.zip)"
     of_model = rf"ccl_finetune\.json|{MODEL_FILES}" if is_pretrained else "(?!)"
     names = [
         r"model\.pt|report\.html|choices\.yaml|findings\.tsv",
@@ -119,6 +120,8 @@ class TrainingJob:
             raise CCLError(f"fairseq takes a colon for a list of folders, so it cannot use {out}; change --out.")
         if backend.start and (start := Path(backend.start)).exists() and start.resolve().is_relative_to(out.resolve()):
             raise CCLError("--from is read until training ends, so --out must be another folder.")
+        if self.monolingual and self.splits.media:
+            raise CCLError(f"Back-translation cannot make {self.splits.media}; drop --monolingual.")
         if self.folder.exists() and not self.overwrite:
             self.splits = as_held_out_in(self.folder, self.splits)
         check_scorable(self.splits)
@@ -145,7 +148,7 @@ class TrainingJob:
         """Do all that comes before training, given a new or a saved record, and return the record as it then is."""
         choices = stored_choices(self.backend.choices_class, record["choices"], self.overrides)
         self._record = record | {"choices": asdict(choices)}
-        earlier = None if self.splits.clips else self.backend.earlier  # its audio is not in its folder
+        earlier = None if self.splits.media else self.backend.earlier  # its folder has neither audio nor photographs
         self._sets = with_replay(self.splits, earlier, choices.replay) if earlier else self.splits
         if may_sample and choices.minutes:
             rate = defaults.VALIDATED_IN_A_MINUTE["pretrained" if self.backend.is_pretrained else "new"]

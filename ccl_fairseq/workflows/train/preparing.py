@@ -17,12 +17,12 @@ from ..model.folder import ModelFolder, language_tag
 from .splits import Finding, Splits
 
 SEEN = "seen.txt"  # in corpus/: the digests of the sentences that the models before this one were trained on
-_SEVERAL = ("src", "tgt")  # a prepared folder's languages, for several directions
+SEVERAL = ("src", "tgt")  # the files' endings for several directions, and for speech
 
 
 def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[Direction, dict[str, list[Pair]]]:
     """Write the sets as parallel files, and return the files' endings and the sets that are not empty."""
-    langs = _SEVERAL if with_tags or splits.clips else splits.directions[0]
+    langs = SEVERAL if with_tags or splits.clips else splits.directions[0]
     parts = {split: pairs for split, pairs in splits.pairs.items() if pairs}
     with atomic_folder(folder.corpus) as draft:
         for split, pairs in parts.items():

@@ -55,6 +55,10 @@ class Splits:
         # The training pairs of a prepared folder are not read.
         return sorted({pair.direction for pair in self.pairs["train"] or self.pairs["valid"]})
 
+    @property
+    def media(self) -> str | None:
+        return "speech" if self.clips else None
+
     def digest(self) -> str:
         """Return a digest of the text alone, so that the files may move."""
         rows = ((split, *pair.direction, *pair[:2]) for split, pairs in self.pairs.items() for pair in pairs)

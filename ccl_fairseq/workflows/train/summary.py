@@ -58,6 +58,8 @@ def describe_scores(record: dict[str, Any]) -> Iterator[str]:
                 words += f" Before tuning they were {before['bleu']:.1f} and {before['chrf']:.1f}."
             elif "chrf_of_copying" in scores:
                 words += f" Copying the source would score chrF {scores['chrf_of_copying']:.1f}."
+            if shuffled := scores.get("shuffled"):
+                words += " With the {what} shuffled they are {bleu:.1f} and {chrf:.1f}.".format_map(shuffled)
             yield words + " There was no time for the others." * (split == "test" and in_set > count)
             if shares := format_shares(scores.get("shares", {})):
                 yield " ".join(f"{label}: {share}." for label, share in shares.items())
@@ -174,6 +176,7 @@ def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
     # The rate falls to 0, so a curve that flattens says nothing: a longer run gains as long as nothing got worse.
     yield from next_steps(read_run(folder.run, "The run"), longer="a higher --minutes or --epochs", rate_ends=True)
     if (pairs := record["counts"]["train"]) < _SMALL_CORPUS:
-        has_no_use = record.get("back_translated") or record.get("pretrained", {}).get("reads_speech")
+        reads_speech = record.get("pretrained", {}).get("reads_speech")
+        has_no_use = record.get("back_translated") or record.get("media") or reads_speech
         more = "" if has_no_use else ", or text in the target language with --monolingual"
         yield f"{pairs:,} pairs are few for translation, so more text is likely to help most. Add other corpora{more}."

@@ -49,7 +49,7 @@ class SearchSettings:
 
     def refuse_length_and_repeat_penalties(self) -> None:
         if (self.length_penalty, self.no_repeat) != (None, None):
-            raise CCLError("--length-penalty and --no-repeat are not for a pretrained or a speech model; drop them.")
+            raise CCLError("--length-penalty and --no-repeat are not for a pretrained model; drop them.")
 
     def direction_among(self, pairs: Sequence[Sequence[str]]) -> tuple[str | None, str]:
         """Return the model's language pair that -s and -t ask for. The source is None if several fit."""
@@ -85,6 +85,7 @@ class SpeechBackend(NamedTuple):
     direction: Any
     translate: Callable[[Sequence[Signal]], list[Decoded]]  # takes signals that are mono, at 16 kHz and within ±1
     longest_seconds: float
+    usual_seconds: float = 12  # a longer piece of a recording is cut at any pause
 
 
 Backend = TextBackend | SpeechBackend

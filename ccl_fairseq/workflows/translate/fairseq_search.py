@@ -25,6 +25,7 @@ from ..model.finding import training_record
 from .backend import Backend, Batch, Decoded, Scored, SearchSettings, SpeechBackend, search_in_batches, subword_backend
 
 _MOST_SUBWORDS_A_SECOND = 20  # fast speech has about that many letters
+_USUAL_LENGTH = 1.5  # as a multiple of the mean training clip
 
 
 def open_fairseq_backend(loaded: LoadedCheckpoint, settings: SearchSettings) -> Backend:
@@ -42,9 +43,13 @@ class FairseqSearch:
         self._task, self._model = loaded.task, loaded.model.to(self._device)
         self._generator = self._task.build_generator([self._model], Namespace(beam=beam, unkpen=math.inf))
 
-    def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Scored]]:
-        dictionary, self._generator.len_penalty = self._task.source_dictionary, length_penalty
+    def set_penalties(self, length_penalty: float, no_repeat: int) -> None:
+        self._generator.len_penalty = length_penalty
         self._generator.repeat_ngram_blocker = functools.partial(_forbid_repeats, no_repeat) if no_repeat else None
+
+    def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Scored]]:
+        self.set_penalties(length_penalty, no_repeat)
+        dictionary = self._task.source_dictionary
         for sources, limit in batches:
             rows = [torch.tensor([*map(dictionary.index, pieces), dictionary.eos()]) for pieces in sources]
             dataset = self._task.build_dataset_for_inference(rows, list(map(len, rows)))
@@ -79,14 +84,20 @@ def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int,
 def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: SearchSettings) -> SpeechBackend:
     """Return the backend of a speech model, which gets the input that `ccl prepare` would have made."""
     config, subwords = loaded.task.data_cfg, loaded.task.build_bpe(None)
-    settings.refuse_length_and_repeat_penalties()
-    if settings.source or settings.target:
+    record = training_record(loaded.data)
+    chosen = record.get("choices", {}) | {name: value for name, value in vars(settings).items() if value is not None}
+    penalty = 1 if chosen.get("length_penalty") is None else chosen["length_penalty"]
+    search.set_penalties(penalty, chosen.get("no_repeat") or 0)
+    direction = settings.direction_among(record["pairs"]) if record else (settings.source, settings.target)
+    if not record and any(direction):
         note("The model does not record its languages, so -s and -t are not checked.")
     if config.prepend_tgt_lang_tag or (config.use_audio_input and config.use_sample_rate != SAMPLE_RATE):
         raise CCLError(f"{loaded.data} has language tags, or audio that is not at 16 kHz; use fairseq-generate.")
     transforms = CompositeAudioFeatureTransform.from_config_dict(config.get_feature_transforms("test", False))
     positions, target_positions = loaded.task.max_positions()
-    frames = (read_manifest(loaded.data) or {}).get("max_frames", SpeechOptions.max_frames)
+    manifest = read_manifest(loaded.data) or {}
+    frames, train = manifest.get("max_frames", SpeechOptions.max_frames), manifest.get("splits", {}).get("train")
+    usual = {"usual_seconds": _USUAL_LENGTH * train["seconds"] / train["kept"]} if train else {}
     longest = min(samples_for(frames), positions if config.use_audio_input else samples_for(positions))
 
     def search_signals(batches: Sequence[Batch]) -> Iterator[list[Scored]]:
@@ -101,7 +112,7 @@ def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: S
         texts = (" ".join(best) for (best, _), *_ in search_in_batches(search_signals, signals, limits))
         return [(subwords.decode(text) if subwords else text, True) for text in texts]
 
-    return SpeechBackend((settings.source, settings.target), translate, longest / SAMPLE_RATE)
+    return SpeechBackend(direction, translate, longest / SAMPLE_RATE, **usual)
 
 
 def _signal_to_encoder_input(signal: Signal, config: Any, transforms: Any) -> Tensor:

@@ -1,36 +1,48 @@
-"""Translating recordings: reading them, and cutting those that are too long for the model."""
+"""Translating recordings, in pieces like those that the model was trained on, and writing the pieces as subtitles."""
 
-import itertools
-from collections.abc import Iterator
+import html
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from ...data.speech.audio import clip_seconds, read_clip
 from ...data.speech.clip import Clip, make_clip
 from ...data.speech.filterbanks import SAMPLE_RATE, Signal, has_torchaudio, resample
 from ...errors import CCLError, note
 from ...limits import MAX_CLIP_SECONDS
-from .backend import Decoded, SpeechBackend
+from .backend import SpeechBackend
 
-_RECORDINGS_AT_ONCE = 32
-_PAUSE_SAMPLES = SAMPLE_RATE // 5
-
-
-def translate_recordings(backend: SpeechBackend, names: list[str | Clip]) -> Iterator[list[Decoded]]:
-    """Yield the translated parts of each recording."""
-    clips = [find_recording(name, number) for number, name in enumerate(names, 1)]
-    for start in range(0, len(clips), _RECORDINGS_AT_ONCE):
-        some = clips[start : start + _RECORDINGS_AT_ONCE]
-        rows = [read_parts(clip, backend.longest_seconds) if clip else [] for clip in some]
-        found = iter(backend.translate([part for parts in rows for part in parts]))
-        for clip, parts in zip(some, rows, strict=True):
-            if clip and not parts:
-                note(f"{clip.audio} holds no sound, so its line is empty.")
-            yield list(itertools.islice(found, len(parts)))
+_SECONDS_AT_ONCE = 1_800
+_SECONDS_WORTH_A_NOTE = 5  # of sound that is left out
+_SUBTITLE_COLUMNS = 42
 
 
-def find_recording(name: str | Clip, number: int) -> Clip | None:
+class Cue(NamedTuple):
+    """A piece of a recording, from `start` to `end` in seconds, and its translation."""
+
+    start: float
+    end: float
+    text: str
+    has_ended: bool = True  # before the limit on a translation's length
+
+
+def translate_recordings(
+    backend: SpeechBackend, names: Sequence[str | Clip], always_cut: bool = False
+) -> Iterator[list[Cue]]:
+    """Yield each recording's cues. One that is about as long as a training clip stays whole, unless `always_cut`."""
+    clips = [_find_recording(name, number) for number, name in enumerate(names, 1)]
+    rows, seconds = [], 0.0
+    for number, clip in enumerate(clips, 1):
+        rows.append(_read_pieces(clip, backend, always_cut) if clip else [])
+        seconds += sum(len(signal) for _, signal in rows[-1]) / SAMPLE_RATE
+        if seconds >= _SECONDS_AT_ONCE or number == len(clips):
+            found = iter(backend.translate([signal for pieces in rows for _, signal in pieces]))
+            yield from ([Cue(at, at + len(signal) / SAMPLE_RATE, *next(found)) for at, signal in row] for row in rows)
+            rows, seconds = [], 0
+
+
+def _find_recording(name: str | Clip, number: int) -> Clip | None:
     """Return the clip that an input names, after checking its file's header, or None for a blank line."""
     if isinstance(name, str) and not name.strip():
         return None
@@ -40,21 +52,35 @@ def find_recording(name: str | Clip, number: int) -> Clip | None:
     return clip
 
 
-def read_parts(clip: Clip, longest_seconds: float) -> list[Signal]:
-    """Read a clip at 16 kHz in parts that fit. Silent ones are left out, since a model would invent a sentence."""
+def _read_pieces(clip: Clip, backend: SpeechBackend, always_cut: bool) -> list[tuple[float, Signal]]:
+    """Return a clip's pieces at 16 kHz, each after its time. Silence is left out, as a model would invent words."""
     signal = resample(*read_clip(clip), SAMPLE_RATE, has_torchaudio())
-    return [part for part in cut_at_pauses(signal, round(longest_seconds * SAMPLE_RATE)) if part.any()]
+    longest, spans = min(backend.longest_seconds, 2 * backend.usual_seconds), [(0, len(signal))]
+    if signal.any() and (always_cut or len(signal) > longest * SAMPLE_RATE):
+        from ...data.speech.pauses import chances_of_speech, cut_at_pauses  # SciPy is slow to import
+
+        spans = list(cut_at_pauses(chances_of_speech(signal), backend.usual_seconds, longest))
+    for (_, start), (end, _) in zip([(0, 0), *spans], [*spans, (len(signal), 0)], strict=True):
+        if end - start > _SECONDS_WORTH_A_NOTE * SAMPLE_RATE and signal[start:end].any():
+            times = (_clock(clip.offset + each / SAMPLE_RATE)[:-4] for each in (start, end))
+            note(f"No speech was found in {clip.audio} from {' to '.join(times)}.")
+    if not signal.any():
+        note(f"{clip.audio} holds no sound, so its line is empty.")
+    return [(clip.offset + start / SAMPLE_RATE, piece) for start, end in spans if (piece := signal[start:end]).any()]
 
 
-def cut_at_pauses(signal: Signal, longest: int) -> Iterator[Signal]:
-    """Yield parts of at most `longest` samples, each cut at the quietest moment that leaves half that on both sides."""
-    half = longest // 2
-    while len(signal) > longest:
-        window = signal[half : min(longest, len(signal) - half)]
-        width = min(_PAUSE_SAMPLES, len(window))
-        energy = np.cumsum(np.square(window, dtype=np.float64))
-        energy = energy[width - 1 :] - np.concatenate([[0], energy[:-width]])
-        cut = half + int(energy.argmin()) + width // 2
-        yield signal[:cut]
-        signal = signal[cut:]
-    yield signal
+def as_subtitles(cues: Iterable[Cue], as_vtt: bool) -> str:
+    """Return the text of a SubRip or a WebVTT file, without the cues that are empty."""
+    blocks = ["WEBVTT\n"] * as_vtt
+    for number, cue in enumerate(sorted(cue for cue in cues if cue.text), 1):
+        times = f"{_clock(cue.start)} --> {_clock(cue.end)}".replace(".", "." if as_vtt else ",")
+        text = textwrap.fill(cue.text, _SUBTITLE_COLUMNS)
+        # SubRip has no escapes, so what would be a tag or a timing is broken by a space.
+        text = html.escape(text, False) if as_vtt else text.replace("<", "< ").replace("-->", "-- >")
+        blocks.append(f"{number}\n{times}\n{text}\n")
+    return "\n".join(blocks)
+
+
+def _clock(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"

@@ -27,7 +27,7 @@ from .glossary import Glossary, by_source
 from .items import Finder
 from .lines import LineTranslator, join_translations
 from .opening import open_backend
-from .recordings import translate_recordings
+from .recordings import Cue, translate_recordings
 
 PathLike = str | os.PathLike[str]
 
@@ -140,12 +140,20 @@ class Translator:
         if isinstance(self._backend, SpeechBackend):
             rows = translate_recordings(self._backend, inputs)
             found: Iterable[Translation] = (
-                join_translations([Translation(text, math.nan, ("cut off",) * (not ended)) for text, ended in parts])
-                for parts in rows
+                join_translations([Translation(text, math.nan, ("cut off",) * (not ended)) for *_, text, ended in cues])
+                for cues in rows
             )
         else:
             found = self._lines.translate(list(map(_clean, inputs, itertools.count(1))), n_best)
         return list(tqdm(found, "Translating", len(inputs), unit=" lines", delay=1, disable=None if progress else True))
+
+    def subtitles(self, recording: PathLike | Iterable[Clip]) -> list[Cue]:
+        """Cut a recording at its pauses, and return each piece's `start` and `end` in seconds, and its `text`."""
+        if not isinstance(self._backend, SpeechBackend):
+            raise CCLError("Subtitles are made from a recording, and this model translates text; give a speech model.")
+        clips = [os.fspath(recording)] if isinstance(recording, str | os.PathLike) else list(recording)
+        cues = itertools.chain(*translate_recordings(self._backend, clips, always_cut=True))
+        return [cue._replace(text=join_translations([Translation(cue.text)]).text) for cue in cues]
 
 
 def _clean(line: str | Clip, number: int) -> str:

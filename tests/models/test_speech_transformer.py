@@ -1,0 +1,49 @@
+"""Our speech model: its fast path, its independence of the batch, and its CTC losses."""
+
+from argparse import Namespace
+
+import pytest
+import torch
+from fairseq import tasks
+from fairseq.models import ARCH_CONFIG_REGISTRY
+
+from ccl_fairseq.kernels.packed import transformer
+from ccl_fairseq.kernels.packed.packing import Packing
+from ccl_fairseq.models.speech_transformer import CTCHead
+from ccl_fairseq.tasks.datasets import _at_speed
+
+LENGTHS = torch.tensor([61, 38, 5])
+
+
+@pytest.fixture(scope="module")
+def model(filterbanks):
+    args = Namespace(task="ccl_speech_to_text", data=str(filterbanks), config_yaml="config_st.yaml")
+    vars(args).update(arch="ccl_speech_transformer", max_source_positions=6000, max_target_positions=100)
+    vars(args).update(encoder_embed_dim=16, encoder_layers=3, transcript_ctc=0.5, translation_ctc=0.3)
+    ARCH_CONFIG_REGISTRY[args.arch](args)
+    torch.manual_seed(0)
+    return tasks.setup_task(args).build_model(args).eval()
+
+
+def test_a_clip_gives_the_same_alone_in_a_batch_and_on_the_fast_path(model):
+    frames = torch.randn(3, 61, 80) * (torch.arange(61) < LENGTHS[:, None])[..., None]
+    written = torch.randint(4, 20, (3, 6))
+    together = model(frames, LENGTHS, written)[0]
+    for row, length in enumerate(LENGTHS):
+        alone = model(frames[[row], :length], LENGTHS[[row]], written[[row]])[0]
+        torch.testing.assert_close(alone[0], together[row], atol=1e-4, rtol=0)
+    assert model.encoder.transcript_head and transformer.can_pack(model)
+    torch.testing.assert_close(transformer.forward(model, frames, LENGTHS, written)[0], together, atol=1e-4, rtol=0)
+
+
+def test_ctc_leaves_out_clips_with_no_labels_or_too_many():
+    packing, log_probs = Packing(torch.ones(3, 2, dtype=torch.bool)), torch.full((6, 2), 0.5).log()
+    loss = CTCHead(1, 2, 0.5).loss(log_probs, packing, torch.ones(3, 3, dtype=torch.long), torch.tensor([1, 0, 3]))
+    assert float(loss) == pytest.approx(-0.5 * torch.tensor(0.75).log().item())  # 3 of the 4 paths spell the label
+
+
+def test_a_change_of_speed_shortens_a_tone_and_raises_it():
+    tone = torch.zeros(110, 80).index_fill(1, torch.tensor(40), 1)
+    faster = _at_speed(tone, 1.1, 1.1)
+    assert len(faster) == 100 and faster.argmax(1).unique().tolist() == [42]
+    torch.testing.assert_close(_at_speed(tone, 1, 1), tone, atol=1e-4, rtol=0)
