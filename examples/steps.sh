@@ -2,6 +2,9 @@
 # A recipe's arm.sh sets arm, run and data, and the array method. The variable TEST names the split to translate.
 examples=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
+# With SEEDS, a list, each seed's runs go into a folder seed-N of their own. SEED is the one that a step works on.
+seed_folder=${SEED:+seed-$SEED/}
+
 # make_once OUT COMMAND... runs the command with --out OUT. What another command made is neither used nor replaced.
 make_once() {
   local out=$1
@@ -36,13 +39,22 @@ add_schedule() {
     *-linear) method+=(--ccl-schedule linear) ;;
     *-*) method+=(--ccl-schedule gap --ccl-t-max "${run%-*}" --ccl-difficulty "${arm#*-}") ;;
     baseline | untuned) ;;
-    staged) method+=(--ccl-recipe staged) ;;
+    staged | best) method+=(--ccl-recipe staged) ;;
     *) method+=(--ccl-schedule off) ;;
   esac
 }
 
+# best_optimiser UPDATES RATE sets the array optimiser to what ccl train uses. The variable UPDATES comes first.
+best_optimiser() {
+  local updates=${UPDATES:-$1}
+  optimiser=(--optimizer ccl_muon --adam-betas '(0.9, 0.98)' --weight-decay 0.1 --{encoder,decoder}-normalize-before
+    --lr "$2" --lr-scheduler polynomial_decay --warmup-updates $((updates / 10))
+    --total-num-update "$updates" --max-update "$updates")
+}
+
 # train_arm FLAG...
 train_arm() {
+  [ -z "${SEED:-}" ] || set -- "$@" --seed "$SEED"
   if [ -e "$run/checkpoint_last.pt" ] && [ "$(cat "$run/method")" != "${method[*]}" ]; then
     echo "$run was begun with: $(cat "$run/method"). Give the same folder and variables, or another work folder." >&2
     exit 2
@@ -84,22 +96,24 @@ generate_arm() {
   done
 }
 
-# score_arms "ARM..." FLAG... writes TEST.md, in the current folder, for the arms that have translations.
+# score_arms "ARM..." FLAG... writes TEST.md, in the current folder, for the runs of any seed that have translations.
 score_arms() {
-  local arm control name systems scored=()
+  local arm run control name systems scored=()
   for arm in $1; do
-    [ -d "$arm" ] || continue
-    [ -e "$arm/$TEST.average.txt" ] || { echo "$arm has not translated $TEST, so it is left out." >&2; continue; }
     # As in the paper, CCL is tested against its own consistency model. That one is tested against the baseline.
     [[ $arm = *-* ]] && control=${arm%-*} || control=baseline
-    [ "$arm" != staged ] || control=rdrop
-    for name in "$TEST".{best,average}; do
-      systems=("$arm/$name.txt")
-      [ "$arm" = "$control" ] || [ ! -e "$control/$name.txt" ] || systems=("$control/$name.txt" "${systems[@]}")
-      ccl score "${systems[@]}" --json "${@:2}" > "$arm/$name.partial"
-      mv "$arm/$name.partial" "$arm/$name.json"
+    [[ ! $arm =~ ^(staged|best)$ ]] || control=rdrop
+    for run in "$arm" seed-*/"$arm"; do
+      [ -d "$run" ] || continue
+      [ -e "$run/$TEST.average.txt" ] || { echo "$run has not translated $TEST, so it is left out." >&2; continue; }
+      for name in "$TEST".{best,average}; do
+        systems=("${run%"$arm"}$control/$name.txt" "$run/$name.txt")
+        [ "$arm" != "$control" ] && [ -e "${systems[0]}" ] || systems=("$run/$name.txt")
+        ccl score "${systems[@]}" --json "${@:2}" > "$run/$name.partial"
+        mv "$run/$name.partial" "$run/$name.json"
+      done
+      scored+=("$run")
     done
-    scored+=("$arm")
   done
   python "$examples/table.py" "$TEST" "${scored[@]}" > "$TEST.partial"
   mv "$TEST.partial" "$TEST.md"
@@ -127,17 +141,24 @@ attempt() {
 
 # run_recipe "ARM..." CORPUS WORK [TRAINING FLAG...] runs the scripts beside the calling one.
 run_recipe() {
-  local here corpus=${2:?give the corpus} work=${3:?give a folder to work in} arm generate_flags
+  local here corpus=${2:?give the corpus} work=${3:?give a folder to work in} arm seed seeds generate_flags
   here=$(dirname "$0")
   read -ra generate_flags <<< "${GENERATE_FLAGS:-}"
+  seeds=${SEEDS:-}
+  read -ra seeds <<< "${seeds//,/ }"
+  for seed in "${seeds[@]}"; do
+    [[ $seed =~ ^[0-9]{1,9}$ ]] || { echo "SEEDS takes whole numbers, as in SEEDS='1 2 3', and not $seed." >&2; exit 2; }
+  done
   "$here/prepare.sh" "$corpus" "$work"
   run_arm() {
     "$here/train.sh" "$work" "$arm" "$@"
     "$here/average.sh" "$work" "$arm"
     "$here/generate.sh" "$work" "$arm" "${generate_flags[@]}"
   }
-  for arm in ${ARMS:-$1}; do
-    attempt "$arm" run_arm "${@:4}"
+  for seed in "${seeds[@]:-${SEED:-}}"; do
+    for arm in ${ARMS:-$1}; do
+      SEED=$seed attempt "${seed:+seed-$seed/}$arm" run_arm "${@:4}"
+    done
   done
   "$here/score.sh" "$work"
 }

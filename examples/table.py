@@ -1,7 +1,9 @@
 """Joins what a recipe's score.sh wrote for each arm into one Markdown table. Usage: table.py SPLIT ARM..."""
 
 import json
+import statistics
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,12 @@ def cell(records: list[dict[str, Any]], key: str) -> str:
 
 def main() -> None:
     split, rows, signatures = sys.argv[1], [], {}
+    by_arm: dict[str, list[float]] = defaultdict(list)
     for folder in map(Path, sys.argv[2:]):
         best, average = (json.loads((folder / f"{split}.{name}.json").read_text()) for name in ("best", "average"))
         bleu = "bleu_compound_split" if "bleu_compound_split" in best[-1] else "bleu"
-        row = {"Arm": folder.name, "BLEU": cell(best, bleu), "BLEU, averaged": cell(average, bleu)}
+        row = {"Arm": str(folder), "BLEU": cell(best, bleu), "BLEU, averaged": cell(average, bleu)}
+        by_arm[folder.name].append(best[-1][bleu])
         signatures["BLEU"] = best[-1][f"{bleu}_signature"]
         if "comet" in best[-1]:
             row["COMET"], signatures["COMET"] = cell(best, "comet"), best[-1]["comet_signature"]
@@ -29,6 +33,9 @@ def main() -> None:
     if not rows:
         raise SystemExit("No arm has translations; run generate.sh first.")
     print(tabulate(rows, "keys", "github", disable_numparse=True))
+    if several := {arm: scores for arm, scores in by_arm.items() if len(scores) > 1}:
+        means = [(arm, len(each), statistics.mean(each), statistics.stdev(each)) for arm, each in several.items()]
+        print("\n" + tabulate(means, ["Arm", "Seeds", "Mean BLEU", "Standard deviation"], "github", ".2f"))
     kind = "sacreBLEU's" if bleu == "bleu" else "tokenised, lower-cased and compound-split"
     print(f"\nBLEU on {split} is {kind}. All but the averaged column is the best checkpoint's.")
     print("† and ‡ mark a gain with p < 0.05 and p < 0.01, by paired bootstrap.")

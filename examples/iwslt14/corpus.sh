@@ -2,4 +2,4 @@
 source "$(dirname "$0")/../steps.sh"
 TEST=test
 paper_arms="baseline rdrop rdrop-ccl cipherdaug cipherdaug-ccl"
-arms=$(echo baseline {rdrop,cipherdaug}{,-ccl,-linear,-length,-nll} staged)
+arms=$(echo baseline {rdrop,cipherdaug}{,-ccl,-linear,-length,-nll} staged best)

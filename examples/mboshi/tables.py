@@ -1,6 +1,6 @@
 """Write the Mboshi corpus as tables for `ccl train`: python tables.py CLONE FOLDER.
 
-The French is lower-cased and has no punctuation but the apostrophe, as in ESPnet's recipe.
+The French is lower-cased and has no punctuation but apostrophes and hyphens.
 """
 
 import html

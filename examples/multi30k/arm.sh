@@ -3,7 +3,7 @@ source "$(dirname "$0")/corpus.sh"
 choose_arm "$@"
 shift 2
 
-run=$work/$MODEL/$arm
+run=$work/$MODEL/$seed_folder$arm
 data=$work/$MODEL/bin
 # T5's subwords are fixed. Otherwise the ciphertext shares them, so the other arms keep a folder without it.
 [[ $arm != cipherdaug* || $MODEL = vl_t5 ]] || data=$data-cipher
@@ -17,6 +17,7 @@ else
 fi
 case $arm in
   baseline | untuned) method=("${task[@]}" --criterion label_smoothed_cross_entropy) ;;
+  staged | best) method=("${task[@]}" --criterion ccl_rdrop) ;;
   *) method=("${task[@]}" --criterion "ccl_${arm%-*}") ;;
 esac
 add_schedule

@@ -10,10 +10,14 @@ if [ "$MODEL" = vl_t5 ]; then
     --batch-size 30 --required-batch-size-multiple 1 --seed 9595)
 else
   [ "$MODEL" = tiny ] && settings=(--arch multimodal_transformer_tiny) || settings=(--arch transformer)
-  settings+=(--share-all-embeddings --{encoder,decoder}-{layers=4,embed-dim=128,ffn-embed-dim=256,attention-heads=4}
-    --adam-betas '(0.9, 0.98)' --label-smoothing 0.1
+  settings+=(--share-all-embeddings --{encoder,decoder}-{layers=4,embed-dim=128,ffn-embed-dim=256,attention-heads=4})
+  [ "$arm" = best ] || settings+=(--adam-betas '(0.9, 0.98)' --label-smoothing 0.1
     --lr 5e-3 --lr-scheduler inverse_sqrt --warmup-updates 2000 --warmup-init-lr 1e-7
     --max-tokens 4096 --update-freq 2 --max-epoch 120)
+fi
+if [ "$arm" = best ]; then
+  best_optimiser 17000 1e-2
+  set -- "${optimiser[@]}" --label-smoothing 0.1 --dropout 0.15 --max-tokens 2048 "$@"
 fi
 # The pretrained model as it is, on text alone, in a checkpoint.
 [ "$arm" != untuned ] || set -- "$@" --lr 0 --max-update 1

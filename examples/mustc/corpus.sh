@@ -2,7 +2,8 @@
 source "$(dirname "$0")/../steps.sh"
 : "${MODEL:=s2t}" "${SOURCE:=en}" "${TARGET:=de}" "${VALID:=dev}" "${TEST:=tst-COMMON}"
 paper_arms="baseline framemask framemask-ccl rdrop rdrop-ccl"
-arms=$(echo baseline {framemask,rdrop}{,-ccl,-linear,-length,-nll,-frames})
+arms=$(echo baseline {framemask,rdrop}{,-ccl,-linear,-length,-nll,-frames} staged)
+[ "$MODEL" = speechut ] || arms+=" best"
 
 # The longest input: 60 s, in the units that the model counts.
 case $MODEL in

@@ -4,7 +4,12 @@ set -euo pipefail
 source "$(dirname "$0")/arm.sh"
 
 # The published batches, on one device.
-if [ "$MODEL" = s2t ]; then
+if [ "$arm" = best ]; then
+  best_optimiser 100000 2e-3
+  settings=(--arch ccl_speech_transformer --encoder-layers 12 --decoder-layers 4 --encoder-embed-dim 256
+    --encoder-ffn-embed-dim 1024 --label-smoothing 0.1 --max-tokens 40000 --keep-last-epochs "${AVERAGE:-10}")
+  set -- "${optimiser[@]}" "$@"
+elif [ "$MODEL" = s2t ]; then
   settings=(--arch s2t_transformer_s --label-smoothing 0.1 --clip-norm 10
     --lr 2e-3 --lr-scheduler inverse_sqrt --warmup-updates 10000 --max-update 100000
     --max-tokens 40000 --update-freq 8 --keep-last-epochs "${AVERAGE:-10}")

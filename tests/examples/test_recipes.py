@@ -12,7 +12,7 @@ from fairseq_runs import REPOSITORY, TINY, checkpoint, history
 from iwslt_release import write_release_with_a_gap
 from llm_runs import alpaca_records, write_records, write_tiny_model
 from report_files import Page
-from speech_runs import CLIPS, S2T, SPEECHUT
+from speech_runs import CLIPS, OWN, S2T, SPEECHUT
 
 from ccl_fairseq.data.text.multi30k import write_multi30k_split
 
@@ -43,13 +43,13 @@ def read_markdown_table(path):
     ]
 
 
-@pytest.mark.parametrize(("model", "arm"), [("text", "rdrop-linear"), ("tiny", "cipherdaug"), ("vl_t5", "baseline")])
+@pytest.mark.parametrize(("model", "arm"), [("text", "best"), ("tiny", "cipherdaug"), ("vl_t5", "baseline")])
 @pytest.mark.usefixtures("warm")
 def test_the_multi30k_recipe_from_the_repository_to_the_table(illustrated, request, tmp_path, model, arm):
     for split, name in (("train", "train"), ("valid", "val"), ("test", "test_2017_mscoco")):
         columns = ((illustrated / f"{split}.{end}").read_text().splitlines() for end in ("en", "xx", "images"))
         write_multi30k_split(tmp_path / "data" / "task1", name, list(zip(*columns, strict=True)))
-    variables = {"MODEL": model, "ARMS": arm, "TESTS": "mscoco", "VOCAB_SIZE": "120", "AVERAGE": "2"}
+    variables = {"MODEL": model, "ARMS": arm, "TESTS": "mscoco", "VOCAB_SIZE": "120", "AVERAGE": "2", "UPDATES": "99"}
     variables |= {"FEATURES": str(illustrated / "features.h5"), "GENERATE_FLAGS": "--max-len-b 5 --beam 1 --cpu"}
     if model == "vl_t5":
         variables["T5"] = str(request.getfixturevalue("t5")[0])
@@ -126,6 +126,17 @@ def test_the_mustc_recipe_from_the_corpus_to_the_table(mustc, tmp_path, model, f
     assert (work / arm / "tst-COMMON.average.txt").read_text().count("\nD-") == CLIPS["tst-COMMON"]
     (score,) = json.loads((work / arm / "tst-COMMON.best.json").read_text())
     assert [row[:2] for row in read_markdown_table(work / "tst-COMMON.md")] == [[arm, f"{score['bleu']:.2f}"]]
+
+
+@pytest.mark.usefixtures("warm")
+def test_a_recipe_runs_our_best_arm_for_each_seed(mustc, tmp_path):
+    variables = {"VOCAB_SIZE": "40", "AVERAGE": "1", "GENERATE_FLAGS": "--max-len-b 5 --cpu", "ARMS": "best"}
+    assert "whole numbers" in run_recipe("mustc/run.sh", mustc, tmp_path, code=2, SEEDS="1 x")
+    run_recipe("mustc/run.sh", mustc, tmp_path, *OWN, "--max-epoch", 1, SEEDS="3,4", **variables)
+    table = tmp_path / "s2t" / "tst-COMMON.md"
+    assert [row[0] for row in read_markdown_table(table)] == ["seed-3/best", "seed-4/best"]
+    assert re.search(r"\| best +\| +2 \|", table.read_text())
+    assert checkpoint(tmp_path / "s2t/seed-4/best")["cfg"]["common"]["seed"] == 4
 
 
 @pytest.mark.usefixtures("warm")
