@@ -108,7 +108,8 @@ def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
 
 def fast_linear(layer: Any, features: Tensor) -> Tensor:
     """Return `layer(features)` for an nn.Linear, by the fastest routine."""
-    if not (_is_multiplied_by_onednn(features) or _is_emulated_bf16(features)) or torch.is_autocast_enabled("cpu"):
+    is_ours = _is_multiplied_by_onednn(features) or (features.is_cpu and features.dtype is torch.bfloat16)
+    if not is_ours or torch.is_autocast_enabled("cpu"):
         return linear(features, layer.weight, layer.bias)
     rows = linear_rows(features.reshape(-1, features.shape[-1]).contiguous(), layer.weight, layer.bias)
     return rows.view(*features.shape[:-1], len(layer.weight))
