@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.settings import flag
-from ..data.options import Layout
+from ..data.options import FEATURE_MODEL, Layout
 from ..data.speech.clip_lists import TableLayout
 from ..errors import CCLError
 from ..workflows.train.choices import CHOICE_METADATA
@@ -71,6 +71,8 @@ def add_start(parser: Parser) -> None:
         add(flag(name), f"--{name}", metavar=metavar, help=CHOICE_METADATA[name]["help"])
     speech = parser.add_argument_group("for speech", "A corpus is then a TSV or CSV table of clips.")
     add_options(speech, TableLayout, without=["literal_quotes"])
+    description = f"the vision model that reads a table's column of photographs (default: {FEATURE_MODEL})"
+    parser.add_argument("--image-model", metavar="NAME", help=description)
     parser.join_repeats("monolingual", "add_language")
     parser.refuse_repeats("start")
 
@@ -81,4 +83,4 @@ def read_input(args: argparse.Namespace, corpora: Any) -> tuple[Any, Any]:
 
     start = open_start(args.start)
     table = TableLayout(args.audio_column, args.text_column, args.transcript_column, args.audio_root)
-    return start, replace(corpora, table=table).read(start)
+    return start, replace(corpora, table=table, image_model=args.image_model).read(start)

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ..data.options import FEATURE_MODEL, REGIONS
 from .parser import Parser
 
 
@@ -17,7 +18,7 @@ def add_flags(parser: Parser) -> None:
     add("--batch-size", type=int, metavar="N", help="images at a time (default: %(default)s)")
     add("--cpu", action="store_true", help="use no GPU")
     add("--overwrite", action="store_true", help="replace an existing --out")
-    parser.set_defaults(model="facebook/dinov2-small", regions=36, batch_size=32)
+    parser.set_defaults(model=FEATURE_MODEL, regions=REGIONS, batch_size=32)
 
 
 def run(args: argparse.Namespace) -> None:

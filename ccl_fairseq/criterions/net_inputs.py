@@ -34,8 +34,9 @@ def plan_of(sample: dict[str, Any]) -> BatchPlan:
 def two_inputs(view: View, sample: dict[str, Any], task: Any) -> tuple[NetInput, NetInput]:
     """Return the `net_input` of each view. A view of embeddings has the same twice, and acts in `noise_inside`."""
     plain, plan = sample["net_input"], plan_of(sample)
+    second = {**plain, **sample.get(FLIPPED_KEY, {})}
     if view.acts_on is None:
-        return plain, plain
+        return plain, second
     values = plain["src_tokens"]
     if values.is_floating_point() != (view.acts_on == "frames"):
         source, remedy = ("speech", "ccl_framemask") if values.is_floating_point() else ("text", "ccl_rdrop")
@@ -49,7 +50,7 @@ def two_inputs(view: View, sample: dict[str, Any], task: Any) -> tuple[NetInput,
         values = changed_speech(view, plan, values, plain["src_lengths"])
     elif view.acts_on == "tokens":
         values = view.changed(_make_source_for_view(view, plan, values, values, task.source_dictionary))
-    return plain, {**plain, "src_tokens": values}
+    return plain, {**second, "src_tokens": values}
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from ..core.settings import setting
 from ..errors import CCLError
 
 ALPHABETS = ("latin", "corpus")  # of the cipher
+FEATURE_MODEL, REGIONS = "facebook/dinov2-small", 36  # for photographs
 MIN_FRAMES = 5  # of 10 ms, the fewest that a speech model takes
 
 

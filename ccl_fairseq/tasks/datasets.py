@@ -69,9 +69,9 @@ class ImageDataset(BaseWrapperDataset):
             return batch
         owners = [self.order[index] for index in batch["id"].tolist()]
         plain = [self.images.regions(owner) for owner in owners]
-        batch["net_input"].update(_collate_images(plain))
+        batch["net_input"].update(collate_images(plain))
         if self._with_flipped:
-            batch[FLIPPED_KEY] = _collate_images(list(map(self.images.flipped, owners, plain)))
+            batch[FLIPPED_KEY] = collate_images(list(map(self.images.flipped, owners, plain)))
         return batch
 
     def facts(self, folder: Path, split: str, role: str) -> Facts:
@@ -83,7 +83,7 @@ class ImageDataset(BaseWrapperDataset):
         return facts | {f"set of {role} images or their features": features}
 
 
-def _collate_images(images: list[Regions]) -> dict[str, Tensor]:
+def collate_images(images: list[Regions]) -> dict[str, Tensor]:
     features, boxes = (pad_sequence(list(map(torch.from_numpy, part)), True) for part in zip(*images, strict=True))
     counts = torch.tensor([len(image.features) for image in images])
     return {"regions": features, "boxes": boxes, "region_padding": torch.arange(boxes.shape[1]) >= counts[:, None]}

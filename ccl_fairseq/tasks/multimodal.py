@@ -31,6 +31,7 @@ _PAPER_ALPHA, _PAPER_BATCH = 0.001, 30  # from the paper's Table 6
 class MultimodalConfig(TranslationConfig):
     image_features: str = setting("", "HDF5 files, arrays or their folder, joined by colons")
     shuffle_images: bool = setting(False, "as a control, give each sentence another's image")
+    flip_images: bool = setting(False, "mirror the second view's image, as ccl_cipherdaug always does")
 
 
 @register_task("ccl_multimodal_translation", dataclass=MultimodalConfig)
@@ -97,11 +98,11 @@ class CCLMultimodalTranslationTask(CCLTranslationTask):
         has_cipher = isinstance(pairs, CipherDataset)
         if has_cipher:
             logger.info("The second view in %s is the enciphered source and %s.", split, images.second_view)
-        self.datasets[split] = ImageDataset(pairs, images, order.tolist(), has_cipher)
+        self.datasets[split] = ImageDataset(pairs, images, order.tolist(), has_cipher or self.cfg.flip_images)
 
     @exit_on_error()
     def build_dataset_for_inference(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise CCLError("Typed sentences have no images; give them to ccl prepare as --test, and use fairseq-generate.")
+        raise CCLError("Typed sentences have no images; use ccl translate on a table that names them.")
 
     def inferred_alpha(self) -> float:
         """Return the paper's alpha for images, converted to our loss on this corpus."""

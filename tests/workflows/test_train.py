@@ -21,6 +21,7 @@ import sentencepiece
 import soundfile
 import torch
 from fairseq_runs import PLUGIN, ccl, ccl_refusal, checkpoint, history
+from PIL import Image
 from report_files import Page
 from sacrebleu import CHRF
 from speech_runs import RATE, sound
@@ -40,6 +41,7 @@ from ccl_fairseq.workflows.train.fairseq_backend import FairseqBackend
 from ccl_fairseq.workflows.train.out_folder import FolderKind, run_folder
 from ccl_fairseq.workflows.train.splits import keys_of
 from ccl_fairseq.workflows.translate.ctranslate2_search import CTranslate2Search
+from ccl_fairseq.workflows.translate.fairseq_search import FairseqSearch
 from ccl_fairseq.workflows.translate.translator import Translator
 
 pytest.importorskip("ctranslate2")
@@ -453,3 +455,32 @@ def test_a_table_of_clips_trains_a_speech_model(tmp_path, capsys):
 def test_no_text_model_is_trained_on_file_names(ending, remedy, tmp_path):
     table = write_table(tmp_path / "clips.tsv", [(f"{n}.{ending}", de) for n, (_, de) in enumerate(PAIRS)])
     assert remedy in ccl_refusal("train", table, "-s", "en", "-t", "de", "--out", tmp_path / "model")
+
+
+def test_a_table_with_photographs_trains_a_model_that_sees(tmp_path, capsys, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], layer_type="basic")
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "eye")
+    (tmp_path / "eye/preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 32}')
+    for number in range(41):  # all of one name
+        (tmp_path / str(number)).mkdir()
+        Image.linear_gradient("L").rotate(5 * number + 5).resize((32, 32)).save(tmp_path / f"{number}/photo.png")
+    rows = [(f"{number % 40}/photo.png", *pair) for number, pair in enumerate(PAIRS)]
+    table, out = write_table(tmp_path / "captions.tsv", [("picture", "en", "xx"), *rows]), tmp_path / "model"
+    ccl("train", table, "-s", "en", "-t", "xx", *TOY, "--updates", 2, "--image-model", tmp_path / "eye", "--out", out)
+    assert "With the images shuffled" in capsys.readouterr().out
+    assert "--flip-images" in (out / "run" / "fairseq-command.sh").read_text()
+
+    seen, search = [], FairseqSearch.search
+    monkeypatch.setattr(FairseqSearch, "search", lambda self, batch, _: seen.append(batch) or search(self, batch, 3))
+    shutil.copy(tmp_path / "0/photo.png", tmp_path / "copy.png")
+    with (tmp_path / "copy.png").open("ab") as file:
+        file.write(b"\0")  # so its features are made anew
+    names = ("0/photo.png", "copy.png", "40/photo.png")
+    ccl("translate", out, write_table(tmp_path / "new.tsv", [(PAIRS[0][0], name) for name in names]))
+    assert len(capsys.readouterr().out.splitlines()) == 3
+    regions = next(batch["regions"] for batch in seen if batch["regions"].any())
+    assert (torch.pdist(regions.flatten(1)) < 1e-3).tolist().count(True) == 1
+    assert "each sentence needs" in ccl_refusal("translate", out, write_table(tmp_path / "plain.tsv", PAIRS))
+    with pytest.raises(CCLError, match="needs a photograph"):
+        Translator(out).translate(["a dog"])

@@ -3,6 +3,7 @@
 A killed writer can spoil an HDF5 file. So each batch is a *part*, a file of its own, and they are joined at the end.
 """
 
+import functools
 import json
 import math
 import os
@@ -27,8 +28,10 @@ from ...errors import CCLError, note
 from ...files.atomic import atomic_file, naming_write_errors, replace_durably, write_text_atomically
 from ...huggingface import loading
 from ...limits import MAX_REGIONS
+from .captions import photograph_id
 from .feature_files import FLIPPED, FORMAT, FORMAT_KEY, HDF5_ENDINGS
 from .image_lists import ENDINGS, image_id
+from .regions import Regions
 
 _PART, _SETTINGS = "[0-9a-f]" * 32 + ".h5", "settings.json"
 
@@ -71,6 +74,29 @@ class GridEncoder:
             side = math.isqrt(states.shape[1])
             states = states[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
         return adaptive_avg_pool2d(states, self._cells).flatten(2).transpose(1, 2).cpu().numpy()
+
+
+class FeatureMaker:
+    """Gives any photograph's regions as a file of `ccl features` has them, and reads those that it holds."""
+
+    def __init__(self, files: Sequence[Path], use_gpu: bool) -> None:
+        if not files or not _is_from_ccl_features(files[0]):
+            raise CCLError("ccl features did not make this model's image features, so use fairseq-generate.")
+        self._stored, self._use_gpu = h5py.File(files[0], locking=False), use_gpu
+        first = next(iter(self._stored.values()))
+        size = np.array([first["img_w"][()], first["img_h"][()]] * 2, np.float32)
+        self._blank = Regions(np.zeros_like(first["features"]), first["boxes"][()] / size)
+
+    @functools.cached_property
+    def _encoder(self) -> GridEncoder:
+        return GridEncoder(self._stored.attrs["model"], math.isqrt(len(self._blank.boxes)), self._use_gpu)
+
+    def regions(self, photograph: Path | None) -> Regions:
+        if photograph is None:
+            return self._blank
+        if (name := photograph_id(photograph)) in self._stored:
+            return self._blank._replace(features=self._stored[name]["features"][()])
+        return self._blank._replace(features=self._encoder.encode([self._encoder.fit(read_photograph(photograph))])[0])
 
 
 def find_photographs(folders: Sequence[Path]) -> tuple[dict[str, Path], list[Path]]:
@@ -133,6 +159,13 @@ def extract_features(
     images, other_files = find_photographs(folders)
     if other_files:
         note(f"{len(other_files):,} files of other kinds, such as {other_files[0]}, are not used.")
+    write_features(images, out, model, regions, flip, batch_size, cpu)
+
+
+def write_features(
+    images: dict[str, Path], out: Path, model: str, regions: int, flip: bool, batch_size: int = 32, cpu: bool = False
+) -> None:
+    """Write the features of these images under their ids, going on from an interrupted run."""
     encoder = GridEncoder(model, math.isqrt(regions), torch.cuda.is_available() and not cpu)
     settings = {FORMAT_KEY: FORMAT, "model": model, "regions": regions, "flip": flip}
     parts = _open_parts(out.with_name(f"{out.name}.partial"), json.dumps(settings))

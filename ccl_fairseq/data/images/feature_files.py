@@ -218,24 +218,26 @@ class FeatureFiles:
         if missing := [path for path in paths if not path.exists()]:
             raise CCLError(f"--image-features {missing[0]} does not exist; join several paths with a colon.")
         files = _expand_folders_to_files(paths)
-        self._by_image = [file for file in files if file.suffix in HDF5_ENDINGS]
+        self.hdf5_paths = [file for file in files if file.suffix in HDF5_ENDINGS]
         self._arrays = [file for file in files if file.suffix in _ARRAY_ENDINGS and not file.stem.endswith("_mask")]
-        strangers = [path for path in paths if path.is_file() and path not in self._by_image + self._arrays]
-        if self._by_image and self._arrays:
-            raise CCLError(f"{self._by_image[0]} and {self._arrays[0]} are features of two kinds; give only one kind.")
-        if strangers or not self._by_image + self._arrays:
+        strangers = [path for path in paths if path.is_file() and path not in self.hdf5_paths + self._arrays]
+        if self.hdf5_paths and self._arrays:
+            raise CCLError(f"{self.hdf5_paths[0]} and {self._arrays[0]} are features of two kinds; give only one kind.")
+        if strangers or not self.hdf5_paths + self._arrays:
             raise CCLError("--image-features takes either HDF5 files (.h5) or arrays (.npy, .pth), or their folder.")
         self._is_one_file = len(paths) == 1 and paths[0].is_file()
         self._served: str | None = None
-        self.width = _hdf5_width(self._by_image[0]) if self._by_image else int(_open_regions(self._arrays[0]).shape[-1])
+        self.width = (
+            _hdf5_width(self.hdf5_paths[0]) if self.hdf5_paths else int(_open_regions(self._arrays[0]).shape[-1])
+        )
         if self.width > MAX_FEATURE_WIDTH:
-            first = (self._by_image + self._arrays)[0]
+            first = (self.hdf5_paths + self._arrays)[0]
             raise CCLError(f"The features in {first} are {self.width:,} wide; the limit is {MAX_FEATURE_WIDTH:,}.")
 
     def open_split(self, data: Path, split: str, sentences: int) -> SplitImages:
         """Return the features of a split of the prepared folder `data`, after checking their sizes."""
-        if self._by_image:
-            images: SplitImages = HDF5Images(self._by_image, image_list(data, split), sentences)
+        if self.hdf5_paths:
+            images: SplitImages = HDF5Images(self.hdf5_paths, image_list(data, split), sentences)
         else:
             images = ArrayImages(self._find_array_file(split), data, split, sentences)
         if images.width != self.width:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from ...errors import CCLError
 from ...files.lines import read_entries, read_lines
@@ -12,6 +13,13 @@ ENDINGS = ("jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff")
 IMAGE_SUFFIXES = tuple(f".{ending}" for ending in ENDINGS)
 # Multi30K's MSCOCO list puts the caption's number after the file's name.
 _ENDING = re.compile(rf"\.({'|'.join(ENDINGS)})(#\d+)?$", re.IGNORECASE)
+
+
+class Caption(NamedTuple):
+    """A sentence to translate, and the file of its photograph."""
+
+    text: str
+    photograph: Path
 
 
 def image_id(name: str) -> str:

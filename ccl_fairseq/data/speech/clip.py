@@ -128,11 +128,11 @@ def make_clip(place: str, name: str, folder: Path, fields: dict[str, str], span:
     if not fields["audio"].strip():
         raise CCLError(f"{place} names no audio file.")
     texts = (" ".join(fields.get(key, "").split()) for key in ("tgt_text", "src_text", "speaker"))
-    return Clip(place, " ".join(name.split()), _find_audio(folder, fields["audio"].strip()), *span, *texts)
+    return Clip(place, " ".join(name.split()), find_named_file(folder, fields["audio"].strip()), *span, *texts)
 
 
-def _find_audio(folder: Path, name: str) -> Path:
-    """Return the path of a recording, whose name may have been written on Windows or macOS."""
+def find_named_file(folder: Path, name: str) -> Path:
+    """Return the path of a file that a table names. The name may have been written on Windows or macOS."""
     exists = os.path.exists  # Path's raises an error if a name is too long
     if "\\" in name and not exists(folder / name):
         name = name.replace("\\", "/")

@@ -9,6 +9,7 @@ from ...data.prepared_folder import read_manifest
 from ...data.provenance import record_in
 from ...errors import CCLError
 from .finding import Checkpoint
+from .folder import features_beside
 from .vocabulary import TextModelInfo
 
 _LONGEST_IF_UNRECORDED = 250  # ccl prepare's --max-length
@@ -20,6 +21,10 @@ class LoadedCheckpoint(NamedTuple):
     task: Any
     data: Path
     is_speech: bool
+
+    @property
+    def has_images(self) -> bool:
+        return hasattr(type(self.task), "feature_files")
 
     def text_info(self) -> TextModelInfo:
         """Describe a text model from its task and its prepared folder."""
@@ -60,10 +65,12 @@ def load_checkpoint(checkpoint: Checkpoint) -> LoadedCheckpoint:
         if name not in registry:
             raise CCLError(f"{path} was trained with {name}, which is unknown; give its plugin as --user-dir.")
     kind = TASK_REGISTRY[cfg.task._name]
-    if issubclass(kind, CCLMultimodalTranslationTask) or not issubclass(kind, TranslationTask | SpeechToTextTask):
-        raise CCLError(f"{path} is of the task {cfg.task._name}, not of text or speech alone; use fairseq-generate.")
+    if not issubclass(kind, TranslationTask | SpeechToTextTask):
+        raise CCLError(f"{path} is of the task {cfg.task._name}, not of text, images or speech; use fairseq-generate.")
 
     data = checkpoint.data or _find_data(Path(utils.split_paths(cfg.task.data)[0]), path, bool(record_in(state, path)))
+    if issubclass(kind, CCLMultimodalTranslationTask) and (own := features_beside(data)).is_file():
+        cfg.task.image_features = str(own)
     model, task = build_model(path, state, data)
     return LoadedCheckpoint(model.eval(), task, data, issubclass(kind, SpeechToTextTask))
 

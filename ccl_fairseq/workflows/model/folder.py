@@ -14,6 +14,12 @@ def language_tag(target_lang: str) -> str:
     return f"<2{target_lang}>"
 
 
+def features_beside(data: Path) -> Path:
+    """Return the file of image features that goes with a prepared folder, which the runs of `ccl compare` share."""
+    paths = [folder / "features.h5" for folder in data.resolve().parents[:2]]
+    return paths[-1] if paths[0].parent.name == "cipher" and paths[-1].exists() else paths[0]
+
+
 class ModelFolder:
     """The paths in a model's folder, and its record. The folder may be moved.
 
@@ -42,6 +48,11 @@ class ModelFolder:
     @property
     def is_trained(self) -> bool:
         return self.checkpoint.is_file() or (self.tuned / "config.json").is_file()
+
+    @property
+    def features(self) -> Path:
+        """The file of its photographs' features."""
+        return features_beside(self.data)
 
     @property
     def before(self) -> "ModelFolder":

@@ -3,13 +3,14 @@
 import functools
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from ...data.images.captions import find_caption_table, read_captions
 from ...data.images.image_lists import IMAGE_SUFFIXES
-from ...data.options import Layout, TextOptions
+from ...data.options import FEATURE_MODEL, Layout, TextOptions
 from ...data.pairs.corpus import Pair, tidy
 from ...data.pairs.sides import Direction, Sides
 from ...data.provenance import digest_of_blocks
@@ -89,6 +90,7 @@ class CorpusFiles:
     layout: Layout = field(default_factory=Layout)
     keep_all: bool = False
     table: TableLayout = field(default_factory=TableLayout)  # for speech
+    image_model: str | None = None
 
     def directions(self, of_speech: bool = False) -> list[Direction]:
         """Return each pair of a source and a target language, after checking their names."""
@@ -111,23 +113,43 @@ class CorpusFiles:
         sides = Sides(tuple(self.directions(of_speech=True)), self.layout)
         return table.position(self.table.text_column) is not None or not sides.is_header(table.header, path)
 
+    def _have_photographs(self, backend: Backend) -> bool:
+        """Return whether the first table has a column of photographs, and a new or a multimodal model may use it."""
+        can_see = not backend.start or (backend.earlier and backend.earlier.read_record().get("media") == "images")
+        found = can_see and not self.layout.columns and find_caption_table(Path(self.names["train"][0]))
+        if self.image_model and not found:
+            raise CCLError("--image-model is for a table with a column of photographs, read without --columns.")
+        return bool(found)
+
+    def _read_captions(self, split: str, photographs: dict[Pair, Path]) -> Iterator[Pair]:
+        direction, *others = self.directions()
+        if others:
+            raise CCLError("A model with photographs has one direction; give one language to -s and one to -t.")
+        for name in self.names[split]:
+            for line, caption, translation in read_captions(Path(name), direction, self.layout.literal_quotes):
+                pair = Pair(tidy(caption.text), tidy(translation), direction, name, line)
+                photographs[pair] = caption.photograph
+                yield pair
+
     def read(self, backend: Backend) -> Splits:
         """Return the three sets. Those that are held out avoid what the model of --from was trained on."""
         of_speech = backend.reads_speech if backend.is_pretrained else self._are_speech_tables()
         directions = self.directions(of_speech)
-        clips: dict[str, Clip] = {}
+        clips, photographs = dict[str, Clip](), dict[Pair, Path]()
         if of_speech:
             given, clips = read_clips(self.names, directions, self.layout, self.table)
             if backend.is_pretrained:
                 backend.clips = clips
         elif self.table != TableLayout():
             raise CCLError("This model reads text; drop the flags for a speech table.")
+        elif self._have_photographs(backend):
+            given = {split: list(self._read_captions(split, photographs)) for split in self.names}
         else:
             given = {split: read_corpora(names, directions, self.layout) for split, names in self.names.items()}
             for pairs in given.values():
                 _refuse_file_names(pairs)
         splits = make_splits(given, keep_all=self.keep_all, seen=seen_by(backend.earlier) if backend.earlier else ())
-        splits.clips = clips
+        splits.clips, splits.photographs, splits.image_model = clips, photographs, self.image_model or FEATURE_MODEL
         for side, langs in enumerate((self.source_langs, self.target_langs)):
             found = {direction[side] for direction in splits.directions}
             if absent := [lang for lang in langs if lang not in found]:

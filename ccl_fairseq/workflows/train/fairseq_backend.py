@@ -24,7 +24,7 @@ from ..model.folder import ModelFolder, language_tag
 from .choices import FAIRSEQ_CHOICES, Choices, Overrides, stored_choices
 from .defaults import Hardware, TextSize, choose, choose_for_speech
 from .fairseq_command import COMMAND_FILE, LAST_CHECKPOINT, run_fairseq, training_flags, write_script
-from .media import media_of, prepare_clips
+from .media import media_of, prepare_clips, prepare_features
 from .preparing import write_corpus, write_findings
 from .progress import LOG, Watcher
 from .splits import EARLIER, SAMPLE, Finding, Splits
@@ -98,6 +98,8 @@ class FairseqBackend:
         langs, parts = write_corpus(splits, folder, bool(tags := self._tags(splits.directions)))
         sets = {split: split for split in parts if split not in (EARLIER, SAMPLE)}
         sets |= {"valid": SAMPLE} if SAMPLE in parts else {}
+        if splits.photographs:
+            prepare_features(splits, folder, choices)
         if splits.clips:
             prepare_clips(splits, {split: parts[name] for split, name in sets.items()}, folder, choices, self.earlier)
         else:
@@ -156,6 +158,7 @@ class FairseqBackend:
         """Start or resume a run on the folder's data. `pilot` is a pilot's save folder or its history."""
         Hardware.detect().check(choices)
         flags: list[str | Path] = [folder.data, "--save-dir", save_dir, "--user-dir", _PLUGIN]
+        flags += ["--image-features", folder.features] if media_of(self.manifest(folder)) == "images" else []
         flags += ["--ccl-t-max", pilot] if pilot else []
         flags += ["--finetune-from-model", self.earlier.checkpoint] if self.earlier else []
         flags += [*self.flags(folder, choices), *shlex.split(choices.fairseq_flags)]  # the user's come last, and so win

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...data.images.image_lists import Caption
 from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
 from ...errors import note
@@ -80,20 +81,26 @@ def score_models(
                 translations = [done[pair][index] for pair in pairs]
                 figures = score(pairs, translations, place.translated(split, name), of_speech=bool(splits.clips))
                 figures["in_set"] = sum(pair.direction == direction for pair in whole)
-                if splits.media and not index and pairs[1:]:
-                    figures["shuffled"] = _score_shuffled(pairs, translations, splits)
+                if splits.media and split == "test" and not index and pairs[1:]:
+                    figures["shuffled"] = _score_shuffled(translators[0], pairs, translations, splits)
                 scores.setdefault(name, {})[split] = figures
     return results
 
 
-def _score_shuffled(pairs: list[Pair], translations: list[str], splits: Splits) -> dict[str, Any]:
-    """Return the scores when each pair has another's audio, and so that pair's translation."""
+def _score_shuffled(translator: Translator, pairs: list[Pair], found: list[str], splits: Splits) -> dict[str, Any]:
+    """Return the scores when each pair has another's photograph, or another's audio and so its translation."""
     ring = in_random_order(pairs)
-    other, by_pair = dict(zip(ring, ring[1:] + ring[:1], strict=True)), dict(zip(pairs, translations, strict=True))
+    others = list(map(dict(zip(ring, ring[1:] + ring[:1], strict=True)).__getitem__, pairs))
+    if splits.clips:
+        found = list(map(dict(zip(pairs, found, strict=True)).__getitem__, others))
+    else:
+        captions = (Caption(pair.source, splits.photographs[other]) for pair, other in zip(pairs, others, strict=True))
+        with redirect_stderr(io.StringIO()):  # the notes would be about these wrong inputs
+            found = translator.translate(captions)
     with tempfile.TemporaryDirectory() as scratch:
         files = ModelFolder(Path(scratch)).translated("shuffled", "pairs")
-        figures = score(pairs, [by_pair[other[pair]] for pair in pairs], files, of_speech=True)
-    return {"what": "audio", "bleu": figures["bleu"], "chrf": figures["chrf"]}
+        figures = score(pairs, found, files, of_speech=True)
+    return {"what": "audio" if splits.clips else "images", "bleu": figures["bleu"], "chrf": figures["chrf"]}
 
 
 def _translate(
@@ -104,7 +111,7 @@ def _translate(
     waiting, size = (pairs, len(pairs)) if seconds is None else (in_random_order(pairs), _FEWEST_SCORED)
     with nullcontext() if seconds is None else redirect_stderr(io.StringIO()):  # notes would name the wrong lines
         while size > 0 and (batch := waiting[:size]):
-            sources = [splits.clips.get(pair.source, pair.source) for pair in batch]
+            sources = [splits.source_of(pair) for pair in batch]
             translations = (each.translate(sources, progress=True) for each in translators)
             done.update(zip(batch, zip(*translations, strict=True), strict=True))
             waiting, spent = waiting[size:], time.time() - started

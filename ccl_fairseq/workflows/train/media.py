@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...data.options import SpeechOptions
+from ...data.images.captions import photograph_id
+from ...data.options import REGIONS, SpeechOptions
 from ...data.pairs.corpus import Pair
 from ...data.prepared_folder import read_manifest
 from ...data.speech.prepare import DICTIONARY_FILE, MODEL_FILE, prepare_speech
@@ -40,6 +41,15 @@ def prepare_clips(
     prepare_speech(clips, folder.data, options, specaugment=SPECAUGMENT, facts=facts, may_shrink=True)
 
 
+def prepare_features(splits: Splits, folder: ModelFolder, choices: Choices) -> None:
+    """Write the features of each photograph and of its mirror image, unless the folder has them already."""
+    from ...data.images.extraction import write_features
+
+    if not folder.features.exists():
+        images = {photograph_id(path): path for path in splits.photographs.values()}
+        write_features(images, folder.features, splits.image_model, REGIONS, flip=True, cpu=choices.device == "cpu")
+
+
 def adapt_flags(groups: dict[str, str], manifest: Mapping[str, Any]) -> dict[str, str]:
     """Return the groups of `training_flags`, with the task and the model that the prepared data needs."""
     changes = {}
@@ -50,6 +60,11 @@ def adapt_flags(groups: dict[str, str], manifest: Mapping[str, Any]) -> dict[str
             "--arch transformer --share-all-embeddings": "--arch ccl_speech_transformer",
             r"--max-tokens-valid \d+": f"--max-tokens-valid {_VALIDATION_FRAMES}",
             r"--eval-bleu-args \S+": "",
+        }
+    elif media_of(manifest) == "images":
+        changes = {
+            "--task ccl_translation": "--task ccl_multimodal_translation --flip-images",
+            "--arch transformer": "--arch multimodal_transformer_tiny",
         }
     for old, new in changes.items():
         groups = {name: re.sub(old, new, flags) for name, flags in groups.items()}

@@ -40,11 +40,12 @@ def _own_files(folder: Path, record: Record) -> list[Path]:
     split, is_pretrained = "(train|valid|test|sample|earlier)", "pretrained" in record
     of_fairseq = rf"ccl_data\.json|dict\.{lang}\.txt|{split}\.({lang}-{lang}\.{lang}\.(bin|idx)|ref\.{lang})"
     of_fairseq += r"|kept_lines\.txt|filtered_lines\.tsv|sentencepiece\.bpe\.model"
-    of_fairseq += rf"|config_st\.yaml|spm_st\.(model|txt)|{split}_st\.(tsv|ref|src|\d+\.zip)"
+    of_fairseq += rf"|config_st\.yaml|spm_st\.(model|txt)|{split}_st\.(tsv|ref|src|\d+\.zip)|{split}\.images"
     of_model = rf"ccl_finetune\.json|{MODEL_FILES}" if is_pretrained else "(?!)"
     names = [
         r"model\.pt|report\.html|choices\.yaml|findings\.tsv",
-        rf"corpus(/({split}(\.{lang}|-origins\.tsv)|seen\.txt))?",  # in `ccl compare` this and data are links
+        r"features\.h5(\.partial/([0-9a-f]{32}\.h5|settings\.json|joined))?",
+        rf"corpus(/({split}(\.{lang}|\.images|-origins\.tsv)|seen\.txt))?",  # in `ccl compare` this and data are links
         rf"data(/{split}\.jsonl)?" if is_pretrained else f"data(/({of_fairseq}))?",
         rf"(before/)?translations/{split}\.{lang}-{lang}\.(src|ref|hyp)",
         f"model/({of_model})",

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...data.images.captions import photograph_id
+from ...data.images.image_lists import image_list
 from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
 from ...errors import CCLError
@@ -29,6 +31,8 @@ def write_corpus(splits: Splits, folder: ModelFolder, with_tags: bool) -> tuple[
             tagged = (f"{language_tag(pair.direction[1])} {pair.source}" for pair in pairs)
             _write_lines(draft / f"{split}.{langs[0]}", tagged if with_tags else (pair.source for pair in pairs))
             _write_lines(draft / f"{split}.{langs[1]}", (pair.target for pair in pairs))
+            if splits.photographs:
+                _write_lines(image_list(draft, split), (photograph_id(splits.photographs[pair]) for pair in pairs))
             _write_tsv(draft / f"{split}-origins.tsv", ["file", "line"], ((each.file, each.line) for each in pairs))
         if splits.seen:
             _write_lines(draft / SEEN, sorted(splits.seen))

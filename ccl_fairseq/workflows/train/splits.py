@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from ...data.images.captions import photograph_id
+from ...data.images.image_lists import Caption
 from ...data.options import Layout
 from ...data.pairs.corpus import Pair, read_pairs, sentence_key
 from ...data.pairs.sides import Direction
@@ -49,6 +51,8 @@ class Splits:
     clips: dict[str, Clip] = field(default_factory=dict)  # for speech, by the name that stands as a pair's source
     pool: Sequence[Pair] = ()  # the pairs that the held-out splits were taken from
     seen: Collection[str] = ()  # the digests of the sentences that the model of --from was trained on
+    photographs: dict[Pair, Path] = field(default_factory=dict)
+    image_model: str = ""  # which makes their features
 
     @property
     def directions(self) -> list[Direction]:
@@ -57,12 +61,19 @@ class Splits:
 
     @property
     def media(self) -> str | None:
-        return "speech" if self.clips else None
+        return "speech" if self.clips else "images" if self.photographs else None
+
+    def source_of(self, pair: Pair) -> str | Clip | Caption:
+        """Return what a `Translator` is given for a pair."""
+        if self.photographs:
+            return Caption(pair.source, self.photographs[pair])
+        return self.clips.get(pair.source, pair.source)
 
     def digest(self) -> str:
-        """Return a digest of the text alone, so that the files may move."""
+        """Return a digest of the content alone, so that the files may move."""
         rows = ((split, *pair.direction, *pair[:2]) for split, pairs in self.pairs.items() for pair in pairs)
-        return digest_of_texts(map("\t".join, rows))
+        images = (photograph_id(path) + self.image_model for path in self.photographs.values())
+        return digest_of_texts(itertools.chain(map("\t".join, rows), images))
 
     def scored(self, split: str) -> list[Pair]:
         """Return the pairs of a set that are translated and scored, which for "valid" may be its sample."""
@@ -70,7 +81,8 @@ class Splits:
 
     def only(self, split: str) -> "Splits":
         """Return the splits with every set but this one empty."""
-        return Splits({name: [] for name in self.pairs} | {split: self.scored(split)}, clips=self.clips)
+        pairs = {name: list[Pair]() for name in self.pairs} | {split: self.scored(split)}
+        return Splits(pairs, clips=self.clips, photographs=self.photographs)
 
     def with_sample(self, characters: float) -> "Splits":
         """Add a sample of the validation set, if its targets have more than so many characters."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...data.images.image_lists import Caption
 from ...data.slots import SLOTS
 from ...data.speech.filterbanks import Signal
 from ...errors import CCLError, note, quoted
@@ -72,13 +73,14 @@ class TextBackend(NamedTuple):
     direction: Any  # the source and the target language, as the model names them
     # Takes sentences that are clean, known, short and not empty, and gives each one's hypotheses, best first. If the
     # second argument is true the search is strict: it writes no unknown token and no pair of subwords twice.
-    translate: Callable[[Sequence[str], bool], list[list[Hypothesis]]]
+    translate: Callable[[Sequence[Any], bool], list[list[Hypothesis]]]
     knows: Callable[[str], bool]  # whether the model can read a word or a character
     fits: Callable[[str], bool]  # whether a sentence is short enough to translate in one piece
     words: Words
     slots: Sequence[str] = ()  # the characters that the model has learned to carry over
     samples: bool = False  # whether one sentence may get different translations
     is_thread_safe: bool = False
+    takes_photographs: bool = False  # then a sentence may be a `Caption`
 
 
 class SpeechBackend(NamedTuple):
@@ -100,10 +102,15 @@ def subword_backend(info: TextModelInfo, data: Path, search: PieceSearch, settin
     if vocabulary.is_of_tokenised_text:
         note("This model was trained on tokenised text; tokenise its input in the same way.")
 
-    def translate(sentences: Sequence[str], is_strict: bool) -> list[list[Hypothesis]]:
-        sources = [prefix + vocabulary.encode(tag + sentence) for sentence in sentences]
+    def translate(sentences: Sequence[str | Caption], is_strict: bool) -> list[list[Hypothesis]]:
+        texts = (each.text if isinstance(each, Caption) else each for each in sentences)
+        sources: list[Any] = [prefix + vocabulary.encode(tag + text) for text in texts]
         # A small model can repeat itself for ever. Lengths are rounded up, so that batches fill.
         limits = [min(2 * (length + length % 2) + 10, info.positions - 1) for length in map(len, sources)]
+        sources = [
+            (own, each.photograph) if isinstance(each, Caption) else own
+            for own, each in zip(sources, sentences, strict=True)
+        ]
         penalties = (0, 2) if is_strict else (info.length_penalty, info.no_repeat)
         found = search_in_batches(search, sources, limits, *penalties)
         return [[Hypothesis(vocabulary.decode(pieces), True, score) for pieces, score in each] for each in found]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from fairseq import utils
+from fairseq.data import LanguagePairDataset
 from fairseq.data.audio.feature_transforms import CompositeAudioFeatureTransform
 from torch import Tensor
 from torch.nn.functional import layer_norm
@@ -20,6 +21,7 @@ from ...data.speech.filterbanks import INT16_SCALE, SAMPLE_RATE, Signal, filterb
 from ...data.subwords import FIRST_ID
 from ...errors import CCLError, note
 from ...llm.options import choose_device
+from ...tasks.datasets import collate_images
 from ..model.fairseq_model import LoadedCheckpoint
 from ..model.finding import training_record
 from .backend import Backend, Batch, Decoded, Scored, SearchSettings, SpeechBackend, search_in_batches, subword_backend
@@ -29,10 +31,11 @@ _USUAL_LENGTH = 1.5  # as a multiple of the mean training clip
 
 
 def open_fairseq_backend(loaded: LoadedCheckpoint, settings: SearchSettings) -> Backend:
-    search = FairseqSearch(loaded, settings.beam, settings.device)
+    search = (CaptionSearch if loaded.has_images else FairseqSearch)(loaded, settings.beam, settings.device)
     if loaded.is_speech:
         return _speech_backend(loaded, search, settings)
-    return subword_backend(loaded.text_info().with_choices(training_record(loaded.data)), loaded.data, search, settings)
+    info = loaded.text_info().with_choices(training_record(loaded.data))
+    return subword_backend(info, loaded.data, search, settings)._replace(takes_photographs=loaded.has_images)
 
 
 class FairseqSearch:
@@ -49,13 +52,21 @@ class FairseqSearch:
 
     def __call__(self, batches: Sequence[Batch], length_penalty: float, no_repeat: int) -> Iterator[list[Scored]]:
         self.set_penalties(length_penalty, no_repeat)
-        dictionary = self._task.source_dictionary
         for sources, limit in batches:
-            rows = [torch.tensor([*map(dictionary.index, pieces), dictionary.eos()]) for pieces in sources]
-            dataset = self._task.build_dataset_for_inference(rows, list(map(len, rows)))
-            batch = dataset.collater([dataset[index] for index in range(len(rows))])
-            found = self.search(batch["net_input"], limit)
-            yield [found[place] for place in batch["id"].argsort()]  # the collater sorts by length
+            net_input, ids = self.collate(sources)
+            found = self.search(net_input, limit)
+            yield [found[place] for place in ids.argsort()]
+
+    def collate(self, sources: Sequence[Any]) -> tuple[dict[str, Tensor], Tensor]:
+        """Return the sources as the model's input, and the source in each row, since they are sorted by length."""
+        dictionary = self._task.source_dictionary
+        rows = [torch.tensor([*map(dictionary.index, pieces), dictionary.eos()]) for pieces in sources]
+        dataset = self._dataset_of(rows, list(map(len, rows)))
+        batch = dataset.collater([dataset[index] for index in range(len(rows))])
+        return batch["net_input"], batch["id"]
+
+    def _dataset_of(self, rows: list[Tensor], lengths: list[int]) -> Any:
+        return self._task.build_dataset_for_inference(rows, lengths)
 
     def search(self, net_input: dict[str, Tensor], limit: int) -> list[Scored]:
         """Return the hypotheses of each source in a batch, which have at most `limit` pieces."""
@@ -69,6 +80,24 @@ class FairseqSearch:
             return pieces, float(hypothesis["positional_scores"].mean())
 
         return [list(map(scored, hypotheses)) for hypotheses in found]
+
+
+class CaptionSearch(FairseqSearch):
+    """The search of a model that sees. A source is its pieces and a photograph, or pieces alone for a blank one."""
+
+    def __init__(self, loaded: LoadedCheckpoint, beam: int, device: str) -> None:
+        from ...data.images.extraction import FeatureMaker
+
+        super().__init__(loaded, beam, device)
+        self._features = FeatureMaker(loaded.task.feature_files.hdf5_paths, self._device != "cpu")
+
+    def collate(self, sources: Sequence[Any]) -> tuple[dict[str, Tensor], Tensor]:
+        pieces, photographs = zip(*(each if isinstance(each, tuple) else (each, None) for each in sources), strict=True)
+        net_input, ids = super().collate(pieces)
+        return net_input | collate_images([self._features.regions(photographs[index]) for index in ids]), ids
+
+    def _dataset_of(self, rows: list[Tensor], lengths: list[int]) -> Any:
+        return LanguagePairDataset(rows, lengths, self._task.source_dictionary)
 
 
 def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int, _beam: int, step: int) -> Tensor:

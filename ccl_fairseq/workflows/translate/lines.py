@@ -7,8 +7,10 @@ again with something standing in for what it lost, and what is still missing is 
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 
+from ...data.images.image_lists import Caption
 from ...data.verbatim import find_verbatim
 from .backend import Hypothesis, TextBackend
 from .checking import Draft, check, complete
@@ -31,14 +33,18 @@ class LineTranslator:
         self._backend, self._finders, self._memory = backend, finders, memory
         self._stand_ins = functools.cache(self._try_stand_ins)
 
-    def translate(self, lines: Sequence[str], n_best: int = 1) -> Iterator[Translation]:
+    def translate(
+        self, lines: Sequence[str], n_best: int = 1, photographs: Sequence[Path] = ()
+    ) -> Iterator[Translation]:
         for start in range(0, len(lines), _LINES_AT_ONCE):
             some = lines[start : start + _LINES_AT_ONCE]
             split = {line: self._split(line) for line in some}
             whole = self._try_whole({line: row for line, row in split.items() if len(row) > 1}, n_best)
             rows = [[[whole[line]]] if line in whole else split[line] for line in some]
             asked = [part for row in rows for parts in row for part in parts if isinstance(part, Sentence)]
-            found = iter(self._translate_sentences(asked, n_best))
+            shown = zip(photographs[start:], rows, strict=False)
+            seen = [path for path, row in shown for parts in row for part in parts if isinstance(part, Sentence)]
+            found = iter(self._translate_sentences(asked, n_best, seen))
             for row in rows:
                 done = [next(found) if isinstance(part, Sentence) else part for parts in row for part in parts]
                 yield join_translations(done, n_best, ("too long",) * (len(done) > len(row)))
@@ -65,7 +71,7 @@ class LineTranslator:
 
     def _try_whole(self, rows: Mapping[str, _Row], n_best: int) -> dict[str, Translation]:
         """Return translations of whole lines that have all their sentences, if the model was trained on such lines."""
-        if not self._backend.words.reads_several_sentences:
+        if not self._backend.words.reads_several_sentences or self._backend.takes_photographs:
             return {}
         plain = (
             line
@@ -77,11 +83,14 @@ class LineTranslator:
         language = self._backend.words.target
         return {line: each for line, each in found if len(split_sentences(each.text, language)) >= len(rows[line])}
 
-    def _translate_sentences(self, sentences: Sequence[Sentence], n_best: int) -> list[Translation]:
+    def _translate_sentences(
+        self, sentences: Sequence[Sentence], n_best: int, photographs: Sequence[Path] = ()
+    ) -> list[Translation]:
         drafts: list[list[Draft]] = [[] for _ in sentences]
 
         def search(readings: Mapping[int, Reading], is_strict: bool = False) -> None:
-            found = self._search([each.text for each in readings.values()], is_strict)
+            texts = [Caption(each.text, photographs[n]) if photographs else each.text for n, each in readings.items()]
+            found = self._search(texts, is_strict)
             for (index, reading), hypotheses in zip(readings.items(), found, strict=True):
                 for hypothesis in hypotheses:
                     drafts[index].append(check(sentences[index], reading, hypothesis))
@@ -108,7 +117,7 @@ class LineTranslator:
             results.append(judge(sentence, tried[0], best)._replace(alternatives=tuple(others)))
         return results
 
-    def _search(self, texts: list[str], is_strict: bool = False) -> list[list[Hypothesis]]:
+    def _search(self, texts: Sequence[str | Caption], is_strict: bool = False) -> list[list[Hypothesis]]:
         """Return each text's hypotheses, best first. A repeated text is searched once, unless the model samples."""
         keys = [(text, index if self._backend.samples else 0) for index, text in enumerate(texts)]
         asked = list(dict.fromkeys(keys))

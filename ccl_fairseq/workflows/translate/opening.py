@@ -59,7 +59,7 @@ def _convert_and_open(model: Checkpoint, folder: Path, settings: SearchSettings)
         except NotConvertible as obstacle:
             from .fairseq_search import open_fairseq_backend
 
-            if not loaded.is_speech:
+            if not (loaded.is_speech or loaded.has_images):
                 note(f"CTranslate2 cannot run a model with {obstacle}, so fairseq translates, which is slower.")
             return open_fairseq_backend(loaded, settings), loaded.data
     with naming_write_errors(folder):

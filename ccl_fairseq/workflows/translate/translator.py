@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from ...data.options import Layout
 from ...data.pairs.corpus import files_of, read_pairs
+from ...data.images.image_lists import Caption
 from ...data.slots import SLOTS
 from ...data.speech.clip import Clip
 from ...errors import CCLError
@@ -30,6 +31,7 @@ from .opening import open_backend
 from .recordings import Cue, translate_recordings
 
 PathLike = str | os.PathLike[str]
+Input = PathLike | Clip | Caption
 
 _LEFT_OUT = re.compile(f"^\ufeff|[{''.join(SLOTS)}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -57,6 +59,7 @@ class Translator:
         direction: The source and target languages, as the model names them.
         takes_audio: Whether this is a speech model, whose lines name audio files. `reads_speech` is the same.
         is_thread_safe: Whether several threads may translate at once, as with a text model of `ccl train`.
+        takes_photographs: Whether each line must be a `Caption`: a sentence and the path of its photograph.
         model_paths: The files and folders that the model was read from.
         finders: Functions that find, in a sentence, further spans for which a given text must stand in the translation.
 
@@ -93,6 +96,7 @@ class Translator:
         self.direction = self._backend.direction
         self.takes_audio = self.reads_speech = isinstance(self._backend, SpeechBackend)
         self.is_thread_safe = isinstance(self._backend, TextBackend) and self._backend.is_thread_safe
+        self.takes_photographs = isinstance(self._backend, TextBackend) and self._backend.takes_photographs
         self.model_paths = [Path(model), *folders, *filter(None, [plugin])]
         self.finders: list[Finder] = []
         self.memory: dict[str, str] = {}
@@ -115,7 +119,7 @@ class Translator:
         self.model_paths += files_of(names, direction)
         return by_source(pair for name in names for pair in read_pairs(name, [direction], layout))
 
-    def translate(self, lines: Iterable[PathLike | Clip], *, progress: bool = False) -> list[str]:
+    def translate(self, lines: Iterable[Input], *, progress: bool = False) -> list[str]:
         """Return one translation for each line or recording, in order, and print how many look wrong.
 
         `progress` shows a bar on a terminal.
@@ -126,7 +130,7 @@ class Translator:
     translate_clips = translate
 
     def translate_in_detail(
-        self, lines: Iterable[PathLike | Clip], *, n_best: int = 1, progress: bool = False
+        self, lines: Iterable[Input], *, n_best: int = 1, progress: bool = False
     ) -> list[Translation]:
         """Return each line's translation with its confidence and flags, and with up to `n_best - 1` alternatives.
 
@@ -136,7 +140,13 @@ class Translator:
             raise CCLError("translate takes a list of lines; for one, call translate([line]).")
         if not 1 <= n_best <= MAX_BEAM:
             raise CCLError(f"n_best must lie between 1 and {MAX_BEAM}, not {n_best}.")
-        inputs = [line if isinstance(line, Clip) else os.fspath(line) for line in lines]
+        given = list(lines)
+        photographs = [Path(line.photograph) for line in given if isinstance(line, Caption)]
+        if len(photographs) != len(given) * self.takes_photographs:
+            needs = "needs a photograph with each sentence" if self.takes_photographs else "takes no photographs"
+            raise CCLError(f"This model {needs}.")
+        plain = (line.text if isinstance(line, Caption) else line for line in given)
+        inputs = [line if isinstance(line, Clip) else os.fspath(line) for line in plain]
         if isinstance(self._backend, SpeechBackend):
             rows = translate_recordings(self._backend, inputs)
             found: Iterable[Translation] = (
@@ -144,7 +154,7 @@ class Translator:
                 for cues in rows
             )
         else:
-            found = self._lines.translate(list(map(_clean, inputs, itertools.count(1))), n_best)
+            found = self._lines.translate(list(map(_clean, inputs, itertools.count(1))), n_best, photographs)
         return list(tqdm(found, "Translating", len(inputs), unit=" lines", delay=1, disable=None if progress else True))
 
     def subtitles(self, recording: PathLike | Iterable[Clip]) -> list[Cue]:

@@ -1,0 +1,75 @@
+"""Reading a user's table of captions, one of whose columns names their photographs."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...errors import CCLError, note, note_unused, quoted
+from ...files.tables import TableFile, blank_error_values, is_table, read_rows, top_rows
+from ..options import Layout
+from ..pairs.sides import Direction, Sides
+from ..provenance import digest_of_files
+from ..speech.clip import find_named_file
+from .image_lists import IMAGE_SUFFIXES, Caption
+
+
+def photograph_id(path: Path) -> str:
+    """Return the name of a photograph's features. It goes by content, so files may move, or share a name."""
+    try:
+        return _digest(path, path.stat().st_mtime_ns)
+    except OSError as error:
+        raise CCLError(f"The photograph {path} cannot be read: {error.strerror}.") from None
+
+
+@functools.cache
+def _digest(path: Path, _modified: int) -> str:
+    return digest_of_files([path])
+
+
+def find_caption_table(path: Path) -> tuple[TableFile, int] | None:
+    """Return a table and the index of its column of photographs, or None. Any header is the row above the first."""
+    for delimiter, rows in top_rows(path).items() if is_table(path) else ():
+        filled = {line: cells for line, cells in enumerate(rows, 1) if cells[1:]}
+        for index in range(width := max(map(len, filled.values()), default=0)):
+            lines = [line for line, cells in filled.items() if _names_photograph("".join(cells[index : index + 1]))]
+            if 2 * len(lines) >= len(filled):
+                above = max((line for line in filled if line < lines[0]), default=0)
+                header = filled[above] if above and len(filled[above]) > index else [""] * width
+                return TableFile(path, delimiter, header, above if any(header) else 0), index
+    return None
+
+
+def _names_photograph(cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_SUFFIXES) and not any(sign in cell for sign in ("://", "\t"))
+
+
+def read_captions(
+    path: Path, direction: Direction, literal_quotes: bool = False, needs_translations: bool = True
+) -> Iterator[tuple[int, Caption, str]]:
+    """Yield each row's line, caption and translation. Names of photographs start at the table's folder."""
+    if not (found := find_caption_table(path)):
+        raise CCLError(f"{path} is no TSV or CSV table with a column of photographs, which each sentence needs.")
+    table, of_photographs = found
+    others = [index for index in range(len(table.header)) if index != of_photographs]
+    named = Sides((direction,), Layout()).positions(table.header, path) if any(table.header) else {}
+    unnamed = [index for index in others if index not in named.values()]
+    columns = [named.get(lang, -1) for lang in direction[: 1 + needs_translations]]
+    if -1 in columns:
+        if not columns.count(-1) <= len(unnamed) <= 2 - len(named):
+            raise CCLError(f"{path} does not say which texts to read; give it a header with {' and '.join(direction)}.")
+        columns = [unnamed.pop(0) if index < 0 else index for index in columns]
+        note(
+            f"{path}: "
+            + ", ".join(f"column {n + 1} is read as {lang}" for n, lang in zip(columns, direction, strict=False))
+            + "."
+        )
+    note_unused(path, "column", filter(None, (table.header[index] for index in others if index not in columns)))
+    start, width = max(1, table.header_line), len(table.header)
+    for line, cells in table.fitted(
+        read_rows(path, table.delimiter, start, width=width, literal_quotes=literal_quotes)
+    ):
+        name, text, translation, *_ = blank_error_values([cells[index] for index in (of_photographs, *columns)]) + [""]
+        if not (photograph := find_named_file(path.parent, name.strip())).is_file():
+            remedy = "; for a model of text alone, name its two columns with --columns" * needs_translations
+            raise CCLError(f"{path}, line {line}, has the photograph {quoted(name)}, which is no file{remedy}.")
+        yield line, Caption(text, photograph), translation
