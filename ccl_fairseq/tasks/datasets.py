@@ -128,7 +128,7 @@ class SeededSpeechDataset(BaseWrapperDataset):
 
 def _at_speed(frames: Tensor, tempo: float, pitch: float) -> Tensor:
     """Return filterbanks [frames, bins] as if the clip were `tempo` times as fast and `pitch` times as high."""
-    mels = np.linspace(*np.log1p(np.array([20, 8_000]) / 700), frames.shape[1] + 2)[1:-1]  # the centres, as Kaldi's
+    mels = np.linspace(np.log1p(20 / 700), np.log1p(8_000 / 700), frames.shape[1] + 2)[1:-1]  # Kaldi's centres
     bins = np.interp(np.log1p(np.expm1(mels) / pitch), mels, np.linspace(-1, 1, len(mels)))
     times = np.linspace(-1, 1, max(1, round(len(frames) / tempo)))
     grid = torch.from_numpy(np.stack(np.meshgrid(bins.astype(np.float32), times.astype(np.float32)), -1))

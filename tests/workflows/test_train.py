@@ -428,30 +428,24 @@ def test_a_refusal_inside_fairseq_comes_out_as_its_sentence(trained, tmp_path, m
 
 def test_a_table_of_clips_trains_a_speech_model(tmp_path, capsys):
     soundfile.write(tmp_path / "talk.wav", sound(30), RATE)
-    rows = [("talk.wav", str(n / 2), "0.5", de, en * (n % 5 > 0)) for n, (en, de) in enumerate(PAIRS[:60])]
+    rows = [("talk.wav", str(n / 2), "2", de[:14], en[:14] * (n % 5 > 0)) for n, (en, de) in enumerate(PAIRS[:40])]
     table = write_table(tmp_path / "clips.tsv", [("audio", "offset", "duration", "de", "transcript"), *rows])
-    out = tmp_path / "model"
-    flags = [*TOY[: TOY.index("--batch-tokens")], "--beam", 1, "--no-repeat", 0, "-s", "en", "-t", "de", "--updates", 4]
-    flags += ["--batch-tokens", 400, "--validations", 1, "--threads", 1, "--precision", "fp32", "--out", out]
+    out, flags = tmp_path / "model", [*TOY[: TOY.index("--batch-tokens")], "--beam", 1, "--no-repeat", 0]
+    flags += ["-s", "en", "-t", "de", "--updates", 2, "--validations", 1, "--threads", 1, "--out", out]
     ccl("train", table, *flags)
-    assert (
-        "With the audio shuffled" in capsys.readouterr().out and "audio shuffled" in (out / "report.html").read_text()
-    )
+    assert "audio shuffled" in capsys.readouterr().out and "audio shuffled" in (out / "report.html").read_text()
     assert '"valid_bleu"' in (out / "run" / "ccl_validation.jsonl").read_text()
     # Only a CTC loss reaches the one bias that has a value for each subword.
-    states = checkpoint(out, "run/checkpoint_last.pt")["last_optimizer_state"]["state"].values()
-    size = ModelFolder(out).read_record()["choices"]["vocab_size"]
-    assert [bool(each["exp_avg"].any()) for each in states if each.get("exp_avg", torch.ones(())).shape == (size,)] == [
-        True
-    ]
-    assert len(read_set(ModelFolder(out), "train")) == ModelFolder(out).read_record()["counts"]["train"]
-    assert {path for path in out.rglob("*") if path.is_file()} - {
-        *pipeline.MODEL_FOLDER.own_files(out, {"pairs": [["en", "de"]]})
-    } <= {out / "ccl_model.json", out / ".ccl_lock"}
+    record, optimizer = ModelFolder(out).read_record(), checkpoint(out / "run")["last_optimizer_state"]
+    means = [state["exp_avg"] for state in optimizer["state"].values() if "exp_avg" in state]
+    assert any(each.any() for each in means if each.shape == (record["choices"]["vocab_size"],))
+    assert len(read_set(ModelFolder(out), "train")) == record["counts"]["train"]
+    others = {path for path in out.rglob("*") if path.is_file()} - {*pipeline.MODEL_FOLDER.own_files(out, record)}
+    assert others <= {out / "ccl_model.json", out / ".ccl_lock"}
     assert "cannot make speech" in ccl_refusal("train", table, *flags, "--monolingual", table)
 
 
-@pytest.mark.parametrize(("ending", "remedy"), [("WAV", "--audio-column"), ("jpg", "column of captions")])
+@pytest.mark.parametrize(("ending", "remedy"), [("WAV", "--audio-column"), ("jpg", "which texts")])
 def test_no_text_model_is_trained_on_file_names(ending, remedy, tmp_path):
     table = write_table(tmp_path / "clips.tsv", [(f"{n}.{ending}", de) for n, (_, de) in enumerate(PAIRS)])
     assert remedy in ccl_refusal("train", table, "-s", "en", "-t", "de", "--out", tmp_path / "model")

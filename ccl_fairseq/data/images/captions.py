@@ -1,6 +1,7 @@
 """Reading a user's table of captions, one of whose columns names their photographs."""
 
 import functools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,15 +29,16 @@ def _digest(path: Path, _modified: int) -> str:
 
 def find_caption_table(path: Path) -> tuple[TableFile, int] | None:
     """Return a table and the index of its column of photographs, or None. Any header is the row above the first."""
+    found = []
     for delimiter, rows in top_rows(path).items() if is_table(path) else ():
         filled = {line: cells for line, cells in enumerate(rows, 1) if cells[1:]}
         for index in range(width := max(map(len, filled.values()), default=0)):
-            lines = [line for line, cells in filled.items() if _names_photograph("".join(cells[index : index + 1]))]
-            if 2 * len(lines) >= len(filled):
-                above = max((line for line in filled if line < lines[0]), default=0)
-                header = filled[above] if above and len(filled[above]) > index else [""] * width
-                return TableFile(path, delimiter, header, above if any(header) else 0), index
-    return None
+            names = {line: name for line, row in filled.items() for name in row[index:][:1] if _names_photograph(name)}
+            if 2 * len(names) >= len(filled):
+                above = max((line for line in filled if line < min(names) and filled[line][index:]), default=0)
+                existing = sum(os.path.isfile(find_named_file(path.parent, name)) for name in names.values())
+                found.append((existing, TableFile(path, delimiter, filled.get(above, [""] * width), above), index))
+    return max(found, key=lambda each: each[0])[1:] if found else None  # a wrong delimiter cuts the names wrongly
 
 
 def _names_photograph(cell: str) -> bool:
@@ -68,8 +70,8 @@ def read_captions(
     for line, cells in table.fitted(
         read_rows(path, table.delimiter, start, width=width, literal_quotes=literal_quotes)
     ):
-        name, text, translation, *_ = blank_error_values([cells[index] for index in (of_photographs, *columns)]) + [""]
-        if not (photograph := find_named_file(path.parent, name.strip())).is_file():
+        name, text, *translation = blank_error_values([cells[index] for index in (of_photographs, *columns)])
+        if not os.path.isfile(photograph := find_named_file(path.parent, name.strip())):
             remedy = "; for a model of text alone, name its two columns with --columns" * needs_translations
             raise CCLError(f"{path}, line {line}, has the photograph {quoted(name)}, which is no file{remedy}.")
-        yield line, Caption(text, photograph), translation
+        yield line, Caption(text, photograph), "".join(translation)

@@ -74,10 +74,10 @@ def _with_text_column(path: Path, table: TableLayout, target: str) -> TableLayou
 def _refuse_file_names(pairs: Sequence[Pair]) -> None:
     """Refuse pairs whose sources or targets are mostly the names of recordings or photographs."""
     for side, endings in itertools.product((0, 1), (AUDIO_SUFFIXES, IMAGE_SUFFIXES)):
-        if 2 * len(names := [pair for pair in pairs if pair[side].lower().endswith(endings)]) > len(pairs):
+        if 2 * len(names := [pair for pair in pairs if pair[:2][side].lower().endswith(endings)]) > len(pairs):
             remedy = "give the table a header, and name its columns with --audio-column and --text-column"
             remedy = remedy if endings is AUDIO_SUFFIXES else "add a column of captions, and a header"
-            raise CCLError(f"{names[0].place} has the file name {quoted(names[0][side])} for a sentence; {remedy}.")
+            raise CCLError(f"{names[0].place} has the file name {quoted(names[0][:2][side])} for a sentence; {remedy}.")
 
 
 @dataclass(frozen=True)
