@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _MOST_LINES_AHEAD = 5_000  # that are read from a pipe before they are translated
 # What a model's or a prepared folder may hold. Another file at its top level is the user's, such as a translation.
 _OF_A_MODEL = re.compile(
-    r".*\.(pt|bin|idx|zip|safetensors|model|spm|json|jinja|yaml|tsv|html|md|log|sh|ref(\..*)?)"
+    r".*\.(pt|bin|idx|zip|h5|safetensors|model|spm|json|jinja|yaml|tsv|html|md|log|sh|ref(\..*)?)"
     r"|(ccl_|dict\.|spm_|merges\.|vocab\.|kept_lines).*|bpecodes"
 )
 
@@ -40,9 +40,15 @@ def add_flags(parser: Parser) -> None:
         type=Path,
         nargs="*",
         metavar="FILE",
-        help="text, or one document; for speech, audio files, or a list or a table of them (default: standard input)",
+        help="text, one document, a table of captions and photographs, or for speech audio files or a list or a table "
+        "of them (default: standard input)",
     )
-    add("--out", type=Path, metavar="FILE", help="write the translations here (default: standard output)")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="where to write; .srt and .vtt make subtitles of speech (default: standard output)",
+    )
     add("--doubts", type=Path, metavar="FILE", help="write each line's confidence and flags to this table")
     # argparse leaves over the files that follow a flag, as in MODEL -t de FILE.
     parser.set_defaults(later_inputs=[])
@@ -109,16 +115,22 @@ def run(args: argparse.Namespace) -> None:
         raise CCLError(f"Give a document by itself, and with --out a file of the same format, here {kind}.")
     translator = open_translator(args)
     translate = functools.partial(translator.translate_in_detail, progress=True)
-    lines = (line for path in inputs for line in _read_lines_or_clips(path, translator.takes_audio))
+    lines = (line for path in inputs for line in _read_inputs(path, translator))
     is_stream = inputs == [STANDARD_INPUT] and not args.out and (sys.stdin.isatty() or not sys.stdin.seekable())
     given: Any = [] if kind or is_stream else list(lines)
     recordings = [
         line.audio if isinstance(line, Clip) else Path(line) for line in given if line and translator.takes_audio
     ]
+    photographs = [line.photograph for line in given if translator.takes_photographs]
     for out in (args.out, args.doubts):
-        check_output(out, [*translator.model_paths, *recordings])
+        check_output(out, [*translator.model_paths, *recordings, *photographs])
     if kind and translator.takes_audio:
         raise CCLError(f"{inputs[0]} is a document, and this model translates speech; give a text model.")
+    if translator.takes_audio and args.out and args.out.suffix.lower() in (".srt", ".vtt"):
+        if args.doubts:
+            raise CCLError("--doubts has a row for each line, and subtitles are cut by time; drop it.")
+        _write_subtitles(args.out, translator, list(filter(None, given)))
+        return
     if kind:
         data, given, found = translate_document(inputs[0], translate, translator.direction[1])
         _write(args.out, data)
@@ -129,7 +141,7 @@ def run(args: argparse.Namespace) -> None:
         write_lines(args.out, (each.text for each in found))
     note_doubts(found)
     if args.doubts:
-        write_doubts(args.doubts, given, found)
+        write_doubts(args.doubts, [line.text for line in given] if photographs else given, found)
 
 
 def _answer_as_they_arrive(translator: "Translator", lines: Iterable[Any]) -> tuple[list[Any], list[Any]]:
@@ -151,8 +163,23 @@ def _answer_as_they_arrive(translator: "Translator", lines: Iterable[Any]) -> tu
     return given, found + [each.result()[0] for each in waiting]
 
 
-def _read_lines_or_clips(path: Path, takes_audio: bool) -> Iterator[str | Clip]:
-    if takes_audio and path.suffix.lower() in (".tsv", ".csv"):
+def _write_subtitles(out: Path, translator: "Translator", clips: list[Any]) -> None:
+    from ..workflows.translate.recordings import as_subtitles
+
+    is_table = all(isinstance(each, Clip) for each in clips)
+    if (count := len({clip.audio for clip in clips}) if is_table else len(clips)) != 1:
+        raise CCLError(f"Subtitles belong to one recording, and {count:,} are given; translate one at a time.")
+    cues = translator.subtitles(clips if is_table else clips[0])
+    _write(out, as_subtitles(cues, out.suffix.lower() == ".vtt").encode())
+
+
+def _read_inputs(path: Path, translator: "Translator") -> Iterator[Any]:
+    takes_audio = translator.takes_audio
+    if translator.takes_photographs:
+        from ..data.images.captions import read_captions
+
+        yield from (caption for _, caption, _ in read_captions(path, translator.direction, needs_translations=False))
+    elif takes_audio and path.suffix.lower() in (".tsv", ".csv"):
         from ..data.speech.clip_lists import TableLayout, clips_to_translate
 
         yield from clips_to_translate(path, TableLayout())

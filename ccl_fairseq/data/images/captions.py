@@ -13,6 +13,8 @@ from ..provenance import digest_of_files
 from ..speech.clip import find_named_file
 from .image_lists import IMAGE_SUFFIXES, Caption
 
+_is_file = os.path.isfile  # Path's raises an error if a name is too long
+
 
 def photograph_id(path: Path) -> str:
     """Return the name of a photograph's features. It goes by content, so files may move, or share a name."""
@@ -36,7 +38,7 @@ def find_caption_table(path: Path) -> tuple[TableFile, int] | None:
             names = {line: name for line, row in filled.items() for name in row[index:][:1] if _names_photograph(name)}
             if 2 * len(names) >= len(filled):
                 above = max((line for line in filled if line < min(names) and filled[line][index:]), default=0)
-                existing = sum(os.path.isfile(find_named_file(path.parent, name)) for name in names.values())
+                existing = sum(_is_file(find_named_file(path.parent, name)) for name in names.values())
                 found.append((existing, TableFile(path, delimiter, filled.get(above, [""] * width), above), index))
     return max(found, key=lambda each: each[0])[1:] if found else None  # a wrong delimiter cuts the names wrongly
 
@@ -71,7 +73,7 @@ def read_captions(
         read_rows(path, table.delimiter, start, width=width, literal_quotes=literal_quotes)
     ):
         name, text, *translation = blank_error_values([cells[index] for index in (of_photographs, *columns)])
-        if not os.path.isfile(photograph := find_named_file(path.parent, name.strip())):
+        if not _is_file(photograph := find_named_file(path.parent, name.strip())):
             remedy = "; for a model of text alone, name its two columns with --columns" * needs_translations
             raise CCLError(f"{path}, line {line}, has the photograph {quoted(name)}, which is no file{remedy}.")
         yield line, Caption(text, photograph), "".join(translation)

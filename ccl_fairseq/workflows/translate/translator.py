@@ -13,9 +13,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ...data.images.image_lists import Caption
 from ...data.options import Layout
 from ...data.pairs.corpus import files_of, read_pairs
-from ...data.images.image_lists import Caption
 from ...data.slots import SLOTS
 from ...data.speech.clip import Clip
 from ...errors import CCLError
