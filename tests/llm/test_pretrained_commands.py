@@ -158,7 +158,8 @@ def test_a_stopped_run_resumes_exactly_and_another_goes_on_from_it(published, mo
     command += ["--updates", 4, "--validations", 2]
     ccl(*command, "--out", "whole")
     page, record = Page(Path("whole/report.html")), ModelFolder(Path("whole")).read_record()
-    assert "Before tuning they were" in page.paragraphs[0] and page.table("The stages")[1][0] == "Tokens cut off"
+    answer = next(each for each in page.paragraphs if "under a plain copy" not in each)
+    assert "Before tuning they were" in answer and page.table("The stages")[1][0] == "Tokens cut off"
     assert set(record["scores"]) == {"en-de", "en-nl"} and "--max-length" in record["findings"][0]["what"]
 
     spellings = ({"target": "nl"}, {"source": "eng_Latn", "target": "nld_Latn"})

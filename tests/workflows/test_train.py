@@ -145,7 +145,8 @@ def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size,
 def test_the_report_opens_with_the_answer(trained, tmp_path):
     ccl("report", trained[0].path, "--out", tmp_path / "again.html")
     for page in map(Page, (trained[0].report, tmp_path / "again.html")):
-        assert page.paragraphs[0].startswith("en-xx: BLEU ") and "script" not in page.tags
+        answer = next(each for each in page.paragraphs if "under a plain copy" not in each)
+        assert answer.startswith("en-xx: BLEU ") and "script" not in page.tags
         assert any("test sentences are also in training" in paragraph for paragraph in page.paragraphs)
         assert page.sentences["Some test sentences, en-xx"][:2] == [MARKUP, "la"]
         assert all(all(row) for row in page.table("Each run's best"))
