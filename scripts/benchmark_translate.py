@@ -21,16 +21,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("data", type=Path, help="its prepared folder, with SentencePiece subwords")
-    parser.add_argument("source", type=Path, help="the source side of that folder's validation set, as text")
+    parser.add_argument("source", type=Path, help="the source side of that folder's --split, as text")
+    parser.add_argument("--split", default="valid")
     parser.add_argument("--beam", type=int, default=5)
     parser.add_argument("--rounds", type=int, default=3, help="the commands take turns, and the median counts")
     args = parser.parse_args()
-    references = read_references(args.data, "valid", (read_manifest(args.data) or {})["target_lang"])
+    references = read_references(args.data, args.split, (read_manifest(args.data) or {})["target_lang"])
     if references is None or len(references) != len(list(read_lines(args.source))):
-        raise SystemExit(f"{args.source} is not the validation set of {args.data}, or that has no references.")
+        raise SystemExit(f"{args.source} is not the {args.split} set of {args.data}, or that has no references.")
 
     theirs = ["fairseq-generate", args.data, "--path", args.checkpoint, "--user-dir", ccl_fairseq.__path__[0], "--cpu"]
-    theirs += ["--gen-subset", "valid", "--post-process", "sentencepiece", "--beam", args.beam]
+    theirs += ["--gen-subset", args.split, "--post-process", "sentencepiece", "--beam", args.beam]
     ours = ["ccl", "translate", args.checkpoint, args.source, "--data", args.data, "--device", "cpu"]
     commands = {
         "`fairseq-generate`": theirs,

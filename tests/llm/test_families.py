@@ -11,6 +11,7 @@ from ccl_fairseq.data.speech.clip import Clip
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.llm.families.encoding import PairEncoder
 from ccl_fairseq.llm.families.published import load_family
+from ccl_fairseq.llm.models import LogProbabilities
 from ccl_fairseq.llm.options import DecodingOptions
 from ccl_fairseq.llm.records.record_files import Speech, Translation
 from ccl_fairseq.llm.records.tokenizing import TEXT_MASK
@@ -52,12 +53,25 @@ def test_inputs_labels_loss_and_search_equal_the_documented_usage(name, publishe
     settings = {key: tokenizer.convert_tokens_to_ids(token) for key, token in first.items()}
     model.generation_config.forced_eos_token_id = None
     length = 6 + ("forced_bos_token_id" in first)
-    output = model.generate(**theirs, **settings, num_beams=2, max_new_tokens=length)
+    output = model.generate(**theirs, **settings, num_beams=2, num_return_sequences=2, max_new_tokens=length)
     ours, stock = [], GenerationMixin.generate
     monkeypatch.setattr(GenerationMixin, "generate", lambda *args, **kw: ours.append(stock(*args, **kw)) or ours[-1])
     translator = load_translator(folder, "en", "de", DecodingOptions(beam=2, max_new_tokens=6))
     assert translator.translate([*SOURCES, " "])[3:] == [""] and is_translator(folder)
     assert sorted(ours[0].tolist()) == sorted(output.tolist())  # as ids, since these models write no words
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_log_probabilities_equal_those_of_transformers(beam, published):
+    tokenizer, model = (each.from_pretrained(published("marian")) for each in (AutoTokenizer, AutoModelForSeq2SeqLM))
+    sums, inputs = LogProbabilities(beam), tokenizer(SOURCES, padding=True, return_tensors="pt")
+    search = {"num_beams": beam, "num_return_sequences": beam, "min_new_tokens": 5, "max_new_tokens": 5}
+    found = model.generate(
+        **inputs, **search, logits_processor=[sums], output_scores=True, return_dict_in_generate=True
+    )
+    steps = model.compute_transition_scores(found.sequences, found.scores, found.get("beam_indices"), beam == 1)
+    ours = [sums.mean(row // beam, tokens[1:], ()) for row, tokens in enumerate(found.sequences.tolist())]
+    assert ours == pytest.approx(steps[:, :4].mean(1).tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize(

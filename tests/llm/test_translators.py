@@ -210,7 +210,7 @@ def test_whisper_is_tuned_from_a_table_and_no_clip_is_cut_silently(published, tm
     printed = capsys.readouterr()
     lines = printed.out.splitlines()
     assert lines == load_translator(run).translate_clips(table_clips(table, TableLayout()))
-    assert "Line 4 is longer" in printed.err and len(lines[3]) > 2 * len(lines[0]) > 0
+    assert "from line 4 on: 1 too long" in printed.err and len(lines[3]) > 2 * len(lines[0]) > 0
     assert "reads speech" in ccl_refusal("generate", "--model", run, "--prompt", "a")
 
 

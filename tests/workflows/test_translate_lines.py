@@ -45,21 +45,17 @@ def forgetful(text):
 
 
 def translator_of(model, pairs=PAIRS, slots=(), longest=200, direction=("en", "fr")):
-    """Return a translator whose model is a function to one hypothesis or several. `read` lists what it was given."""
-    read = []
+    """Return a translator whose model is a function to one hypothesis or several."""
 
     def translate(sentences, _is_strict):
         assert all(each and len(each) <= longest and set(each) <= {*KNOWN, *slots} for each in sentences)
-        read.extend(sentences)
         found = ([each] if isinstance(each, str) else each for each in map(model, sentences))
         return [[Hypothesis(text, True, -0.1 * rank) for rank, text in enumerate(each, 1)] for each in found]
 
     words = Words(direction, lambda word: len(word) // 3 + 1, pairs, ["\u2581a"] * bool(pairs))
     backend = TextBackend(direction, translate, KNOWN.issuperset, lambda text: len(text) <= longest, words, slots)
     with patch.object(translator, "open_backend", lambda *_: (backend, [])), patch.object(translator, "find_model"):
-        made = translator.Translator("model")
-    made.read = read
-    return made
+        return translator.Translator("model")
 
 
 @pytest.mark.parametrize(("model", "slots"), [(word_for_word, ()), (forgetful, ()), (forgetful, SLOTS)])
@@ -111,7 +107,7 @@ def test_a_line_with_nothing_to_translate_is_copied(line):
         ("%s sees %d.", ["17 voit Abuja.", "17 voit Lagos."], "%s voit %d."),
         ("Red car", ["auto rouge auto rouge."], "Auto rouge"),
         ("Dog", ["le chien est la."], "Chien"),
-        ("The dog sees. The car sees.", ["il voit"], "il voit. il voit"),
+        ("The dog sees. The car sees.", ["il voit"], "il voit. il voit."),
     ],
 )
 def test_a_hypothesis_is_chosen_or_mended(line, hypotheses, expected):
@@ -147,8 +143,8 @@ def test_finders_give_terms_and_optional_items_take_only_slots(slots):
 
 def test_a_model_of_several_sentences_reads_them_together_unless_it_drops_one():
     pairs, line = [("The dog sees. The car sees.", "Le chien voit. Le auto voit.")] * 3, "The dog sees. The car sees."
-    whole = translator_of(lambda _: "A b. C d.", pairs)
-    assert whole.translate([line]) == ["A b. C d."] and whole.read == [line]
+    whole = translator_of(lambda text: "A b. C d." if text == line else "E.", pairs)
+    assert whole.translate([line]) == ["A b. C d."]
     assert translator_of(lambda text: text.split(".")[0] + ".", pairs).translate([line]) == [line]
 
 
@@ -189,6 +185,7 @@ def test_whatever_the_model_writes_each_item_comes_once(source, written):
         ["Dr. J. Li ran.", '"Why?"', "He fell!"],
         ['He said: "Go home.', 'It is late."', "We left."],
         ['"Why?" he asked.'],
+        ['"ᎦᏙ?" ᎤᏛᏁ.'],
         ["1. See www.a.org/B?C=1 now.", "<b>Go.</b>", "<i>Stop.</i>"],
         ["« Il part. »", "Elle reste."],
         ["a dog runs .", "a cat sits ."],

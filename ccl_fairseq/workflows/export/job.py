@@ -47,7 +47,8 @@ def _export_checkpoint(checkpoint: finding.Checkpoint, form: str, folder: Path) 
         model.save_for_ctranslate2(info, folder)
     finding.write_export_record(folder, form, vars(info))
     trained = ModelFolder(loaded.data.absolute().parent)
-    if info != whole or checkpoint.path.resolve() != trained.checkpoint.resolve():
+    # Translating with the folder draws on its training text, which an export never has.
+    if info != whole or trained.corpus.is_dir() or checkpoint.path.resolve() != trained.checkpoint.resolve():
         record = rescore(folder, trained, record)
     splits = (read_manifest(loaded.data) or {}).get("splits", {})
     record = {"counts": {split: report["kept"] for split, report in splits.items()}} | record

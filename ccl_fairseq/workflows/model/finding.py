@@ -96,17 +96,13 @@ def training_record(data: Path) -> dict[str, Any]:
     return {}
 
 
-def read_training_pairs(data: Path, target: str) -> Iterator[tuple[str, str]]:
+def read_training_pairs(data: Path, info: TextModelInfo, target: str) -> Iterator[tuple[str, str]]:
     """Yield the training pairs into a language, if this prepared folder lies in a `ccl train` folder that has them."""
-    if record := training_record(data):
-        corpus, tag = (
-            ModelFolder(data.absolute().parent).corpus,
-            f"{language_tag(target)} " * record.get("tagged", False),
-        )
-        files = [corpus / f"train.{lang}" for lang in (("src", "tgt") if tag else record["pairs"][0])]
-        if all(map(Path.is_file, files)):
-            pairs = zip(*map(read_lines, files), strict=False)
-            yield from ((source.removeprefix(tag), written) for source, written in pairs if source.startswith(tag))
+    folder, tag = ModelFolder(data.absolute().parent), f"{language_tag(target)} " * info.tagged
+    files = [folder.corpus / f"train.{lang}" for lang in (("src", "tgt") if tag else info.pairs[0])]
+    if training_record(data) and all(map(Path.is_file, files)):
+        pairs = zip(*map(read_lines, files), strict=False)
+        yield from ((source.removeprefix(tag), written) for source, written in pairs if source.startswith(tag))
 
 
 def is_exported(model: Path) -> bool:

@@ -118,7 +118,7 @@ def subword_backend(info: TextModelInfo, data: Path, search: PieceSearch, settin
     def count_pieces(text: str) -> int:
         return len(vocabulary.encode(text))
 
-    words = Words(direction, count_pieces, read_training_pairs(data, direction[1]), info.source_symbols)
+    words = Words(direction, count_pieces, read_training_pairs(data, info, direction[1]), info.source_symbols)
     slots = SLOTS if set(SLOTS) <= {*info.source_symbols} & {*info.target_symbols} else ()
     backend = TextBackend(direction, translate, vocabulary.knows, lambda text: count_pieces(text) <= longest, words)
     return backend._replace(slots=slots, is_thread_safe=getattr(search, "is_thread_safe", False))

@@ -1,13 +1,14 @@
 """Checking what a model wrote for a sentence, and completing it."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import regex
 
 from ...data.slots import SLOTS
-from ...data.verbatim import LETTER, WORD, find_capitalised, find_verbatim, number_key, repeats_itself
+from ...data.verbatim import LETTER, WORD, find_capitalised, find_verbatim, number_key
 from .backend import Hypothesis
 from .items import MARK
 from .placing import enclose, likeness, put_back
@@ -18,6 +19,7 @@ _Span = tuple[int, int]
 _ENDING = regex.compile(rf"[{LETTER}\d]*", regex.V1)
 _GROUPED = regex.compile(r"\d+(?:[.,\s]\d+)+")
 _FILLED_IN_ORDER = regex.compile(r"%[-+#\d.*]*[a-z@]|\{\}")
+_IN_LETTERS = ("name", "number", "looked up", "word")
 _LEAST_LIKENESS, _ECHO, _SPARE_LETTERS = 0.4, 0.7, 12
 
 
@@ -27,7 +29,7 @@ class Draft(NamedTuple):
     faults: float  # from 1 on, it is worth searching again
     text: str
     lost: list[str]  # the marks of the items that the model dropped or altered
-    forms: dict[str, str]  # by its mark, a number as the model wrote it
+    forms: dict[str, str]  # by its mark, a number or a name as the model wrote it
     hypothesis: Hypothesis
 
 
@@ -37,9 +39,7 @@ def check(sentence: Sentence, reading: Reading, hypothesis: Hypothesis) -> Draft
     text = fill_unwritten(" ".join(MARK.sub("", hypothesis.text).split()), backend.words.target, backend.knows)
     faults: float = UNWRITTEN in text
     if sentence.is_label:
-        faults += _as_label(reading.text, text) != text.rstrip(STOPS)
-    elif repeats_itself(text, reading.text):
-        faults += 0.5
+        faults += _as_label(sentence, text) != text.rstrip(STOPS)
     lost, forms, shown = [], {}, sorted(reading.shown.items(), key=lambda each: -len(each[1]))
     for mark, expected in shown:
         if span := next(_occurrences(sentence, mark, expected, text), None):
@@ -50,15 +50,14 @@ def check(sentence: Sentence, reading: Reading, hypothesis: Hypothesis) -> Draft
         else:
             lost.append(mark)
     for mark, expected in shown:
-        if not (items[mark].kind == "name" and expected == items[mark].reading):
-            for start, end in reversed(list(_occurrences(sentence, mark, expected, text))):
-                if expected == items[mark].reading and text[start:end].isalpha():
-                    continue  # the word for a number may have other uses
-                text, faults = text[:start].rstrip() + text[end:], faults + 0.5
+        for span in reversed(list(_occurrences(sentence, mark, expected, text))):
+            if expected != items[mark].reading or not text[span[0]].isalpha():  # a real word may have other uses
+                text, faults = text[: span[0]].rstrip() + text[span[1] :], faults + 0.5
     for mark in lost:
-        if span := _near_miss(reading, mark, text):
-            text = text[: span[0]] + mark + text[span[1] :]
-        faults += 0.1 if items[mark].optional else 0.4 if span else 1
+        spans = _near_misses(reading, mark, text)
+        for span in sorted(spans, reverse=True):
+            text = text[: span[0]] + mark * (span == spans[0]) + text[span[1] :]
+        faults += 0.1 if items[mark].optional else 0.4 if spans and items[mark].kind != "number" else 1
     text = text.translate(dict.fromkeys(map(ord, (*SLOTS, UNWRITTEN))))
     return Draft(faults, text, [mark for mark in lost if not items[mark].optional], forms, hypothesis)
 
@@ -66,10 +65,10 @@ def check(sentence: Sentence, reading: Reading, hypothesis: Hypothesis) -> Draft
 def _occurrences(sentence: Sentence, mark: str, expected: str, text: str) -> Iterator[_Span]:
     """Yield the places where a text has what the model was shown for an item."""
     words, is_own = sentence.backend.words, expected == sentence.items[mark].reading
+    if is_own and (other := words.other_form(expected)):
+        yield from (each.span() for each in WORD.finditer(text) if each[0] == other)
     if expected[0].isdecimal():
-        key, spelled = number_key(expected), is_own and words.spelled_out(expected)
-        yield from (each.span() for each in _numbers(text) if number_key(each[0]) == key)
-        yield from (each.span() for each in WORD.finditer(text if spelled else "") if each[0] == spelled)
+        yield from (each.span() for each in _numbers(text) if number_key(each[0]) == number_key(expected))
         return
     start = -1
     while (start := text.find(expected, start + 1)) >= 0:
@@ -88,19 +87,18 @@ def _numbers(text: str) -> list[regex.Match[str]]:
     return [each for each in find_verbatim(text) if each.lastgroup == "number"]
 
 
-def _near_miss(reading: Reading, mark: str, text: str) -> _Span | None:
-    """Return the place of the stray number or name that is most like what was shown for an item, if any is."""
+def _near_misses(reading: Reading, mark: str, text: str) -> list[_Span]:
+    """Return the places of the stray name, or the stray numbers, that are like an item. The likest comes first."""
     expected = reading.shown[mark]
-    is_number = expected[0].isdecimal()
-    if is_number:
+    if is_number := expected[0].isdecimal():
         spans = [each.span() for each in _numbers(text)]
     else:
         words = [each for each in find_capitalised(text) if each[0] in expected or each[0] not in reading.text]
         size = len(WORD.findall(expected))
         runs = ((one.start(), other.end()) for at, one in enumerate(words) for other in words[at : at + size])
         spans = [run for run in runs if text.count(" ", *run) < size and not MARK.search(text, *run)]
-    alike, span = max(((likeness(expected, text[slice(*span)]), span) for span in spans), default=(0, None))
-    return span if alike >= _LEAST_LIKENESS or (is_number and alike) else None
+    found = sorted(((likeness(expected, text[slice(*span)]), span) for span in spans), reverse=True)
+    return [span for alike, span in found[: None if is_number else 1] if alike > _LEAST_LIKENESS * (not is_number)]
 
 
 def complete(sentence: Sentence, draft: Draft | None, enclosed: Mapping[str, str]) -> str:
@@ -110,9 +108,9 @@ def complete(sentence: Sentence, draft: Draft | None, enclosed: Mapping[str, str
     source, text = sentence.text, draft.text if draft else sentence.text
     texts = {mark: item.text for mark, item in sentence.items.items()} | (draft.forms if draft else {})
     if sentence.is_label:
-        text = _as_label(sentence.typed, text)
+        text = _as_label(sentence, text)
         text = capitalise(text) if source[:1].isupper() else text
-    elif text[-1:].isalnum() and source[-1] in ".?!" and sentence.goes_on:
+    elif source[-1] in ".?!" and (_ENDING.findall(text[-1:])[0] or MARK.match(text[-1:])):
         text += source[-1]  # or it would run into the next sentence
     if sentence.spellings:  # a short word is likely to be alike by chance
         text = WORD.sub(lambda word: sentence.spellings.get(word[0], word[0]) if len(word[0]) > 2 else word[0], text)
@@ -127,29 +125,26 @@ def complete(sentence: Sentence, draft: Draft | None, enclosed: Mapping[str, str
         text = enclose(source, text, pair, sentence.pairs[:index], functools.partial(fit, sentence.enclosed(pair)))
     if sentence.in_capitals:
         text = (text.replace("i", "İ") if sentence.backend.words.target in ("tr", "az") else text).upper()
-        worded = (
-            mark
-            for mark, item in sentence.items.items()
-            if item.kind in ("name", "number", "looked up") or item.optional
-        )
-        texts |= {mark: texts[mark].upper() for mark in worded}
+        words = (mark for mark, item in sentence.items.items() if item.optional or item.kind in _IN_LETTERS)
+        texts |= {mark: texts[mark].upper() for mark in words}
     placeholders = (mark for mark, item in sentence.items.items() if item.kind == "placeholder")
     in_order = [mark for mark in placeholders if _FILLED_IN_ORDER.search(texts[mark])]
     texts |= dict(zip(sorted(in_order, key=text.index), [texts[mark] for mark in in_order], strict=True))
     return text.translate(str.maketrans(texts))
 
 
-def _as_label(source: str, text: str) -> str:
-    """Return a label's translation without a full stop, words that echo an earlier one, or far too many words."""
-    words, given = text.rstrip(f"{STOPS} ").split(), source.split()
+def _as_label(sentence: Sentence, text: str) -> str:
+    """Return a label's translation without a full stop or echoes, and without the sentence that a small model adds."""
+    words, given = text.rstrip(f"{STOPS} ").split(), sentence.typed.split()
     if not any(_echoes(given, index) for index in range(len(given))):
         words = [word for index, word in enumerate(words) if MARK.search(word) or not _echoes(words, index)]
-    while len(words) > 2 * len(given) and len(" ".join(words)) > 2 * width(source) + _SPARE_LETTERS:
+    longest = math.inf if sentence.backend.words.is_pretrained else 2 * width(sentence.typed) + _SPARE_LETTERS
+    while len(words) > 2 * len(given) and len(" ".join(words)) > longest:
         words.pop()
     return " ".join(words).rstrip(",") or text
 
 
 def _echoes(words: list[str], index: int) -> bool:
-    """Return whether a word is nearly an earlier one. A short one, such as "de", counts only right after itself."""
-    earlier = words[:index] if len(words[index]) > 3 else words[:index][-1:]
-    return any(likeness(each.strip(",."), words[index].strip(",.")) >= _ECHO for each in earlier)
+    """Return whether a word is nearly the one before it, or repeats an earlier one that is longer than "de"."""
+    *earlier, word = (each.strip(",.").lower() for each in words[: index + 1])
+    return bool(earlier) and (likeness(earlier[-1], word) >= _ECHO or (len(word) > 3 and word in earlier))

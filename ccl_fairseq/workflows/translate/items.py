@@ -62,7 +62,8 @@ def find_names(text: str, words: Words, knows: Callable[[str], bool]) -> Iterato
         needs_capital = is_title or starts_sentence(text, found.start())
         if words.is_name(found[0], needs_capital, leads_name):
             names.append(Item(*found.span(), found[0], kind="name"))
-    for name in _joined(reversed(names), text, "[ -]"):
+    translated = [name for name in names if words.other_form(name.text)]  # which is checked word by word
+    for name in [*translated, *_joined((each for each in reversed(names) if each not in translated), text, "[ -]")]:
         yield name._replace(reading=name.text if knows(name.text) else "")
 
 

@@ -17,13 +17,12 @@ from .checking import Draft, check, complete
 from .doubts import Translation, judge
 from .items import Finder
 from .sentence import Reading, Sentence
-from .spelling import UNWRITTEN
+from .spelling import UNWRITTEN, is_in_capitals
 from .splitting import halve, join_parts, split_sentences
 
 _LINES_AT_ONCE = 5_000
 _MOST_ITEMS, _MOST_CHARACTERS = 64, 20_000  # of a sentence; aligning more would be slow
-
-_Row = list[Sequence[Sentence | Translation]]  # a line's sentences, each as its parts or as its stored translation
+_SHORT_LINE = 60  # characters; in such a line even a slightly shorter translation has lost a sentence
 
 
 class LineTranslator:
@@ -36,31 +35,40 @@ class LineTranslator:
     def translate(
         self, lines: Sequence[str], n_best: int = 1, photographs: Sequence[Path] = ()
     ) -> Iterator[Translation]:
+        words = self._backend.words
         for start in range(0, len(lines), _LINES_AT_ONCE):
             some = lines[start : start + _LINES_AT_ONCE]
-            split = {line: self._split(line) for line in some}
-            whole = self._try_whole({line: row for line, row in split.items() if len(row) > 1}, n_best)
-            rows = [[[whole[line]]] if line in whole else split[line] for line in some]
-            asked = [part for row in rows for parts in row for part in parts if isinstance(part, Sentence)]
-            shown = zip(photographs[start:], rows, strict=False)
-            seen = [path for path, row in shown for parts in row for part in parts if isinstance(part, Sentence)]
-            found = iter(self._translate_sentences(asked, n_best, seen))
-            for row in rows:
-                done = [next(found) if isinstance(part, Sentence) else part for parts in row for part in parts]
-                yield join_translations(done, n_best, ("too long",) * (len(done) > len(row)))
+            rows = [[line] if line in self._memory else split_sentences(line, words.source) for line in some]
+            found = self._translate_rows(rows, n_best, photographs[start:])
+            several = [] if photographs else [at for at, row in enumerate(rows) if self._does_better_whole(row)]
+            for at, whole in zip(several, self._translate_rows([[some[at]] for at in several], n_best), strict=True):
+                has_all = len(split_sentences(whole.text, words.target)) >= len(rows[at])
+                if has_all or len(whole.text) >= (0.9 if len(some[at]) < _SHORT_LINE else 0.6) * len(found[at].text):
+                    found[at] = whole
+            yield from found
 
-    def _split(self, line: str) -> _Row:
+    def _does_better_whole(self, row: list[str]) -> bool:
+        """Return whether the model was trained on lines of several sentences, and can take this one."""
+        is_plain = len(row) > 1 and not any(is_in_capitals(text) or text in self._memory for text in row)
+        return is_plain and self._backend.words.reads_several_sentences and bool(self._prepare(join_parts(row)))
+
+    def _translate_rows(
+        self, rows: list[list[str]], n_best: int, photographs: Sequence[Path] = ()
+    ) -> list[Translation]:
+        """Return one translation for each row of sentences."""
         prepare = functools.cache(self._prepare)
-        row: _Row = [
-            [Translation(self._memory[text])]
-            if text in self._memory
-            else [*filter(None, map(prepare, halve(text, prepare)))]
-            for text in ([line] if line in self._memory else split_sentences(line, self._backend.words.source))
+        parts = [
+            [part for text in row for part in ([text] if text in self._memory else halve(text, prepare))]
+            for row in rows
         ]
-        for *_, last in row[:-1]:
-            if isinstance(last, Sentence):
-                last.goes_on = True
-        return row
+        asked = [(at, part) for at, row in enumerate(parts) for part in row if part not in self._memory]
+        seen = [photographs[at] for at, _ in asked if photographs]
+        found = iter(self._translate_sentences([*filter(None, (prepare(part) for _, part in asked))], n_best, seen))
+        results = []
+        for row, texts in zip(rows, parts, strict=True):
+            done = [Translation(self._memory[text]) if text in self._memory else next(found) for text in texts]
+            results.append(join_translations(done, n_best, ("too long",) * (len(texts) > len(row))))
+        return results
 
     def _prepare(self, text: str) -> Sentence | None:
         """Return a text as a sentence, or None if it is too long for the model and can be cut."""
@@ -68,20 +76,6 @@ class LineTranslator:
             return None
         sentence = Sentence(text, self._backend, self._finders)
         return sentence if len(text) == 1 or self._backend.fits(sentence.read(self._stand_ins).text) else None
-
-    def _try_whole(self, rows: Mapping[str, _Row], n_best: int) -> dict[str, Translation]:
-        """Return translations of whole lines that have all their sentences, if the model was trained on such lines."""
-        if not self._backend.words.reads_several_sentences or self._backend.takes_photographs:
-            return {}
-        plain = (
-            line
-            for line, row in rows.items()
-            if all(isinstance(each, Sentence) and not each.in_capitals for each, *_ in row)
-        )
-        whole = {line: sentence for line in plain if (sentence := self._prepare(line))}
-        found = zip(whole, self._translate_sentences(list(whole.values()), n_best), strict=True)
-        language = self._backend.words.target
-        return {line: each for line, each in found if len(split_sentences(each.text, language)) >= len(rows[line])}
 
     def _translate_sentences(
         self, sentences: Sequence[Sentence], n_best: int, photographs: Sequence[Path] = ()

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import regex
 
-from ...data.verbatim import CAPITAL, WORD
+from ...data.verbatim import WORD
 from . import items as finding
 from .backend import TextBackend
 from .items import FIRST_MARK, MARK, Finder, Item
 from .placing import pair_tags
-from .spelling import capitalise, respell_apostrophes, respell_readably
+from .spelling import capitalise, is_in_capitals, respell_apostrophes, respell_readably
 
 STOPS = ".\u3002\u0964\u06d4\u1362"
-_CAPITAL = regex.compile(CAPITAL, regex.V1)
+_ENDS_CLAUSE = regex.compile(rf"(?r)[{STOPS}?!,;]\W*$")
 _COUNT = regex.compile(r"^%[^a-z(]*l*[diuf]$|count|num|\bn\b")  # a placeholder that a number will fill
 _BREAK = regex.compile(r"(?i)</?(?:br|hr|p|div|li|t[dh])\b|\\|&\w*sp;")
 _LABEL_WORDS, _SLOTS_IN_TRAINING = 4, 8
@@ -29,7 +29,6 @@ class Sentence:
 
     def __init__(self, typed: str, backend: TextBackend, finders: Sequence[Finder] = ()) -> None:
         self.typed, self.text, self.backend = typed, typed, backend
-        self.goes_on = False  # whether its line does
         self.items: dict[str, Item] = {}
         self.spellings: dict[str, str] = {}  # the user's, by the model's
         words, knows = backend.words, backend.knows
@@ -37,10 +36,8 @@ class Sentence:
         pairs = pair_tags({mark: item.text for mark, item in self.items.items() if item.kind == "markup"})
         self.pairs = [(one, other) for one, other in pairs if not regex.search(rf"{one}\s*{other}", self.text)]
         self.text = respell_apostrophes(self.text, words.apostrophes)
-        self.in_capitals = self.text.isupper() and len(_CAPITAL.findall(self.text)) > 1
-        self.is_label = len(WORD.findall(self.text)) <= _LABEL_WORDS and not regex.search(
-            rf"[{STOPS}?!,;]\W*$", self.text
-        )
+        self.in_capitals = is_in_capitals(self.text)
+        self.is_label = not _ENDS_CLAUSE.search(self.text) and len(WORD.findall(self.text)) <= _LABEL_WORDS
         if self.in_capitals:
             self.text = capitalise(WORD.sub(lambda word: words.usual_form(word[0]), self.text))
         for finder in finders:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import regex
 
+from ...data.verbatim import CAPITAL
+
 _LETTER_APOSTROPHES = "\u02bc\u02bb\ua78c\u02b9"
 APOSTROPHES = f"'\u2019\u2018`\u00b4\u2032\u201b\uff07{_LETTER_APOSTROPHES}"
 ACCENT_OR_INVISIBLE = ("Mn", "Me", "Cf", "Cc")
@@ -68,6 +70,10 @@ def fill_unwritten(text: str, language: str, knows: Callable[[str], bool]) -> st
             places = {found.start() for found in re.finditer(gap, text.replace("_", "-").replace(UNWRITTEN, "_"))}
             text = "".join(letter if at in places and not knows(letter) else each for at, each in enumerate(text))
     return text
+
+
+def is_in_capitals(text: str) -> bool:
+    return text.isupper() and len(regex.findall(CAPITAL, text, regex.V1)) > 1
 
 
 def capitalise(text: str) -> str:

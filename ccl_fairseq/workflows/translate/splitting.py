@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import sentencex
 
 from ...data.verbatim import UNSPACED, find_verbatim
+from .spelling import is_in_capitals
 
 _INSIDE, _TAG, _END_TAG = "\ue000", "\ue001", "\ue002"
 _QUOTES = '"()\u201c\u201d\u201e\u00ab\u00bb\u300c\u300d'
@@ -23,8 +24,17 @@ def split_sentences(line: str, language: str) -> list[str]:
         end = plain.index(found.strip(), end) + len(found.strip())
         goes_on = plain[end:].lstrip()[:1]
         has_words = any(map(str.isalpha, plain[cuts[-1] : end]))  # and is not the "1." of a list
-        if has_words and goes_on not in ",;" and (not goes_on.islower() or line.islower()):
-            cuts.append(end + len(_CLOSING.findall(masked, end)[0]))
+        cut = end + len(_CLOSING.findall(masked, end)[0])
+        # Without capitals, nothing tells '"Why?" he asked.' from two sentences.
+        is_quoted = (
+            cut > end
+            and goes_on.isalpha()
+            and line[end - 1] in "?!"
+            and not is_in_capitals(goes_on * 2)
+            and goes_on < "\u3000"
+        )
+        if has_words and goes_on not in ",;" and not is_quoted and (not goes_on.islower() or line.islower()):
+            cuts.append(cut)
     return [text for start, end in zip(cuts, [*cuts[1:], None], strict=True) if (text := line[start:end].strip())]
 
 

@@ -148,11 +148,7 @@ class Translator:
         plain = (line.text if isinstance(line, Caption) else line for line in given)
         inputs = [line if isinstance(line, Clip) else os.fspath(line) for line in plain]
         if isinstance(self._backend, SpeechBackend):
-            rows = translate_recordings(self._backend, inputs)
-            found: Iterable[Translation] = (
-                join_translations([Translation(text, math.nan, ("cut off",) * (not ended)) for *_, text, ended in cues])
-                for cues in rows
-            )
+            found: Iterable[Translation] = map(_join_cues, translate_recordings(self._backend, inputs))
         else:
             found = self._lines.translate(list(map(_clean, inputs, itertools.count(1))), n_best, photographs)
         return list(tqdm(found, "Translating", len(inputs), unit=" lines", delay=1, disable=None if progress else True))
@@ -164,6 +160,11 @@ class Translator:
         clips = [os.fspath(recording)] if isinstance(recording, str | os.PathLike) else list(recording)
         cues = itertools.chain(*translate_recordings(self._backend, clips, always_cut=True))
         return [cue._replace(text=join_translations([Translation(cue.text)]).text) for cue in cues]
+
+
+def _join_cues(cues: list[Cue]) -> Translation:
+    parts = [Translation(text, math.nan, ("cut off",) * (not ended)) for *_, text, ended in cues]
+    return join_translations(parts, flags=("too long",) * (len(cues) > 1))
 
 
 def _clean(line: str | Clip, number: int) -> str:

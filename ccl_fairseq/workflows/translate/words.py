@@ -17,8 +17,8 @@ from .splitting import split_sentences
 _MOST_PAIRS = 50_000  # reading more would delay the first translation by seconds
 _WORD_OR_DIGITS = regex.compile(rf"{LETTER}+|\d+", regex.V1)
 _NOUNS_HAVE_CAPITALS = ("de", "lb", "gsw", "nds", "bar")
-_LEAST_COPIED, _LEAST_DICE, _REMEMBERED_WORDS = 0.3, 0.3, 10_000
-_SAMPLED_PAIRS = 300
+_LEAST_COPIED, _LEAST_DICE, _REMEMBERED_WORDS = 0.15, 0.3, 10_000
+_SAMPLED_PAIRS, _STAND_INS = 300, 20
 
 
 class Words:
@@ -50,12 +50,8 @@ class Words:
         self._has_all_words = 0 < len(pairs) < _MOST_PAIRS
         text = "".join([source for source, _ in pairs] or symbols)
         self.apostrophes = usual_apostrophes({form: text.count(form) for form in APOSTROPHES}, self.source)
-        scripts = (
-            map(_commonest_script, (self._seen, self._written))
-            if pairs
-            else (script_of(code or "") or "Latn" for code in direction)
-        )
-        self._share_script = len(set(scripts)) == 1
+        usual = {script_of(code or "") or "Latn" for code in direction}
+        self._share_script = len({*map(_commonest_script, (self._seen, self._written))} if pairs else usual) == 1
         self._symbols = symbols
         sample = [len(split_sentences(source, self.source)) for source, _ in pairs[:: len(pairs) // _SAMPLED_PAIRS + 1]]
         self.reads_several_sentences = 20 * sum(count > 1 for count in sample) > len(sample)
@@ -66,22 +62,17 @@ class Words:
         if self.is_pretrained:
             return [text for number in range(1, 10) for text in (f"X{number}", f"{number + 2}7")]
         copied = [word for word, count in self._copied.most_common() if count >= 0.8 * self._seen[word]]
-        words = copied or [
-            each[1:] for each in self._symbols if each[0] == "\u2581" and self._count_pieces(each[1:].lower()) > 1
-        ]
-        numbers = [
-            word
-            for word in [*copied, *map(str, range(10, 31))]
-            if word.isdecimal() and word[0] != "0" and len(word) < 4
-        ]
-        return [*[word for word in words if word.istitle() and len(word) > 3][:40], *list(dict.fromkeys(numbers))[:20]]
+        words = copied or [each.lstrip("\u2581") for each in self._symbols if each[0] == "\u2581"]
+        names = (word for word in words if word.istitle() and len(word) > 3 and self._count_pieces(word.lower()) > 1)
+        return [*itertools.islice(names, _STAND_INS), *map(str, range(11, 11 + _STAND_INS))]
 
     def is_unseen(self, word: str) -> bool:
         """Return whether training had a word in no case. Without its text, that is a word of many subwords."""
-        forms = (word, word.lower(), word.capitalize())
-        if any(form in self._seen for form in forms):
-            return False
-        return self._has_all_words or min(map(self._count_pieces, forms)) > max(2, len(word) / 2)
+        is_seen = word in self._seen or word.lower() in self._seen or word.capitalize() in self._seen
+        return not is_seen and (self._has_all_words or self._is_odd(word))
+
+    def _is_odd(self, word: str) -> bool:
+        return min(map(self._count_pieces, (word.lower(), word.capitalize()))) > max(2, len(word) / 2)
 
     def is_name(self, word: str, needs_capital: bool, leads_name: bool) -> bool:
         """Return whether a capitalised word should keep its spelling.
@@ -91,14 +82,15 @@ class Words:
         is_ordinary = word.lower() in self._seen and self.usual_form(word).islower()
         if not self._share_script or (needs_capital and is_ordinary):
             return False
-        if word in self._seen:  # a model has not learned to translate a name that it met once or twice
-            benefit = not is_ordinary and self.source not in _NOUNS_HAVE_CAPITALS
+        if word in self._seen:  # a model has not learned to translate a name that it met a few times
+            benefit = not is_ordinary and (leads_name or not needs_capital) and self.source not in _NOUNS_HAVE_CAPITALS
             return self._copied[word] + benefit >= _LEAST_COPIED * (self._seen[word] + benefit)
         if self._has_all_words:
             return True
         if needs_capital and not leads_name:
             return False
-        is_rare = min(map(self._count_pieces, (word, word.lower()))) > 1 + self.is_pretrained
+        pieces = min(map(self._count_pieces, (word, word.lower())))
+        is_rare = pieces > 3 or self._is_odd(word) if self.is_pretrained else pieces > 1
         return is_rare and self.source not in _NOUNS_HAVE_CAPITALS and word not in _translated_names(self.source)
 
     def usual_form(self, word: str) -> str:
@@ -106,20 +98,24 @@ class Words:
         forms = (lower := word.lower(), word.capitalize(), word.upper())
         if any(form in self._seen for form in forms):  # sentences' starts count for the capital, so it needs more
             return max(forms, key=lambda form: self._seen[form] * (4 if form == lower else 1))
+        if len(word) == 1:
+            return "I" if (self.source, word) == ("en", "I") else lower
+        if self._is_odd(word):
+            return word.capitalize()  # likely a name
         return lower if self._has_all_words else min(forms, key=self._count_pieces)
 
-    def spelled_out(self, number: str) -> str | None:
-        """Return the word for a number, if the training targets mostly have that in place of the digits."""
-        return self.look_up(number) if 2 * self._copied[number] < self._seen[number] else None
+    def other_form(self, word: str) -> str | None:
+        """Return the word that the training targets mostly have in place of a number or a common name, if any."""
+        is_replaced = 2 * self._copied[word] < self._seen[word] and (word.isdecimal() or self._seen[word] > 2)
+        return self.look_up(word) if is_replaced else None
 
     def _look_up(self, word: str) -> str | None:
         """Return the target word that goes most closely with a word in the training pairs, if one clearly does."""
-        pairs = (pair for pair in self._pairs if word in pair[0] and word in _WORD_OR_DIGITS.findall(pair[0]))
-        counts = Counter(each for _, target in pairs for each in set(_WORD_OR_DIGITS.findall(target)))
-        merits = (
-            (2 * count / (self._seen[word] + self._written[each]), each) for each, count in counts.items() if count > 1
-        )
-        dice, best = max(merits, default=(0, None))
+        found = (target for source, target in self._pairs if word in source and word in _WORD_OR_DIGITS.findall(source))
+        targets, seen = list(itertools.islice(found, _SAMPLED_PAIRS)), self._seen[word]
+        counts = Counter(each for target in targets for each in set(_WORD_OR_DIGITS.findall(target)))
+        shared = {each: count * seen / len(targets) for each, count in counts.items() if count > 1}
+        dice, best = max(((2 * shared[each] / (seen + self._written[each]), each) for each in shared), default=(0, ""))
         return best if dice >= _LEAST_DICE else None
 
 
