@@ -94,7 +94,7 @@ class CCLSettings:
         "or simcut (the first view's cross-entropy alone, and its KL to the second)",
     )
     ccl_plain_loss: bool = setting(False, "use the plain PyTorch loss in place of the fused one")
-    ccl_kernel: str = setting("auto", "for the fused loss: auto (C on a CPU, torch on a GPU), torch or triton")
+    ccl_kernel: str = setting("auto", "for the fused loss: auto (C on a CPU, Triton on a GPU), torch or triton")
     ccl_schedule: Optional[str] = setting(
         None,
         "how competence rises: gap (the paper's curriculum), linear (the linear curriculum), sqrt, off (no weights) "

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from ..core.loss import Objective, TokenLosses, check_divergence, working_dtype
 from . import products
 from .products import add_product, fastest_product, zeros_for_products
-from .row_work import Kernel, choose_kernel, native
+from .row_work import Kernel, choose_kernel, native, portable
 
 # A chunk is what one matrix product handles: on a CPU, 10 MB of logits, or at least 2 views of 128 tokens.
 CPU_CHUNK_BYTES, CPU_CHUNK_TOKENS = 10**7, 128
@@ -73,7 +73,8 @@ def fused_loss(
     chunk = chunk_tokens or _tokens_per_chunk(weight, narrow) * 2 // len(hidden)
     is_bare = bias is None and low_rank is None and soft_cap is None and not count_correct
     reads_narrow = is_bare and narrow is torch.bfloat16 and row_work is native.row_work and native.library(narrow)
-    options = _ChunkOptions(row_work, narrow, chunk, count_correct, kernel == "triton", bool(reads_narrow), soft_cap)
+    writes_narrow = row_work not in (native.row_work, portable.row_work)
+    options = _ChunkOptions(row_work, narrow, chunk, count_correct, writes_narrow, bool(reads_narrow), soft_cap)
     tokens = len(target)
     if filler := -tokens % products.filler_multiple(hidden.new_empty(1, dtype=narrow)):  # tokens of weight 0
         target, weights = pad(target, (0, filler)), pad(weights, (0, filler))

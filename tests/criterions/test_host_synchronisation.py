@@ -53,7 +53,7 @@ def waiting_fails(device):
 @pytest.mark.parametrize("kind", [CCLRDropCriterion, CCLCipherDAugCriterion, CCLFrameMaskCriterion])
 @pytest.mark.parametrize(
     ("device", "kernel"),
-    [("meta", "auto"), *(pytest.param("cuda", kernel, marks=pytest.mark.gpu) for kernel in ("auto", "triton"))],
+    [("meta", "auto"), *(pytest.param("cuda", kernel, marks=pytest.mark.gpu) for kernel in ("auto", "torch"))],
 )
 @pytest.mark.parametrize("fused", [True, False])
 def test_the_criterion_and_the_table_never_wait_for_the_device(kind, device, kernel, fused):

@@ -14,6 +14,7 @@ from torch.nn.functional import linear
 
 from ccl_fairseq.core.loss import ROUNDING_CL, Objective, plain_loss
 from ccl_fairseq.errors import CCLError
+from ccl_fairseq.kernels import row_work
 from ccl_fairseq.kernels.fused_loss import fused_loss
 from ccl_fairseq.kernels.row_work import choose_kernel, native, portable
 
@@ -190,9 +191,28 @@ def test_without_a_compiler_torch_runs_and_the_log_says_so(compiler, monkeypatch
     assert "could not be built" in caplog.text and compiler in caplog.text
 
 
-def test_triton_is_opt_in_and_refused_without_a_gpu(monkeypatch):
+@pytest.mark.parametrize(
+    ("capability", "compiler", "dtype", "divergence", "expected"),
+    [
+        ((9, 0), "gcc", torch.float32, "kl", "gpu"),
+        ((8, 0), "clang", torch.float32, "js", "gpu"),
+        ((7, 5), "gcc", torch.float32, "kl", "portable"),
+        ((9, 0), None, torch.float32, "kl", "portable"),
+        ((9, 0), "gcc", torch.float64, "kl", "portable"),
+        ((9, 0), "gcc", torch.float32, "simcut", "portable"),
+    ],
+)
+def test_triton_is_a_gpus_default_where_it_runs(capability, compiler, dtype, divergence, expected, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setattr("shutil.which", lambda name: name == compiler)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(row_work, "_triton_runs_on", row_work._triton_runs_on.__wrapped__)
+    assert choose_kernel("auto", torch.device("cuda"), dtype, divergence).__module__.endswith(expected)
+
+
+def test_triton_is_refused_without_a_gpu(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    assert choose_kernel("auto", torch.device("cuda"), torch.float32, "kl") is portable.row_work
     with pytest.raises(CCLError, match="needs a GPU"):
         choose_kernel("triton", CPU, torch.float32, "kl")
 

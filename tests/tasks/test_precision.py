@@ -20,9 +20,7 @@ from image_runs import T5, TINY_WITH_IMAGES, with_images
 from speech_runs import FRAMEMASK, S2T, SPEECHUT
 
 FLAGS = {"fp16": ["--fp16", "--fp16-init-scale", 4], "amp": ["--amp", "--amp-init-scale", 4], "bf16": ["--bf16"]}
-ON_A_GPU = [
-    pytest.param("cuda", name, kernel, marks=pytest.mark.gpu) for name in FLAGS for kernel in ("auto", "triton")
-]
+ON_A_GPU = [pytest.param("cuda", name, kernel, marks=pytest.mark.gpu) for name in FLAGS for kernel in ("auto", "torch")]
 
 
 @pytest.fixture(params=["text", "cipher", "images", "vl_t5", "filterbanks", "waveforms"])

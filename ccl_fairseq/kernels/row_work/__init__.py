@@ -15,7 +15,9 @@ Under SimCut only the first view is taught, and the two gradients are:
 A lone view has no divergence, and its cross-entropy is given once.
 """
 
+import functools
 import os
+import shutil
 from collections.abc import Callable
 from importlib.util import find_spec
 
@@ -31,9 +33,9 @@ Kernel = Callable[[Tensor, Tensor, Objective, Tensor | None, float], Tensor]
 
 
 def choose_kernel(name: str, device: torch.device, dtype: torch.dtype, divergence: str, views: int = 2) -> Kernel:
-    """Return the kernel that --ccl-kernel names. `auto` is C on a CPU where that applies, and otherwise torch."""
+    """Return the kernel that --ccl-kernel names. `auto` is C or Triton where they apply, and otherwise torch."""
     check_choice("ccl_kernel", name, CHOICES["ccl_kernel"])
-    if name == "triton":
+    if name == "triton" or (name == "auto" and _is_for_triton(device, dtype, divergence)):
         if divergence == "simcut":
             raise CCLError("--ccl-kernel triton does not compute --ccl-divergence simcut; drop --ccl-kernel.")
         can_run = device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
@@ -48,3 +50,15 @@ def choose_kernel(name: str, device: torch.device, dtype: torch.dtype, divergenc
     if name == "auto" and is_in_c and native.library():
         return native.row_work
     return portable.row_work
+
+
+def _is_for_triton(device: torch.device, dtype: torch.dtype, divergence: str) -> bool:
+    return (device.type, dtype) == ("cuda", torch.float32) and divergence != "simcut" and _triton_runs_on(device)
+
+
+@functools.cache
+def _triton_runs_on(device: torch.device) -> bool:
+    """Return whether Triton is there, supports this GPU, and finds the C compiler that builds its launcher."""
+    has_compiler = "CC" in os.environ or shutil.which("gcc") or shutil.which("clang")
+    is_installed = has_compiler and find_spec("triton") and torch.__version__ >= "2.8" and not torch.version.hip
+    return bool(is_installed) and torch.cuda.get_device_capability(device) >= (8, 0)
