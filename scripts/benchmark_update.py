@@ -20,6 +20,7 @@ TEXT_ARMS = {
     "single-view": "--criterion label_smoothed_cross_entropy",
     "torch-kernel": f"{RDROP} --ccl-kernel torch",
     "triton-kernel": f"{RDROP} --ccl-kernel triton",
+    "captured": f"{RDROP} --ccl-capture",
     "stock-layers": f"{RDROP} --ccl-stock-layers",
     "plain-loss": f"{RDROP} --ccl-plain-loss",
     "ccl_cipherdaug": "--task ccl_translation --criterion ccl_cipherdaug --ccl-duration 100000",

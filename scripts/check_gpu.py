@@ -27,14 +27,12 @@ class Check(NamedTuple):
 
 
 def checks(data: Path, device: str) -> list[Check]:
-    loss = f"scripts/benchmark_loss.py --device {device} --dtype bfloat16 --arms plain auto triton liger --shape"
-    update = f"scripts/benchmark_update.py {shlex.quote(str(data))} --device {device} --model iwslt --precision bf16"
-    arms = "--arms fairseq-rdrop ccl_rdrop triton-kernel single-view --updates 60 --rounds 1"
+    loss = f"scripts/benchmark_loss.py --device {device} --dtype bfloat16 --arms plain torch triton liger --shape"
     return [
-        Check("Tests", "-m pytest -m gpu --quiet --numprocesses auto --maxprocesses 8 --tb=short", 270),
-        Check("Loss, iwslt, bf16", f"{loss} iwslt", 60),
-        Check("Loss, llama3, bf16", f"{loss} llama3", 70),
-        Check("Update, iwslt, bf16", f"{update} {arms}", 160),
+        Check("Update", f"scripts/benchmark_capture.py {shlex.quote(str(data))}", 310),
+        Check("Tests", "-m pytest -m gpu --quiet --numprocesses auto --maxprocesses 16 --tb=short", 180),
+        Check("Loss, iwslt, bf16", f"{loss} iwslt", 30),
+        Check("Loss, llama3, bf16", f"{loss} llama3", 40),
     ]
 
 

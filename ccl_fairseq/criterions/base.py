@@ -26,7 +26,7 @@ from ..core.views import VIEWS, View
 from ..errors import CCLError, exit_on_error
 from ..kernels.consistency_loss import FusedConsistencyLoss
 from ..kernels.fairseq_layers import without_padding
-from .net_inputs import CCL_KEY, NetInput, noise_inside, plan_of, stack_views, two_inputs
+from .net_inputs import CAPTURED_KEY, CCL_KEY, NetInput, noise_inside, plan_of, stack_views, two_inputs
 from .output_layer import can_fuse, log_probabilities, output_head
 
 logger = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 @dataclass
 class ConsistencyCriterionConfig(LabelSmoothedCrossEntropyCriterionConfig, CCLSettings):
     ccl_stock_layers: bool = setting(False, "use fairseq's own layers, dropout and Adam in place of the faster ones")
+    ccl_capture: bool = setting(False, "compile the step into one graph, which a GPU replays as a CUDA graph")
     ccl_view: Optional[str] = setting(  # noqa: UP045, which fairseq cannot read
         None, "for ccl_rdrop, the second view: dropout (default), cutoff, substitution, framemask, cipher or your own"
     )
@@ -65,6 +66,11 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         self.ccl_chosen_view: str | None = getattr(cfg, "ccl_view", None)
         self.ccl_view = self._build_configured_view()
         self.speeds_up_model = not cfg.ccl_stock_layers
+        self.captures_step = cfg.ccl_capture
+        if cfg.ccl_capture and cfg.ccl_stock_layers:
+            raise CCLError(
+                "--ccl-capture does not run fairseq's own layers, which --ccl-stock-layers asks for; drop one."
+            )
         self._fused = False if self.settings.ccl_plain_loss else None
         self._has_trained = False
 
@@ -140,8 +146,6 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
         return view
 
     def _compute_losses_under_plan(self, model: Any, sample: dict[str, Any], plan: BatchPlan) -> Losses:
-        if self._fused is None:
-            self._fused = can_fuse(model, sample)
         target = sample["target"].clone()
         target[:, : self.ignore_prefix_size] = self.padding_idx
         first, second = sample["net_input"], None
@@ -150,6 +154,10 @@ class ConsistencyCriterion(LabelSmoothedCrossEntropyCriterion):
             first, second = self.two_views({**sample, CCL_KEY: plan})
         is_recurrent = any(isinstance(module, nn.RNNBase) for module in all_modules(model))
         net_input, rows = stack_views(first, second, by_length=is_recurrent)
+        if CAPTURED_KEY in sample and (losses := sample[CAPTURED_KEY](model, net_input, target, plan)):
+            return losses
+        if self._fused is None:
+            self._fused = can_fuse(model, sample)
 
         # Built for each batch: as an attribute, the fused loss's head would count among the criterion's parameters.
         options: dict[str, Any] = {"ignore_index": self.padding_idx, "label_smoothing": self.eps, "never_wait": True}

@@ -18,6 +18,8 @@ from ..errors import CCLError, exit_on_error
 CCL_KEY = "ccl"
 # Where a batch keeps its ciphertexts and mirrored images: outside net_input, all of which goes to the encoder.
 CIPHER_KEY, FLIPPED_KEY = "cipher", "flipped"
+# Under --ccl-capture the hook adds a function that runs the model and the loss as one graph.
+CAPTURED_KEY = "ccl_captured"
 
 NetInput = dict[str, Any]
 

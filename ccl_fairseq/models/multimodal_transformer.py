@@ -22,10 +22,14 @@ class GatedRegionAttention(nn.Module):
         self.gate, self.dropout = nn.Linear(2 * width, width), nn.Dropout(dropout)
 
     def forward(self, text: Tensor, regions: Tensor, boxes: Tensor, padding: Tensor) -> Tensor:
-        """Mix what each token sees of the image into `text` [batch, time, width]."""
-        image = self.norm(self.features(regions)) + self.boxes(boxes)
-        seen = scaled_dot_product_attention(self.query(text), image, image, ~padding[:, None])
-        seen = self.dropout(self.out(seen))
+        return self.mix(text, self.embed(regions, boxes), ~padding[:, None])
+
+    def embed(self, regions: Tensor, boxes: Tensor) -> Tensor:
+        return self.norm(self.features(regions)) + self.boxes(boxes)
+
+    def mix(self, text: Tensor, image: Tensor, visible: Tensor) -> Tensor:
+        """Mix what each token sees of the embedded image into `text` [batch, time, width]."""
+        seen = self.dropout(self.out(scaled_dot_product_attention(self.query(text), image, image, visible)))
         return torch.lerp(text, seen.to(text.dtype), self.gate(torch.cat([text, seen], -1)).sigmoid().to(text.dtype))
 
 

@@ -16,13 +16,15 @@ from ..core.inputs import scaled_dropout
 from ..core.probe import sum_and_count
 from ..core.settings import CCLSettings
 from ..criterions.base import ConsistencyCriterion
-from ..criterions.net_inputs import CCL_KEY, token_embeddings
+from ..criterions.net_inputs import CAPTURED_KEY, CCL_KEY, token_embeddings
 from ..data.difficulty_file import read_scaled_difficulties
 from ..errors import CCLError, exit_on_error
 from ..kernels.cpu import reuse_large_blocks
 from ..kernels.fairseq_layers import decoding_faster, sped_up
 from ..kernels.optimizer_step import speed_up_optimizer
+from .captured import CapturedStep
 from .host import FairseqHost
+from .lookahead import Lookahead
 from .probe import probe_batch
 
 if TYPE_CHECKING:
@@ -53,6 +55,7 @@ class CurriculumHook(_Task):
     _ccl_model: nn.Module
     _ccl_batches: Any
     _ccl_host: FairseqHost | None = None
+    _ccl_lookahead: Lookahead | None = None
 
     @property
     def ccl_settings(self) -> CCLSettings | None:
@@ -144,18 +147,23 @@ class CurriculumHook(_Task):
                 speed_up_optimizer(optimizer)
                 if sample["id"].is_cpu:
                     reuse_large_blocks()
+            if self._ccl_criterion.captures_step and not (step := CapturedStep(self)).is_hindered():
+                self._ccl_lookahead = Lookahead(self, optimizer, step)
         self._ccl_host.before_step()
         # A dummy batch has real ids, and they may be the validation set's.
         plan = self._ccl_host.engine.plan(torch.zeros_like(sample["id"]) if ignore_grad else sample["id"])
         if ignore_grad:
             plan.swapped = 0.0
-        sample = {**self.staged_sample(sample, plan), CCL_KEY: plan}
+        sample = {**(self._ccl_lookahead or self).staged_sample(sample, plan), CCL_KEY: plan}
+        speeds_up = self._ccl_criterion.speeds_up_model and CAPTURED_KEY not in sample
         dropouts = (module for module in model.modules() if isinstance(module, FairseqDropout | nn.Dropout))
-        with scaled_dropout(dropouts, plan.dropout_scale), sped_up(model, self._ccl_criterion.speeds_up_model):
+        with scaled_dropout(dropouts, plan.dropout_scale), sped_up(model, speeds_up):
             loss, size, log = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad, **kwargs)
         losses = log.pop(CCL_KEY)
         if not ignore_grad:
             self._ccl_host.engine.record(plan, losses)
+        if self._ccl_lookahead is not None:
+            self._ccl_lookahead.after_backward(log, self._ccl_host.engine)
         return loss, size, log
 
     def valid_step(self, sample: dict[str, Any], model: nn.Module, criterion: Any, **kwargs: Any) -> Any:

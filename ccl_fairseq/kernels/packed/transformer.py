@@ -1,6 +1,7 @@
 """fairseq's Transformer on packed rows: the same weights and dropout masks and, but for rounding, the same result."""
 
 import re
+from collections.abc import Container
 from typing import Any
 
 from fairseq.models.transformer import (
@@ -44,7 +45,7 @@ def can_pack(model: Any) -> bool:
     parameters = dict(model.named_parameters())
     dtypes = {parameter.dtype for parameter in parameters.values()}
     return (
-        all(map(_is_stock_module, (*([model.decoder] if packs_itself else [model, *stacks]), *layers)))
+        all(map(is_stock_module, (*([model.decoder] if packs_itself else [model, *stacks]), *layers)))
         and all(layer.encoder_attn is not None for layer in model.decoder.layers)
         and (packs_itself or all(map(_PARAMETER.fullmatch, parameters)))
         and len(dtypes) == 1
@@ -90,13 +91,14 @@ def _encode(layers: Any, stream: ResidualStream) -> ResidualStream:
     return stream
 
 
-def _is_stock_module(module: Any) -> bool:
+def is_stock_module(module: Any, also: Container[type] = ()) -> bool:
+    """Return whether the module is a part of the stock Transformer, or of a type in `also`, with nothing added."""
     own = vars(module) | module._modules | module._parameters
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or "forward" in own
     has_extras = any(isinstance(own[name], Tensor) or own[name] for name in own.keys() & _EXTRAS)
-    lacks_bias = "bias" in own and own["bias"] is None
+    lacks_bias = "bias" in own and own["bias"] is None and type(module) not in also
     drops_all = type(module) is FairseqDropout and module.p >= 1
-    return type(module) in _STOCK and not (hooked or has_extras or lacks_bias or drops_all)
+    return (type(module) in _STOCK or type(module) in also) and not (hooked or has_extras or lacks_bias or drops_all)
 
 
 def _attention(
