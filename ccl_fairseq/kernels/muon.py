@@ -35,12 +35,12 @@ def hidden_matrices(model: nn.Module) -> list[nn.Parameter]:
 def orthogonalised(matrices: Tensor) -> Tensor:
     """Return matrices [count, rows, columns] with their singular values brought near 1. It may overwrite them."""
     _, rows, columns = matrices.shape
+    dtype = torch.bfloat16 if products.is_faster_in(torch.bfloat16, matrices.device) else matrices.dtype
     is_small = matrices.is_cpu and matrices.dtype is torch.float32 and 0 < rows * columns <= _MOST_VALUES_IN_C
-    if library := is_small and products.library():
-        scratch = torch.empty(torch.get_num_threads(), 4 * (rows + 64) * (columns + 64), dtype=torch.bfloat16)
+    if library := is_small and products.library(dtype):
+        scratch = torch.empty(torch.get_num_threads(), 4 * (rows + 64) * (columns + 64), dtype=dtype)
         cpu.call(library.orthogonalise, matrices, scratch, scratch.shape[1], *matrices.shape, _ROUNDS, _A, _B, _C)
         return matrices
-    dtype = torch.bfloat16 if products.is_faster_in(torch.bfloat16, matrices.device) else matrices.dtype
     result = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
     for _ in range(_ROUNDS):
         gram = result.mT @ result if rows > columns else result @ result.mT  # the smaller of the two

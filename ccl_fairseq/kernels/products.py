@@ -16,8 +16,8 @@ from . import cpu
 _SLAB_ROWS = 1024
 # oneDNN takes some 8 ms to generate the code for a new shape, which so few multiplications never repay.
 _FEW_MULTIPLICATIONS = 2**22
-# products.c reads the whole right factor for every 32 rows, so that has to stay in the cache.
-_MOST_VALUES_IN_C = 2**21
+# products.c reads the whole right factor for every few rows, so that has to stay in the cache.
+_BYTES_IN_C = 2**22
 
 
 @functools.cache
@@ -32,11 +32,16 @@ def onednn_is_faster() -> bool:
 
 
 @functools.cache
-def library() -> ctypes.CDLL | None:
-    """Return products.c compiled, or None unless the processor has AVX-512 bf16 and lacks the faster AMX."""
-    flags = cpu.description().get("flags", "")
-    is_wanted = "avx512_bf16" in flags and "amx_bf16" not in flags
-    if loaded := cpu.load_library(Path(__file__).with_suffix(".c"), "products in bf16") if is_wanted else None:
+def library(dtype: torch.dtype) -> ctypes.CDLL | None:
+    """Return products.c compiled for this dtype, or None where torch is as fast: with AMX, or with MKL on Intel."""
+    flags, is_amd = cpu.description().get("flags", ""), cpu.description().get("vendor_id") == "AuthenticAMD"
+    gains = {
+        torch.bfloat16: "avx512_bf16" in flags and "amx_bf16" not in flags,
+        torch.float32: is_amd and "avx2" in flags,
+    }
+    if not gains.get(dtype):
+        return None
+    if loaded := cpu.load_library(Path(__file__).with_suffix(".c"), "matrix products", *cpu.DTYPES[dtype]):
         loaded.product.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_int64] * 8
     return loaded
 
@@ -61,7 +66,7 @@ def filler_multiple(factor: Tensor) -> int:
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `left @ right + bias` for matrices, without a gradient."""
-    if right.numel() <= _MOST_VALUES_IN_C and left.is_cpu and left.dtype is right.dtype is torch.bfloat16 and library():
+    if left.dtype is right.dtype and _is_multiplied_in_c(left, right.numel()):
         return _product_in_c(left, right, bias)
     if _is_emulated_bf16(left):
         return product(left.float(), right.float(), None if bias is None else bias.float()).bfloat16()
@@ -87,7 +92,7 @@ def fastest_product(left: Tensor, right: Tensor) -> Tensor:
 def zeros_for_products(like: Tensor, rows: int, columns: int) -> Tensor:
     """Return zeros for `add_product`, in at least fp32, laid out for the routine that multiplies such factors."""
     # oneDNN cannot add in place, and past 32 MB each of its results would be fresh pages from the kernel.
-    if _is_multiplied_by_onednn(like) and rows * columns < 2**23:
+    if _is_multiplied_by_onednn(like) and rows * columns < 2**23 and not _is_multiplied_in_c(like, rows * columns):
         return like.new_zeros(rows, columns)
     return like.new_zeros(columns, rows, dtype=torch.promote_types(like.dtype, torch.float32)).T
 
@@ -98,7 +103,7 @@ def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
         total += fastest_product(left, right)
     elif _gives_fp32(left) and torch.__version__ >= "2.10":  # before that it cannot add to an fp32 total
         torch.addmm(total.T, right.T, left.T, out_dtype=torch.float32, out=total.T)
-    elif left.dtype is total.dtype:
+    elif left.dtype is total.dtype and not _is_multiplied_in_c(left, total.numel()):
         total.addmm_(left, right)
     else:
         # In slabs: at 128,000 types of width 4,096, the whole product would be another 2 GB.
@@ -127,7 +132,7 @@ def _product_in_c(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
         return linear(left, right.T, bias)  # which names any mistake
     out = left.new_empty(rows, columns)
     pointers = (None if each is None else each.data_ptr() for each in (out, left, right, bias))
-    if not library().product(*pointers, rows, inner, columns, *left.stride(), *right.stride(), threads):  # type: ignore[union-attr]
+    if not library(left.dtype).product(*pointers, rows, inner, columns, *left.stride(), *right.stride(), threads):  # type: ignore[union-attr]
         raise MemoryError
     return out
 
@@ -146,6 +151,8 @@ def _is_emulated_bf16(factor: Tensor) -> bool:
 def _linear_weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
     if _is_emulated_bf16(grad):
         return _linear_weight_gradient(grad.float(), rows.float()).bfloat16()
+    if _is_multiplied_in_c(grad, rows.numel()):
+        return product(grad.T, rows)
     if _is_multiplied_by_onednn(grad):  # it copies a transposed left factor, so the narrower one goes there
         return product(grad.T, rows) if grad.shape[1] <= rows.shape[1] else product(rows.T, grad).T
     if grad.dtype is not torch.float32:
@@ -154,6 +161,10 @@ def _linear_weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
     for grad_slab, slab in zip(grad.split(_SLAB_ROWS), rows.split(_SLAB_ROWS), strict=True):
         total.addmm_(grad_slab.T, slab)
     return total
+
+
+def _is_multiplied_in_c(left: Tensor, values_on_the_right: int) -> bool:
+    return values_on_the_right * left.itemsize < _BYTES_IN_C and left.is_cpu and library(left.dtype) is not None
 
 
 def _is_multiplied_by_onednn(left: Tensor) -> bool:

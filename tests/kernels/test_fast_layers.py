@@ -18,6 +18,7 @@ def blas_or_onednn(request):
         pytest.skip("needs oneDNN")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(products, "onednn_is_faster", lambda: request.param)
+        patch.setattr(products, "library", lambda _: None)
         patch.setattr(products, "_FEW_MULTIPLICATIONS", 0)
         yield
 
@@ -51,7 +52,7 @@ def test_products_add_up_in_either_layout(blas_or_onednn, dtype, shape):
     torch.testing.assert_close(total, 2 * left.float() @ right.float())
 
 
-@pytest.mark.skipif(products.library() is None, reason="needs AVX-512 bf16 and a C compiler")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @given(
     sizes=st.tuples(*[st.sampled_from([0, 1, 2, 7, 8, 32, 33, 64, 75, 483])] * 3),
     layouts=st.tuples(*[st.sampled_from(["rows", "columns", "sliced", "expanded"])] * 2),
@@ -60,9 +61,12 @@ def test_products_add_up_in_either_layout(blas_or_onednn, dtype, shape):
 )
 @example(sizes=(33, 483, 75), layouts=("columns", "rows"), has_bias=True, threads=3)
 @example(sizes=(483, 64, 75), layouts=("rows", "columns"), has_bias=True, threads=3)
-def test_the_product_in_c_is_the_exact_one_rounded(sizes, layouts, has_bias, threads):
+def test_the_product_in_c_is_the_exact_one_rounded(dtype, sizes, layouts, has_bias, threads):
+    if products.library(dtype) is None:
+        pytest.skip("needs a processor that gains by it, and a C compiler")
+
     def factor(rows, columns, layout):
-        values = torch.randint(-4, 5, (rows + 1, columns + 1)).bfloat16()  # so that sums in fp32 are exact
+        values = torch.randint(-4, 5, (rows + 1, columns + 1)).to(dtype)  # so that sums in fp32 are exact
         sliced = values[1:, 1:]
         forms = {"rows": sliced.contiguous(), "columns": sliced.T.contiguous().T, "sliced": sliced}
         return forms.get(layout, values[:1, :1].expand(rows, columns))
@@ -72,9 +76,9 @@ def test_the_product_in_c_is_the_exact_one_rounded(sizes, layouts, has_bias, thr
     bias = factor(1, sizes[2], "rows")[0] if has_bias else None
     with patch.object(torch, "get_num_threads", lambda: threads):
         ours = products.product(left, right, bias)
-    exact = left.float() @ right.float() + (bias if has_bias else 0)
-    rounds_parts = threads > 1 and sizes[1] == 483 and left.stride(1) != 1
-    torch.testing.assert_close(ours, exact.bfloat16(), rtol=0.01 * rounds_parts, atol=4 * rounds_parts)
+    exact = left.double() @ right.double() + (bias if has_bias else 0)
+    rounds_parts = dtype is torch.bfloat16 and threads > 1 and sizes[1] == 483 and left.stride(1) != 1
+    torch.testing.assert_close(ours, exact.to(dtype), rtol=0.01 * rounds_parts, atol=4 * rounds_parts)
 
 
 @pytest.mark.parametrize("probability", [0.001, 0.1, 0.3, 0.9])

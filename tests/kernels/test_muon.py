@@ -61,17 +61,22 @@ def test_a_layer_that_is_tied_to_an_embedding_is_left_to_adam():
     assert hidden_matrices(model) == []
 
 
-@pytest.mark.skipif(products.library() is None, reason="needs AVX-512 bf16 and a C compiler")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(1, 1), (1, 70), (33, 7), (32, 64), (128, 128), (130, 65)])
-def test_orthogonalising_in_c_is_as_near_to_fp64_as_torchs_bf16(shape, monkeypatch):
+def test_orthogonalising_in_c_is_as_near_to_fp64_as_torch(shape, dtype, monkeypatch):
+    if products.library(dtype) is None:
+        pytest.skip("needs a processor that gains by it, and a C compiler")
+    monkeypatch.setattr(products, "is_faster_in", lambda *_: dtype is torch.bfloat16)
     torch.manual_seed(0)
     matrices, results = torch.randn(5, *shape) * torch.tensor([0, 1e-6, 1, 1, 1e3])[:, None, None], []
     for threads in (1, 3):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         results.append(orthogonalised(matrices.clone()))
-    monkeypatch.setattr(products, "library", lambda: None)
+    monkeypatch.setattr(products, "library", lambda _: None)
     by_torch = orthogonalised(matrices)
     monkeypatch.setattr(products, "is_faster_in", lambda *_: False)
     exact = orthogonalised(matrices.double())
     assert torch.equal(*results)
-    assert (results[0] - exact).norm() < max(2 * (by_torch - exact).norm(), 0.02 * exact.norm())
+    assert (results[0] - exact).norm() < max(
+        2 * (by_torch - exact).norm(), 3 * torch.finfo(dtype).eps * exact.norm() + 1e-5
+    )

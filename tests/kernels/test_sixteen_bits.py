@@ -81,7 +81,7 @@ def pretend_cpu_has_bf16(monkeypatch):
 
 @pytest.mark.usefixtures("pretend_cpu_has_bf16")
 def test_a_processor_with_bf16_gets_bf16_products_under_autocast_too(monkeypatch):
-    monkeypatch.setattr(products, "library", lambda: None)  # torch cannot count those in C
+    monkeypatch.setattr(products, "library", lambda _: None)  # torch cannot count those in C
     narrow = {(torch.bfloat16,) * 3: 3 * 2 * 32 * 64 * 999}  # with the filler tokens
     assert work_of("fused", SHAPES["few"], torch.bfloat16, "cpu").products == narrow
     hidden, weight, _, *rest = inputs(*SHAPES["few"], dtype=torch.float32)
