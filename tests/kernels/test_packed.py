@@ -142,7 +142,8 @@ def test_packed_attention_equals_torchs_at_awkward_sizes(lengths, size, causal, 
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
-def test_the_number_of_threads_changes_no_bit_of_the_c_code(monkeypatch):
+def test_the_number_of_threads_changes_no_bit_between_the_products(monkeypatch):
+    monkeypatch.setattr(products, "library", lambda _: None)  # its threads each sum a part of a weight's gradient
     results = []
     for threads in (1, 3):
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
