@@ -29,12 +29,23 @@ COMPARISONS = [("iwslt", "fairseq-rdrop", 5), ("iwslt", "single-view", 2), ("tin
 READS = {"item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__", "__index__"}
 
 
+def train_here(data: Path, flags: str, device: str, precision: str) -> measure.Measurement:
+    """Train in this process, and fail if a step that should be captured was not: the run's own log is silenced."""
+    with patch.object(measure, "in_fresh_process", lambda function, *args: function(*args)):
+        run = measure.measure_training(data, flags, 1, device, precision)
+    from ccl_fairseq.tasks.captured import warn_once
+
+    if warn_once.cache_info().currsize or torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:
+        raise RuntimeError(f"The step was not captured. fairseq-train logs why, with these flags: {flags}")
+    return run
+
+
 def time_arm(data: Path, model: str, arm: str, updates: int) -> tuple[float, float, float]:
     """Return the median seconds of an update, the seconds that the run took beyond its updates, and its peak MB."""
     flags = f"{MODELS[model]} {ARMS[arm]} --max-update {updates}" + " --fp16-init-scale 4" * (arm != "captured")
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=cache):  # a cold start
         start = time.perf_counter()
-        run = measure.measure_training(data, flags, 1, "cuda", PRECISIONS[arm])
+        run = measure.in_fresh_process(train_here, data, flags, "cuda", PRECISIONS[arm])
         whole = time.perf_counter() - start
     seconds = statistics.median(run.update_seconds[updates // 2 :])
     return seconds, whole - seconds * len(run.update_seconds), run.peak_megabytes
@@ -132,12 +143,8 @@ def count_arm(data: Path, flags: str) -> Counter[str]:
 
         return graph
 
-    with (
-        patch.object(Trainer, "train_step", counted_step),
-        patch.object(torch, "compile", compiled),
-        patch.object(measure, "in_fresh_process", lambda function, *args: function(*args)),
-    ):
-        measure.measure_training(data, f"{flags} --max-update 4", 1, "cpu", "bf16")
+    with patch.object(Trainer, "train_step", counted_step), patch.object(torch, "compile", compiled):
+        train_here(data, f"{flags} --max-update 4", "cpu", "bf16")
     return counts
 
 

@@ -29,10 +29,10 @@ class Check(NamedTuple):
 def checks(data: Path, device: str) -> list[Check]:
     loss = f"scripts/benchmark_loss.py --device {device} --dtype bfloat16 --arms plain torch triton liger --shape"
     return [
-        Check("Update", f"scripts/benchmark_capture.py {shlex.quote(str(data))}", 310),
-        Check("Tests", "-m pytest -m gpu --quiet --numprocesses auto --maxprocesses 16 --tb=short", 180),
-        Check("Loss, iwslt, bf16", f"{loss} iwslt", 30),
-        Check("Loss, llama3, bf16", f"{loss} llama3", 40),
+        Check("Update", f"scripts/benchmark_capture.py {shlex.quote(str(data))}", 335),
+        Check("Tests", "-m pytest -m gpu --quiet --numprocesses auto --maxprocesses 16 --tb=short", 165),
+        Check("Loss, iwslt, bf16", f"{loss} iwslt", 25),
+        Check("Loss, llama3, bf16", f"{loss} llama3", 35),
     ]
 
 

@@ -53,7 +53,7 @@ class CapturedStep:
     def is_hindered(self, plan: BatchPlan | None = None) -> bool:
         """Return whether something rules out capturing this run, or this plan's batch. Log each reason once."""
         if obstacle := self._obstacle or (plan and plan.dropout_scale != 1 and "a graph's dropout cannot be scaled"):
-            _warn_once(obstacle)
+            warn_once(obstacle)
         return bool(obstacle)
 
     def losses(self, lengths: Lengths, model: Any, inputs: NetInput, target: Tensor, plan: BatchPlan) -> Losses | None:
@@ -170,5 +170,5 @@ class CapturedStep:
 
 
 @functools.cache
-def _warn_once(obstacle: str) -> None:
+def warn_once(obstacle: str) -> None:
     logger.warning("Training without --ccl-capture: %s.", obstacle)
