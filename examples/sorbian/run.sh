@@ -14,7 +14,7 @@ status=0
 timeout --foreground "${STEP:-9.75m}" \
   ccl compare --train "$data/train2020" --train "$data/train2021" --valid "$data/valid" --test "$data/test" \
   -s hsb -t de --vocab-size 10000 --base-flags "$paper" --device cuda --precision bf16 --processes 1 \
-  --seeds 1 --jobs 2 --minutes 4 --validations 5 \
+  --seeds 1 --jobs 2 --minutes 3.5 --validations 5 \
   --beam 5 --length-penalty 1 --no-repeat 0 --out "$work" "${@:3}" || status=$?
 ((status != 124)) || echo "This step's time is up. Run the same command again to go on." >&2
 exit "$status"
