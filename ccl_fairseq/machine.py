@@ -14,12 +14,6 @@ def count_cores(for_threads: bool = True) -> int:
     return min(cores := cpu_count(), (int(allowed) if allowed.isdecimal() else 0) or cores)
 
 
-def limit_threads_to_cores() -> None:
-    """Hold torch and numpy to those cores, if they load later. Under a quota they would count the host's."""
-    if (cores := count_cores()) < (os.cpu_count() or 1):
-        os.environ["OMP_NUM_THREADS"] = str(cores)
-
-
 def forget_variables(*names: str) -> None:
     """Remove these variables from the environment of this process and of those that it starts."""
     for name in names:

@@ -14,7 +14,7 @@ from .. import __version__
 from ..errors import CCLError, exit_on_error, note, require_fairseq
 from ..files.lines import other_encoding
 from ..files.signals import exit_on_termination
-from ..machine import RANK_VARIABLES, forget_variables, limit_threads_to_cores
+from ..machine import RANK_VARIABLES, count_cores, forget_variables
 from .parser import Parser
 
 # Each command is a module here, with `add_flags(parser)` and, unless it has subcommands, `run(args)`.
@@ -86,7 +86,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and (sys.stdout.encoding, sys.stdout.errors) != wanted:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     logging.basicConfig(level=logging.WARNING)  # or importing fairseq would turn on every library's debug log
-    limit_threads_to_cores()
+    if (cores := count_cores()) < (os.cpu_count() or 1):  # under a quota, torch and numpy would count the host's
+        os.environ["OMP_NUM_THREADS"] = str(cores)
     if "trainer_flags" not in args:  # only ccl finetune can be one rank of a launcher's job
         forget_variables(*RANK_VARIABLES)
     try:

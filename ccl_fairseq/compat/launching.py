@@ -17,8 +17,11 @@ def _start_as_launched(original: Function, cfg: Any, *args: Any, **kwargs: Any) 
     if torch.get_num_threads() > (cores := count_cores()):
         torch.set_num_threads(cores)
     if options.distributed_init_method is None and not (options.tpu or options.pipeline_model_parallel):
-        if _is_launched_as_rank(options.distributed_world_size):
-            _join_launcher(options, on_cpu)
+        if _is_launched_as_rank(options.distributed_world_size):  # on CPUs the forks would divide by zero
+            options.distributed_init_method, options.distributed_no_spawn = "env://", True
+            options.distributed_world_size = int(os.environ["WORLD_SIZE"])
+            options.distributed_rank = rank = int(os.environ["RANK"])
+            options.device_id = 0 if on_cpu else int(os.environ.get("LOCAL_RANK", rank)) % torch.cuda.device_count()
         else:
             forget_variables(*RANK_VARIABLES)  # or a container's WORLD_SIZE=1 would leave one GPU of many
             # The forks take any Slurm job for one with a task for each GPU, and wait for ranks that nobody starts.
@@ -36,11 +39,3 @@ def _is_launched_as_rank(world_size: int) -> bool:
     is_complete = {"MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK"} <= os.environ.keys()
     is_one_of_several = is_complete and min(world_size, int(os.environ["WORLD_SIZE"])) > 1
     return torch.distributed.is_torchelastic_launched() or is_one_of_several
-
-
-def _join_launcher(options: Any, on_cpu: bool) -> None:
-    """Take the rank from the environment. The forks divide by the number of GPUs, and on one they train alone."""
-    options.distributed_init_method, options.distributed_no_spawn = "env://", True
-    options.distributed_world_size, options.distributed_rank = int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])
-    local_rank = int(os.environ.get("LOCAL_RANK", options.distributed_rank))
-    options.device_id = 0 if on_cpu else local_rank % torch.cuda.device_count()

@@ -95,7 +95,7 @@ def test_a_trial_times_the_warm_updates_until_its_limit(seconds, made, monkeypat
     def train(_folder, _save_dir, choices, watch):
         for update in range(1, choices.updates + 1):
             now = 2 * update + 100 * (update > 1) + 100 * (update == choices.updates)
-            now += 100 * (update > 4)  # it compiles for a new shape
+            now += 100 * (update > 4)  # it compiles
             monkeypatch.setattr(running, "time", SimpleNamespace(monotonic=lambda now=now: now))
             watch(False, {"num_updates": update})
 
@@ -105,7 +105,7 @@ def test_a_trial_times_the_warm_updates_until_its_limit(seconds, made, monkeypat
 
 def test_each_arm_is_timed_under_the_load_of_all_the_jobs(monkeypatch):
     trials, starter = [], running._run_starter
-    monkeypatch.setattr(running, "_run_starter", lambda *_: starter(1, 1))
+    monkeypatch.setattr(running, "_run_starter", lambda *_: starter(1))
     monkeypatch.setattr(Runner, "time_trial", lambda _, arm, *__: trials.append(arm.method) or (len(trials), 8))
     backend, choices = SimpleNamespace(updates_per_epoch=lambda *_: 100), choose(TextSize(1, 50), Hardware(2), {})
     runner = Runner(backend, None, None, choices, define_arms({}), {}, jobs=3)
@@ -115,15 +115,15 @@ def test_each_arm_is_timed_under_the_load_of_all_the_jobs(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("visible", "processes", "expected"),
-    [(None, 1, ["0", "1", "2"]), ("4,5,GPU-a,GPU-b", 2, ["4,5", "GPU-a,GPU-b", "4,5"])],
+    ("visible", "jobs", "expected"),
+    [(None, 5, ["0", "1", "2", "3", "0"]), ("4,5,GPU-a,GPU-b", 2, ["4,5", "GPU-a,GPU-b"])],
 )
-def test_jobs_take_the_gpus_in_turn(visible, processes, expected, monkeypatch):
+def test_jobs_take_the_gpus_in_turn(visible, jobs, expected, monkeypatch):
     monkeypatch.setattr(running, "end_with_parent", lambda: None)
     taken = multiprocessing.Value("i")
     for gpus in expected:
         monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": visible} if visible else {})
-        running._start_worker(taken, processes, 4)
+        running._start_worker(taken, jobs, 4)
         assert os.environ["CUDA_VISIBLE_DEVICES"].startswith(gpus)
 
 

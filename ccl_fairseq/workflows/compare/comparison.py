@@ -105,7 +105,7 @@ class Comparison:
             self._set_lengths(out, runner, record, wanted)
             planner = RunPlanner(runner.arms, self.tries, self.seeds, read_results(out / "results"))
             arms = [*wanted, *[UNTUNED] * self._can_score_model_before_tuning()]
-            run_all(planner, arms, runner, self.jobs, out / "results", runner.processes)
+            run_all(planner, arms, runner, self.jobs, out / "results")
             outcome = Outcome(planner, record.get("seconds"), job.folder)
             write_text_atomically(out / TABLES, text := outcome.as_markdown())
             outcome.write_report(out / REPORT)

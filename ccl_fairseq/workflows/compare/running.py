@@ -41,7 +41,7 @@ from .result_files import MODEL, make_system, read_curves, write_result
 
 _TRIAL_SHARE, _TRIAL_SECONDS = 0.05, (5, 60)  # of a run's time; at least and at most
 _FEWEST_IN_TRIAL, _COLD_UPDATES = {"cpu": 8, "cuda": 50}, 2  # the first updates compile and allocate
-_COMPILING = 20  # an update that takes so many times the median has compiled for a new shape of batch
+_COMPILING = 20  # an update that takes so many times the median has compiled, as when the views change
 _YARDSTICK = "plain rdrop"  # its updates are stored too, for the arms that a later command adds
 
 RunFunction = Callable[[PlannedRun, Result | None], Result]  # gets the pilot's result too
@@ -63,11 +63,6 @@ class Runner:
     updates: Mapping[str, int]  # by arm
     jobs: int = 1  # runs at a time
 
-    @property
-    def processes(self) -> int:
-        """The processes of each run."""
-        return getattr(self.choices, "processes", 1)
-
     def data_for(self, arm: Arm) -> ModelFolder:
         """Return the folder of the arm's prepared data. The ciphertexts have a vocabulary of their own."""
         return ModelFolder(self.prepared.path / "cipher") if arm.uses_cipher else self.prepared
@@ -85,7 +80,7 @@ class Runner:
         limit = 60 * (self.choices.minutes or math.inf)
         trial_seconds = min(max(_TRIAL_SHARE * limit, _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
         most_in_trial = max(most, _FEWEST_IN_TRIAL[self.choices.device])
-        with _run_starter(self.jobs, self.processes) as start:
+        with _run_starter(self.jobs) as start:
 
             def time_under_load(*trial: Any) -> tuple[float, int]:
                 """Time as many copies at once as there will be runs, since those slow each other down."""
@@ -238,12 +233,10 @@ class Stopwatch:
         return updates * self.timed["seconds"] / self.timed["updates"] if self.timed["updates"] else None
 
 
-def run_all(
-    planner: RunPlanner, arms: Collection[str], function: RunFunction, jobs: int, folder: Path, processes: int = 1
-) -> None:
+def run_all(planner: RunPlanner, arms: Collection[str], function: RunFunction, jobs: int, folder: Path) -> None:
     """Do runs until none is due, and write each result into the folder. A failure holds up only its dependants."""
     running: dict[Future[Result], str] = {}
-    with _run_starter(jobs, processes) as start:
+    with _run_starter(jobs) as start:
         while True:
             for run in planner.due(arms):
                 if len(running) < jobs and run.name not in running.values():
@@ -262,14 +255,13 @@ def run_all(
 
 
 @contextmanager
-def _run_starter(jobs: int, processes: int) -> Iterator[Callable[..., Future[Any]]]:
+def _run_starter(jobs: int) -> Iterator[Callable[..., Future[Any]]]:
     """Yield a function that starts a run. Threads would not do, since the Trainer uses its process's random numbers."""
     if jobs == 1:
         yield _run_in_this_process
         return
     others, context = set(multiprocessing.active_children()), multiprocessing.get_context("spawn")
-    places = (context.Value("i"), processes, Hardware.detect().gpus)
-    with ProcessPoolExecutor(jobs, context, _start_worker, places) as pool:
+    with ProcessPoolExecutor(jobs, context, _start_worker, (context.Value("i"), jobs, Hardware.detect().gpus)) as pool:
         try:
             yield pool.submit
         except BrokenExecutor:
@@ -280,11 +272,11 @@ def _run_starter(jobs: int, processes: int) -> Iterator[Callable[..., Future[Any
             raise
 
 
-def _start_worker(taken: Any, processes: int, gpus: int) -> None:
+def _start_worker(taken: Any, jobs: int, gpus: int) -> None:
     """Tie a worker to its parent, and list the GPUs for it from the first that the earlier workers have not `taken`."""
     end_with_parent()
     with taken.get_lock():
-        first, taken.value = taken.value, taken.value + processes
+        first, taken.value = taken.value, taken.value + max(1, gpus // jobs)
     if gpus > 1:
         names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names[(first + n) % gpus] for n in range(gpus))
