@@ -188,7 +188,7 @@ def test_html_keeps_its_markup_and_its_code(translated):
     layout = """<!DOCTYPE html><meta charset=utf-8><title>[a title]</title><style>p > b {}</style>
 <script>if (a<b) say("<p>no</p>")</script><!-- <p>no</p> -->
 <P CLASS=x>[one] <a href='/?a=1&amp;b=>' title="[a link]">[two] <b>[three]</b></a> &amp; <code>x<i>y</i></code><br/>
-<p translate=no>brand<p>[after] <img src=a.png alt="[a dog]"> &lt;[script]&gt;</input>
+<p translate=no>brand<p>[after] <img src=a.png data-x="<img alt='no'>" alt="[a dog]"> &lt;[script]&gt;</input>
 <div class="notranslate"><div>kept</div> too</div><pre>as  is</pre><li>&copy;&nbsp;2020"""
     before, after = (re.sub(r"\[(.*?)\]", lambda found, f=f: f(found[1]), layout) for f in (str, str.upper))
     assert translated("a.html", before) == after

@@ -14,7 +14,7 @@ Translate = Callable[[list[str]], list[str]]
 Token = tuple[str, str]
 
 # In plain text, a line that starts in lower case goes on with the last. Other line ends, tabs and columns stop it.
-LAYOUT = r"(?P<wrap>(?<=[\w,]) ?\n *(?=[a-z\xe0-\xff]))|(?P<stop>\s{3,}|[\n\t\r])"
+LAYOUT = r"(?P<wrap>(?<=[\w,]) ?\n[ \t]*(?=[a-z\xe0-\xff\u03ac-\u03ce\u0430-\u045f]))|(?P<stop>\s{3,}|[\n\t\r])"
 _STAND_IN = re.compile(r"(</?ccl\d+/?>|\{ccl\d+\})")
 
 

@@ -37,7 +37,8 @@ _INLINE = {"a", "abbr", "b", "bdi", "big", "cite", "del", "dfn", "em", "font", "
 _INLINE |= {"s", "small", "span", "strike", "strong", "sub", "sup", "time", "u", "wbr", *_INLINE_CODE}
 _NOT_PROSE = {"math", "pre", "script", "style", "svg", "textarea", *_INLINE_CODE}
 _VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
-_SHOWN_ATTRIBUTE = re.compile(r"""(\s(?i:alt|aria-label|placeholder|title)\s*=\s*)(?:"([^"]*)"|'([^']*)')""")
+# The value of any other attribute is matched too, so that nothing inside it is taken for one of these.
+_SHOWN_ATTRIBUTE = re.compile(r"""(\s(?i:alt|aria-label|placeholder|title)\s*=\s*)?(?:"([^"]*)"|'([^']*)')""")
 
 
 def translate_subtitles(text: str, translate: Translate, _target: str) -> str:
@@ -79,15 +80,14 @@ def translate_gettext(text: str, translate: Translate, target: str) -> str:
 def translate_html(pages: list[str], translate: Translate) -> list[str]:
     """Translate the prose of HTML pages or fragments, and the attributes that readers see."""
     parsed = [_Page(page) for page in pages]
-    shown = [
-        each[2] or each[3] or "" for page in parsed for tag in page.tags for each in _SHOWN_ATTRIBUTE.finditer(tag)
-    ]
-    found = dict(
-        zip(shown, translate_tokens(([("text", each)] for each in shown), translate, escaped=True), strict=True)
-    )
+    attributes = (each for page in parsed for tag in page.tags for each in _SHOWN_ATTRIBUTE.findall(tag))
+    shown = sorted({one or other for name, one, other in attributes if name})
+    values = translate_tokens(([("text", each)] for each in shown), translate, escaped=True)
+    found = {old: new.replace('"', "&quot;") for old, new in zip(shown, values, strict=True)}
 
     def fill(attribute: re.Match[str]) -> str:
-        return '{}"{}"'.format(attribute[1], found[attribute[2] or attribute[3] or ""].replace('"', "&quot;"))
+        name, one, other = attribute.groups("")
+        return f'{name}"{found[one or other]}"' if name else attribute[0]
 
     texts = (
         [
