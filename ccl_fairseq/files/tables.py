@@ -85,7 +85,7 @@ class TableFile(NamedTuple):
 
 
 def is_table(path: Path) -> bool:
-    return path.is_file() and path.name.lower().removesuffix(".gz").endswith((".tsv", ".csv"))
+    return path.is_file() and path.name.lower().removesuffix(".gz").endswith((".tsv", ".csv", ".tab", ".txt"))
 
 
 def find_table(path: Path, needed: Collection[str]) -> TableFile | None:

@@ -15,7 +15,7 @@ from fairseq.models.transformer import TransformerConfig, TransformerDecoder
 from fairseq.modules import FairseqDropout, PositionalEmbedding
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
-from torch.nn.functional import ctc_loss, glu, pad, silu
+from torch.nn.functional import conv2d, ctc_loss, glu, pad, silu
 
 from ..data.prepared_folder import transcript_letters
 from ..kernels.packed.packing import Packing
@@ -28,7 +28,26 @@ _DEFAULTS = {"encoder_embed_dim": 128, "encoder_ffn_embed_dim": 512, "encoder_la
 _DEFAULTS |= {"encoder_attention_heads": 4, "decoder_attention_heads": 4, "share_decoder_input_output_embed": True}
 _DEFAULTS |= {"attention_dropout": 0, "activation_dropout": 0}
 
-LayerRunner = Callable[[Any, Tensor, Packing], Tensor]
+
+class _Depthwise(torch.autograd.Function):
+    """Convolves each column of [steps, width] with its own kernel. oneDNN's gradient of a long kernel is slow."""
+
+    @staticmethod
+    def forward(ctx: Any, line: Tensor, kernels: Tensor) -> Tensor:
+        ctx.save_for_backward(line, kernels)
+        return _convolve(line, kernels)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        line, kernels = ctx.saved_tensors
+        shifted = pad(line, (0, 0, _REACH, _REACH)).unfold(0, len(line), 1).mT
+        return _convolve(grad, kernels.flip(1)), torch.stack([(each * grad).sum(0) for each in shifted], 1)
+
+
+def _convolve(line: Tensor, kernels: Tensor) -> Tensor:
+    # As an image with its channels last, which is several times faster on a CPU than conv1d.
+    image, kernels = line[None, None].permute(0, 3, 1, 2), kernels[:, None, None].to(line)
+    return conv2d(image, kernels, padding=(0, _REACH), groups=len(kernels)).permute(0, 2, 3, 1).flatten(0, 2)
 
 
 class Convolution(nn.Module):
@@ -37,8 +56,7 @@ class Convolution(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.norm, self.first, self.last = nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.Linear(width, width)
-        # Conv1d takes three times as long on a CPU.
-        self.depthwise = nn.Conv2d(width, width, (1, 2 * _REACH + 1), padding=(0, _REACH), groups=width)
+        self.kernels = nn.Parameter(torch.randn(width, 2 * _REACH + 1) / (2 * _REACH + 1) ** 0.5)
         self.dropout = FairseqDropout(dropout)
 
     def forward(self, rows: Tensor, packing: Packing) -> Tensor:
@@ -48,8 +66,7 @@ class Convolution(nn.Module):
         length = len(rows) + _REACH * packing.sentences
         line = rows.new_zeros(length + -length % _FEW_SHAPES, rows.shape[1])
         line.index_copy_(0, places, glu(self.first(self.norm(rows))).to(rows.dtype))
-        mixed = self.depthwise(line[None, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(0, 2)
-        return rows + self.dropout(self.last(silu(mixed.index_select(0, places))))
+        return rows + self.dropout(self.last(silu(_Depthwise.apply(line, self.kernels).index_select(0, places))))
 
 
 class CTCHead(nn.Module):
@@ -94,7 +111,7 @@ class SpeechEncoder(FairseqEncoder):
             self.translation_head = CTCHead(width, args.tgt_dict_size, args.translation_ctc)
 
     def encode_rows(
-        self, frames: Tensor, lengths: Tensor, multiple: int = 1, run_layer: LayerRunner = _run_stock_layer
+        self, frames: Tensor, lengths: Tensor, multiple: int = 1, run_layer: Callable[..., Tensor] = _run_stock_layer
     ) -> tuple[Tensor, Packing]:
         """Encode [clips, frames, bins] as packed rows. The CPU's fast path brings its own way to run a layer."""
         margin = (_WINDOW - _STRIDE) // 2

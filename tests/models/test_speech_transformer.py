@@ -9,7 +9,7 @@ from fairseq.models import ARCH_CONFIG_REGISTRY
 
 from ccl_fairseq.kernels.packed import transformer
 from ccl_fairseq.kernels.packed.packing import Packing
-from ccl_fairseq.models.speech_transformer import CTCHead
+from ccl_fairseq.models.speech_transformer import CTCHead, _Depthwise
 from ccl_fairseq.tasks.datasets import _at_speed
 
 LENGTHS = torch.tensor([61, 38, 5])
@@ -34,6 +34,11 @@ def test_a_clip_gives_the_same_alone_in_a_batch_and_on_the_fast_path(model):
         torch.testing.assert_close(alone[0], together[row], atol=1e-4, rtol=0)
     assert model.encoder.transcript_head and transformer.can_pack(model)
     torch.testing.assert_close(transformer.forward(model, frames, LENGTHS, written)[0], together, atol=1e-4, rtol=0)
+
+
+def test_the_convolution_has_the_right_gradients():
+    line, kernels = (torch.randn(size, dtype=torch.float64, requires_grad=True) for size in ((9, 2), (2, 15)))
+    assert torch.autograd.gradcheck(_Depthwise.apply, (line, kernels))
 
 
 def test_ctc_leaves_out_clips_with_no_labels_or_too_many():

@@ -443,13 +443,18 @@ def test_a_table_of_clips_trains_a_speech_model(tmp_path, capsys):
     assert len(read_set(ModelFolder(out), "train")) == record["counts"]["train"]
     others = {path for path in out.rglob("*") if path.is_file()} - {*pipeline.MODEL_FOLDER.own_files(out, record)}
     assert others <= {out / "ccl_model.json", out / ".ccl_lock"}
-    assert "cannot make speech" in ccl_refusal("train", table, *flags, "--monolingual", table)
+    assert "would need speech" in ccl_refusal("train", table, *flags, "--monolingual", table)
 
 
 @pytest.mark.parametrize(("ending", "remedy"), [("WAV", "--audio-column"), ("jpg", "which texts")])
 def test_no_text_model_is_trained_on_file_names(ending, remedy, tmp_path):
     table = write_table(tmp_path / "clips.tsv", [(f"{n}.{ending}", de) for n, (_, de) in enumerate(PAIRS)])
     assert remedy in ccl_refusal("train", table, "-s", "en", "-t", "de", "--out", tmp_path / "model")
+
+
+def test_a_glossary_with_the_word_audio_is_text(tmp_path):
+    table = write_table(tmp_path / "menu.tsv", [("en", "de"), ("Audio", "Ton"), *PAIRS])
+    assert CorpusFiles({"train": [str(table)]}, ["en"], ["de"]).read(FairseqBackend()).media is None
 
 
 def test_a_table_with_photographs_trains_a_model_that_sees(tmp_path, capsys, monkeypatch):

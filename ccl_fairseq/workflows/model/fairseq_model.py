@@ -69,8 +69,11 @@ def load_checkpoint(checkpoint: Checkpoint) -> LoadedCheckpoint:
         raise CCLError(f"{path} is of the task {cfg.task._name}, not of text, images or speech; use fairseq-generate.")
 
     data = checkpoint.data or _find_data(Path(utils.split_paths(cfg.task.data)[0]), path, bool(record_in(state, path)))
-    if issubclass(kind, CCLMultimodalTranslationTask) and (own := features_beside(data)).is_file():
-        cfg.task.image_features = str(own)
+    if issubclass(kind, CCLMultimodalTranslationTask):
+        if (own := features_beside(data)).is_file():
+            cfg.task.image_features = str(own)
+        elif not Path(utils.split_paths(cfg.task.image_features)[0]).exists():
+            raise CCLError(f"The image features of {path} have moved; put them at {own}, or use fairseq-generate.")
     model, task = build_model(path, state, data)
     return LoadedCheckpoint(model.eval(), task, data, issubclass(kind, SpeechToTextTask))
 

@@ -16,8 +16,8 @@ def language_tag(target_lang: str) -> str:
 
 def features_beside(data: Path) -> Path:
     """Return the file of image features that goes with a prepared folder, which the runs of `ccl compare` share."""
-    paths = [folder / "features.h5" for folder in data.resolve().parents[:2]]
-    return paths[-1] if paths[0].parent.name == "cipher" and paths[-1].exists() else paths[0]
+    folder = data.resolve().parent
+    return (folder.parent if folder.match("prepared/cipher") else folder) / "features.h5"
 
 
 class ModelFolder:
@@ -48,11 +48,6 @@ class ModelFolder:
     @property
     def is_trained(self) -> bool:
         return self.checkpoint.is_file() or (self.tuned / "config.json").is_file()
-
-    @property
-    def features(self) -> Path:
-        """The file of its photographs' features."""
-        return features_beside(self.data)
 
     @property
     def before(self) -> "ModelFolder":

@@ -24,8 +24,8 @@ _PAIRS_TO_TELL_LANGUAGES = 5_000
 
 def read_monolingual(paths: Iterable[Path], splits: Splits) -> tuple[list[Pair], list[Finding]]:
     """Return the files' lines as pairs with an empty source, and findings for those that are left out."""
-    if splits.clips:
-        raise CCLError("--monolingual would need speech to be made from text; drop it.")
+    if splits.media:
+        raise CCLError(f"--monolingual would need {splits.media} to be made from text; drop it.")
     if len({target for _, target in splits.directions}) > 1:
         raise CCLError("--monolingual is text in the target language, and this model has several; train them apart.")
     direction, most = splits.directions[0], MOST_BACK_TRANSLATIONS * len(splits.pairs["train"])

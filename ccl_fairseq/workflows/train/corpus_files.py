@@ -17,7 +17,7 @@ from ...data.provenance import digest_of_blocks
 from ...data.speech.clip import Clip
 from ...data.speech.clip_lists import TableLayout, table_clips
 from ...errors import CCLError, quoted, require_fairseq
-from ...files.tables import find_table, is_table
+from ...files.tables import find_table, is_table, top_rows
 from ...huggingface import require_extra
 from ...llm.options import AUDIO_SUFFIXES
 from ..model.finding import find_pretrained, is_exported, read_export_record
@@ -104,11 +104,12 @@ class CorpusFiles:
         return directions
 
     def _are_speech_tables(self) -> bool:
-        """Return whether a flag says so, or a table has a column `audio` and either `tgt_text` or no source text."""
+        """Return whether a flag says so, or a table has files under `audio` and either `tgt_text` or no source text."""
         path = Path(self.names["train"][0])
         if self.table != TableLayout() or self.layout.columns or not is_table(path):
             return self.table != TableLayout()
-        if not (table := find_table(path, [self.table.audio_column])):
+        cells = (cell.lower() for rows in top_rows(path).values() for row in rows for cell in row)
+        if not any(cell.endswith(AUDIO_SUFFIXES) for cell in cells) or not (table := find_table(path, ["audio"])):
             return False
         sides = Sides(tuple(self.directions(of_speech=True)), self.layout)
         return table.position(self.table.text_column) is not None or not sides.is_header(table.header, path)

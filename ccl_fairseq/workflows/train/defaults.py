@@ -51,7 +51,7 @@ SPEECH_ROWS = [
 CORES_IN_A_GPU = 30  # for the work of a speech model
 WORK_FOR_TWO_VIEWS = 10  # for each hour of audio. With less, a model gains more from twice the updates
 SPECAUGMENT = {"freq_mask_N": 2, "freq_mask_F": 15, "time_mask_N": 4, "time_mask_T": 20, "time_mask_p": 0.06}
-SPEED_CHANGE = 0.1
+SPEED_CHANGE, FRAMES_IN_A_TOKEN = 0.1, 4
 # The time that a run takes at most if the user gives no length, from so many megabytes on.
 MINUTES = {0: 30, 15: 240, 200: 1_440}
 EVERY_ROW: Overrides = {"optimizer": "muon", "weight_decay": 0.1, "warmup": 0.1, "average": 0.05}

@@ -20,7 +20,7 @@ from ...data.text.prepare import prepare_text
 from ...errors import CCLError, note
 from ...files.atomic import atomic_file
 from ...files.lines import read_lines
-from ..model.folder import ModelFolder, language_tag
+from ..model.folder import ModelFolder, features_beside, language_tag
 from .choices import FAIRSEQ_CHOICES, Choices, Overrides, stored_choices
 from .defaults import Hardware, TextSize, choose, choose_for_speech
 from .fairseq_command import COMMAND_FILE, LAST_CHECKPOINT, run_fairseq, training_flags, write_script
@@ -158,7 +158,9 @@ class FairseqBackend:
         """Start or resume a run on the folder's data. `pilot` is a pilot's save folder or its history."""
         Hardware.detect().check(choices)
         flags: list[str | Path] = [folder.data, "--save-dir", save_dir, "--user-dir", _PLUGIN]
-        flags += ["--image-features", folder.features] if media_of(self.manifest(folder)) == "images" else []
+        flags += (
+            ["--image-features", features_beside(folder.data)] if media_of(self.manifest(folder)) == "images" else []
+        )
         flags += ["--ccl-t-max", pilot] if pilot else []
         flags += ["--finetune-from-model", self.earlier.checkpoint] if self.earlier else []
         flags += [*self.flags(folder, choices), *shlex.split(choices.fairseq_flags)]  # the user's come last, and so win

@@ -25,8 +25,8 @@ from ...evaluation.runs import entry_in
 from ...files.atomic import naming_write_errors, write_text_atomically
 from ...files.signals import uninterrupted
 from .choices import Choices
-from .defaults import MOST_TOKENS_OF_A_STEP
-from .media import adapt_flags
+from .defaults import FRAMES_IN_A_TOKEN, MOST_TOKENS_OF_A_STEP
+from .media import adapt_flags, media_of
 from .progress import LOG, Watcher
 
 LAST_CHECKPOINT, COMMAND_FILE = "checkpoint_last.pt", "fairseq-command.sh"
@@ -57,7 +57,7 @@ def training_flags(choices: Choices, manifest: dict[str, Any]) -> dict[str, str]
         "method": f"--task ccl_translation --criterion ccl_rdrop {_METHODS[choices.method]}",
         "alpha": f"--ccl-alpha {choices.alpha}" * (choices.method != "baseline"),
         "average": f"--ccl-average {choices.average}",
-        "model": f"""{_architecture_flags(choices)} {_batch_size_flags(choices, manifest["splits"]["train"]["longest"])}
+        "model": f"""{_architecture_flags(choices)} {_batch_size_flags(choices, manifest)}
             --optimizer {_OPTIMIZERS[choices.optimizer]} --adam-betas (0.9,0.98) --lr-scheduler polynomial_decay""",
         **{
             name: f"{flag(name)} {getattr(choices, name)}"
@@ -83,13 +83,15 @@ def _architecture_flags(choices: Choices) -> str:
     return f"--arch transformer --share-all-embeddings {' '.join(sides)}"
 
 
-def _batch_size_flags(choices: Choices, longest: int) -> str:
-    steps = math.ceil(choices.batch_tokens / choices.processes / MOST_TOKENS_OF_A_STEP)
+def _batch_size_flags(choices: Choices, manifest: dict[str, Any]) -> str:
+    longest, scale = manifest["splits"]["train"]["longest"], FRAMES_IN_A_TOKEN if media_of(manifest) == "speech" else 1
+    steps = math.ceil(choices.batch_tokens / choices.processes / (scale * MOST_TOKENS_OF_A_STEP))
     tokens = choices.batch_tokens // (choices.processes * steps)
     if tokens <= longest:  # fairseq would skip that sentence
         note(f"Each process takes {longest + 1} subwords a step and not {tokens}, so that the longest sentence fits.")
         tokens = longest + 1
-    return f"--max-tokens {tokens} --update-freq {steps} --required-batch-size-multiple 1 --max-tokens-valid 4096"
+    valid = f"--max-tokens-valid {scale * 4096}"
+    return f"--max-tokens {tokens} --update-freq {steps} --required-batch-size-multiple 1 {valid}"
 
 
 def _hardware_flags(choices: Choices) -> str:

@@ -10,12 +10,23 @@ from ...data.options import REGIONS, SpeechOptions
 from ...data.pairs.corpus import Pair
 from ...data.prepared_folder import read_manifest
 from ...data.speech.prepare import DICTIONARY_FILE, MODEL_FILE, prepare_speech
-from ..model.folder import ModelFolder
+from ..model.folder import ModelFolder, features_beside
 from .choices import Choices
 from .defaults import SPECAUGMENT, SPEED_CHANGE
 from .splits import Splits
 
-_VALIDATION_FRAMES = 20_000
+_CHANGES: dict[str | None, dict[str, str]] = {
+    "speech": {
+        "--task ccl_translation": "--task ccl_speech_to_text --config-yaml config_st.yaml --train-subset train_st "
+        f"--valid-subset valid_st --speed-change {SPEED_CHANGE}",
+        "--arch transformer --share-all-embeddings": "--arch ccl_speech_transformer",
+        r"--eval-bleu-args \S+": "",
+    },
+    "images": {
+        "--task ccl_translation": "--task ccl_multimodal_translation --flip-images",
+        "--arch transformer": "--arch multimodal_transformer_tiny",
+    },
+}
 
 
 def media_of(manifest: Mapping[str, Any]) -> str | None:
@@ -45,27 +56,13 @@ def prepare_features(splits: Splits, folder: ModelFolder, choices: Choices) -> N
     """Write the features of each photograph and of its mirror image, unless the folder has them already."""
     from ...data.images.extraction import write_features
 
-    if not folder.features.exists():
+    if not (out := features_beside(folder.data)).exists():
         images = {photograph_id(path): path for path in splits.photographs.values()}
-        write_features(images, folder.features, splits.image_model, REGIONS, flip=True, cpu=choices.device == "cpu")
+        write_features(images, out, splits.image_model, REGIONS, flip=True, cpu=choices.device == "cpu")
 
 
 def adapt_flags(groups: dict[str, str], manifest: Mapping[str, Any]) -> dict[str, str]:
     """Return the groups of `training_flags`, with the task and the model that the prepared data needs."""
-    changes = {}
-    if media_of(manifest) == "speech":
-        changes = {
-            "--task ccl_translation": "--task ccl_speech_to_text --config-yaml config_st.yaml --train-subset train_st "
-            f"--valid-subset valid_st --speed-change {SPEED_CHANGE}",
-            "--arch transformer --share-all-embeddings": "--arch ccl_speech_transformer",
-            r"--max-tokens-valid \d+": f"--max-tokens-valid {_VALIDATION_FRAMES}",
-            r"--eval-bleu-args \S+": "",
-        }
-    elif media_of(manifest) == "images":
-        changes = {
-            "--task ccl_translation": "--task ccl_multimodal_translation --flip-images",
-            "--arch transformer": "--arch multimodal_transformer_tiny",
-        }
-    for old, new in changes.items():
+    for old, new in _CHANGES.get(media_of(manifest), {}).items():
         groups = {name: re.sub(old, new, flags) for name, flags in groups.items()}
     return groups

@@ -121,8 +121,6 @@ class TrainingJob:
             raise CCLError(f"fairseq takes a colon for a list of folders, so it cannot use {out}; change --out.")
         if backend.start and (start := Path(backend.start)).exists() and start.resolve().is_relative_to(out.resolve()):
             raise CCLError("--from is read until training ends, so --out must be another folder.")
-        if self.monolingual and self.splits.media:
-            raise CCLError(f"Back-translation cannot make {self.splits.media}; drop --monolingual.")
         if self.folder.exists() and not self.overwrite:
             self.splits = as_held_out_in(self.folder, self.splits)
         check_scorable(self.splits)

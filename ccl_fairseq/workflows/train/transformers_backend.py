@@ -90,8 +90,6 @@ class TransformersBackend:
 
     def _too_long(self, pairs: list[Pair], family: Family, max_length: int) -> Iterator[Finding]:
         """Yield the pairs that the Trainer would cut, which would teach the model to leave a part out."""
-        from ...data.speech.audio import clip_seconds
-
         encoder = PairEncoder(family)
         window = family.processor.feature_extractor.chunk_length if family.reads_speech else 0
         for direction in dict.fromkeys(pair.direction for pair in pairs):
@@ -99,7 +97,7 @@ class TransformersBackend:
             examples = as_pairs({direction: self._as_examples([pair[:2] for pair in own])}, "train", family)
             for pair, example in zip(own, examples, strict=True):
                 encoded = encoder.for_training(example, max_length)
-                if window and not 0 < clip_seconds(self.clips[pair.source]) <= window:
+                if window and not 0 < (self.clips[pair.source].duration or 0) <= window:
                     yield Finding(pair, "train", f"the clip is empty, or over the model's {window} seconds", True)
                 elif encoded.prompt_tokens_cut or encoded.response_tokens_cut:
                     yield Finding(pair, "train", f"a side has over {max_length} subwords (--max-length)", True)
