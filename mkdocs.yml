@@ -80,6 +80,7 @@ nav:
       - WMT14: examples/wmt14/README.md
       - Multi30K: examples/multi30k/README.md
       - MuST-C: examples/mustc/README.md
+      - Mboshi: examples/mboshi/README.md
       - Alpaca: examples/alpaca/README.md
       - ALMA: examples/alma/README.md
       - Small corpora: examples/suite/README.md

@@ -15,7 +15,7 @@ from fairseq.models.transformer import TransformerConfig, TransformerDecoder
 from fairseq.modules import FairseqDropout, PositionalEmbedding
 from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, ctc_loss, glu, pad, silu
+from torch.nn.functional import ctc_loss, glu, pad, silu
 
 from ..data.prepared_folder import transcript_letters
 from ..kernels.packed.packing import Packing
@@ -23,31 +23,33 @@ from .saved_args import remember
 
 _STRIDE, _WINDOW = 4, 8  # frames
 _REACH = 7  # steps on each side that a convolution sees
-_FEW_SHAPES = 256  # a CPU generates code for each length that it convolves
 _DEFAULTS = {"encoder_embed_dim": 128, "encoder_ffn_embed_dim": 512, "encoder_layers": 6, "decoder_layers": 2}
 _DEFAULTS |= {"encoder_attention_heads": 4, "decoder_attention_heads": 4, "share_decoder_input_output_embed": True}
 _DEFAULTS |= {"attention_dropout": 0, "activation_dropout": 0}
 
 
 class _Depthwise(torch.autograd.Function):
-    """Convolves each column of [steps, width] with its own kernel. oneDNN's gradient of a long kernel is slow."""
+    """Convolves each column of [steps, width] with its own column of `kernels`.
+
+    oneDNN's convolution has a slow gradient for so long a kernel, and at some widths never returns in bf16.
+    """
 
     @staticmethod
     def forward(ctx: Any, line: Tensor, kernels: Tensor) -> Tensor:
         ctx.save_for_backward(line, kernels)
-        return _convolve(line, kernels)
+        total = torch.zeros_like(line)
+        for shifted, factors in zip(_shifts(line), kernels, strict=True):
+            total.addcmul_(shifted, factors)
+        return total
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         line, kernels = ctx.saved_tensors
-        shifted = pad(line, (0, 0, _REACH, _REACH)).unfold(0, len(line), 1).mT
-        return _convolve(grad, kernels.flip(1)), torch.stack([(each * grad).sum(0) for each in shifted], 1)
+        return _Depthwise.apply(grad, kernels.flip(0)), torch.stack([(each * grad).sum(0) for each in _shifts(line)])
 
 
-def _convolve(line: Tensor, kernels: Tensor) -> Tensor:
-    # As an image with its channels last, which is several times faster on a CPU than conv1d.
-    image, kernels = line[None, None].permute(0, 3, 1, 2), kernels[:, None, None].to(line)
-    return conv2d(image, kernels, padding=(0, _REACH), groups=len(kernels)).permute(0, 2, 3, 1).flatten(0, 2)
+def _shifts(line: Tensor) -> Tensor:
+    return pad(line, (0, 0, _REACH, _REACH)).unfold(0, len(line), 1).mT
 
 
 class Convolution(nn.Module):
@@ -56,15 +58,14 @@ class Convolution(nn.Module):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.norm, self.first, self.last = nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.Linear(width, width)
-        self.kernels = nn.Parameter(torch.randn(width, 2 * _REACH + 1) / (2 * _REACH + 1) ** 0.5)
+        self.kernels = nn.Parameter(torch.randn(2 * _REACH + 1, width) / (2 * _REACH + 1) ** 0.5)
         self.dropout = FairseqDropout(dropout)
 
     def forward(self, rows: Tensor, packing: Packing) -> Tensor:
         # The clips are laid end to end, with enough zeros between them that none hears another.
         places = torch.arange(len(rows), device=rows.device)
         places = places + _REACH * torch.bucketize(places, packing.starts[1:], right=True)
-        length = len(rows) + _REACH * packing.sentences
-        line = rows.new_zeros(length + -length % _FEW_SHAPES, rows.shape[1])
+        line = rows.new_zeros(len(rows) + _REACH * packing.sentences, rows.shape[1])
         line.index_copy_(0, places, glu(self.first(self.norm(rows))).to(rows.dtype))
         return rows + self.dropout(self.last(silu(_Depthwise.apply(line, self.kernels).index_select(0, places))))
 

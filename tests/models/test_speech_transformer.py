@@ -37,7 +37,7 @@ def test_a_clip_gives_the_same_alone_in_a_batch_and_on_the_fast_path(model):
 
 
 def test_the_convolution_has_the_right_gradients():
-    line, kernels = (torch.randn(size, dtype=torch.float64, requires_grad=True) for size in ((9, 2), (2, 15)))
+    line, kernels = (torch.randn(size, dtype=torch.float64, requires_grad=True) for size in ((9, 2), (15, 2)))
     assert torch.autograd.gradcheck(_Depthwise.apply, (line, kernels))
 
 

@@ -17,7 +17,7 @@ import pytest
 import soundfile
 import torch
 from fairseq_runs import ccl, ccl_refusal, train
-from speech_runs import FRAMEMASK, RATE, S2T, SPEECHUT, sound
+from speech_runs import FRAMEMASK, RATE, S2T, SPEECHUT
 from untrained_models import (
     PRE_NORM,
     RELEASED,
@@ -188,7 +188,7 @@ def test_refusals_name_the_remedy_and_write_nothing(run, corpus, data, tmp_path)
         ([tmp_path / "moved.pt", text], "give its prepared folder as --data"),
         ([run, text, "--data", corpus], "is not the prepared folder"),
         ([run, text, "--data", bare], "copy a SentencePiece model"),
-        ([RELEASED / "runs" / "images", text], "use fairseq-generate"),
+        ([RELEASED / "runs" / "images", text, "--data", data], "use fairseq-generate"),
         ([run, tmp_path / "latin.en"], "line 2, is not UTF-8"),
         ([run, tmp_path / "talk.wav"], "give a speech model"),
         ([run, out], "Cannot read"),
@@ -221,7 +221,7 @@ def test_a_recording_reaches_the_model_as_in_training(kind, model, mustc, reques
     assert line
 
     soundfile.write(tmp_path / "silent.flac", np.zeros(RATE), RATE)
-    soundfile.write(tmp_path / "long.flac", np.stack([sound(70, 8000)] * 2, 1), 8000)
+    soundfile.write(tmp_path / "long.flac", np.random.default_rng(0).normal(0, 0.1, (70 * 8000, 2)), 8000)
     (tmp_path / "list.txt").write_text("silent.flac\n\na.wav\nlong.flac\n")
     monkeypatch.chdir(tmp_path)
     seen.clear()
