@@ -229,7 +229,7 @@ def test_a_recording_reaches_the_model_as_in_training(kind, model, mustc, reques
     *first, long = capsys.readouterr().out.splitlines()
     lengths = torch.cat([batch["src_lengths"] for batch in seen]) / (100 if kind == "filterbanks" else RATE)
     assert first == ["", "", line] and long and lengths.max() <= 30
-    assert float(lengths.sum()) == pytest.approx(70 + seconds, abs=0.2)
+    assert 0 <= 70.01 + seconds - float(lengths.sum()) <= 0.03 * len(lengths)  # a piece's ends fill no whole frame
     ccl("translate", ".", "long.flac", "--out", "long.SRT")
     times = re.findall(r"^(\S+) --> (\S+)$", (tmp_path / "long.SRT").read_text(), re.MULTILINE)
     assert (times[0][0], times[-1][1]) == ("00:00:00,000", "00:01:10,000") and times[0][1] == times[1][0]
