@@ -105,6 +105,7 @@ def test_one_view_takes_half_of_the_work_of_two(fused, monkeypatch):
 
 
 def test_a_processor_without_bf16_gets_fp32_products(monkeypatch):
+    monkeypatch.setattr(products, "library", lambda _: None)  # torch cannot count those in C
     monkeypatch.setattr(products.cpu, "multiplies_bf16", lambda: False)
     monkeypatch.setattr(products, "onednn_is_faster", lambda: False)
     assert work_of("fused", SHAPES["few"], torch.bfloat16, "cpu").products.keys() == {(torch.float32,) * 3}
