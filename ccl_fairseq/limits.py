@@ -10,6 +10,7 @@ MAX_LINES_ABOVE_HEADER = 20
 # ccl train holds its pairs in memory. WMT14 English-German has 4.5 million.
 MAX_PAIRS_IN_MEMORY = 20_000_000
 
+MAX_PAIRS_OF_WORD_TABLE = 300_000  # the table of a larger corpus is learned from an even sample
 # Phrases are swapped in a corpus that each process aligns and holds. IWSLT14 has 4 million subwords a side.
 MAX_SUBWORDS_TO_ALIGN = 40_000_000  # of both sides together
 

@@ -34,17 +34,18 @@ def add_corpus_flags(parser: Parser) -> None:
     add("--train", metavar="CORPUS", help="the same; repeatable")
     add("--valid", metavar="CORPUS", help="validation pairs; repeatable (default: held out of the training pairs)")
     add("--test", metavar="CORPUS", help="test pairs; repeatable (default: held out of the training pairs)")
+    add("--dictionary", metavar="CORPUS", help="words or terms with their translations, to learn from too; repeatable")
     add("--keep-all", action="store_true", help="train on duplicates and untranslated copies too")
     several = "or several with commas between"
     add("-s", "--source-lang", required=True, metavar="SOURCE", help=f"the language to translate from, {several}")
     add("-t", "--target-lang", required=True, metavar="TARGET", help=f"the language to translate into, {several}")
     add_layout(parser)
-    parser.join_repeats("train", "valid", "test", "source_lang", "target_lang")
+    parser.join_repeats("train", "valid", "test", "dictionary", "source_lang", "target_lang")
 
 
 def corpora_of(args: argparse.Namespace) -> Any:
     """Return the `CorpusFiles` that the flags of `add_corpus_flags` name."""
-    names = {split: values_given(args, split) for split in ("train", "valid", "test")}
+    names = {split: values_given(args, split) for split in ("train", "valid", "test", "dictionary")}
     names["train"] = list(dict.fromkeys([*args.corpora, *names["train"]]))
     if not names["train"]:
         raise CCLError("There is nothing to train on; name a file of pairs, as in: ccl train pairs.tsv -s en -t de ...")

@@ -10,8 +10,11 @@ from ..errors import CCLError
 
 # Training's updates count from 0, so no probe shares their draws.
 PROBE_UPDATE = -1
+# The fields that change a batch's text. The first ones build on the training set's alignment.
+ALIGNED_PARTS = ("chunked", "swapped", "stand_ins")
+TEXT_PARTS = (*ALIGNED_PARTS, "unglossed", "reversed", "subword_dropout")
 # The fields that only some hosts can follow, with the value that asks nothing of them.
-HOST_NOISES = {"swapped": 0.0, "reversed": 0.0, "subword_dropout": 0.0, "cutoff": 0.0, "dropout_scale": 1.0}
+HOST_NOISES = {**dict.fromkeys(TEXT_PARTS, 0.0), "cutoff": 0.0, "dropout_scale": 1.0}
 
 
 @dataclass(slots=True)  # so that a schedule's misspelt field is an error
@@ -32,6 +35,9 @@ class BatchPlan:
         subword_dropout: The chance that a merge is skipped when the words of both sides are split afresh.
         cutoff: The chance that a token's embedding is zeroed, in every view and on both sides.
         dropout_scale: What the model's dropout is multiplied by.
+        chunked: The share of the pairs that give way to rows strung together from aligned chunks.
+        stand_ins: The chance that a name, a number or a rare phrase gives way to a slot or an invented name.
+        unglossed: The share of the sources that lose their glosses. Half as many of the other glosses go too.
 
     Example:
         >>> plan = BatchPlan.unweighted(torch.arange(3))
@@ -52,6 +58,9 @@ class BatchPlan:
     subword_dropout: float = 0.0
     cutoff: float = 0.0
     dropout_scale: float = 1.0
+    chunked: float = 0.0
+    stand_ins: float = 0.0
+    unglossed: float = 0.0
 
     @classmethod
     def unweighted(cls, ids: Tensor, alpha: float = 1.0, num_updates: int = PROBE_UPDATE) -> "BatchPlan":

@@ -14,6 +14,9 @@ _MOST_TO_SWAP, _LARGE_CORPUS = 200_000, 1_000_000
 
 Parts = dict[str, str | float]
 
+# What a model with a word table must keep practising: slots for `ccl translate`, and plain sources for its export.
+WITH_GLOSSES: Parts = {"stand_ins": "0.3", "unglossed": "0.15"}
+
 
 class Budget(NamedTuple):
     """What the staged curriculum is fitted to."""
@@ -23,14 +26,23 @@ class Budget(NamedTuple):
     pretrained: bool
     can_swap: bool
     needs_two_views: bool = False  # as weights by the CL loss do
+    has_glosses: bool = False
 
 
 def staged(budget: Budget) -> Parts:
-    """Return the staged curriculum's flags: noise in both directions first, and the plain task last."""
+    """Return the staged curriculum's flags: synthetic pairs first, and the plain task last."""
     if budget.pretrained:  # it knows its languages already, and memorises within a few epochs
-        return {"cutoff": str(_CUTOFF), "average": _AVERAGE}
+        return {"cutoff": str(_CUTOFF), "average": _AVERAGE, **(WITH_GLOSSES if budget.has_glosses else {})}
     swaps = budget.can_swap and budget.sentences <= _MOST_TO_SWAP
-    return (_parts_with_swaps if swaps else _parts_with_subword_dropout)(budget) | {"average": _AVERAGE}
+    parts = _parts_with_glosses if budget.has_glosses else _parts_with_swaps if swaps else _parts_with_subword_dropout
+    return parts(budget) | {"average": _AVERAGE}
+
+
+def _parts_with_glosses(budget: Budget) -> Parts:
+    """Return stages that go from strings of chunks, which cannot be learned by heart, to the corpus's sentences."""
+    if budget.needs_two_views:  # a pair's difficulty is measured on the pair itself
+        return WITH_GLOSSES | {"swapped": "0.15"}
+    return WITH_GLOSSES | {"chunked": "0.8,0.4@1", "swapped": "0.15,0.05@1", "views": "1"}
 
 
 def _parts_with_swaps(budget: Budget) -> Parts:

@@ -29,7 +29,10 @@ CURVES = {
     "alpha_scale": MAX_ALPHA,
     "noise_scale": 1_000,
     "dropout_scale": 1_000,
+    "chunked": 1,
     "swapped": 1,
+    "stand_ins": 1,
+    "unglossed": 1,
     "reversed": 1,
     "subword_dropout": 1,
     "cutoff": 1,
@@ -136,9 +139,16 @@ class CCLSettings:
     ccl_recipe: Optional[str] = setting(
         None, "staged: the staged curriculum, which sets the flags below for the run's length, unless you do"
     )
+    ccl_chunked: Optional[str] = setting(
+        None, "a curve: the share of the pairs that give way to rows strung together from aligned chunks"
+    )
     ccl_swapped: Optional[str] = setting(
         None, "a curve: the share of the aligned phrases that give way to others, on both sides at once"
     )
+    ccl_stand_ins: Optional[str] = setting(
+        None, "a curve: the share of the names, numbers and rare phrases that give way to a slot or an invented name"
+    )
+    ccl_unglossed: Optional[str] = setting(None, "a curve: the share of the sources that lose the word table's glosses")
     ccl_reversed: Optional[str] = setting(
         None, "a curve: the share of the pairs that are trained from target to source"
     )

@@ -72,7 +72,10 @@ def make_stages(settings: CCLSettings, setup: Setup) -> Stages:
         raise CCLError("The stages are shares of the run, so they need its length; set --max-update or --max-epoch.")
     if total and settings.ccl_recipe:
         epochs, can_swap = total / max(1, setup.length.one_epoch), not setup.obstacle_to("swapped")
-        recipe = staged(Budget(epochs, setup.sentences, setup.pretrained, can_swap, settings.weighs_sentences))
+        has_glosses = not setup.obstacle_to("unglossed")
+        recipe = staged(
+            Budget(epochs, setup.sentences, setup.pretrained, can_swap, settings.weighs_sentences, has_glosses)
+        )
         parts = {name: Curve.parse(value) if name in CURVES else value for name, value in recipe.items()} | given
     for name, value in list(parts.items()):
         if _needs_the_host(name, value) and (obstacle := setup.obstacle_to(name)):

@@ -1,8 +1,9 @@
-"""Aligning the subwords of sentence pairs, with no random draw. Sentences are flat arrays, for numpy's sake."""
+"""Aligning the words of sentence pairs, with no random draw. Sentences are flat arrays, for numpy's sake."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,30 @@ Sentences = tuple[Array, Array]  # the tokens end to end, and the lengths
 _ROUNDS = 6
 _DIAGONAL = 4  # how strongly a link is expected at the same share of both sentences, as in Dyer et al. (2013)
 UNLINKED = 1e-4  # the weight of translating nothing
-_LEAST_CHANCE = 0.4
+_NO_WORD = 6 * UNLINKED  # the same, beside the sum of three tables
+_ALIKE, _BESIDE = 30, 4  # how much likelier a link is between words that look alike, and diagonally beside a link
+_DOUBT = 2  # added to a word's count, which keeps a rare word from explaining all of its sentence
+_LEAST_KEPT, _LEAST_LIKELY = 0.05, 0.4
+# The parts of a larger corpus are aligned each by itself, which bounds the memory. One holds 25,000 captions.
+CELLS_AT_ONCE = 4_000_000
+# Each form of a word has its own table, but for the last, by which two words look alike.
+_FORMS = (
+    lambda word: word[:40],
+    lambda word: word[:4],
+    lambda word: word[-4:],
+    lambda word: "".join(each for each in unicodedata.normalize("NFD", word) if not unicodedata.combining(each))[:4],
+)
+
+
+class Links(NamedTuple):
+    """Pairs of words, as places among all the words of each side, and the chance that each two translate each other."""
+
+    source: Array
+    target: Array
+    chance: Array
+
+    def likely(self, least: float = _LEAST_LIKELY) -> "Links":
+        return Links(*(field[self.chance > least] for field in self))
 
 
 def joined(rows: Sequence[Array]) -> Sentences:
@@ -48,34 +72,61 @@ def select(sentences: Sentences, rows: Array) -> Sentences:
     return sentences[0][token_places(sentences[1], rows)], sentences[1][rows]
 
 
-def align_tokens(source: Sentences, target: Sentences) -> tuple[Array, Array]:
-    """Return the places of the tokens that translate each other, in the source's tokens and in the target's.
+def align_words(source: Sentences, target: Sentences) -> Links:
+    """Return the words that may translate each other, in the order of the source. A sentence's tokens are strings.
 
-    It is IBM Model 1 in both directions, trained to agree (Liang et al., 2006). Time and memory follow the cells.
+    It is IBM Model 1 in both directions, trained to agree (Liang et al., 2006). Words share evidence with those that
+    start or end alike, and a link is likelier between words that look alike, or beside another link.
 
     Example:
-        >>> pairs = np.array([(a, b) for a in range(30) for b in range(30, 60)])  # each target is its source backwards
-        >>> lengths = np.full(len(pairs), 2)
-        >>> align_tokens((pairs.ravel(), lengths), (pairs[:, ::-1].ravel(), lengths))[1][:4]
+        >>> pairs = np.array([(f"{a}a", f"{b}b") for a in range(30) for b in range(30)], object)
+        >>> lengths = np.full(len(pairs), 2)  # and each target is its source backwards
+        >>> align_words((pairs.ravel(), lengths), (pairs[:, ::-1].ravel(), lengths)).likely().target[:4]
         array([1, 0, 3, 2])
     """
-    rows, columns, prior = grid_cells(source[1], target[1])
-    types = int(target[0].max(initial=0)) + 1
-    entries, entry = np.unique(source[0][rows].astype(np.int64) * types + target[0][columns], return_inverse=True)
-    # Each direction has the type that an entry is conditioned on, and the token that it explains.
-    directions = list(zip(np.divmod(entries, types), (columns, rows), strict=True))
-    priors = [prior / np.bincount(token, prior)[token] for _, token in directions]
-    tables = [np.ones(len(entries))] * 2
-    for _ in range(_ROUNDS):
-        chances = np.ones(len(entry))
-        for (_, token), table, near in zip(directions, tables, priors, strict=True):
-            weights = table[entry] * near
-            chances *= weights / (np.bincount(token, weights) + UNLINKED)[token]
-        np.sqrt(chances, out=chances)
-        counts = np.bincount(entry, chances)
-        # The 1 keeps a rare word from explaining all of its sentence.
-        tables = [counts / (np.bincount(given, counts) + 1)[given] for given, _ in directions]
-    return rows[chances > _LEAST_CHANCE], columns[chances > _LEAST_CHANCE]
+    numbers: dict[str, int] = {}
+    words = [np.array([numbers.setdefault(each, len(numbers)) for each in side[0]], int) for side in (source, target)]
+    forms = np.stack([np.unique([form(each.lower()) for each in numbers], return_inverse=True)[1] for form in _FORMS])
+    found = []
+    for pairs in split_pairs(source[1], target[1], CELLS_AT_ONCE):
+        places = [token_places(side[1], pairs) for side in (source, target)]
+        own, other = (forms[:, each[place]] for each, place in zip(words, places, strict=True))
+        links = _align_part(own, other, source[1][pairs], target[1][pairs])
+        found.append((places[0][links.source], places[1][links.target], links.chance))
+    links = Links(*map(np.concatenate, zip(*found, strict=True)))
+    return Links(*(field[links.source.argsort(kind="stable")] for field in links))
+
+
+def _align_part(source: Array, target: Array, source_lengths: Array, target_lengths: Array) -> Links:
+    """Align some pairs, whose words are given as a row of numbers for each of `_FORMS`."""
+    rows, columns, prior = grid_cells(source_lengths, target_lengths)
+    prior = np.sqrt(prior) * (1 + _ALIKE * (source[-1][rows] == target[-1][columns]))
+    tables = []  # for each form: each entry's source and target type, and each cell's entry
+    for own, other in zip(source[:-1], target[:-1], strict=True):
+        types = other.max(initial=0) + 1
+        entries, entry = np.unique(own[rows] * types + other[columns], return_inverse=True)
+        tables.append((np.divmod(entries, types), entry))
+    cell, width = np.arange(len(rows)), target_lengths.repeat(source_lengths * target_lengths)
+    explained = [(token, np.bincount(token, prior)[token]) for token in (columns, rows)]  # in each direction
+    chances, near, lexical = np.ones(len(rows)), prior, list[Any]((1, 1))
+    for number in range(_ROUNDS if len(rows) else 0):
+        if number:
+            counts = [(given, entry, np.bincount(entry, chances)) for given, entry in tables]
+            lexical = [
+                sum((n / (np.bincount(given[side], n) + _DOUBT)[given[side]])[entry] for given, entry, n in counts)
+                for side in (0, 1)
+            ]
+        if number > 1:
+            along, across = (
+                chances.take(cell + step, mode="clip") + chances.take(cell - step, mode="clip")
+                for step in (width + 1, width - 1)
+            )
+            near = prior * (1 + _BESIDE * (along + across / 2))
+        chances = np.ones(len(rows))
+        for (token, total), table in zip(explained, lexical, strict=True):
+            weights = table * near / total
+            chances *= np.sqrt(weights / (np.bincount(token, weights) + _NO_WORD)[token])
+    return Links(rows, columns, chances).likely(_LEAST_KEPT)
 
 
 def grid_cells(source_lengths: Array, target_lengths: Array) -> tuple[Array, Array, Array]:

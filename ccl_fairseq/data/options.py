@@ -11,6 +11,7 @@ from ..errors import CCLError
 ALPHABETS = ("latin", "corpus")  # of the cipher
 FEATURE_MODEL, REGIONS = "facebook/dinov2-small", 36  # for photographs
 MIN_FRAMES = 5  # of 10 ms, the fewest that a speech model takes
+_MOST_GROWTH = 4  # of a source by its glosses, so that by default it fits fairseq's 1,024 positions
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class TextOptions:
     tokenizer: str | None = setting(None, "for vl_t5: use this Hugging Face T5's subwords, and learn none", "NAME")
     source_prefix: str | None = setting(None, "for a T5: text before each source (default: that model's own)", "TEXT")
     vocabulary_from: str | None = setting(None, "reuse this prepared folder's subwords, to suit its models", "FOLDER")
+    word_table: bool = setting(False, "learn a word table, and follow each source word with its likeliest translation")
 
     def check(self) -> None:
         """Raise CCLError if a setting is out of range or contradicts another."""
@@ -60,15 +62,17 @@ class TextOptions:
             raise CCLError("--bpe-merges must be at least 1.")
         if self.source_prefix and not (self.tokenizer or self.vocabulary_from):
             raise CCLError("--source-prefix is for a pretrained model; give its --tokenizer too.")
+        if self.word_table and (self.tokenizer or self.bpe_merges or self.cipher_keys):
+            raise CCLError("--word-table does not go with --tokenizer, --bpe-merges or --cipher-keys; drop one.")
         if self.cipher_alphabet and not self.cipher_keys:
             raise CCLError("--cipher-alphabet alone enciphers nothing; add --cipher-keys 1.")
 
-    def reason_to_filter(self, source_length: int, target_length: int) -> str | None:
+    def reason_to_filter(self, source_length: int, target_length: int, glossed_length: int = 0) -> str | None:
         """Return why a training pair with these numbers of subwords is left out, or None if it is kept."""
         shorter, longer = sorted((source_length, target_length))
         if shorter == 0:
             return "a side is empty"
-        if longer > self.max_length:
+        if longer > self.max_length or glossed_length > _MOST_GROWTH * self.max_length:
             return f"a side has over {self.max_length} subwords (--max-length)"
         if self.max_ratio is not None and longer > self.max_ratio * shorter:
             return f"a side is over {self.max_ratio:g} times as long as the other (--max-ratio)"

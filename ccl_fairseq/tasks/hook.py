@@ -11,7 +11,7 @@ from fairseq.modules import FairseqDropout
 from torch import Tensor, nn
 
 from ..compat.checkpoints import STATE_KEY
-from ..core.batch_plan import BatchPlan
+from ..core.batch_plan import ALIGNED_PARTS, BatchPlan
 from ..core.inputs import scaled_dropout
 from ..core.probe import sum_and_count
 from ..core.settings import CCLSettings
@@ -94,14 +94,14 @@ class CurriculumHook(_Task):
 
     def obstacle_to_stage(self, part: str) -> str | None:
         """Return why a part of the stages, such as "reversed", cannot be done, or None if it can."""
-        if part == "swapped":
+        if part in (*ALIGNED_PARTS, "unglossed"):
             return "only text under --task ccl_translation has it"
         if part in ("reversed", "subword_dropout", "drop_implausible"):
             return "only text under --task ccl_translation or ccl_multimodal_translation has it"
         return "the model has no embed_tokens" if part == "cutoff" and not token_embeddings(self._ccl_model) else None
 
     def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
-        """Return the batch with phrases swapped, pairs reversed and subwords sampled, if the task can do those."""
+        """Return the batch with its text changed as the plan says, if the task can do that."""
         return sample
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> nn.Module:
@@ -153,7 +153,7 @@ class CurriculumHook(_Task):
         # A dummy batch has real ids, and they may be the validation set's.
         plan = self._ccl_host.engine.plan(torch.zeros_like(sample["id"]) if ignore_grad else sample["id"])
         if ignore_grad:
-            plan.swapped = 0.0
+            plan.chunked = plan.swapped = plan.stand_ins = 0.0
         sample = {**(self._ccl_lookahead or self).staged_sample(sample, plan), CCL_KEY: plan}
         speeds_up = self._ccl_criterion.speeds_up_model and CAPTURED_KEY not in sample
         dropouts = (module for module in model.modules() if isinstance(module, FairseqDropout | nn.Dropout))

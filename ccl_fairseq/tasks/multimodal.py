@@ -14,6 +14,7 @@ from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig
 from torch import Tensor
 
+from ..core.batch_plan import ALIGNED_PARTS
 from ..core.settings import CCLSettings, infer_alpha, setting
 from ..errors import CCLError, exit_on_error
 from .datasets import CipherDataset, ImageDataset
@@ -60,7 +61,7 @@ class CCLMultimodalTranslationTask(CCLTranslationTask):
         return kind_of_features(self._image_feature_paths())
 
     def obstacle_to_stage(self, part: str) -> str | None:
-        return "a new phrase would not be in the image" if part == "swapped" else super().obstacle_to_stage(part)
+        return "a new phrase would not be in the image" if part in ALIGNED_PARTS else super().obstacle_to_stage(part)
 
     def _image_feature_paths(self) -> list[Path]:
         if not self.cfg.image_features:

@@ -1,4 +1,4 @@
-"""The stages that change a batch of text: swapping phrases, reversing pairs, and sampling subwords."""
+"""The stages that change a batch of text: recombining and reversing pairs, dropping glosses, sampling subwords."""
 
 import functools
 import logging
@@ -10,12 +10,14 @@ from fairseq.data import LanguagePairDataset
 from torch import Tensor
 
 from ..compat.guards import task_folder
-from ..core.batch_plan import BatchPlan
+from ..core.batch_plan import ALIGNED_PARTS, BatchPlan
 from ..criterions.net_inputs import ordinary_types
-from ..data.alignment import Array, Sentences, joined
-from ..data.augment.phrase_swaps import PhraseSwaps, find_phrases, word_starts
-from ..data.augment.subword_dropout import SubwordDropout, read_subword_dropout
+from ..data.alignment import Array, Sentences, joined, joined_ranges, select
+from ..data.augment.phrases import Spelling
+from ..data.augment.recombining import Rates, Recombiner
+from ..data.augment.subword_dropout import WORD_START, SubwordDropout, read_subword_dropout
 from ..data.prepared_folder import read_manifest
+from ..data.slots import GLOSS_MARK
 from ..limits import MAX_SUBWORDS_TO_ALIGN
 
 logger = logging.getLogger(__name__)
@@ -36,12 +38,19 @@ class TextStages:
             return f"{self._folder} holds no BPE model, as ccl prepare text writes one" if is_missing else None
         if part == "reversed" and self._task.source_dictionary != self._task.target_dictionary:
             return "the two languages have different dictionaries"
-        if part == "swapped" and not isinstance(pairs, LanguagePairDataset):
+        has_glosses = GLOSS_MARK in self._task.source_dictionary
+        if part == "unglossed":
+            return None if has_glosses else f"{self._folder} was prepared without --word-table"
+        if part == "reversed" and has_glosses:
+            return "the sources have glosses"
+        if part in ALIGNED_PARTS and not isinstance(pairs, LanguagePairDataset):
             return "the training set is not a plain LanguagePairDataset"
-        if part == "swapped" and self._cfg.load_alignments:
+        if part in ALIGNED_PARTS and self._cfg.load_alignments:
             return "the batches carry alignments of their own"
         manifest = read_manifest(self._folder) or {}
-        if part != "drop_implausible" and (manifest.get("tags") or manifest.get("source_prefix")):
+        if (part == "reversed" and manifest.get("tags")) or (
+            part != "drop_implausible" and manifest.get("source_prefix")
+        ):
             return "the sources start with a tag or a prefix"
         if part == "reversed":
             return None
@@ -52,14 +61,16 @@ class TextStages:
         return None
 
     def apply_plan(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
-        """Return the batch with the plan's shares of swapped phrases, reversed pairs and sampled subwords."""
+        """Return the batch with its text changed as the plan says."""
         random = np.random.default_rng(int(torch.randint(2**62, ())))  # fairseq seeds torch at each update
         device = sample["target"].device
         source, target = self._strip_padding(sample["net_input"]["src_tokens"]), self._strip_padding(sample["target"])
         limits = (self._cfg.max_source_positions, self._cfg.max_target_positions)
-        if plan.swapped:
-            source, target = self._swaps.swap(
-                sample["id"].cpu().numpy(), (source, target), plan.swapped, random, limits
+        if any(rates := Rates(plan.chunked, plan.swapped, plan.stand_ins)):
+            source, target = self._recombine(sample["id"].cpu().numpy(), [source, target], rates, random, limits)
+        if plan.unglossed:
+            source = self._drop_glosses(
+                source, random.random(len(source[1])) < plan.unglossed, plan.unglossed / 2, random
             )
         if plan.reversed:
             fits = np.maximum(source[1], target[1]) <= min(limits)
@@ -78,25 +89,69 @@ class TextStages:
         changed = {"target": self._pad_into_batch(target, self._cfg.left_pad_target, device), "ntokens": len(target[0])}
         return {**sample, **changed, "net_input": {**sample["net_input"], **net_input}}
 
-    def training_sides(self) -> list[Sentences]:
-        """Return the training set's sources and targets, without their end symbols."""
+    def unglossed_sides(self) -> list[Sentences]:
+        """Return the training set's sources and targets, without glosses and end symbols."""
+        source, target = self._training_sides()
+        return [self._drop_glosses(source, np.ones(len(source[1]), bool), 0, np.random.default_rng(0)), target]
+
+    def _training_sides(self) -> list[Sentences]:
         pairs = self._task._ccl_training_set
         items = (pairs[index] for index in range(len(pairs)))
         rows = [[item[side].numpy()[:-1].astype(np.int32) for side in ("source", "target")] for item in items]
         return [joined(side) for side in zip(*rows, strict=True)]
 
+    def _drop_glosses(self, source: Sentences, is_bare: Array, rate: float, random: np.random.Generator) -> Sentences:
+        """Return the sources with no gloss in the rows `is_bare`, and with others dropped at `rate`."""
+        (tokens, lengths), in_gloss = source, self._spelling.in_gloss(source)
+        row, word = np.arange(len(lengths)).repeat(lengths), (~in_gloss).cumsum()
+        is_dropped = in_gloss & (is_bare[row] | (random.random(len(tokens) + 1) < rate)[word])
+        is_dropped &= tokens != self._task.source_dictionary.eos()
+        return tokens[~is_dropped], np.bincount(row[~is_dropped], minlength=len(lengths))
+
+    def _recombine(
+        self, ids: Array, sides: list[Sentences], rates: Rates, random: np.random.Generator, limits: tuple[int, int]
+    ) -> list[Sentences]:
+        """Return the batch with synthetic pairs in place of its own. A pair that would outgrow the limits stays."""
+        chosen, end = np.arange(len(ids)), self._task.source_dictionary.eos()
+        for tag, members, recombiner in self._recombiners:
+            if not len(rows := np.flatnonzero(members[ids] >= 0)):
+                continue
+            made = recombiner.make(members[ids[rows]], rates, random)
+            made = [_framed(side, start, end) for side, start in zip(made, (tag, tag[:0]), strict=True)]
+            fits = (made[0][1] <= limits[0]) & (made[1][1] <= limits[1])
+            chosen[rows[fits]] = len(sides[0][1]) + np.flatnonzero(fits)
+            sides = [
+                (np.append(old[0], new[0]), np.append(old[1], new[1])) for old, new in zip(sides, made, strict=True)
+            ]
+        return [select(side, chosen) for side in sides]
+
     @functools.cached_property
-    def _swaps(self) -> PhraseSwaps:
-        """Find the phrases that can be swapped. Every rank, and a run that resumes, finds the same ones."""
-        pairs, sides = self._task._ccl_training_set, self.training_sides()
-        if self._task.sieve is not None:  # a wrong pair's phrases are rare ones, and so would be drawn the most
-            kept = self._task.sieve.kept
-            sides = [(tokens[kept.repeat(lengths)], lengths * kept) for tokens, lengths in sides]
-        starts = [word_starts(sides[0], pairs.src_dict.symbols), word_starts(sides[1], pairs.tgt_dict.symbols)]
-        phrases = find_phrases(sides, starts)
-        swaps, share = PhraseSwaps(sides, phrases), phrases.lengths[1].sum() / max(1, len(sides[1][0]))
-        logger.info("%d different phrase pairs can be swapped, in %.0f%% of the targets.", swaps.different, 100 * share)
-        return swaps
+    def _recombiners(self) -> list[tuple[Array, Array, Recombiner]]:
+        """Align the pairs of each target language. Every rank, and a run that resumes, finds the same phrases.
+
+        Each entry has the subwords of the language's tag, and each training pair's number among its pairs, or -1.
+        """
+        (tokens, lengths), target = self._training_sides()
+        dictionaries, found = (self._task.source_dictionary, self._task.target_dictionary), []
+        tags = (read_manifest(self._folder) or {}).get("tags")
+        # A wrong pair's phrases are rare ones, and so would be drawn the most.
+        is_usable = (lengths > 2 * bool(tags)) & (target[1] > 0) & (self._task.sieve.kept if self._task.sieve else True)
+        starts = lengths.cumsum() - lengths
+        for tag in np.array(
+            [[dictionaries[0].index(each) for each in (WORD_START, tag)] for tag in tags or ()] or [[]], int
+        ):
+            is_member = is_usable & (tokens.take(starts + 1, mode="clip") == tag[1] if tags else True)
+            if not len(rows := np.flatnonzero(is_member)):
+                continue
+            source = tokens[joined_ranges(starts[rows] + len(tag), lengths[rows] - len(tag))], lengths[rows] - len(tag)
+            recombiner = Recombiner([source, select(target, rows)], [each.symbols for each in dictionaries])
+            logger.info("%d different phrase pairs were found in %d pairs.", recombiner.different, len(rows))
+            found.append((tag, np.where(is_member, is_member.cumsum() - 1, -1), recombiner))
+        return found
+
+    @functools.cached_property
+    def _spelling(self) -> Spelling:
+        return Spelling(self._task.source_dictionary.symbols)
 
     @functools.cached_property
     def _subword_samplers(self) -> tuple[Any, Any]:
@@ -121,6 +176,16 @@ class TextStages:
         batch = np.full(is_real.shape, self._padding)
         batch[is_real] = tokens
         return torch.from_numpy(batch).to(device)
+
+
+def _framed(sentences: Sentences, start: Array, end: int) -> Sentences:
+    """Return the sentences with the tokens `start` before each, and `end` after it."""
+    tokens, lengths = sentences
+    sizes = lengths + len(start) + 1
+    framed, firsts = np.full(sizes.sum(), end), sizes.cumsum() - sizes
+    framed[firsts[:, None] + np.arange(len(start))] = start
+    framed[joined_ranges(firsts + len(start), lengths)] = tokens
+    return framed, sizes
 
 
 def _exchange_marked_sides(source: Sentences, target: Sentences, is_reversed: Array) -> tuple[Sentences, Sentences]:

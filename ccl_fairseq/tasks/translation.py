@@ -12,13 +12,15 @@ from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 from ..compat.guards import task_folder
-from ..core.batch_plan import BatchPlan
+from ..core.batch_plan import ALIGNED_PARTS, TEXT_PARTS, BatchPlan
 from ..data.alignment import Sentences
 from ..data.augment.cipher import find_views
 from ..data.filter.plausibility import can_judge, decoy_gains, find_threshold, pair_gains
 from ..data.prepared_folder import rows_in_corpus
+from ..data.slots import GLOSS_MARK
 from ..errors import CCLError, exit_on_error
 from ..files.atomic import write_text_atomically
+from ..models.copying_start import can_start_copying, start_copying
 from .datasets import CipherDataset
 from .hook import CurriculumHook
 from .text_stages import TextStages
@@ -59,6 +61,13 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
         ```
     """
 
+    def build_model(self, *args: Any, **kwargs: Any) -> Any:
+        """Build the model, ready to copy if the sources have glosses. A checkpoint's weights are loaded afterwards."""
+        model = super().build_model(*args, **kwargs)
+        if GLOSS_MARK in self.source_dictionary and can_start_copying(model):
+            start_copying(model)
+        return model
+
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         super().load_dataset(split, *args, **kwargs)
         # Decoding builds no criterion, and so needs no cipher data.
@@ -75,16 +84,16 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
         """The filter of misaligned training pairs under --ccl-drop-implausible, or None if that does not apply."""
         is_asked = self.ccl_settings is not None and self.ccl_settings.ccl_drop_implausible
         can_apply = is_asked and not self.obstacle_to_stage("drop_implausible")
-        return Sieve(self._ccl_text_stages.training_sides()) if can_apply else None
+        return Sieve(self._ccl_text_stages.unglossed_sides()) if can_apply else None
 
     def obstacle_to_stage(self, part: str) -> str | None:
-        if part in ("swapped", "reversed") and self._ccl_needs_ciphertexts:
-            return f"the {'phrases' if part == 'swapped' else 'targets'} have no ciphertexts"
-        is_for_text = part in ("swapped", "reversed", "subword_dropout", "drop_implausible")
+        if part in (*ALIGNED_PARTS, "reversed") and self._ccl_needs_ciphertexts:
+            return f"the {'targets' if part == 'reversed' else 'phrases'} have no ciphertexts"
+        is_for_text = part in (*TEXT_PARTS, "drop_implausible")
         return self._ccl_text_stages.obstacle_to(part) if is_for_text else super().obstacle_to_stage(part)
 
     def staged_sample(self, sample: dict[str, Any], plan: BatchPlan) -> dict[str, Any]:
-        is_staged = plan.swapped or plan.reversed or plan.subword_dropout
+        is_staged = any(getattr(plan, part) for part in TEXT_PARTS)
         return self._ccl_text_stages.apply_plan(sample, plan) if is_staged else sample
 
     @functools.cached_property

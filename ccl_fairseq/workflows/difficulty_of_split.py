@@ -23,6 +23,7 @@ from ..criterions import ConsistencyCriterion
 from ..data.images.image_lists import image_list, read_image_names
 from ..data.prepared_folder import rows_in_corpus
 from ..data.provenance import difference, record_in
+from ..data.word_table import without_glosses
 from ..errors import CCLError, note
 from ..evaluation.difficulty_table import ScorableSplit
 from ..evaluation.options import SplitOptions
@@ -130,5 +131,5 @@ def _texts(task: Any, dataset: Any, folder: Path, split: str) -> dict[str, Seque
     for side, dictionary in (("source", task.source_dictionary), ("target", task.target_dictionary)):
         if dictionary is not None:
             subwords = [dictionary.string(dataset[index][side]) for index in range(len(dataset))]
-            texts[side] = SentenceFile(side, "", subwords).lines
+            texts[side] = list(map(without_glosses, SentenceFile(side, "", subwords).lines))
     return texts

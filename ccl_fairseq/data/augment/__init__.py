@@ -1,1 +1,1 @@
-"""Making new training inputs from a corpus: ciphers, swapped phrases and sampled subwords."""
+"""Making new training inputs from a corpus: ciphers, recombined pairs and sampled subwords."""

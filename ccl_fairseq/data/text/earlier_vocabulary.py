@@ -14,6 +14,7 @@ from ..subwords import UNKNOWN_ID, Subwords
 from ..subwords.bpe import bpe_subwords
 from ..subwords.sentence_pieces import read_sentence_pieces
 from ..subwords.t5 import read_stored_t5_subwords
+from ..word_table import WordTable
 
 
 class EarlierVocabulary:
@@ -32,6 +33,7 @@ class EarlierVocabulary:
         }
         self.subwords: Subwords = readers[model.name](model)
         self.is_private = bool(self._manifest.get("private_subwords"))
+        self.word_table = WordTable.read(folder) if self._manifest.get("word_table") else None
         if not self.subwords.pieces == source == target:
             raise CCLError(f"The dictionaries in {folder} are no longer those of its {model.name}; restore them.")
 

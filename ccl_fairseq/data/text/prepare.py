@@ -13,7 +13,7 @@ import torch
 
 from ...errors import CCLError
 from ...files.atomic import atomic_folder
-from ...limits import MAX_TEXT_CHARACTERS
+from ...limits import MAX_PAIRS_OF_WORD_TABLE, MAX_TEXT_CHARACTERS
 from ..augment.cipher import Cipher, choose_alphabet, describe_views, source_names
 from ..images.image_lists import image_list, read_image_names
 from ..options import Layout, TextOptions
@@ -28,10 +28,12 @@ from ..prepared_folder import (
     write_kept_lines,
     write_manifest,
 )
+from ..slots import GLOSS_MARK, SLOTS
 from ..subwords import END_ID, FIRST_ID, UNKNOWN_ID, Subwords
 from ..subwords.bpe import learn_bpe_subwords
 from ..subwords.sentence_pieces import learn_sentence_pieces
 from ..subwords.t5 import read_t5_subwords, translation_prefix
+from ..word_table import WordTable
 from .earlier_vocabulary import EarlierVocabulary
 
 _BATCH_PAIRS = 2_000
@@ -49,6 +51,7 @@ class SplitReport:
     with_empty_side: int = 0
     longest: int = 0
     subwords: int = 0
+    in_longer_sides: int = 0  # subwords; fairseq measures a batch by those
     unknown: int = 0
     has_images: bool = False
     lacking: dict[str, int] = field(default_factory=dict)  # characters, under --vocabulary-from
@@ -84,6 +87,11 @@ def prepare_text(
         options = replace(options, source_prefix=translation_prefix(options.tokenizer, *langs))
     if earlier:
         options = replace(options, source_prefix=earlier.source_prefix(options))
+        if options.word_table and not earlier.word_table:
+            raise CCLError(
+                f"{options.vocabulary_from} has no word table, so its models cannot read glosses; drop --word-table."
+            )
+        (options := replace(options, word_table=bool(earlier.word_table))).check()
     if options.cipher_keys:
         letters = Counter(itertools.chain.from_iterable(pair.source for pair in train.read("Counting letters")))
         alphabet = earlier.alphabet(options, letters) if earlier else choose_alphabet(options, letters)
@@ -92,16 +100,26 @@ def prepare_text(
     with atomic_folder(out) as folder:
         subwords = earlier.subwords if earlier else _learn_or_load_subwords(train, ciphers, options, tags, may_shrink)
         (folder / subwords.file_name).write_bytes(subwords.model)
+        table = None
+        if options.word_table:
+            some = itertools.islice(
+                train.read("Learning the word table"), 0, None, 1 + train.lines // MAX_PAIRS_OF_WORD_TABLE
+            )
+            (table := WordTable.learn(some, tags, earlier.word_table if earlier else None)).write(folder)
         reports = {split: SplitReport(each.lines, has_images=split in image_lists) for split, each in corpora.items()}
         for split, corpus in corpora.items():
             report, left_out = reports[split], dict[int, tuple[str, str]]()
             pairs, ahead = itertools.tee(corpus.read(f"Writing {split}"))  # encoding reads a batch ahead
             texts = _append_ciphertexts(ahead, ciphers)
-            rows = _encode_rows_to_ids(earlier.counting_lacks(texts, report.lacking) if earlier else texts, subwords)
+            encoded = _encode_rows_to_ids(
+                earlier.counting_lacks(texts, report.lacking) if earlier else texts, subwords, table
+            )
             if split == "train":
-                rows = _filter(pairs, rows, options, left_out)
+                rows = _filter(pairs, encoded, options, left_out)
             else:
-                rows = _keep_references(pairs, rows, [reference_file(folder, split, lang) for lang in langs])
+                rows = _keep_references(
+                    pairs, (row for _, row in encoded), [reference_file(folder, split, lang) for lang in langs]
+                )
             counts = _binarize(rows, folder, split, subwords, options, report)
             if split == "train":
                 _list_lines(folder, corpus, left_out, report)
@@ -149,14 +167,20 @@ def _learn_or_load_subwords(
     if options.bpe_merges:
         return learn_bpe_subwords(itertools.chain.from_iterable(rows), options.bpe_merges)
     characters = train.characters * (2 + len(ciphers)) // 2  # a view is about as long as a side
+    symbols = [*tags, *SLOTS, GLOSS_MARK] if options.word_table else tags
     return learn_sentence_pieces(
-        rows, characters, options.vocab_size, options.character_coverage, tags=tags, may_shrink=may_shrink
+        rows, characters, options.vocab_size, options.character_coverage, tags=symbols, may_shrink=may_shrink
     )
 
 
-def _encode_rows_to_ids(texts: Iterator[tuple[str, ...]], subwords: Subwords) -> Iterator[Row]:
+def _encode_rows_to_ids(
+    texts: Iterator[tuple[str, ...]], subwords: Subwords, table: WordTable | None
+) -> Iterator[tuple[int, Row]]:
+    """Yield each row's subwords, and before them how many its source has without glosses."""
     while batch := list(_next_batch(texts)):
-        yield from zip(*map(subwords.encode, zip(*batch, strict=True)), strict=True)
+        columns = list(map(subwords.encode, zip(*batch, strict=True)))
+        sources = subwords.encode([table.gloss(row[0]) for row in batch]) if table else columns[0]
+        yield from zip(map(len, columns[0]), zip(sources, *columns[1:], strict=True), strict=True)
 
 
 def _next_batch(texts: Iterator[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
@@ -170,11 +194,11 @@ def _next_batch(texts: Iterator[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
 
 
 def _filter(
-    pairs: Iterator[Pair], rows: Iterator[Row], options: TextOptions, left_out: dict[int, tuple[str, str]]
+    pairs: Iterator[Pair], rows: Iterator[tuple[int, Row]], options: TextOptions, left_out: dict[int, tuple[str, str]]
 ) -> Iterator[Row]:
     """Yield the training rows to keep, and put each other pair's reason and place into `left_out`, by its number."""
-    for number, (pair, row) in enumerate(zip(pairs, rows, strict=True), 1):
-        if reason := options.reason_to_filter(len(row[0]), len(row[1])):
+    for number, (pair, (plain_length, row)) in enumerate(zip(pairs, rows, strict=True), 1):
+        if reason := options.reason_to_filter(plain_length, len(row[1]), len(row[0])):
             left_out[number] = reason, pair.place
         else:
             yield row
@@ -210,6 +234,7 @@ def _binarize(
             report.kept += 1
             report.with_empty_side += not all(row)
             report.longest = max(report.longest, *map(len, row))
+            report.in_longer_sides += max(map(len, row[:2]))
             counts.update(row[0] + row[1])
             for builder, ids in zip(builders, row, strict=True):
                 builder.add_item(torch.from_numpy(np.array([*ids, END_ID], np.int32)))

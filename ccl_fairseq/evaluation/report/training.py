@@ -20,7 +20,10 @@ _READINGS = ("epoch", "num_updates", "train_cl", "valid_cl")
 _READINGS_OF_WEIGHTS = ("gap", "competence", "mean_weight")
 # Each part of the stages: its plot, its label and its meaning. Shares lie between 0 and 1, and strengths around 1.
 _PARTS = {
+    "chunked": ("Share", "Rows of chunks", "that share of the pairs gives way to strings of chunks from other pairs"),
     "swapped": ("Share", "Phrases swapped", "that share of the phrases gives way to others, on both sides at once"),
+    "stand_ins": ("Share", "Stand-ins", "that share of the names and rare phrases becomes a slot or an invented name"),
+    "unglossed": ("Share", "Sources unglossed", "that share of the sources comes without the word table's glosses"),
     "reversed": ("Share", "Pairs reversed", "that share of the pairs is trained from target to source"),
     "subword_dropout": ("Share", "Subword dropout", "at that rate, words are split into smaller subwords than usual"),
     "cutoff": ("Share", "Tokens cut off", "that share of the tokens is hidden from the model"),

@@ -18,7 +18,7 @@ from ...limits import MAX_SUBWORDS_TO_ALIGN
 from ..model.fairseq_model import load_checkpoint
 from ..model.finding import Checkpoint
 from ..model.folder import ModelFolder
-from ..train.choices import Choices
+from ..train.choices import Choices, Overrides
 from ..train.defaults import TextSize
 from ..train.fairseq_backend import FairseqBackend
 from ..train.fairseq_command import training_flags
@@ -26,7 +26,12 @@ from ..train.splits import Splits
 from .arms import last_value
 
 _BYTES_IN_A_SUBWORD = 4  # roughly, for choosing the model by a data folder's size
-_COSTLY_PARTS = ("views", "swapped", "subword_dropout")  # of the staged curriculum; the last two lengthen sentences
+_COSTLY_PARTS = (
+    "views",
+    "chunked",
+    "swapped",
+    "subword_dropout",
+)  # the stages that change an update's time
 _NEVER_MATCHED = "\u2047"  # for <unk> in a reference; one character, so that chrF counts it once
 
 
@@ -102,6 +107,12 @@ class ArmBackend(FairseqBackend):
     base_flags: str = ""
     given: Collection[str] = ()  # the choices that the user set, which hold under --base-flags too
 
+    def choose(self, splits: Splits, overrides: Overrides) -> Choices:
+        """Return the choices, with no word table unless one is asked for, since the paper's arms have none."""
+        if self.data_folder and "word_table" in overrides:
+            raise CCLError("The data folder is prepared already; give --word-table to ccl prepare text instead.")
+        return super().choose(splits, overrides if self.earlier else {"word_table": "off"} | overrides)
+
     def text_size(self, splits: Splits) -> TextSize:
         if self.data_folder is None:
             return super().text_size(splits)
@@ -123,8 +134,9 @@ class ArmBackend(FairseqBackend):
         parts = {}
         if choices.method == "staged":
             record, report = folder.read_record(), self.manifest(folder)["splits"]["train"]
-            can_swap = not record["tagged"] and "media" not in record and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
-            parts = staged(Budget(epochs, record["counts"]["train"], self.earlier is not None, can_swap))
+            can_swap = "media" not in record and report["subwords"] <= MAX_SUBWORDS_TO_ALIGN
+            budget = Budget(epochs, record["counts"]["train"], self.earlier is not None, can_swap)
+            parts = staged(budget._replace(has_glosses=choices.word_table == "on"))
             parts |= {"subword_dropout": 0} if self.data_folder and self.data_folder.is_plain else {}
             parts = {} if "media" in record else parts  # whose stages all cost what two views do
         flags = " ".join(f"{flag('ccl_' + name)} {parts[name]}" for name in _COSTLY_PARTS if name in parts)

@@ -1,9 +1,10 @@
 """`ccl export`: a folder that works without fairseq and without this package."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ...data.prepared_folder import TOKENIZER_FILE, read_manifest
-from ...errors import CCLError
+from ...errors import CCLError, note
 from ...files.atomic import atomic_folder, protect_inputs, recover_folder
 from ..model import finding
 from ..model.fairseq_model import load_checkpoint
@@ -40,7 +41,7 @@ def _export_checkpoint(checkpoint: finding.Checkpoint, form: str, folder: Path) 
     subwords, whole = folder / finding.find_subword_model(loaded.data).name, loaded.text_info().with_choices(record)
     if subwords.name == TOKENIZER_FILE:
         raise NotConvertible("T5's subwords")
-    info = copy_private_subwords(loaded, whole, subwords)
+    info = replace(copy_private_subwords(loaded, whole, subwords), has_glosses=False)  # the table holds rare words
     if form == "transformers":
         write_transformers(model, info, subwords, beam_of(record))
     else:
@@ -54,7 +55,9 @@ def _export_checkpoint(checkpoint: finding.Checkpoint, form: str, folder: Path) 
     record = {"counts": {split: report["kept"] for split, report in splits.items()}} | record
     size = sum(parameter.numel() for parameter in loaded.model.parameters())
     values = {"info": info, "model": model, "parameters": size, "subword_file": subwords.name}
-    write_card(folder, "card.jinja", form, record, pairs=info.pairs, **values)
+    if whole.has_glosses:
+        note("The word table holds rare words of your text, so the export lacks it and translates worse. See its card.")
+    write_card(folder, "card.jinja", form, record, pairs=info.pairs, lacks_word_table=whole.has_glosses, **values)
 
 
 def _check_destination(out: Path, overwrite: bool, inputs: list[Path]) -> None:

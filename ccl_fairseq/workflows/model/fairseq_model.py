@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...data.prepared_folder import read_manifest
 from ...data.provenance import record_in
+from ...data.slots import SLOTS
 from ...errors import CCLError
 from .finding import Checkpoint
 from .folder import features_beside
@@ -21,6 +22,7 @@ class LoadedCheckpoint(NamedTuple):
     task: Any
     data: Path
     is_speech: bool
+    had_stand_ins: bool  # in training
 
     @property
     def has_images(self) -> bool:
@@ -37,6 +39,8 @@ class LoadedCheckpoint(NamedTuple):
             source_symbols=task.source_dictionary.symbols,
             target_symbols=task.target_dictionary.symbols,
             prefix=manifest.get("source_prefix") or "",
+            has_slots=self.had_stand_ins and SLOTS[0] in task.target_dictionary,
+            has_glosses=bool(manifest.get("word_table")),
         )
 
 
@@ -75,7 +79,9 @@ def load_checkpoint(checkpoint: Checkpoint) -> LoadedCheckpoint:
         elif not Path(utils.split_paths(cfg.task.image_features)[0]).exists():
             raise CCLError(f"The image features of {path} have moved; put them at {own}, or use fairseq-generate.")
     model, task = build_model(path, state, data)
-    return LoadedCheckpoint(model.eval(), task, data, issubclass(kind, SpeechToTextTask))
+    stand_ins, recipe = (getattr(cfg.criterion, name, None) for name in ("ccl_stand_ins", "ccl_recipe"))
+    had_stand_ins = bool(recipe) if stand_ins is None else str(stand_ins) != "0"
+    return LoadedCheckpoint(model.eval(), task, data, issubclass(kind, SpeechToTextTask), had_stand_ins)
 
 
 def _find_data(named: Path, checkpoint: Path, is_checked: bool) -> Path:

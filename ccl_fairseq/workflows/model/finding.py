@@ -118,7 +118,9 @@ def write_export_record(folder: Path, form: str, description: dict[str, Any]) ->
 def read_export_record(folder: Path) -> dict[str, Any]:
     """Return an export's `form` and `files`, with a pretrained model's `family` and `pairs` or a `TextModelInfo`."""
     record = records.read_record(folder / EXPORT_RECORD, EXPORT_FORMAT)
-    own = ["pairs"] if "family" in record else [each.name for each in fields(TextModelInfo)]
+    own = (
+        ["pairs"] if "family" in record else [each.name for each in fields(TextModelInfo) if each.default is not False]
+    )
     if lacking := {"form", "files", *own} - record.keys():
         raise CCLError(f"{folder / EXPORT_RECORD} lacks {min(lacking)!r}; export the model again.")
     return record

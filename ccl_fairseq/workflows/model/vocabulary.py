@@ -11,6 +11,7 @@ import sentencepiece
 from subword_nmt.apply_bpe import BPE
 
 from ...data.prepared_folder import BPE_CODES, TOKENIZER_FILE
+from ...data.slots import GLOSS_MARK
 from ...data.subwords import END_ID, FIRST_ID, UNKNOWN_ID
 from ...data.subwords.t5 import read_stored_t5_subwords
 from ...errors import CCLError
@@ -33,10 +34,12 @@ class TextModelInfo:
     tagged: bool = False
     length_penalty: float = 1.0  # the search divides a translation's log-probability by this power of its length
     no_repeat: int = 0  # the search writes no run of so many subwords twice
+    has_slots: bool = False  # whether training taught it to carry slots over
+    has_glosses: bool = False  # whether its sources get those of its prepared folder's word table
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "TextModelInfo":
-        return cls(**{each.name: record[each.name] for each in fields(cls)})
+        return cls(**{each.name: record[each.name] for each in fields(cls) if each.name in record})
 
     def with_choices(self, record: dict[str, Any]) -> "TextModelInfo":
         """Return a copy with the languages and search settings of a record, such as that of `ccl train`."""
@@ -50,7 +53,9 @@ class TextModelInfo:
         return [
             symbol
             for index, symbol in enumerate(self.target_symbols)
-            if END_ID != index < FIRST_ID or symbol in tags or re.fullmatch(r"madeupword\d{4,}|<extra_id_\d+>", symbol)
+            if END_ID != index < FIRST_ID
+            or symbol in (*tags, GLOSS_MARK)
+            or re.fullmatch(r"madeupword\d{4,}|<extra_id_\d+>", symbol)
         ]
 
 

@@ -17,7 +17,7 @@ from ...files.yaml_lists import read_yaml_mapping
 from ...limits import MAX_LENGTH_PENALTY, MAX_NO_REPEAT
 
 Overrides = dict[str, Any]  # the choices that the user made
-ARCHITECTURE = ("vocab_size", "encoder_layers", "decoder_layers", "width", "ffn_width", "heads")
+ARCHITECTURE = ("vocab_size", "encoder_layers", "decoder_layers", "width", "ffn_width", "heads", "word_table")
 LENGTHS = ("minutes", "epochs", "updates")
 
 
@@ -80,6 +80,7 @@ class Choices(_SharedChoices):
     optimizer: str = _word(
         "muon (with Adam for the embeddings), or adam alone, which wants a lower --lr", "muon", "adam"
     )
+    word_table: str = _word("whether each source word is followed by its likeliest translation", "on", "off")
     average: float = _number(float, 0, 1, "the share of the updates that the average of the weights reaches back")
     batch_tokens: int = _number(int, 16, 1e7, "subwords, or 10 ms frames of speech, in an update over all processes")
     length_penalty: float | None = _number(
@@ -159,7 +160,7 @@ def stored_choices(kind: type, stored: Mapping[str, Any], overrides: Overrides) 
 
     Flags for fairseq can name code to run, so they come only from the user's own command.
     """
-    values = {"replay": 0, **stored, "fairseq_flags": ""}
+    values = {"replay": 0, "word_table": "off", **stored, "fairseq_flags": ""}
     values |= {name: overrides[name] for name in ("fairseq_flags", "threads") if name in overrides}
     try:
         named = {each.name: values[each.name] for each in fields(kind)}

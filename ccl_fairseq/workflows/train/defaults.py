@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from ...core.settings import flag
+from ...data.slots import SLOTS
 from ...errors import CCLError, note
 from ...kernels import cpu
 from ...llm.trainer.trainer_settings import TRANSLATOR_ALPHA
@@ -57,6 +58,9 @@ MINUTES = {0: 30, 15: 240, 200: 1_440}
 EVERY_ROW: Overrides = {"optimizer": "muon", "weight_decay": 0.1, "warmup": 0.1, "average": 0.05}
 EVERY_ROW |= {"max_length": 250, "label_smoothing": 0.1, "validations": 10}
 EVERY_ROW |= {"beam": 5, "length_penalty": None, "no_repeat": None}
+# The staged curriculum has a word table under so many megabytes. It lengthens the sources, which measure a batch.
+MEGABYTES_WITH_WORD_TABLE, BATCH_WITH_WORD_TABLE = 15, 2
+WITH_WORD_TABLE = {"dropout": 0.1, "label_smoothing": 0.05}  # on a CPU
 # The finished model tries each of these on the validation set.
 NO_REPEATS, LENGTH_PENALTIES = (0, 3, 6), (1.0, 1.5, 2.0, 3.0)
 PENALTY_AT_FIRST = 2.0  # while it tries the former
@@ -152,6 +156,13 @@ def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Ch
     values["vocab_size"] += max(0, text.letters - LETTERS_IN_VOCABULARY)
     has_bf16, slower = (hardware.has_bf16, "fp16") if device == "cuda" else (hardware.cores_have_bf16, "fp32")
     values["precision"] = "bf16" if has_bf16 else slower
+    is_worth_a_table = overrides.get("method", row.method) == "staged" and text.megabytes < MEGABYTES_WITH_WORD_TABLE
+    word_table = earlier.word_table if earlier else "on" if is_worth_a_table else "off"
+    values["word_table"] = overrides.get("word_table", word_table)
+    if values["word_table"] == "on":
+        values |= WITH_WORD_TABLE if device == "cpu" else {}
+        values["batch_tokens"] *= BATCH_WITH_WORD_TABLE
+        values["vocab_size"] += len(SLOTS) + 1
     if earlier is not None:
         values |= FINE_TUNING | {"lr": FINE_TUNING_RATE * earlier.lr}
         for name in ARCHITECTURE:

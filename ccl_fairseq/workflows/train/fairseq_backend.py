@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 import torch
 
 from ...core.pacer import Pacer
+from ...core.recipes import WITH_GLOSSES
 from ...core.settings import flag
 from ...data.options import TextOptions
 from ...data.pairs.sides import Direction
@@ -17,6 +18,7 @@ from ...data.prepared_folder import FILTERED_LINES, read_manifest
 from ...data.provenance import digest_of_files
 from ...data.speech.prepare import DICTIONARY_FILE
 from ...data.text.prepare import prepare_text
+from ...data.word_table import WordTable
 from ...errors import CCLError, note
 from ...files.atomic import atomic_file
 from ...files.lines import read_lines
@@ -64,6 +66,8 @@ class FairseqBackend:
         earlier = stored_choices(Choices, self.earlier.read_record()["choices"], {}) if self.earlier else None
         if self.earlier and (own := media_of(self.manifest(self.earlier))) != splits.media:
             raise CCLError(f"The model of --from reads {own or 'text alone'}, and this corpus is of another kind.")
+        if splits.media and (overrides := {"word_table": "off"} | overrides)["word_table"] == "on":
+            raise CCLError("--word-table is for text alone; drop that choice.")
         if splits.clips:
             hours = sum(splits.clips[pair.source].duration or 0 for pair in splits.pairs["train"]) / 3600
             letters = len(set().union(*(pair.target for pair in splits.pairs["train"])))
@@ -106,6 +110,7 @@ class FairseqBackend:
             subwords: Any = (
                 {"vocabulary_from": str(self.earlier.data)} if self.earlier else {"vocab_size": choices.vocab_size}
             )
+            subwords["word_table"] = choices.word_table == "on"
             options = TextOptions(*langs, max_length=choices.max_length, overwrite=True, **subwords)
             prefixes = {split: folder.corpus / name for split, name in sets.items()}
             prepare_text(prefixes, folder.data, options, tags=tags, may_shrink=True)
@@ -136,11 +141,11 @@ class FairseqBackend:
         return manifest
 
     def updates_per_epoch(self, folder: ModelFolder, choices: Choices) -> int:
-        report = self.manifest(folder)["splits"]["train"]
-        tokens = (
-            100 * report["seconds"] if "seconds" in report else _PADDING * (report["subwords"] / 2 + report["kept"])
-        )
-        return math.ceil(tokens / choices.batch_tokens)
+        report = (manifest := self.manifest(folder))["splits"]["train"]
+        if "seconds" in report:
+            return math.ceil(100 * report["seconds"] / choices.batch_tokens)
+        subwords = report["in_longer_sides"] if manifest.get("word_table") else _PADDING * report["subwords"] / 2
+        return math.ceil((subwords + _PADDING * report["kept"]) / choices.batch_tokens)
 
     def flags(self, folder: ModelFolder, choices: Choices) -> list[str]:
         """Return the flags that follow from the choices."""
@@ -163,6 +168,8 @@ class FairseqBackend:
         )
         flags += ["--ccl-t-max", pilot] if pilot else []
         flags += ["--finetune-from-model", self.earlier.checkpoint] if self.earlier else []
+        if self.earlier and choices.word_table == "on":
+            flags += [word for part in WITH_GLOSSES.items() for word in (flag(f"ccl_{part[0]}"), str(part[1]))]
         flags += [*self.flags(folder, choices), *shlex.split(choices.fairseq_flags)]  # the user's come last, and so win
         script, has_begun = save_dir / COMMAND_FILE, (save_dir / LAST_CHECKPOINT).exists()
         save_dir.mkdir(exist_ok=True)
@@ -182,6 +189,8 @@ class FairseqBackend:
         """Replace the finished model by that of --from, and return the choices with its search settings."""
         earlier = ModelFolder(Path(self.start))
         write_model(earlier.checkpoint, folder.checkpoint)
+        if choices.word_table == "on":
+            WordTable.read(earlier.data).write(folder.data)
         stored = stored_choices(Choices, earlier.read_record()["choices"], {})
         return replace(choices, length_penalty=stored.length_penalty, no_repeat=stored.no_repeat)
 

@@ -39,7 +39,7 @@ def _own_files(folder: Path, record: Record) -> list[Path]:
     lang = "({})".format("|".join(["src", "tgt", *(re.escape(each) for pair in record["pairs"] for each in pair)]))
     split, is_pretrained = "(train|valid|test|sample|earlier)", "pretrained" in record
     of_fairseq = rf"ccl_data\.json|dict\.{lang}\.txt|{split}\.({lang}-{lang}\.{lang}\.(bin|idx)|ref\.{lang})"
-    of_fairseq += r"|kept_lines\.txt|filtered_lines\.tsv|sentencepiece\.bpe\.model"
+    of_fairseq += r"|kept_lines\.txt|filtered_lines\.tsv|sentencepiece\.bpe\.model|word_table\.json"
     of_fairseq += rf"|config_st\.yaml|spm_st\.(model|txt)|{split}_st\.(tsv|ref|src|\d+\.zip)|{split}\.images"
     of_model = rf"ccl_finetune\.json|{MODEL_FILES}" if is_pretrained else "(?!)"
     names = [

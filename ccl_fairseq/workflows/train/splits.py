@@ -21,7 +21,7 @@ from ...errors import CCLError
 from ...limits import MAX_PAIRS_IN_MEMORY
 from .defaults import held_out_pairs
 
-HELD_OUT = ("valid", "test")
+HELD_OUT, DICTIONARY = ("valid", "test"), "dictionary"
 EMPTY, DUPLICATE, COPY = "a side is empty", "a duplicate", "an untranslated copy"
 IN_TRAINING = ("its source is also in training", "its target is also in training")
 _NEXT_TO_HELD_OUT = "it shares a sentence with a held-out pair"
@@ -129,7 +129,10 @@ def read_corpora(names: Iterable[str | Path], directions: Sequence[Direction], l
 
 
 def make_splits(given: Mapping[str, list[Pair]], *, keep_all: bool = False, seen: Collection[str] = ()) -> Splits:
-    """Return the three sets. One that is not given is held out of `train`, avoiding the digests in `seen`."""
+    """Return the three sets. One that is not given is held out of `train`, avoiding the digests in `seen`.
+
+    The entries of a `DICTIONARY` among the given sets join the training pairs, and none of them is held out.
+    """
     training, findings = _drop_faulty(given["train"], keep_all)
     if not training:
         raise CCLError(
@@ -140,6 +143,10 @@ def make_splits(given: Mapping[str, list[Pair]], *, keep_all: bool = False, seen
     parts = _hold_out(training, missing, seen) if missing else {"train": training}
     findings += [Finding(pair, "train", _NEXT_TO_HELD_OUT, True) for pair in parts.pop("neither", ())]
     pairs = {**given, **parts}
+    entries, faulty = _drop_faulty(given.get(DICTIONARY, ()), keep_all=False)
+    held = keys_of(pair for split in HELD_OUT for pair in pairs[split]) if entries else set()
+    findings += faulty + [Finding(each, "train", _NEXT_TO_HELD_OUT, True) for each in entries if keys_of([each]) & held]
+    pairs["train"] = pairs["train"] + [each for each in entries if not keys_of([each]) & held]
     splits = Splits({split: pairs[split] for split in ("train", *HELD_OUT)}, findings, missing, {}, training, seen)
     directions = splits.directions
     for split in (split for split in HELD_OUT if split in given):

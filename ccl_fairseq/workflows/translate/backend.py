@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ...data.images.image_lists import Caption
 from ...data.slots import SLOTS
 from ...data.speech.filterbanks import Signal
+from ...data.word_table import WordTable
 from ...errors import CCLError, note, quoted
 from ...limits import MAX_BEAM, MAX_LENGTH_PENALTY, MAX_NO_REPEAT
 from ...llm.options import DecodingOptions, check_range
@@ -102,14 +103,18 @@ def subword_backend(info: TextModelInfo, data: Path, search: PieceSearch, settin
     if vocabulary.is_of_tokenised_text:
         note("This model was trained on tokenised text; tokenise its input in the same way.")
 
+    gloss = WordTable.read(data).gloss if info.has_glosses else str
+
+    def encode(sentence: str) -> Pieces:
+        return prefix + vocabulary.encode(gloss(tag + sentence))
+
     def translate(sentences: Sequence[str | Caption], is_strict: bool) -> list[list[Hypothesis]]:
-        texts = (each.text if isinstance(each, Caption) else each for each in sentences)
-        sources: list[Any] = [prefix + vocabulary.encode(tag + text) for text in texts]
+        texts = [each.text if isinstance(each, Caption) else each for each in sentences]
         # A small model can repeat itself for ever. Lengths are rounded up, so that batches fill.
-        limits = [min(2 * (length + length % 2) + 10, info.positions - 1) for length in map(len, sources)]
+        lengths = (len(prefix) + count_pieces(tag + text) for text in texts)
+        limits = [min(2 * (length + length % 2) + 10, info.positions - 1) for length in lengths]
         sources = [
-            (own, each.photograph) if isinstance(each, Caption) else own
-            for own, each in zip(sources, sentences, strict=True)
+            (encode(each.text), each.photograph) if isinstance(each, Caption) else encode(each) for each in sentences
         ]
         penalties = (0, 2) if is_strict else (info.length_penalty, info.no_repeat)
         found = search_in_batches(search, sources, limits, *penalties)
@@ -118,9 +123,12 @@ def subword_backend(info: TextModelInfo, data: Path, search: PieceSearch, settin
     def count_pieces(text: str) -> int:
         return len(vocabulary.encode(text))
 
+    def fits(text: str) -> bool:
+        return len(encode(text)) - len(encode("")) <= longest if info.has_glosses else count_pieces(text) <= longest
+
     words = Words(direction, count_pieces, read_training_pairs(data, info, direction[1]), info.source_symbols)
-    slots = SLOTS if set(SLOTS) <= {*info.source_symbols} & {*info.target_symbols} else ()
-    backend = TextBackend(direction, translate, vocabulary.knows, lambda text: count_pieces(text) <= longest, words)
+    slots = SLOTS if info.has_slots else ()
+    backend = TextBackend(direction, translate, vocabulary.knows, fits, words)
     return backend._replace(slots=slots, is_thread_safe=getattr(search, "is_thread_safe", False))
 
 
