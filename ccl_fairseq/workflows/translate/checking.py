@@ -17,6 +17,7 @@ from .spelling import UNWRITTEN, capitalise, fill_unwritten, width
 
 _Span = tuple[int, int]
 _ENDING = regex.compile(rf"[{LETTER}\d]*", regex.V1)
+_STOP = regex.compile(rf"[.?!](?={MARK.pattern}*$)")
 _GROUPED = regex.compile(r"\d+(?:[.,\s]\d+)+")
 _FILLED_IN_ORDER = regex.compile(r"%[-+#\d.*]*[a-z@]|\{\}")
 _IN_LETTERS = ("name", "number", "looked up", "word")
@@ -73,7 +74,7 @@ def _occurrences(sentence: Sentence, mark: str, expected: str, text: str) -> Ite
     start = -1
     while (start := text.find(expected, start + 1)) >= 0:
         end = start + len(expected)
-        ending = _ENDING.findall(text, end)[0]
+        ending = next(_ENDING.finditer(text, end))[0]
         if expected in SLOTS:
             yield start, end
         elif not _ENDING.findall(text[start - 1 : start])[0] and not ending[:1].isdecimal():
@@ -110,8 +111,8 @@ def complete(sentence: Sentence, draft: Draft | None, enclosed: Mapping[str, str
     if sentence.is_label:
         text = _as_label(sentence, text)
         text = capitalise(text) if source[:1].isupper() else text
-    elif source[-1] in ".?!" and (_ENDING.findall(text[-1:])[0] or MARK.match(text[-1:])):
-        text += source[-1]  # or it would run into the next sentence
+    elif (stop := _STOP.search(source)) and (_ENDING.findall(text[-1:])[0] or MARK.match(text[-1:])):
+        text += stop[0]  # or it would run into the next sentence
     if sentence.spellings:  # a short word is likely to be alike by chance
         text = WORD.sub(lambda word: sentence.spellings.get(word[0], word[0]) if len(word[0]) > 2 else word[0], text)
     for mark in MARK.findall(source):

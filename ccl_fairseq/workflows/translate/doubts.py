@@ -52,8 +52,9 @@ def judge(sentence: Sentence, draft: Draft | None, text: str) -> Translation:
         "cut off": draft and not draft.hypothesis.has_ended,
     }
     flags = tuple(flag for flag, is_so in found.items() if is_so)
-    kept = sum(len(item.text) for item in sentence.items.values()) / len(sentence.typed)  # and so is certain
-    doubt = (1 - math.exp(draft.hypothesis.log_probability if draft else 0)) * (1 - min(1, kept))
+    kept = sum(len(each.text) for each in sentence.items.values()) / len(sentence.typed)  # and so is certain
+    doubt = (1 - math.exp(draft.hypothesis.log_probability)) * (1 - min(1, kept)) if draft else 0
+    doubt += 0.3 * any(each.kind == "looked up" for each in sentence.items.values())
     return Translation(text, (1 - doubt) * (1 - unknown / 2) * math.sqrt(min(1, length)) * 0.75 ** len(flags), flags)
 
 

@@ -17,6 +17,7 @@ MARK = regex.compile("[\U000f0000-\U000fffff]")
 
 _SYMBOL = r"\p{Extended_Pictographic}(?:[\p{M}\p{Emoji_Modifier}\U000e0020-\U000e007f]|\u200d.)*"
 _UNIT = regex.compile(rf"(?!{MARK.pattern})(?:{_SYMBOL}|{LETTER}+|\S)", regex.V1)
+_QUOTE = regex.compile('["\u201c\u201d\u201e\u00ab\u00bb]')
 _CURRENCY_OR_POWER = regex.compile(r"[\p{Sc}\p{No}°%]*")
 
 
@@ -41,7 +42,10 @@ def find_codes(text: str) -> Iterator[Item]:
         start, end = item.start - 1, item.end + 1  # a small model would lose one of two quotes around it
         is_quoted = item.kind != "markup" and text[start : item.start] + text[item.end : end] in ('""', "''", "[]")
         yield item._replace(start=start, end=end, text=text[start:end]) if is_quoted else item
-    yield from (Item(*each.span(), each[0], kind="symbol") for each in MARK.finditer(text))
+    quotes = list(_QUOTE.finditer(text))  # a lone one belongs to a quotation of several sentences
+    yield from (
+        Item(*each.span(), each[0], kind="symbol") for each in [*MARK.finditer(text), *quotes * (len(quotes) == 1)]
+    )
 
 
 def find_numbers(text: str, knows: Callable[[str], bool]) -> Iterator[Item]:

@@ -24,7 +24,7 @@ def split_sentences(line: str, language: str) -> list[str]:
         end = plain.index(found.strip(), end) + len(found.strip())
         goes_on = plain[end:].lstrip()[:1]
         has_words = any(map(str.isalpha, plain[cuts[-1] : end]))  # and is not the "1." of a list
-        cut = end + len(_CLOSING.findall(masked, end)[0])
+        cut = next(_CLOSING.finditer(masked, end)).end()
         # Without capitals, nothing tells '"Why?" he asked.' from two sentences.
         is_quoted = (
             cut > end

@@ -88,9 +88,10 @@ class Words:
         if self._has_all_words:
             return True
         if needs_capital and not leads_name:
-            return False
-        pieces = min(map(self._count_pieces, (word, word.lower())))
-        is_rare = pieces > 3 or self._is_odd(word) if self.is_pretrained else pieces > 1
+            is_rare = self._is_odd(word) and not self.is_pretrained
+        else:  # a large model translates names of a few subwords, such as Danube
+            pieces = min(map(self._count_pieces, (word, word.lower())))
+            is_rare = self._is_odd(word) or pieces > (3 if self.is_pretrained else 1)
         return is_rare and self.source not in _NOUNS_HAVE_CAPITALS and word not in _translated_names(self.source)
 
     def usual_form(self, word: str) -> str:
