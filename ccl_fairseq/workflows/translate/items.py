@@ -43,9 +43,8 @@ def find_codes(text: str) -> Iterator[Item]:
         is_quoted = item.kind != "markup" and text[start : item.start] + text[item.end : end] in ('""', "''", "[]")
         yield item._replace(start=start, end=end, text=text[start:end]) if is_quoted else item
     quotes = list(_QUOTE.finditer(text))  # a lone one belongs to a quotation of several sentences
-    yield from (
-        Item(*each.span(), each[0], kind="symbol") for each in [*MARK.finditer(text), *quotes * (len(quotes) == 1)]
-    )
+    for each in [*MARK.finditer(text), *(quotes if len(quotes) == 1 else ())]:
+        yield Item(each.start(), each.end(), each[0], kind="symbol")
 
 
 def find_numbers(text: str, knows: Callable[[str], bool]) -> Iterator[Item]:

@@ -22,6 +22,7 @@ from .splitting import halve, join_parts, split_sentences
 
 _LINES_AT_ONCE = 5_000
 _MOST_ITEMS, _MOST_CHARACTERS = 64, 20_000  # of a sentence; aligning more would be slow
+_UNSURE = -0.7  # a mean log-probability
 _SHORT_LINE = 60  # characters; in such a line even a slightly shorter translation has lost a sentence
 
 
@@ -95,7 +96,7 @@ class LineTranslator:
         search({index: each.read(self._stand_ins) for index, each in enumerate(sentences) if each.has_words})
         again: tuple[dict[int, Reading], dict[int, Reading]] = ({}, {})
         for index, (sentence, found) in enumerate(zip(sentences, drafts, strict=True)):
-            if found and found[0].faults >= 1:
+            if found and self._is_worth_another_search(found[0]):
                 reading = sentence.read(self._stand_ins, found[0].lost)
                 if self._backend.fits(reading.text):
                     again[sentence.is_label or UNWRITTEN in found[0].hypothesis.text][index] = reading
@@ -110,6 +111,11 @@ class LineTranslator:
             best, *others = (complete(sentence, draft, enclosed) for draft in tried)
             results.append(judge(sentence, tried[0], best)._replace(alternatives=tuple(others)))
         return results
+
+    def _is_worth_another_search(self, best: Draft) -> bool:
+        """Return whether a draft has faults that a search may cure. Stand-ins do not help a model that is lost."""
+        is_lost = best.faults >= 2 and best.hypothesis.log_probability < _UNSURE and not self._backend.slots
+        return best.faults >= 1 and not is_lost
 
     def _search(self, texts: Sequence[str | Caption], is_strict: bool = False) -> list[list[Hypothesis]]:
         """Return each text's hypotheses, best first. A repeated text is searched once, unless the model samples."""
