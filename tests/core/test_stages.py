@@ -17,8 +17,11 @@ from ccl_fairseq.errors import CCLError
 IDS = torch.arange(8)
 
 
-def make_engine(updates=100, obstacle=None, host=None, saved=None, **settings):
-    setup = Setup(len(IDS), RunLength(2, updates), default_alpha=2.0, obstacle_to=lambda part: obstacle)
+def make_engine(updates=100, obstacle=None, host=None, saved=None, has_glosses=False, **settings):
+    obstacles = {"unglossed": None if has_glosses else "no word table"}
+    setup = Setup(
+        len(IDS), RunLength(2, updates), default_alpha=2.0, obstacle_to=lambda part: obstacles.get(part, obstacle)
+    )
     return Engine(CCLSettings(**{f"ccl_{name}": value for name, value in settings.items()}), setup, host, saved)
 
 
@@ -78,6 +81,14 @@ def test_the_plan_follows_the_curves():
         (2, 2, 0),
     ]
     assert [plan.subword_dropout for plan in plans] == pytest.approx([0.2, 0.1, 0.075, 0]) and plans[0].noise == 2
+
+
+def test_with_glosses_the_recipe_fades_the_chunks_but_has_none_where_pairs_are_weighted():
+    engine = make_engine(recipe="staged", has_glosses=True)
+    first, last = batch_plan_at_update(engine, 0), batch_plan_at_update(engine, 99)
+    assert first.chunked > last.chunked > 0 == first.reversed and last.stand_ins > 0 < last.unglossed
+    weighted = batch_plan_at_update(make_engine(recipe="staged", has_glosses=True, schedule="linear"), 0)
+    assert (weighted.chunked, weighted.views) == (0, 2)
 
 
 def test_a_recipe_ends_on_the_clean_task_and_yields_to_flags_and_to_the_host():

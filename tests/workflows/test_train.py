@@ -13,6 +13,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -120,23 +121,30 @@ def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size,
     record = folder.read_record()
     record["choices"] |= {"beam": 3, "no_repeat": None}
     folder.write_record({key: value for key, value in record.items() if key != "scores"})
-    used, search = [], CTranslate2Search.__call__
-    monkeypatch.setattr(CTranslate2Search, "__call__", lambda *args: used.append(args[2:]) or search(*args))
-    chrf = {0: 0, 3: gain, 6: 0}
+    used, scored, search, chrf = [], [], CTranslate2Search.__call__, {0: 0, 3: gain, 6: 0}
+
+    def recording_search(*args):
+        used.extend([args[2:]] * (args[2:] != (0, 2)))  # but not the strict search that follows a failed check
+        return search(*args)
+
+    monkeypatch.setattr(CTranslate2Search, "__call__", recording_search)
     monkeypatch.setattr(
-        final_scores, "score", lambda *_, **__: {"bleu": -abs(used[-1][0] - 3), "chrf": chrf[used[-1][1]]}
+        final_scores,
+        "score",
+        lambda *_, **__: scored.append(used[-1]) or {"bleu": -abs(used[-1][0] - 3), "chrf": chrf[used[-1][1]]},
     )
     monkeypatch.setattr(pipeline, "describe_scores", lambda record: [])
     ccl(*trained[1], "--out", folder.path)
-    assert used == [(2, 0), (2, 3), (2, 6), *((penalty, size) for penalty in (1, 1.5, 3, 3, 3))]
+    assert scored == [(2, 0), (2, 3), (2, 6), *((penalty, size) for penalty in (1, 1.5, 3, 3, 3))]
     assert f"length_penalty: 3.0\nno_repeat: {size}" in folder.choices.read_text()
 
     folder.write_record(record | {"choices": folder.read_record()["choices"]})
     ccl("export", folder.path, "--to", "ctranslate2", "--out", tmp_path / "exported")
-    for given in (None, 0):
+    for given, expected in ((None, (3, size)), (0, (0, 0))):
         Translator(tmp_path / "exported", length_penalty=given, no_repeat=given).translate([PAIRS[0][0]])
+        assert used[-1] == expected
     card = (tmp_path / "exported/README.md").read_text()
-    assert used[8:] == [(3, size), (0, 0)] and '"length_penalty": 3.0' in card
+    assert '"length_penalty": 3.0' in card and "word table" in card and not [*tmp_path.glob("exported/word*")]
     assert ('search["no_repeat_ngram_size"] = 3' in card) == bool(size)
     assert "between 0 and 100" in ccl_refusal("translate", folder.path, "--no-repeat", -1)
     assert "between 0 and 10" in ccl_refusal("translate", folder.path, "--length-penalty", "nan")
@@ -263,7 +271,7 @@ def test_several_directions_train_as_one_model_on_two_processes_until_a_deadline
     subwords = sentencepiece.SentencePieceProcessor(str(folder.data / "sentencepiece.bpe.model"))
     assert "<2yy>" in subwords.encode((folder.corpus / "train.src").read_text().splitlines()[1], out_type=str)
     stages = history(folder.run)[-1]["settings"]["stages"]
-    assert "subword_dropout" in str(stages) and "reversed" not in str(stages)
+    assert "chunked" in str(stages) and "reversed" not in str(stages)
     assert (
         history(folder.run)[-1]["finished"] and history(folder.run)[-1]["num_updates"] == record["choices"]["updates"]
     )
@@ -312,7 +320,10 @@ def test_a_gpu_trains_a_model_and_it_is_scored(tmp_path):
 
 def test_a_trial_of_a_staged_run_has_the_real_strength_of_its_stages(trained):
     choices = Choices(**trained[0].read_record()["choices"])
-    assert "--ccl-swapped 0.3@0.35" in ArmBackend().for_trial(trained[0], choices, 100).fairseq_flags
+    assert (
+        "--ccl-swapped 0.3@0.35"
+        in ArmBackend().for_trial(trained[0], replace(choices, word_table="off"), 100).fairseq_flags
+    )
 
 
 def test_the_model_holds_no_path_of_this_machine(trained):

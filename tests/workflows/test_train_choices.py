@@ -124,11 +124,19 @@ def test_monolingual_text_gives_away_no_held_out_sentence(tmp_path):
 @pytest.mark.parametrize(("device", "row"), [(device, row) for device, rows in defaults.ROWS.items() for row in rows])
 def test_each_row_can_be_reached_and_shares_its_batch_among_the_processes(device, row, data):
     hardware = Hardware(32) if device == "cpu" else Hardware(8, 2, True)
-    choices = choose(TextSize(row.megabytes, 50), hardware, {"minutes": max(1, row.work), "processes": 2})
+    choices = choose(
+        TextSize(row.megabytes, 50), hardware, {"minutes": max(1, row.work), "processes": 2, "word_table": "off"}
+    )
     assert (choices.device, choices.width, choices.vocab_size) == (device, row.width, row.vocab_size)
     flags = training_flags(replace(choices, updates=100), read_manifest(data))["model"].split()
     value = {name: int(flags[flags.index(f"--{name}") + 1]) for name in ("max-tokens", "update-freq")}
     assert choices.processes == 2 and 2 * value["max-tokens"] * value["update-freq"] == row.batch_tokens
+
+
+def test_only_a_small_staged_run_has_a_word_table_unless_one_is_asked_for():
+    runs = [(1, {}), (1, {"method": "rdrop"}), (15, {}), (15, {"word_table": "on"})]
+    chosen = [choose(TextSize(megabytes, 50), Hardware(2), given).word_table for megabytes, given in runs]
+    assert chosen == ["on", "off", "off", "on"]
 
 
 @pytest.mark.parametrize(
