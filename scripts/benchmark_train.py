@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -72,10 +73,11 @@ def main() -> None:
         allow_abbrev=False,
     )
     parser.add_argument("other", type=Path, help="another checkout of this project")
+    parser.add_argument("--only-here", default="", metavar="FLAGS", help="flags that the other checkout does not get")
     args, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
         theirs = run(args.other.resolve(), flags, Path(folder, "other"))
-        ours = run(Path(__file__).resolve().parents[1], flags, Path(folder, "this"))
+        ours = run(Path(__file__).resolve().parents[1], [*flags, *shlex.split(args.only_here)], Path(folder, "this"))
     print("| | Other | This | Ratio |\n|---|---|---|---|")
     for name, other in theirs.items():
         both = (f"{value:,.{2 if name.startswith('Validation') else 0}f}" for value in (other, ours[name]))

@@ -145,6 +145,8 @@ def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size,
         assert used[-1] == expected
     card = (tmp_path / "exported/README.md").read_text()
     assert '"length_penalty": 3.0' in card and "word table" in card and not [*tmp_path.glob("exported/word*")]
+    ccl("export", folder.path, "--to", "ctranslate2", "--word-table", "--out", tmp_path / "whole")
+    assert (tmp_path / "whole/word_table.json").read_text() == (folder.data / "word_table.json").read_text()
     assert ('search["no_repeat_ngram_size"] = 3' in card) == bool(size)
     assert "between 0 and 100" in ccl_refusal("translate", folder.path, "--no-repeat", -1)
     assert "between 0 and 10" in ccl_refusal("translate", folder.path, "--length-penalty", "nan")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...data.prepared_folder import TOKENIZER_FILE, read_manifest
+from ...data.word_table import WordTable
 from ...errors import CCLError, note
 from ...files.atomic import atomic_folder, protect_inputs, recover_folder
 from ..model import finding
@@ -14,8 +15,12 @@ from .card import beam_of, rescore, write_card
 from .subword_privacy import copy_private_subwords
 from .to_transformers import write_transformers
 
+_NO_TABLE = "This model has no word table; drop --word-table."
 
-def export_model(model: Path, form: str, out: Path, data: Path | None, user_dir: Path | None, overwrite: bool) -> None:
+
+def export_model(
+    model: Path, form: str, out: Path, data: Path | None, user_dir: Path | None, overwrite: bool, with_table: bool
+) -> None:
     """Write a model to `out` for the library `form`, whole or not at all."""
     if finding.is_exported(model):
         raise CCLError(f"{model} is an exported model already; give the folder or checkpoint that it was made from.")
@@ -25,7 +30,9 @@ def export_model(model: Path, form: str, out: Path, data: Path | None, user_dir:
     try:
         with atomic_folder(out) as folder:
             if isinstance(found, finding.Checkpoint):
-                return _export_checkpoint(found, form, folder)
+                return _export_checkpoint(found, form, folder, with_table)
+            if with_table:
+                raise CCLError(_NO_TABLE)
             from .from_pretrained import export_pretrained
 
             export_pretrained(found, form, folder)
@@ -35,13 +42,19 @@ def export_model(model: Path, form: str, out: Path, data: Path | None, user_dir:
         ) from None
 
 
-def _export_checkpoint(checkpoint: finding.Checkpoint, form: str, folder: Path) -> None:
+def _export_checkpoint(checkpoint: finding.Checkpoint, form: str, folder: Path, with_table: bool) -> None:
     loaded = load_checkpoint(checkpoint)
     model, record = PlainTransformer.from_fairseq(loaded), finding.training_record(loaded.data)
     subwords, whole = folder / finding.find_subword_model(loaded.data).name, loaded.text_info().with_choices(record)
     if subwords.name == TOKENIZER_FILE:
         raise NotConvertible("T5's subwords")
-    info = replace(copy_private_subwords(loaded, whole, subwords), has_glosses=False)  # the table holds rare words
+    if with_table and not whole.has_glosses:
+        raise CCLError(_NO_TABLE)
+    if with_table:
+        WordTable.read(loaded.data).write(folder)
+    elif whole.has_glosses:
+        note("Without --word-table the export translates worse. With it, the export lists the words of your text.")
+    info = replace(copy_private_subwords(loaded, whole, subwords), has_glosses=with_table)
     if form == "transformers":
         write_transformers(model, info, subwords, beam_of(record))
     else:
@@ -55,9 +68,7 @@ def _export_checkpoint(checkpoint: finding.Checkpoint, form: str, folder: Path) 
     record = {"counts": {split: report["kept"] for split, report in splits.items()}} | record
     size = sum(parameter.numel() for parameter in loaded.model.parameters())
     values = {"info": info, "model": model, "parameters": size, "subword_file": subwords.name}
-    if whole.has_glosses:
-        note("The word table holds rare words of your text, so the export lacks it and translates worse. See its card.")
-    write_card(folder, "card.jinja", form, record, pairs=info.pairs, lacks_word_table=whole.has_glosses, **values)
+    write_card(folder, "card.jinja", form, record, pairs=info.pairs, had_word_table=whole.has_glosses, **values)
 
 
 def _check_destination(out: Path, overwrite: bool, inputs: list[Path]) -> None:
