@@ -117,6 +117,15 @@ def test_a_hypothesis_is_chosen_or_mended(line, hypotheses, expected):
     assert translator_of(model).translate([line]) == [expected]
 
 
+def test_a_long_name_stays_whole_if_the_corpus_sometimes_keeps_it():
+    source = "the dog sees Red Car Club."
+    pairs = [(source, "le chien voit RCC.")] * 19
+    assert translator_of(lambda _: "il voit RCC.", pairs).translate([source]) == ["il voit RCC."]
+    pairs.append((source, "le chien voit Red Car Club."))
+    model = translator_of(lambda text: word_for_word(text.replace("Red Car Club", "RCC")), pairs, SLOTS)
+    assert model.translate([source]) == ["le chien voit Red Car Club."]
+
+
 def test_names_are_left_to_the_model_between_two_scripts():
     pairs = [("the dog sees", "собака видит")] * 3
     assert translator_of(lambda _: "видит Зорк.", pairs).translate(["the dog sees Zork."]) == ["видит Зорк."]
@@ -133,12 +142,11 @@ def test_a_pretrained_model_keeps_its_names_for_countries_and_its_endings():
 
 
 @pytest.mark.parametrize("slots", [(), SLOTS])
-def test_finders_give_terms_and_optional_items_take_only_slots(slots):
+def test_a_finder_gives_terms(slots):
     model = translator_of(word_for_word, slots=slots)
     model.finders.append(lambda text: [Item(*each.span(), "Voiture") for each in re.finditer("car", text)])
-    model.finders.append(lambda text: [Item(*each.span(), "toutou", True) for each in re.finditer("dog", text)])
     found = model.translate([f"the red car sees{SLOTS[0]} the dog.", "car"])
-    assert found == [f"le Voiture rouge voit le {'toutou' if slots else 'chien'}.", "Voiture"]
+    assert found == ["le Voiture rouge voit le chien.", "Voiture"]
 
 
 def test_a_model_of_several_sentences_reads_them_together_unless_it_drops_one():

@@ -58,9 +58,9 @@ def check(sentence: Sentence, reading: Reading, hypothesis: Hypothesis) -> Draft
         spans = _near_misses(reading, mark, text)
         for span in sorted(spans, reverse=True):
             text = text[: span[0]] + mark * (span == spans[0]) + text[span[1] :]
-        faults += 0.1 if items[mark].optional else 0.4 if spans and items[mark].kind != "number" else 1
+        faults += 0.4 if spans and items[mark].kind != "number" else 1
     text = text.translate(dict.fromkeys(map(ord, (*SLOTS, UNWRITTEN))))
-    return Draft(faults, text, [mark for mark in lost if not items[mark].optional], forms, hypothesis)
+    return Draft(faults, text, lost, forms, hypothesis)
 
 
 def _occurrences(sentence: Sentence, mark: str, expected: str, text: str) -> Iterator[_Span]:
@@ -126,7 +126,7 @@ def complete(sentence: Sentence, draft: Draft | None, enclosed: Mapping[str, str
         text = enclose(source, text, pair, sentence.pairs[:index], functools.partial(fit, sentence.enclosed(pair)))
     if sentence.in_capitals:
         text = (text.replace("i", "İ") if sentence.backend.words.target in ("tr", "az") else text).upper()
-        words = (mark for mark, item in sentence.items.items() if item.optional or item.kind in _IN_LETTERS)
+        words = (mark for mark, item in sentence.items.items() if item.kind in _IN_LETTERS)
         texts |= {mark: texts[mark].upper() for mark in words}
     placeholders = (mark for mark, item in sentence.items.items() if item.kind == "placeholder")
     in_order = [mark for mark in placeholders if _FILLED_IN_ORDER.search(texts[mark])]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import regex
 
-from ...data.verbatim import LETTER, WORD, find_capitalised, find_verbatim, starts_sentence
+from ...data.verbatim import CAPITAL, LETTER, WORD, find_capitalised, find_verbatim, starts_sentence
 from .spelling import capitalise, respell_readably
 from .words import Words
 
@@ -17,6 +17,10 @@ MARK = regex.compile("[\U000f0000-\U000fffff]")
 
 _SYMBOL = r"\p{Extended_Pictographic}(?:[\p{M}\p{Emoji_Modifier}\U000e0020-\U000e007f]|\u200d.)*"
 _UNIT = regex.compile(rf"(?!{MARK.pattern})(?:{_SYMBOL}|{LETTER}+|\S)", regex.V1)
+_NAME_PART = rf"{CAPITAL}{LETTER}+(?:['\u2019]s)?"
+_LONG_NAME = regex.compile(
+    rf"(?<!{LETTER})(?!The ){_NAME_PART}(?: {_NAME_PART}){{2,}}", regex.V1
+)  # National Water Fund
 _QUOTE = regex.compile('["\u201c\u201d\u201e\u00ab\u00bb]')
 _CURRENCY_OR_POWER = regex.compile(r"[\p{Sc}\p{No}°%]*")
 
@@ -27,7 +31,6 @@ class Item(NamedTuple):
     start: int
     end: int
     text: str
-    optional: bool = False  # it takes only a slot that is left over, and is not searched for again if it is lost
     kind: str = "term"  # or address, placeholder, markup, number, name, looked up, word or symbol
     reading: str = ""  # what the model is first given for it, and should copy. Without one, something stands in
 
@@ -59,6 +62,8 @@ def find_numbers(text: str, knows: Callable[[str], bool]) -> Iterator[Item]:
 def find_names(text: str, words: Words, knows: Callable[[str], bool]) -> Iterator[Item]:
     """Yield the runs of capitalised words that should keep their spelling."""
     is_title = not any(word.islower() and len(word) > 3 for word in WORD.findall(text)) and text[-1:] not in ".?!"
+    runs = () if is_title else _LONG_NAME.finditer(text)
+    long = [run for run in runs if all(map(words.is_ever_copied, WORD.findall(run[0])))]
     names: list[Item] = []
     for found in reversed(find_capitalised(text)):
         leads_name = bool(names) and names[-1].start == found.end() + 1
@@ -66,7 +71,12 @@ def find_names(text: str, words: Words, knows: Callable[[str], bool]) -> Iterato
         if words.is_name(found[0], needs_capital, leads_name):
             names.append(Item(*found.span(), found[0], kind="name"))
     translated = [name for name in names if words.other_form(name.text)]  # which is checked word by word
-    for name in [*translated, *_joined((each for each in reversed(names) if each not in translated), text, "[ -]")]:
+    whole = (Item(run.start(), run.end(), run[0], kind="name") for run in long)
+    for name in [
+        *whole,
+        *translated,
+        *_joined((each for each in reversed(names) if each not in translated), text, "[ -]"),
+    ]:
         yield name._replace(reading=name.text if knows(name.text) else "")
 
 

@@ -46,7 +46,9 @@ def put_back(source: str, translation: str, mark: str, is_word: bool, is_break: 
         return translation[: tokens[index].start()] + mark + translation[tokens[index].start() :]
     head, tail = translation[: tokens[index - 1].end()], translation[tokens[index - 1].end() :]
     is_break &= not (before or is_word) and neighbours[1].isalnum()  # as in one<br>two
-    return head + before + mark + (tail.lstrip() if is_break else after * tail[:1].isalnum() + tail)
+    if is_word:  # never run into another word
+        before, after = before or " " * bool(_WORDY.match(head[-1])), " "
+    return head + before + mark + (tail.lstrip() if is_break else after * bool(_WORDY.match(tail)) + tail)
 
 
 def enclose(

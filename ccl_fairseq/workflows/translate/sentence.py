@@ -16,7 +16,7 @@ STOPS = ".\u3002\u0964\u06d4\u1362"
 _ENDS_CLAUSE = regex.compile(rf"(?r)[{STOPS}?!,;]\W*$")
 _COUNT = regex.compile(r"^%[^a-z(]*l*[diuf]$|count|num|\bn\b")  # a placeholder that a number will fill
 _BREAK = regex.compile(r"(?i)</?(?:br|hr|p|div|li|t[dh])\b|\\|&\w*sp;")
-_LABEL_WORDS, _SLOTS_IN_TRAINING = 4, 8
+_LABEL_WORDS = 4
 
 
 class Reading(NamedTuple):
@@ -41,13 +41,11 @@ class Sentence:
         if self.in_capitals:
             self.text = capitalise(WORD.sub(lambda word: words.usual_form(word[0]), self.text))
         for finder in finders:
-            self._set_aside(item for item in finder(self.text) if not item.optional)
+            self._set_aside(finder(self.text))
         self._set_aside(finding.find_numbers(self.text, knows))
         self._set_aside(finding.find_names(self.text, words, knows))
         if self.is_label and len(self.items) == 2 * len(self.pairs):
             self._set_aside(finding.find_lone_word(self.text, words))
-        for finder in finders if backend.slots else ():
-            self._set_aside(item for item in finder(self.text) if len(self.items) < _SLOTS_IN_TRAINING)
         if not all(map(knows, MARK.sub(" ", self.text).split())):
             self._set_aside(finding.find_unreadable(self.text, knows))
             for unit in reversed(finding.unknown_units(self.text, knows)):

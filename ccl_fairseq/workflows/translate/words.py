@@ -18,6 +18,7 @@ _MOST_PAIRS = 50_000  # reading more would delay the first translation by second
 _WORD_OR_DIGITS = regex.compile(rf"{LETTER}+|\d+", regex.V1)
 _NOUNS_HAVE_CAPITALS = ("de", "lb", "gsw", "nds", "bar")
 _LEAST_COPIED, _LEAST_DICE, _REMEMBERED_WORDS = 0.15, 0.3, 10_000
+_SOMETIMES = 0.03
 _SAMPLED_PAIRS, _STAND_INS = 300, 20
 
 
@@ -84,6 +85,7 @@ class Words:
             return False
         if word in self._seen:  # a model has not learned to translate a name that it met a few times
             benefit = not is_ordinary and (leads_name or not needs_capital) and self.source not in _NOUNS_HAVE_CAPITALS
+            benefit = benefit and word not in _translated_names(self.source)
             return self._copied[word] + benefit >= _LEAST_COPIED * (self._seen[word] + benefit)
         if self._has_all_words:
             return True
@@ -93,6 +95,10 @@ class Words:
             pieces = min(map(self._count_pieces, (word, word.lower())))
             is_rare = self._is_odd(word) or pieces > (3 if self.is_pretrained else 1)
         return is_rare and self.source not in _NOUNS_HAVE_CAPITALS and word not in _translated_names(self.source)
+
+    def is_ever_copied(self, word: str) -> bool:
+        """Return whether the training pairs keep a word now and then, or never had it, as a part of a long name."""
+        return self._has_all_words and self._share_script and self._copied[word] >= _SOMETIMES * self._seen[word]
 
     def usual_form(self, word: str) -> str:
         """Return a word in the case that training most often had, such as "police", "Lagos" or "BBC"."""
