@@ -62,6 +62,11 @@ def test_rows_of_chunks_are_new_translations_of_about_the_same_length(corpus):
     assert 0.85 < sum(map(len, sources)) / sum(map(len, corpus[0])) < 1.1
 
 
+def test_where_little_aligns_the_few_phrases_do_not_crowd_out_the_corpus():
+    sides = [[[0]] * 5 + [[1] * 30] * 95, [[WORDS]] * 5 + [[WORDS + 1] * 30] * 95]
+    assert sum(row == [1] * 30 for row in recombined(sides, chunked=1)[0]) > 75
+
+
 def test_rare_phrases_are_met_more_often(corpus):
     sources, _ = recombined(corpus, swapped=1)
     before, after = (Counter(word for row in rows for word in row) for rows in (corpus[0], sources))
@@ -89,10 +94,11 @@ def test_any_corpus_comes_back_whole_at_rate_0_and_with_no_empty_row_at_rate_1(p
         ("▁हि ंदी ▁b c ।", ["हिंदी", "bc", "।"]),
         ("▁( a ' b ) ▁ 1 , 5 ,", ["(", "a'b", ")", "1,5", ","]),
         (f"▁a b {GLOSS_MARK} ▁ c d ▁e {GLOSS_MARK} ▁f .", ["ab", "e", "."]),
+        (f"▁我 用 a {GLOSS_MARK} ▁a 拍照 b", ["我", "用", "a", "拍照", "b"]),
         ("a@@ b c d@@ e", ["ab", "c", "de"]),
         ("a b c", ["a", "b", "c"]),
     ],
-    ids=["sentencepiece", "signs", "glosses", "subword-nmt", "words"],
+    ids=["sentencepiece", "signs", "glosses", "no-spaces", "subword-nmt", "words"],
 )
 def test_words_are_found_from_the_dictionarys_symbols(text, words):
     tokens = np.arange(len(symbols := text.split()))

@@ -1,16 +1,18 @@
 """Finding the parts of sentence pairs that translate each other: short phrases, and the chunks that hold them."""
 
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from ..alignment import Array, Links, Sentences, align_words
 from ..slots import GLOSS_MARK
+from ..verbatim import UNSPACED
 from .subword_dropout import GOES_ON, WORD_START
 
 _MOST_WORDS = 3
+_SIGN = regex.compile(rf"[\p{{P}}{UNSPACED}]")  # in a script without spaces, each subword counts as one
 
 
 class Phrases(NamedTuple):
@@ -35,7 +37,7 @@ class Spelling:
         self._texts, self._symbols = np.array(texts, object), np.array(symbols, object)
         self._goes_on = np.array([symbol.endswith(GOES_ON) for symbol in symbols])
         self._starts_with_sign, self._ends_with_sign = (
-            np.array([bool(text) and unicodedata.category(text[end])[0] == "P" for text in texts]) for end in (0, -1)
+            np.array([bool(text and _SIGN.match(text[end])) for text in texts]) for end in (0, -1)
         )
         self._can_join = np.isin(self._symbols, list("'\u2019-.,"))
         self._is_mark, self._is_space = self._symbols == GLOSS_MARK, self._symbols == WORD_START

@@ -52,7 +52,8 @@ class Recombiner:
         self._can_swap = has_words & self._has_space.all(0)
         self._stand_in_shares = has_words * np.where(is_unusual, 1, _SHARE_OF_COMMON)
         self._weights_of_any, self._weights_of_swaps = weights.cumsum(), (weights * self._can_swap).cumsum()
-        self.different = len(counts)
+        # Where little aligns, strings of chunks would crowd out the corpus with a few of its pairs.
+        self.different, self._share_aligned = len(counts), min(1, 2 * len(keys) / len(sides[0][1]))
 
         # Stand-ins follow the corpus's own phrases, slots first, so that every change is one phrase for another.
         slots, invented = _make_stand_ins(symbols[0]) if symbols[0] == symbols[1] else ([], [])
@@ -66,7 +67,7 @@ class Recombiner:
 
     def make(self, ids: Array, rates: Rates, random: np.random.Generator) -> list[Sentences]:
         """Return the sources and the targets that take the place of the pairs `ids`."""
-        row, first, after = self._choose_runs(ids, rates.chunked * bool(self.different), random)
+        row, first, after = self._choose_runs(ids, rates.chunked * self._share_aligned, random)
         run, number = places_in_runs(self._first_phrase[after] - self._first_phrase[first])
         old = self._first_phrase[first][run] + number
         new = self._choose_phrases(row[run], old, rates, random)
