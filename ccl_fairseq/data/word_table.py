@@ -19,13 +19,13 @@ from ..errors import CCLError
 from ..files.records import read_record, write_record
 from .alignment import align_words, joined
 from .slots import GLOSS_MARK
-from .verbatim import LETTER
+from .verbatim import LETTER, UNSPACED
 
 WORD_TABLE, _FORMAT = "word_table.json", 1
 
 _PART = rf"(?:{LETTER}|[\d+])+"  # some alphabets have + as a letter
 _WORD = regex.compile(rf"{_PART}(?:(?:['\u2019-]|(?<=\d)[.,](?=\d)){_PART})*", regex.V1)
-_WORD_OR_SIGN = regex.compile(rf"{_WORD.pattern}|[\p{{P}}\p{{S}}]", regex.V1)
+_WORD_OR_SIGN = regex.compile(rf"{_WORD.pattern}|[\p{{P}}\p{{S}}{UNSPACED}]", regex.V1)
 _GLOSS = regex.compile(rf"{GLOSS_MARK}(?: {_WORD.pattern})?", regex.V1)
 _MOST_WORDS = 200  # on a side of a pair that is learned from
 _STEM, _LEAST_SHARE_OF_STEM = 5, 0.6  # two words are forms of one if they start with so many of the same letters
@@ -132,8 +132,11 @@ def _choose_glosses(pairs: Sequence[Sequence[np.ndarray]]) -> dict[str, str]:
     source, target = (joined(side) for side in zip(*pairs, strict=True))
     read, written = ([word.lower() for word in side[0]] for side in (source, target))
     counts, written_counts = Counter(filter(_WORD.match, read)), Counter(written)
-    cased = Counter(np.delete(target[0], target[1].cumsum() - target[1]))  # a first word's capital says nothing
-    usual_case = {word.lower(): word for word, _ in reversed(cased.most_common())}
+    firsts = target[0][starts := target[1].cumsum() - target[1]]
+    cased = Counter(np.delete(target[0], starts))  # a first word's capital says nothing
+    letters = set().union(*{*source[0], *target[0]})  # but a letter that the text lacks has no subword
+    usual_case = {word.lower(): word for word in firsts if not letters.issuperset(word.lower())}
+    usual_case |= {word.lower(): word for word, _ in reversed(cased.most_common())}
     can_be_gloss = {word for word in written_counts if _WORD.match(word) and not any(map(str.isdigit, word))}
     linked, stems = (defaultdict[str, Counter[str]](Counter) for _ in range(2))
     for one, other, chance in zip(*(field.tolist() for field in align_words(source, target)), strict=True):

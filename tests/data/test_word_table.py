@@ -24,8 +24,8 @@ def shown(table, text):
     return table.gloss(text).replace(GLOSS_MARK, ":")
 
 
-def write_pairs(prefix, pairs):
-    for lang, lines in zip(("en", "xx"), zip(*pairs, strict=True), strict=True):
+def write_pairs(prefix, pairs, target="xx"):
+    for lang, lines in zip(("en", target), zip(*pairs, strict=True), strict=True):
         prefix.with_suffix(f".{lang}").write_text("\n".join(lines))
     return {"train": prefix, "valid": prefix}
 
@@ -54,6 +54,18 @@ def test_an_unknown_word_is_not_copied_into_another_script():
     assert shown(WordTable({"": {"кот": "cat"}}), "кот спит 7") == "кот: cat спит 7: 7"
 
 
+@pytest.mark.parametrize("word", ["ᏪᏌ", "İYİ", "KEDI"])
+def test_a_gloss_has_no_letter_that_the_corpus_lacks(word):
+    assert shown(WordTable.learn([("cat", word)], (), None), "cat") == f"cat: {word}"
+
+
+def test_a_name_in_a_target_without_spaces_is_not_the_gloss_of_its_neighbours():
+    letters = {word: chr(0x4E00 + number) for number, word in enumerate(WORDS)}
+    pairs = [(" ".join(row) + " Ada", "".join(map(letters.get, row)) + "Ada") for row in SOURCES]
+    table = WordTable.learn(pairs, (), None)
+    assert sum("Ada" in shown(table, word) for word in WORDS) < 0.05 * len(WORDS)
+
+
 def test_each_target_language_has_its_own_glosses():
     pairs = [(f"<2a> {source}", target) for source, target in PAIRS] + [(f"<2b> {b}", a) for a, b in PAIRS]
     table, word = WordTable.learn(pairs, ["<2a>", "<2b>"], None), SOURCES[0][1]
@@ -74,6 +86,9 @@ def test_a_later_folder_keeps_the_glosses_and_adds_its_own(tmp_path):
     word, later = SOURCES[0][1], TextOptions("en", "xx", vocabulary_from=str(tmp_path / "first"))
     prepare_text(write_pairs(tmp_path / "new", [("hhhh", "uuuu"), (word, "nnnn")]), tmp_path / "second", later)
     assert shown(WordTable.read(tmp_path / "second"), f"hhhh {word}") == f"hhhh: uuuu {word}: {WORDS[word]}"
+    other = TextOptions("en", "yy", vocabulary_from=str(tmp_path / "first"))  # whose glosses must be in its language
+    prepare_text(write_pairs(tmp_path / "new", [(word, "nnnn")], "yy"), tmp_path / "third", other)
+    assert shown(WordTable.read(tmp_path / "third"), word) == f"{word}: nnnn"
 
 
 @pytest.mark.parametrize("glosses", [None, [], {"": {"a": 1}}, {"": 3}], ids=str)

@@ -32,7 +32,7 @@ class EarlierVocabulary:
             TOKENIZER_FILE: read_stored_t5_subwords,
         }
         self.subwords: Subwords = readers[model.name](model)
-        self.is_private = bool(self._manifest.get("private_subwords"))
+        self.is_private, self.target_lang = bool(self._manifest.get("private_subwords")), self._manifest["target_lang"]
         self.word_table = WordTable.read(folder) if self._manifest.get("word_table") else None
         if not self.subwords.pieces == source == target:
             raise CCLError(f"The dictionaries in {folder} are no longer those of its {model.name}; restore them.")

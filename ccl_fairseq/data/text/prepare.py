@@ -102,24 +102,21 @@ def prepare_text(
         (folder / subwords.file_name).write_bytes(subwords.model)
         table = None
         if options.word_table:
-            some = itertools.islice(
-                train.read("Learning the word table"), 0, None, 1 + train.lines // MAX_PAIRS_OF_WORD_TABLE
-            )
-            (table := WordTable.learn(some, tags, earlier.word_table if earlier else None)).write(folder)
+            step = 1 + train.lines // MAX_PAIRS_OF_WORD_TABLE
+            some = itertools.islice(train.read("Learning the word table"), 0, None, step)
+            known = earlier.word_table if earlier and earlier.target_lang == options.target_lang else None
+            (table := WordTable.learn(some, tags, known)).write(folder)
         reports = {split: SplitReport(each.lines, has_images=split in image_lists) for split, each in corpora.items()}
         for split, corpus in corpora.items():
             report, left_out = reports[split], dict[int, tuple[str, str]]()
             pairs, ahead = itertools.tee(corpus.read(f"Writing {split}"))  # encoding reads a batch ahead
             texts = _append_ciphertexts(ahead, ciphers)
-            encoded = _encode_rows_to_ids(
-                earlier.counting_lacks(texts, report.lacking) if earlier else texts, subwords, table
-            )
+            texts = earlier.counting_lacks(texts, report.lacking) if earlier else texts
+            encoded = _encode_rows_to_ids(texts, subwords, table)
             if split == "train":
                 rows = _filter(pairs, encoded, options, left_out)
             else:
-                rows = _keep_references(
-                    pairs, (row for _, row in encoded), [reference_file(folder, split, lang) for lang in langs]
-                )
+                rows = _keep_references(pairs, encoded, [reference_file(folder, split, lang) for lang in langs])
             counts = _binarize(rows, folder, split, subwords, options, report)
             if split == "train":
                 _list_lines(folder, corpus, left_out, report)
@@ -204,10 +201,10 @@ def _filter(
             yield row
 
 
-def _keep_references(pairs: Iterator[Pair], rows: Iterator[Row], paths: list[Path]) -> Iterator[Row]:
+def _keep_references(pairs: Iterator[Pair], rows: Iterator[tuple[int, Row]], paths: list[Path]) -> Iterator[Row]:
     """Yield the rows, and write the text of their sources and targets to the two files."""
     with paths[0].open("w", encoding="utf-8") as sources, paths[1].open("w", encoding="utf-8") as targets:
-        for pair, row in zip(pairs, rows, strict=True):
+        for pair, (_, row) in zip(pairs, rows, strict=True):
             sources.write(f"{pair.source}\n")
             targets.write(f"{pair.target}\n")
             yield row
