@@ -26,7 +26,7 @@ def can_start_copying(model: Any) -> bool:
         and embedding.embedding_dim // cfg.encoder.attention_heads % 2 == 0
         and embedding is model.decoder.embed_tokens
         and isinstance(model.encoder.embed_positions, SinusoidalPositionalEmbedding)
-        and not (cfg.no_cross_attention or cfg.no_scale_embedding or cfg.decoder.embed_path)
+        and not (cfg.no_cross_attention or cfg.no_scale_embedding or cfg.encoder.embed_path)
     )
 
 

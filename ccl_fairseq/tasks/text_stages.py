@@ -17,7 +17,6 @@ from ..data.augment.phrases import Spelling
 from ..data.augment.recombining import Rates, Recombiner
 from ..data.augment.subword_dropout import WORD_START, SubwordDropout, read_subword_dropout
 from ..data.prepared_folder import read_manifest
-from ..data.slots import GLOSS_MARK
 from ..limits import MAX_SUBWORDS_TO_ALIGN
 
 logger = logging.getLogger(__name__)
@@ -29,6 +28,8 @@ class TextStages:
     def __init__(self, task: Any) -> None:
         self._task, self._cfg, self._padding = task, task.cfg, task.source_dictionary.pad()
         self._folder = task_folder(task.cfg)
+        self._manifest = read_manifest(self._folder) or {}
+        self.has_glosses = bool(self._manifest.get("word_table"))
 
     def obstacle_to(self, part: str) -> str | None:
         """Return why this data cannot have a part of the stages, or None if it can."""
@@ -38,20 +39,15 @@ class TextStages:
             return f"{self._folder} holds no BPE model, as ccl prepare text writes one" if is_missing else None
         if part == "reversed" and self._task.source_dictionary != self._task.target_dictionary:
             return "the two languages have different dictionaries"
-        has_glosses = GLOSS_MARK in self._task.source_dictionary
         if part == "unglossed":
-            return None if has_glosses else f"{self._folder} was prepared without --word-table"
-        if part == "reversed" and has_glosses:
-            return "the sources have glosses"
+            return None if self.has_glosses else f"{self._folder} was prepared without --word-table"
         if part in ALIGNED_PARTS and not isinstance(pairs, LanguagePairDataset):
             return "the training set is not a plain LanguagePairDataset"
         if part in ALIGNED_PARTS and self._cfg.load_alignments:
             return "the batches carry alignments of their own"
-        manifest = read_manifest(self._folder) or {}
-        if (part == "reversed" and manifest.get("tags")) or (
-            part != "drop_implausible" and manifest.get("source_prefix")
-        ):
-            return "the sources start with a tag or a prefix"
+        tags, prefix = self._manifest.get("tags"), self._manifest.get("source_prefix")
+        if ((tags or self.has_glosses) and part == "reversed") or (prefix and part != "drop_implausible"):
+            return "the sources start with a tag or a prefix, or have glosses"
         if part == "reversed":
             return None
         if not hasattr(pairs, "tgt_sizes"):
@@ -69,9 +65,8 @@ class TextStages:
         if any(rates := Rates(plan.chunked, plan.swapped, plan.stand_ins)):
             source, target = self._recombine(sample["id"].cpu().numpy(), [source, target], rates, random, limits)
         if plan.unglossed:
-            source = self._drop_glosses(
-                source, random.random(len(source[1])) < plan.unglossed, plan.unglossed / 2, random
-            )
+            is_bare = random.random(len(source[1])) < plan.unglossed
+            source = self._drop_glosses(source, is_bare, plan.unglossed / 2, random)
         if plan.reversed:
             fits = np.maximum(source[1], target[1]) <= min(limits)
             source, target = _exchange_marked_sides(source, target, (random.random(len(fits)) < plan.reversed) & fits)
@@ -120,9 +115,7 @@ class TextStages:
             made = [_framed(side, start, end) for side, start in zip(made, (tag, tag[:0]), strict=True)]
             fits = (made[0][1] <= limits[0]) & (made[1][1] <= limits[1])
             chosen[rows[fits]] = len(sides[0][1]) + np.flatnonzero(fits)
-            sides = [
-                (np.append(old[0], new[0]), np.append(old[1], new[1])) for old, new in zip(sides, made, strict=True)
-            ]
+            sides = list(map(_one_after_other, sides, made))
         return [select(side, chosen) for side in sides]
 
     @functools.cached_property
@@ -132,14 +125,12 @@ class TextStages:
         Each entry has the subwords of the language's tag, and each training pair's number among its pairs, or -1.
         """
         (tokens, lengths), target = self._training_sides()
-        dictionaries, found = (self._task.source_dictionary, self._task.target_dictionary), []
-        tags = (read_manifest(self._folder) or {}).get("tags")
+        dictionaries, tags = (self._task.source_dictionary, self._task.target_dictionary), self._manifest.get("tags")
         # A wrong pair's phrases are rare ones, and so would be drawn the most.
         is_usable = (lengths > 2 * bool(tags)) & (target[1] > 0) & (self._task.sieve.kept if self._task.sieve else True)
-        starts = lengths.cumsum() - lengths
-        for tag in np.array(
-            [[dictionaries[0].index(each) for each in (WORD_START, tag)] for tag in tags or ()] or [[]], int
-        ):
+        starts, found = lengths.cumsum() - lengths, []
+        spelled_tags = [[dictionaries[0].index(each) for each in (WORD_START, tag)] for tag in tags or ()]
+        for tag in np.array(spelled_tags or [[]], int):
             is_member = is_usable & (tokens.take(starts + 1, mode="clip") == tag[1] if tags else True)
             if not len(rows := np.flatnonzero(is_member)):
                 continue
@@ -189,12 +180,9 @@ def _framed(sentences: Sentences, start: Array, end: int) -> Sentences:
 
 
 def _exchange_marked_sides(source: Sentences, target: Sentences, is_reversed: Array) -> tuple[Sentences, Sentences]:
-    pairs = np.arange(len(is_reversed))
-    # A sentence's key is its row, and the new targets' keys come after all the new sources'.
-    keys = [
-        np.repeat(pairs + len(pairs) * after, side[1])
-        for side, after in ((source, is_reversed), (target, ~is_reversed))
-    ]
-    tokens = np.concatenate([source[0], target[0]])[np.concatenate(keys).argsort(kind="stable")]
-    source_lengths, target_lengths = np.where(is_reversed, (target[1], source[1]), (source[1], target[1]))
-    return (tokens[: source_lengths.sum()], source_lengths), (tokens[source_lengths.sum() :], target_lengths)
+    both, pairs = _one_after_other(source, target), np.arange(len(is_reversed))
+    return select(both, pairs + len(pairs) * is_reversed), select(both, pairs + len(pairs) * ~is_reversed)
+
+
+def _one_after_other(first: Sentences, second: Sentences) -> Sentences:
+    return np.append(first[0], second[0]), np.append(first[1], second[1])

@@ -64,7 +64,7 @@ class CCLTranslationTask(CurriculumHook, TranslationTask):
     def build_model(self, *args: Any, **kwargs: Any) -> Any:
         """Build the model, ready to copy if the sources have glosses. A checkpoint's weights are loaded afterwards."""
         model = super().build_model(*args, **kwargs)
-        if GLOSS_MARK in self.source_dictionary and can_start_copying(model):
+        if GLOSS_MARK in self.source_dictionary and self._ccl_text_stages.has_glosses and can_start_copying(model):
             start_copying(model)
         return model
 

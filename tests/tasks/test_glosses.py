@@ -2,6 +2,7 @@
 
 import random
 from argparse import Namespace
+from dataclasses import replace
 
 import pytest
 import torch
@@ -15,6 +16,10 @@ from ccl_fairseq.data.slots import GLOSS_MARK
 from ccl_fairseq.data.text.prepare import prepare_text
 from ccl_fairseq.data.word_table import without_glosses
 from ccl_fairseq.tasks import CCLTranslationTask
+from ccl_fairseq.workflows.compare.fairseq_arms import ArmBackend
+from ccl_fairseq.workflows.model.folder import ModelFolder
+from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose
+from ccl_fairseq.workflows.train.fairseq_backend import FairseqBackend
 
 ALPHABETS = {"<2a>": "nopq", "<2b>": "rstu"}
 
@@ -67,6 +72,14 @@ def test_dropping_glosses_changes_nothing_else(glossed):
     assert 45 < sum(GLOSS_MARK not in source for source, _ in staged) < 75
 
 
+def test_a_stray_mark_in_the_text_is_no_word_table(tmp_path):
+    for lang in ("en", "xx"):
+        (tmp_path / f"text.{lang}").write_text(f"a{GLOSS_MARK} b\nb a")
+    prepare_text({"train": tmp_path / "text"}, tmp_path / "bin", TextOptions("en", "xx", 20), may_shrink=True)
+    task = CCLTranslationTask.setup_task(TranslationConfig(data=str(tmp_path / "bin")))
+    assert GLOSS_MARK in task.source_dictionary and not task._ccl_text_stages.has_glosses
+
+
 def test_a_new_model_already_favours_the_subword_that_follows_in_the_source(glossed):
     task = CCLTranslationTask.setup_task(TranslationConfig(data=str(glossed)))
     sizes = {"layers": 2, "embed_dim": 128, "ffn_embed_dim": 256, "attention_heads": 4, "normalize_before": True}
@@ -86,3 +99,12 @@ def test_the_recipe_goes_from_chunks_to_sentences_and_resumes_exactly(glossed, t
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
     curves = history(tmp_path / "whole")[-1]["settings"]["stages"]["curves"]
     assert curves.keys() == {"chunked", "swapped", "stand_ins", "unglossed", "views"}
+
+
+def test_fine_tuning_keeps_up_slots_and_plain_sources_unless_the_criterion_is_a_stock_one(glossed, tmp_path):
+    (tmp_path / "data").symlink_to(glossed)
+    folder, choices = ModelFolder(tmp_path), choose(TextSize(1, 50), Hardware(2), {"updates": 9})
+    assert "--ccl-stand-ins" in FairseqBackend(folder).flags(folder, choices)
+    assert "--ccl-stand-ins" not in FairseqBackend().flags(folder, choices)
+    stock = replace(choices, fairseq_flags="--criterion cross_entropy")
+    assert not any(word.startswith("--ccl") for word in ArmBackend(folder).flags(folder, stock))

@@ -342,6 +342,7 @@ def test_overwriting_keeps_the_users_files_and_the_old_results_until_the_new_are
         (["--base-flags", "--arch lstm", "--width", 8], "would ignore --width"),
         (["--equal", "updates", "--minutes", 1], "from --updates or --epochs"),
         (["--cipher-data", "bin"], "goes with a data folder"),
+        (["--arms", "cipherdaug", "--word-table", "on"], "cannot have a word table"),
         (["--out", "."], "--out"),
     ],
 )

@@ -24,6 +24,7 @@ from ccl_fairseq.workflows.train.back_translation import read_monolingual, scree
 from ccl_fairseq.workflows.train.choices import gather_overrides, write_choices
 from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose, choose_tuning
 from ccl_fairseq.workflows.train.earlier_model import as_held_out_in
+from ccl_fairseq.workflows.train.fairseq_backend import FairseqBackend
 from ccl_fairseq.workflows.train.fairseq_command import training_flags
 from ccl_fairseq.workflows.train.final_scores import is_worse
 from ccl_fairseq.workflows.train.preparing import write_prepared
@@ -137,6 +138,15 @@ def test_only_a_small_staged_run_has_a_word_table_unless_one_is_asked_for():
     runs = [(1, {}), (1, {"method": "rdrop"}), (15, {}), (15, {"word_table": "on"})]
     chosen = [choose(TextSize(megabytes, 50), Hardware(2), given).word_table for megabytes, given in runs]
     assert chosen == ["on", "off", "off", "on"]
+
+
+@pytest.mark.parametrize(
+    ("pair", "table"),
+    [(("I sleep", "我在睡觉"), "off"), (("ฉันนอน", "I sleep"), "off"), (("I, 李", "Moi, 李"), "on")],
+)
+def test_a_language_without_spaces_has_no_word_table(pair, table):
+    splits = Splits({"train": [Pair(*pair, ("a", "b"), "", 1)]})
+    assert choose(FairseqBackend().text_size(splits), Hardware(2), {}).word_table == table
 
 
 @pytest.mark.parametrize(

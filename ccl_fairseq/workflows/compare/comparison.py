@@ -130,6 +130,8 @@ class Comparison:
         if self.base_flags and (idle := overrides.keys() & {*ARCHITECTURE[1:], "optimizer", "batch_tokens"}):
             raise CCLError(f"--base-flags would ignore {flag(min(idle))}; give fairseq's own flag for it there.")
         has_cipher = any(arm.uses_cipher for arm in wanted.values())
+        if has_cipher and overrides.get("word_table") == "on":
+            raise CCLError("The cipher arms cannot have a word table, as the others would; drop them, or --word-table.")
         if self.data is None:
             if has_cipher and (self.backend.start or self.splits.directions[1:]):
                 raise CCLError("The cipher is for one direction and a new vocabulary; drop its arms, or --from.")

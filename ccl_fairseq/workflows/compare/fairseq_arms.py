@@ -11,7 +11,7 @@ from ...core.recipes import Budget, staged
 from ...core.settings import flag
 from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
-from ...data.prepared_folder import read_references, subword_model_in
+from ...data.prepared_folder import read_manifest, read_references, subword_model_in
 from ...data.provenance import digest_of_files
 from ...errors import CCLError, note, require_fairseq
 from ...limits import MAX_SUBWORDS_TO_ALIGN
@@ -21,17 +21,11 @@ from ..model.folder import ModelFolder
 from ..train.choices import Choices, Overrides
 from ..train.defaults import TextSize
 from ..train.fairseq_backend import FairseqBackend
-from ..train.fairseq_command import training_flags
 from ..train.splits import Splits
 from .arms import last_value
 
 _BYTES_IN_A_SUBWORD = 4  # roughly, for choosing the model by a data folder's size
-_COSTLY_PARTS = (
-    "views",
-    "chunked",
-    "swapped",
-    "subword_dropout",
-)  # the stages that change an update's time
+_COSTLY_PARTS = ("views", "chunked", "swapped", "subword_dropout")  # the stages that change an update's time
 _NEVER_MATCHED = "\u2047"  # for <unk> in a reference; one character, so that chrF counts it once
 
 
@@ -111,7 +105,8 @@ class ArmBackend(FairseqBackend):
         """Return the choices, with no word table unless one is asked for, since the paper's arms have none."""
         if self.data_folder and "word_table" in overrides:
             raise CCLError("The data folder is prepared already; give --word-table to ccl prepare text instead.")
-        return super().choose(splits, overrides if self.earlier else {"word_table": "off"} | overrides)
+        table = "on" if self.data_folder and (read_manifest(self.data_folder.path) or {}).get("word_table") else "off"
+        return super().choose(splits, overrides if self.earlier else {"word_table": table} | overrides)
 
     def text_size(self, splits: Splits) -> TextSize:
         if self.data_folder is None:
@@ -144,7 +139,7 @@ class ArmBackend(FairseqBackend):
 
     def flags(self, folder: ModelFolder, choices: Choices) -> list[str]:
         data, base, own = self.data_folder, self.base_flags, choices.fairseq_flags
-        groups = training_flags(choices, self.manifest(folder))
+        groups = self._flag_groups(folder, choices)
         if data and not data.has_one_dictionary:
             groups["model"] = groups["model"].replace("--share-all-embeddings", "--share-decoder-input-output-embed")
         # fairseq refuses the flags of a criterion or a schedule that is not in use.

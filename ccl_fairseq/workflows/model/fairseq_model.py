@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ...data.prepared_folder import read_manifest
 from ...data.provenance import record_in
-from ...data.slots import SLOTS
 from ...errors import CCLError
 from .finding import Checkpoint
 from .folder import features_beside
@@ -39,7 +38,7 @@ class LoadedCheckpoint(NamedTuple):
             source_symbols=task.source_dictionary.symbols,
             target_symbols=task.target_dictionary.symbols,
             prefix=manifest.get("source_prefix") or "",
-            has_slots=self.had_stand_ins and SLOTS[0] in task.target_dictionary,
+            has_slots=self.had_stand_ins and bool(manifest.get("word_table")),
             has_glosses=bool(manifest.get("word_table")),
         )
 

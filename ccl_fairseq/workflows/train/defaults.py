@@ -133,6 +133,7 @@ class TextSize(NamedTuple):
 
     megabytes: float
     letters: int
+    has_spaces: bool = True  # between the words of both languages, as a word table needs
 
 
 def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Choices | None = None) -> Choices:
@@ -157,7 +158,7 @@ def choose(text: TextSize, hardware: Hardware, overrides: Overrides, earlier: Ch
     has_bf16, slower = (hardware.has_bf16, "fp16") if device == "cuda" else (hardware.cores_have_bf16, "fp32")
     values["precision"] = "bf16" if has_bf16 else slower
     is_worth_a_table = overrides.get("method", row.method) == "staged" and text.megabytes < MEGABYTES_WITH_WORD_TABLE
-    word_table = earlier.word_table if earlier else "on" if is_worth_a_table else "off"
+    word_table = earlier.word_table if earlier else "on" if is_worth_a_table and text.has_spaces else "off"
     values["word_table"] = overrides.get("word_table", word_table)
     if values["word_table"] == "on":
         values |= WITH_WORD_TABLE if device == "cpu" else {}

@@ -1,6 +1,7 @@
 """The steps of `ccl train` for a model that fairseq-train makes. `TransformersBackend` has the same methods."""
 
 import math
+import re
 import shlex
 from argparse import Namespace
 from dataclasses import dataclass, replace
@@ -18,10 +19,12 @@ from ...data.prepared_folder import FILTERED_LINES, read_manifest
 from ...data.provenance import digest_of_files
 from ...data.speech.prepare import DICTIONARY_FILE
 from ...data.text.prepare import prepare_text
+from ...data.verbatim import UNSPACED
 from ...data.word_table import WordTable
 from ...errors import CCLError, note
 from ...files.atomic import atomic_file
 from ...files.lines import read_lines
+from ...limits import MAX_SUBWORDS_TO_ALIGN
 from ..model.folder import ModelFolder, features_beside, language_tag
 from .choices import FAIRSEQ_CHOICES, Choices, Overrides, stored_choices
 from .defaults import Hardware, TextSize, choose, choose_for_speech
@@ -75,11 +78,11 @@ class FairseqBackend:
         return choose(self.text_size(splits), Hardware.detect(), overrides, earlier)
 
     def text_size(self, splits: Splits) -> TextSize:
-        size, letters = 0, set[str]()
+        size, unspaced, letters, find_unspaced = 0, 0, set[str](), re.compile(f"[{UNSPACED}]{{4}}").search
         for pair in splits.pairs["train"]:
             letters.update(text := pair.source + pair.target)
-            size += len(text.encode())
-        return TextSize(size / 1e6, len(letters))
+            size, unspaced = size + len(text.encode()), unspaced + bool(find_unspaced(text))
+        return TextSize(size / 1e6, len(letters), unspaced <= len(splits.pairs["train"]) / 2)
 
     def record_fields(self, splits: Splits) -> dict[str, Any]:
         """Return this backend's fields for ccl_model.json."""
@@ -149,7 +152,15 @@ class FairseqBackend:
 
     def flags(self, folder: ModelFolder, choices: Choices) -> list[str]:
         """Return the flags that follow from the choices."""
-        return " ".join(training_flags(choices, self.manifest(folder)).values()).split()
+        return " ".join(self._flag_groups(folder, choices).values()).split()
+
+    def _flag_groups(self, folder: ModelFolder, choices: Choices) -> dict[str, str]:
+        groups = training_flags(choices, manifest := self.manifest(folder))
+        if self.earlier and manifest.get("word_table"):
+            can_align = manifest["splits"]["train"]["subwords"] <= MAX_SUBWORDS_TO_ALIGN
+            parts = WITH_GLOSSES | ({} if can_align else {"stand_ins": "0"})
+            groups["method"] += "".join(f" {flag('ccl_' + name)} {value}" for name, value in parts.items())
+        return groups
 
     def train(
         self,
@@ -168,8 +179,6 @@ class FairseqBackend:
         )
         flags += ["--ccl-t-max", pilot] if pilot else []
         flags += ["--finetune-from-model", self.earlier.checkpoint] if self.earlier else []
-        if self.earlier and choices.word_table == "on":
-            flags += [word for part in WITH_GLOSSES.items() for word in (flag(f"ccl_{part[0]}"), str(part[1]))]
         flags += [*self.flags(folder, choices), *shlex.split(choices.fairseq_flags)]  # the user's come last, and so win
         script, has_begun = save_dir / COMMAND_FILE, (save_dir / LAST_CHECKPOINT).exists()
         save_dir.mkdir(exist_ok=True)
