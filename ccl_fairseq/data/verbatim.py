@@ -20,17 +20,21 @@ _KINDS = {
     r"\s*/?>|<!--.{0,500}?-->|&(?:[A-Za-z][A-Za-z\d]{1,30}|#\d+|#[xX][\da-fA-F]+);|\{\\[^{}]*\}"
     r"|(?<!\w)`[^`\s][^`]*`(?!\w)|\[/?(?:[biu]|url|color)(?:=[^\[\]]*)?\]|\\[nt]",
     "placeholder": r"[$%#]?\{(?:\{[^{}]*\}|[^{}\s]*|%[^{}]*%)\}|%[A-Z_]{2,}%|%%|\$[A-Za-z_]\w*+(?<!\$[A-Z]\d*)"
-    r"|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|z)?[sdiufFeEgGxXcpr@]|(?<!\d)%\d+",
+    r"|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?"
+    r"(?:(?:hh?|ll?|z)?[sdiufFeEgGxXcpr@]|<PRI\w+>|[A-Za-z](?![A-Za-z]))|(?<!\d)%\d+",  # such as %Y of a date
     "address": rf"(?<![a-zA-Z\d])(?:(?:[a-zA-Z]{{2,10}}://|www\.|mailto:){_IN_ADDRESS}{_PATH}"
     rf"|[[\w.+-]--[{UNSPACED}]]{{1,64}}@[\w-]+(?:\.[[\w-]--[{UNSPACED}]]+)+|[@#]{LETTER}[\w--[{UNSPACED}]]+"
-    r"|(?<![\w-])--[a-z][a-z\d-]+(?:=[\w/-]+)?"  # a program's option
-    rf"|[\w--[{UNSPACED}]]{{0,63}}{_HOST}(?:[a-z]{{2,12}}/{_PATH}|(?:{_ENDINGS})(?:\.[a-z]{{2}})?(?![a-zA-Z\d])))",
+    r"|(?<![\w-])--[a-z][a-z\d-]+(?:=[\w/-]+)?|(?<!\S)-[a-zA-Z](?=, --)"  # a program's option
+    rf"|(?:[A-Z]:\\|(?<![^\s(\"'{UNSPACED}])(?:~|\.\.?|/[a-z.][\w.-]*)/)(?=[\w.]){_PATH}"  # a file's path
+    r"|\+\d[\d ()-]{6,20}\d|[A-Z](?:\+\+|#)"  # a telephone number, and C++
+    rf"|[\w--[{UNSPACED}]]{{0,63}}{_HOST}(?:[a-z]{{2,12}}/{_PATH}|(?:{_ENDINGS})(?:\.[a-z]{{2}})?(?![a-zA-Z\d]))"
+    r"|[a-zA-Z][a-zA-Z\d]{0,40}(?:_[a-zA-Z\d]+)+)",
     "number": r"\d{1,3}(?:[ \u00a0\u202f]\d{3})+(?!\d)(?:[.,]\d+)?|\d+(?:[.,:/\u066b\u066c-]\d+)*",
 }
 _VERBATIM = regex.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), regex.V1)
-_MAY_HOLD_ANY = regex.compile(r"[\d<&{`\[\\%$@#]|--|[.:][\w/]")
+_MAY_HOLD_ANY = regex.compile(r"[\d<&{`\[\\%$@#/_+]|--|[.:][\w/]")
 _THOUSANDS = regex.compile(r"(?<!^0)[.,\s\u066c](?=\d{3}(?!\d))")
-_CAPITALISED = regex.compile(rf"(?<!{LETTER}){CAPITAL}{LETTER}+", regex.V1)
+_CAPITALISED = regex.compile(rf"(?<!{LETTER})(?:O['\u2019])?{CAPITAL}{LETTER}+", regex.V1)
 _SENTENCE_START = regex.compile(r"(?<=(?:^|[.!?:\u2026\"\u201c\u00ab])\W{0,9})")
 _RUN, _LOOPING = 3, 0.2  # words, and the share of repeated runs of so many
 

@@ -19,6 +19,9 @@ KINDS = {
         "${x}",
         "{{ a }}",
         "$HOME",
+        "%m",
+        "%Y",
+        "%<PRIu64>",
     ],
     "markup": [
         "<b>",
@@ -39,6 +42,7 @@ KINDS = {
             "example.com",
         ),
         *("help.desk@example.org", "https://example.org/wiki/A_(b)", "@user_1", "#tag", "annual_report.pdf"),
+        *(r"C:\Users\me\notes.md", "/etc/hosts", "~/.cache/a", "../b", "user_name", "+44 20 7946 0958", "C++"),
     ],
     "number": ["93,400", "93 400", "17.5", "12:45", "555-0142", "1/2/2020", "\u0663\u0664"],
 }
@@ -50,7 +54,9 @@ def test_each_kind_is_found_whole(kind, text):
         assert [(each.lastgroup, each[0]) for each in find_verbatim(frame.format(text))] == [(kind, text)]
 
 
-@pytest.mark.parametrize("text", ["a < b and c > d", "He left.Then we ate", "e.g. the U.S. and/or R&D", "a % sign"])
+@pytest.mark.parametrize(
+    "text", ["a < b and c > d", "He left.Then we ate", "e.g. the U.S. and/or R&D", "he/she/it", "a % b"]
+)
 def test_prose_holds_nothing(text):
     assert not find_verbatim(text)
 

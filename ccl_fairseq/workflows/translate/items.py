@@ -22,7 +22,8 @@ _LONG_NAME = regex.compile(
     rf"(?<!{LETTER})(?!The ){_NAME_PART}(?: {_NAME_PART}){{2,}}", regex.V1
 )  # National Water Fund
 _QUOTE = regex.compile('["\u201c\u201d\u201e\u00ab\u00bb]')
-_CURRENCY_OR_POWER = regex.compile(r"[\p{Sc}\p{No}°%]*")
+_SIGNS_BEFORE = regex.compile(r"(?r)(?:(?<![^\s(])[-+\u2212])?\p{Sc}?")
+_SIGNS_AFTER = regex.compile(r"[\p{Sc}\p{No}°]+|[A-Z]{1,3}\b|")
 
 
 class Item(NamedTuple):
@@ -51,12 +52,12 @@ def find_codes(text: str) -> Iterator[Item]:
 
 
 def find_numbers(text: str, knows: Callable[[str], bool]) -> Iterator[Item]:
-    """Yield the numbers, each with any sign beside it that the model cannot read, as in 10€."""
+    """Yield the numbers, each with the signs that a model would drop, as in -$5, 10€ or 12B."""
     for found in (each for each in find_verbatim(text) if each.lastgroup == "number"):
-        start, end = found.span()
-        before, after = (_CURRENCY_OR_POWER.findall(part)[0] for part in (text[max(0, start - 1) : start], text[end:]))
-        start, end = start - len(before) * (not knows(before)), end + len(after) * (not knows(after))
-        yield Item(start, end, number := text[start:end], kind="number", reading=number if knows(number) else "")
+        start, end = next(_SIGNS_BEFORE.finditer(text, 0, found.start())).start(), found.end()
+        end += text.startswith("%", end) and not knows("%")  # which some languages write in words
+        number = text[start : (end := next(_SIGNS_AFTER.finditer(text, end)).end())]
+        yield Item(start, end, number, kind="number", reading=number if number == found[0] and knows(number) else "")
 
 
 def find_names(text: str, words: Words, knows: Callable[[str], bool]) -> Iterator[Item]:
