@@ -13,6 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ccl_fairseq.tasks  # noqa: F401
+from ccl_fairseq.cli import make_parser
+from ccl_fairseq.cli.train import corpora_of
 from ccl_fairseq.core.pacer import Pacer, RepeatingPacer
 from ccl_fairseq.data.pairs.corpus import Pair, sentence_key
 from ccl_fairseq.data.prepared_folder import read_manifest
@@ -22,6 +24,7 @@ from ccl_fairseq.workflows.model.folder import ModelFolder
 from ccl_fairseq.workflows.train import defaults, fairseq_backend, final_scores
 from ccl_fairseq.workflows.train.back_translation import read_monolingual, screen_monolingual, without_leaks
 from ccl_fairseq.workflows.train.choices import gather_overrides, write_choices
+from ccl_fairseq.workflows.train.corpus_files import open_start
 from ccl_fairseq.workflows.train.defaults import Hardware, TextSize, choose, choose_tuning
 from ccl_fairseq.workflows.train.earlier_model import as_held_out_in
 from ccl_fairseq.workflows.train.fairseq_backend import FairseqBackend
@@ -50,6 +53,22 @@ def test_held_out_sentences_are_nowhere_in_training_and_no_pair_is_lost(extra):
     assert all(texts) and sum(map(len, texts)) == len(set().union(*texts))
     accounted = [pair for part in splits.pairs.values() for pair in part] + [each.pair for each in splits.findings]
     assert sorted(accounted) == sorted(pairs)
+
+
+def test_a_dictionary_joins_the_training_pairs_and_changes_no_held_out_set(tmp_path):
+    (tmp_path / "pairs.tsv").write_text("".join("\t".join(row) + "\n" for row in numbered_rows(200)))
+    command = ["train", str(tmp_path / "pairs.tsv"), "-s", "en", "-t", "de", "--out", "model"]
+
+    def read(*flags):
+        return corpora_of(make_parser().parse_args([*command, *flags])).read(open_start(None))
+
+    without = read().pairs
+    rows = ["German;English", "Hund;dog", "Köter;dog", "Hund;dog", ";cat", f"Leck;{without['test'][0].source}"]
+    (tmp_path / "words.csv").write_text("\r\n".join(rows), "utf-8-sig")
+    splits = read("--dictionary", str(tmp_path / "words.csv"))
+    assert [pair[:2] for pair in splits.pairs["train"][len(without["train"]) :]] == [("dog", "Hund"), ("dog", "Köter")]
+    assert all(splits.pairs[split] == without[split] for split in ("valid", "test"))
+    assert [each.pair.line for each in splits.findings if each.is_left_out] == [4, 5, 6]
 
 
 def test_the_held_out_pairs_do_not_depend_on_the_order_and_avoid_what_a_model_has_seen():
