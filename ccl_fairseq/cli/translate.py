@@ -132,7 +132,7 @@ def run(args: argparse.Namespace) -> None:
         _write_subtitles(args.out, translator, list(filter(None, given)))
         return
     if kind:
-        data, given, found = translate_document(inputs[0], translate, translator.direction[1])
+        data, given, found = translate_document(inputs[0], translate, translator.direction)
         _write(args.out, data)
     elif is_stream:
         given, found = _answer_as_they_arrive(translator, lines)

@@ -40,7 +40,7 @@ def translated(tmp_path):
 
         run.asked = []
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        data, _, _ = translate_document(tmp_path / name, translate, target)
+        data, _, _ = translate_document(tmp_path / name, translate, ("en", target))
         return data if isinstance(content, bytes) else data.decode()
 
     return run
@@ -56,6 +56,7 @@ def translated(tmp_path):
         ("{\\an8}<i>Where are all of\nthe children?</i>", ["Where are all of the children?"]),
         ('a <font color="red">red</font> one & more', ["a <ccl0>red</ccl0> one & more"]),
         ("♪ ♪", []),
+        ("JOHN: A dog runs.\n- MAN 2: Where?", ["A dog runs.", "Where?"]),
     ],
 )
 def test_a_cue_is_translated_by_sentences_and_keeps_its_lines(translated, cue, asked):
@@ -110,6 +111,13 @@ msgid ""
 "  say \"yes\" to\n"
 "all\tnow\n"
 msgstr "[|  SAY \"YES\" TO\nALL\tNOW\n]"
+
+msgid "_Open"
+msgstr "_Otwórz"
+
+[|#, fuzzy
+]msgid "R&D"
+msgstr "[|R&D]"
 
 [|#, fuzzy
 ]msgid "E_xit"
@@ -189,10 +197,22 @@ def test_html_keeps_its_markup_and_its_code(translated):
 <script>if (a<b) say("<p>no</p>")</script><!-- <p>no</p> -->
 <P CLASS=x>[one] <a href='/?a=1&amp;b=>' title="[a link]">[two] <b>[three]</b></a> &amp; <code>x<i>y</i></code><br/>
 <p translate=no>brand<p>[after] <img src=a.png data-x="<img alt='no'>" alt="[a dog]"> &lt;[script]&gt;</input>
+<meta name=description content="[a page]"><input type=submit value="[go]" title="[a b]"><input value="id">
 <div class="notranslate"><div>kept</div> too</div><pre>as  is</pre><li>&copy;&nbsp;2020"""
     before, after = (re.sub(r"\[(.*?)\]", lambda found, f=f: f(found[1]), layout) for f in (str, str.upper))
     assert translated("a.html", before) == after
     assert "one <ccl0>two <ccl1>three</ccl1></ccl0> & {ccl4}" in translated.asked
+
+
+def test_the_links_of_a_menu_are_translated_one_by_one(translated):
+    menu = "<p><a>{}</a><a>{}</a> | <a>{}</a>"
+    assert translated("a.html", menu.format(*"xyz")) == menu.format(*"XYZ") and translated.asked == list("xyz")
+
+
+def test_a_cue_with_tags_on_each_line_is_wrapped_between_them(translated):
+    cue = "1\n00:00:01,000 --> 00:00:02,000\n<i>a {}</i>\n<i>is here</i>\n"
+    longer = "very very very very long man"
+    assert translated("a.srt", cue.format("man"), lambda line: line.replace("man", longer)) == cue.format(longer)
 
 
 def test_a_page_stays_readable_whatever_its_encoding(translated):
@@ -247,8 +267,9 @@ def test_an_entity_reads_no_file(translated, tmp_path):
         ("a.srt", "Only prose.", "as SRT: it has no line of times"),
         ("a.srt", b"1\n0:0:1 --> 0:0:2\n\xe9", "line 3, is not UTF-8"),
         ("a.po", "Only prose.", "as gettext: Syntax error"),
-        ("a.po", catalogue(2), "it asks for 'pl', and the model writes de"),
-        ("a.xlf", XLIFF.replace('"de"', '"fr-CA"'), "it asks for 'fr-CA'"),
+        ("a.po", catalogue(2), "it names 'pl' where the model has de"),
+        ("a.xlf", XLIFF.replace('"de"', '"fr-CA"'), "it names 'fr-CA'"),
+        ("a.xlf", XLIFF.replace('"en"', '"fr"'), "it names 'fr' where the model has en"),
         ("a.xlf", "<xliff>", "as XLIFF: Premature end"),
         ("a.xlf", "<tmx/>", "it is not XLIFF"),
         ("a.docx", b"\xd0\xcf", "as Word: File is not a zip file"),

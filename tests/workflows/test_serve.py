@@ -96,7 +96,7 @@ def test_the_command_serves_a_published_client_and_logs_no_text(data, tmp_path):
 @pytest.mark.parametrize(
     ("asked", "answer"),
     [
-        ({"q": "a b\n\nc\n", "source": "en-US", "target": "de"}, {"translatedText": "A B\n\nC\n"}),
+        ({"q": "  a b\r\n \n\tc\n", "source": "en-US", "target": "de"}, {"translatedText": "  A B\r\n \n\tC\n"}),
         (
             {"q": ["a", "b\nc"], "alternatives": 3},
             {"translatedText": ["A", "B\nC"], "alternatives": [["A!"], ["B!\nC!"]]},
@@ -212,5 +212,6 @@ def test_a_file_comes_back_whole_with_its_flags(serving):
         answer = upload("a.html", "<p>again <b>now</b>")
         assert base64.b64decode(answer["translatedFileUrl"].partition(",")[2]) == b"<p>AGAIN <b>NOW</b>"
         assert [(each["text"], each["flags"]) for each in answer["lines"]] == [("AGAIN NOW", ["repeated"])]
+        assert "is no .txt" in upload("a.json", "{}")["error"]
         assert upload("../a.srt", "prose")["error"].startswith("Cannot translate '../a.srt' as SRT")
         assert "characters, the limit" in upload("a.txt", "a\n" * MAX_REQUEST_CHARACTERS)["error"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lxml import etree
 
-from ...data.pairs.sides import language_named
+from ...data.pairs.sides import Direction, language_named
 from ...errors import CCLError
 from ...files.lines import open_bytes, read_whole
 from ...limits import MAX_DOCUMENT_BYTES
@@ -43,9 +43,9 @@ def format_of(path: Path) -> str | None:
 
 
 def translate_document(
-    path: Path, translate: Callable[[list[str]], list[Translation]], target: str
+    path: Path, translate: Callable[[list[str]], list[Translation]], direction: Direction
 ) -> tuple[bytes, list[str], list[Translation]]:
-    """Return a file's translation into the language `target`, and the passages in it with their own translations."""
+    """Return a file's translation, and the passages in it with their own translations."""
     sources, found = list[str](), list[Translation]()
 
     def translate_and_keep(lines: list[str]) -> list[str]:
@@ -54,11 +54,12 @@ def translate_document(
         found.extend(each._replace(text=without_markup(each.text)) for each in new)
         return [each.text for each in new]
 
+    source, target = direction
     code = target if target[:1].islower() else language_named(target) or target  # T5 says "German"
-    return _translate_file(path, translate_and_keep, code), sources, found
+    return _translate_file(path, translate_and_keep, (source or "", code)), sources, found
 
 
-def _translate_file(path: Path, translate: Translate, target: str) -> bytes:
+def _translate_file(path: Path, translate: Translate, direction: Direction) -> bytes:
     """Return a file's translation, in UTF-8 and with the source's line ends."""
     with open_bytes(path) as file:
         data, kind = file.read(MAX_DOCUMENT_BYTES + 1), format_of(path)
@@ -77,7 +78,7 @@ def _translate_file(path: Path, translate: Translate, target: str) -> bytes:
             (text,) = translate_html([text], translate)
         elif kind:
             by_format = {"gettext": translate_gettext, "XLIFF": translate_xliff}
-            text = by_format.get(kind, translate_subtitles)(text, translate, target)
+            text = by_format.get(kind, translate_subtitles)(text, translate, direction)
         else:
             text = "\n".join(translate(text.split("\n")))
     except _FAULTS as error:

@@ -40,10 +40,10 @@ def without_markup(line: str) -> str:
     return _STAND_IN.sub(lambda tag: "\u2026" * tag[0].startswith("{"), line)
 
 
-def check_target(named: str | None, target: str) -> None:
-    """Refuse a document that asks for another language than the model's."""
-    if len({language_named(named or ""), language_named(target)} - {None}) > 1:
-        raise CCLError(f"it asks for {quoted(named or '')}, and the model writes {target}")
+def check_language(named: str | None, lang: str) -> None:
+    """Refuse a document that names another source or target language than the model's."""
+    if len({language_named(named or ""), language_named(lang)} - {None}) > 1:
+        raise CCLError(f"it names {quoted(named or '')} where the model has {lang}")
 
 
 class _Passage:
@@ -77,7 +77,10 @@ class _Passage:
         """Return a translation as the file spells it, with its lines wrapped about where the source's were."""
         text = translation or self.line
         for place, wrap in self._wraps:
-            if spaces := [found.start() for found in re.finditer(r"(?<=\S) (?=\S)", text)]:
+            between_tags = self.line[place - 1 : place + 2] == "> <" and "> <" in text  # as when each line has its <i>
+            if spaces := [
+                each.start() for each in re.finditer("(?<=>) <" if between_tags else r"(?<=\S) (?=\S)", text)
+            ]:
                 at = min(spaces, key=lambda space: abs(space / len(text) - place / len(self.line)))
                 text = text[:at] + wrap + text[at + 1 :]
         parts = ((part, html.escape(part, quote=False) if self._escaped else part) for part in _STAND_IN.split(text))

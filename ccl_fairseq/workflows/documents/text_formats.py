@@ -9,18 +9,20 @@ from babel.core import UnknownLocaleError
 from babel.messages.plurals import get_plural
 from polib import escape, unescape
 
+from ...data.pairs.sides import Direction
 from ...data.pairs.structured import parse_gettext
 from ...errors import CCLError
-from .passages import LAYOUT, Token, Translate, check_target, tokenize, translate_tokens
+from .passages import LAYOUT, Token, Translate, check_language, tokenize, translate_tokens
 
 _TIMES = r"[ \t]*[-\d:.,]+[ \t]*-->.*"
 # A cue's text ends at a blank line, or where the next cue starts without one.
 _CUE = re.compile(rf"^({_TIMES}\n(?:[ \t]+\n)?)((?:(?!(?:\d+[ \t]*\n)?{_TIMES})[ \t]*\S.*\n?)*)", re.MULTILINE)
 _DASH, _TAG = r"[-\u2010-\u2015♪]", r"(?:<[^<>\n]*>|\{\\[^{}\n]*\})"
+_SPEAKER = r"[A-Z]{2,}(?: [A-Z\d]+)?:(?= .*[a-z])"
 # A line of a cue goes on in the next, unless it ends a sentence or another speaker starts there.
 _CUE_MARKUP = re.compile(
     rf"(?P<wrap>(?<![!?。\]♪])(?<![a-z]{{3}}\.)\n(?!{_TAG}*(?:{_DASH}|\[|<v\b|[A-Z][A-Z ]+:)|\Z))"
-    rf"|(?P<stop>\n|<v\b[^<>\n]*>|</v>|(?<![^\n>}}]){_DASH}+ *)"
+    rf"|(?P<stop>\n|<v\b[^<>\n]*>|</v>|(?<![^\n>}}])(?:(?:{_DASH}+ *)?{_SPEAKER}|{_DASH}+ *))"
     rf"|(?P<closes></\w+>)|(?P<opens><[A-Za-z][^<>\n]*>)|<\d[\d:.]*>|\{{\\[^{{}}\n]*\}}"
 )
 _STRINGS = r'(?:\s*".*")+\s*'
@@ -30,18 +32,24 @@ _EMPTY_ENTRY = re.compile(
     re.MULTILINE,
 )
 _PLACE_FOR_FLAG = re.compile(r"^#,(?:\s*fuzzy\b,?)?|^(?=#\|)|\Z", re.MULTILINE)
-_ACCESS_KEY = re.compile(r"((?:[^&_\s]+ ){0,4}(?:[A-Z][a-z]*)?)([&_])([A-Za-z][^&_;]{0,40})")  # &Open, E_xit
+# &Open and E_xit have an access key, and R&D has none.
+_ACCESS_KEY = re.compile(r"((?:[^&_\s]+ ){0,4}(?:[A-Z][a-z]*(?=.[a-z]))?)([&_])([A-Za-z][^&_;]{0,40})")
 
 _INLINE_CODE = {"code", "kbd", "samp", "tt", "var"}
 _INLINE = {"a", "abbr", "b", "bdi", "big", "cite", "del", "dfn", "em", "font", "i", "img", "ins", "mark", "nobr", "q"}
-_INLINE |= {"s", "small", "span", "strike", "strong", "sub", "sup", "time", "u", "wbr", *_INLINE_CODE}
+_INLINE |= {"label", "s", "small", "span", "strike", "strong", "sub", "sup", "time", "u", "wbr", *_INLINE_CODE}
 _NOT_PROSE = {"math", "pre", "script", "style", "svg", "textarea", *_INLINE_CODE}
 _VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
-# The value of any other attribute is matched too, so that nothing inside it is taken for one of these.
-_SHOWN_ATTRIBUTE = re.compile(r"""(\s(?i:alt|aria-label|placeholder|title)\s*=\s*)?(?:"([^"]*)"|'([^']*)')""")
+_END_OF_MENU_ITEM = re.compile(r"</(a|label)>(?=(?:[\s|/·•»-]|&\w+;)*<\1\b)", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""(?<![\w:-])([\w:-]+)(\s*=\s*)("[^"]*"|'[^']*')""")
+_SHOWN = {"alt", "aria-label", "placeholder", "title"}
+_SHOWN_BY_KIND = {
+    "meta description": {"content"},
+    **{f"input {kind}": {"value"} for kind in ("submit", "reset", "button")},
+}
 
 
-def translate_subtitles(text: str, translate: Translate, _target: str) -> str:
+def translate_subtitles(text: str, translate: Translate, _direction: Direction) -> str:
     """Translate each cue of an SRT or WebVTT file."""
     is_vtt, cues = text.lstrip().startswith("WEBVTT"), [cue[2] for cue in _CUE.finditer(text)]
     if not cues and not is_vtt:
@@ -50,16 +58,17 @@ def translate_subtitles(text: str, translate: Translate, _target: str) -> str:
     return _CUE.sub(lambda cue: cue[1] + next(found), text)
 
 
-def translate_gettext(text: str, translate: Translate, target: str) -> str:
+def translate_gettext(text: str, translate: Translate, direction: Direction) -> str:
     """Translate the empty entries of a .po or .pot file, and mark them as fuzzy."""
     with contextlib.suppress(ValueError, UnknownLocaleError):  # a template leaves this to its translator
-        text = text.replace("nplurals=INTEGER; plural=EXPRESSION;", str(get_plural(target)), 1)
+        text = text.replace("nplurals=INTEGER; plural=EXPRESSION;", str(get_plural(direction[1])), 1)
     catalogue, one, many = parse_gettext(text)
-    check_target(catalogue.metadata.get("Language"), target)
+    check_language(catalogue.metadata.get("Language"), direction[1])
     forms = range(int([*re.findall(r"nplurals *= *(\d)", catalogue.metadata.get("Plural-Forms", "")), 2][0]))
     written = [each or "" for entry in _EMPTY_ENTRY.finditer(text) for each in entry.group("singular", "plural")]
     messages = [unescape("".join(re.findall(r'"(.*)"', strings))) for strings in written]
-    keys = list(map(_ACCESS_KEY.fullmatch, messages))
+    marks = set(re.findall(r'[ "]([&_])[A-Za-z]', text))  # where no word starts with one, File_name has no key
+    keys = [key if key and key[2] in marks else None for key in map(_ACCESS_KEY.fullmatch, messages)]
     plain = (key[1] + key[3] if key else message for message, key in zip(messages, keys, strict=True))
     found = translate_tokens((tokenize(message, re.compile(LAYOUT)) for message in plain), translate, escaped=False)
     keyed = (
@@ -80,38 +89,36 @@ def translate_gettext(text: str, translate: Translate, target: str) -> str:
 def translate_html(pages: list[str], translate: Translate) -> list[str]:
     """Translate the prose of HTML pages or fragments, and the attributes that readers see."""
     parsed = [_Page(page) for page in pages]
-    attributes = (each for page in parsed for tag in page.tags for each in _SHOWN_ATTRIBUTE.findall(tag))
-    shown = sorted({one or other for name, one, other in attributes if name})
-    values = translate_tokens(([("text", each)] for each in shown), translate, escaped=True)
-    found = {old: new.replace('"', "&quot;") for old, new in zip(shown, values, strict=True)}
-
-    def fill(attribute: re.Match[str]) -> str:
-        name, one, other = attribute.groups("")
-        return f'{name}"{found[one or other]}"' if name else attribute[0]
-
+    tags = {tag: names for page in parsed for tag, names in page.tags.items()}
+    shown = [(tag, each) for tag in tags for each in _ATTRIBUTE.finditer(tag) if each[1].lower() in tags[tag]]
+    values = translate_tokens(([("text", each[3][1:-1])] for _, each in shown), translate, escaped=True)
+    filled: dict[str, str] = {}
+    for (tag, each), value in reversed(list(zip(shown, values, strict=True))):
+        now, written = filled.get(tag, tag), value.replace('"', "&quot;")
+        filled[tag] = f'{now[: each.start(3)]}"{written}"{now[each.end() :]}'
     texts = (
-        [
-            (role, _SHOWN_ATTRIBUTE.sub(fill, written) if written in page.tags else written)
-            for role, written in page.tokens
-        ]
-        for page in parsed
+        [(role, filled.get(each, each) if each in page.tags else each) for role, each in page.tokens] for page in parsed
     )
     return translate_tokens(texts, translate, escaped=True)
 
 
 class _Page(HTMLParser):
-    """A page's `tokens`, which joined are the page again, and the start `tags` whose attributes may be translated."""
+    """A page's `tokens`, which joined are the page again, and the attributes to translate in its start `tags`."""
 
     def __init__(self, page: str) -> None:
         super().__init__()
-        self.tags: set[str] = set()
+        self.tags: dict[str, set[str]] = {}
         self._lines = [0, *(found.end() for found in re.finditer("\n", page))]
         self._starts = [("stop", 0)]
         self._open = [("", False)]  # the open elements, and whether each one's content stays as it is
         self.feed(page)
         self.close()
         spans = itertools.pairwise([*self._starts, ("", len(page))])
-        self.tokens: list[Token] = [(role, page[start:end]) for (role, start), (_, end) in spans]
+        self.tokens: list[Token] = []
+        gaps = {found.end() for found in _END_OF_MENU_ITEM.finditer(page)}
+        for (role, start), (_, end) in spans:
+            self.tokens += [("stop", "")] * (start in gaps)
+            self.tokens.append(("stop" if start in gaps and role == "text" else role, page[start:end]))
 
     def _start_token(self, role: str, tag: str = "span", stays: bool = False) -> None:
         role = "stop" if tag not in _INLINE else "word" if stays else role
@@ -125,7 +132,9 @@ class _Page(HTMLParser):
         stays = asked != "yes" and (asked == "no" or tag in _NOT_PROSE or self._open[-1][1])
         self._start_token("silent" if tag in _VOID else "opens", tag, stays)
         self._open += [(tag, stays)] * (tag not in _VOID)
-        self.tags |= set() if stays else {self.get_starttag_text() or ""}
+        kind = f"{tag} {dict(attrs).get('type' if tag == 'input' else 'name')}"
+        shown = _SHOWN | _SHOWN_BY_KIND.get(kind, set())
+        self.tags |= {} if stays else {self.get_starttag_text() or "": shown}
 
     def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         depth = len(self._open)

@@ -11,10 +11,11 @@ from typing import Any
 
 from lxml import etree
 
+from ...data.pairs.sides import Direction
 from ...data.pairs.structured import UNREVIEWED, UNTRANSLATED_STATES, marked_segments
 from ...errors import CCLError
 from ...limits import MAX_DOCUMENT_BYTES
-from .passages import LAYOUT, Token, Translate, check_target, tokenize, translate_tokens
+from .passages import LAYOUT, Token, Translate, check_language, tokenize, translate_tokens
 
 # A code may hold the original document's own markup, which is no text.
 _CODE = r"<(?:\w+:)?(?P<{0}>{1})\b[^>]*(?:/>|>.*?</(?:\w+:)?(?P={0})>)"
@@ -30,7 +31,7 @@ _WORD_PARTS = re.compile(r"word/(document|header|footer|footnotes|endnotes)\d*\.
 _KEEP_SPACES = ("{http://www.w3.org/XML/1998/namespace}space", "preserve")
 
 
-def translate_xliff(text: str, translate: Translate, target: str) -> str:
+def translate_xliff(text: str, translate: Translate, direction: Direction) -> str:
     """Translate the untranslated units of XLIFF 1.2 or 2, and mark them as needing review."""
     root = _parse(text.strip().encode(), "utf-8")
     if etree.QName(root).localname != "xliff":
@@ -38,8 +39,9 @@ def translate_xliff(text: str, translate: Translate, target: str) -> str:
     is_second = root.get("version", "").startswith("2")
     holders, key = ([root], "trgLang") if is_second else (root.findall("{*}file"), "target-language")
     for holder in holders:
-        check_target(holder.get(key), target)
-        holder.set(key, holder.get(key) or target.replace("_", "-"))
+        check_language(holder.get("srcLang") or holder.get("source-language"), direction[0])
+        check_language(holder.get(key), direction[1])
+        holder.set(key, holder.get(key) or direction[1].replace("_", "-"))
     units = root.findall(".//{*}segment" if is_second else ".//{*}trans-unit")
     pairs = [pair for unit in units for pair in _untranslated(unit, is_second)]
     sources = [_split_tags(source) for source, _ in pairs]

@@ -20,7 +20,7 @@ from babel import Locale
 from ...data.pairs.sides import language_named
 from ...errors import CCLError, quoted
 from ...limits import MAX_BEAM, MAX_REQUEST_BYTES, MAX_REQUEST_CHARACTERS, MAX_REQUESTS_AT_ONCE
-from ..documents.formats import translate_document
+from ..documents.formats import format_of, translate_document
 from ..documents.text_formats import translate_html
 from ..translate.batching import Batcher
 from ..translate.doubts import Translation
@@ -138,10 +138,12 @@ class Server:
         """Return a file's translation in a data URL, so that nothing is stored, and its lines with their flags."""
         if not isinstance(upload := fields.get("file"), web.FileField):
             raise CCLError("Send the file as the form's field file.")
+        if not format_of(name := Path(upload.filename)) and name.suffix.lower() not in ("", ".txt"):
+            raise CCLError(f"{quoted(upload.filename)} is no .txt, .srt, .vtt, .po, .xliff, .html or .docx file.")
         with tempfile.TemporaryDirectory() as folder, upload.file:
-            (path := Path(folder, "upload" + Path(upload.filename).suffix[:12])).write_bytes(upload.file.read())
+            (path := Path(folder, "upload" + name.suffix)).write_bytes(upload.file.read())
             try:
-                data, sources, found = translate_document(path, self._ask, self._target)
+                data, sources, found = translate_document(path, self._ask, (self._source, self._target))
             except CCLError as error:
                 raise CCLError(str(error).replace(str(path), quoted(upload.filename))) from None
         url = f"data:application/octet-stream;base64,{base64.b64encode(data).decode()}"
@@ -150,7 +152,8 @@ class Server:
 
     def _ask(self, lines: list[str], n_best: int = 1) -> list[Translation]:
         _check_texts(lines)
-        return self._batcher.submit([(line, n_best) for line in lines]).result() if lines else []
+        found = self._batcher.submit([(line, n_best) for line in lines]).result() if lines else []
+        return list(map(_with_margins, lines, found))
 
     def _translate_batch(self, asked: list[tuple[str, int]]) -> list[Translation]:
         return self._translator.translate_in_detail([line for line, _ in asked], n_best=max(n for _, n in asked))
@@ -168,6 +171,13 @@ def _check_texts(texts: list[str]) -> None:
         raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_CHARACTERS, 0, text=reason)
     if any(map(_NOT_TEXT.search, texts)):
         raise CCLError("The text holds a NUL or half of a surrogate pair.")
+
+
+def _with_margins(line: str, translation: Translation) -> Translation:
+    """Give a translation the white space that its line has at both ends."""
+    margins = line[: len(line) - len(line.lstrip())], line.lstrip()[len(line.strip()) :]
+    text, *others = (each.strip().join(margins) for each in (translation.text, *translation.alternatives))
+    return translation._replace(text=text, alternatives=tuple(others))
 
 
 def _join_best(lines: list[Translation], n_best: int) -> list[str]:
