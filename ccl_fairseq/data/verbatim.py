@@ -20,6 +20,7 @@ _KINDS = {
     r"\s*/?>|<!--.{0,500}?-->|&(?:[A-Za-z][A-Za-z\d]{1,30}|#\d+|#[xX][\da-fA-F]+);|\{\\[^{}]*\}"
     r"|(?<!\w)`[^`\s][^`]*`(?!\w)|\[/?(?:[biu]|url|color)(?:=[^\[\]]*)?\]|\\[nt]",
     "placeholder": r"[$%#]?\{(?:\{[^{}]*\}|[^{}\s]*|%[^{}]*%)\}|%[A-Z_]{2,}%|%%|\$[A-Za-z_]\w*+(?<!\$[A-Z]\d*)"
+    r"|\{\w+,\s*(?:plural|select|number|date|time)(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*+\})*+\}"  # an ICU message
     r"|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]*(?:\d+|\*)?(?:\.(?:\d+|\*))?"
     r"(?:(?:hh?|ll?|z)?[sdiufFeEgGxXcpr@]|<PRI\w+>|[A-Za-z](?![A-Za-z]))|(?<!\d)%\d+",  # such as %Y of a date
     "address": rf"(?<![a-zA-Z\d])(?:(?:[a-zA-Z]{{2,10}}://|www\.|mailto:){_IN_ADDRESS}{_PATH}"
@@ -34,7 +35,7 @@ _KINDS = {
 _VERBATIM = regex.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), regex.V1)
 _MAY_HOLD_ANY = regex.compile(r"[\d<&{`\[\\%$@#/_+]|--|[.:][\w/]")
 _THOUSANDS = regex.compile(r"(?<!^0)[.,\s\u066c](?=\d{3}(?!\d))")
-_CAPITALISED = regex.compile(rf"(?<!{LETTER})(?:O['\u2019])?{CAPITAL}{LETTER}+", regex.V1)
+_CAPITALISED = regex.compile(rf"(?<!{LETTER})(?:O['\u2019]|[ie])?{CAPITAL}{LETTER}+", regex.V1)
 _SENTENCE_START = regex.compile(r"(?<=(?:^|[.!?:\u2026\"\u201c\u00ab])\W{0,9})")
 _RUN, _LOOPING = 3, 0.2  # words, and the share of repeated runs of so many
 
@@ -66,7 +67,7 @@ def count_verbatim(text: str) -> Counter[tuple[str, str]]:
 
 
 def find_capitalised(text: str) -> list[regex.Match[str]]:
-    """Return the words of two letters or more that start with a capital."""
+    """Return the words of two letters or more that start with a capital, and those like iPhone."""
     return list(_CAPITALISED.finditer(text))
 
 
@@ -98,7 +99,7 @@ def repeats_itself(translation: str, source: str = "") -> bool:
 def _repeated_share(text: str) -> float:
     """Return the share of the words that end a repeated run, or 1 if a syllable or a word loops."""
     words = regex.findall(r"\w+", text := text.lower())
-    if regex.search(r"(\p{L}.{0,11}?)\1{3}", text) or (len(words) > 1 and len(set(words)) == 1):
+    if regex.search(r"(\p{L}.{0,11}?)\1{3}|\b(\p{L}+)(?: \2\b){2}", text) or (len(words) > 1 and len(set(words)) == 1):
         return 1
     runs = list(zip(*(words[start:] for start in range(_RUN)), strict=False))
     return (len(runs) - len(set(runs))) / max(1, len(words))

@@ -20,6 +20,7 @@ KINDS = {
         "{{ a }}",
         "$HOME",
         "%m",
+        "{n, plural, one {# dog} other {# dogs of {who}}}",
         "%Y",
         "%<PRIu64>",
     ],
@@ -77,7 +78,13 @@ def test_names_leave_out_the_starts_of_sentences():
 
 @pytest.mark.parametrize(
     ("translation", "repeats"),
-    [("of the man of the man of the man", True), ("kakakakaka", True), ("na small small e dey go", False), ("", False)],
+    [
+        ("of the man of the man of the man", True),
+        ("kakakakaka", True),
+        ("e man man man go", True),
+        ("na small small e dey go", False),
+        ("", False),
+    ],
 )
 def test_loops(translation, repeats):
     assert repeats_itself(translation, "He goes slowly.") == repeats

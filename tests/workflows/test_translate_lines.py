@@ -81,6 +81,7 @@ def translator_of(model, pairs=PAIRS, slots=(), longest=200, direction=("en", "f
         ('the d<x/>og sees "%s" <i> </i>and --the-car.', 'le chien<x/> voit "%s" <i> </i>et --the-car.'),
         ("the dog sees -2.75 and $45 and 12B.", "le chien voit -2.75 et $45 et 12B."),
         ("the dog sees O'Sullivan.", "le chien voit O'Sullivan."),
+        ("the dog sees eBay.", "le chien voit eBay."),
         ("¿the dog sees?", "¿le chien voit?"),
     ],
 )

@@ -17,6 +17,7 @@ from .splitting import split_sentences
 _MOST_PAIRS = 50_000  # reading more would delay the first translation by seconds
 _WORD_OR_DIGITS = regex.compile(rf"{LETTER}+|\d+", regex.V1)
 _NOUNS_HAVE_CAPITALS = ("de", "lb", "gsw", "nds", "bar")
+_NAMES_HAVE_PREFIXES = ("zu", "xh", "ss", "nr", "nd")  # eGoli is "in Johannesburg", and no name like eBay
 _LEAST_COPIED, _LEAST_DICE, _REMEMBERED_WORDS = 0.15, 0.3, 10_000
 _SOMETIMES = 0.03
 _SAMPLED_PAIRS, _STAND_INS = 300, 20
@@ -81,7 +82,8 @@ class Words:
         It `needs_capital` in a title and at a sentence's start, and it `leads_name` if a name follows it.
         """
         is_ordinary = word.lower() in self._seen and self.usual_form(word).islower()
-        if not self._share_script or (needs_capital and is_ordinary):
+        has_prefix = word[0].islower() and self.source in _NAMES_HAVE_PREFIXES
+        if not self._share_script or has_prefix or (needs_capital and is_ordinary):
             return False
         if word in self._seen:  # a model has not learned to translate a name that it met a few times
             benefit = not is_ordinary and (leads_name or not needs_capital) and self.source not in _NOUNS_HAVE_CAPITALS
