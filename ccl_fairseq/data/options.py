@@ -11,7 +11,7 @@ from ..errors import CCLError
 ALPHABETS = ("latin", "corpus")  # of the cipher
 FEATURE_MODEL, REGIONS = "facebook/dinov2-small", 36  # for photographs
 MIN_FRAMES = 5  # of 10 ms, the fewest that a speech model takes
-_MOST_GROWTH = 4  # of a source by its glosses, so that by default it fits fairseq's 1,024 positions
+_MOST_WITH_GLOSSES = 1_000  # subwords of a source, which then fits fairseq's 1,024 positions
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class TextOptions:
         shorter, longer = sorted((source_length, target_length))
         if shorter == 0:
             return "a side is empty"
-        if longer > self.max_length or glossed_length > _MOST_GROWTH * self.max_length:
+        if longer > self.max_length or glossed_length > max(_MOST_WITH_GLOSSES, self.max_length):
             return f"a side has over {self.max_length} subwords (--max-length)"
         if self.max_ratio is not None and longer > self.max_ratio * shorter:
             return f"a side is over {self.max_ratio:g} times as long as the other (--max-ratio)"

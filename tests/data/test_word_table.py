@@ -66,6 +66,10 @@ def test_a_name_in_a_target_without_spaces_is_not_the_gloss_of_its_neighbours():
     assert sum("Ada" in shown(table, word) for word in WORDS) < 0.05 * len(WORDS)
 
 
+def test_a_dictionarys_entry_keeps_its_capital():
+    assert shown(WordTable.learn([*PAIRS, ("house", "Haus")], (), None), "house") == "house: Haus"
+
+
 def test_each_target_language_has_its_own_glosses():
     pairs = [(f"<2a> {source}", target) for source, target in PAIRS] + [(f"<2b> {b}", a) for a, b in PAIRS]
     table, word = WordTable.learn(pairs, ["<2a>", "<2b>"], None), SOURCES[0][1]
