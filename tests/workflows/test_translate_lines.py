@@ -240,3 +240,11 @@ def test_apostrophes_take_the_corpus_form(counts, language, typed, read):
 )
 def test_a_letter_that_the_model_cannot_write_is_filled_in(language, text):
     assert fill_unwritten(re.sub("[ÄÖÀëœïȘȚ]", "\ufffd", text), language, str.isascii) == text
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "expected"), [("it is not", "it could not, cannot."), ("it isn't", "it couldn't, can't.")]
+)
+def test_a_negation_is_read_as_the_corpus_writes_it(trained_on, expected):
+    model = translator_of(lambda text: text, pairs=[(trained_on, "pas")])
+    assert model.translate(["it couldn’t, can't."]) == [expected]

@@ -42,6 +42,7 @@ class Sentence:
             self.text = capitalise(WORD.sub(lambda word: words.usual_form(word[0]), self.text))
         for finder in finders:
             self._set_aside(finder(self.text))
+        self.text = words.spell_out_not(self.text)
         self._set_aside(finding.find_numbers(self.text, knows))
         self._set_aside(finding.find_names(self.text, words, knows))
         if self.is_label and len(self.items) == 2 * len(self.pairs):

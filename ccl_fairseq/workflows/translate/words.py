@@ -18,6 +18,7 @@ _MOST_PAIRS = 50_000  # reading more would delay the first translation by second
 _WORD_OR_DIGITS = regex.compile(rf"{LETTER}+|\d+", regex.V1)
 _NOUNS_HAVE_CAPITALS = ("de", "lb", "gsw", "nds", "bar")
 _NAMES_HAVE_PREFIXES = ("zu", "xh", "ss", "nr", "nd")  # eGoli is "in Johannesburg", and no name like eBay
+_NEGATED = regex.compile(r"(?i)\b(?:(can)|(could|should|would|must|need|is|are|was|were|has|have|had)n)['\u2019]t\b")
 _LEAST_COPIED, _LEAST_DICE, _REMEMBERED_WORDS = 0.15, 0.3, 10_000
 _SOMETIMES = 0.03
 _SAMPLED_PAIRS, _STAND_INS = 300, 20
@@ -112,6 +113,11 @@ class Words:
         if self._is_odd(word):
             return word.capitalize()  # likely a name
         return lower if self._has_all_words else min(forms, key=self._count_pieces)
+
+    def spell_out_not(self, text: str) -> str:
+        """Return English with "could not" for "couldn't", if training had more of that. A model would drop the n't."""
+        is_rare = self.source == "en" and not self.is_pretrained and self._seen["t"] <= self._seen["not"]
+        return _NEGATED.sub(lambda word: f"{word[1]}not" if word[1] else f"{word[2]} not", text) if is_rare else text
 
     def other_form(self, word: str) -> str | None:
         """Return the word that the training targets mostly have in place of a number or a common name, if any."""
