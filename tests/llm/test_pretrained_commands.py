@@ -259,7 +259,7 @@ def test_a_comparison_tunes_each_arm_from_the_same_model(published, monkeypatch)
         ("marian", "-t de --width 64", "--width is not a choice for a pretrained model"),
         ("marian", "-t de --batch-tokens 64", "give --batch-size"),
         ("marian", "-t de --max-length 65", "has 64 positions"),
-        ("marian", "-t de --text-column de", "are for Whisper"),
+        ("marian", "-t de --text-column de", "This model reads text"),
         ("whisper", "-t de", "must name the columns audio and tgt_text"),
         (None, "-t de --lora-rank 2", "--lora-rank is for a pretrained model"),
     ],
