@@ -97,7 +97,7 @@ class WordTable:
             key = self._other_form(tag, key)
         if key not in table or table[key].lower() == key:
             return word if self._copies[tag] or key in table else ""
-        return table[key][:1].upper() + table[key][1:] if has_capital and starts_sentence else table[key]
+        return table[key][:1].title() + table[key][1:] if has_capital and starts_sentence else table[key]
 
     def _other_form(self, tag: str, word: str) -> str:
         """Return the known word that is a word without its elided start, or that shares its stem, or else the word."""

@@ -17,7 +17,8 @@ from .spelling import UNWRITTEN, capitalise, fill_unwritten, width
 
 _Span = tuple[int, int]
 _ENDING = regex.compile(rf"[{LETTER}\d]*", regex.V1)
-_STOP = regex.compile(rf"[.?!](?={MARK.pattern}*$)")
+_STOP = regex.compile(rf"[.?!](?=(?:{MARK.pattern}|[\"\u201d)])*$)")
+_STUTTER = regex.compile(r"(?i)\b(\w+) \1 \1\b")
 _GROUPED = regex.compile(r"\d+(?:[.,\s]\d+)+")
 _FILLED_IN_ORDER = regex.compile(r"%[-+#\d.*]*[a-z@]|\{\}")
 _IN_LETTERS = ("name", "number", "looked up", "word")
@@ -41,6 +42,7 @@ def check(sentence: Sentence, reading: Reading, hypothesis: Hypothesis) -> Draft
     faults: float = UNWRITTEN in text
     if sentence.is_label:
         faults += _as_label(sentence, text) != text.rstrip(STOPS)
+    faults += 0.5 * (bool(_STUTTER.search(text)) > bool(_STUTTER.search(reading.text)))
     lost, forms, shown = [], {}, sorted(reading.shown.items(), key=lambda each: -len(each[1]))
     for mark, expected in shown:
         if span := next(_occurrences(sentence, mark, expected, text), None):
@@ -53,7 +55,8 @@ def check(sentence: Sentence, reading: Reading, hypothesis: Hypothesis) -> Draft
     for mark, expected in shown:
         for span in reversed(list(_occurrences(sentence, mark, expected, text))):
             if expected != items[mark].reading or not text[span[0]].isalpha():  # a real word may have other uses
-                text, faults = text[: span[0]].rstrip() + text[span[1] :], faults + 0.5
+                text = text[: span[0]].rstrip() + text[span[1] :]
+            faults += 0.5 * (reading.text.count(expected) == 1)
     for mark in lost:
         spans = _near_misses(reading, mark, text)
         for span in sorted(spans, reverse=True):
@@ -110,12 +113,14 @@ def complete(sentence: Sentence, draft: Draft | None, enclosed: Mapping[str, str
     texts = {mark: item.text for mark, item in sentence.items.items()} | (draft.forms if draft else {})
     if sentence.is_label:
         text = _as_label(sentence, text)
-        text = capitalise(text) if source[:1].isupper() else text
     elif (stop := _STOP.search(source)) and (_ENDING.findall(text[-1:])[0] or MARK.match(text[-1:])):
         text += stop[0]  # or it would run into the next sentence
+    text = capitalise(text) if sentence.typed[:1].isupper() and (sentence.is_label or source[:1].islower()) else text
     if sentence.spellings:  # a short word is likely to be alike by chance
         text = WORD.sub(lambda word: sentence.spellings.get(word[0], word[0]) if len(word[0]) > 2 else word[0], text)
     for mark in MARK.findall(source):
+        if sentence.items[mark].kind in ("placeholder", "address") and not regex.search(rf"{mark}\w", source):
+            text = regex.sub(rf"{mark}(?={LETTER})", f"{mark} ", text, flags=regex.V1)  # %d and "gs" are not %dgs
         if mark not in text and not any(mark in pair for pair in sentence.pairs):
             text = put_back(source, text, mark, sentence.is_word(mark), sentence.is_break(mark))
 

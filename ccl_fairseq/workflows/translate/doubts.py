@@ -41,8 +41,8 @@ class Translation(NamedTuple):
 def judge(sentence: Sentence, draft: Draft | None, text: str) -> Translation:
     """Return a sentence's finished translation with its confidence and flags."""
     worded = (item.text for item in sentence.items.values() if item.kind in ("name", "word"))
-    words = WORD.findall(" ".join([sentence.text, *worded]))
-    unknown = sum(map(sentence.backend.words.is_unseen, words)) / max(1, len(words))
+    backend, words = sentence.backend, WORD.findall(" ".join([sentence.text, *worded]))
+    unknown = sum(backend.words.is_unseen(word) or not backend.knows(word) for word in words) / max(1, len(words))
     length = width(text) / max(1, width(sentence.typed))
     found = {
         "repeated": repeats_itself(text, sentence.typed),

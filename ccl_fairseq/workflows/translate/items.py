@@ -21,6 +21,13 @@ _NAME_PART = rf"{CAPITAL}{LETTER}+(?:['\u2019]s)?"
 _LONG_NAME = regex.compile(
     rf"(?<!{LETTER})(?!The ){_NAME_PART}(?: {_NAME_PART}){{2,}}", regex.V1
 )  # National Water Fund
+_MARKDOWN = regex.compile(r"\[(?=[^\[\]]+\]\([^()\s]+\))|\]\([^()\s]+\)|\*\*(?=\w)|(?<=\S)\*\*")
+# A bullet or a list's number, a closing ellipsis, and brackets or quotes around the whole sentence.
+_OPEN, _CLOSE, _PLAIN = '[("\u201c]', '[)"\u201d]', '[^()"\u201c\u201d]+'
+_EDGES = regex.compile(
+    rf"^(?:[-\u2013\u2014\u2022*>#]+|\d\d?[.)])(?= \p{{Lu}})|(?:\.\.\.|\u2026)$"
+    rf"|^{_OPEN}(?={_PLAIN}{_CLOSE}$)|{_CLOSE}$(?<=^{_OPEN}{_PLAIN}.)"
+)
 _QUOTE = regex.compile('["\u201c\u201d\u201e\u00ab\u00bb]')
 _SIGNS_BEFORE = regex.compile(r"(?r)(?:(?<![^\s(])[-+\u2212])?\p{Sc}?")
 _SIGNS_AFTER = regex.compile(r"[\p{Sc}\p{No}°]+|[A-Z]{1,3}\b|")
@@ -41,13 +48,14 @@ Finder = Callable[[str], Iterable[Item]]  # takes a sentence, in which earlier i
 
 def find_codes(text: str) -> Iterator[Item]:
     """Yield the addresses, placeholders and markup. Neighbours with no space between, as in %s/%s, are one item."""
+    yield from (Item(each.start(), each.end(), each[0], kind="markup") for each in _MARKDOWN.finditer(text))
     found = [Item(*each.span(), each[0], kind=str(each.lastgroup)) for each in find_verbatim(text)]
     for item in _joined((each for each in found if each.kind != "number"), text, r"[^\w\s]*"):
         start, end = item.start - 1, item.end + 1  # a small model would lose one of two quotes around it
         is_quoted = item.kind != "markup" and text[start : item.start] + text[item.end : end] in ('""', "''", "[]")
         yield item._replace(start=start, end=end, text=text[start:end]) if is_quoted else item
     quotes = list(_QUOTE.finditer(text))  # a lone one belongs to a quotation of several sentences
-    for each in [*MARK.finditer(text), *(quotes if len(quotes) == 1 else ())]:
+    for each in [*MARK.finditer(text), *_EDGES.finditer(text), *(quotes if len(quotes) == 1 else ())]:
         yield Item(each.start(), each.end(), each[0], kind="symbol")
 
 
@@ -60,15 +68,19 @@ def find_numbers(text: str, knows: Callable[[str], bool]) -> Iterator[Item]:
         yield Item(start, end, number, kind="number", reading=number if number == found[0] and knows(number) else "")
 
 
+def is_title(text: str) -> bool:
+    return not any(word.islower() and len(word) > 3 for word in WORD.findall(text)) and text[-1:] not in ".?!"
+
+
 def find_names(text: str, words: Words, knows: Callable[[str], bool]) -> Iterator[Item]:
     """Yield the runs of capitalised words that should keep their spelling."""
-    is_title = not any(word.islower() and len(word) > 3 for word in WORD.findall(text)) and text[-1:] not in ".?!"
-    runs = () if is_title else _LONG_NAME.finditer(text)
+    in_title = is_title(text)
+    runs = () if in_title else _LONG_NAME.finditer(text)
     long = [run for run in runs if all(map(words.is_ever_copied, WORD.findall(run[0])))]
     names: list[Item] = []
     for found in reversed(find_capitalised(text)):
         leads_name = bool(names) and names[-1].start == found.end() + 1
-        needs_capital = is_title or starts_sentence(text, found.start())
+        needs_capital = in_title or starts_sentence(text, found.start())
         if words.is_name(found[0], needs_capital, leads_name):
             names.append(Item(*found.span(), found[0], kind="name"))
     translated = [name for name in names if words.other_form(name.text)]  # which is checked word by word

@@ -24,14 +24,21 @@ def likeness(one: str, other: str) -> float:
 def pair_tags(tags: Mapping[str, str]) -> list[tuple[str, str]]:
     """Return the marks of the tags that open and close a span, outer ones first. `tags` has their texts, in order."""
     pairs, opened = [], list[tuple[str, str]]()
-    for mark, found in ((mark, _TAG.match(text)) for mark, text in tags.items()):
+    for mark, found in ((mark, _TAG.match(_as_tag(text, opened))) for mark, text in tags.items()):
         if found and not found[1]:
             opened.append((found[2], mark))
         elif found and found[2] in dict(opened):
             while (last := opened.pop())[0] != found[2]:
                 continue  # such as <br>, which nothing closes
             pairs.append((last[1], mark))
-    return sorted(pairs)
+    return sorted(pairs, key=lambda pair: list(tags).index(pair[0]))
+
+
+def _as_tag(text: str, opened: list[tuple[str, str]]) -> str:
+    """Return the tag that Markdown's sign for a link or for bold type stands for, or else the text."""
+    if text == "**":
+        return "</bold>" if "bold" in dict(opened) else "<bold>"
+    return "<link>" if text == "[" else "</link>" if text.startswith("](") else text
 
 
 def put_back(source: str, translation: str, mark: str, is_word: bool, is_break: bool) -> str:

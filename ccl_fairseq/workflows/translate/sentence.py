@@ -33,7 +33,8 @@ class Sentence:
         self.spellings: dict[str, str] = {}  # the user's, by the model's
         words, knows = backend.words, backend.knows
         self._set_aside(finding.find_codes(typed))
-        pairs = pair_tags({mark: item.text for mark, item in self.items.items() if item.kind == "markup"})
+        items = sorted(self.items.items(), key=lambda each: each[1].start)
+        pairs = pair_tags({mark: item.text for mark, item in items if item.kind == "markup"})
         self.pairs = [(one, other) for one, other in pairs if not regex.search(rf"{one}\s*{other}", self.text)]
         self.text = respell_apostrophes(self.text, words.apostrophes)
         self.in_capitals = is_in_capitals(self.text)
@@ -47,6 +48,8 @@ class Sentence:
         self._set_aside(finding.find_names(self.text, words, knows))
         if self.is_label and len(self.items) == 2 * len(self.pairs):
             self._set_aside(finding.find_lone_word(self.text, words))
+        if finding.is_title(self.text):
+            self.text = WORD.sub(lambda word: words.seen_form(word[0]), self.text)
         if not all(map(knows, MARK.sub(" ", self.text).split())):
             self._set_aside(finding.find_unreadable(self.text, knows))
             for unit in reversed(finding.unknown_units(self.text, knows)):

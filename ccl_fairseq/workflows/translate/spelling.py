@@ -78,7 +78,7 @@ def is_in_capitals(text: str) -> bool:
 
 def capitalise(text: str) -> str:
     """Return a text with its first letter in upper case, unless a number or an item comes before it."""
-    return regex.sub(r"^[\p{P}\s]*\p{Ll}(?!\p{Lu})", lambda start: start[0].upper(), text)
+    return regex.sub(r"^[\p{P}\s]*\p{Ll}(?!\p{Lu})", lambda start: start[0].title(), text)
 
 
 def width(text: str) -> int:

@@ -13,6 +13,7 @@ _INSIDE, _TAG, _END_TAG = "\ue000", "\ue001", "\ue002"
 _QUOTES = '"()\u201c\u201d\u201e\u00ab\u00bb\u300c\u300d'
 _AS_SPACES = str.maketrans(dict.fromkeys(_QUOTES + _TAG + _END_TAG, " "))
 _CLOSING = re.compile(rf"[^\s\w{_INSIDE}{_TAG}(\u300c]*(?: [\u00bb{_END_TAG}]+)?")
+_NEXT_IN_LIST = re.compile(r"(?<=[.?!] )\d\d?\.$")
 _PLACES_TO_CUT = [r"[,;:.!?\u060c] |[\u3001\uff0c\uff1b]", " ", f"[^{_INSIDE}{_TAG}{_END_TAG}]", "."]
 _GAP_IN_UNSPACED = re.compile(f"(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[{UNSPACED}])")
 
@@ -34,7 +35,7 @@ def split_sentences(line: str, language: str) -> list[str]:
             and goes_on < "\u3000"
         )
         if has_words and goes_on not in ",;" and not is_quoted and (not goes_on.islower() or line.islower()):
-            cuts.append(cut)
+            cuts.append(cut - len(number[0]) if (number := _NEXT_IN_LIST.search(line, max(0, cut - 5), cut)) else cut)
     return [text for start, end in zip(cuts, [*cuts[1:], None], strict=True) if (text := line[start:end].strip())]
 
 

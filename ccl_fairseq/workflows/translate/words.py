@@ -110,7 +110,7 @@ class Words:
             return max(forms, key=lambda form: self._seen[form] * (4 if form == lower else 1))
         if len(word) == 1:
             return "I" if (self.source, word) == ("en", "I") else lower
-        if self._is_odd(word):
+        if self._is_odd(word) or (self._has_all_words and self._count_pieces(lower) > 4):
             return word.capitalize()  # likely a name
         return lower if self._has_all_words else min(forms, key=self._count_pieces)
 
@@ -118,6 +118,10 @@ class Words:
         """Return English with "could not" for "couldn't", if training had more of that. A model would drop the n't."""
         is_rare = self.source == "en" and not self.is_pretrained and self._seen["t"] <= self._seen["not"]
         return _NEGATED.sub(lambda word: f"{word[1]}not" if word[1] else f"{word[2]} not", text) if is_rare else text
+
+    def seen_form(self, word: str) -> str:
+        """Return a word in lower case if training had it only so."""
+        return word.lower() if word not in self._seen and word.lower() in self._seen else word
 
     def other_form(self, word: str) -> str | None:
         """Return the word that the training targets mostly have in place of a number or a common name, if any."""
