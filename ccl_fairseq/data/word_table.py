@@ -132,9 +132,10 @@ def _choose_glosses(pairs: Sequence[Sequence[np.ndarray]]) -> dict[str, str]:
     source, target = (joined(side) for side in zip(*pairs, strict=True))
     read, written = ([word.lower() for word in side[0]] for side in (source, target))
     counts, written_counts = Counter(filter(_WORD.match, read)), Counter(written)
-    firsts = target[0][starts := target[1].cumsum() - target[1]]
-    cased = Counter(np.delete(target[0], starts))  # a first word's capital says nothing
-    letters = set().union(*{*source[0], *target[0]})  # but a letter that the text lacks has no subword
+    firsts = [other[0] for _, other in pairs]
+    # A first word's capital says nothing, unless the source has none, as in a dictionary.
+    cased = Counter(word for own, other in pairs for word in other[not own[0].islower() :])
+    letters = set().union(*{*source[0], *target[0]})  # a letter that the text lacks has no subword
     usual_case = {word.lower(): word for word in firsts if not letters.issuperset(word.lower())}
     usual_case |= {word.lower(): word for word, _ in reversed(cased.most_common())}
     can_be_gloss = {word for word in written_counts if _WORD.match(word) and not any(map(str.isdigit, word))}
