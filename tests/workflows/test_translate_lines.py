@@ -79,7 +79,7 @@ def translator_of(model, pairs=PAIRS, slots=(), longest=200, direction=("en", "f
         ("the dog doesnʻt, and doesn’t.", "le chien pas, et pas."),
         ("the dog sees 10€ and the café.", "le chien voit 10€ et le café."),
         ('the d<x/>og sees "%s" <i> </i>and --the-car.', 'le chien<x/> voit "%s" <i> </i>et --the-car.'),
-        ("the dog sees -2.75 and $45 and 12B.", "le chien voit -2.75 et $45 et 12B."),
+        ("the dog sees -2.75 and US$4-$5 and N12B.", "le chien voit -2.75 et US$4-$5 et N12B."),
         ("the dog sees O'Sullivan.", "le chien voit O'Sullivan."),
         ("the dog sees eBay.", "le chien voit eBay."),
         ("the [red](http://a.org/b) car sees **the dog**.", "le auto [rouge](http://a.org/b) voit **le chien**."),

@@ -29,8 +29,8 @@ _EDGES = regex.compile(
     rf"|^{_OPEN}(?={_PLAIN}{_CLOSE}$)|{_CLOSE}$(?<=^{_OPEN}{_PLAIN}.)"
 )
 _QUOTE = regex.compile('["\u201c\u201d\u201e\u00ab\u00bb]')
-_SIGNS_BEFORE = regex.compile(r"(?r)(?:(?<![^\s(])[-+\u2212])?\p{Sc}?")
-_SIGNS_AFTER = regex.compile(r"[\p{Sc}\p{No}°]+|[A-Z]{1,3}\b|")
+_SIGNS_BEFORE = regex.compile(r"(?r)(?:(?<![^\s(])[-+\u2212])?(?:\b[A-Z]{1,3})?\p{Sc}?")
+_SIGNS_AFTER = regex.compile(r"[\p{Sc}\p{No}°]+|[A-Z]{1,3}\b|[-\u2013]\p{Sc}[\d.,]*\d|")  # also the end of $2-$3
 
 
 class Item(NamedTuple):
@@ -60,7 +60,7 @@ def find_codes(text: str) -> Iterator[Item]:
 
 
 def find_numbers(text: str, knows: Callable[[str], bool]) -> Iterator[Item]:
-    """Yield the numbers, each with the signs that a model would drop, as in -$5, 10€ or 12B."""
+    """Yield the numbers, each with the signs that a model would drop, as in -$5, N500, 10€ or 12B."""
     for found in (each for each in find_verbatim(text) if each.lastgroup == "number"):
         start, end = next(_SIGNS_BEFORE.finditer(text, 0, found.start())).start(), found.end()
         end += text.startswith("%", end) and not knows("%")  # which some languages write in words
