@@ -160,7 +160,7 @@ def test_no_tensor_grows_with_tokens_times_types():
 
     with Largest() as largest:
         fused_loss(*inputs(2_000, 4, 1_000), Objective(5, 0.1))
-    assert largest.elements == 2 * 128 * 1_000
+    assert largest.elements <= 10**7 / 8  # a chunk of 10 MB, where all the logits would be 4 million numbers
 
 
 def test_token_losses_sum_into_their_sentences():

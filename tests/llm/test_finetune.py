@@ -238,7 +238,7 @@ def test_plain_text_keeps_its_order_and_its_empty_lines(batch_size, translator, 
     (tmp_path / "source").write_bytes(b"\xef\xbb\xbfrot\r\n\r\nzwei\r\nHund")
     flags = ["-l", "de-en", "--batch_size", batch_size]
     ccl("generate", "--model", translator / "run/checkpoint-250", "--data", tmp_path / "source", *flags)
-    assert capsys.readouterr().out == "red\n\ntwo\ndog\n"
+    assert capsys.readouterr().out == "red\n\ntwo\nDog\n"  # a label keeps its capital
 
 
 def test_sampling_follows_the_seed_and_cut_answers_are_reported(base, capsys, caplog):

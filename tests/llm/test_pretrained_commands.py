@@ -146,7 +146,9 @@ def test_an_exported_marian_keeps_its_table_of_positions(lora, data, monkeypatch
     assert before.keys() == after.keys()
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert "model.decoder.layers.0.fc1.weight" in changed and not [name for name in changed if "positions" in name]
-    ours, converted = (Translator(each, beam=1).translate([pairs[0][0]])[0] for each in ("m", "converted"))
+    # The search itself, since the second one that a looping label gets differs between the two libraries.
+    searches = (Translator(each, beam=1)._backend.translate([pairs[0][0]], False) for each in ("m", "converted"))
+    ours, converted = (found[0][0].text for found in searches)
     assert ours and ours == converted
 
 

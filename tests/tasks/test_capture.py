@@ -24,6 +24,7 @@ from speech_runs import FRAMEMASK, S2T
 CAPTURING, NOT_CAPTURING = "Capturing the step", "Training without --ccl-capture: "
 # With no dropout, and an optimiser that does not magnify rounding, two paths can be compared weight for weight.
 COMPARABLE = shlex.split("--dropout 0 --optimizer sgd --lr 0.1 --clip-norm 1 --ccl-duration 99 --max-update 9")
+COMPARABLE += ["--ccl-normalize", "max"]  # rounding could exchange the ranks of two nearly equal scores
 SUBSTITUTION = shlex.split("--ccl-view substitution --ccl-strength 0.3")
 STAGES = shlex.split("--ccl-swapped 0.3 --ccl-reversed 0.5,0@0.5 --ccl-subword-dropout 0.2,0@1")
 
