@@ -114,6 +114,7 @@ def test_a_line_with_nothing_to_translate_is_copied(line):
         ("the dog sees.", ["le chien chien chien voit.", "il voit."], "il voit."),
         ("Red car", ["auto rouge auto rouge."], "Auto rouge"),
         ("Dog", ["le chien est la."], "Chien"),
+        ("taxi", ["le taxi est"], "taxi"),
         ("The dog sees. The car sees.", ["il voit"], "il voit. il voit."),
     ],
 )

@@ -142,6 +142,8 @@ def complete(sentence: Sentence, draft: Draft | None, enclosed: Mapping[str, str
 def _as_label(sentence: Sentence, text: str) -> str:
     """Return a label's translation without a full stop or echoes, and without the sentence that a small model adds."""
     words, given = text.rstrip(f"{STOPS} ").split(), sentence.typed.split()
+    if len(given) == 1 and not sentence.backend.words.is_pretrained:  # one that it copies, it puts among others
+        words = [word for word in words if word.lower() == given[0].lower()] or words
     if not any(_echoes(given, index) for index in range(len(given))):
         words = [word for index, word in enumerate(words) if MARK.search(word) or not _echoes(words, index)]
     longest = math.inf if sentence.backend.words.is_pretrained else 2 * width(sentence.typed) + _SPARE_LETTERS
