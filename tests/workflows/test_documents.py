@@ -143,7 +143,7 @@ def test_gettext_gains_only_the_missing_translations_and_their_flags(translated)
 def test_a_template_becomes_a_catalogue_that_msgfmt_accepts(translated):
     template = re.sub(r"nplurals=3.*;", "nplurals=INTEGER; plural=EXPRESSION;", catalogue(1))
     found = translated("a.pot", template.replace("ISO-8859-2", "CHARSET"), target="pl")
-    subprocess.run(["msgfmt", "--check", "--use-fuzzy", "-o", "-", "-"], input=found.encode(), check=True)
+    subprocess.run(["msgfmt", "--check", "--use-fuzzy", "-o", "/dev/null", "-"], input=found.encode(), check=True)
     assert "nplurals=3" in found and "msgstr[2]" in found
 
 
