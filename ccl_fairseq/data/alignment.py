@@ -37,7 +37,8 @@ class Links(NamedTuple):
     chance: Array
 
     def likely(self, least: float = _LEAST_LIKELY) -> "Links":
-        return Links(*(field[self.chance > least] for field in self))
+        is_likely = self.chance > least
+        return Links(*(field[is_likely] for field in self))
 
 
 def joined(rows: Sequence[Array]) -> Sentences:
@@ -94,7 +95,8 @@ def align_words(source: Sentences, target: Sentences) -> Links:
         links = _align_part(own, other, source[1][pairs], target[1][pairs])
         found.append((places[0][links.source], places[1][links.target], links.chance))
     links = Links(*map(np.concatenate, zip(*found, strict=True)))
-    return Links(*(field[links.source.argsort(kind="stable")] for field in links))
+    order = links.source.argsort(kind="stable")
+    return Links(*(field[order] for field in links))
 
 
 def _align_part(source: Array, target: Array, source_lengths: Array, target_lengths: Array) -> Links:

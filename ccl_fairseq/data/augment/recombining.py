@@ -36,7 +36,8 @@ class Recombiner:
     def __init__(self, sides: Sequence[Sentences], symbols: Sequence[Sequence[str]]) -> None:
         spellings = list(map(Spelling, symbols))
         places, lengths, texts, self._cuts = find_phrases(sides, spellings)
-        self._first_chunk = self._cuts.sum(0).searchsorted(np.append(0, (sides[0][1] + sides[1][1]).cumsum()))
+        self._summed_cuts = self._cuts.sum(0)  # the tokens of both sides before each cut
+        self._first_chunk = self._summed_cuts.searchsorted(np.append(0, (sides[0][1] + sides[1][1]).cumsum()))
         self._first_phrase = places[0].searchsorted(self._cuts[0])  # of each chunk
         self._linked = np.append(0, lengths[0].cumsum())[self._first_phrase]  # the source tokens in phrases before each
         self._has_space = np.stack(
@@ -92,7 +93,7 @@ class Recombiner:
 
         Any other gives way to runs from all over the corpus, each around a phrase, that together are about as long.
         """
-        first, after, summed = self._first_chunk[ids], self._first_chunk[ids + 1], self._cuts.sum(0)
+        first, after, summed = self._first_chunk[ids], self._first_chunk[ids + 1], self._summed_cuts
         is_chunked = random.random(len(ids)) < chunked
         if not is_chunked.any():
             return np.arange(len(ids)), first, after
