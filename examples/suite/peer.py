@@ -95,7 +95,13 @@ def as_corpus(rows: Sequence[Sequence[str]]) -> DictionaryTextCorpus:
     return DictionaryTextCorpus(MemoryText("train", texts))
 
 
-def train(source: Path, target: Path, model: Path) -> None:
+def shorten_tuning(trainer: ThotSmtModelTrainer, pairs: int | None) -> None:
+    """Have the trainer tune its weights on the first of its held-out pairs. It translates them up to 100 times."""
+    tuner, tune = trainer._model_weight_tuner, trainer._model_weight_tuner.tune
+    tuner.tune = lambda start, sources, targets, *rest: tune(start, sources[:pairs], targets[:pairs], *rest)
+
+
+def train(source: Path, target: Path, model: Path, tuning_pairs: int | None) -> None:
     sides = [path.read_text(encoding="utf-8").removesuffix("\n").split("\n") for path in (source, target)]
     conventions = [Conventions.of(lines) for lines in sides]
     sources, targets = ([side.split(line) for line in lines] for side, lines in zip(conventions, sides, strict=True))
@@ -103,6 +109,7 @@ def train(source: Path, target: Path, model: Path) -> None:
     (model / "smt.cfg").write_text(DECODER_SETTINGS)
     pairs = as_corpus(sources).align_rows(as_corpus(targets))
     with ThotSmtModelTrainer("hmm", pairs, model / "smt.cfg", lowercase_source=True, lowercase_target=True) as trainer:
+        shorten_tuning(trainer, tuning_pairs)
         trainer.train()
         trainer.save()
         print(f"BLEU on the tuning pairs: {100 * trainer.stats.metrics['bleu']:.1f}")
@@ -131,10 +138,11 @@ def main() -> None:
     training = commands.add_parser("train")
     for name in ("source", "target", "model"):
         training.add_argument(name, type=Path)
+    training.add_argument("--tuning-pairs", type=int, help="the most to tune on (default: the library's 1,000)")
     commands.add_parser("translate").add_argument("model", type=Path)
     args = parser.parse_args()
     if args.command == "train":
-        train(args.source, args.target, args.model)
+        train(args.source, args.target, args.model, args.tuning_pairs)
     else:
         translate(args.model)
 

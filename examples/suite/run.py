@@ -136,6 +136,7 @@ class SuiteRun:
         """Train or resume, and add to the log the time that it took, as bash's `time` writes it."""
         train = self.folder / "train"
         arguments: list[Any] = ["train", f"{train}.{self.source}", f"{train}.{self.target}", self.model]
+        arguments += ["--tuning-pairs", self.args.tuning_pairs] if self.args.tuning_pairs else []
         if self.code:
             arguments = ["train", train, "-s", self.source, "-t", self.target, "--test", self.folder / "test"]
             arguments += ["--out", self.model, *(["--minutes", self.args.minutes] if self.args.minutes else [])]
@@ -183,6 +184,8 @@ class SuiteRun:
             cost |= {"minutes": request.get("--minutes"), "device": choices["device"], "updates": choices["updates"]}
             not_choices = ("the pairs", "--monolingual", "--from", "--minutes")
             cost["flags"] = {flag: value for flag, value in request.items() if flag not in not_choices}
+        elif self.args.tuning_pairs:
+            cost["flags"] = {"--tuning-pairs": self.args.tuning_pairs}
         return cost
 
     def finish(self) -> None:
@@ -221,6 +224,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--released", default="84d028d", metavar="CODE", help="a commit or a checkout (default: %(default)s)")
     add("--today", default=str(REPOSITORY), metavar="CODE", help="a commit or a checkout (default: this checkout)")
     add("--peer-python", default=sys.executable, metavar="PYTHON", help="one that has sil-machine[thot]")
+    add("--tuning-pairs", type=int, metavar="N", help="the most that the peer tunes on, which is most of its time")
     add("--results", type=Path, help="the folder for the result files (default: WORK/results)")
     add("--no-train", action="store_true", help="only score the runs that have finished")
     own = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
