@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 
 import regex
 
@@ -64,6 +65,22 @@ def count_verbatim(text: str) -> Counter[tuple[str, str]]:
     """Count what must not change, by its kind and its text. A number counts under its `number_key`."""
     found = ((str(each.lastgroup), each[0]) for each in find_verbatim(text))
     return Counter((kind, number_key(each) if kind == "number" else each) for kind, each in found)
+
+
+def commonest_script(words: Iterable[str]) -> str:
+    scripts = Counter(unicodedata.name(word[0], "?").split()[0] for word in words if word[:1].isalpha())
+    return max(scripts, key=scripts.__getitem__, default="")
+
+
+def is_copyable(word: str, scripts: Iterable[str]) -> bool:
+    """Return whether a source's word may stand in the target as it is, given the script of each of the two.
+
+    Example:
+        >>> is_copyable("Tulsa", ["CHEROKEE", "LATIN"]), is_copyable("Москва", ["CYRILLIC", "LATIN"])
+        (True, False)
+    """
+    source, target = scripts
+    return source == target or commonest_script([word]) != source
 
 
 def find_capitalised(text: str) -> list[regex.Match[str]]:

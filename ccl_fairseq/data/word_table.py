@@ -6,7 +6,6 @@ A small model learns to copy and to inflect long before it has learned a few tho
 import bisect
 import functools
 import itertools
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -17,9 +16,9 @@ import regex
 
 from ..errors import CCLError
 from ..files.records import read_record, write_record
-from .alignment import align_words, joined
+from .alignment import Links, align_words, joined
 from .slots import GLOSS_MARK
-from .verbatim import LETTER, UNSPACED
+from .verbatim import LETTER, UNSPACED, commonest_script, is_copyable
 
 WORD_TABLE, _FORMAT = "word_table.json", 1
 
@@ -32,6 +31,7 @@ _STEM, _LEAST_SHARE_OF_STEM = 5, 0.6  # two words are forms of one if they start
 _CANDIDATES, _LEAST_SUPPORT, _EXCLUSIVENESS = 6, 0.07, 0.2
 # The model learns the commonest words by itself, and their glosses would only lengthen each source.
 _COMMON_COUNT, _COMMON_SHARE = 300, 0.003
+_LEAST_LINK, _LEAST_SHARE_OF_COMPANION = 0.2, 0.3
 _REMEMBERED_WORDS = 100_000
 
 
@@ -49,7 +49,7 @@ class WordTable:
     def __init__(self, glosses: dict[str, dict[str, str]]) -> None:
         self._glosses = glosses
         self._sorted = {tag: sorted(filter(table.__getitem__, table)) for tag, table in glosses.items()}
-        self._copies = {tag: _script(table) == _script(table.values()) for tag, table in glosses.items()}
+        self._scripts = {tag: [*map(commonest_script, (each, each.values()))] for tag, each in glosses.items()}
         self._look_up = functools.lru_cache(_REMEMBERED_WORDS)(self._find_gloss)
 
     @classmethod
@@ -77,14 +77,14 @@ class WordTable:
         write_record(folder / WORD_TABLE, {"glosses": self._glosses}, _FORMAT)
 
     def gloss(self, source: str) -> str:
-        """Return a source in which each word that has a gloss is followed by GLOSS_MARK, a space and the gloss."""
+        """Return a source in which each word is followed by the words of its gloss, each after GLOSS_MARK and a space."""
         tag = _tag_of(source, self._glosses)
         text = source[len(tag) :].replace(GLOSS_MARK, "")
 
         def with_gloss(found: regex.Match[str]) -> str:
             starts_sentence = found.start() < 3 and not any(map(str.isalnum, text[: found.start()]))
             gloss = self._look_up(tag, found[0], starts_sentence)
-            return f"{found[0]}{GLOSS_MARK} {gloss}" if gloss else found[0]
+            return f"{GLOSS_MARK} ".join([found[0], *gloss.split()])
 
         return tag + _WORD.sub(with_gloss, text) if tag in self._glosses else source
 
@@ -93,10 +93,11 @@ class WordTable:
         table, key, has_capital = self._glosses[tag], word.lower(), word[0].isupper()
         if any(map(str.isdigit, word)):
             return word
-        if key not in table and not (has_capital and not starts_sentence and self._copies[tag]):  # a name stays
+        can_copy = is_copyable(word, self._scripts[tag])
+        if key not in table and not (has_capital and not starts_sentence and can_copy):  # a name stays
             key = self._other_form(tag, key)
         if key not in table or table[key].lower() == key:
-            return word if self._copies[tag] or key in table else ""
+            return word if can_copy or key in table else ""
         return table[key][:1].title() + table[key][1:] if has_capital and starts_sentence else table[key]
 
     def _other_form(self, tag: str, word: str) -> str:
@@ -122,11 +123,6 @@ def _tag_of(source: str, tags: Iterable[str]) -> str:
     return next((tag for tag in tags if tag and source.startswith(tag)), "")
 
 
-def _script(words: Iterable[str]) -> str:
-    scripts = Counter(unicodedata.name(word[0], "?").split()[0] for word in words if word[:1].isalpha())
-    return max(scripts, key=scripts.__getitem__, default="")
-
-
 def _choose_glosses(pairs: Sequence[Sequence[np.ndarray]]) -> dict[str, str]:
     """Align pairs of words, and return each source word's gloss, in the case that the targets mostly give it."""
     source, target = (joined(side) for side in zip(*pairs, strict=True))
@@ -140,7 +136,8 @@ def _choose_glosses(pairs: Sequence[Sequence[np.ndarray]]) -> dict[str, str]:
     usual_case |= {word.lower(): word for word, _ in reversed(cased.most_common())}
     can_be_gloss = {word for word in written_counts if _WORD.match(word) and not any(map(str.isdigit, word))}
     linked, stems = (defaultdict[str, Counter[str]](Counter) for _ in range(2))
-    for one, other, chance in zip(*(field.tolist() for field in align_words(source, target)), strict=True):
+    links = align_words(source, target)
+    for one, other, chance in zip(*(field.tolist() for field in links), strict=True):
         if written[other] in can_be_gloss:
             linked[read[one]][written[other]] += chance
             stems[read[one][:_STEM]][written[other]] += chance
@@ -152,8 +149,35 @@ def _choose_glosses(pairs: Sequence[Sequence[np.ndarray]]) -> dict[str, str]:
             linked[word].update({each: n / stem_counts[word[:_STEM]] for each, n in of_stem.get(word[:_STEM], ())})
         gloss, support = _best_supported(dict(linked[word].most_common(_CANDIDATES)), written_counts)
         is_useful = support >= _LEAST_SUPPORT * (count + 1) and count < common
-        glosses[word] = usual_case.get(gloss, gloss) if is_useful else ""
-    return glosses
+        glosses[word] = gloss if is_useful else ""
+    lasts = set((target[1].cumsum() - 1).tolist())
+    phrases = _with_companions(glosses, links.likely(_LEAST_LINK), read, written, lasts, can_be_gloss)
+    return {word: " ".join(usual_case.get(each, each) for each in phrase) for word, phrase in phrases.items()}
+
+
+def _with_companions(
+    glosses: Mapping[str, str], links: Links, read: list[str], written: list[str], lasts: set[int], words: set[str]
+) -> dict[str, list[str]]:
+    """Return each gloss with the words that often stand just before and after it, and translate no other word.
+
+    One word of a source may need several, as "not" or "he" beside a verb. `lasts` are the places that end a target.
+    """
+    pairs = np.column_stack([links.source, links.target])[links.chance.argsort(kind="stable")].tolist()
+    owners, counts = {other: one for one, other in pairs}, Counter[str]()  # the likeliest link comes last, and stays
+    beside = defaultdict[tuple[str, int], Counter[str]](Counter)
+    for one, other in pairs:
+        if glosses.get(read[one]) == written[other]:
+            counts[read[one]] += 1
+            for place in (other - 1, other + 1):
+                is_inside = place >= 0 and min(place, other) not in lasts
+                if is_inside and written[place] in words and owners.get(place, one) == one:
+                    beside[read[one], place - other][written[place]] += 1
+
+    def usual(word: str, side: int) -> list[str]:
+        least = _LEAST_SHARE_OF_COMPANION * (counts[word] + 1)
+        return [each for each, n in beside.get((word, side), Counter()).most_common(1) if n >= least]
+
+    return {word: [*usual(word, -1), gloss, *usual(word, 1)] for word, gloss in glosses.items()}
 
 
 def _best_supported(links: Mapping[str, float], counts: Mapping[str, int]) -> tuple[str, float]:

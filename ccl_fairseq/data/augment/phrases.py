@@ -12,7 +12,8 @@ from ..verbatim import UNSPACED
 from .subword_dropout import GOES_ON, WORD_START
 
 _MOST_WORDS = 3
-_SIGN = regex.compile(rf"[\p{{P}}{UNSPACED}]")  # in a script without spaces, each subword counts as one
+# In a script without spaces, each subword counts as a sign. Some alphabets have + as a letter.
+_SIGN = regex.compile(rf"(?!\+)[\p{{P}}\p{{S}}{UNSPACED}]")
 
 
 class Phrases(NamedTuple):

@@ -16,7 +16,7 @@ _POWER = 0.3
 _CHUNKS_IN_A_RUN, _SHARE_OF_LONE_RUNS = 2, 0.1  # a lone run teaches words and labels
 _LITERALNESS = 8
 _RARE, _SHARE_OF_COMMON = 3, 0.1  # a phrase that is neither rare nor a copy gets a stand-in so much less often
-_INVENTED, _SHARE_OF_NUMBERS = 10_000, 0.2
+_INVENTED, _MOST_INVENTED_SUBWORDS = 10_000, 6
 
 
 class Rates(NamedTuple):
@@ -133,20 +133,22 @@ def _draw(summed_weights: Array, shape: int | tuple[int, int], random: np.random
 
 
 def _make_stand_ins(symbols: Sequence[str]) -> tuple[list[list[int]], list[list[int]]]:
-    """Return the dictionary's slots, each after a space, and names and numbers that are invented from its symbols."""
+    """Return the dictionary's slots, each after a space, and names, words and numbers invented from its symbols."""
     ids, random = {symbol: index for index, symbol in enumerate(symbols)}, np.random.default_rng(0)
     slots = [[ids[WORD_START], ids[slot]] for slot in SLOTS] if {WORD_START, *SLOTS} <= ids.keys() else []
     starts = {index: symbol[1:] for symbol, index in ids.items() if symbol[0] == WORD_START and len(symbol) < 5}
     inner = {index: symbol for symbol, index in ids.items() if symbol.isalnum() and len(symbol) < 4}
     invented = []
     for can_start, can_follow, share in (
-        (str.istitle, str.islower, 1 - _SHARE_OF_NUMBERS),
-        (str.isdigit, str.isdigit, _SHARE_OF_NUMBERS),
+        (str.istitle, str.islower, 0.5),
+        (str.islower, str.islower, 0.35),  # a word that the table lacks is its own gloss
+        (str.isdigit, str.isdigit, 0.15),
     ):
         first = [index for index, text in starts.items() if can_start(text)]
         others = [index for index, text in inner.items() if can_follow(text)]
         if first and others:
             count = int(share * _INVENTED)
-            drawn = np.column_stack([random.choice(first, count), random.choice(others, (count, 3))]).tolist()
-            invented += [each[: 2 + number % 3] for number, each in enumerate(drawn)]
+            rest = random.choice(others, (count, _MOST_INVENTED_SUBWORDS - 1))
+            drawn = np.column_stack([random.choice(first, count), rest]).tolist()
+            invented += [each[: 2 + number % rest.shape[1]] for number, each in enumerate(drawn)]
     return slots, invented

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -10,7 +9,7 @@ import regex
 from babel import Locale, localedata
 
 from ...data.languages import language_of, script_of
-from ...data.verbatim import LETTER
+from ...data.verbatim import LETTER, commonest_script, is_copyable
 from .spelling import APOSTROPHES, usual_apostrophes
 from .splitting import split_sentences
 
@@ -53,8 +52,8 @@ class Words:
         self._has_all_words = 0 < len(pairs) < _MOST_PAIRS
         text = "".join([source for source, _ in pairs] or symbols)
         self.apostrophes = usual_apostrophes({form: text.count(form) for form in APOSTROPHES}, self.source)
-        usual = {script_of(code or "") or "Latn" for code in direction}
-        self._share_script = len({*map(_commonest_script, (self._seen, self._written))} if pairs else usual) == 1
+        self._share_script = len({script_of(code or "") or "Latn" for code in direction}) == 1
+        self._scripts = [commonest_script(dict(side.most_common(200))) for side in (self._seen, self._written)]
         self._symbols = symbols
         sample = [len(split_sentences(source, self.source)) for source, _ in pairs[:: len(pairs) // _SAMPLED_PAIRS + 1]]
         self.reads_several_sentences = 20 * sum(count > 1 for count in sample) > len(sample)
@@ -74,6 +73,9 @@ class Words:
         is_seen = word in self._seen or word.lower() in self._seen or word.capitalize() in self._seen
         return not is_seen and (self._has_all_words or self._is_odd(word))
 
+    def _can_copy(self, word: str) -> bool:
+        return is_copyable(word, self._scripts) if self._pairs else self._share_script
+
     def _is_odd(self, word: str) -> bool:
         return min(map(self._count_pieces, (word.lower(), word.capitalize()))) > max(2, len(word) / 2)
 
@@ -84,7 +86,7 @@ class Words:
         """
         is_ordinary = word.lower() in self._seen and self.usual_form(word).islower()
         has_prefix = word[0].islower() and self.source in _NAMES_HAVE_PREFIXES
-        if not self._share_script or has_prefix or (needs_capital and is_ordinary):
+        if not self._can_copy(word) or has_prefix or (needs_capital and is_ordinary):
             return False
         if word in self._seen:  # a model has not learned to translate a name that it met a few times
             benefit = not is_ordinary and (leads_name or not needs_capital) and self.source not in _NOUNS_HAVE_CAPITALS
@@ -101,7 +103,7 @@ class Words:
 
     def is_ever_copied(self, word: str) -> bool:
         """Return whether the training pairs keep a word now and then, or never had it, as a part of a long name."""
-        return self._has_all_words and self._share_script and self._copied[word] >= _SOMETIMES * self._seen[word]
+        return self._has_all_words and self._can_copy(word) and self._copied[word] >= _SOMETIMES * self._seen[word]
 
     def usual_form(self, word: str) -> str:
         """Return a word in the case that training most often had, such as "police", "Lagos" or "BBC"."""
@@ -136,11 +138,6 @@ class Words:
         shared = {each: count * seen / len(targets) for each, count in counts.items() if count > 1}
         dice, best = max(((2 * shared[each] / (seen + self._written[each]), each) for each in shared), default=(0, ""))
         return best if dice >= _LEAST_DICE else None
-
-
-def _commonest_script(words: Counter[str]) -> str:
-    scripts = Counter(unicodedata.name(word[0], "?").split()[0] for word, _ in words.most_common(200) if word.isalpha())
-    return max(scripts, key=scripts.__getitem__, default="")
 
 
 @functools.cache
