@@ -51,7 +51,15 @@ def test_glosses(text, glossed):
 
 
 def test_an_unknown_word_is_not_copied_into_another_script():
-    assert shown(WordTable({"": {"кот": "cat"}}), "кот спит 7") == "кот: cat спит 7: 7"
+    assert shown(WordTable({"": {"кот": "cat"}}), "кот спит 7 Tulsa") == "кот: cat спит 7: 7 Tulsa: Tulsa"
+
+
+def test_a_word_that_needs_two_gets_both():
+    word = SOURCES[0][1]
+    pairs = [(source, target.replace(f" {WORDS[word]}", f" will {WORDS[word]}")) for source, target in PAIRS]
+    table = WordTable.learn(pairs, (), None)
+    assert shown(table, word) == f"{word}: will: {WORDS[word]}" and without_glosses(table.gloss(word)) == word
+    assert sum("will" in shown(table, each) for each in WORDS) == 1
 
 
 @pytest.mark.parametrize("word", ["ᏪᏌ", "İYİ", "KEDI"])
