@@ -35,6 +35,7 @@ MAX_REQUESTS_AT_ONCE = 128
 MAX_BEAM = 100
 MAX_LENGTH_PENALTY = 10  # usual values are 1 to 3
 MAX_NO_REPEAT = 100  # subwords; usual values are 3 to 6
+MAX_CLAUSE_WORDS = 100  # usual values are 1 to 3
 
 # Of ccl compare, where each is a whole run of each method. Usual values are 2 to 5.
 MAX_SEEDS = MAX_SETTINGS_TRIED = 100

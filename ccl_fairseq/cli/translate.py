@@ -75,6 +75,12 @@ def add_translator(parser: Parser) -> None:
         metavar="N",
         help="no translation repeats a run of N subwords, or with 0 any may (default: as ccl train chose, or else 0)",
     )
+    add(
+        "--clause-words",
+        type=int,
+        metavar="N",
+        help="translate a clause of N words or more by itself; 0 is never (default: as ccl train chose, or else 0)",
+    )
     add("--device", default="auto", metavar="NAME", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     add("--glossary", type=Path, metavar="FILE", help="a table of terms and their translations, to be used as written")
     add("--memory", type=Path, metavar="CORPUS", help="pairs whose translations are used in place of the model's")
@@ -92,9 +98,10 @@ def add_model(parser: argparse.ArgumentParser, kinds: str) -> None:
 
 def open_translator(args: argparse.Namespace) -> "Translator":
     """Return the model that the flags of `add_translator` ask for, with its glossary and memory."""
+    from ..workflows.model.folder import SEARCH_SETTINGS
     from ..workflows.translate.translator import Translator
 
-    flags = {key: getattr(args, key) for key in ("data", "user_dir", "beam", "length_penalty", "no_repeat", "device")}
+    flags = {key: getattr(args, key) for key in ("data", "user_dir", "beam", *SEARCH_SETTINGS, "device")}
     translator = Translator(args.model, source=args.source_lang, target=args.target_lang, **flags)
     translator.add_glossary(*values_given(args, "glossary"), layout=layout_of(args))
     translator.add_memory(*values_given(args, "memory"), layout=layout_of(args))

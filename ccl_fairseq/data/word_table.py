@@ -77,7 +77,7 @@ class WordTable:
         write_record(folder / WORD_TABLE, {"glosses": self._glosses}, _FORMAT)
 
     def gloss(self, source: str) -> str:
-        """Return a source in which each word is followed by the words of its gloss, each after GLOSS_MARK and a space."""
+        """Return a source with each word followed by the words of its gloss, each after GLOSS_MARK and a space."""
         tag = _tag_of(source, self._glosses)
         text = source[len(tag) :].replace(GLOSS_MARK, "")
 

@@ -28,6 +28,7 @@ from sacrebleu import CHRF
 from speech_runs import RATE, sound
 from warm_commands import warm_commands
 
+from ccl_fairseq.data.pairs.corpus import Pair
 from ccl_fairseq.data.synthetic import synthetic_pairs
 from ccl_fairseq.errors import CCLError
 from ccl_fairseq.files.records import write_record
@@ -40,7 +41,7 @@ from ccl_fairseq.workflows.train.corpus_files import CorpusFiles
 from ccl_fairseq.workflows.train.earlier_model import read_set
 from ccl_fairseq.workflows.train.fairseq_backend import FairseqBackend
 from ccl_fairseq.workflows.train.out_folder import FolderKind, run_folder
-from ccl_fairseq.workflows.train.splits import keys_of
+from ccl_fairseq.workflows.train.splits import Splits, keys_of
 from ccl_fairseq.workflows.translate.ctranslate2_search import CTranslate2Search
 from ccl_fairseq.workflows.translate.fairseq_search import FairseqSearch
 from ccl_fairseq.workflows.translate.translator import Translator
@@ -119,7 +120,7 @@ def test_the_folder_accounts_for_every_pair_and_holds_true_scores(trained):
 def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size, trained, tmp_path, monkeypatch):
     folder = ModelFolder(shutil.copytree(trained[0].path, tmp_path / "model"))
     record = folder.read_record()
-    record["choices"] |= {"beam": 3, "no_repeat": None}
+    record["choices"] |= {"beam": 3, "no_repeat": None, "clause_words": 0}
     folder.write_record({key: value for key, value in record.items() if key != "scores"})
     used, scored, search, chrf = [], [], CTranslate2Search.__call__, {0: 0, 3: gain, 6: 0}
 
@@ -135,7 +136,7 @@ def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size,
     )
     monkeypatch.setattr(pipeline, "describe_scores", lambda record: [])
     ccl(*trained[1], "--out", folder.path)
-    assert scored == [(2, 0), (2, 3), (2, 6), *((penalty, size) for penalty in (1, 1.5, 3, 3, 3))]
+    assert scored == [(1.5, 0), (1, 0), (2, 0), (3, 0), (3, 3), (3, 6), (3, size), (3, size)]
     assert f"length_penalty: 3.0\nno_repeat: {size}" in folder.choices.read_text()
 
     folder.write_record(record | {"choices": folder.read_record()["choices"]})
@@ -150,6 +151,22 @@ def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size,
     assert ('search["no_repeat_ngram_size"] = 3' in card) == bool(size)
     assert "between 0 and 100" in ccl_refusal("translate", folder.path, "--no-repeat", -1)
     assert "between 0 and 10" in ccl_refusal("translate", folder.path, "--length-penalty", "nan")
+
+
+@pytest.mark.parametrize(("table", "gain", "chosen"), [("on", 0.4, 1), ("on", 1, 0), ("off", 0, None)])
+def test_clauses_are_chosen_on_the_pairs_with_most_unseen_words(table, gain, chosen, trained, monkeypatch):
+    def pairs(words):
+        return [Pair(f"the {word}", f"la {at}", ("en", "xx"), "file", at) for at, word in enumerate(words)]
+
+    def score_models(_folder, splits, tried):
+        assert table == "on" and {pair.source for pair in splits.pairs["valid"]} == {"the yak"}
+        return {"en-xx": {"valid": {"bleu": 0, "chrf": gain * (tried.clause_words == 0)}}}, {}
+
+    monkeypatch.setattr(final_scores, "score_models", score_models)
+    splits = Splits({"train": pairs(["dog"]), "valid": pairs(["dog", "yak"] * 120)})
+    given = {"word_table": table, "length_penalty": 1, "no_repeat": 0, "clause_words": None}
+    choices = Choices(**trained[0].read_record()["choices"] | given)
+    assert final_scores.choose_search_settings(trained[0], splits, choices).clause_words == chosen
 
 
 def test_the_report_opens_with_the_answer(trained, tmp_path):

@@ -13,6 +13,7 @@ from ccl_fairseq.data.slots import SLOTS
 from ccl_fairseq.data.verbatim import count_verbatim
 from ccl_fairseq.workflows.translate import translator
 from ccl_fairseq.workflows.translate.backend import Hypothesis, TextBackend
+from ccl_fairseq.workflows.translate.clauses import split_clauses
 from ccl_fairseq.workflows.translate.doubts import write_doubts
 from ccl_fairseq.workflows.translate.items import Item
 from ccl_fairseq.workflows.translate.spelling import fill_unwritten, respell_apostrophes, usual_apostrophes
@@ -44,7 +45,7 @@ def forgetful(text):
     return word_for_word(re.sub(r"\b(?!Lagos|Abuja|The|17|12)[A-Z\d](?:[\w,]*\w)?", "", text))
 
 
-def translator_of(model, pairs=PAIRS, slots=(), longest=200, direction=("en", "fr")):
+def translator_of(model, pairs=PAIRS, slots=(), longest=200, direction=("en", "fr"), clause_words=0):
     """Return a translator whose model is a function to one hypothesis or several."""
 
     def translate(sentences, _is_strict):
@@ -54,6 +55,7 @@ def translator_of(model, pairs=PAIRS, slots=(), longest=200, direction=("en", "f
 
     words = Words(direction, lambda word: len(word) // 3 + 1, pairs, ["\u2581a"] * bool(pairs))
     backend = TextBackend(direction, translate, KNOWN.issuperset, lambda text: len(text) <= longest, words, slots)
+    backend = backend._replace(clause_words=clause_words)
     with patch.object(translator, "open_backend", lambda *_: (backend, [])), patch.object(translator, "find_model"):
         return translator.Translator("model")
 
@@ -254,3 +256,33 @@ def test_a_letter_that_the_model_cannot_write_is_filled_in(language, text):
 def test_a_negation_is_read_as_the_corpus_writes_it(trained_on, expected):
     model = translator_of(lambda text: text, pairs=[(trained_on, "pas")])
     assert model.translate(["it couldn’t, can't."]) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("least", "line", "expected"),
+    [
+        (0, "the dog, the car sees 12.", "le chien 12."),
+        (1, "dog, the car: the dog sees 93,400.", "chien, le auto: le chien voit 93,400."),
+        (1, "the dog , the car .", "le chien , le auto."),
+        (1, "the <b>dog, the car</b> sees.", "le <b>chien, le auto</b> voit."),
+        (2, "dog, the car, the dog sees.", "chien, le chien voit."),
+    ],
+)
+def test_a_model_that_stops_at_a_comma_is_given_each_clause(least, line, expected):
+    def impatient(text):
+        return word_for_word(re.split("[,:] ", text)[0].rstrip(" ,:.")) + "."
+
+    assert translator_of(impatient, slots=SLOTS, clause_words=least).translate([line]) == [expected]
+
+
+def test_a_clause_keeps_the_models_own_comma_and_alternatives():
+    model = translator_of(lambda text: [text.replace(",", "\u060c"), text.replace("the", "a")], clause_words=1)
+    (line,) = model.translate_in_detail(["the dog, the car."], n_best=2)
+    assert (line.text, line.alternatives) == ("the dog\u060c the car.", ("a dog, a car.",))
+
+
+@given(st.lists(st.sampled_from(["a", "b,", ",", "1,5", ":", "c;"]), min_size=1).map(" ".join), st.integers(0, 4))
+def test_clauses_hold_the_whole_sentence_and_each_has_a_word(sentence, least):
+    clauses = split_clauses(sentence, least)
+    assert " ".join(clauses) == sentence
+    assert len(clauses) == 1 or all(each.strip(",:;") for each in clauses)

@@ -105,6 +105,8 @@ class ArmBackend(FairseqBackend):
         """Return the choices, with no word table unless one is asked for, since the paper's arms have none."""
         if self.data_folder and "word_table" in overrides:
             raise CCLError("The data folder is prepared already; give --word-table to ccl prepare text instead.")
+        if self.data_folder and self.data_folder.is_plain and overrides.get("clause_words"):
+            raise CCLError("--clause-words needs the data folder's subword model, and it has none; drop that choice.")
         table = "on" if self.data_folder and (read_manifest(self.data_folder.path) or {}).get("word_table") else "off"
         return super().choose(splits, overrides if self.earlier else {"word_table": table} | overrides)
 

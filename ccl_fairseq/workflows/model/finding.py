@@ -21,6 +21,7 @@ TOKENIZER = "tokenizer"  # a pretrained model's folder beside CTranslate2's file
 
 _IN_A_SAVE_FOLDER = ("checkpoint_best.pt", "checkpoint_last.pt")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_NOT_IN_EARLY_EXPORTS = {"has_slots", "has_glosses", "clause_words"}  # their defaults hold there
 
 
 class Checkpoint(NamedTuple):
@@ -118,9 +119,7 @@ def write_export_record(folder: Path, form: str, description: dict[str, Any]) ->
 def read_export_record(folder: Path) -> dict[str, Any]:
     """Return an export's `form` and `files`, with a pretrained model's `family` and `pairs` or a `TextModelInfo`."""
     record = records.read_record(folder / EXPORT_RECORD, EXPORT_FORMAT)
-    own = (
-        ["pairs"] if "family" in record else [each.name for each in fields(TextModelInfo) if each.default is not False]
-    )
+    own = {"pairs"} if "family" in record else {each.name for each in fields(TextModelInfo)} - _NOT_IN_EARLY_EXPORTS
     if lacking := {"form", "files", *own} - record.keys():
         raise CCLError(f"{folder / EXPORT_RECORD} lacks {min(lacking)!r}; export the model again.")
     return record

@@ -7,6 +7,7 @@ from ...files import records
 
 FORMAT = 1
 RECORD = "ccl_model.json"
+SEARCH_SETTINGS = ("length_penalty", "no_repeat", "clause_words")  # the choices that stay with a finished model
 
 
 def language_tag(target_lang: str) -> str:

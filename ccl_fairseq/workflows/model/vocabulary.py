@@ -15,7 +15,7 @@ from ...data.slots import GLOSS_MARK
 from ...data.subwords import END_ID, FIRST_ID, UNKNOWN_ID
 from ...data.subwords.t5 import read_stored_t5_subwords
 from ...errors import CCLError
-from .folder import language_tag
+from .folder import SEARCH_SETTINGS, language_tag
 
 _WORD_START, _GOES_ON = "\u2581", "@@"  # SentencePiece's mark, and subword-nmt's
 _REMEMBERED_WORDS = 100_000
@@ -34,6 +34,7 @@ class TextModelInfo:
     tagged: bool = False
     length_penalty: float = 1.0  # the search divides a translation's log-probability by this power of its length
     no_repeat: int = 0  # the search writes no run of so many subwords twice
+    clause_words: int = 0  # a clause of so many words is translated by itself
     has_slots: bool = False  # whether training taught it to carry slots over
     has_glosses: bool = False  # whether its sources get those of its prepared folder's word table
 
@@ -44,7 +45,7 @@ class TextModelInfo:
     def with_choices(self, record: dict[str, Any]) -> "TextModelInfo":
         """Return a copy with the languages and search settings of a record, such as that of `ccl train`."""
         known = record | record.get("choices", {})
-        names = (name for name in ("pairs", "tagged", "length_penalty", "no_repeat") if known.get(name) is not None)
+        names = (name for name in ("pairs", "tagged", *SEARCH_SETTINGS) if known.get(name) is not None)
         return replace(self, **{name: known[name] for name in names})
 
     def never_written(self) -> list[str]:

@@ -14,7 +14,7 @@ from ...errors import CCLError, quoted
 from ...files.atomic import write_text_atomically
 from ...files.field_names import bare, misspelling_of
 from ...files.yaml_lists import read_yaml_mapping
-from ...limits import MAX_LENGTH_PENALTY, MAX_NO_REPEAT
+from ...limits import MAX_CLAUSE_WORDS, MAX_LENGTH_PENALTY, MAX_NO_REPEAT
 
 Overrides = dict[str, Any]  # the choices that the user made
 ARCHITECTURE = ("vocab_size", "encoder_layers", "decoder_layers", "width", "ffn_width", "heads", "word_table")
@@ -89,6 +89,12 @@ class Choices(_SharedChoices):
     no_repeat: int | None = _number(
         int, 0, MAX_NO_REPEAT, "no translation repeats a run of N subwords, or with 0 any may; it is chosen likewise"
     )
+    clause_words: int | None = _number(
+        int,
+        0,
+        MAX_CLAUSE_WORDS,
+        "a clause of N words or more is translated by itself; chosen likewise with a word table",
+    )
     processes: int = _number(int, 1, 256, "GPUs to use, or processes on a CPU")
     fairseq_flags: str = _word("more flags for fairseq-train, in quotation marks, as in '--clip-norm 1'")
 
@@ -160,7 +166,7 @@ def stored_choices(kind: type, stored: Mapping[str, Any], overrides: Overrides) 
 
     Flags for fairseq can name code to run, so they come only from the user's own command.
     """
-    values = {"replay": 0, "word_table": "off", **stored, "fairseq_flags": ""}
+    values = {"replay": 0, "word_table": "off", "clause_words": None, **stored, "fairseq_flags": ""}
     values |= {name: overrides[name] for name in ("fairseq_flags", "threads") if name in overrides}
     try:
         named = {each.name: values[each.name] for each in fields(kind)}

@@ -57,14 +57,18 @@ SPEED_CHANGE, FRAMES_IN_A_TOKEN = 0.1, 4
 MINUTES = {0: 30, 15: 240, 200: 1_440}
 EVERY_ROW: Overrides = {"optimizer": "muon", "weight_decay": 0.1, "warmup": 0.1, "average": 0.05}
 EVERY_ROW |= {"max_length": 250, "label_smoothing": 0.1, "validations": 10}
-EVERY_ROW |= {"beam": 5, "length_penalty": None, "no_repeat": None}
+EVERY_ROW |= {"beam": 5, "length_penalty": None, "no_repeat": None, "clause_words": None}
 # The staged curriculum has a word table under so many megabytes. It lengthens the sources, which measure a batch.
 MEGABYTES_WITH_WORD_TABLE, BATCH_WITH_WORD_TABLE = 15, 2
 WITH_WORD_TABLE = {"dropout": 0.1, "label_smoothing": 0.05}  # on a CPU
-# The finished model tries each of these on the validation set.
-NO_REPEATS, LENGTH_PENALTIES = (0, 3, 6), (1.0, 1.5, 2.0, 3.0)
-PENALTY_AT_FIRST = 2.0  # while it tries the former
-LEAST_GAIN_OF_NO_REPEAT = 0.5  # in BLEU plus chrF, since it also forbids the rare repeat that is right
+# The finished model chooses these in turn on validation pairs. It keeps the first value unless another gains so much
+# in BLEU plus chrF: a small set is noisy, and a limit on repeats also forbids the rare one that is right.
+SEARCHES: dict[str, tuple[tuple[float, ...], float]] = {
+    "clause_words": ((1, 3, 0), 0.5),
+    "length_penalty": ((1.5, 1.0, 2.0, 3.0), 0),
+    "no_repeat": ((0, 3, 6), 0.5),
+}
+FEWEST_HARD_PAIRS = 100  # of a direction, to choose them on
 # Processes each repeat the optimiser's step and wait for the slowest batch, and threads share only the products.
 MOST_THREADS_OF_A_PROCESS = 16
 FEWEST_TOKENS_OF_A_PROCESS = {"cpu": 512, "cuda": 4_096}  # with fewer, another process saves less than it costs
@@ -183,6 +187,8 @@ def choose_for_speech(
     """Return a speech model's choices. `letters` are the different ones in its translations."""
     if "max_length" in overrides:
         raise CCLError("--max-length is for text, and a clip may last 30 seconds; drop that choice.")
+    if overrides.get("clause_words"):
+        raise CCLError("--clause-words is for text; drop that choice.")
     plain = choose(TextSize(0, letters), hardware, overrides, earlier)
     cores = CORES_IN_A_GPU * plain.processes if plain.device == "cuda" else hardware.cores
     work = cores * (plain.minutes or MINUTES[0])

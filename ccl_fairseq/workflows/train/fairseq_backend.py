@@ -25,7 +25,7 @@ from ...errors import CCLError, note
 from ...files.atomic import atomic_file
 from ...files.lines import read_lines
 from ...limits import MAX_SUBWORDS_TO_ALIGN
-from ..model.folder import ModelFolder, features_beside, language_tag
+from ..model.folder import SEARCH_SETTINGS, ModelFolder, features_beside, language_tag
 from .choices import FAIRSEQ_CHOICES, Choices, Overrides, stored_choices
 from .defaults import Hardware, TextSize, choose, choose_for_speech
 from .fairseq_command import COMMAND_FILE, LAST_CHECKPOINT, run_fairseq, training_flags, write_script
@@ -201,7 +201,7 @@ class FairseqBackend:
         if choices.word_table == "on":
             WordTable.read(earlier.data).write(folder.data)
         stored = stored_choices(Choices, earlier.read_record()["choices"], {})
-        return replace(choices, length_penalty=stored.length_penalty, no_repeat=stored.no_repeat)
+        return replace(choices, **{name: getattr(stored, name) for name in SEARCH_SETTINGS})
 
 
 def write_model(checkpoint: Path, model: Path) -> None:

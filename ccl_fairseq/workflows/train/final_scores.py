@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...core.settings import flag
 from ...data.images.image_lists import Caption
 from ...data.pairs.corpus import Pair
 from ...data.pairs.sides import Direction
@@ -21,11 +22,11 @@ from ...evaluation.options import ScoreOptions
 from ...evaluation.scores.metrics import guess_tokenizer, scoring_language
 from ...evaluation.scores.score import Translations
 from ...files.atomic import write_text_atomically
-from ..model.folder import ModelFolder
+from ..model.folder import SEARCH_SETTINGS, ModelFolder
 from ..translate.translator import Translator
 from .choices import Choices, TuningChoices
 from .corpus_files import Backend
-from .defaults import LEAST_GAIN_OF_NO_REPEAT, LENGTH_PENALTIES, NO_REPEATS, PENALTY_AT_FIRST
+from .defaults import FEWEST_HARD_PAIRS, SEARCHES
 from .splits import EARLIER, HELD_OUT, Splits, in_random_order
 
 Scores = dict[str, dict[str, Any]]  # by direction and then by set
@@ -60,7 +61,7 @@ def score_models(
 
     Return both models' scores, and write their translations. By a deadline, a set may be scored on a random part.
     """
-    search = {name: getattr(choices, name, None) for name in ("length_penalty", "no_repeat")}
+    search = {name: getattr(choices, name, None) for name in SEARCH_SETTINGS}
     sets = [(pair.direction, split) for split in ("valid", EARLIER, "test") for pair in splits.scored(split)]
     sets = sorted(dict.fromkeys(sets), key=lambda each: each[0])
     results: tuple[Scores, Scores] = ({}, {})
@@ -154,32 +155,50 @@ def score(
 
 
 def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, deadline: float | None = None) -> Any:
-    """Return the choices with the length penalty and the limit on repeats that do best on the validation set.
+    """Return the choices with the search settings that do best on the harder validation pairs.
 
     The measure is BLEU plus chrF, since chrF alone would favour translations that are too long.
     """
     if not isinstance(choices, Choices):
         return choices
-
     last_start = time.time() + _TIME_OF_SEARCHES * ((deadline or math.inf) - time.time())
+    harder = _harder_validation(splits)
 
     @functools.cache
-    def validation_score(penalty: float, no_repeat: int) -> float:
+    def validation_score(tried: Choices) -> float:
         if validation_score.cache_info().currsize and time.time() > last_start:
             return -math.inf
-        tried = replace(choices, length_penalty=penalty, no_repeat=no_repeat)
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # the final scoring gives the same notes
-            scores = score_models(folder, splits.only("valid"), tried)[0]
+            scores = score_models(folder, harder, tried)[0]
         return statistics.mean(each["valid"]["bleu"] + each["valid"]["chrf"] for each in scores.values())
 
-    penalty, no_repeat = choices.length_penalty, choices.no_repeat
-    if no_repeat is None:
-        first = PENALTY_AT_FIRST if penalty is None else penalty
-        no_repeat = max(
-            NO_REPEATS, key=lambda size: validation_score(first, size) - LEAST_GAIN_OF_NO_REPEAT * bool(size)
-        )
-        print(f"Chose --no-repeat {no_repeat} on the validation set.")
-    if penalty is None and choices.beam > 1:
-        penalty = max(LENGTH_PENALTIES, key=lambda each: validation_score(each, no_repeat))
-        print(f"Chose --length-penalty {penalty:g} on the validation set.")
-    return replace(choices, length_penalty=penalty, no_repeat=no_repeat)
+    # A model without a word table has seen only whole sentences.
+    has_no_use = {"clause_words": choices.word_table == "off", "length_penalty": choices.beam == 1}
+    searches = {
+        name: each for name, each in SEARCHES.items() if getattr(choices, name) is None and not has_no_use.get(name)
+    }
+    best: Any = replace(choices, **{name: values[0] for name, (values, _) in searches.items()})
+    for name, (values, least_gain) in searches.items():
+        tried = [replace(best, **{name: value}) for value in values]
+        best = max(tried, key=lambda each: validation_score(each) + least_gain * (each is tried[0]))
+        print(f"Chose {flag(name)} {getattr(best, name):g} on the validation set.")
+    return best
+
+
+def _harder_validation(splits: Splits) -> Splits:
+    """Return the half of each direction's validation pairs with the most words that training lacked.
+
+    They come from the training documents, so the others are easier than the new text that a model will get.
+    """
+    valid = splits.only("valid")
+    unseen = {word for pair in valid.pairs["valid"] for word in pair.source.lower().split()}
+    for pair in splits.pairs["train"]:
+        unseen.difference_update(pair.source.lower().split())
+
+    def share_unseen(pair: Pair) -> float:
+        return statistics.fmean([word in unseen for word in pair.source.lower().split()] or [0])
+
+    ranked = sorted(in_random_order(valid.pairs["valid"]), key=lambda pair: (pair.direction, -share_unseen(pair)))
+    groups = (list(group) for _, group in itertools.groupby(ranked, lambda pair: pair.direction))
+    valid.pairs["valid"] = [pair for group in groups for pair in group[: max(FEWEST_HARD_PAIRS, len(group) // 2)]]
+    return valid

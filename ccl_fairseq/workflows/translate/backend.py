@@ -13,7 +13,7 @@ from ...data.slots import SLOTS
 from ...data.speech.filterbanks import Signal
 from ...data.word_table import WordTable
 from ...errors import CCLError, note, quoted
-from ...limits import MAX_BEAM, MAX_LENGTH_PENALTY, MAX_NO_REPEAT
+from ...limits import MAX_BEAM, MAX_CLAUSE_WORDS, MAX_LENGTH_PENALTY, MAX_NO_REPEAT
 from ...llm.options import DecodingOptions, check_range
 from ..model.finding import find_subword_model, read_training_pairs
 from ..model.folder import language_tag
@@ -39,6 +39,7 @@ class SearchSettings:
     beam: int
     length_penalty: float | None
     no_repeat: int | None
+    clause_words: int | None
     device: str
     options: DecodingOptions | None
 
@@ -46,12 +47,15 @@ class SearchSettings:
         check_range("beam", self.beam, 1, MAX_BEAM)
         check_range("length-penalty", self.length_penalty, 0, MAX_LENGTH_PENALTY)
         check_range("no-repeat", self.no_repeat, 0, MAX_NO_REPEAT)
+        check_range("clause-words", self.clause_words, 0, MAX_CLAUSE_WORDS)
         if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", self.device):
             raise CCLError(f"--device takes auto, cpu, cuda or cuda:N, and not {quoted(self.device)}.")
 
-    def refuse_length_and_repeat_penalties(self) -> None:
-        if (self.length_penalty, self.no_repeat) != (None, None):
-            raise CCLError("--length-penalty and --no-repeat are not for a pretrained model; drop them.")
+    def refuse_for_pretrained(self) -> None:
+        if (self.length_penalty, self.no_repeat, self.clause_words) != (None, None, None):
+            raise CCLError(
+                "--length-penalty, --no-repeat and --clause-words are not for a pretrained model; drop them."
+            )
 
     def direction_among(self, pairs: Sequence[Sequence[str]]) -> tuple[str | None, str]:
         """Return the model's language pair that -s and -t ask for. The source is None if several fit."""
@@ -82,6 +86,7 @@ class TextBackend(NamedTuple):
     samples: bool = False  # whether one sentence may get different translations
     is_thread_safe: bool = False
     takes_photographs: bool = False  # then a sentence may be a `Caption`
+    clause_words: int = 0  # a clause of so many words is given to the model by itself; 0 means never
 
 
 class SpeechBackend(NamedTuple):
@@ -128,7 +133,7 @@ def subword_backend(info: TextModelInfo, data: Path, search: PieceSearch, settin
 
     words = Words(direction, count_pieces, read_training_pairs(data, info, direction[1]), info.source_symbols)
     slots = SLOTS if info.has_slots else ()
-    backend = TextBackend(direction, translate, vocabulary.knows, fits, words)
+    backend = TextBackend(direction, translate, vocabulary.knows, fits, words, clause_words=info.clause_words)
     return backend._replace(slots=slots, is_thread_safe=getattr(search, "is_thread_safe", False))
 
 

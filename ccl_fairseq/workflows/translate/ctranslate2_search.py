@@ -17,6 +17,8 @@ from .backend import Batch, Scored, SearchSettings
 _CUBLAS = "libcublas.so.12"
 # Times the beam, the finished translations that end a search. With glosses the first often skip part of the source.
 _PATIENCE = 3
+# A model that copies from glosses tends to copy one twice. This scales the score of a subword that it has written.
+_REPETITION_PENALTY = 1.15
 
 
 class CTranslate2Search:
@@ -27,8 +29,9 @@ class CTranslate2Search:
     def __init__(self, folder: Path, info: TextModelInfo, settings: SearchSettings) -> None:
         self._options = {"beam_size": settings.beam, "suppress_sequences": [[each] for each in info.never_written()]}
         self._options |= {"num_hypotheses": settings.beam, "return_scores": True}
-        if info.has_glosses and settings.beam > 1:
-            self._options["patience"] = _PATIENCE
+        if info.has_glosses:
+            self._options["repetition_penalty"] = _REPETITION_PENALTY
+            self._options["patience"] = _PATIENCE if settings.beam > 1 else 1
         # The matrices are small, so a batch for each core is faster than all cores on one batch.
         self._model = load_converted(ctranslate2.Translator, folder, settings.device, batch_for_each_core=True)
 

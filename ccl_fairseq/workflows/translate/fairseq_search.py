@@ -112,6 +112,8 @@ def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int,
 
 def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: SearchSettings) -> SpeechBackend:
     """Return the backend of a speech model, which gets the input that `ccl prepare` would have made."""
+    if settings.clause_words:
+        raise CCLError("--clause-words is for text, and this model translates speech; drop it.")
     config, subwords = loaded.task.data_cfg, loaded.task.build_bpe(None)
     record = training_record(loaded.data)
     chosen = record.get("choices", {}) | {name: value for name, value in vars(settings).items() if value is not None}

@@ -14,6 +14,7 @@ from ...data.images.image_lists import Caption
 from ...data.verbatim import find_verbatim
 from .backend import Hypothesis, TextBackend
 from .checking import Draft, check, complete
+from .clauses import join_clauses, split_clauses
 from .doubts import Translation, judge
 from .items import Finder
 from .sentence import Reading, Sentence
@@ -84,8 +85,8 @@ class LineTranslator:
         drafts: list[list[Draft]] = [[] for _ in sentences]
 
         def search(readings: Mapping[int, Reading], is_strict: bool = False) -> None:
-            texts = [Caption(each.text, photographs[n]) if photographs else each.text for n, each in readings.items()]
-            found = self._search(texts, is_strict)
+            seen = [photographs[index] for index in readings if photographs]
+            found = self._search([each.text for each in readings.values()], is_strict, seen)
             for (index, reading), hypotheses in zip(readings.items(), found, strict=True):
                 for hypothesis in hypotheses:
                     drafts[index].append(check(sentences[index], reading, hypothesis))
@@ -117,12 +118,22 @@ class LineTranslator:
         is_lost = best.faults >= 2 and best.hypothesis.log_probability < _UNSURE and not self._backend.slots
         return best.faults >= 1 and not is_lost
 
-    def _search(self, texts: Sequence[str | Caption], is_strict: bool = False) -> list[list[Hypothesis]]:
-        """Return each text's hypotheses, best first. A repeated text is searched once, unless the model samples."""
-        keys = [(text, index if self._backend.samples else 0) for index, text in enumerate(texts)]
-        asked = list(dict.fromkeys(keys))
-        found = self._backend.translate([text for text, _ in asked], is_strict) if asked else []
-        return list(map(dict(zip(asked, found, strict=True)).__getitem__, keys))
+    def _search(
+        self, texts: Sequence[str], is_strict: bool = False, photographs: Sequence[Path] = ()
+    ) -> list[list[Hypothesis]]:
+        """Return each text's hypotheses, best first. A repeated clause is searched once, unless the model samples."""
+        rows = [split_clauses(text, self._backend.clause_words) for text in texts]
+        keys = [
+            [
+                (Caption(clause, photographs[at]) if photographs else clause, at * self._backend.samples)
+                for clause in row
+            ]
+            for at, row in enumerate(rows)
+        ]
+        asked = list(dict.fromkeys(itertools.chain(*keys)))
+        answers = self._backend.translate([text for text, _ in asked], is_strict) if asked else []
+        found = dict(zip(asked, answers, strict=True))
+        return [join_clauses(row, [found[key] for key in own]) for row, own in zip(rows, keys, strict=True)]
 
     def _try_stand_ins(self) -> list[str]:
         """Return numbers and names that the model copies, to stand in for items where it has learned no slots."""

@@ -34,7 +34,7 @@ _HYPOTHESES_AT_ONCE = 64  # with few, a step waits for the weights to be read fr
 
 def open_pretrained(model: Pretrained, settings: SearchSettings) -> Backend:
     """Return the backend of a translator or a language model, which searches by `settings.options` if it has any."""
-    settings.refuse_length_and_repeat_penalties()
+    settings.refuse_for_pretrained()
     disable_progress_bar()  # the one for loading weights
     family, options, growth = unless_prompted(load_family(model.name)), settings.options, None
     direction = _choose_direction(model, family, settings)

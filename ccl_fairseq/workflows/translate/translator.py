@@ -51,6 +51,8 @@ class Translator:
             that `ccl train` chose, or else 1.
         no_repeat: For the same models: no translation repeats a run of so many subwords. The default is the number
             that `ccl train` chose, or else 0, which allows any repeat.
+        clause_words: For the same models: a clause of at least so many words is translated by itself. The default is
+            the number that `ccl train` chose, or else 0, which keeps each sentence whole.
         device: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.
         user_dir: The fairseq plugin that defines the model's architecture or task, if it is your own.
         options: For a model of transformers: search as `ccl generate` does with these flags, in place of `beam`.
@@ -85,11 +87,12 @@ class Translator:
         beam: int = 5,
         length_penalty: float | None = None,
         no_repeat: int | None = None,
+        clause_words: int | None = None,
         device: str = "auto",
         user_dir: PathLike | None = None,
         options: DecodingOptions | None = None,
     ) -> None:
-        settings = SearchSettings(source, target, beam, length_penalty, no_repeat, device, options)
+        settings = SearchSettings(source, target, beam, length_penalty, no_repeat, clause_words, device, options)
         prepared, plugin = (None if path is None else Path(path) for path in (data, user_dir))
         found = as_pretrained(os.fspath(model)) if options else find_model(Path(model), prepared, plugin)
         self._backend, folders = open_backend(found, settings)
