@@ -286,3 +286,10 @@ def test_clauses_hold_the_whole_sentence_and_each_has_a_word(sentence, least):
     clauses = split_clauses(sentence, least)
     assert " ".join(clauses) == sentence
     assert len(clauses) == 1 or all(each.strip(",:;") for each in clauses)
+
+
+def test_a_later_clause_starts_with_a_capital_only_for_a_name_or_after_the_source():
+    model = translator_of(lambda text: (found := word_for_word(text))[0].upper() + found[1:], clause_words=1)
+    assert model.translate(["the dog, the car, Germany: The dog."]) == ["Le chien, le auto, Allemagne: Le chien."]
+    model = translator_of(lambda text: "Allemagne et", clause_words=1)
+    assert model.translate(["the dog sees, the car sees"]) == ["Allemagne et, Allemagne et"]

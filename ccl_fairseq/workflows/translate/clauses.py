@@ -1,14 +1,17 @@
 """Translating a sentence clause by clause. A small model skips parts of a long sentence, and seldom of a clause."""
 
-import re
 from collections.abc import Sequence
 from statistics import fmean
 
+import regex
+
 from .backend import Hypothesis
 from .sentence import STOPS
+from .words import Words
 
 _MARKS = ",;:\u060c\u061b"
-_AFTER_MARK = re.compile(f"(?<=[{_MARKS}]) ")
+_AFTER_MARK = regex.compile(f"(?<=[{_MARKS}]) ")
+_CAPITALISED = regex.compile(r"^\p{Lu}[\p{Ll}\p{M}]*\b")
 
 
 def split_clauses(sentence: str, least_words: int) -> list[str]:
@@ -27,21 +30,29 @@ def split_clauses(sentence: str, least_words: int) -> list[str]:
     return clauses
 
 
-def join_clauses(clauses: Sequence[str], found: Sequence[list[Hypothesis]]) -> list[Hypothesis]:
+def join_clauses(clauses: Sequence[str], found: Sequence[list[Hypothesis]], words: Words) -> list[Hypothesis]:
     """Return a sentence's hypotheses, given each clause's. The nth joins the nth of each."""
     if len(clauses) == 1:
         return found[0]
     joined = []
-    for *inner, last in zip(*found, strict=False):
-        parts = [*inner, last]
-        text = " ".join([*map(_ending_as, clauses, (each.text for each in inner)), last.text])
+    for parts in zip(*found, strict=False):
+        texts = [each.text.strip() for each in parts]
+        texts[1:] = (_starting_as(clause, text, words) for clause, text in zip(clauses[1:], texts[1:], strict=True))
+        texts[:-1] = map(_ending_as, clauses, texts[:-1])
         mean = fmean((each.log_probability for each in parts), [len(each.text) + 1 for each in parts])
-        joined.append(Hypothesis(text, all(each.has_ended for each in parts), mean))
+        joined.append(Hypothesis(" ".join(texts), all(each.has_ended for each in parts), mean))
     return joined
 
 
 def _count_words(text: str) -> int:
     return len(text.rstrip(_MARKS).split())
+
+
+def _starting_as(clause: str, translation: str, words: Words) -> str:
+    """Return a translation without the capital of a sentence's start, unless its clause has one too."""
+    if (own := _CAPITALISED.match(clause)) and own[0][1:]:
+        return translation
+    return _CAPITALISED.sub(lambda word: word[0] if word[0] in clause else words.inside_sentence(word[0]), translation)
 
 
 def _ending_as(clause: str, translation: str) -> str:

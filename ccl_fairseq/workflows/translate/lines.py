@@ -133,7 +133,10 @@ class LineTranslator:
         asked = list(dict.fromkeys(itertools.chain(*keys)))
         answers = self._backend.translate([text for text, _ in asked], is_strict) if asked else []
         found = dict(zip(asked, answers, strict=True))
-        return [join_clauses(row, [found[key] for key in own]) for row, own in zip(rows, keys, strict=True)]
+        return [
+            join_clauses(row, [found[key] for key in own], self._backend.words)
+            for row, own in zip(rows, keys, strict=True)
+        ]
 
     def _try_stand_ins(self) -> list[str]:
         """Return numbers and names that the model copies, to stand in for items where it has learned no slots."""

@@ -116,6 +116,12 @@ class Words:
             return word.capitalize()  # likely a name
         return lower if self._has_all_words else min(forms, key=self._count_pieces)
 
+    def inside_sentence(self, word: str) -> str:
+        """Return a target's capitalised word as it stands inside a sentence: "and" for "And", but "Paul" for "Paul"."""
+        lower = word.lower()
+        forms = {lower: 4 * self._written[lower], word: self._written[word]}
+        return max(forms, key=lambda form: (forms[form], -self._count_pieces(form)))
+
     def spell_out_not(self, text: str) -> str:
         """Return English with "could not" for "couldn't", if training had more of that. A model would drop the n't."""
         is_rare = self.source == "en" and not self.is_pretrained and self._seen["t"] <= self._seen["not"]
