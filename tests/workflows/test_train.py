@@ -136,7 +136,7 @@ def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size,
     )
     monkeypatch.setattr(pipeline, "describe_scores", lambda record: [])
     ccl(*trained[1], "--out", folder.path)
-    assert scored == [(1.5, 0), (1, 0), (2, 0), (3, 0), (3, 3), (3, 6), (3, size), (3, size)]
+    assert scored == [*((penalty, 0) for penalty in (1.25, 1, 1.5, 2, 3)), (3, 3), (3, 6), (3, size), (3, size)]
     assert f"length_penalty: 3.0\nno_repeat: {size}" in folder.choices.read_text()
 
     folder.write_record(record | {"choices": folder.read_record()["choices"]})

@@ -65,7 +65,7 @@ WITH_WORD_TABLE = {"dropout": 0.1, "label_smoothing": 0.05}  # on a CPU
 # in BLEU plus chrF: a small set is noisy, and a limit on repeats also forbids the rare one that is right.
 SEARCHES: dict[str, tuple[tuple[float, ...], float]] = {
     "clause_words": ((1, 3, 0), 0.5),
-    "length_penalty": ((1.5, 1.0, 2.0, 3.0), 0),
+    "length_penalty": ((1.25, 1.0, 1.5, 2.0, 3.0), 0),
     "no_repeat": ((0, 3, 6), 0.5),
 }
 FEWEST_HARD_PAIRS = 100  # of a direction, to choose them on
