@@ -115,9 +115,13 @@ def test_the_folder_accounts_for_every_pair_and_holds_true_scores(trained):
     assert history(folder.run)[-1]["finished"] and "last_optimizer_state" not in checkpoint(folder.path, "model.pt")
 
 
+def scores_of(chrf, loops=0):
+    return {"bleu": 0, "chrf": chrf, "shares": {"lines_repeating": {"count": loops, "of": 100}}}
+
+
 @pytest.mark.usefixtures("no_report")
-@pytest.mark.parametrize(("gain", "size"), [(1, 3), (0.4, 0)])
-def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size, trained, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("gain", "loops", "size"), [(1, 0, 3), (0.4, 0, 0), (0.4, 1, 3)])
+def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, loops, size, trained, tmp_path, monkeypatch):
     folder = ModelFolder(shutil.copytree(trained[0].path, tmp_path / "model"))
     record = folder.read_record()
     record["choices"] |= {"beam": 3, "no_repeat": None, "clause_words": 0}
@@ -132,11 +136,13 @@ def test_the_search_is_chosen_on_validation_and_stays_with_the_model(gain, size,
     monkeypatch.setattr(
         final_scores,
         "score",
-        lambda *_, **__: scored.append(used[-1]) or {"bleu": -abs(used[-1][0] - 3), "chrf": chrf[used[-1][1]]},
+        lambda *_, **__: (
+            scored.append(used[-1]) or scores_of(-abs(used[-1][0] - 3) + chrf[used[-1][1]], loops * (not used[-1][1]))
+        ),
     )
     monkeypatch.setattr(pipeline, "describe_scores", lambda record: [])
     ccl(*trained[1], "--out", folder.path)
-    assert scored == [*((penalty, 0) for penalty in (1.25, 1, 1.5, 2, 3)), (3, 3), (3, 6), (3, size), (3, size)]
+    assert scored == [*((penalty, 3) for penalty in (1.25, 1, 1.5, 2, 3)), (3, 6), (3, 0), (3, size), (3, size)]
     assert f"length_penalty: 3.0\nno_repeat: {size}" in folder.choices.read_text()
 
     folder.write_record(record | {"choices": folder.read_record()["choices"]})
@@ -160,7 +166,7 @@ def test_clauses_are_chosen_on_the_pairs_with_most_unseen_words(table, gain, cho
 
     def score_models(_folder, splits, tried):
         assert table == "on" and {pair.source for pair in splits.pairs["valid"]} == {"the yak"}
-        return {"en-xx": {"valid": {"bleu": 0, "chrf": gain * (tried.clause_words == 0)}}}, {}
+        return {"en-xx": {"valid": scores_of(gain * (tried.clause_words == 0))}}, {}
 
     monkeypatch.setattr(final_scores, "score_models", score_models)
     splits = Splits({"train": pairs(["dog"]), "valid": pairs(["dog", "yak"] * 120)})

@@ -26,7 +26,7 @@ from ..model.folder import SEARCH_SETTINGS, ModelFolder
 from ..translate.translator import Translator
 from .choices import Choices, TuningChoices
 from .corpus_files import Backend
-from .defaults import FEWEST_HARD_PAIRS, SEARCHES
+from .defaults import COST_OF_LOOPS, FEWEST_HARD_PAIRS, SEARCHES
 from .splits import EARLIER, HELD_OUT, Splits, in_random_order
 
 Scores = dict[str, dict[str, Any]]  # by direction and then by set
@@ -155,10 +155,7 @@ def score(
 
 
 def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, deadline: float | None = None) -> Any:
-    """Return the choices with the search settings that do best on the harder validation pairs.
-
-    The measure is BLEU plus chrF, since chrF alone would favour translations that are too long.
-    """
+    """Return the choices with the search settings that do best on the harder validation pairs."""
     if not isinstance(choices, Choices):
         return choices
     last_start = time.time() + _TIME_OF_SEARCHES * ((deadline or math.inf) - time.time())
@@ -170,19 +167,25 @@ def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, de
             return -math.inf
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # the final scoring gives the same notes
             scores = score_models(folder, harder, tried)[0]
-        return statistics.mean(each["valid"]["bleu"] + each["valid"]["chrf"] for each in scores.values())
+        return statistics.mean(_merit(each["valid"]) for each in scores.values())
 
     # A model without a word table has seen only whole sentences.
     has_no_use = {"clause_words": choices.word_table == "off", "length_penalty": choices.beam == 1}
     searches = {
         name: each for name, each in SEARCHES.items() if getattr(choices, name) is None and not has_no_use.get(name)
     }
-    best: Any = replace(choices, **{name: values[0] for name, (values, _) in searches.items()})
-    for name, (values, least_gain) in searches.items():
-        tried = [replace(best, **{name: value}) for value in values]
-        best = max(tried, key=lambda each: validation_score(each) + least_gain * (each is tried[0]))
+    best: Any = replace(choices, **{name: next(iter(values)) for name, values in searches.items()})
+    for name, values in searches.items():
+        tried = {replace(best, **{name: value}): head_start for value, head_start in values.items()}
+        best = max(tried, key=lambda each: validation_score(each) + tried[each])
         print(f"Chose {flag(name)} {getattr(best, name):g} on the validation set.")
     return best
+
+
+def _merit(scores: dict[str, Any]) -> float:
+    """Return BLEU plus chrF, less a cost for loops. chrF alone would favour translations that are too long."""
+    loops = scores["shares"]["lines_repeating"]
+    return float(scores["bleu"] + scores["chrf"] - COST_OF_LOOPS * loops["count"] / loops["of"])
 
 
 def _harder_validation(splits: Splits) -> Splits:
