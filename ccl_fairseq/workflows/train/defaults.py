@@ -62,13 +62,13 @@ EVERY_ROW |= {"beam": 5, "length_penalty": None, "no_repeat": None, "clause_word
 MEGABYTES_WITH_WORD_TABLE, BATCH_WITH_WORD_TABLE = 15, 2
 WITH_WORD_TABLE = {"dropout": 0.1, "label_smoothing": 0.05}  # on a CPU
 # The finished model chooses these in turn on validation pairs, starting from the first value of each. Beside a value is
-# its head start in BLEU plus chrF: a small set is noisy, and a limit on repeats also forbids the rare right one.
+# its head start in points of chrF: a small set is noisy, and a limit on repeats also forbids the rare right one.
 SEARCHES: dict[str, dict[float, float]] = {
     "clause_words": {1: 0.5, 3: 0, 0: 0},
     "length_penalty": {1.25: 0, 1.0: 0, 1.5: 0, 2.0: 0, 3.0: 0},
     "no_repeat": {3: 0, 6: 0, 0: 0.5},
 }
-COST_OF_LOOPS = 50  # in those points, if every line repeated itself. They hardly notice what a reader sees at once
+COST_OF_LOOPS = 50  # in those points, if every line repeated itself. BLEU and chrF hardly notice that
 FEWEST_HARD_PAIRS = 100  # of a direction, to choose them on
 # Processes each repeat the optimiser's step and wait for the slowest batch, and threads share only the products.
 MOST_THREADS_OF_A_PROCESS = 16

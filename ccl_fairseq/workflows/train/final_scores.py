@@ -183,9 +183,9 @@ def choose_search_settings(folder: ModelFolder, splits: Splits, choices: Any, de
 
 
 def _merit(scores: dict[str, Any]) -> float:
-    """Return BLEU plus chrF, less a cost for loops. chrF alone would favour translations that are too long."""
+    """Return twice BLEU plus chrF, less a cost for loops. chrF rewards padding, and BLEU alone is noisy when low."""
     loops = scores["shares"]["lines_repeating"]
-    return float(scores["bleu"] + scores["chrf"] - COST_OF_LOOPS * loops["count"] / loops["of"])
+    return float(2 * scores["bleu"] + scores["chrf"] - COST_OF_LOOPS * loops["count"] / loops["of"])
 
 
 def _harder_validation(splits: Splits) -> Splits:
