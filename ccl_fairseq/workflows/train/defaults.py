@@ -2,7 +2,7 @@
 
 from collections import namedtuple
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -63,7 +63,7 @@ MEGABYTES_WITH_WORD_TABLE, BATCH_WITH_WORD_TABLE = 15, 2
 WITH_WORD_TABLE = {"dropout": 0.1, "label_smoothing": 0.05}  # on a CPU
 # The finished model chooses these in turn on validation pairs, starting from the first value of each. Beside a value is
 # its head start in points of chrF: a small set is noisy, and a limit on repeats also forbids the rare right one.
-SEARCHES: dict[str, dict[float, float]] = {
+SEARCHES: dict[str, dict[Any, float]] = {
     "clause_words": {1: 0.5, 3: 0, 0: 0},
     "length_penalty": {1.25: 0, 1.0: 0, 1.5: 0, 2.0: 0, 3.0: 0},
     "no_repeat": {3: 0, 6: 0, 0: 0.5},
