@@ -121,7 +121,7 @@ def back_translate(translator: Translator, pairs: list[Pair], seconds: float | N
             if done and seconds is not None and time.monotonic() - started > seconds:
                 note(f"{batch[0].place} and those after it are not used; more --minutes would translate them.")
                 break
-            sources = translator.translate([pair.target for pair in batch])
-            done += [pair._replace(source=tidy(source)) for pair, source in zip(batch, sources, strict=True)]
+            sources = translator.translate_in_detail([pair.target for pair in batch])  # which prints no doubts
+            done += [pair._replace(source=tidy(source.text)) for pair, source in zip(batch, sources, strict=True)]
             bar.update(len(batch))
     return done
