@@ -7,6 +7,8 @@ RECIPE_ALPHA = 2.5
 _AVERAGE, _CUTOFF, _SUBWORD_DROPOUT, _SWAPPED = 0.05, 0.03, 0.15, 0.3
 # Noise pays once a model has the time to learn its corpus by heart. Strength rises with the logarithm between these.
 _EPOCHS_OF_SWAPPING, _EPOCHS_OF_SAMPLING, _LEAST_STRENGTH = (3, 24), (10, 40), 0.1
+# With glosses, a shorter run needs its last updates on real sentences, and a longer one would memorise them.
+_EPOCHS_OF_LATE_CHUNKS = (16, 32)
 # Until the first of these, swaps alone keep a model from memorising, and more updates gain more than a second view.
 _EPOCHS_OF_TWO_VIEWS = (35, 50)
 # In pairs. A larger corpus shows enough of each word without noise, and takes minutes to align.
@@ -42,7 +44,10 @@ def _parts_with_glosses(budget: Budget) -> Parts:
     """Return stages that go from strings of chunks, which cannot be learned by heart, to the corpus's sentences."""
     if budget.needs_two_views:  # a pair's difficulty is measured on the pair itself
         return WITH_GLOSSES | {"swapped": "0.15"}
-    return WITH_GLOSSES | {"chunked": "0.8,0.4@1", "swapped": "0.15,0.05@1", "views": "1"}
+    late = _strength(budget, *_EPOCHS_OF_LATE_CHUNKS)
+    end = f"{0.8 + 0.2 * _log_ramp(budget, *_EPOCHS_OF_LATE_CHUNKS):.2g}"
+    faded = {"chunked": f"0.8,{0.4 * late:.2g}@{end}", "swapped": f"0.15,{0.05 * late:.2g}@{end}"}
+    return WITH_GLOSSES | faded | {"views": "1"}
 
 
 def _parts_with_swaps(budget: Budget) -> Parts:

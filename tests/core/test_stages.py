@@ -91,6 +91,20 @@ def test_with_glosses_the_recipe_fades_the_chunks_but_has_none_where_pairs_are_w
     assert (weighted.chunked, weighted.views) == (0, 2)
 
 
+@pytest.mark.parametrize(
+    ("epochs", "chunked", "swapped"),
+    [
+        (3, "0.04@0.8", "0.005@0.8"),
+        (16, "0.04@0.8", "0.005@0.8"),
+        (24, "0.23@0.92", "0.029@0.92"),
+        (32, "0.4@1", "0.05@1"),
+    ],
+)
+def test_with_glosses_a_short_run_ends_on_nearly_only_real_sentences(epochs, chunked, swapped):
+    parts = staged(Budget(epochs, 5_000, pretrained=False, can_swap=True, has_glosses=True))
+    assert (parts["chunked"], parts["swapped"]) == (f"0.8,{chunked}", f"0.15,{swapped}")
+
+
 def test_a_recipe_ends_on_the_clean_task_and_yields_to_flags_and_to_the_host():
     engine = make_engine(10_000, recipe="staged", cutoff="0.2")
     first, last = batch_plan_at_update(engine, 0), batch_plan_at_update(engine, 9_999)
