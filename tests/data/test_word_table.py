@@ -103,6 +103,13 @@ def test_a_later_folder_keeps_the_glosses_and_adds_its_own(tmp_path):
     assert shown(WordTable.read(tmp_path / "third"), word) == f"{word}: nnnn"
 
 
+def test_synthetic_pairs_are_trained_on_but_give_no_glosses(tmp_path):
+    word, options = SOURCES[0][1], TextOptions("en", "xx", 90, word_table=True)
+    prefixes = write_pairs(tmp_path / "text", [*PAIRS, *[(f"{word} hhhh", "nnnn uuuu")] * 50])
+    assert prepare_text(prefixes, tmp_path / "bin", options, synthetic=50)["train"].kept == len(PAIRS) + 50
+    assert shown(WordTable.read(tmp_path / "bin"), f"{word} hhhh") == f"{word}: {WORDS[word]} hhhh: hhhh"
+
+
 @pytest.mark.parametrize("glosses", [None, [], {"": {"a": 1}}, {"": 3}], ids=str)
 def test_a_lost_or_damaged_table_is_refused(tmp_path, glosses):
     if glosses is not None:

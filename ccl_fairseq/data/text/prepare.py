@@ -66,12 +66,14 @@ def prepare_text(
     layout: Layout | None = None,
     tags: Sequence[str] = (),
     may_shrink: bool = False,
+    synthetic: int = 0,
 ) -> dict[str, SplitReport]:
     """Write a prepared folder, and return each split's counts. Only `train` is filtered.
 
     `prefixes` maps each split's name to a prefix or a file of pairs, or to several.
     `image_lists` takes the place of the PREFIX.images files. `tags` are words that start the sources, and each
     becomes one subword. With `may_shrink`, a text that is too small for the vocabulary's size gets a smaller one.
+    The last `synthetic` training pairs are kept out of the word table, which would learn their mistakes.
     """
     options.check()
     earlier = EarlierVocabulary(Path(options.vocabulary_from)) if options.vocabulary_from else None
@@ -102,8 +104,8 @@ def prepare_text(
         (folder / subwords.file_name).write_bytes(subwords.model)
         table = None
         if options.word_table:
-            step = 1 + train.lines // MAX_PAIRS_OF_WORD_TABLE
-            some = itertools.islice(train.read("Learning the word table"), 0, None, step)
+            real = train.lines - synthetic
+            some = itertools.islice(train.read("Learning the word table"), 0, real, 1 + real // MAX_PAIRS_OF_WORD_TABLE)
             known = earlier.word_table if earlier and earlier.target_lang == options.target_lang else None
             (table := WordTable.learn(some, tags, known)).write(folder)
         reports = {split: SplitReport(each.lines, has_images=split in image_lists) for split, each in corpora.items()}

@@ -116,7 +116,7 @@ class FairseqBackend:
             subwords["word_table"] = choices.word_table == "on"
             options = TextOptions(*langs, max_length=choices.max_length, overwrite=True, **subwords)
             prefixes = {split: folder.corpus / name for split, name in sets.items()}
-            prepare_text(prefixes, folder.data, options, tags=tags, may_shrink=True)
+            prepare_text(prefixes, folder.data, options, tags=tags, may_shrink=True, synthetic=splits.back_translated)
         report = self.manifest(folder)["splits"]["train"]
         if lacking := report.get("lacking"):
             note(

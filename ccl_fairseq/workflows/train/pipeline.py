@@ -160,7 +160,8 @@ class TrainingJob:
             self._update_record()
             synthetic, leaks = without_leaks(self._back_translate(), self._sets)
             pairs = self._sets.pairs | {"train": self._sets.pairs["train"] + synthetic}
-            splits = replace(self._sets, pairs=pairs, findings=self.splits.findings + self._findings + leaks)
+            findings = self.splits.findings + self._findings + leaks
+            splits = replace(self._sets, pairs=pairs, findings=findings, back_translated=len(synthetic))
             self._refuse_users_files_in(self.folder.corpus, self.folder.data)
             entries, choices = self.backend.prepare(splits, self.folder, choices)
             if (size := getattr(choices, "vocab_size", 0)) < (wanted := self.overrides.get("vocab_size", 0)):

@@ -53,6 +53,7 @@ class Splits:
     seen: Collection[str] = ()  # the digests of the sentences that the model of --from was trained on
     photographs: dict[Pair, Path] = field(default_factory=dict)
     image_model: str = ""  # which makes their features
+    back_translated: int = 0  # how many of the training pairs, of which they are the last
 
     @property
     def directions(self) -> list[Direction]:

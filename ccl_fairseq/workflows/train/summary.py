@@ -176,7 +176,4 @@ def _advice(folder: ModelFolder, record: dict[str, Any]) -> Iterator[str]:
     # The rate falls to 0, so a curve that flattens says nothing: a longer run gains as long as nothing got worse.
     yield from next_steps(read_run(folder.run, "The run"), longer="a higher --minutes or --epochs", rate_ends=True)
     if (pairs := record["counts"]["train"]) < _SMALL_CORPUS:
-        reads_speech = record.get("pretrained", {}).get("reads_speech")
-        has_no_use = record.get("back_translated") or record.get("media") or reads_speech
-        more = "" if has_no_use else ", or text in the target language with --monolingual"
-        yield f"{pairs:,} pairs are few for translation, so more text is likely to help most. Add other corpora{more}."
+        yield f"{pairs:,} pairs are few for translation, so more text is likely to help most. Add other corpora."
