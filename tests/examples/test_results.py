@@ -78,3 +78,20 @@ def test_the_script_gives_each_stored_trial_an_arm_of_its_length(table, folder, 
     stored = [path for path in (STORED / "stages" / folder).iterdir() if "-seed-" not in path.name]
     lengths = {name: define_arms(definitions)[name].own_updates for name in definitions}
     assert lengths == {path.stem: json.loads(path.read_text())["updates"] for path in stored}
+
+
+def test_the_page_holds_the_suite():
+    score_rows = runpy.run_path(str(REPOSITORY / "examples/suite/table.py"))["score_rows"]
+    systems = ["copy", "peer", "released", "today-10"]
+    results = [json.loads(path.read_text()) for name in systems for path in (STORED / "suite").glob(f"*_{name}.json")]
+    rows = score_rows(results, systems)
+    assert len(rows) == 11 and [row for row in rows if not is_in_the_page(row)] == []
+
+
+@pytest.mark.parametrize("corpus", ["en-de", "fr-ewe"])
+@pytest.mark.parametrize("arm", ["baseline", "rdrop", "staged"])
+def test_the_page_holds_the_arms_with_a_word_table(corpus, arm):
+    runs = read_results(STORED / "word-table" / corpus / "results").values()
+    tested = [run for run in runs if run["arm"] == arm and "test" in run]
+    scores = (with_spread([run["test"]["final"][metric] for run in tested]) for metric in ("bleu", "chrf"))
+    assert len(tested) == 3 and is_in_the_page([corpus, f"`{arm}`", str(tested[0]["choices"]["updates"]), *scores])
