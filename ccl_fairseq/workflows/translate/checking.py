@@ -53,10 +53,13 @@ def check(sentence: Sentence, reading: Reading, hypothesis: Hypothesis) -> Draft
         else:
             lost.append(mark)
     for mark, expected in shown:
-        for span in reversed(list(_occurrences(sentence, mark, expected, text))):
-            if expected != items[mark].reading or not text[span[0]].isalpha():  # a real word may have other uses
-                text = text[: span[0]].rstrip() + text[span[1] :]
-            faults += 0.5 * (reading.text.count(expected) == 1)
+        untouched = len(text)
+        for start, end in sorted(_occurrences(sentence, mark, expected, text), reverse=True):
+            if end > untouched:  # places may overlap, and a cut moves all that follows it
+                continue
+            if expected != items[mark].reading or not text[start].isalpha():  # a real word may have other uses
+                text = text[:start].rstrip() + text[end:]
+            faults, untouched = faults + 0.5 * (reading.text.count(expected) == 1), min(start, len(text))
     for mark in lost:
         spans = _near_misses(reading, mark, text)
         for span in sorted(spans, reverse=True):
