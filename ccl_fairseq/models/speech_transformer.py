@@ -17,12 +17,16 @@ from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 from torch import Tensor, nn
 from torch.nn.functional import ctc_loss, glu, pad, silu
 
+from ..compat.checkpoints import read_checkpoint
 from ..data.prepared_folder import transcript_letters
+from ..errors import CCLError
 from ..kernels.packed.packing import Packing
+from .named_weights import first_mismatch, renamed
 from .saved_args import remember
 
 _STRIDE, _WINDOW = 4, 8  # frames
 _REACH = 7  # steps on each side that a convolution sees
+_OF_CTC = "^(transcript_head|translation_head|embed_letters)"
 _DEFAULTS = {"encoder_embed_dim": 128, "encoder_ffn_embed_dim": 512, "encoder_layers": 6, "decoder_layers": 2}
 _DEFAULTS |= {"encoder_attention_heads": 4, "decoder_attention_heads": 4, "share_decoder_input_output_embed": True}
 _DEFAULTS |= {"attention_dropout": 0, "activation_dropout": 0}
@@ -111,6 +115,16 @@ class SpeechEncoder(FairseqEncoder):
         if args.translation_ctc:
             self.translation_head = CTCHead(width, args.tgt_dict_size, args.translation_ctc)
 
+    def start_from(self, path: Path) -> None:
+        """Take the weights of a checkpoint's encoder, and those of its CTC layers where they have as many labels."""
+        if not path.is_file():
+            raise CCLError(f"--load-pretrained-encoder-from {path} is not a file; give a checkpoint.")
+        ours, theirs = self.state_dict(), renamed(read_checkpoint(path)["model"], [("^decoder", None), (r"^\w+\.", "")])
+        if name := first_mismatch(*(renamed(each, [(_OF_CTC, None)]) for each in (ours, theirs))):
+            raise CCLError(f"The encoder of {path} differs in {name}; give the architecture and sizes that it has.")
+        fitting = {name: value for name, value in theirs.items() if name in ours and ours[name].shape == value.shape}
+        self.load_state_dict(ours | fitting)
+
     def encode_rows(
         self, frames: Tensor, lengths: Tensor, multiple: int = 1, run_layer: Callable[..., Tensor] = _run_stock_layer
     ) -> tuple[Tensor, Packing]:
@@ -162,7 +176,11 @@ class SpeechTransformerModel(S2TTransformerModel):
 
     @classmethod
     def build_encoder(cls, args: Any) -> SpeechEncoder:
-        return SpeechEncoder(args)
+        encoder = SpeechEncoder(args)
+        if (path := getattr(args, "load_pretrained_encoder_from", None)) and not hasattr(args, "has_its_encoder"):
+            encoder.start_from(Path(path))
+            remember(args, has_its_encoder=True)
+        return encoder
 
     @classmethod
     def build_decoder(cls, args: Any, task: Any, embed_tokens: nn.Embedding) -> TransformerDecoder:

@@ -205,6 +205,11 @@ def test_a_beam_that_loses_to_the_kept_checkpoints_greedy_search_is_pointed_out(
     assert ["15.0 against 4.0" in each for each in summary.beam_warnings(folder, record)] == [True] * warns
 
 
+def test_a_baseline_which_keeps_no_history_ends_well_with_a_beam(published, capsys):
+    ccl("train", *corpus_of(PAIRS), "-s", "en", "-t", "de", "--from", published("t5"), *BY_HEART[2:], "--out", "m")
+    assert "To translate" in capsys.readouterr().out
+
+
 @pytest.mark.usefixtures("no_report")
 def test_a_paced_run_that_makes_a_model_worse_gives_that_model_back(published):
     flags = ["-s", "en", "-t", "de", "--from"]

@@ -6,11 +6,15 @@ import pytest
 import torch
 from fairseq import tasks
 from fairseq.models import ARCH_CONFIG_REGISTRY
+from fairseq_runs import checkpoint, train
+from speech_runs import OWN, RDROP
 
 from ccl_fairseq.kernels.packed import transformer
 from ccl_fairseq.kernels.packed.packing import Packing
 from ccl_fairseq.models.speech_transformer import CTCHead, _Depthwise
 from ccl_fairseq.tasks.datasets import _at_speed
+from ccl_fairseq.workflows.model.fairseq_model import load_checkpoint
+from ccl_fairseq.workflows.model.finding import Checkpoint
 
 LENGTHS = torch.tensor([61, 38, 5])
 
@@ -34,6 +38,23 @@ def test_a_clip_gives_the_same_alone_in_a_batch_and_on_the_fast_path(model):
         torch.testing.assert_close(alone[0], together[row], atol=1e-4, rtol=0)
     assert model.encoder.transcript_head and transformer.can_pack(model)
     torch.testing.assert_close(transformer.forward(model, frames, LENGTHS, written)[0], together, atol=1e-4, rtol=0)
+
+
+def test_a_run_starts_from_another_encoder_and_opens_without_it(filterbanks, tmp_path):
+    def run(name, *flags):
+        return train(filterbanks, tmp_path / name, "--max-update", 1, *flags, method=RDROP, model=OWN)
+
+    run("first").ok()
+    start = tmp_path / "first" / "checkpoint_last.pt"
+    flags = ["--load-pretrained-encoder-from", start, "--seed", 2, "--lr", 1e-12]
+    run("second", *flags).ok()
+    first, second = (checkpoint(tmp_path / name)["model"] for name in ("first", "second"))
+    kept = {name for name in first if torch.allclose(first[name], second[name], atol=1e-6)}
+    assert kept >= {name for name in first if name.startswith("encoder")} and "decoder.layers.0.fc1.weight" not in kept
+    assert "differs in" in run("wider", *flags, "--encoder-embed-dim", 32).refusal()
+    start.unlink()
+    assert str(start) in run("lost", *flags).refusal()
+    load_checkpoint(Checkpoint(tmp_path / "second" / "checkpoint_last.pt", filterbanks))
 
 
 def test_the_convolution_has_the_right_gradients():

@@ -139,6 +139,12 @@ def test_gettext_gains_only_the_missing_translations_and_their_flags(translated)
     assert translated("a.po", catalogue(2), target="pl") == catalogue(2) and not translated.asked
 
 
+def test_a_plural_with_some_of_its_forms_is_kept_and_named(translated, capsys):
+    text = 'msgid "a file"\nmsgid_plural "files"\nmsgstr[0] "eine Datei"\nmsgstr[1] ""\n'
+    assert translated("a.po", text) == text
+    assert "only some of its plural forms" in capsys.readouterr().err
+
+
 @pytest.mark.skipif(not shutil.which("msgfmt"), reason="needs gettext's msgfmt")
 def test_a_template_becomes_a_catalogue_that_msgfmt_accepts(translated):
     template = re.sub(r"nplurals=3.*;", "nplurals=INTEGER; plural=EXPRESSION;", catalogue(1))

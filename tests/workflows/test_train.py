@@ -480,6 +480,8 @@ def test_a_table_of_clips_trains_a_speech_model(tmp_path, capsys):
     others = {path for path in out.rglob("*") if path.is_file()} - {*pipeline.MODEL_FOLDER.own_files(out, record)}
     assert others <= {out / "ccl_model.json", out / ".ccl_lock"}
     assert "would need speech" in ccl_refusal("train", table, *flags, "--monolingual", table)
+    ccl("train", table, "-s", "en", "-t", "de", "--config", out / "choices.yaml", "--out", again := tmp_path / "again")
+    torch.testing.assert_close(read_weights(again), read_weights(out), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("ending", "remedy"), [("WAV", "--audio-column"), ("jpg", "which texts")])

@@ -118,7 +118,7 @@ class Comparison:
         if both := self.tries.keys() & self.overrides.keys():
             note(f"--try has values for {flag(min(both))}, so the single one that is given is not used.")
         if own := self.overrides.keys() & {"method", "seed"}:
-            note(f"Each run has its own method and seed, so the file's {' and '.join(sorted(own))} is not used.")
+            note(f"Each run has its own method and seed, and does not use the file's {' or '.join(sorted(own))}.")
         return {name: value for name, value in self.overrides.items() if name not in ("method", "seed", *self.tries)}
 
     def _check(self, wanted: Mapping[str, Arm], overrides: Overrides) -> None:

@@ -11,7 +11,7 @@ from polib import escape, unescape
 
 from ...data.pairs.sides import Direction
 from ...data.pairs.structured import parse_gettext
-from ...errors import CCLError
+from ...errors import CCLError, note, quoted
 from .passages import LAYOUT, Token, Translate, check_language, tokenize, translate_tokens
 
 _TIMES = r"[ \t]*[-\d:.,]+[ \t]*-->.*"
@@ -64,6 +64,9 @@ def translate_gettext(text: str, translate: Translate, direction: Direction) -> 
         text = text.replace("nplurals=INTEGER; plural=EXPRESSION;", str(get_plural(direction[1])), 1)
     catalogue, one, many = parse_gettext(text)
     check_language(catalogue.metadata.get("Language"), direction[1])
+    for half in catalogue:
+        if not half.obsolete and any(texts := half.msgstr_plural.values()) and not all(texts):
+            note(f"{quoted(half.msgid)} has only some of its plural forms, and is kept; empty all to translate it.")
     forms = range(int([*re.findall(r"nplurals *= *(\d)", catalogue.metadata.get("Plural-Forms", "")), 2][0]))
     written = [each or "" for entry in _EMPTY_ENTRY.finditer(text) for each in entry.group("singular", "plural")]
     messages = [unescape("".join(re.findall(r'"(.*)"', strings))) for strings in written]

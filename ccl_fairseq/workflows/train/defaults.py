@@ -186,7 +186,7 @@ def choose_for_speech(
     hours: float, letters: int, hardware: Hardware, overrides: Overrides, earlier: Choices | None = None
 ) -> Choices:
     """Return a speech model's choices. `letters` are the different ones in its translations."""
-    if "max_length" in overrides:
+    if overrides.get("max_length") not in (None, EVERY_ROW["max_length"]):  # which a run's own choices.yaml has
         raise CCLError("--max-length is for text, and a clip may last 30 seconds; drop that choice.")
     if overrides.get("clause_words"):
         raise CCLError("--clause-words is for text; drop that choice.")

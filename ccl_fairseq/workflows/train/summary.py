@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.history import read_validations
 from ...data.provenance import evenly_spaced
 from ...evaluation.options import ReportOptions
 from ...evaluation.report.build import build_report, next_steps
@@ -82,7 +81,7 @@ def beam_warnings(folder: ModelFolder, record: dict[str, Any]) -> list[str]:
     """Return a warning if greedy search beat the beam, which can prefer a weak model's endless repeats."""
     beam = record["choices"]["beam"]
     is_tuned = record.get("pretrained") and not record.get("kept_start")
-    if not is_tuned or beam == 1 or not (validations := read_validations(folder.run)):
+    if not is_tuned or beam == 1 or not (validations := read_run(folder.run, "").validations):
         return []
     greedy = max(reversed(validations), key=lambda row: row["valid_bleu"])["valid_chrf"]  # of the kept checkpoint
     with_beam = statistics.mean(each["valid"]["chrf"] for each in record["scores"].values() if "valid" in each)
