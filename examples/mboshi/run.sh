@@ -13,20 +13,33 @@ run_part() {
   case $1 in
     transcribed) ccl train "${corpus[@]}" "${length[@]}" "${out[@]}" ;;
     untranscribed) ccl train "$work/train-untranscribed.tsv" "${corpus[@]:1}" "${length[@]}" "${out[@]}" ;;
+    sounds)
+      [ -e "$work/train-sounds.tsv" ] ||
+        python "$examples/mboshi/sounds.py" openai/whisper-base "$work"/train-{untranscribed,sounds}.tsv
+      ccl train "$work/train-sounds.tsv" "${corpus[@]:1}" "${length[@]}" "${out[@]}"
+      ;;
     whisper)
+      [ -e "$work/short-whisper" ] ||
+        python "$examples/mboshi/short_whisper.py" "${WHISPER:-openai/whisper-tiny}" 8 "$work/short-whisper"
       # Its usual rate is for a language that it knows.
-      ccl train "${corpus[@]}" --from "${WHISPER:-openai/whisper-tiny}" --lr 1e-4 \
-        --method baseline --minutes "${WHISPER_MINUTES:-60}" "${out[@]}"
+      ccl train "${corpus[@]}" --from "$work/short-whisper" --lr 1e-4 --method baseline \
+        --minutes "${WHISPER_MINUTES:-30}" "${out[@]}"
+      # Those minutes leave time to score only a few clips.
+      [ "$work/whisper.txt" -nt "$work/whisper/model" ] ||
+        ccl translate "$work/whisper" "$work/dev.tsv" --beam 1 --out "$work/whisper.txt"
       ;;
     arms)
+      # The paper's arms also start from a model that can hear. From nothing, short runs would only learn that.
+      local start=$work/transcribed
       ccl compare "${corpus[@]}" --arms baseline,rdrop,ccl,framemask,framemask-ccl --seeds "${SEED_COUNT:-1}" \
-        --minutes "${ARM_MINUTES:-20}" "${out[@]}"
+        --config "$start/choices.yaml" --fairseq-flags="--load-pretrained-encoder-from $(printf %q "$start/model.pt")" \
+        --minutes "${ARM_MINUTES:-10}" "${out[@]}"
       ;;
-    *) echo "Unknown part $1: use transcribed, untranscribed, whisper or arms." >&2; exit 2 ;;
+    *) echo "Unknown part $1: use transcribed, untranscribed, sounds, whisper or arms." >&2; exit 2 ;;
   esac
 }
 
-for part in ${PARTS:-transcribed untranscribed whisper arms}; do
+for part in ${PARTS:-transcribed untranscribed sounds whisper arms}; do
   attempt "$part" run_part "$part" "$@"
 done
 python "$examples/mboshi/scores.py" "$work" > "$work/dev.partial"
