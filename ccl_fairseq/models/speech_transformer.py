@@ -4,7 +4,7 @@ The lower two thirds of the encoder work in steps of 40 ms and learn to spell th
 of 80 ms, and learns to give the translation's subwords.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -154,6 +154,19 @@ class SpeechEncoder(FairseqEncoder):
     def forward(self, src_tokens: Tensor, src_lengths: Tensor) -> dict[str, list[Tensor]]:
         rows, packing = self.encode_rows(src_tokens, src_lengths)
         return {"encoder_out": [packing.unpack(rows).transpose(0, 1)], "encoder_padding_mask": [~_is_real(packing)]}
+
+    @torch.no_grad()
+    def ctc_scores(self, frames: Tensor, lengths: Tensor, translations: Sequence[Sequence[Tensor]]) -> Iterator[Tensor]:
+        """Yield the CTC log-probabilities of each clip's translations, which are -inf for any too long to fit."""
+        assert self.translation_head
+        rows, packing = self.encode_rows(frames, lengths)
+        clips = self.translation_head(rows, packing).split(packing.starts.diff().tolist())
+        for steps, labels in zip(clips, translations, strict=True):
+            sizes = [len(steps)] * len(labels), list(map(len, labels))
+            by_time = steps[:, None].expand(-1, len(labels), -1)
+            yield -ctc_loss(
+                by_time, torch.cat(list(labels)).to(steps.device), *map(torch.tensor, sizes), reduction="none"
+            )
 
     def reorder_encoder_out(self, encoder_out: dict[str, list[Tensor]], new_order: Tensor) -> dict[str, list[Tensor]]:
         (states,), (padding,) = encoder_out["encoder_out"], encoder_out["encoder_padding_mask"]

@@ -1,6 +1,7 @@
 """Our speech model: its fast path, its independence of the batch, and its CTC losses."""
 
 from argparse import Namespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from ccl_fairseq.models.speech_transformer import CTCHead, _Depthwise
 from ccl_fairseq.tasks.datasets import _at_speed
 from ccl_fairseq.workflows.model.fairseq_model import load_checkpoint
 from ccl_fairseq.workflows.model.finding import Checkpoint
+from ccl_fairseq.workflows.translate.fairseq_search import FairseqSearch, RescoringSearch
 
 LENGTHS = torch.tensor([61, 38, 5])
 
@@ -55,6 +57,18 @@ def test_a_run_starts_from_another_encoder_and_opens_without_it(filterbanks, tmp
     start.unlink()
     assert str(start) in run("lost", *flags).refusal()
     load_checkpoint(Checkpoint(tmp_path / "second" / "checkpoint_last.pt", filterbanks))
+
+
+def test_ctc_puts_what_it_hears_before_the_decoders_favourite(model, monkeypatch):
+    dictionary, encoder = model.decoder.dictionary, model.encoder
+    heard = torch.full([len(dictionary)], -30.0).index_fill(0, torch.tensor([0, 5]), 0)  # the blank, and one subword
+    monkeypatch.setattr(encoder.translation_head, "forward", lambda rows, _: heard.expand(len(rows), -1))
+    right, invented, too_long = ([dictionary[5]], -2.0), ([dictionary[6]], -0.1), ([dictionary[5]] * 9, 0.0)
+    monkeypatch.setattr(FairseqSearch, "search", lambda *_: [[too_long, invented, ([], -99.0), right]] * 3)
+    task = Mock(target_dictionary=dictionary, build_generator=lambda *_: Mock(len_penalty=1))
+    search = RescoringSearch(Mock(task=task, model=model), 1, "cpu")
+    found = search.search({"src_tokens": torch.zeros(3, 61, 80), "src_lengths": LENGTHS}, 10)
+    assert found == [[right, invented, ([], -99.0), too_long]] * 3
 
 
 def test_the_convolution_has_the_right_gradients():

@@ -22,16 +22,21 @@ from ...data.subwords import FIRST_ID
 from ...errors import CCLError, note
 from ...llm.options import choose_device
 from ...tasks.datasets import collate_images
+from ...tasks.speech import CCLSpeechToTextTask
 from ..model.fairseq_model import LoadedCheckpoint
 from ..model.finding import training_record
 from .backend import Backend, Batch, Decoded, Scored, SearchSettings, SpeechBackend, search_in_batches, subword_backend
 
 _MOST_SUBWORDS_A_SECOND = 20  # fast speech has about that many letters
+_RESCORED_BEAMS = 4  # one beam has too few different translations to choose from
 _USUAL_LENGTH = 1.5  # as a multiple of the mean training clip
 
 
 def open_fairseq_backend(loaded: LoadedCheckpoint, settings: SearchSettings) -> Backend:
-    search = (CaptionSearch if loaded.has_images else FairseqSearch)(loaded, settings.beam, settings.device)
+    # Under fairseq's own task, the CTC layer would not have been trained.
+    has_ctc = isinstance(loaded.task, CCLSpeechToTextTask) and getattr(loaded.model.encoder, "translation_head", None)
+    kind = CaptionSearch if loaded.has_images else RescoringSearch if has_ctc and settings.beam > 1 else FairseqSearch
+    search = kind(loaded, settings.beam, settings.device)
     if loaded.is_speech:
         return _speech_backend(loaded, search, settings)
     info = loaded.text_info().with_choices(training_record(loaded.data))
@@ -98,6 +103,24 @@ class CaptionSearch(FairseqSearch):
 
     def _dataset_of(self, rows: list[Tensor], lengths: list[int]) -> Any:
         return LanguagePairDataset(rows, lengths, self._task.source_dictionary)
+
+
+class RescoringSearch(FairseqSearch):
+    """Ranks a speech model's hypotheses by its CTC layer too, which keeps to the audio where the decoder invents."""
+
+    def __init__(self, loaded: LoadedCheckpoint, beam: int, device: str) -> None:
+        super().__init__(loaded, _RESCORED_BEAMS * beam, device)
+
+    def search(self, net_input: dict[str, Tensor], limit: int) -> list[Scored]:
+        found, index = super().search(net_input, limit), self._task.target_dictionary.index
+        labels = [[torch.tensor([*map(index, pieces)], dtype=torch.long) for pieces, _ in each] for each in found]
+        frames, lengths = (net_input[name].to(self._device) for name in ("src_tokens", "src_lengths"))
+        return list(map(self._ranked, found, self._model.encoder.ctc_scores(frames, lengths, labels)))
+
+    def _ranked(self, hypotheses: Scored, ctc_scores: Tensor) -> Scored:
+        sizes, means = torch.tensor([(len(pieces) + 1, mean) for pieces, mean in hypotheses]).T
+        merits = (sizes * means + ctc_scores.cpu()) / sizes**self._generator.len_penalty
+        return [hypotheses[place] for place in merits.argsort(descending=True, stable=True)]
 
 
 def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int, _beam: int, step: int) -> Tensor:
