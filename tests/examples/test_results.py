@@ -95,3 +95,10 @@ def test_the_page_holds_the_arms_with_a_word_table(corpus, arm):
     tested = [run for run in runs if run["arm"] == arm and "test" in run]
     scores = (with_spread([run["test"]["final"][metric] for run in tested]) for metric in ("bleu", "chrf"))
     assert len(tested) == 3 and is_in_the_page([corpus, f"`{arm}`", str(tested[0]["choices"]["updates"]), *scores])
+
+
+def test_the_page_holds_the_speech_runs():
+    rows = [[cell.strip() for cell in line.split("|")] for line in (STORED / "mboshi/dev.txt").read_text().splitlines()]
+    assert len(rows[2:]) == 9
+    for _, _, updates, clips, whole, _, unseen, shuffled, _ in rows[2:]:
+        assert clips == "514" and is_in_the_page([f"{int(updates):,}", whole, unseen, shuffled])
