@@ -162,11 +162,9 @@ class SpeechEncoder(FairseqEncoder):
         rows, packing = self.encode_rows(frames, lengths)
         clips = self.translation_head(rows, packing).split(packing.starts.diff().tolist())
         for steps, labels in zip(clips, translations, strict=True):
-            sizes = [len(steps)] * len(labels), list(map(len, labels))
-            by_time = steps[:, None].expand(-1, len(labels), -1)
-            yield -ctc_loss(
-                by_time, torch.cat(list(labels)).to(steps.device), *map(torch.tensor, sizes), reduction="none"
-            )
+            by_time, joined = steps[:, None].expand(-1, len(labels), -1), torch.cat(list(labels)).to(steps.device)
+            sizes = torch.tensor(list(map(len, labels)))
+            yield -ctc_loss(by_time, joined, torch.full_like(sizes, len(steps)), sizes, reduction="none")
 
     def reorder_encoder_out(self, encoder_out: dict[str, list[Tensor]], new_order: Tensor) -> dict[str, list[Tensor]]:
         (states,), (padding,) = encoder_out["encoder_out"], encoder_out["encoder_padding_mask"]
