@@ -190,7 +190,7 @@ class SpeechTransformerModel(S2TTransformerModel):
         encoder = SpeechEncoder(args)
         if (path := getattr(args, "load_pretrained_encoder_from", None)) and not hasattr(args, "has_its_encoder"):
             encoder.start_from(Path(path))
-            remember(args, has_its_encoder=True)
+            remember(args, has_its_encoder=True)  # the path stays, for the later check of its kind of features
         return encoder
 
     @classmethod

@@ -33,12 +33,9 @@ _USUAL_LENGTH = 1.5  # as a multiple of the mean training clip
 
 
 def open_fairseq_backend(loaded: LoadedCheckpoint, settings: SearchSettings) -> Backend:
-    # Under fairseq's own task, the CTC layer would not have been trained.
-    has_ctc = isinstance(loaded.task, CCLSpeechToTextTask) and getattr(loaded.model.encoder, "translation_head", None)
-    kind = CaptionSearch if loaded.has_images else RescoringSearch if has_ctc and settings.beam > 1 else FairseqSearch
-    search = kind(loaded, settings.beam, settings.device)
     if loaded.is_speech:
-        return _speech_backend(loaded, search, settings)
+        return _speech_backend(loaded, settings)
+    search = (CaptionSearch if loaded.has_images else FairseqSearch)(loaded, settings.beam, settings.device)
     info = loaded.text_info().with_choices(training_record(loaded.data))
     return subword_backend(info, loaded.data, search, settings)._replace(takes_photographs=loaded.has_images)
 
@@ -133,8 +130,12 @@ def _forbid_repeats(size: int, tokens: Tensor, log_probs: Tensor, _sources: int,
     return log_probs
 
 
-def _speech_backend(loaded: LoadedCheckpoint, search: FairseqSearch, settings: SearchSettings) -> SpeechBackend:
+def _speech_backend(loaded: LoadedCheckpoint, settings: SearchSettings) -> SpeechBackend:
     """Return the backend of a speech model, which gets the input that `ccl prepare` would have made."""
+    # Under fairseq's own task, the CTC layer would not have been trained.
+    has_ctc = isinstance(loaded.task, CCLSpeechToTextTask) and getattr(loaded.model.encoder, "translation_head", None)
+    kind = RescoringSearch if has_ctc and settings.beam > 1 else FairseqSearch
+    search = kind(loaded, settings.beam, settings.device)
     if settings.clause_words:
         raise CCLError("--clause-words is for text, and this model translates speech; drop it.")
     config, subwords = loaded.task.data_cfg, loaded.task.build_bpe(None)
